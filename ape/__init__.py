@@ -1,0 +1,47 @@
+"""A precision-emulation BLAS: FP32 matrix products on tensor cores.
+
+The names in `__all__` are the public interface. Every submodule is private.
+"""
+
+from ape.algos import Algo
+from ape.api.blas import (
+    APE_ALGO_AUTO,
+    APE_ALGO_AUTO_STRICT,
+    APE_ALGO_CUBLAS,
+    APE_ALGO_FP32B,
+    APE_ALGO_FP32F,
+    APE_ALGO_FP32T,
+    APE_TRANS_N,
+    APE_TRANS_T,
+    APEHandler,
+    apeGemmFP32,
+    apeGemmFP64,
+)
+from ape.api.explain import Explanation, explain
+from ape.api.gemm import gemm_fp32
+from ape.api.matmul import matmul
+from ape.api.settings import set_workspace_limit
+from ape.errors import ApeError
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "APE_ALGO_AUTO",
+    "APE_ALGO_AUTO_STRICT",
+    "APE_ALGO_CUBLAS",
+    "APE_ALGO_FP32B",
+    "APE_ALGO_FP32F",
+    "APE_ALGO_FP32T",
+    "APE_TRANS_N",
+    "APE_TRANS_T",
+    "APEHandler",
+    "Algo",
+    "ApeError",
+    "Explanation",
+    "apeGemmFP32",
+    "apeGemmFP64",
+    "explain",
+    "gemm_fp32",
+    "matmul",
+    "set_workspace_limit",
+]

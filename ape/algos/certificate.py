@@ -1,0 +1,23 @@
+"""The constants of certify-and-repair. docs/accuracy.md derives the bound that they keep."""
+
+from ape.algos.schemes import Scheme
+
+U = 2.0**-24
+
+# What underflow may cost an entry, relative to |A||B|. Rounded pieces and dropped terms take 8u of the contract's
+# 16u, and 1u is left for second-order terms, since the computed entry stands in for |A||B|.
+ALLOWANCE = 7 * U
+
+# An entry too small to vouch for itself gets a second chance: the sum of this many terms of |a||b|.
+GLANCE = 64
+
+# If the scan expects more than this share of entries to fail, AUTO starts with its fallback scheme.
+HARD_SHARE = 0.005
+
+# How many entries, spread over the result, that expectation is taken from.
+SAMPLES = 384
+
+
+def loss_weight(scheme: Scheme) -> float:
+    """The least |entry| that absorbs one lost value, per unit of the other operand's largest magnitude."""
+    return float(2.0**scheme.window.loss / ALLOWANCE)

@@ -1,0 +1,1 @@
+"""The public functions. Each checks its arguments, builds one `Problem` and runs its cached `Plan`."""

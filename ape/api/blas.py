@@ -1,0 +1,153 @@
+"""The C interface of the original APE library: BLAS's arguments, in place, column-major."""
+
+import operator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ape.algos import Algo
+from ape.api import checks
+from ape.api.execute import execute
+from ape.api.gemm import FLOAT32, planned
+from ape.arrays import View, view_of
+from ape.errors import ApeTypeError, ApeValueError
+
+APE_TRANS_N = "N"
+APE_TRANS_T = "T"
+
+APE_ALGO_AUTO = Algo.AUTO
+APE_ALGO_AUTO_STRICT = Algo.AUTO_STRICT
+APE_ALGO_CUBLAS = Algo.NATIVE
+APE_ALGO_FP32F = Algo.FP32F
+APE_ALGO_FP32B = Algo.FP32B
+APE_ALGO_FP32T = Algo.FP32T
+
+
+@dataclass(frozen=True, kw_only=True)
+class APEHandler:
+    """The first argument of the `apeGemm` functions. It owns no resources, so threads may share one.
+
+    Args:
+        engine: The engine that its calls run on. None takes the best one present.
+    """
+
+    engine: str | None = None
+
+    def __post_init__(self) -> None:
+        checks.engine_option(self.engine)
+
+
+def apeGemmFP32(
+    handle: APEHandler,
+    transa: str,
+    transb: str,
+    m: int,
+    n: int,
+    k: int,
+    alpha: float,
+    A: Any,
+    lda: int,
+    B: Any,
+    ldb: int,
+    beta: float,
+    C: Any,
+    ldc: int,
+    algo: Algo | str = APE_ALGO_AUTO,
+) -> None:
+    """Set C = alpha * op(A) @ op(B) + beta * C, where op(A) is m by k and op(B) is k by n, as SGEMM does.
+
+    A, B and C are float32 buffers, flat or column-major, whose columns start lda, ldb and ldc elements apart.
+    """
+    _gemm("apeGemmFP32", FLOAT32, handle, (transa, transb), (m, n, k), alpha, (A, B, C), (lda, ldb, ldc), beta, algo)
+
+
+def apeGemmFP64(
+    handle: APEHandler,
+    transa: str,
+    transb: str,
+    m: int,
+    n: int,
+    k: int,
+    alpha: float,
+    A: Any,
+    lda: int,
+    B: Any,
+    ldb: int,
+    beta: float,
+    C: Any,
+    ldc: int,
+    algo: Algo | str = APE_ALGO_AUTO,
+) -> None:
+    """As `apeGemmFP32`, on float64 buffers, with the vendor's own DGEMM."""
+    dtype = np.dtype(np.float64)
+    _gemm("apeGemmFP64", dtype, handle, (transa, transb), (m, n, k), alpha, (A, B, C), (lda, ldb, ldc), beta, algo)
+
+
+def _gemm(
+    function: str,
+    dtype: np.dtype,
+    handle: Any,
+    operations: tuple[Any, Any],
+    sizes: tuple[Any, Any, Any],
+    alpha: Any,
+    buffers: tuple[Any, Any, Any],
+    leading: tuple[Any, Any, Any],
+    beta: Any,
+    algo: Any,
+) -> None:
+    """Check in the reference BLAS's order, which puts every check before any quick return."""
+    if not isinstance(handle, APEHandler):
+        raise ApeTypeError(f"`handle` must be an ape.APEHandler, not {type(handle).__name__}.")
+    trans_a, trans_b = map(_transposes, operations, ("transa", "transb"))
+    m, n, k = map(_at_least, sizes, "mnk", (0, 0, 0))
+    shapes = (k, m) if trans_a else (m, k), (n, k) if trans_b else (k, n), (m, n)
+    distances = list(map(_at_least, leading, ("lda", "ldb", "ldc"), [max(1, rows) for rows, _ in shapes]))
+    views = [view_of(buffer, name, written=name == "C") for buffer, name in zip(buffers, "ABC", strict=True)]
+    for name, view in zip("ABC", views, strict=True):
+        checks.has_dtype(function, name, view.geometry, dtype)
+    checks.on_one_device(A=views[0].geometry, B=views[1].geometry, C=views[2].geometry)
+    a, b, out = map(_matrix, views, "ABC", shapes, distances)
+    c = _matrix(view_of(buffers[2], "C"), "C", shapes[2], distances[2])
+    execute(planned(function, dtype, a, b, c, out, alpha, beta, (trans_a, trans_b), algo, handle.engine))
+
+
+def _transposes(operation: Any, name: str) -> bool:
+    if not isinstance(operation, str) or operation.upper() not in ("N", "T", "C"):
+        raise ApeValueError(f"`{name}` must be ape.APE_TRANS_N, ape.APE_TRANS_T, 'N', 'T' or 'C', not {operation!r}.")
+    return operation.upper() != "N"
+
+
+def _at_least(value: Any, name: str, least: int) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise ApeTypeError(f"`{name}` must be an integer, not {type(value).__name__}.")
+    if value < least:
+        raise ApeValueError(f"`{name}` is {value}, and must be at least {least}.")
+    return operator.index(value)
+
+
+def _matrix(buffer: View, name: str, shape: tuple[int, int], leading: int) -> View:
+    """The column-major matrix that starts at the first element of the buffer."""
+    x, (rows, columns), ld_name = buffer.geometry, shape, f"ld{name.lower()}"
+    size = x.dtype.itemsize
+    axes = [(length, stride) for length, stride in zip(x.shape, x.strides, strict=True) if length > 1]
+    if len(x.shape) not in (1, 2) or (x.size and axes and axes[0][1] != size and (len(x.shape), x.shape[0]) != (2, 1)):
+        raise ApeValueError(
+            f"`{name}` must be a flat contiguous buffer or a column-major matrix, but it has shape {x.shape} and "
+            f"strides {x.strides}. For row-major arrays and other views, call ape.gemm_fp32."
+        )
+    if x.size and len(x.shape) == 2 and x.shape[1] > 1 and x.strides[1] != x.shape[0] * size:
+        # A block of a larger matrix: what lies between its columns is not part of it.
+        if x.strides[1] != leading * size:
+            raise ApeValueError(
+                f"`{ld_name}` is {leading}, but the columns of `{name}` are {x.strides[1] // size} apart."
+            )
+        if rows and columns and (rows > x.shape[0] or columns > x.shape[1]):
+            raise ApeValueError(f"`{name}` has shape {x.shape}, too small for a {rows} by {columns} matrix.")
+    elif rows and columns and x.size < (needed := leading * (columns - 1) + rows):
+        raise ApeValueError(
+            f"`{name}` holds {x.size} elements, and a {rows} by {columns} matrix with `{ld_name}` = {leading} "
+            f"needs {needed}."
+        )
+    column_stride = leading * size if rows and columns > 1 else max(rows, 1) * size
+    return buffer._replace(geometry=x._replace(shape=shape, strides=(size, column_stride)))

@@ -1,0 +1,63 @@
+"""Argument checks that the public functions share."""
+
+from typing import Any
+
+import numpy as np
+
+from ape.algos import Algo, parse_algo
+from ape.arrays import Geometry, device_name
+from ape.errors import ApeTypeError, ApeValueError
+from ape.planner import ENGINES
+
+_ALGOS = {algo.value: algo for algo in Algo}
+
+
+def algo_option(algo: Any) -> Algo:
+    return (type(algo) is str and _ALGOS.get(algo)) or parse_algo(algo)
+
+
+def engine_option(engine: Any) -> str | None:
+    if engine is None:
+        return None
+    choices = f"Choose from {', '.join(ENGINES)}, or pass None for the best one present."
+    if not isinstance(engine, str):
+        raise ApeTypeError(f"`engine` must be a name, not {engine!r}. {choices}")
+    if engine.lower() not in ENGINES:
+        raise ApeValueError(f"Unknown `engine` {engine!r}. {choices}")
+    return engine.lower()
+
+
+def flag(value: Any, name: str) -> bool:
+    """Refuse what is merely truthy: the string "N" would mean a transpose."""
+    if value is False or value is True:
+        return value
+    if isinstance(value, int | np.integer | np.bool_) and value in (0, 1):
+        return bool(value)
+    raise ApeTypeError(f"`{name}` must be True or False, not {value!r}.")
+
+
+def has_dtype(function: str, name: str, x: Geometry, dtype: np.dtype) -> None:
+    if x.dtype != dtype:
+        raise ApeTypeError(
+            f'{function} takes {dtype}, but `{name}` is {x.dtype}. Cast it with {name}.astype("{dtype}").'
+        )
+
+
+def on_one_device(**arrays: Geometry | None) -> None:
+    (first_name, first), *others = ((name, x) for name, x in arrays.items() if x is not None)
+    for name, x in others:
+        if x.device != first.device:
+            raise ApeValueError(
+                f"`{name}` is on {device_name(x.device)}, but `{first_name}` is on {device_name(first.device)}. "
+                "Move them to one device."
+            )
+
+
+def has_shape(name: str, x: Geometry, shape: tuple[int, ...]) -> None:
+    if x.shape != shape:
+        raise ApeValueError(f"`{name}` has shape {x.shape}, but the product has shape {shape}.")
+
+
+def writable(name: str, x: Geometry) -> None:
+    if x.repeats_elements():
+        raise ApeValueError(f"`{name}` has elements that share memory, as a broadcast view does. Pass a copy.")

@@ -1,0 +1,106 @@
+"""Running a plan on the caller's arrays: on their device and stream, with their allocator."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from ape.arrays import HOST, Geometry, View, device_name
+from ape.cuda import device
+from ape.cuda.device import Gpu
+from ape.errors import ApeMemoryError
+from ape.planner import Plan, plan_for
+from ape.problem import Operands, Outcome
+
+
+class Call(NamedTuple):
+    """A plan and the arguments to run it on."""
+
+    plan: Plan
+    a: View
+    b: View
+    c: View | None
+    out: View | None
+    alpha: float
+    beta: float
+
+
+def execute(call: Call, log: list[Outcome] | None = None) -> Any:
+    """Run the call, and return its result."""
+    ordinal = call.plan.problem.device
+    if ordinal == HOST:
+        return _run(call, None, 0, log)
+    gpu, framework = device.gpu(ordinal), call.a.framework
+    pushed = gpu.enter()
+    try:
+        stream = framework.stream(ordinal)
+        # Each framework has a current stream of its own.
+        others = [x.framework.stream(ordinal) for x in (call.b, call.c, call.out) if x and x.framework is not framework]
+        if not others or gpu.is_capturing(stream):
+            return _run(call, gpu, stream, log)
+        for other in set(others) - {stream}:
+            gpu.order(other, stream)
+        result = _run(call, gpu, stream, log)
+        for other in set(others) - {stream}:
+            gpu.order(stream, other)
+    finally:
+        if pushed:
+            gpu.leave()
+    return result
+
+
+def _run(call: Call, gpu: Gpu | None, stream: int, log: list[Outcome] | None) -> Any:
+    plan, a, b, c, out, alpha, beta = call
+    problem, framework, copy_back = plan.problem, a.framework, None
+    if out and _out_overlaps_an_input(call, out):
+        plan, copy_back = _detour(plan)
+    program = plan.program
+    scratch_bytes = program.workspace if gpu and program else 0  # on the host, NumPy allocates as it goes
+    detour_bytes = problem.out.nbytes if copy_back else 0
+    n_bytes, workspace, graph_owned = scratch_bytes + detour_bytes, 0, None
+    try:
+        result, target = (out.array, out.address) if out else framework.empty(problem.out)
+        if gpu and n_bytes and not framework.reserves_for_graphs and gpu.is_capturing(stream):
+            # CuPy's pool would hand this memory out again between replays, so the graph owns it instead.
+            workspace, graph_owned = gpu.allocate(n_bytes, stream), gpu
+        elif n_bytes:
+            _owner, workspace = framework.workspace(n_bytes, problem.device)
+    except framework.memory_errors as error:
+        raise ApeMemoryError(
+            f"Out of memory on {device_name(problem.device)}: the result takes {problem.out.nbytes} bytes and the "
+            f"workspace {n_bytes}. Free some, or lower the workspace with ape.set_workspace_limit."
+        ) from error
+    try:
+        landing = workspace + scratch_bytes if copy_back else target
+        c_address = c.address if c and problem.c else 0
+        if program:
+            program(Operands(a.address, b.address, c_address, landing, workspace, alpha, beta, stream, log))
+        if copy_back and copy_back.program:
+            copy_back.program(Operands(0, 0, landing, target, 0, 0, 1, stream))
+    except MemoryError as error:
+        raise ApeMemoryError(f"Out of memory: {error}") from error
+    finally:
+        if graph_owned:
+            graph_owned.free(workspace, stream)
+    if out:
+        out.framework.mark_written(result)
+    return result
+
+
+def _out_overlaps_an_input(call: Call, out: View) -> bool:
+    """Whether writing an entry of `out` could change what a later entry reads."""
+    problem, (a_extent, b_extent, c_extent, (low, high)) = call.plan.problem, call.plan.extents
+    low, high = low + out.address, high + out.address
+    inputs = [(call.a.address, problem.a, a_extent), (call.b.address, problem.b, b_extent)]
+    if call.c and problem.c and (call.c.address != out.address or problem.c.strides != problem.out.strides):
+        inputs.append((call.c.address, problem.c, c_extent))
+    for address, x, (start, end) in inputs:
+        if address + start < high and low < address + end and x.overlaps(address, problem.out, out.address):
+            return True
+    return False
+
+
+def _detour(plan: Plan) -> tuple[Plan, Plan]:
+    """Return a plan that writes to a dense temporary, and one that copies that to `out`."""
+    problem = plan.problem
+    temporary = Geometry.dense(problem.out.shape, problem.out.dtype, problem.device)
+    copy = replace(problem.without_terms(), c=temporary, engine=None)
+    return plan_for(replace(problem, out=temporary), plan.limit), plan_for(copy, plan.limit)

@@ -1,0 +1,83 @@
+"""Where an array's elements lie, relative to its first one."""
+
+import math
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+HOST = -1  # any other device is a CUDA ordinal
+
+_OVERLAP_EFFORT = 10_000  # candidate solutions that NumPy may try before we assume an overlap
+
+
+def device_name(device: int) -> str:
+    return "the host" if device == HOST else f"GPU {device}"
+
+
+class Geometry(NamedTuple):
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in bytes
+    dtype: np.dtype
+    device: int
+
+    @classmethod
+    def dense(cls, shape: tuple[int, ...], dtype: np.dtype, device: int) -> "Geometry":
+        """The row-major geometry with no gaps."""
+        strides = tuple(dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+        return cls(shape, strides, dtype, device)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def transposed(self) -> "Geometry":
+        """Swap the last two axes."""
+        *batch, rows, columns = self.shape
+        *batch_strides, row_stride, column_stride = self.strides
+        return self._replace(shape=(*batch, columns, rows), strides=(*batch_strides, column_stride, row_stride))
+
+    def extent(self) -> tuple[int, int]:
+        """The offsets of the lowest byte and of the one after the highest."""
+        if self.size == 0:
+            return 0, 0
+        reaches = [(length - 1) * stride for length, stride in zip(self.shape, self.strides, strict=True)]
+        return sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0) + self.dtype.itemsize
+
+    def at(self, address: int) -> NDArray[Any]:
+        """A NumPy array over the memory at `address`, which it does not keep alive."""
+        if self.size == 0:
+            return np.empty(self.shape, self.dtype)
+        interface = {
+            "version": 3,
+            "data": (address, False),
+            "shape": self.shape,
+            "strides": self.strides,
+            "typestr": f"|V{self.dtype.itemsize}",
+        }
+        return np.asarray(SimpleNamespace(__array_interface__=interface)).view(self.dtype)
+
+    def overlaps(self, address: int, other: "Geometry", other_address: int) -> bool:
+        """Whether two arrays may share a byte. Reads no memory, so it serves device addresses too."""
+        try:
+            return np.shares_memory(self.at(address), other.at(other_address), max_work=_OVERLAP_EFFORT)  # type: ignore[arg-type]
+        except np.exceptions.TooHardError:
+            return True
+
+    def repeats_elements(self) -> bool:
+        """Whether two indices may reach the same byte, as they do in a broadcast view."""
+        if self.size == 0:
+            return False
+        origin = 1 - self.extent()[0]
+        for axis, length in enumerate(self.shape):
+            # Two indices first differ along some axis, and one of them can be shifted to 0 there.
+            first = self._replace(shape=self.shape[axis + 1 :], strides=self.strides[axis + 1 :])
+            rest = self._replace(shape=(length - 1, *first.shape), strides=self.strides[axis:])
+            if first.overlaps(origin, rest, origin + self.strides[axis]):
+                return True
+        return False

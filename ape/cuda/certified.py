@@ -1,0 +1,77 @@
+"""The kernels that surround an FP32 main loop on every GPU engine: pack, finish and repair."""
+
+from typing import Any
+
+import numpy as np
+
+from ape.algos import Recipe, Scheme, certificate
+from ape.cuda.compiler import Kernel
+from ape.cuda.device import Card, Gpu
+from ape.cuda.launch import Launch
+from ape.cuda.layout import BLOCK, PATCH, Arena, Layout, Ledger, Role, ceil_div
+from ape.problem import Operands, Outcome, Problem
+
+CERTIFICATE = {"GLANCE": certificate.GLANCE, "SAMPLES": certificate.SAMPLES, "HARD_SHARE": certificate.HARD_SHARE}
+
+FINISH = Kernel.of("finish", **CERTIFICATE)
+REPAIR = Kernel.of("repair")
+
+_FINISH_WARPS = 4
+_REPAIR_THREADS = 128
+_REPAIR_SHARED_BYTES = 2 * sum(BLOCK) * 20 * 8  # two buffers of 20 doubles for each row and column
+
+
+def scheme_defines(scheme: Scheme) -> dict[str, object]:
+    return {"FORMAT": scheme.format.name.capitalize(), "PIECES": len(scheme.pieces)}
+
+
+def pack_kernel(scheme: Scheme) -> Kernel:
+    window = {"TOP": scheme.window.top, "FLOOR": scheme.window.floor, "LOSS_WEIGHT": certificate.loss_weight(scheme)}
+    return Kernel.of("pack", **scheme_defines(scheme), **window)
+
+
+def _cells(m: int, n: int, cell: tuple[int, int]) -> int:
+    return ceil_div(m, cell[0]) * ceil_div(n, cell[1])
+
+
+def block_count(problem: Problem) -> int:
+    return problem.matrices * _cells(problem.m, problem.n, BLOCK)
+
+
+def repair_wave(card: Card) -> int:
+    """How many blocks the repair kernel works on at once."""
+    return 2 * card.sms
+
+
+def records(problem: Problem, recipe: Recipe, arena: Arena) -> dict[str, Any]:
+    """Make room for the record of failed entries, and return the fields of `Layout` that describe it."""
+    words = len(Ledger._fields) + block_count(problem)
+    mask_bytes = problem.matrices * _cells(problem.m, problem.n, PATCH) * PATCH[0] * PATCH[1] // 8
+    ledger, mask = arena.take(4 * words), arena.take(mask_bytes)
+    return {"strict": recipe.strict, "ledger": ledger, "ledger_words": words, "mask": mask}
+
+
+def with_planes(layout: Layout, count: int, arena: Arena) -> Layout:
+    """Make room for partial sums that the finish kernel adds up."""
+    plane_bytes = 4 * layout.matrices * layout.a.padded_rows * layout.b.padded_rows
+    return layout._replace(planes=arena.take(count * plane_bytes), plane_count=count)
+
+
+def finish_launch(layout: Layout, card: Card) -> Launch:
+    patches = layout.matrices * _cells(layout.a.rows, layout.b.rows, PATCH)
+    return Launch(FINISH, layout, (min(ceil_div(patches, _FINISH_WARPS), 64 * card.sms), 1), 32 * _FINISH_WARPS)
+
+
+def repair_launch(layout: Layout, card: Card) -> Launch:
+    blocks = min(layout.ledger_words - len(Ledger._fields), repair_wave(card))
+    return Launch(REPAIR, layout, (blocks, 1), _REPAIR_THREADS, _REPAIR_SHARED_BYTES)
+
+
+def outcome(gpu: Gpu, layout: Layout, recipe: Recipe, operands: Operands) -> Outcome:
+    """Wait for a run, and read what it did from its ledger."""
+    words = np.empty(layout.ledger_words, np.uint32)
+    gpu.download(words, operands.workspace + layout.ledger, operands.stream)
+    head = len(Ledger._fields)
+    ledger, repaired = Ledger(*words[:head]), int((words[head:] & 0xFFFF).sum())
+    redone = layout.role != Role.ONLY and ledger.crowded > layout.crowd
+    return Outcome.of(recipe, repaired, predicted=bool(ledger.predicted), redone=redone)

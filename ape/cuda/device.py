@@ -1,0 +1,188 @@
+"""A thin interface to one GPU, through the CUDA driver."""
+
+import contextlib
+import threading
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from numpy.typing import NDArray
+
+from ape.cuda import INSTALL_HINT, compiler
+from ape.cuda.compiler import Kernel
+from ape.errors import ApeMemoryError, DeviceError, UnavailableError
+
+PER_THREAD_STREAM = 2
+
+
+@dataclass(frozen=True)
+class Card:
+    """What planning needs to know about a GPU."""
+
+    name: str
+    capability: tuple[int, int]
+    sms: int
+
+    @property
+    def architecture(self) -> str:
+        return "sm_90a" if self.capability == (9, 0) else "sm_{}{}".format(*self.capability)
+
+    @property
+    def has_clusters(self) -> bool:
+        """Thread block clusters, and overlapping launches, which came with them."""
+        return self.capability >= (9, 0)
+
+
+def check(result: tuple[Any, ...]) -> Any:
+    """Return the value of a driver call, or raise its status."""
+    status = result[0]
+    if not status:
+        return result[1] if len(result) > 1 else None
+    if status.name == "CUDA_ERROR_OUT_OF_MEMORY":
+        raise ApeMemoryError("The GPU is out of memory. Free some, or lower ape.set_workspace_limit.")
+    raise DeviceError(f"The CUDA driver reported {status.name}.")
+
+
+@cache
+def _driver_or_reason() -> Any:
+    try:
+        from cuda.bindings import driver
+    except ImportError:
+        return f"the CUDA bindings are missing: {INSTALL_HINT}"
+    try:
+        (status,) = driver.cuInit(0)
+    except (RuntimeError, OSError):
+        return f"no NVIDIA driver was found: install one, and {INSTALL_HINT}"
+    if status:
+        return f"no usable GPU was found ({status.name}): it takes an NVIDIA GPU and a driver, then {INSTALL_HINT}"
+    return driver
+
+
+def driver() -> Any:
+    """The initialised `cuda.bindings.driver`."""
+    found = _driver_or_reason()
+    if isinstance(found, str):
+        raise UnavailableError(found)
+    return found
+
+
+def gpu_count() -> int:
+    return int(check(driver().cuDeviceGetCount()))
+
+
+@cache
+def card(ordinal: int) -> Card:
+    """Describe a GPU without creating a context on it."""
+    cuda = driver()
+    device = check(cuda.cuDeviceGet(ordinal))
+    major, minor, sms = (
+        check(cuda.cuDeviceGetAttribute(getattr(cuda.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), device))
+        for name in ("COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR", "MULTIPROCESSOR_COUNT")
+    )
+    return Card(check(cuda.cuDeviceGetName(128, device)).partition(b"\0")[0].decode().strip(), (major, minor), sms)
+
+
+class Gpu:
+    """A GPU's primary context, which CuPy and PyTorch use too. The methods below `enter` need it current."""
+
+    def __init__(self, ordinal: int) -> None:
+        self.card = card(ordinal)
+        self.cuda = driver()
+        self._context = check(self.cuda.cuDevicePrimaryCtxRetain(check(self.cuda.cuDeviceGet(ordinal))))
+        self._context_id = int(self._context)
+        self._functions: dict[Kernel, Any] = {}
+        self._loading = threading.Lock()
+
+    def enter(self) -> bool:
+        """Make the context current, and return whether `leave` must be called afterwards."""
+        if int(self.cuda.cuCtxGetCurrent()[1]) == self._context_id:
+            return False
+        check(self.cuda.cuCtxPushCurrent(self._context))
+        return True
+
+    def leave(self) -> None:
+        check(self.cuda.cuCtxPopCurrent())
+
+    @contextlib.contextmanager
+    def current(self) -> Iterator[None]:
+        """Make the context current, and allow set-up calls even while a graph is being captured."""
+        pushed = self.enter()
+        relaxed = self.cuda.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+        mode = check(self.cuda.cuThreadExchangeStreamCaptureMode(relaxed))
+        try:
+            yield
+        finally:
+            self.cuda.cuThreadExchangeStreamCaptureMode(mode)
+            if pushed:
+                self.leave()
+
+    def load(self, kernels: Iterable[Kernel]) -> None:
+        """Compile, side by side, those kernels that are not loaded yet."""
+        with self._loading:
+            missing = [kernel for kernel in dict.fromkeys(kernels) if kernel not in self._functions]
+            if not missing:
+                return
+            with ThreadPoolExecutor() as pool:
+                images = list(pool.map(lambda kernel: compiler.cubin(kernel, self.card.architecture), missing))
+            with self.current():
+                for kernel, image in zip(missing, images, strict=True):
+                    module = check(self.cuda.cuModuleLoadData(image))
+                    self._functions[kernel] = check(self.cuda.cuModuleGetFunction(module, kernel.name.encode()))
+
+    def function(self, kernel: Kernel, shared_bytes: int) -> Any:
+        """The handle of a loaded kernel, allowed this much dynamic shared memory."""
+        function = self._functions[kernel]
+        if shared_bytes:
+            limit = self.cuda.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            with self.current():
+                check(self.cuda.cuFuncSetAttribute(function, limit, shared_bytes))
+        return function
+
+    def is_capturing(self, stream: int) -> bool:
+        return bool(stream) and bool(check(self.cuda.cuStreamIsCapturing(stream)))
+
+    def order(self, first: int, then: int) -> None:
+        """Make the stream `then` wait for what is queued on the stream `first`."""
+        event = check(self.cuda.cuEventCreate(self.cuda.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+        try:
+            check(self.cuda.cuEventRecord(event, first))
+            check(self.cuda.cuStreamWaitEvent(then, event, 0))
+        finally:
+            self.cuda.cuEventDestroy(event)
+
+    def allocate(self, n_bytes: int, stream: int) -> int:
+        """Stream-ordered memory. During a capture it belongs to the graph."""
+        return int(check(self.cuda.cuMemAllocAsync(max(n_bytes, 1), stream)))
+
+    def free(self, address: int, stream: int) -> None:
+        check(self.cuda.cuMemFreeAsync(address, stream))
+
+    def upload(self, address: int, array: NDArray[Any], stream: int) -> None:
+        check(self.cuda.cuMemcpyHtoDAsync(address, array.ctypes.data, array.nbytes, stream))
+
+    def download(self, array: NDArray[Any], address: int, stream: int) -> None:
+        """Fill a contiguous host array, waiting for the stream."""
+        check(self.cuda.cuMemcpyDtoHAsync(array.ctypes.data, address, array.nbytes, stream))
+        self.wait(stream)
+
+    def wait(self, stream: int) -> None:
+        check(self.cuda.cuStreamSynchronize(stream))
+
+
+@cache
+def gpu(ordinal: int) -> Gpu:
+    return Gpu(ordinal)
+
+
+def refusal(ordinal: int) -> str | None:
+    """Return why our kernels cannot run on this GPU, or None."""
+    try:
+        found = card(ordinal)
+        compiler.version()
+    except UnavailableError as error:
+        return str(error)
+    if found.capability < (8, 0):
+        return "it needs compute capability 8.0 or later, and the {} has {}.{}".format(found.name, *found.capability)
+    return None

@@ -1,0 +1,94 @@
+"""Kernel launches as data, and the program that queues them."""
+
+from array import array
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ape.cuda.compiler import Kernel
+from ape.cuda.device import Gpu, check
+from ape.cuda.layout import CALL, Layout
+from ape.problem import Operands, Outcome
+
+Step = Callable[[Operands], None]
+
+_STREAMS_REMEMBERED = 8
+
+
+@dataclass(frozen=True)
+class Launch:
+    kernel: Kernel
+    layout: Layout
+    grid: tuple[int, int]
+    threads: int
+    shared_bytes: int = 0
+    cluster: int = 1
+
+
+class Launches:
+    """A step that queues several kernels, each of which takes the call and its own layout."""
+
+    def __init__(self, gpu: Gpu, *launches: Launch) -> None:
+        self._gpu = gpu
+        self._launches = launches
+        self._layouts = [launch.layout.encode() for launch in launches]
+        self._functions = [gpu.function(launch.kernel, launch.shared_bytes) for launch in launches]
+        self._queue = gpu.cuda.cuLaunchKernelEx
+        self._by_stream: dict[int, list[tuple[Any, Any, int]]] = {}
+
+    def __call__(self, operands: Operands) -> None:
+        prepared = self._by_stream.get(operands.stream) or self._prepare(operands.stream)
+        call = array("B", CALL.pack(*operands[:7]))
+        arguments = array("Q", (call.buffer_info()[0], 0))
+        address = arguments.buffer_info()[0]
+        for config, function, layout in prepared:
+            arguments[1] = layout  # the driver copies both structs before it returns
+            result = self._queue(config, function, address, 0)
+            if result[0]:
+                check(result)
+
+    def _prepare(self, stream: int) -> list[tuple[Any, Any, int]]:
+        if len(self._by_stream) >= _STREAMS_REMEMBERED:
+            self._by_stream.clear()
+        self._by_stream[stream] = prepared = [
+            (self._config(launch, stream), function, layout.buffer_info()[0])
+            for launch, function, layout in zip(self._launches, self._functions, self._layouts, strict=True)
+        ]
+        return prepared
+
+    def _config(self, launch: Launch, stream: int) -> Any:
+        cuda = self._gpu.cuda
+        config = cuda.CUlaunchConfig()
+        config.gridDimX, config.gridDimY, config.gridDimZ = *launch.grid, 1
+        config.blockDimX, config.blockDimY, config.blockDimZ = launch.threads, 1, 1
+        config.sharedMemBytes = launch.shared_bytes
+        config.hStream = cuda.CUstream(stream)
+        attributes = []
+        if self._gpu.card.has_clusters:  # each kernel may start early, and waits for its predecessor by itself
+            overlap = cuda.CUlaunchAttribute()
+            overlap.id = cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+            overlap.value.programmaticStreamSerializationAllowed = 1
+            attributes.append(overlap)
+        if launch.cluster > 1:
+            cluster = cuda.CUlaunchAttribute()
+            cluster.id = cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+            cluster.value.clusterDim.x, cluster.value.clusterDim.y, cluster.value.clusterDim.z = launch.cluster, 1, 1
+            attributes.append(cluster)
+        if attributes:
+            config.attrs, config.numAttrs = attributes, len(attributes)
+        return config
+
+
+@dataclass(frozen=True)
+class Steps:
+    """The program that every GPU engine builds."""
+
+    steps: Sequence[Step]
+    workspace: int = 0
+    outcome: Callable[[Operands], Outcome] | None = None  # waits for the device
+
+    def __call__(self, operands: Operands) -> None:
+        for step in self.steps:
+            step(operands)
+        if operands.log is not None and self.outcome:
+            operands.log.append(self.outcome(operands))

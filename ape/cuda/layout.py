@@ -1,0 +1,113 @@
+"""The two arguments that every kernel takes. `kernels/layout.cuh` declares and explains the same fields."""
+
+import struct
+from array import array
+from collections.abc import Iterator
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+from ape.arrays import Geometry
+
+BATCH_AXES = 3
+LINE_BYTES = 64  # of one piece of one row: the unit along k
+PATCH = (16, 32)  # the part of the result that one warp finishes at a time
+BLOCK = (64, 128)  # the part of the result that has one count of failures, and is repaired together
+
+CALL = struct.Struct("=5Q2d")  # the first seven fields of `Operands`
+
+
+class Role(IntEnum):
+    ONLY = 0
+    FIRST = 1
+    SECOND = 2
+
+
+class Strides(NamedTuple):
+    row: int = 0
+    column: int = 0
+    batch: tuple[int, ...] = (0,) * BATCH_AXES
+
+    @classmethod
+    def of(cls, geometry: Geometry | None) -> "Strides":
+        if geometry is None:
+            return cls()
+        *batch, row, column = geometry.strides
+        return cls(row, column, (0,) * (BATCH_AXES - len(batch)) + tuple(batch))
+
+
+class Operand(NamedTuple):
+    strides: Strides = Strides()
+    rows: int = 0
+    padded_rows: int = 0
+    matrices: int = 0
+    strip: int = 0
+    team: int = 0
+    scans: int = 0
+    pieces: int = 0
+    matrix_bytes: int = 0
+    piece_bytes: int = 0
+    line_bytes: int = 0
+    row_bytes: int = 0
+
+
+class Layout(NamedTuple):
+    a: Operand
+    b: Operand
+    c: Strides
+    out: Strides
+    batch: tuple[int, ...]
+    matrices: int
+    k: int = 0
+    lines: int = 0
+    swizzle: int = 0
+    strict: int = 0
+    role: int = Role.ONLY
+    crowd: int = 0
+    ledger: int = 0
+    ledger_words: int = 0
+    mask: int = 0
+    planes: int = 0
+    plane_count: int = 0
+
+    def encode(self) -> "array[int]":
+        return array("q", _flatten(self))
+
+
+class Ledger(NamedTuple):
+    """The 32-bit words that precede the blocks' counts."""
+
+    marked: int
+    crowded: int
+    predicted: int
+
+
+def _flatten(fields: tuple[Any, ...]) -> Iterator[int]:
+    for field in fields:
+        if isinstance(field, tuple):
+            yield from _flatten(field)
+        else:
+            yield field
+
+
+def batch_axes(batch: tuple[int, ...]) -> tuple[int, ...]:
+    return (1,) * (BATCH_AXES - len(batch)) + batch
+
+
+def ceil_div(x: int, unit: int) -> int:
+    return -(-x // unit)
+
+
+def round_up(x: int, unit: int) -> int:
+    return ceil_div(x, unit) * unit
+
+
+class Arena:
+    """Hands out offsets into a workspace."""
+
+    def __init__(self) -> None:
+        self.size = 0
+
+    def take(self, n_bytes: int) -> int:
+        offset = self.size
+        self.size += round_up(n_bytes, 256)  # cuBLAS wants this alignment
+        return offset

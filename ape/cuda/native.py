@@ -1,0 +1,117 @@
+"""The vendor's own GEMM on operands of any stride, and the product with no terms."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ape.arrays import Geometry
+from ape.cuda import blas
+from ape.cuda.compiler import Kernel
+from ape.cuda.device import Card, Gpu
+from ape.cuda.launch import Launch, Launches, Step, Steps
+from ape.cuda.layout import Arena, Layout, Operand, Strides, batch_axes, ceil_div
+from ape.problem import Operands, Problem
+
+_THREADS = 256
+_ELEMENTS = {"float32": "float", "float64": "double"}
+
+
+def copy_kernel(dtype: np.dtype) -> Kernel:
+    return Kernel.of("scaled_copy", ELEMENT=_ELEMENTS[dtype.name])
+
+
+def _copy_launch(card: Card, source: Geometry | None, target: Geometry) -> Launch:
+    """out = beta * c, or zeros."""
+    if abs(target.strides[-2]) < abs(target.strides[-1]):  # threads run along the last axis
+        source, target = source and source.transposed(), target.transposed()
+    *batch, m, n = target.shape
+    layout = Layout(
+        Operand(rows=m),
+        Operand(rows=n),
+        Strides.of(source),
+        Strides.of(target),
+        batch_axes(tuple(batch)),
+        matrices=target.size // (m * n),
+    )
+    blocks = min(ceil_div(target.size, _THREADS), 32 * card.sms)
+    return Launch(copy_kernel(target.dtype), layout, (blocks, 1), _THREADS)
+
+
+def _copy(gpu: Gpu, source: Geometry | None, target: Geometry) -> Launches:
+    gpu.load([copy_kernel(target.dtype)])
+    return Launches(gpu, _copy_launch(gpu.card, source, target))
+
+
+def scale_only(gpu: Gpu, problem: Problem) -> Steps:
+    return Steps([_copy(gpu, problem.c, problem.out)])
+
+
+def as_blas_matrix(x: Geometry) -> blas.Matrix | None:
+    """How cuBLAS can address `x`, if it can."""
+    *batch, rows, columns = x.shape
+    if any(stride % x.dtype.itemsize for stride in x.strides):
+        return None
+    *batch_strides, row_stride, column_stride = (stride // x.dtype.itemsize for stride in x.strides)
+    batch_stride = batch_strides[-1] if batch else 0
+    if batch_stride < 0 or any(batch_strides[i] != batch_strides[i + 1] * batch[i + 1] for i in range(len(batch) - 1)):
+        return None
+    readings = ((False, rows, row_stride, columns, column_stride), (True, columns, column_stride, rows, row_stride))
+    for transposed, outer, outer_stride, inner, inner_stride in readings:
+        leading = outer_stride if outer > 1 else inner
+        if (inner_stride == 1 or inner == 1) and inner <= leading <= blas.MAX_DIMENSION:
+            return blas.Matrix(transposed, leading, batch_stride)
+    return None
+
+
+@dataclass(frozen=True)
+class _Place:
+    """Where cuBLAS finds a matrix: in the caller's array, or in a dense copy in the workspace."""
+
+    geometry: Geometry
+    matrix: blas.Matrix
+    offset: int | None = None
+
+    @classmethod
+    def of(cls, x: Geometry, arena: Arena) -> "_Place":
+        if matrix := as_blas_matrix(x):
+            return cls(x, matrix)
+        dense = Geometry.dense(x.shape, x.dtype, x.device)
+        return replace(cls.of(dense, arena), offset=arena.take(dense.nbytes))
+
+    def address(self, own: int, operands: Operands) -> int:
+        return own if self.offset is None else operands.workspace + self.offset
+
+
+def build(gpu: Gpu, problem: Problem) -> Steps:
+    gpu.load([copy_kernel(problem.dtype)])
+    arena = Arena()
+    scratch_size = blas.scratch_bytes(problem.out.nbytes)
+    scratch = arena.take(scratch_size)
+    a, b, out = (_Place.of(x, arena) for x in (problem.a, problem.b, problem.out))
+    shape = (problem.m, problem.n, problem.k)
+    gemm = blas.Gemm(problem.dtype.name, *shape, a.matrix, b.matrix, out.matrix, problem.matrices)
+
+    def copy_in(name: str, source: Geometry, place: _Place) -> Step:
+        launch = _copy(gpu, source, place.geometry)
+
+        def step(operands: Operands) -> None:
+            address, target = getattr(operands, name), place.address(operands.out, operands)
+            if address != target:  # `out` may be `c`
+                launch(operands._replace(c=address, out=target, beta=1.0))
+
+        return step
+
+    def multiply(operands: Operands) -> None:
+        addresses = a.address(operands.a, operands), b.address(operands.b, operands)
+        with blas.borrowed_handle(gpu, operands.stream, operands.workspace + scratch, scratch_size) as handle:
+            gemm(handle, *addresses, out.address(operands.out, operands), operands.alpha, operands.beta)
+
+    operands = (("a", problem.a, a), ("b", problem.b, b))
+    steps = [copy_in(name, source, place) for name, source, place in operands if place.offset is not None]
+    if problem.c:
+        steps.append(copy_in("c", problem.c, out))
+    steps.append(multiply)
+    if out.offset is not None:
+        copy_out = _copy(gpu, out.geometry, problem.out)
+        steps.append(lambda operands: copy_out(operands._replace(c=out.address(0, operands), beta=1.0)))
+    return Steps(steps, arena.size)

@@ -1,0 +1,86 @@
+"""Where the pack kernel puts an operand's pieces, and how its work is shared out."""
+
+from dataclasses import dataclass
+
+from ape.algos import Scheme
+from ape.arrays import Geometry
+from ape.cuda.compiler import Kernel
+from ape.cuda.device import Card
+from ape.cuda.launch import Launch
+from ape.cuda.layout import LINE_BYTES, Arena, Layout, Operand, Strides, batch_axes, ceil_div, round_up
+from ape.problem import Problem
+
+THREADS = 256
+MAX_STRIP = 64  # four threads share a line, so this many rows keep a block busy; rows are padded to it
+SCAN_BYTES = 16
+
+_MAX_TEAM = 8  # the largest portable cluster
+_BLOCK_BYTES = 64 << 10  # of input for each block: little enough that its second reading comes from cache
+_BLOCKS_PER_SM = 4
+
+
+@dataclass(frozen=True)
+class Packing:
+    """The shape that a main loop wants its operands in."""
+
+    scheme: Scheme
+    row_units: tuple[int, int]  # the rows of A and the columns of B are padded to multiples of these
+    swizzled: bool  # [line][piece][row] for wgmma, rather than [piece][row][line] for cuBLAS
+
+
+def _power_of_two_below(x: int) -> int:
+    return 1 << max(x, 1).bit_length() - 1
+
+
+def share_out(x: Geometry, rows: int, card: Card) -> tuple[int, int]:
+    """Return how many of the `rows` make a strip, and how many blocks work on one strip."""
+    *_, row_stride, k_stride = x.strides
+    row_bytes = x.shape[-1] * x.dtype.itemsize
+    max_team = _MAX_TEAM if card.has_clusters else 1
+    plenty = 2 * card.sms
+    if abs(k_stride) <= abs(row_stride):
+        least = 1
+    else:  # neighbouring rows share sectors and cache lines
+        least = 8 if rows * max_team < 16 * plenty else 16 if rows * max_team < 32 * plenty else 32
+    busy = _power_of_two_below(MAX_STRIP * 32 // x.shape[-1])  # fewer rows than this would leave threads idle
+    strip = _power_of_two_below(min(_BLOCK_BYTES // row_bytes, rows // plenty))
+    strip = min(max(strip, least, busy), MAX_STRIP)
+    wanted = max(strip * row_bytes // _BLOCK_BYTES, min(plenty * strip // rows, strip * row_bytes // (16 << 10)))
+    return strip, min(_power_of_two_below(wanted), max_team)
+
+
+def _operand(x: Geometry, unit: int, lines: int, packing: Packing, card: Card, arena: Arena) -> Operand:
+    rows, count = x.shape[-2], len(packing.scheme.pieces)
+    padded = round_up(rows, unit)
+    matrices = x.size // (rows * x.shape[-1]) if any(x.strides[:-2]) else 1
+    strip, team = share_out(x, padded * matrices, card)
+    matrix_bytes = count * padded * lines * LINE_BYTES
+    if packing.swizzled:
+        piece_bytes, line_bytes, row_bytes = padded * LINE_BYTES, count * padded * LINE_BYTES, LINE_BYTES
+    else:
+        piece_bytes, line_bytes, row_bytes = padded * lines * LINE_BYTES, LINE_BYTES, lines * LINE_BYTES
+    scans, pieces = arena.take(matrices * padded * SCAN_BYTES), arena.take(matrices * matrix_bytes)
+    distances = (matrix_bytes, piece_bytes, line_bytes, row_bytes)
+    return Operand(Strides.of(x), rows, padded, matrices, strip, team, scans, pieces, *distances)
+
+
+def line_count(k: int, scheme: Scheme) -> int:
+    return ceil_div(k * scheme.format.itemsize, LINE_BYTES)
+
+
+def lay_out(problem: Problem, packing: Packing, card: Card, arena: Arena) -> Layout:
+    """Make room for both operands' pieces and scans."""
+    lines = line_count(problem.k, packing.scheme)
+    a = _operand(problem.a, packing.row_units[0], lines, packing, card, arena)
+    b = _operand(problem.b.transposed(), packing.row_units[1], lines, packing, card, arena)
+    team = max(a.team, b.team)  # a launch has one cluster size
+    a, b = (x._replace(team=team if x.team > 1 else 1) for x in (a, b))
+    strides = Strides.of(problem.c), Strides.of(problem.out)
+    return Layout(a, b, *strides, batch_axes(problem.batch), problem.matrices, problem.k, lines, packing.swizzled)
+
+
+def launch(kernel: Kernel, layout: Layout, card: Card) -> Launch:
+    operands = (layout.a, layout.b)
+    team = max(x.team for x in operands)
+    blocks = max(x.matrices * x.padded_rows // x.strip * x.team for x in operands)
+    return Launch(kernel, layout, (round_up(min(blocks, _BLOCKS_PER_SM * card.sms), team), 2), THREADS, cluster=team)

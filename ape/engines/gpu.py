@@ -1,0 +1,39 @@
+"""What the GPU engines have in common."""
+
+from abc import ABC, abstractmethod
+
+from ape.algos import Recipe
+from ape.cuda import blas, device, native
+from ape.cuda.compiler import Kernel
+from ape.cuda.device import Gpu
+from ape.engines.protocol import Program
+from ape.problem import Problem
+
+_MAX_K = 2**31 - 2**16  # the kernels count along k in 32 bits, a little past its end
+
+
+class GpuEngine(ABC):
+    name: str
+
+    def refusal(self, problem: Problem, recipe: Recipe | None) -> str | None:
+        if reason := device.refusal(problem.device):
+            return reason
+        if problem.k > _MAX_K:
+            return f"k is {problem.k}, and the most is {_MAX_K}"
+        return blas.refusal() if problem.k and recipe is None else None
+
+    def build(self, problem: Problem, recipe: Recipe | None) -> Program:
+        gpu = device.gpu(problem.device)
+        if problem.k == 0:
+            return native.scale_only(gpu, problem)
+        if recipe is None:
+            return native.build(gpu, problem)
+        gpu.load(self.kernels(recipe))
+        return self._emulate(gpu, problem, recipe)
+
+    @abstractmethod
+    def kernels(self, recipe: Recipe) -> list[Kernel]:
+        """Every kernel that the recipe can need, so that a new shape never causes a new compile."""
+
+    @abstractmethod
+    def _emulate(self, gpu: Gpu, problem: Problem, recipe: Recipe) -> Program: ...

@@ -1,0 +1,76 @@
+"""The tile shapes of the packed main loop, and the choice among them."""
+
+from dataclasses import dataclass
+
+from ape.algos import Scheme
+from ape.cuda.device import Card
+from ape.cuda.layout import LINE_BYTES, ceil_div
+
+CLUSTER = 2  # blocks side by side, which share their loads of A
+THREADS = 384
+
+_SHARED_LIMIT = 227 << 10
+_SHARED_FIXED = 1024 + 8 * 16 * 40 * 4 + 256  # alignment, a patch for each multiplying warp, barriers
+_MIN_STAGES, _MAX_STAGES = 4, 8
+
+_MIN_SLICE_LINES = 16
+_EPILOGUE_LINES = 12  # the time that a tile takes to start and finish, in lines of a one-term main loop
+
+
+@dataclass(frozen=True)
+class Tile:
+    rows: int
+    columns: int
+    efficiency: float  # the main loop's rate, relative to the largest tile's
+
+    @property
+    def units(self) -> tuple[int, int]:
+        """The part of the result that a cluster computes."""
+        return self.rows, CLUSTER * self.columns
+
+    def stages(self, slots: int) -> int:
+        """How many stages fit, when each holds `slots` lines of every row and column."""
+        return min((_SHARED_LIMIT - _SHARED_FIXED) // self._stage_bytes(slots), _MAX_STAGES)
+
+    def shared_bytes(self, slots: int) -> int:
+        return _SHARED_FIXED + self.stages(slots) * self._stage_bytes(slots)
+
+    def count(self, m: int, n: int) -> int:
+        """How many clusters' worth of work an m by n result is."""
+        return ceil_div(m, self.units[0]) * ceil_div(n, self.units[1])
+
+    def _stage_bytes(self, slots: int) -> int:
+        return slots * (self.rows + self.columns) * LINE_BYTES
+
+
+TILES = (Tile(256, 128, 1.0), Tile(128, 128, 0.95), Tile(128, 64, 0.75))
+
+
+@dataclass(frozen=True)
+class Tiling:
+    tile: Tile
+    slices: int  # of k. Several go to planes, which the finish kernel adds up.
+
+
+def tiles_for(scheme: Scheme) -> list[Tile]:
+    return [tile for tile in TILES if tile.stages(len(scheme.pieces)) >= _MIN_STAGES]
+
+
+def choose(m: int, n: int, lines: int, matrices: int, scheme: Scheme, card: Card) -> Tiling:
+    """Pick the tile that finishes soonest.
+
+    A result too small to fill the chip has k cut into slices. That is faster, and it keeps long sums as accurate
+    as those of SGEMM, which does the same.
+    """
+    clusters = card.sms // CLUSTER
+
+    def tiling(tile: Tile) -> Tiling:
+        return Tiling(tile, max(1, min(clusters // (matrices * tile.count(m, n)), lines // _MIN_SLICE_LINES)))
+
+    def cost(candidate: Tiling) -> float:
+        tile, slices = candidate.tile, candidate.slices
+        waves = ceil_div(matrices * tile.count(m, n) * slices, clusters)
+        work = ceil_div(lines, slices) * len(scheme.terms) / tile.efficiency + _EPILOGUE_LINES * (1 + 3 * (slices > 1))
+        return waves * tile.rows * tile.columns * work
+
+    return min(map(tiling, tiles_for(scheme)), key=cost)

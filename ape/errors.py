@@ -1,0 +1,29 @@
+"""Every error is an `ApeError` and also the builtin that NumPy would raise."""
+
+
+class ApeError(Exception):
+    """The base of every error that ape raises."""
+
+
+class ApeValueError(ApeError, ValueError):
+    """An argument has the right type and a wrong value."""
+
+
+class ApeTypeError(ApeError, TypeError):
+    """An argument has the wrong type or dtype."""
+
+
+class ApeOverflowError(ApeError, OverflowError):
+    """A value does not fit the type that must hold it."""
+
+
+class ApeMemoryError(ApeError, MemoryError):
+    """Memory ran out, or the workspace limit is too low."""
+
+
+class UnavailableError(ApeError, RuntimeError):
+    """A GPU, a driver or a library that the call needs is missing."""
+
+
+class DeviceError(ApeError, RuntimeError):
+    """The CUDA driver, NVRTC or cuBLAS reported a failure."""

@@ -1,0 +1,34 @@
+"""The narrow number formats that tensor cores take."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    itemsize: int
+    precision: int  # significant bits
+    min_exponent: int  # of the smallest normal value
+    round: Callable[[Floats], Floats] = field(repr=False)  # to the nearest value of this format, held as float32
+
+
+def _through(dtype: type) -> Callable[[Floats], Floats]:
+    return lambda x: x.astype(dtype).astype(np.float32)
+
+
+def _round_tf32(x: Floats) -> Floats:
+    """Round ties away from zero, as the GPU's `cvt.rna.tf32.f32` does."""
+    bits = (x.view(np.uint32) + np.uint32(0x1000)) & np.uint32(0xFFFFE000)
+    return np.where(np.isnan(x), x, bits.view(np.float32))
+
+
+FP16 = Format("fp16", itemsize=2, precision=11, min_exponent=-14, round=_through(np.float16))
+BF16 = Format("bf16", itemsize=2, precision=8, min_exponent=-126, round=_through(ml_dtypes.bfloat16))
+TF32 = Format("tf32", itemsize=4, precision=11, min_exponent=-126, round=_round_tf32)

@@ -1,0 +1,85 @@
+"""Which engine runs a problem, and whether it emulates."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from ape.algos import AUTOMATIC, Recipe, recipe_for
+from ape.arrays import HOST
+from ape.cuda import device
+from ape.engines import Engine
+from ape.engines.cublas import CublasEngine
+from ape.engines.hopper import HopperEngine
+from ape.engines.numpy import NumpyEngine
+from ape.errors import ApeValueError, UnavailableError
+from ape.planner import cost
+from ape.problem import Problem
+
+HOPPER, CUBLAS, NUMPY = HopperEngine(), CublasEngine(), NumpyEngine()
+ENGINES: dict[str, Engine] = {engine.name: engine for engine in (HOPPER, CUBLAS, NUMPY)}
+
+GPU_FOR_HOST_ARRAYS = 0
+
+
+@dataclass(frozen=True)
+class Choice:
+    engine: Engine
+    recipe: Recipe | None
+    reason: str
+
+    def placed(self, problem: Problem) -> Problem:
+        """The problem as the engine sees it."""
+        if problem.device != HOST or self.engine is NUMPY:
+            return problem
+        return replace(problem, out=problem.out._replace(device=GPU_FOR_HOST_ARRAYS))
+
+    def refusal(self, problem: Problem) -> str | None:
+        return self.engine.refusal(self.placed(problem), self.recipe)
+
+
+def choose(problem: Problem) -> Choice:
+    recipe = recipe_for(problem.algo, problem.dtype)
+    if problem.engine is not None:
+        choice = Choice(ENGINES[problem.engine], recipe, "the engine was named")
+        if reason := choice.refusal(problem):
+            kind = ApeValueError if choice.engine is NUMPY else UnavailableError
+            raise kind(f"`engine` '{problem.engine}' cannot run this product: {reason}.")
+        return choice
+    reasons = []
+    for choice in _candidates(problem, recipe):
+        if not (reason := choice.refusal(problem)):
+            return choice
+        reasons.append(reason)
+    raise UnavailableError(f"No engine can run this product: {'; '.join(dict.fromkeys(reasons))}.")
+
+
+def _candidates(problem: Problem, recipe: Recipe | None) -> Iterator[Choice]:
+    """Yield the ways to run a problem, best first. Nothing is loaded for a way that is not reached."""
+    may_go_native = problem.algo in AUTOMATIC
+    if problem.device != HOST:
+        yield from _gpu_candidates(problem, recipe, problem.device)
+        return
+    if cost.copies_pay(problem, None if may_go_native else recipe):
+        unusable = device.refusal(GPU_FOR_HOST_ARRAYS)
+        if not unusable:
+            yield from _gpu_candidates(problem, recipe, GPU_FOR_HOST_ARRAYS)
+        reason = f"no GPU can be used ({unusable})" if unusable else "no GPU engine can run it"
+    else:
+        reason = "the operands are on the host, and too small for copying to a GPU to pay"
+    if may_go_native:
+        yield Choice(NUMPY, None, f"{reason}; on a CPU the native product is the fastest")
+    else:
+        yield Choice(NUMPY, recipe, reason)
+
+
+def _gpu_candidates(problem: Problem, recipe: Recipe | None, ordinal: int) -> Iterator[Choice]:
+    if recipe is None:
+        yield Choice(CUBLAS, None, "the native product is cuBLAS's")
+        yield Choice(HOPPER, None, "cuBLAS is missing")  # which still serves when there is nothing to multiply
+        return
+    may_go_native = problem.algo in AUTOMATIC and not problem.amplifies and not device.refusal(ordinal)
+    for engine in (HOPPER, CUBLAS):
+        choice = Choice(engine, recipe, f"{engine.name} is the fastest engine that this GPU runs")
+        compares = may_go_native and not choice.refusal(problem)
+        if compares and not cost.emulation_pays(problem, engine.name, device.card(ordinal)):
+            yield Choice(CUBLAS, None, "at this size, on this GPU, SGEMM is faster than emulation")
+        yield choice

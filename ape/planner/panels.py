@@ -1,0 +1,80 @@
+"""Running a product in parts of its result, so that the workspace stays under a limit."""
+
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+from ape.cuda.layout import ceil_div, round_up
+from ape.engines import Program
+from ape.errors import ApeMemoryError
+from ape.problem import Operands, Problem
+
+_MAX_SIDE = 2**30  # the kernels count rows, columns, tiles and matrices in 32 bits
+_MAX_ENTRIES = 2**36
+_TILE = 256
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class _Panels:
+    problem: Problem
+    shape: Shape
+    programs: dict[Shape, Program]  # the panels at the edges are smaller
+
+    @property
+    def workspace(self) -> int:
+        return max(program.workspace for program in self.programs.values())
+
+    def __call__(self, operands: Operands) -> None:
+        problem, whole = self.problem, self.problem.out.shape
+        for origin in itertools.product(*map(range, [0] * len(whole), whole, self.shape)):
+            *batch, i, j = origin
+            shape = tuple(min(side, end - at) for side, end, at in zip(self.shape, whole, origin, strict=True))
+            moved = operands._replace(
+                a=operands.a + _offset((*batch, i, 0), problem.a.strides),
+                b=operands.b + _offset((*batch, 0, j), problem.b.strides),
+                c=operands.c + _offset(origin, problem.c.strides) if problem.c else 0,
+                out=operands.out + _offset(origin, problem.out.strides),
+            )
+            self.programs[shape](moved)
+
+
+def _offset(index: Shape, strides: Shape) -> int:
+    return sum(at * stride for at, stride in zip(index, strides, strict=True))
+
+
+def _halved(shape: Shape) -> Shape:
+    """Halve the first batch axis that can be, or else the longer side."""
+    axis = next(
+        (axis for axis, length in enumerate(shape[:-2]) if length > 1), len(shape) - 1 - (shape[-2] > shape[-1])
+    )
+    half = ceil_div(shape[axis], 2)
+    if half > _TILE:
+        half = round_up(half, _TILE)
+    return (*shape[:axis], half, *shape[axis + 1 :])
+
+
+def within_limit(problem: Problem, build: Callable[[Problem], Program], limit: int) -> tuple[Program, int]:
+    """Return a program whose workspace fits the limit, and its number of panels."""
+    whole = shape = problem.out.shape
+    build_panel = cache(lambda shape: build(problem.panel(shape)))
+    while True:
+        panel = problem.panel(shape)
+        if max(panel.m, panel.n, panel.matrices) <= _MAX_SIDE and panel.out.size <= _MAX_ENTRIES:
+            if build_panel(shape).workspace <= limit:
+                sides = [{side, end % side or side} for side, end in zip(shape, whole, strict=True)]
+                programs = {part: build_panel(part) for part in itertools.product(*sides)}
+                if shape == whole:
+                    return programs[whole], 1
+                panels = _Panels(problem, shape, programs)
+                if panels.workspace <= limit:
+                    return panels, math.prod(map(ceil_div, whole, shape))
+            if panel.out.size == 1:
+                raise ApeMemoryError(
+                    f"With k = {problem.k}, even the smallest panel needs {build_panel(shape).workspace} bytes of "
+                    f"workspace, and the limit is {limit}. Raise it with ape.set_workspace_limit."
+                )
+        shape = _halved(shape)

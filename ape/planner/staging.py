@@ -1,0 +1,76 @@
+"""Running a product of host arrays on a GPU."""
+
+import contextlib
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ape.arrays import Geometry
+from ape.cuda import device
+from ape.cuda.device import PER_THREAD_STREAM
+from ape.engines import Program
+from ape.problem import Operands, Problem
+
+
+def _compact(x: Geometry, ordinal: int) -> Geometry:
+    """The geometry of a copy on the GPU: dense, in the nearer of the two orders, and still broadcast over batches."""
+    if abs(x.strides[-2]) < abs(x.strides[-1]):
+        return _compact(x.transposed(), ordinal).transposed()
+    dense = Geometry.dense(_distinct(x).shape, x.dtype, ordinal)
+    strides = tuple(
+        stride * (own == length) for stride, own, length in zip(dense.strides, dense.shape, x.shape, strict=True)
+    )
+    return dense._replace(shape=x.shape, strides=strides)
+
+
+def _distinct(x: Geometry) -> Geometry:
+    batch = [length if stride else 1 for length, stride in zip(x.shape[:-2], x.strides[:-2], strict=True)]
+    return x._replace(shape=(*batch, *x.shape[-2:]))
+
+
+def _in_memory_order(x: Geometry) -> Geometry:
+    return _distinct(x.transposed() if abs(x.strides[-2]) < abs(x.strides[-1]) else x)
+
+
+def on_gpu(problem: Problem, ordinal: int) -> Problem:
+    """The product of the operands' copies."""
+    a, b, out = (_compact(x, ordinal) for x in (problem.a, problem.b, problem.out))
+    return replace(problem, a=a, b=b, c=problem.c and _compact(problem.c, ordinal), out=out)
+
+
+@dataclass(frozen=True)
+class Staged:
+    """Copies the operands in, runs `program` on the copies, and waits for the result."""
+
+    problem: Problem
+    program: Program
+    ordinal: int
+    workspace: int = 0  # of host memory. NumPy has no allocator for the GPU, so the driver's serves.
+
+    def __call__(self, operands: Operands) -> None:
+        gpu, stream, problem = device.gpu(self.ordinal), PER_THREAD_STREAM, self.problem
+        with gpu.current(), contextlib.ExitStack() as allocations:
+
+            def allocate(n_bytes: int) -> int:
+                address = gpu.allocate(n_bytes, stream)
+                allocations.callback(gpu.free, address, stream)
+                return address
+
+            def upload(x: Geometry | None, address: int) -> int:
+                if x is None or x.size == 0:
+                    return 0
+                array = np.ascontiguousarray(_in_memory_order(x).at(address))
+                copy = allocate(array.nbytes)
+                gpu.upload(copy, array, stream)
+                gpu.wait(stream)  # `array` may be a temporary
+                return copy
+
+            allocations.callback(gpu.wait, stream)  # the driver gives freed memory back at a wait
+            out, workspace = allocate(problem.out.nbytes), allocate(self.program.workspace)
+            a, b, c = upload(problem.a, operands.a), upload(problem.b, operands.b), upload(problem.c, operands.c)
+            self.program(operands._replace(a=a, b=b, c=c, out=out, workspace=workspace, stream=stream))
+            target = _in_memory_order(problem.out).at(operands.out)
+            landing = target if target.flags.c_contiguous else np.empty(target.shape, target.dtype)
+            gpu.download(landing, out, stream)
+            if landing is not target:
+                target[...] = landing

@@ -1,0 +1,99 @@
+"""One validated product, without its data, and the data that goes with it."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ape.algos import Algo, Recipe
+from ape.arrays import Geometry
+
+
+@dataclass(frozen=True)
+class Problem:
+    """out = alpha * a @ b + beta * c. All four have the same batch axes, followed by their rows and columns."""
+
+    a: Geometry
+    b: Geometry
+    c: Geometry | None  # None when it is not read
+    out: Geometry
+    algo: Algo
+    engine: str | None = None
+    amplifies: bool = False  # |alpha| > 1, which would magnify an underflow inside a plain FP32 sum
+
+    @property
+    def m(self) -> int:
+        return self.out.shape[-2]
+
+    @property
+    def n(self) -> int:
+        return self.out.shape[-1]
+
+    @property
+    def k(self) -> int:
+        return self.a.shape[-1]
+
+    @property
+    def batch(self) -> tuple[int, ...]:
+        return self.out.shape[:-2]
+
+    @property
+    def matrices(self) -> int:
+        return math.prod(self.batch)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.a.dtype
+
+    @property
+    def device(self) -> int:
+        return self.out.device
+
+    def without_terms(self) -> "Problem":
+        """out = beta * c, which reads neither operand."""
+        a, b = self.a._replace(shape=(*self.batch, self.m, 0)), self.b._replace(shape=(*self.batch, 0, self.n))
+        return replace(self, a=a, b=b)
+
+    def panel(self, shape: tuple[int, ...]) -> "Problem":
+        """The product that fills a part of `out` of this shape."""
+        *batch, m, n = shape
+        return replace(
+            self,
+            a=self.a._replace(shape=(*batch, m, self.k)),
+            b=self.b._replace(shape=(*batch, self.k, n)),
+            c=self.c and self.c._replace(shape=shape),
+            out=self.out._replace(shape=shape),
+        )
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What one run turned out to do, where that depends on the values."""
+
+    algo: str
+    repaired: int = 0
+    note: str = ""
+
+    @classmethod
+    def of(cls, recipe: Recipe, repaired: int, *, predicted: bool, redone: bool) -> "Outcome":
+        first = recipe.scheme.name
+        if recipe.fallback and predicted:
+            return cls(recipe.fallback.name, repaired, f"the scan found values too far apart for {first}")
+        if recipe.fallback and redone:
+            return cls(first, repaired, f"{recipe.fallback.name} redid the parts that {first} could not certify")
+        return cls(first, repaired)
+
+
+class Operands(NamedTuple):
+    """The addresses and scalars of one call."""
+
+    a: int
+    b: int
+    c: int  # 0 when it is not read
+    out: int
+    workspace: int
+    alpha: float
+    beta: float
+    stream: int
+    log: list[Outcome] | None = None  # when given, a program waits for its work and appends what happened
