@@ -16,7 +16,7 @@ SCAN_BYTES = 16
 
 _MAX_TEAM = 8  # the largest portable cluster
 _BLOCK_BYTES = 64 << 10  # of input for each block: little enough that its second reading comes from cache
-_BLOCKS_PER_SM = 4
+_BLOCKS_PER_SM = 3
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,128 @@
+// The certificate: which entries of an emulated product can be trusted, and storing those.
+//
+// Parameters  GLANCE, SAMPLES and HARD_SHARE, from ../../algos/certificate.py.
+#pragma once
+#include "epilogue.cuh"
+#include "ledger.cuh"
+#include "scan.cuh"
+
+constexpr int PATCH_STRIDE = 40;  // floats between a patch's rows in shared memory: no bank conflict for wgmma's layout
+constexpr int PATCH_FLOATS = PATCH_ROWS * PATCH_STRIDE;
+
+// A patch with more failures than this is on hard data, where glancing at each would only cost time.
+constexpr int GLANCE_LIMIT = 64;
+
+// Whether the first terms of |a||b| already reach the entry's loss bound.
+DEVICE bool passes_at_a_glance(const Call &call, const Layout &layout, int matrix, int i, int j) {
+  constexpr int AHEAD = 8;
+  const Scan x = scans_of<Scan>(call, layout.a, matrix)[i], y = scans_of<Scan>(call, layout.b, matrix)[j];
+  const char *a = call.a + offset_of(layout, layout.a.strides, matrix, i, 0);
+  const char *b = call.b + offset_of(layout, layout.b.strides, matrix, j, 0);
+  const int terms = min(layout.k, (i64)GLANCE);
+  double missing = loss_bound(x, y) * x.factor() * y.factor();
+  ROLLED for (int first = 0; first < terms && missing > 0; first += AHEAD) {
+    float left[AHEAD], right[AHEAD];
+    UNROLLED for (int t = 0; t < AHEAD; ++t) {
+      left[t] = first + t < terms ? *(const float *)a : 0;
+      right[t] = first + t < terms ? *(const float *)b : 0;
+      a += layout.a.strides.column;
+      b += layout.b.strides.column;
+    }
+    UNROLLED for (int t = 0; t < AHEAD; ++t) missing = fma(-(double)fabsf(left[t]), (double)fabsf(right[t]), missing);
+  }
+  return missing <= 0;
+}
+
+// Estimates, from the scans, whether more than HARD_SHARE of the entries will fail. Every block of SAMPLES threads
+// comes to the same answer. `total` is a shared variable that starts at zero.
+DEVICE bool expects_many_failures(const Call &call, const Layout &layout, u32 &total) {
+  constexpr float ONE = 1 << 16;
+  const int matrix = threadIdx.x * 101 % SAMPLES * layout.matrices / SAMPLES;
+  const int i = threadIdx.x * layout.a.rows / SAMPLES, j = threadIdx.x * 149 % SAMPLES * layout.b.rows / SAMPLES;
+  const Scan x = scans_of<Scan>(call, layout.a, matrix)[i], y = scans_of<Scan>(call, layout.b, matrix)[j];
+  const float bound = loss_bound(x, y), typical = x.norm * y.norm * rsqrtf(layout.k);
+  const float chance = bound > 0 ? fminf(__fdividef(bound, typical), 1) : 0;
+  if (chance > (float)HARD_SHARE / 4 && !passes_at_a_glance(call, layout, matrix, i, j)) atomicAdd(&total, chance * ONE);
+  __syncthreads();
+  return total > (float)HARD_SHARE * SAMPLES * ONE;
+}
+
+DEVICE void count_failures(const Call &call, const Layout &layout, u32 &count, u32 failures, u32 underflows) {
+  Ledger &ledger = ledger_of(call, layout);
+  const u32 added = failures + (underflows << 16), before = atomicAdd(&count, added);
+  ledger.marked = 1;
+  if (!is_crowded(before) && is_crowded(before + added)) atomicAdd(&ledger.crowded, 1);
+}
+
+// One warp certifies the patch of scaled sums at (row, column), stores the entries that pass, and marks the rest.
+// Those stay unwritten, so that `c` survives if it is `out`. With `only_marked`, it redoes an earlier pass's failures.
+DEVICE void finish_patch(const Call &call, const Layout &layout, int matrix, int row, int column, const float *patch,
+                         bool only_marked) {
+  const int lane = threadIdx.x % 32;
+  const bool down = runs_down(layout.out);
+  const int2 first = entry_in_patch(down, lane, 0);
+  const int i = row + first.x, j = column + first.y, rows_left = layout.a.rows - i, columns_left = layout.b.rows - j;
+  const int length = min(rows_left, columns_left) > 0 ? min(down ? columns_left : rows_left, 16) : 0;
+  u16 &mask = mask_at(call, layout, matrix, row, column)[lane];
+  const u32 wanted = only_marked ? mask : (1 << length) - 1;
+
+  // A lane's entries share a row or a column, whose scan is `own`, and run along the others.
+  const Scan *row_scans = scans_of<Scan>(call, layout.a, matrix) + i;
+  const Scan *column_scans = scans_of<Scan>(call, layout.b, matrix) + j;
+  const Scan own = *(down ? row_scans : column_scans), *others = down ? column_scans : row_scans;
+  const float *sums = patch + first.x * PATCH_STRIDE + first.y;
+  const int sum_step = down ? 1 : PATCH_STRIDE;
+
+  u32 failed = 0;
+  UNROLLED for (int s = 0; s < 16; ++s) {
+    const float sum = fabsf(sums[s * sum_step]);
+    if (!(loss_bound(own, others[s]) <= sum && is_finite(sum))) failed |= 1 << s;
+  }
+  failed &= wanted;
+
+  u32 failures = __reduce_add_sync(ALL_LANES, __popc(failed));
+  if (failures) {
+    const bool glances = failures <= GLANCE_LIMIT;
+    u32 underflows = 0;
+    ROLLED for (u32 left = failed; left; left &= left - 1) {
+      const int s = __ffs(left) - 1;
+      const int2 at = entry_in_patch(down, lane, s);
+      const bool finite = is_finite(sums[s * sum_step]);
+      const bool rightly_nan = isnan(loss_bound(own, others[s]));  // its row or column holds a NaN
+      if (rightly_nan || (finite && glances && passes_at_a_glance(call, layout, matrix, row + at.x, column + at.y))) {
+        failed ^= 1 << s;
+      } else {
+        underflows += finite;
+      }
+    }
+    failures = __reduce_add_sync(ALL_LANES, __popc(failed));
+    underflows = __reduce_add_sync(ALL_LANES, underflows);
+    if (lane == 0 && failures && !only_marked) {
+      count_failures(call, layout, count_at(call, layout, matrix, row, column), failures, underflows);
+    }
+  }
+  if (only_marked) {
+    const u32 mended = __reduce_add_sync(ALL_LANES, __popc(wanted)) - failures;
+    if (lane == 0 && mended) atomicSub(&count_at(call, layout, matrix, row, column), mended);
+  }
+  mask = failed;
+
+  const u32 passed = wanted & ~failed;
+  const double scale = call.alpha * own.factor();
+  const auto product = [&](int s) { return sums[s * sum_step] * scale * others[s].factor(); };
+  char *out = call.out + offset_of(layout, layout.out, matrix, i, j);
+  const i64 out_step = down ? layout.out.column : layout.out.row;
+  // All loads come before the first store, which the compiler must assume could change them.
+  float results[16];
+  if (call.c) {
+    const char *c = call.c + offset_of(layout, layout.c, matrix, i, j);
+    const i64 c_step = down ? layout.c.column : layout.c.row;
+    UNROLLED for (int s = 0; s < 16; ++s, c += c_step) results[s] = passed >> s & 1 ? *(const float *)c : 0;
+    UNROLLED for (int s = 0; s < 16; ++s) results[s] = finished(call, product(s), results[s]);
+  } else {
+    UNROLLED for (int s = 0; s < 16; ++s) results[s] = product(s);
+  }
+  UNROLLED for (int s = 0; s < 16; ++s, out += out_step) {
+    if (passed >> s & 1) *(float *)out = results[s];
+  }
+}

@@ -1,0 +1,44 @@
+// What every kernel uses. NVRTC compiles these files with no system headers.
+#pragma once
+
+using u16 = unsigned short;
+using u32 = unsigned;
+using u64 = unsigned long long;
+using i64 = long long;
+
+#define DEVICE __device__ __forceinline__
+#define UNROLLED _Pragma("unroll")
+#define ROLLED _Pragma("unroll 1")
+
+constexpr u32 ALL_LANES = ~0u;
+constexpr u32 INFINITY_BITS = 0x7F800000;
+
+DEVICE int ceil_div(int x, int unit) { return (x + unit - 1) / unit; }
+DEVICE u32 shared_address(const void *p) { return (u32)__cvta_generic_to_shared(p); }
+DEVICE bool is_finite(float x) { return fabsf(x) < __uint_as_float(INFINITY_BITS); }
+
+// Tells the compiler that a value is the same across the warp, so that it may use the uniform registers.
+template <class T> DEVICE T uniform(T value) { return __shfl_sync(ALL_LANES, value, 0); }
+
+// From Hopper on, a kernel may start while its predecessor in the stream still runs. Every thread must call this
+// before it touches global memory, and before it exits, so that finishing implies that the predecessor has too.
+DEVICE void await_predecessor() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+#if __CUDA_ARCH__ >= 900
+// Orders shared memory only. A releasing arrive would also wait for every store to global memory.
+DEVICE void cluster_sync() {
+  __syncthreads();
+  asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+}
+
+// The same shared address in another block of the cluster.
+DEVICE u32 in_block(u32 address, int block) {
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(block));
+  return address;
+}
+#endif

@@ -1,0 +1,100 @@
+// The two arguments that every kernel takes. ../layout.py fills in the same fields, in the same order.
+#pragma once
+#include "common.cuh"
+
+constexpr int BATCH_AXES = 3;
+constexpr int LINE_BYTES = 64;  // of one piece of one row: the unit along k
+
+// What changes from call to call.
+struct Call {
+  const char *a;
+  const char *b;
+  const char *c;  // null when it is not read
+  char *out;
+  char *workspace;
+  double alpha;
+  double beta;
+};
+
+// A product is one pass, or a first pass and a second that runs only where the first could not be certified.
+enum Role { ONLY, FIRST, SECOND };
+
+// In bytes.
+struct Strides {
+  i64 row;
+  i64 column;
+  i64 batch[BATCH_AXES];
+};
+
+// A, or the transpose of B: rows by k.
+struct Operand {
+  Strides strides;
+  i64 rows;
+  i64 padded_rows;
+  i64 matrices;      // that are packed: 1 if the whole batch shares one
+  i64 strip;         // rows that are packed together
+  i64 team;          // blocks that pack one strip
+  i64 scans;         // workspace offset of one Scan for each padded row
+  i64 pieces;        // workspace offset of the lines, which lie the following distances apart
+  i64 matrix_bytes;
+  i64 piece_bytes;
+  i64 line_bytes;
+  i64 row_bytes;
+};
+
+// What a plan fixes.
+struct Layout {
+  Operand a;
+  Operand b;
+  Strides c;
+  Strides out;
+  i64 batch[BATCH_AXES];
+  i64 matrices;
+  i64 k;
+  i64 lines;         // in each row of each piece
+  i64 swizzle;       // whether lines are stored in wgmma's 64-byte swizzle
+  i64 strict;        // whether any lost value fails its row or column
+  i64 role;
+  i64 crowd;         // a second pass runs if more blocks than this are crowded
+  i64 ledger;        // workspace offset of the Ledger
+  i64 ledger_words;
+  i64 mask;          // workspace offset of one bit for each entry, set where it failed
+  i64 planes;        // workspace offset of partial sums: [plane][matrix][padded row][padded column]
+  i64 plane_count;
+};
+
+#define KERNEL_ARGUMENTS const __grid_constant__ Call call, const __grid_constant__ Layout layout
+
+DEVICE i64 batch_offset(const Layout &layout, const Strides &strides, u32 matrix) {
+  i64 offset = 0;
+  if (matrix) {
+    UNROLLED for (int axis = BATCH_AXES - 1; axis > 0; --axis) {
+      offset += matrix % (u32)layout.batch[axis] * strides.batch[axis];
+      matrix /= (u32)layout.batch[axis];
+    }
+    offset += matrix * strides.batch[0];
+  }
+  return offset;
+}
+
+DEVICE i64 offset_of(const Layout &layout, const Strides &strides, u32 matrix, i64 row, i64 column) {
+  return batch_offset(layout, strides, matrix) + row * strides.row + column * strides.column;
+}
+
+// Whether an array is nearer to column-major, so that neighbouring threads should take neighbouring rows.
+DEVICE bool runs_down(const Strides &strides) { return llabs(strides.row) < llabs(strides.column); }
+
+DEVICE i64 packed_matrix(const Operand &x, int matrix) { return x.matrices > 1 ? matrix : 0; }
+
+DEVICE char *pieces_of(const Call &call, const Operand &x, int matrix) {
+  return call.workspace + x.pieces + packed_matrix(x, matrix) * x.matrix_bytes;
+}
+
+template <class Record> DEVICE Record *scans_of(const Call &call, const Operand &x, int matrix) {
+  return (Record *)(call.workspace + x.scans) + packed_matrix(x, matrix) * x.padded_rows;
+}
+
+template <class Sum> DEVICE Sum *in_plane(const Call &call, const Layout &layout, int plane, int matrix, int i, int j) {
+  const i64 row = (plane * layout.matrices + matrix) * layout.a.padded_rows + i;
+  return (Sum *)(call.workspace + layout.planes) + row * layout.b.padded_rows + j;
+}

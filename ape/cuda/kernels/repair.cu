@@ -1,0 +1,163 @@
+// Redo the marked entries in FP64, from the original operands. Always launched, and usually idle.
+//
+// Sparse  A block of the result with few failures: all threads share each dot product.
+// Dense   Otherwise the whole block is multiplied on the FP64 tensor cores, and its marked entries are stored.
+// Range   FP64 holds every product of two floats exactly, so nothing overflows or underflows, and infinities and
+//         NaNs go where they would in an FP64 product.
+#include "epilogue.cuh"
+#include "ledger.cuh"
+
+constexpr int THREADS = 128;
+constexpr int DEPTH = 16;          // of k in one buffer
+constexpr int STRIDE = DEPTH + 4;  // doubles between a buffer's rows: no bank conflicts
+constexpr int BUFFER = (BLOCK_ROWS + BLOCK_COLUMNS) * STRIDE;
+
+struct Block {
+  int matrix;
+  int row;
+  int column;
+};
+
+DEVICE void repair_entry(const Call &call, const Layout &layout, int matrix, int i, int j, double *partials) {
+  constexpr int AHEAD = 16;
+  const char *a = call.a + offset_of(layout, layout.a.strides, matrix, i, 0);
+  const char *b = call.b + offset_of(layout, layout.b.strides, matrix, j, 0);
+  double sum = 0;
+  for (int first = threadIdx.x; first < layout.k; first += AHEAD * THREADS) {
+    float left[AHEAD], right[AHEAD];
+    UNROLLED for (int t = 0; t < AHEAD; ++t) {
+      const int k = first + t * THREADS;
+      left[t] = k < layout.k ? *(const float *)(a + k * layout.a.strides.column) : 0;
+      right[t] = k < layout.k ? *(const float *)(b + k * layout.b.strides.column) : 0;
+    }
+    UNROLLED for (int t = 0; t < AHEAD; ++t) sum = fma((double)left[t], (double)right[t], sum);
+  }
+  UNROLLED for (int bit = 16; bit; bit /= 2) sum += __shfl_xor_sync(ALL_LANES, sum, bit);
+  if (threadIdx.x % 32 == 0) partials[threadIdx.x / 32] = sum;
+  __syncthreads();
+  if (threadIdx.x == 0) store_entry(call, layout, matrix, i, j, partials[0] + partials[1] + partials[2] + partials[3]);
+  __syncthreads();
+}
+
+DEVICE void repair_sparse(const Call &call, const Layout &layout, const Block &block, double *partials) {
+  __shared__ int2 entries[SPARSE_LIMIT];
+  __shared__ u32 found;
+  if (threadIdx.x == 0) found = 0;
+  __syncthreads();
+  const int column = block.column + threadIdx.x / 32 * PATCH_COLUMNS, lane = threadIdx.x % 32;
+  for (int row = block.row; row < block.row + BLOCK_ROWS; row += PATCH_ROWS) {
+    if (row >= layout.a.rows || column >= layout.b.rows) break;
+    for (u32 left = mask_at(call, layout, block.matrix, row, column)[lane]; left; left &= left - 1) {
+      const int2 at = entry_in_patch(runs_down(layout.out), lane, __ffs(left) - 1);
+      entries[atomicAdd(&found, 1)] = make_int2(row + at.x, column + at.y);
+    }
+  }
+  __syncthreads();
+  const u32 count = found;
+  for (u32 e = 0; e < count; ++e) repair_entry(call, layout, block.matrix, entries[e].x, entries[e].y, partials);
+}
+
+// Brings ROWS rows of an operand to shared memory as doubles, DEPTH of k at a time, by way of registers.
+template <int ROWS> struct Feed {
+  static constexpr int COUNT = ROWS / 8;
+  const Strides &strides;
+  const char *source;
+  int rows_left;
+  int k_left;
+  int slot;
+  float values[COUNT];
+
+  DEVICE Feed(const char *base, const Layout &layout, const Operand &x, int matrix, int first_row) : strides(x.strides) {
+    const int t = threadIdx.x;
+    const int row = runs_down(strides) ? t / 4 % 8 : t / DEPTH, k = runs_down(strides) ? t / 32 * 4 + t % 4 : t % DEPTH;
+    source = base + offset_of(layout, strides, matrix, first_row + row, k);
+    rows_left = x.rows - first_row - row;
+    k_left = layout.k - k;
+    slot = row * STRIDE + k;
+  }
+
+  DEVICE void fetch() {
+    const int available = k_left > 0 ? rows_left : 0;
+    const char *from = source;
+    UNROLLED for (int q = 0; q < COUNT; ++q, from += 8 * strides.row) values[q] = 8 * q < available ? *(const float *)from : 0;
+    source += DEPTH * strides.column;
+    k_left -= DEPTH;
+  }
+
+  DEVICE void deliver(double *buffer) const {
+    UNROLLED for (int q = 0; q < COUNT; ++q) buffer[slot + 8 * q * STRIDE] = values[q];
+  }
+};
+
+// d += a * b, for 16 rows, 8 columns and 4 of k.
+DEVICE void multiply_add(double (&d)[4], const double (&a)[2], double b) {
+#if __CUDA_ARCH__ >= 900
+  asm("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+      : "+d"(d[0]), "+d"(d[1]), "+d"(d[2]), "+d"(d[3]) : "d"(a[0]), "d"(a[1]), "d"(b));
+#else
+  UNROLLED for (int h = 0; h < 2; ++h) {
+    asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
+        : "+d"(d[2 * h]), "+d"(d[2 * h + 1]) : "d"(a[h]), "d"(b));
+  }
+#endif
+}
+
+// Each warp multiplies 32 rows by 64 columns.
+DEVICE void repair_dense(const Call &call, const Layout &layout, const Block &block, double *buffers) {
+  Feed<BLOCK_ROWS> a(call.a, layout, layout.a, block.matrix, block.row);
+  Feed<BLOCK_COLUMNS> b(call.b, layout, layout.b, block.matrix, block.column);
+  const int warp = threadIdx.x / 32, group = threadIdx.x % 32 / 4, member = threadIdx.x % 4;
+  const int own_row = warp / 2 * 32 + group, own_column = warp % 2 * 64;
+  double sums[2][8][4] = {};
+  a.fetch();
+  b.fetch();
+  ROLLED for (int step = 0; step < ceil_div(layout.k, DEPTH); ++step) {
+    double *buffer = buffers + step % 2 * BUFFER;
+    a.deliver(buffer);
+    b.deliver(buffer + BLOCK_ROWS * STRIDE);
+    __syncthreads();
+    a.fetch();
+    b.fetch();
+    const double *left = buffer + own_row * STRIDE + member;
+    const double *right = buffer + (BLOCK_ROWS + own_column + group) * STRIDE + member;
+    UNROLLED for (int k = 0; k < DEPTH; k += 4) {
+      const double rows[2][2] = {{left[k], left[8 * STRIDE + k]}, {left[16 * STRIDE + k], left[24 * STRIDE + k]}};
+      UNROLLED for (int q = 0; q < 8; ++q) {
+        const double column = right[8 * q * STRIDE + k];
+        UNROLLED for (int p = 0; p < 2; ++p) multiply_add(sums[p][q], rows[p], column);
+      }
+    }
+  }
+
+  // The sums pass through shared memory, half at a time, so that one rolled loop can store them.
+  constexpr int HALF = 32;
+  UNROLLED for (int p = 0; p < 2; ++p) {
+    __syncthreads();
+    UNROLLED for (int e = 0; e < HALF; ++e) buffers[e * THREADS + threadIdx.x] = sums[p][e / 4][e % 4];
+    _Pragma("unroll 2") for (int e = 0; e < HALF; ++e) {
+      const int i = block.row + own_row + 16 * p + e / 2 % 2 * 8;
+      const int j = block.column + own_column + e / 4 * 8 + 2 * member + e % 2;
+      if (i < layout.a.rows && j < layout.b.rows && is_marked(call, layout, block.matrix, i, j)) {
+        store_entry(call, layout, block.matrix, i, j, buffers[e * THREADS + threadIdx.x]);
+      }
+    }
+  }
+  __syncthreads();
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 2) repair(KERNEL_ARGUMENTS) {
+  extern __shared__ double buffers[];  // two of BUFFER
+  await_predecessor();
+  if (!ledger_of(call, layout).marked) return;
+  const u32 down = ceil_div(layout.a.rows, BLOCK_ROWS), across = ceil_div(layout.b.rows, BLOCK_COLUMNS);
+  for (u32 index = blockIdx.x; index < layout.matrices * down * across; index += gridDim.x) {
+    const u32 band = index / across;
+    const Block block = {int(band / down), int(band % down * BLOCK_ROWS), int(index % across * BLOCK_COLUMNS)};
+    const u32 failures = unwritten(count_at(call, layout, block.matrix, block.row, block.column));
+    if (failures > SPARSE_LIMIT) {
+      repair_dense(call, layout, block, buffers);
+    } else if (failures) {
+      repair_sparse(call, layout, block, buffers);
+    }
+  }
+}

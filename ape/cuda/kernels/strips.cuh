@@ -1,0 +1,122 @@
+// How the pack kernels walk an operand of any stride.
+//
+// A team of blocks (one block, or a cluster) owns a strip of rows over all of k. It reads the strip twice: once to
+// find each row's range, and again, backwards and so from cache, to write the pieces. Four threads share a line,
+// each making 16 bytes of every piece.
+#pragma once
+#include "layout.cuh"
+
+constexpr int THREADS = 256;
+constexpr int MAX_STRIP = THREADS / 4;
+
+template <class Element, int VALUES> struct Strip {
+  const Operand &x;
+  int matrix;
+  int own;  // this thread's row within the strip
+  int row;
+  int first_line;
+  int line_step;
+  int lines;
+  int length;  // k, or 0 in a row of padding
+  bool vectorised;
+  const char *source;
+
+  DEVICE Strip(const Call &call, const Layout &layout, const Operand &operand, u32 index) : x(operand) {
+    const u32 height = x.strip, team = x.team, per_matrix = (u32)x.padded_rows / height;
+    matrix = index / per_matrix;
+    own = threadIdx.x / 4 % height;
+    row = index % per_matrix * height + own;
+    first_line = (blockIdx.x % team * MAX_STRIP + threadIdx.x / 4) / height;
+    line_step = team * MAX_STRIP / height;
+    lines = layout.lines;
+    length = row < x.rows ? layout.k : 0;
+    source = (blockIdx.y ? call.b : call.a) + offset_of(layout, x.strides, matrix, row, 0);
+    vectorised = x.strides.column == sizeof(Element) && (u64)source % 16 == 0;
+  }
+
+  // Whether this thread writes its row's record.
+  DEVICE bool is_recorder() const { return first_line == 0 && threadIdx.x % 4 == 0; }
+
+  DEVICE int first_k(int line) const { return (line * 4 + threadIdx.x % 4) * VALUES; }
+
+  // Values past the end of the row are zero.
+  DEVICE void load(Element (&values)[VALUES], int line) const {
+    const int k = first_k(line);
+    const char *from = source + k * x.strides.column;
+    if (vectorised && k + VALUES <= length) {
+      UNROLLED for (int i = 0; i < sizeof(values) / 16; ++i) {
+        const uint4 vector = ((const uint4 *)from)[i];
+        memcpy((char *)values + 16 * i, &vector, 16);
+      }
+    } else {
+      UNROLLED for (int i = 0; i < VALUES; ++i, from += x.strides.column) {
+        values[i] = i < length - k ? *(const Element *)from : 0;
+      }
+    }
+  }
+
+  // Calls visit(values, line) on this thread's lines, with the loads of AHEAD lines in flight.
+  template <int AHEAD, class Visit> DEVICE void for_each_line(bool backwards, Visit visit) const {
+    const int count = ceil_div(lines - first_line, line_step), step = backwards ? -line_step : line_step;
+    int line = backwards ? first_line + (count - 1) * line_step : first_line;
+    ROLLED for (int done = 0; done < count; done += AHEAD, line += AHEAD * step) {
+      Element values[AHEAD][VALUES];
+      UNROLLED for (int i = 0; i < AHEAD; ++i) {
+        if (done + i < count) load(values[i], line + i * step);
+      }
+      UNROLLED for (int i = 0; i < AHEAD; ++i) {
+        if (done + i < count) visit(values[i], line + i * step);
+      }
+    }
+  }
+
+  // Where this thread's 16 bytes of piece 0 of line 0 go.
+  DEVICE char *target(const Call &call, const Layout &layout) const {
+    const int chunk = threadIdx.x % 4 ^ (layout.swizzle ? row / 2 % 4 : 0);
+    return pieces_of(call, x, matrix) + row * x.row_bytes + 16 * chunk;
+  }
+
+  DEVICE void sync_team() const {
+#if __CUDA_ARCH__ >= 900
+    if (x.team > 1) return cluster_sync();
+#endif
+    __syncthreads();
+  }
+
+  // Combines `value` over the warp's lanes that share a row. Returns whether this lane speaks for them.
+  template <class T, class Combine> DEVICE bool combine_in_warp(T &value, Combine combine) const {
+    const u32 row_bits = 4 * ((u32)x.strip - 1);
+    UNROLLED for (int bit = 1; bit < 32; bit *= 2) {
+      if (!(bit & row_bits)) value = combine(value, __shfl_xor_sync(ALL_LANES, value, bit));
+    }
+    return (threadIdx.x % 32 & ~row_bits) == 0;
+  }
+
+  // Combines a shared variable over the team's blocks.
+  template <class T, class Combine> DEVICE T combine_in_team(const T &variable, Combine combine) const {
+#if __CUDA_ARCH__ >= 900
+    if (x.team > 1) {
+      auto in_member = [&](int member) {
+        const T *remote;
+        asm("mapa.u64 %0, %1, %2;" : "=l"(remote) : "l"(&variable), "r"(member));
+        return *remote;
+      };
+      T total = in_member(0);
+      UNROLLED for (int member = 1; member < 8; ++member) {
+        if (member < x.team) total = combine(total, in_member(member));
+      }
+      return total;
+    }
+#endif
+    return variable;
+  }
+};
+
+// Calls visit(strip) on this block's strips. The grid's second axis chooses the operand.
+template <class Element, int VALUES, class Visit> DEVICE void for_each_strip(const Call &call, const Layout &layout, Visit visit) {
+  const Operand &x = blockIdx.y ? layout.b : layout.a;
+  const u32 team = x.team, count = (u32)x.matrices * ((u32)x.padded_rows / (u32)x.strip);
+  for (u32 index = blockIdx.x / team; index < count; index += gridDim.x / team) {
+    visit(Strip<Element, VALUES>(call, layout, x, index));
+  }
+}
