@@ -7,7 +7,7 @@ from ape.arrays import Geometry
 from ape.cuda.compiler import Kernel
 from ape.cuda.device import Card
 from ape.cuda.launch import Launch
-from ape.cuda.layout import LINE_BYTES, Arena, Layout, Operand, Strides, batch_axes, ceil_div, round_up
+from ape.cuda.layout import LINE_BYTES, Arena, Layout, Operand, Role, Strides, batch_axes, ceil_div, round_up
 from ape.problem import Problem
 
 THREADS = 256
@@ -15,8 +15,9 @@ MAX_STRIP = 64  # four threads share a line, so this many rows keep a block busy
 SCAN_BYTES = 16
 
 _MAX_TEAM = 8  # the largest portable cluster
-_BLOCK_BYTES = 64 << 10  # of input for each block: little enough that its second reading comes from cache
+_BLOCK_BYTES = 32 << 10  # of input for each block: little enough that its second reading comes from cache
 _BLOCKS_PER_SM = 3
+_MAX_BLOCKS = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -83,4 +84,6 @@ def launch(kernel: Kernel, layout: Layout, card: Card) -> Launch:
     operands = (layout.a, layout.b)
     team = max(x.team for x in operands)
     blocks = max(x.matrices * x.padded_rows // x.strip * x.team for x in operands)
-    return Launch(kernel, layout, (round_up(min(blocks, _BLOCKS_PER_SM * card.sms), team), 2), THREADS, cluster=team)
+    # A second pass is usually idle, and then every block that it launches costs time.
+    blocks = min(blocks, _BLOCKS_PER_SM * card.sms if layout.role == Role.SECOND else _MAX_BLOCKS)
+    return Launch(kernel, layout, (round_up(blocks, team), 2), THREADS, cluster=team)

@@ -25,7 +25,7 @@ DEVICE void pack_strip(const Call &call, const Layout &layout, const Strip<float
   const auto plus = [](u32 x, u32 y) { return x + y; };
 
   u32 largest = 0;
-  strip.for_each_line<32 / VALUES>(false, [&](float (&values)[VALUES], int) {
+  strip.for_each_line<24 / VALUES>(false, [&](float (&values)[VALUES], int) {
     UNROLLED for (int i = 0; i < VALUES; ++i) largest = max(largest, __float_as_uint(values[i]) & 0x7FFFFFFF);
   });
   if (strip.combine_in_warp(largest, larger)) atomicMax(&totals.largest, largest);
