@@ -1,0 +1,61 @@
+import pytest
+
+import ape
+from ape.cuda import device
+from tests.support import data
+from tests.support.contract import assert_same_bits
+from tests.support.errors import refused
+from tests.support.targets import CUBLAS, SCHEMES, on, on_every_engine, under
+
+A, B = data.operands("uniform", 20, 30, 40)
+
+
+@on_every_engine
+@under(*SCHEMES, "native")
+def test_a_named_algo_and_engine_are_what_runs(target, algo):
+    explanation = target.explain(A, B, algo=algo)
+    assert (explanation.algo, explanation.engine, explanation.repaired) == (algo, target.engine, 0)
+
+
+@on_every_engine
+def test_auto_on_a_named_engine_emulates_even_a_tiny_product(target):
+    assert target.explain(A[:1, :1], B[:1, :1]).algo == "fp32f"
+
+
+@on_every_engine
+def test_no_argument_is_written(target):
+    before = data.normal(20, 30)
+    c = target.put(before)
+    target.call(ape.explain, target.put(A), target.put(B), c=c, out=c)
+    assert_same_bits(target.get(c), before)
+
+
+@on_every_engine
+def test_it_prints_all_that_it_knows(target):
+    explanation = target.explain(*data.needles(20, 30, 40, rows=[1], columns=[2, 3, 4]), algo="fp32f")
+    for part in ("fp32f", target.engine, explanation.reason, "entries: 3", str(explanation.workspace)):
+        assert part in str(explanation)
+
+
+@on_every_engine
+def test_nothing_to_multiply(target):
+    assert "nothing to multiply" in target.explain(A, B, alpha=0).reason
+    assert "empty" in target.explain(A[:0], B).reason
+
+
+def test_small_host_arrays_stay_on_the_host():
+    explanation = ape.explain(A, B)
+    assert (explanation.algo, explanation.engine) == ("native", "numpy")
+
+
+@on(CUBLAS)
+@pytest.mark.hopper
+def test_the_default_on_hopper_is_sgemm_when_small_and_the_fused_kernel_when_large(target):
+    small, large = (ape.explain(x, x) for x in (target.put(data.normal(n, n)) for n in (64, 2048)))
+    assert (small.algo, small.engine) == ("native", "cublas"), device.card(0)
+    assert (large.algo, large.engine) == ("fp32f", "hopper"), device.card(0)
+
+
+def test_an_unknown_option():
+    with refused(TypeError, "`transa`"):
+        ape.explain(A, B, transa=True)

@@ -1,0 +1,1 @@
+"""The contract, checked in the same way on every algorithm and engine."""

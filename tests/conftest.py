@@ -1,0 +1,39 @@
+import importlib.util
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import ape
+from ape.cuda import device
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+_MARKERS = (
+    "gpu: needs an NVIDIA GPU and CuPy",
+    "hopper: needs compute capability 9.0",
+    "ragged: reaches every kernel on ragged shapes through CuPy alone, for running under compute-sanitizer",
+)
+
+
+def pytest_configure(config):
+    for marker in _MARKERS:
+        config.addinivalue_line("markers", marker)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        if reason := device.refusal(0):
+            pytest.skip(reason)
+        if not importlib.util.find_spec("cupy"):
+            pytest.skip("CuPy is not installed")
+    if item.get_closest_marker("hopper") and device.card(0).capability != (9, 0):
+        pytest.skip(f"the {device.card(0).name} is not a Hopper GPU")
+
+
+@pytest.fixture(autouse=True)
+def _default_workspace_limit():
+    yield
+    ape.set_workspace_limit(None)

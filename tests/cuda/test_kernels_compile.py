@@ -1,0 +1,44 @@
+"""NVRTC needs no GPU, so every kernel is compiled for every architecture on any machine that has it."""
+
+import re
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+
+import numpy as np
+import pytest
+
+from ape.cuda import compiler, native
+from ape.errors import UnavailableError
+from ape.planner import ENGINES
+from tests.support.problems import recipe
+from tests.support.targets import EMULATED
+
+compile_once = cache(compiler.compile_kernel)
+
+
+@pytest.fixture(autouse=True)
+def _nvrtc():
+    try:
+        compiler.version()
+    except UnavailableError as error:
+        pytest.skip(str(error))
+
+
+def compile_all(engine, architecture):
+    kernels = [kernel for algo in EMULATED for kernel in ENGINES[engine].kernels(recipe(algo))]
+    kernels = list(dict.fromkeys([*kernels, *(native.copy_kernel(np.dtype(x)) for x in ("float32", "float64"))]))
+    with ThreadPoolExecutor(4) as pool:
+        return dict(zip(kernels, pool.map(lambda kernel: compile_once(kernel, architecture), kernels), strict=True))
+
+
+def test_hopper_kernels_neither_spill_nor_serialize():
+    for kernel, (_, report) in compile_all("hopper", "sm_90a").items():
+        assert set(re.findall(r"(\d+) bytes spill", report)) == {"0"}, f"{kernel}\n{report}"
+        assert not re.search(r"C75\d\d", report), f"{kernel}\n{report}"
+
+
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_86", "sm_89", "sm_90a", "sm_100", "sm_120"])
+def test_the_cublas_engine_compiles_from_ampere_on(architecture):
+    for kernel, (image, _) in compile_all("cublas", architecture).items():
+        assert image.startswith(b"\x7fELF")
+        assert f".text.{kernel.name}\0".encode() in image

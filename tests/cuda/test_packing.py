@@ -1,0 +1,26 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ape.cuda import packing
+from ape.cuda.device import Card
+from tests.support.problems import H100, dense
+
+A100 = Card("A100", (8, 0), 108)
+
+
+@pytest.mark.parametrize("card", [H100, A100], ids=lambda card: card.name)
+@given(strips=st.integers(1, 2000), k=st.integers(1, 300) | st.integers(1, 10**7), k_major=st.booleans())
+def test_strips_divide_the_rows_and_teams_fit_a_cluster(card, strips, k, k_major):
+    rows = strips * packing.MAX_STRIP
+    strip, team = packing.share_out(dense(rows, k) if k_major else dense(k, rows).transposed(), rows, card)
+    assert packing.MAX_STRIP % strip == 0
+    assert team in ((1, 2, 4, 8) if card.has_clusters else (1,))
+
+
+def test_neighbouring_rows_in_memory_are_packed_together():
+    assert packing.share_out(dense(8192, 8192).transposed(), 8192, H100)[0] >= 8
+
+
+def test_a_few_long_rows_are_shared_among_blocks():
+    assert packing.share_out(dense(64, 1 << 20), 64, H100) == (1, 8)

@@ -1,0 +1,44 @@
+"""Problems and cards that exist only on paper, for the parts of planning that touch no device."""
+
+import numpy as np
+
+from ape.algos import Algo, recipe_for
+from ape.arrays import Geometry
+from ape.cuda.device import Card
+from ape.engines.hopper import packed
+from ape.problem import Problem
+
+FLOAT32 = np.dtype(np.float32)
+H100 = Card("H100", (9, 0), 132)
+
+
+def dense(*shape, device=0):
+    return Geometry.dense(shape, FLOAT32, device)
+
+
+def problem(m, n, k, algo="auto", engine=None, device=0):
+    a, b, out = (dense(*shape, device=device) for shape in ((m, k), (k, n), (m, n)))
+    return Problem(a, b, None, out, Algo(algo), engine)
+
+
+def recipe(algo):
+    return recipe_for(Algo(algo), FLOAT32)
+
+
+def schedule(m, n, k, algo="auto", card=H100):
+    return packed.schedule(problem(m, n, k, algo), recipe(algo), card)
+
+
+def kernel_names(plan):
+    return [launch.kernel.name for launch in plan.launches]
+
+
+def first_tile(plan):
+    defines = dict(next(launch for launch in plan.launches if launch.kernel.name == "packed").kernel.defines)
+    return defines["TILE_ROWS"], defines["TILE_COLUMNS"]
+
+
+def ragged_shape_for(tile, algo, card):
+    """A small m, n and k, all odd, for which the hopper engine takes this tile."""
+    shapes = ((side + 3, side + 37, 203) for side in range(256, 8192, 64))
+    return next(shape for shape in shapes if first_tile(schedule(*shape, algo, card)) == (tile.rows, tile.columns))

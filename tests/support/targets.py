@@ -1,0 +1,87 @@
+"""The places where a product can run, and decorators that run a test on each of them."""
+
+import contextlib
+import importlib
+from dataclasses import dataclass
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import ape
+from ape.engines.numpy import floats
+from tests.support import tensor_core
+
+SCHEMES = ("fp32f", "fp32b", "fp32t")
+EMULATED = ("auto", "auto_strict", *SCHEMES)
+ALGOS = (*EMULATED, "native")
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    engine: str
+    modelled: bool = False  # whether the model of the tensor core stands in for the host BLAS
+
+    def __str__(self):
+        return self.name
+
+    @property
+    def on_gpu(self):
+        return self.engine != "numpy"
+
+    @property
+    def marks(self):
+        return [pytest.mark.gpu] * self.on_gpu + [pytest.mark.hopper] * (self.engine == "hopper")
+
+    @property
+    def xp(self):
+        return importlib.import_module("cupy" if self.on_gpu else "numpy")
+
+    def put(self, x):
+        """A copy of a host array, on this target's device."""
+        return self.xp.asarray(x.copy(order="K"))
+
+    def get(self, x):
+        return x.get() if self.on_gpu else x
+
+    def call(self, function, *arguments, **options):
+        """Call a public function on this engine, with the arguments as they are."""
+        model = mock.patch.object(floats, "sum_terms", tensor_core.sum_terms)
+        with model if self.modelled else contextlib.nullcontext():
+            return function(*arguments, engine=self.engine, **options)
+
+    def run(self, function, *arguments, **options):
+        """As `call`, from host arrays to a host array."""
+        return self.get(self._call_on_copies(function, arguments, options))
+
+    def gemm(self, *arguments, **options):
+        return self.run(ape.gemm_fp32, *arguments, **options)
+
+    def explain(self, *arguments, **options):
+        return self._call_on_copies(ape.explain, arguments, options)
+
+    def _call_on_copies(self, function, arguments, options):
+        def moved(x):
+            return self.put(x) if isinstance(x, np.ndarray) else x
+
+        return self.call(function, *map(moved, arguments), **{name: moved(x) for name, x in options.items()})
+
+
+NUMPY = Target("numpy", "numpy")
+MODEL = Target("model", "numpy", modelled=True)
+CUBLAS = Target("cublas", "cublas")
+HOPPER = Target("hopper", "hopper")
+
+
+def on(*targets):
+    return pytest.mark.parametrize("target", [pytest.param(x, id=x.name, marks=x.marks) for x in targets])
+
+
+def under(*algos):
+    return pytest.mark.parametrize("algo", algos)
+
+
+on_every_target = on(NUMPY, MODEL, CUBLAS, HOPPER)
+on_every_engine = on(NUMPY, CUBLAS, HOPPER)
+on_gpu_engines = on(CUBLAS, HOPPER)

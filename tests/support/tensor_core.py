@@ -1,0 +1,63 @@
+"""A bit-level model of the H100's tensor core. A host BLAS rounds to nearest, so it hides what truncation costs.
+
+The steps are those of Khattak and Mikaitis (arXiv 2512.07004). Values are held in float64, where all of them are exact.
+"""
+
+import numpy as np
+
+_INSTRUCTION_BYTES = 32  # of k: 16 values of a 16-bit format, or 8 of tf32
+_LINE_BYTES = 64
+_ALIGNED_BITS = 25
+_EXPONENT_FLOOR = -133
+_FP32_MIN_EXPONENT = -126
+_PRODUCTS_AT_ONCE = 1 << 17
+
+
+def _binade(x, min_exponent):
+    """Two to the exponent that the hardware sees in `x`, or 0 for a zero."""
+    return np.ldexp(1.0, np.maximum(np.frexp(x)[1] - 1, min_exponent)) * (x != 0)
+
+
+def _read(x, piece_format):
+    """The values as the hardware reads them, with k first. It ignores the low 13 bits of a tf32."""
+    x = np.ascontiguousarray(np.moveaxis(x, -1, 0), np.float32)
+    if piece_format.name == "tf32":
+        x = (x.view(np.uint32) & np.uint32(0xFFFFE000)).view(np.float32)
+    return x.astype(np.float64)
+
+
+def instruction(a, b, c, piece_format):
+    """c + a @ b.T for one block of k, where a is [..., m, k], b is [..., n, k] and c is float32."""
+    with np.errstate(all="ignore"):
+        a, b, c = _read(a, piece_format)[..., :, None], _read(b, piece_format)[..., None, :], c.astype(np.float64)
+        largest = (_binade(a, piece_format.min_exponent) * _binade(b, piece_format.min_exponent)).max(axis=0)
+        largest = np.maximum(np.maximum(largest, _binade(c, _FP32_MIN_EXPONENT)), 2.0**_EXPONENT_FLOOR)
+        steps = 2.0**_ALIGNED_BITS / largest
+        products = a * b
+        products *= steps
+        total = (np.trunc(products, out=products).sum(axis=0) + np.trunc(c * steps)) / steps
+        ulp = np.maximum(_binade(total, _FP32_MIN_EXPONENT), 2.0**_FP32_MIN_EXPONENT) * 2.0**-23
+        return (np.trunc(total / ulp) * ulp).astype(np.float32)
+
+
+def _in_lines(x, length):
+    """[line, row, k], padded with zeros."""
+    return np.pad(x, ((0, 0), (0, -x.shape[1] % length))).reshape(len(x), -1, length).swapaxes(0, 1)
+
+
+def sum_terms(a, b, scheme):
+    """The hopper kernel's sum: each line of k starts from zero in the tensor core, then joins a float32 total."""
+    block, line = _INSTRUCTION_BYTES // scheme.format.itemsize, _LINE_BYTES // scheme.format.itemsize
+    total = np.zeros((len(a[0]), len(b[0])), np.float32)
+    used = min(line, a[0].shape[1])  # an instruction on padding alone changes nothing
+    a, b = ([_in_lines(piece, line) for piece in pieces] for pieces in (a, b))
+    group = max(1, _PRODUCTS_AT_ONCE // (block * total.size))
+    for first in range(0, len(a[0]), group):
+        sums = np.zeros((), np.float32)
+        for term in scheme.terms:
+            for start in range(0, used, block):
+                part = np.s_[first : first + group, :, start : min(start + block, used)]
+                sums = instruction(a[term.a][part], b[term.b][part], sums, scheme.format)
+        for line_sum in sums:
+            total += line_sum
+    return total

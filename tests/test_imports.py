@@ -1,0 +1,90 @@
+"""The public surface, and which module may import which."""
+
+import ast
+import inspect
+from pathlib import Path
+
+import pytest
+
+import ape
+from tests.support.process import run_python
+
+LAYERS = ["errors", "formats", "algos", "arrays", "epilogue", "problem", "cuda", "engines", "planner", "api", "cli"]
+ENGINES = {"numpy", "cublas", "hopper"}
+GPU_LIBRARIES = {"cuda", "cupy", "nvmath", "torch"}
+
+ROOT = Path(ape.__file__).parent
+
+
+def imports_of(path):
+    """The dotted name of everything that a file imports, at any depth, as a list of its parts."""
+    package = list(path.relative_to(ROOT.parent).parts[:-1])
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = package[: len(package) + 1 - node.level] if node.level else []
+            yield from ([*base, *filter(None, (node.module or "").split(".")), alias.name] for alias in node.names)
+
+
+IMPORTS = [
+    (("ape", *path.relative_to(ROOT).with_suffix("").parts), name)
+    for path in sorted(ROOT.rglob("*.py"))
+    for name in imports_of(path)
+]
+
+
+def rank(module):
+    """What the package itself exports belongs with the public functions."""
+    layer = module[1] if len(module) > 1 else "api"
+    if layer in ("__init__", "__version__", *ape.__all__):
+        layer = "api"
+    return LAYERS.index("cli" if layer == "__main__" else layer)
+
+
+def test_imports_point_to_earlier_layers_only():
+    assert [(module, name) for module, name in IMPORTS if name[0] == "ape" and rank(name) > rank(module)] == []
+
+
+def test_the_engines_never_import_each_other():
+    inside = [(module, name) for module, name in IMPORTS if module[1] == "engines" and name[:2] == ["ape", "engines"]]
+    assert inside
+    assert [(module, name) for module, name in inside if name[2] in ENGINES - {module[2]}] == []
+
+
+def test_only_the_compiler_calls_nvrtc():
+    assert {module for module, name in IMPORTS if "nvrtc" in name} == {("ape", "cuda", "compiler")}
+
+
+def test_neither_importing_nor_a_small_product_loads_a_gpu_library():
+    code = """
+        import numpy as np
+        import ape
+
+        for algo in ape.Algo:
+            ape.matmul(np.ones((8, 8), np.float32), np.ones((8, 8), np.float32), algo=algo)
+        print(*sys.modules)
+    """
+    assert {name.partition(".")[0] for name in run_python(code).split()} & GPU_LIBRARIES == set()
+
+
+def test_the_public_names():
+    functions = {"apeGemmFP32", "apeGemmFP64", "explain", "gemm_fp32", "matmul", "set_workspace_limit"}
+    classes = {"APEHandler", "Algo", "ApeError", "Explanation"}
+    algos = {f"APE_ALGO_{name}" for name in ("AUTO", "AUTO_STRICT", "CUBLAS", "FP32B", "FP32F", "FP32T")}
+    assert set(ape.__all__) == functions | classes | algos | {"APE_TRANS_N", "APE_TRANS_T"}
+    assert all(getattr(ape, name).__doc__ for name in functions | classes)
+    assert {getattr(ape, name) for name in algos} == set(ape.Algo)
+    assert ape.APE_ALGO_CUBLAS is ape.Algo.NATIVE
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (ape.gemm_fp32, "a b c alpha beta trans_a trans_b algo engine out"),
+        (ape.apeGemmFP32, "handle transa transb m n k alpha A lda B ldb beta C ldc algo"),
+        (ape.apeGemmFP64, "handle transa transb m n k alpha A lda B ldb beta C ldc algo"),
+    ],
+)
+def test_the_order_of_arguments(function, expected):
+    assert list(inspect.signature(function).parameters) == expected.split()
