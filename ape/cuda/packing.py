@@ -16,7 +16,7 @@ SCAN_BYTES = 16
 
 _MAX_TEAM = 8  # the largest portable cluster
 _BLOCK_BYTES = 32 << 10  # of input for each block: little enough that its second reading comes from cache
-_BLOCKS_PER_SM = 3
+_BLOCKS_PER_SM = 2
 _MAX_BLOCKS = 1 << 20
 
 

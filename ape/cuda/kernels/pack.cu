@@ -25,7 +25,7 @@ DEVICE void pack_strip(const Call &call, const Layout &layout, const Strip<float
   const auto plus = [](u32 x, u32 y) { return x + y; };
 
   u32 largest = 0;
-  strip.for_each_line<24 / VALUES>(false, [&](float (&values)[VALUES], int) {
+  strip.for_each_line<32 / VALUES>(false, [&](float (&values)[VALUES], int) {
     UNROLLED for (int i = 0; i < VALUES; ++i) largest = max(largest, __float_as_uint(values[i]) & 0x7FFFFFFF);
   });
   if (strip.combine_in_warp(largest, larger)) atomicMax(&totals.largest, largest);
@@ -49,10 +49,11 @@ DEVICE void pack_strip(const Call &call, const Layout &layout, const Strip<float
       values[i] = scaled;
     }
     squares += __float2uint_rn(sum * power_of_two(NORM_BITS - 2 * TOP));
-    UNROLLED for (int piece = 0; piece < PIECES; ++piece) {
+    char *to = target + line * strip.x.line_bytes;
+    UNROLLED for (int piece = 0; piece < PIECES; ++piece, to += strip.x.piece_bytes) {
       u32 words[4];
       UNROLLED for (int i = 0; i < 4; ++i) words[i] = FORMAT::take(values + i * FORMAT::PER_WORD);
-      *(uint4 *)(target + piece * strip.x.piece_bytes + line * strip.x.line_bytes) = {words[0], words[1], words[2], words[3]};
+      *(uint4 *)to = {words[0], words[1], words[2], words[3]};
     }
   });
   strip.combine_in_warp(lost, plus);
@@ -75,7 +76,7 @@ DEVICE void pack_strip(const Call &call, const Layout &layout, const Strip<float
   strip.sync_team();  // the recorder has read the other blocks' totals
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 3) pack(KERNEL_ARGUMENTS) {
+extern "C" __global__ void __launch_bounds__(THREADS, 4) pack(KERNEL_ARGUMENTS) {
   __shared__ Totals totals[MAX_STRIP];
   await_predecessor();
   if (layout.role == SECOND) {

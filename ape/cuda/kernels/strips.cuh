@@ -9,6 +9,9 @@
 constexpr int THREADS = 256;
 constexpr int MAX_STRIP = THREADS / 4;
 
+// Strips, teams and steps are powers of two.
+DEVICE u32 quotient(u32 x, u32 power_of_two) { return x >> 31 - __clz(power_of_two); }
+
 template <class Element, int VALUES> struct Strip {
   const Operand &x;
   int matrix;
@@ -22,12 +25,12 @@ template <class Element, int VALUES> struct Strip {
   const char *source;
 
   DEVICE Strip(const Call &call, const Layout &layout, const Operand &operand, u32 index) : x(operand) {
-    const u32 height = x.strip, team = x.team, per_matrix = (u32)x.padded_rows / height;
+    const u32 height = x.strip, team = x.team, per_matrix = quotient(x.padded_rows, height);
     matrix = index / per_matrix;
-    own = threadIdx.x / 4 % height;
+    own = threadIdx.x / 4 & height - 1;
     row = index % per_matrix * height + own;
-    first_line = (blockIdx.x % team * MAX_STRIP + threadIdx.x / 4) / height;
-    line_step = team * MAX_STRIP / height;
+    first_line = quotient((blockIdx.x & team - 1) * MAX_STRIP + threadIdx.x / 4, height);
+    line_step = quotient(team * MAX_STRIP, height);
     lines = layout.lines;
     length = row < x.rows ? layout.k : 0;
     source = (blockIdx.y ? call.b : call.a) + offset_of(layout, x.strides, matrix, row, 0);
@@ -57,10 +60,10 @@ template <class Element, int VALUES> struct Strip {
 
   // Calls visit(values, line) on this thread's lines, with the loads of AHEAD lines in flight.
   template <int AHEAD, class Visit> DEVICE void for_each_line(bool backwards, Visit visit) const {
-    const int count = ceil_div(lines - first_line, line_step), step = backwards ? -line_step : line_step;
+    const int count = quotient(lines - first_line + line_step - 1, line_step), step = backwards ? -line_step : line_step;
     int line = backwards ? first_line + (count - 1) * line_step : first_line;
     ROLLED for (int done = 0; done < count; done += AHEAD, line += AHEAD * step) {
-      Element values[AHEAD][VALUES];
+      Element values[AHEAD][VALUES] = {};
       UNROLLED for (int i = 0; i < AHEAD; ++i) {
         if (done + i < count) load(values[i], line + i * step);
       }
@@ -96,15 +99,9 @@ template <class Element, int VALUES> struct Strip {
   template <class T, class Combine> DEVICE T combine_in_team(const T &variable, Combine combine) const {
 #if __CUDA_ARCH__ >= 900
     if (x.team > 1) {
-      auto in_member = [&](int member) {
-        const T *remote;
-        asm("mapa.u64 %0, %1, %2;" : "=l"(remote) : "l"(&variable), "r"(member));
-        return *remote;
-      };
+      const auto in_member = [&](int member) { return *(const T *)__cluster_map_shared_rank(&variable, member); };
       T total = in_member(0);
-      UNROLLED for (int member = 1; member < 8; ++member) {
-        if (member < x.team) total = combine(total, in_member(member));
-      }
+      _Pragma("unroll 4") for (int member = 1; member < (int)x.team; ++member) total = combine(total, in_member(member));
       return total;
     }
 #endif
@@ -115,8 +112,8 @@ template <class Element, int VALUES> struct Strip {
 // Calls visit(strip) on this block's strips. The grid's second axis chooses the operand.
 template <class Element, int VALUES, class Visit> DEVICE void for_each_strip(const Call &call, const Layout &layout, Visit visit) {
   const Operand &x = blockIdx.y ? layout.b : layout.a;
-  const u32 team = x.team, count = (u32)x.matrices * ((u32)x.padded_rows / (u32)x.strip);
-  for (u32 index = blockIdx.x / team; index < count; index += gridDim.x / team) {
+  const u32 team = x.team, count = x.matrices * quotient(x.padded_rows, x.strip);
+  ROLLED for (u32 index = quotient(blockIdx.x, team); index < count; index += quotient(gridDim.x, team)) {
     visit(Strip<Element, VALUES>(call, layout, x, index));
   }
 }
