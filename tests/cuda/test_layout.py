@@ -10,8 +10,8 @@ from ape.problem import Operands
 from tests.support.problems import schedule
 
 
-def declared_fields(struct):
-    source = re.sub(r"//.*", "", (resources.files("ape.cuda") / "kernels" / "layout.cuh").read_text())
+def declared_fields(struct, file="layout.cuh"):
+    source = re.sub(r"//.*", "", (resources.files("ape.cuda") / "kernels" / file).read_text())
     body = source[re.search(rf"struct {struct}\s*\{{", source).end() :]
     body = body[: re.search(r"^\};", body, re.MULTILINE).start()]
     while (flatter := re.sub(r"\{[^{}]*\}", ";", body)) != body:
@@ -26,7 +26,7 @@ def test_structs_have_the_same_fields_in_the_same_order(struct):
 
 
 def test_the_ledger_starts_with_the_same_words():
-    assert declared_fields("Ledger")[: len(layout.Ledger._fields)] == layout.Ledger._fields
+    assert declared_fields("Ledger", "ledger.cuh") == (*layout.Ledger._fields, "counts")
 
 
 def test_the_call_is_the_start_of_the_operands():

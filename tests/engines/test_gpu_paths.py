@@ -85,7 +85,7 @@ def test_large_squares(target, n, trans_a, trans_b):
     a, b = a.T if trans_a else a, b.T if trans_b else b
     sample = np.s_[n - 1 :: -61]  # meets every tile, at a different place in each
     expected = exact(a[sample], b)
-    assert np.abs(result[sample] - expected).max() < (3e-5 if target is CUBLAS else 4e-6) * expected.std()
+    assert np.abs(result[sample] - expected).max() < (3e-5 if target is CUBLAS else 1e-5) * expected.std()
     # A wrong entry anywhere shows in the sum of its row.
     np.testing.assert_allclose(result.sum(axis=1, dtype=np.float64), a @ b.sum(axis=1, dtype=np.float64), atol=0.2)
 

@@ -78,7 +78,7 @@ def test_the_parts_of_the_workspace_are_aligned_and_apart(algo, shape):
             assert start + size <= following
 
 
-@pytest.mark.parametrize("k", [32, 256, 1024, 4097, 8192, 65536])
+@pytest.mark.parametrize("k", [32, 64, 256, 1024, 4097, 8192, 65536])
 def test_the_workspace_of_auto_is_bounded(k):
     """At most 1.6 times the padded operands, and a bit for each entry of the padded result."""
     over = {}

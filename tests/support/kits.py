@@ -1,6 +1,7 @@
 """One interface to each framework's arrays, streams and graphs."""
 
 import contextlib
+import gc
 from types import SimpleNamespace
 
 import numpy as np
@@ -78,8 +79,12 @@ class TorchKit:
 
     def capture(self, function):
         graph = self.torch.cuda.CUDAGraph()
-        with self.torch.cuda.graph(graph):
-            result = function()
+        gc.disable()  # collecting an earlier test's graph or stream would invalidate the capture
+        try:
+            with self.torch.cuda.graph(graph):
+                result = function()
+        finally:
+            gc.enable()
         return result, graph.replay
 
 
