@@ -90,6 +90,18 @@ def test_large_squares(target, n, trans_a, trans_b):
     np.testing.assert_allclose(result.sum(axis=1, dtype=np.float64), a @ b.sum(axis=1, dtype=np.float64), atol=0.2)
 
 
+@on_gpu_engines
+@under("auto", "fp32b")
+def test_blocks_that_share_a_strip_agree_on_its_scale(target, algo):
+    """A race between the blocks of a cluster shows in a few strips of a few runs, and only when the chip is busy."""
+    xp = target.xp
+    rng = xp.random.default_rng(0)
+    a, b = (rng.standard_normal((6000, 4100), dtype="float32") for _ in range(2))
+    expected = target.call(ape.gemm_fp32, xp.ascontiguousarray(a.T), xp.ascontiguousarray(b.T).T, algo=algo)
+    for _ in range(30):
+        assert bool((target.call(ape.gemm_fp32, a.T, b, algo=algo) == expected).all())
+
+
 @pytest.mark.parametrize(
     ("target", "algo", "side"),
     [

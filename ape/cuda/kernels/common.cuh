@@ -30,10 +30,15 @@ DEVICE void await_predecessor() {
 }
 
 #if __CUDA_ARCH__ >= 900
-// Orders shared memory only. A releasing arrive would also wait for every store to global memory.
+// Orders shared memory only, where the compiler can say so: a full release also waits for stores to global memory.
+// __syncthreads is no substitute for the fence, as it lets a write be still on its way when another block reads.
 DEVICE void cluster_sync() {
-  __syncthreads();
-  asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
+  asm volatile("fence.release.sync_restrict::shared::cta.cluster; barrier.cluster.arrive.relaxed;" ::: "memory");
+#else
+  asm volatile("barrier.cluster.arrive;" ::: "memory");
+#endif
+  asm volatile("barrier.cluster.wait;" ::: "memory");
 }
 
 // The same shared address in another block of the cluster.
