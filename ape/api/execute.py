@@ -80,9 +80,10 @@ def _run(call: Call, gpu: Gpu | None, stream: int, log: list[Outcome] | None) ->
     finally:
         if graph_owned:
             graph_owned.free(workspace, stream)
-    if out:
-        out.framework.mark_written(result)
-    return result
+    if out is None:
+        return result
+    out.framework.mark_written(result)
+    return result if out.foreign is None else out.foreign
 
 
 def _out_overlaps_an_input(call: Call, out: View) -> bool:

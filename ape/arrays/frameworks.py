@@ -20,6 +20,7 @@ class View(NamedTuple):
     framework: "Framework"
     address: int
     geometry: Geometry
+    foreign: Any = None  # the caller's own object, if `array` is a DLPack view of it
 
 
 class Framework(ABC):
@@ -126,12 +127,14 @@ class _Torch(Framework):
         return View(x, self, address, Geometry(shape, strides, dtype, x.get_device()))
 
     def empty(self, geometry: Geometry) -> tuple[Any, int]:
-        device = "cpu" if geometry.device == HOST else geometry.device
-        tensor = self._torch.empty(geometry.shape, dtype=self._from_numpy[geometry.dtype], device=device)
-        return tensor, tensor.data_ptr()
-
-    def workspace(self, n_bytes: int, device: int) -> tuple[Any, int]:
-        tensor = self._torch.empty(n_bytes, dtype=self._torch.uint8, device="cpu" if device == HOST else device)
+        dtype = self._from_numpy[geometry.dtype]
+        if geometry.device != HOST:
+            tensor = self._torch.empty(geometry.shape, dtype=dtype, device=geometry.device)
+        else:
+            try:
+                tensor = self._torch.empty(geometry.shape, dtype=dtype, device="cpu")
+            except RuntimeError as error:  # how its host allocator reports running out
+                raise MemoryError(str(error)) from error
         return tensor, tensor.data_ptr()
 
     def stream(self, device: int) -> int:
@@ -158,7 +161,7 @@ def view_of(x: Any, name: str, written: bool = False) -> View:
     """Describe the argument called `name`. An unknown kind of array is seen through DLPack, as NumPy's or CuPy's."""
     framework = _BY_TYPE.get(type(x)) or _recognise(type(x))
     if framework is None:
-        return view_of(_from_dlpack(x, name), name, written)
+        return view_of(_from_dlpack(x, name), name, written)._replace(foreign=x)
     return framework.view(x, name, written)
 
 

@@ -13,6 +13,8 @@ from ape.engines.hopper import tiling
 from ape.engines.hopper.tiling import CLUSTER, Tile
 from ape.problem import Problem
 
+_LEAST_K_FOR_FALLBACK = 64  # below it, writing the result takes longer than multiplying in FP64
+
 
 @dataclass(frozen=True)
 class Schedule:
@@ -62,7 +64,7 @@ def _pass(problem: Problem, scheme: Scheme, card: Card, arena: Arena, fields: di
 def schedule(problem: Problem, recipe: Recipe, card: Card) -> Schedule:
     # The fallback pays only where it saves the repair kernel more than one wave. Such a result is never sliced.
     crowd = certified.repair_wave(card)
-    if recipe.fallback is None or certified.block_count(problem) <= 2 * crowd:
+    if certified.block_count(problem) <= 2 * crowd or problem.k < _LEAST_K_FOR_FALLBACK:
         recipe = recipe.in_one_pass()
     passes = [(recipe.scheme, Role.ONLY)]
     if recipe.fallback:
