@@ -1,0 +1,58 @@
+"""Show the versions, the GPUs, which engines can run, and where kernels are cached."""
+
+import argparse
+import platform
+from collections.abc import Iterator
+from importlib import metadata
+
+import ape
+from ape.cli import machine
+from ape.cuda import compiler, device
+from ape.planner import ENGINES
+
+_DISTRIBUTIONS = (
+    "numpy",
+    "ml-dtypes",
+    "cupy",
+    "cupy-cuda12x",
+    "cupy-cuda13x",
+    "cuda-bindings",
+    "nvmath-python",
+    "torch",
+)
+
+
+def run(options: argparse.Namespace) -> None:
+    for label, value in (*_versions(), *_gpus(), *_engines(), ("kernel cache", str(compiler.cache_folder()))):
+        print(f"{label:<15}{value}")
+
+
+def _versions() -> Iterator[tuple[str, str]]:
+    yield "ape", ape.__version__
+    yield "Python", f"{platform.python_version()} on {platform.system()} {platform.machine()}"
+    for name in _DISTRIBUTIONS:
+        for distribution in metadata.distributions(name=name):
+            yield name, distribution.version
+            break
+    try:
+        yield "NVRTC", "{}.{}".format(*compiler.version())
+    except ape.ApeError:
+        yield "NVRTC", "not found"
+
+
+def _gpus() -> Iterator[tuple[str, str]]:
+    try:
+        version = device.check(device.driver().cuDriverGetVersion())
+        cards = [device.card(ordinal) for ordinal in range(device.gpu_count())]
+    except ape.ApeError as error:
+        yield "GPU", f"none: {error}"
+        return
+    yield "driver", f"CUDA {version // 1000}.{version % 1000 // 10}"
+    for ordinal, card in enumerate(cards):
+        yield f"GPU {ordinal}", "{}, compute capability {}.{}, {} SMs".format(card.name, *card.capability, card.sms)
+
+
+def _engines() -> Iterator[tuple[str, str]]:
+    for engine in ENGINES:
+        reason = machine.engine_refusal(engine)
+        yield f"{engine} engine", f"unavailable: {reason}" if reason else "available"

@@ -1,0 +1,160 @@
+"""FP32 GEMM against its targets on a Hopper GPU: `python -m benchmarks.fp32 [WORD ...]`.
+
+Each row times the whole public call against SGEMM on N(0,1) data of the same size and layout, and checks the
+result against FP64. The exit status is 1 if a target is missed or the contract is broken.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import ape
+from ape.cli import data, machine, timing
+from ape.cli.data import Size
+from ape.cli.machine import Place
+from ape.cli.trial import Measurement, Trial, summary
+
+_FROBENIUS_LIMITS = {"hopper": 4e-7, "cublas": 3e-6}  # or SGEMM's error, if that is larger
+_FIRST_CALL_SECONDS = {"cold": 10.0, "warm": 0.5}
+_WORKSPACE_SIZES = (8192, 4097)
+_PADDING = 256  # the largest tile's side
+_SHRINK = 128  # what --tiny divides sizes by
+
+
+@dataclass(frozen=True)
+class Row:
+    group: str
+    target: float  # times SGEMM's speed
+    algo: str = "auto"
+    engine: str | None = None
+    n: int = 8192
+    layout: str = "NN"
+    kind: str = "normal"
+
+    @property
+    def words(self) -> tuple[str, ...]:
+        return self.group, self.algo, self.engine or "default", str(self.n), self.layout, self.kind
+
+
+ROWS = (
+    *(Row("square", 3.8, layout=layout) for layout in data.LAYOUTS),
+    Row("square", 3.4, n=4096),
+    Row("square", 2.8, n=4097),
+    Row("scheme", 1.9, algo="fp32b"),
+    Row("scheme", 1.9, algo="fp32t"),
+    Row("engine", 1.9, engine="cublas"),
+    *(Row("network", 3.4, kind=kind) for kind in ("relu", "outliers")),
+    *(Row("hard", 1.2, kind=kind) for kind in ("lognormal2", "lognormal4", "softmax", "triangular")),
+    *(
+        Row("any", 0.5, engine=engine, kind=kind)
+        for kind in ("nan", "inf", "lognormal4", "opposed", "blocks")
+        for engine in ("hopper", "cublas")
+    ),
+)
+
+Verdict = tuple[bool, str]
+
+
+class Benchmark:
+    def __init__(self, place: Place) -> None:
+        self._place = place
+        self._budget = timing.BUDGET if place.is_gpu else 1e-3
+        self._peers: dict[tuple[int, str], Measurement] = {}
+        self._latest: dict[tuple[int, str, str], Trial] = {}
+
+    def speed(self, row: Row) -> Verdict:
+        if (row.n, row.layout) not in self._peers:
+            self._peers[row.n, row.layout] = self._trial(row.n, "normal", row.layout).peer(self._budget)
+        peer, trial = self._peers[row.n, row.layout], self._trial(row.n, row.kind, row.layout)
+        ours = trial.measure(row.algo, self._engine(row.engine), self._budget)
+        ran = trial.explain(row.algo, self._engine(row.engine))
+        ratio = peer.seconds / ours.seconds
+        kept = ours.error.worst <= trial.size.k + 22
+        if row.kind == "normal" and ran.engine in _FROBENIUS_LIMITS:
+            kept = kept and ours.error.frobenius <= max(peer.error.frobenius, _FROBENIUS_LIMITS[ran.engine])
+        return ratio >= row.target and kept, (
+            "{:<7} {:<5} {:<7} {} {} {:<10}".format(*row.words)
+            + f" {ratio:5.2f}x of {row.target}x {ours.tflops:5.1f}/{peer.tflops:4.1f} TFLOP/s"
+            + f" {ours.error.frobenius:.1e} {ours.error.worst:5.1f}u {'kept' if kept else 'BROKEN'}; {summary(ran)}"
+        )
+
+    def workspace(self, n: int) -> Verdict:
+        size = self._size(n)
+        a = self._place.xp.zeros((size.m, size.k), "float32")
+        used = ape.explain(a, a.copy(), engine=self._engine("hopper")).workspace
+        padded = -(-size.n // _PADDING) * _PADDING
+        limit = 1.6 * 2 * padded**2 * a.itemsize + size.m * size.n / 8
+        return used <= limit, f"workspace {n}: {used / 2**20:.1f} MiB of {limit / 2**20:.1f} MiB"
+
+    def first_calls(self) -> Iterator[Verdict]:
+        command = [sys.executable, "-m", "benchmarks.first_call", self._place.xp.__name__, str(self._size(4096).n)]
+        with tempfile.TemporaryDirectory() as folder:
+            # NVRTC has a cache of its own, in the driver, which would make a cold start look warm.
+            environment = {**os.environ, "APE_CACHE_DIR": folder, "CUDA_CACHE_DISABLE": "1"}
+            for cache, limit in _FIRST_CALL_SECONDS.items():
+                child = subprocess.run(command, env=environment, cwd=Path(__file__).parents[1], stdout=subprocess.PIPE)
+                seconds = float("nan") if child.returncode else float(child.stdout)
+                yield seconds <= limit, f"first call, {cache} cache: {seconds:.2f} s of {limit} s"
+
+    def _trial(self, n: int, kind: str, layout: str) -> Trial:
+        if (n, kind, layout) not in self._latest:
+            self._latest.clear()
+            self._latest[n, kind, layout] = Trial(self._place, self._size(n), kind, layout)
+        return self._latest[n, kind, layout]
+
+    def _size(self, n: int) -> Size:
+        side = n if self._place.is_gpu else n // _SHRINK + n % _SHRINK
+        return Size(side, side, side)
+
+    def _engine(self, engine: str | None) -> str | None:
+        return engine if self._place.is_gpu else "numpy"
+
+
+def _selects(selectors: list[str], words: tuple[str, ...]) -> bool:
+    present = {word.lower() for word in words}
+    return not selectors or any(set(selector.lower().split("+")) <= present for selector in selectors)
+
+
+def _verdicts(benchmark: Benchmark, selectors: list[str]) -> Iterator[Verdict]:
+    yield from (benchmark.speed(row) for row in ROWS if _selects(selectors, row.words))
+    if _selects(selectors, ("workspace",)):
+        yield from map(benchmark.workspace, _WORKSPACE_SIZES)
+    if _selects(selectors, ("first",)):
+        yield from benchmark.first_calls()
+
+
+def main() -> int:
+    known = [*(row.words for row in ROWS), ("workspace",), ("first",)]
+    vocabulary = ", ".join(dict.fromkeys(word for words in known for word in words))
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.fp32", description=__doc__)
+    parser.add_argument("words", nargs="*", help=f"run the rows with any of these; a+b needs both: {vocabulary}")
+    parser.add_argument("--tiny", action="store_true", help="only exercise this script: small, on the CPU, no targets")
+    options = parser.parse_args()
+    for selector in options.words:
+        if not any(_selects([selector], words) for words in known):
+            parser.error(f"no row matches {selector!r}. The words are {vocabulary}.")
+    place, reason = (machine.CPU, None) if options.tiny else machine.best_place()
+    if reason:
+        sys.exit(f"This benchmark needs a GPU: {reason}.")
+    print(f"ape {ape.__version__} on the {place.name}, against {place.peer}")
+    print("Columns: row, speed-up, our rate/theirs, Frobenius error, worst entry in u|A||B|, contract; what ran")
+    began, results = time.perf_counter(), []
+    for met, line in _verdicts(Benchmark(place), options.words):
+        print(f"{'-' if options.tiny else 'met' if met else 'MISS':<4} {line}", flush=True)
+        results.append(met)
+    outcome = "no targets apply" if options.tiny else f"{sum(results)} met"
+    print(f"{len(results)} rows in {time.perf_counter() - began:.0f} s: {outcome}")
+    return 0 if options.tiny or all(results) else 1
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except ape.ApeError as error:
+        sys.exit(f"ape: {error}")
