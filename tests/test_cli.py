@@ -1,0 +1,168 @@
+"""`python -m ape`, and the data, errors and timing behind its tables."""
+
+import math
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import ape
+from ape.cli import data, machine, timing
+from ape.cli.accuracy import Error, Reference, U
+from ape.cli.data import Size
+from ape.cli.main import main
+from ape.cli.trial import Trial
+from ape.cuda import device
+
+QUICK = ["--seconds", "0.001"]
+
+
+@pytest.fixture
+def no_gpu(monkeypatch):
+    monkeypatch.setattr(device, "refusal", lambda ordinal: "the GPU is hidden")
+
+
+@pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+def place(request):
+    return machine.gpu() if request.param == "gpu" else machine.CPU
+
+
+def table(output):
+    return [line.split() for line in output.splitlines() if line.lstrip()[:1].isdigit()]
+
+
+@pytest.mark.parametrize(("arguments", "status"), [(["--version"], 0), (["bench", "--help"], 0), (["nonesuch"], 2)])
+def test_runs_as_a_module(arguments, status):
+    done = subprocess.run([sys.executable, "-m", "ape", *arguments], cwd=Path(__file__).parents[1], capture_output=True)
+    assert done.returncode == status
+    assert bool(done.stderr) == bool(status)
+
+
+def test_demo_without_a_gpu(no_gpu, capsys):
+    assert main(["demo"]) == 0
+    output = capsys.readouterr().out
+    rows = {line.split()[0]: line for line in output.splitlines() if line}
+    assert all(rows[algo].count("e-0") == 4 for algo in ape.Algo)
+    assert "Speeds were not measured: the GPU is hidden." in output
+
+
+@pytest.mark.gpu
+def test_demo_with_a_gpu(capsys):
+    assert main(["demo"]) == 0
+    assert "TFLOP/s" in capsys.readouterr().out
+
+
+def test_info(no_gpu, capsys, monkeypatch, tmp_path):
+    monkeypatch.setenv("APE_CACHE_DIR", str(tmp_path))
+    assert main(["info"]) == 0
+    fields = {line[:15].strip(): line[15:] for line in capsys.readouterr().out.splitlines()}
+    assert (fields["ape"], fields["numpy"]) == (ape.__version__, np.__version__)
+    assert fields["hopper engine"] == fields["cublas engine"] == "unavailable: the GPU is hidden"
+    assert fields["numpy engine"] == "available"
+    assert fields["kernel cache"] == str(tmp_path)
+
+
+def test_bench_measures_every_combination(capsys):
+    flags = "--size 8 --size 3X5x7 --layout nt TN --data uniform --algo FP32B auto --engine numpy"
+    assert main(["bench", *flags.split(), *QUICK]) == 0
+    rows = table(capsys.readouterr().out)
+    assert [row[:4] for row in rows] == [
+        [size, layout, "uniform", algo]
+        for size in ("8", "3x5x7")
+        for layout in ("NT", "TN")
+        for algo in ("NumPy", "fp32b", "auto")
+    ]
+    assert all(float(row[7]) < 1e-6 for row in rows)
+    assert rows[1][9:] == ["fp32b", "on", "numpy"]
+
+
+def test_bench_says_when_it_measures_no_gpu(no_gpu, capsys):
+    assert main(["bench", "--size", "4", *QUICK]) == 0
+    output = capsys.readouterr().out
+    assert "No GPU is measured: the GPU is hidden." in output
+    assert [row[3] for row in table(output)] == ["NumPy", *ape.Algo]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "named"),
+    [
+        ("", "demo,info,bench"),
+        ("demo extra", "extra"),
+        ("bench --siz 4", "--siz"),
+        *((f"bench --size {size}", "--size") for size in ("", "0", "-4", "4x4", "4x0x4", "1.5", "big", "9" * 30)),
+        *((f"bench --seconds {seconds}", "--seconds") for seconds in ("0", "nan", "inf", "soon")),
+        *((f"bench --{flag} nonesuch", f"--{flag}") for flag in ("layout", "algo", "engine", "data")),
+    ],
+)
+def test_a_bad_argument_is_one_line(arguments, named, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(arguments.split())
+    output, error = capsys.readouterr()
+    assert not output
+    assert error.count("\n") == 1
+    assert named in error
+
+
+def test_a_missing_engine_is_one_line_before_any_timing(no_gpu, capsys):
+    assert main(["bench", "--engine", "numpy", "hopper"]) == 1
+    assert capsys.readouterr() == ("", "ape: --engine hopper cannot run here: the GPU is hidden.\n")
+
+
+def test_running_out_of_memory_is_one_line(no_gpu, capsys, monkeypatch):
+    def exhausted(*arguments):
+        raise MemoryError("no room")
+
+    monkeypatch.setattr(data, "operands", exhausted)
+    assert main(["bench"]) == 1
+    assert capsys.readouterr().err == "ape: Out of memory: no room\n"
+
+
+@pytest.mark.parametrize("size", [Size(1, 1, 1), Size(40, 33, 70)], ids=str)
+@pytest.mark.parametrize("kind", data.KINDS)
+def test_every_kind_of_data_keeps_the_contract(kind, size, place):
+    assert Trial(place, size, kind, "TN").error("fp32f").worst <= size.k + 22
+
+
+@pytest.mark.parametrize("layout", data.LAYOUTS)
+def test_a_layout_changes_only_the_storage(layout):
+    pair = data.operands("normal", Size(3, 4, 5), np)
+    for letter, before, after in zip(layout, pair, data.laid_out(*pair, layout), strict=True):
+        assert np.array_equal(before, after)
+        assert after.flags.f_contiguous == (letter == "T")
+
+
+def test_blocks_have_a_subnormal_in_every_line_and_zeros_in_the_result(place):
+    a, b = (x.get() if place.is_gpu else x for x in data.operands("blocks", Size(64, 32, 128), place.xp))
+    assert all((x == np.float32(1e-42)).any(axis).all() for x in (a, b) for axis in (0, 1))
+    assert (a.astype(np.float64) @ b == 0).mean() > 0.9
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "result", "error"),
+    [
+        (1, 2, 2, Error(0, 0)),
+        (1, 2, 2 + 8 * U, Error(4 * U, 4)),
+        (2.0**-140, 2.0**100, 2.0**-40, Error(0, 0)),
+        (2.0**-140, 2.0**100, 0, Error(1, 1 / U)),
+        (0, 1, 1, Error(math.inf, math.inf)),
+        (1, 1, math.nan, Error(math.inf, math.inf)),
+        (math.nan, 1, math.nan, Error(0, 0)),
+        (math.nan, 1, 1, Error(math.inf, math.inf)),
+        (math.inf, 1, math.inf, Error(0, 0)),
+        (math.inf, 1, -math.inf, Error(math.inf, math.inf)),
+    ],
+)
+def test_the_error_of_one_entry(a, b, result, error, place):
+    a, b, result = (place.xp.asarray(np.full((1, 1), x, np.float32)) for x in (a, b, result))
+    assert Reference(a, b, place.xp).error(result) == error
+
+
+@pytest.mark.parametrize(("pace", "most_calls"), [(1e-3, 200), (1, 2)])
+def test_timing_leaves_out_the_first_call_and_keeps_to_its_budget(pace, most_calls, monkeypatch):
+    calls = []
+    monkeypatch.setattr(timing, "time", SimpleNamespace(perf_counter=lambda: sum(calls)))
+    assert timing.seconds(lambda: calls.append(pace if calls else 10), machine.CPU, 0.15) == pytest.approx(pace)
+    assert 0.15 / pace <= len(calls) <= most_calls
