@@ -1,4 +1,4 @@
-"""A precision-emulation BLAS: FP32 matrix products on tensor cores.
+"""A precision-emulation BLAS: FP32 and exact integer matrix products on tensor cores.
 
 The names in `__all__` are the public interface. Every submodule is private.
 """
@@ -11,14 +11,16 @@ from ape.api.blas import (
     APE_ALGO_FP32B,
     APE_ALGO_FP32F,
     APE_ALGO_FP32T,
+    APE_ALGO_INT16,
     APE_TRANS_N,
     APE_TRANS_T,
     APEHandler,
     apeGemmFP32,
     apeGemmFP64,
+    apeGemmINT16,
 )
 from ape.api.explain import Explanation, explain
-from ape.api.gemm import gemm_fp32
+from ape.api.gemm import gemm_fp32, gemm_int16
 from ape.api.matmul import matmul
 from ape.api.settings import set_workspace_limit
 from ape.errors import ApeError
@@ -32,6 +34,7 @@ __all__ = [
     "APE_ALGO_FP32B",
     "APE_ALGO_FP32F",
     "APE_ALGO_FP32T",
+    "APE_ALGO_INT16",
     "APE_TRANS_N",
     "APE_TRANS_T",
     "APEHandler",
@@ -40,8 +43,10 @@ __all__ = [
     "Explanation",
     "apeGemmFP32",
     "apeGemmFP64",
+    "apeGemmINT16",
     "explain",
     "gemm_fp32",
+    "gemm_int16",
     "matmul",
     "set_workspace_limit",
 ]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ape.algos import Algo, Recipe
+from ape.algos import Algo, AnyRecipe, IntegerRecipe, IntegerScheme, Recipe, integer_recipe, recipe_for
 from ape.arrays import Geometry
 
 
@@ -21,6 +21,7 @@ class Problem:
     algo: Algo
     engine: str | None = None
     amplifies: bool = False  # |alpha| > 1, which would magnify an underflow inside a plain FP32 sum
+    exact_bits: int = 0  # that hold any entry of an integer result which might overflow, and must not; else 0
 
     @property
     def m(self) -> int:
@@ -44,7 +45,19 @@ class Problem:
 
     @property
     def dtype(self) -> np.dtype:
-        return self.a.dtype
+        return self.out.dtype
+
+    @property
+    def is_integer(self) -> bool:
+        return self.dtype.kind in "iu"
+
+    @property
+    def recipe(self) -> AnyRecipe:
+        """What `algo` stands for, before the planner weighs it against the native product."""
+        if self.is_integer:
+            result_bytes = None if self.exact_bits else self.dtype.itemsize
+            return integer_recipe(self.algo, self.a.dtype, self.b.dtype, result_bytes)
+        return recipe_for(self.algo, self.dtype)
 
     @property
     def device(self) -> int:
@@ -72,17 +85,25 @@ class Outcome:
     """What one run turned out to do, where that depends on the values."""
 
     algo: str
+    products: int
     repaired: int = 0
     note: str = ""
 
     @classmethod
     def of(cls, recipe: Recipe, repaired: int, *, predicted: bool, redone: bool) -> "Outcome":
-        first = recipe.scheme.name
-        if recipe.fallback and predicted:
-            return cls(recipe.fallback.name, repaired, f"the scan found values too far apart for {first}")
-        if recipe.fallback and redone:
-            return cls(first, repaired, f"{recipe.fallback.name} redid the parts that {first} could not certify")
-        return cls(first, repaired)
+        first, second = recipe.scheme, recipe.fallback
+        if second and predicted:
+            return cls(
+                second.name, len(second.terms), repaired, f"the scan found values too far apart for {first.name}"
+            )
+        note = f"{second.name} redid the parts that {first.name} could not certify" if second and redone else ""
+        return cls(first.name, len(first.terms), repaired, note)
+
+    @classmethod
+    def of_integers(cls, recipe: IntegerRecipe, used: IntegerScheme) -> "Outcome":
+        products, most = len(used.terms), len(recipe.scheme.terms)
+        note = f"the scan found that the values need {products} of the {most} products" if products < most else ""
+        return cls(used.name, products, note=note)
 
 
 class Operands(NamedTuple):
@@ -93,7 +114,7 @@ class Operands(NamedTuple):
     c: int  # 0 when it is not read
     out: int
     workspace: int
-    alpha: float
+    alpha: float  # an int in an integer product, as is beta
     beta: float
     stream: int
     log: list[Outcome] | None = None  # when given, a program waits for its work and appends what happened

@@ -1,6 +1,7 @@
 """The mathematics as frozen data. Every engine reads it, and none branches on a scheme's name."""
 
-from ape.algos.recipes import AUTOMATIC, Algo, Recipe, parse_algo, recipe_for
+from ape.algos.integers import IntegerRecipe, IntegerScheme
+from ape.algos.recipes import AUTOMATIC, Algo, AnyRecipe, Recipe, integer_recipe, parse_algo, recipe_for
 from ape.algos.schemes import FP32B, FP32F, FP32T, SCHEMES, Scheme, Term, Window
 
 __all__ = [
@@ -10,10 +11,14 @@ __all__ = [
     "FP32T",
     "SCHEMES",
     "Algo",
+    "AnyRecipe",
+    "IntegerRecipe",
+    "IntegerScheme",
     "Recipe",
     "Scheme",
     "Term",
     "Window",
+    "integer_recipe",
     "parse_algo",
     "recipe_for",
 ]

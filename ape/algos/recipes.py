@@ -5,6 +5,7 @@ from enum import StrEnum
 
 import numpy as np
 
+from ape.algos.integers import IntegerRecipe, IntegerScheme
 from ape.algos.schemes import FP32B, FP32F, SCHEMES, Scheme
 from ape.errors import ApeTypeError, ApeValueError
 
@@ -17,6 +18,7 @@ class Algo(StrEnum):
     FP32F = "fp32f"
     FP32B = "fp32b"
     FP32T = "fp32t"
+    INT16 = "int16"
     NATIVE = "native"
 
 
@@ -38,6 +40,8 @@ class Recipe:
         return Recipe(self.scheme, strict=self.strict)
 
 
+AnyRecipe = Recipe | IntegerRecipe | None  # None is the vendor's own GEMM
+
 _FLOAT32_RECIPES = {
     Algo.AUTO: Recipe(FP32F, FP32B),
     Algo.AUTO_STRICT: Recipe(FP32F, FP32B, strict=True),
@@ -55,9 +59,18 @@ def parse_algo(algo: object) -> Algo:
 
 
 def recipe_for(algo: Algo, dtype: np.dtype) -> Recipe | None:
-    """Return how `algo` emulates a product of `dtype`, or None for the vendor's own GEMM."""
+    """Return how `algo` emulates a product of a float `dtype`, or None for the vendor's own GEMM."""
     if algo is Algo.NATIVE or (algo in AUTOMATIC and dtype == np.float64):
         return None
-    if dtype != np.float32:
-        raise ApeValueError(f"`algo` '{algo}' emulates float32 and cannot multiply {dtype}. Use 'auto' or 'native'.")
+    if dtype != np.float32 or algo not in _FLOAT32_RECIPES:
+        choices = (*(_FLOAT32_RECIPES if dtype == np.float32 else AUTOMATIC), Algo.NATIVE)
+        raise ApeValueError(f"`algo` '{algo}' cannot multiply {dtype}. Choose from {', '.join(choices)}.")
     return _FLOAT32_RECIPES[algo]
+
+
+def integer_recipe(algo: Algo, a: np.dtype, b: np.dtype, result_bytes: int | None) -> IntegerRecipe:
+    """Return how `algo` multiplies two integer types. With no `result_bytes`, every term is kept."""
+    choices = (*AUTOMATIC, Algo.INT16)
+    if algo not in choices:
+        raise ApeValueError(f"`algo` '{algo}' cannot multiply integers. Choose from {', '.join(choices)}.")
+    return IntegerRecipe(IntegerScheme((a.itemsize, b.itemsize), result_bytes), narrows=algo in AUTOMATIC)

@@ -36,6 +36,15 @@ class Scheme:
         """The format that all the pieces share."""
         return self.pieces[0]
 
+    @property
+    def itemsize(self) -> int:
+        return self.format.itemsize
+
+    @property
+    def counts(self) -> tuple[int, int]:
+        """Of A's pieces and of B's."""
+        return len(self.pieces), len(self.pieces)
+
 
 # Below 2**-2 the low piece runs out of subnormals, whose spacing is 2**-24.
 _HALF_WINDOW = Window(top=15, floor=-2, loss=-25)

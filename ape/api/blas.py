@@ -9,7 +9,8 @@ import numpy as np
 from ape.algos import Algo
 from ape.api import checks
 from ape.api.execute import execute
-from ape.api.gemm import FLOAT32, planned
+from ape.api.request import planned
+from ape.api.signatures import FLOAT32, FLOAT64, GEMM_FP32, GEMM_FP64, GEMM_INT16, INT16, INT32, Signature, require
 from ape.arrays import View, view_of
 from ape.errors import ApeTypeError, ApeValueError
 
@@ -22,6 +23,14 @@ APE_ALGO_CUBLAS = Algo.NATIVE
 APE_ALGO_FP32F = Algo.FP32F
 APE_ALGO_FP32B = Algo.FP32B
 APE_ALGO_FP32T = Algo.FP32T
+APE_ALGO_INT16 = Algo.INT16
+
+# By function: its rules, and the dtypes of A, B and C.
+_FUNCTIONS: dict[str, tuple[Signature, tuple[np.dtype, ...]]] = {
+    "apeGemmFP32": (GEMM_FP32, (FLOAT32, FLOAT32, FLOAT32)),
+    "apeGemmFP64": (GEMM_FP64, (FLOAT64, FLOAT64, FLOAT64)),
+    "apeGemmINT16": (GEMM_INT16, (INT16, INT16, INT32)),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +68,7 @@ def apeGemmFP32(
 
     A, B and C are float32 buffers, flat or column-major, whose columns start lda, ldb and ldc elements apart.
     """
-    _gemm("apeGemmFP32", FLOAT32, handle, (transa, transb), (m, n, k), alpha, (A, B, C), (lda, ldb, ldc), beta, algo)
+    _gemm("apeGemmFP32", handle, (transa, transb), (m, n, k), alpha, (A, B, C), (lda, ldb, ldc), beta, algo)
 
 
 def apeGemmFP64(
@@ -80,13 +89,36 @@ def apeGemmFP64(
     algo: Algo | str = APE_ALGO_AUTO,
 ) -> None:
     """As `apeGemmFP32`, on float64 buffers, with the vendor's own DGEMM."""
-    dtype = np.dtype(np.float64)
-    _gemm("apeGemmFP64", dtype, handle, (transa, transb), (m, n, k), alpha, (A, B, C), (lda, ldb, ldc), beta, algo)
+    _gemm("apeGemmFP64", handle, (transa, transb), (m, n, k), alpha, (A, B, C), (lda, ldb, ldc), beta, algo)
+
+
+def apeGemmINT16(
+    handle: APEHandler,
+    transa: str,
+    transb: str,
+    m: int,
+    n: int,
+    k: int,
+    alpha: int,
+    A: Any,
+    lda: int,
+    B: Any,
+    ldb: int,
+    beta: int,
+    C: Any,
+    ldc: int,
+    algo: Algo | str = APE_ALGO_AUTO,
+) -> None:
+    """As `apeGemmFP32`, exactly, with int16 A and B and an int32 C.
+
+    APE_ALGO_AUTO waits for the GPU, and raises OverflowError with C unchanged if an entry does not fit.
+    APE_ALGO_INT16 wraps, and does not wait.
+    """
+    _gemm("apeGemmINT16", handle, (transa, transb), (m, n, k), alpha, (A, B, C), (lda, ldb, ldc), beta, algo)
 
 
 def _gemm(
     function: str,
-    dtype: np.dtype,
     handle: Any,
     operations: tuple[Any, Any],
     sizes: tuple[Any, Any, Any],
@@ -104,12 +136,14 @@ def _gemm(
     shapes = (k, m) if trans_a else (m, k), (n, k) if trans_b else (k, n), (m, n)
     distances = list(map(_at_least, leading, ("lda", "ldb", "ldc"), [max(1, rows) for rows, _ in shapes]))
     views = [view_of(buffer, name, written=name == "C") for buffer, name in zip(buffers, "ABC", strict=True)]
-    for name, view in zip("ABC", views, strict=True):
-        checks.has_dtype(function, name, view.geometry, dtype)
+    signature, dtypes = _FUNCTIONS[function]
+    for name, view, dtype in zip("ABC", views, dtypes, strict=True):
+        require(function, name, view.geometry.dtype, dtype)
     checks.on_one_device(A=views[0].geometry, B=views[1].geometry, C=views[2].geometry)
     a, b, out = map(_matrix, views, "ABC", shapes, distances)
     c = _matrix(view_of(buffers[2], "C"), "C", shapes[2], distances[2])
-    execute(planned(function, dtype, a, b, c, out, alpha, beta, (trans_a, trans_b), algo, handle.engine))
+    options = {"alpha": alpha, "beta": beta, "trans_a": trans_a, "trans_b": trans_b}
+    execute(planned(signature, (a, b, c, out), algo=algo, engine=handle.engine, **options))
 
 
 def _transposes(operation: Any, name: str) -> bool:

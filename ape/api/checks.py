@@ -36,13 +36,6 @@ def flag(value: Any, name: str) -> bool:
     raise ApeTypeError(f"`{name}` must be True or False, not {value!r}.")
 
 
-def has_dtype(function: str, name: str, x: Geometry, dtype: np.dtype) -> None:
-    if x.dtype != dtype:
-        raise ApeTypeError(
-            f'{function} takes {dtype}, but `{name}` is {x.dtype}. Cast it with {name}.astype("{dtype}").'
-        )
-
-
 def on_one_device(**arrays: Geometry | None) -> None:
     (first_name, first), *others = ((name, x) for name, x in arrays.items() if x is not None)
     for name, x in others:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from ape.arrays import HOST, Geometry, View, device_name
 from ape.cuda import device
 from ape.cuda.device import Gpu
-from ape.errors import ApeMemoryError
+from ape.errors import ApeMemoryError, ApeValueError
 from ape.planner import Plan, plan_for
 from ape.problem import Operands, Outcome
 
@@ -50,10 +50,16 @@ def execute(call: Call, log: list[Outcome] | None = None) -> Any:
 def _run(call: Call, gpu: Gpu | None, stream: int, log: list[Outcome] | None) -> Any:
     plan, a, b, c, out, alpha, beta = call
     problem, framework, copy_back = plan.problem, a.framework, None
-    if out and _out_overlaps_an_input(call, out):
+    if problem.exact_bits and gpu and gpu.is_capturing(stream):
+        raise ApeValueError(
+            f"An entry might not fit {problem.dtype}, and `algo` '{problem.algo}' waits for the GPU to find out, so it "
+            "cannot be captured in a CUDA graph. Use algo='int16', which wraps, or a wider result."
+        )
+    if out and (problem.exact_bits or _out_overlaps_an_input(call, out)):  # an overflow must leave `out` as it was
         plan, copy_back = _detour(plan)
     program = plan.program
-    scratch_bytes = program.workspace if gpu and program else 0  # on the host, NumPy allocates as it goes
+    # On the host, NumPy allocates as it goes.
+    scratch_bytes = max(x.workspace for x in (plan, copy_back or plan)) if gpu else 0
     detour_bytes = problem.out.nbytes if copy_back else 0
     n_bytes, workspace, graph_owned = scratch_bytes + detour_bytes, 0, None
     try:
@@ -74,7 +80,7 @@ def _run(call: Call, gpu: Gpu | None, stream: int, log: list[Outcome] | None) ->
         if program:
             program(Operands(a.address, b.address, c_address, landing, workspace, alpha, beta, stream, log))
         if copy_back and copy_back.program:
-            copy_back.program(Operands(0, 0, landing, target, 0, 0, 1, stream))
+            copy_back.program(Operands(0, 0, landing, target, workspace, 0, 1, stream))
     except MemoryError as error:
         raise ApeMemoryError(f"Out of memory: {error}") from error
     finally:
@@ -99,9 +105,14 @@ def _out_overlaps_an_input(call: Call, out: View) -> bool:
     return False
 
 
+def with_dense_result(plan: Plan) -> Plan:
+    """The same product, into a new array."""
+    problem = plan.problem
+    return plan_for(replace(problem, out=Geometry.dense(problem.out.shape, problem.dtype, problem.device)), plan.limit)
+
+
 def _detour(plan: Plan) -> tuple[Plan, Plan]:
     """Return a plan that writes to a dense temporary, and one that copies that to `out`."""
-    problem = plan.problem
-    temporary = Geometry.dense(problem.out.shape, problem.out.dtype, problem.device)
-    copy = replace(problem.without_terms(), c=temporary, engine=None)
-    return plan_for(replace(problem, out=temporary), plan.limit), plan_for(copy, plan.limit)
+    first = with_dense_result(plan)
+    copy = replace(plan.problem.without_terms(), c=first.problem.out, engine=None, exact_bits=0)
+    return first, plan_for(copy, plan.limit)

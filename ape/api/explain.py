@@ -3,24 +3,18 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from ape.algos import Algo
-from ape.api.execute import execute
-from ape.api.gemm import FLOAT32, gemm_call
+from ape.api.execute import execute, with_dense_result
+from ape.api.request import planned, views_of
+from ape.api.signatures import GEMM_FP32, GEMM_INT16, INT16, INT32, INT64, MATMUL, Signature, dtype_option, is_integer
 from ape.arrays import HOST
 from ape.cuda import device
 from ape.errors import ApeTypeError, ApeValueError
 from ape.problem import Outcome
 
-_DEFAULTS = {
-    "c": None,
-    "out": None,
-    "alpha": 1.0,
-    "beta": 1.0,
-    "trans_a": False,
-    "trans_b": False,
-    "algo": "auto",
-    "engine": None,
-}
+_OPTIONS = ("c", "out", "alpha", "beta", "trans_a", "trans_b", "algo", "engine", "out_dtype")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,27 +24,40 @@ class Explanation:
     algo: Algo  # what ran: a scheme, or native
     engine: str
     reason: str  # for people; its wording may change
+    products: int  # of pieces: how many times the whole product was multiplied in a narrow type
     repaired: int  # entries redone in FP64
     workspace: int  # bytes of scratch memory
 
     def __str__(self) -> str:
         return (
             f"{self.algo} on the {self.engine} engine: {self.reason}.\n"
-            f"Repaired entries: {self.repaired}. Workspace: {self.workspace} bytes."
+            f"Products: {self.products}. Repaired entries: {self.repaired}. Workspace: {self.workspace} bytes."
         )
+
+
+def _signature(a: np.dtype, b: np.dtype, options: dict[str, Any]) -> Signature:
+    """The function that takes these operands and options."""
+    only_gemm = not options.keys().isdisjoint(("c", "alpha", "beta", "trans_a", "trans_b"))
+    if a == b == INT16 and (only_gemm or dtype_option(options.get("out_dtype")) in (None, INT32, INT64)):
+        return GEMM_INT16
+    if only_gemm:
+        return GEMM_INT16 if is_integer(a) else GEMM_FP32
+    return MATMUL
 
 
 def explain(a: Any, b: Any, **options: Any) -> Explanation:
     """Run the product, wait for it, and say what ran and why.
 
-    The options are those of `gemm_fp32`, with `c` given by name. No argument is written, not even `out`.
+    The options are those of `gemm_fp32` for float32 operands and of `gemm_int16` for int16 ones, with `c` given by
+    name, and those of `matmul` for the rest. No argument is written, not even `out`.
     """
-    if unknown := sorted(options.keys() - _DEFAULTS.keys()):
-        raise ApeTypeError(f"explain has no option `{unknown[0]}`. It takes {', '.join(_DEFAULTS)}.")
-    options = {**_DEFAULTS, **options}
-    call = gemm_call("explain", FLOAT32, a, b, **options)
+    if unknown := sorted(options.keys() - set(_OPTIONS)):
+        raise ApeTypeError(f"explain has no option `{unknown[0]}`. It takes {', '.join(_OPTIONS)}.")
+    views = views_of(a, b, options.get("c"), options.get("out"))
+    signature = _signature(views[0].geometry.dtype, views[1].geometry.dtype, options)
+    call = planned(signature, views, **{name: x for name, x in options.items() if name not in ("c", "out")})
     if call.out:
-        call = gemm_call("explain", FLOAT32, a, b, **{**options, "out": None})
+        call = call._replace(plan=with_dense_result(call.plan), out=None)
     plan = call.plan
     log: list[Outcome] = []
     if plan.problem.device == HOST:
@@ -69,6 +76,7 @@ def explain(a: Any, b: Any, **options: Any) -> Explanation:
         algo=Algo(max(dict.fromkeys(algos), key=algos.count)),
         engine=plan.engine,
         reason="; ".join([plan.reason, *notes, *panels]),
+        products=max((outcome.products for outcome in log), default=int(bool(plan.program and plan.problem.k))),
         repaired=sum(outcome.repaired for outcome in log),
         workspace=plan.workspace,
     )

@@ -19,6 +19,7 @@ _TYPES = {
     "fp16": (2, 0, 68, np.float32),
     "bf16": (14, 0, 68, np.float32),
     "tf32": (0, 0, 77, np.float32),
+    "int8": (3, 10, 72, np.int32),
 }
 _DEFAULT_ALGORITHM = -1
 _NO_REDUCED_PRECISION_REDUCTION = 16

@@ -21,13 +21,14 @@ _REPAIR_THREADS = 128
 _REPAIR_SHARED_BYTES = 2 * sum(BLOCK) * 20 * 8  # two buffers of 20 doubles for each row and column
 
 
-def scheme_defines(scheme: Scheme) -> dict[str, object]:
-    return {"FORMAT": scheme.format.name.capitalize(), "PIECES": len(scheme.pieces)}
+def format_name(scheme: Scheme) -> str:
+    """Of the struct in pieces.cuh."""
+    return scheme.format.name.capitalize()
 
 
 def pack_kernel(scheme: Scheme) -> Kernel:
     window = {"TOP": scheme.window.top, "FLOOR": scheme.window.floor, "LOSS_WEIGHT": certificate.loss_weight(scheme)}
-    return Kernel.of("pack", **scheme_defines(scheme), **window)
+    return Kernel.of("pack", FORMAT=format_name(scheme), PIECES=len(scheme.pieces), **window)
 
 
 def _cells(m: int, n: int, cell: tuple[int, int]) -> int:
@@ -53,8 +54,7 @@ def records(problem: Problem, recipe: Recipe, arena: Arena) -> dict[str, Any]:
 
 def with_planes(layout: Layout, count: int, arena: Arena) -> Layout:
     """Make room for partial sums that the finish kernel adds up."""
-    plane_bytes = 4 * layout.matrices * layout.a.padded_rows * layout.b.padded_rows
-    return layout._replace(planes=arena.take(count * plane_bytes), plane_count=count)
+    return layout._replace(planes=arena.take(count * layout.plane_bytes), plane_count=count)
 
 
 def finish_launch(layout: Layout, card: Card) -> Launch:

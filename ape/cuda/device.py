@@ -159,6 +159,9 @@ class Gpu:
     def free(self, address: int, stream: int) -> None:
         check(self.cuda.cuMemFreeAsync(address, stream))
 
+    def zero(self, address: int, words: int, stream: int) -> None:
+        check(self.cuda.cuMemsetD32Async(address, 0, words, stream))
+
     def upload(self, address: int, array: NDArray[Any], stream: int) -> None:
         check(self.cuda.cuMemcpyHtoDAsync(address, array.ctypes.data, array.nbytes, stream))
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from ape.cuda.compiler import Kernel
 from ape.cuda.device import Gpu, check
-from ape.cuda.layout import CALL, Layout
+from ape.cuda.layout import Layout
 from ape.problem import Operands, Outcome
 
 Step = Callable[[Operands], None]
@@ -33,12 +33,13 @@ class Launches:
         self._launches = launches
         self._layouts = [launch.layout.encode() for launch in launches]
         self._functions = [gpu.function(launch.kernel, launch.shared_bytes) for launch in launches]
+        self._pack = launches[0].layout.call.pack
         self._queue = gpu.cuda.cuLaunchKernelEx
         self._by_stream: dict[int, list[tuple[Any, Any, int]]] = {}
 
     def __call__(self, operands: Operands) -> None:
         prepared = self._by_stream.get(operands.stream) or self._prepare(operands.stream)
-        call = array("B", CALL.pack(*operands[:7]))
+        call = array("B", self._pack(*operands[:7]))
         arguments = array("Q", (call.buffer_info()[0], 0))
         address = arguments.buffer_info()[0]
         for config, function, layout in prepared:

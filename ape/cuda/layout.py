@@ -1,5 +1,6 @@
 """The two arguments that every kernel takes. `kernels/layout.cuh` declares and explains the same fields."""
 
+import math
 import struct
 from array import array
 from collections.abc import Iterator
@@ -14,6 +15,14 @@ PATCH = (16, 32)  # the part of the result that one warp finishes at a time
 BLOCK = (64, 128)  # the part of the result that has one count of failures, and is repaired together
 
 CALL = struct.Struct("=5Q2d")  # the first seven fields of `Operands`
+INTEGER_CALL = struct.Struct("=5Q2q")
+
+_SIGNED, _FLOATING = 16, 32
+
+
+def type_code(x: Geometry | None) -> int:
+    """An element's bytes, and flags for its kind."""
+    return 0 if x is None else x.dtype.itemsize | {"u": 0, "i": _SIGNED, "f": _FLOATING}[x.dtype.kind]
 
 
 class Role(IntEnum):
@@ -48,6 +57,14 @@ class Operand(NamedTuple):
     piece_bytes: int = 0
     line_bytes: int = 0
     row_bytes: int = 0
+    type: int = 0
+
+
+class Integers(NamedTuple):
+    levels: int = 0
+    folds: int = 0
+    narrows: int = 0
+    words: int = 0
 
 
 class Layout(NamedTuple):
@@ -57,6 +74,9 @@ class Layout(NamedTuple):
     out: Strides
     batch: tuple[int, ...]
     matrices: int
+    c_type: int
+    out_type: int
+    integers: Integers = Integers()
     k: int = 0
     lines: int = 0
     swizzle: int = 0
@@ -68,6 +88,22 @@ class Layout(NamedTuple):
     mask: int = 0
     planes: int = 0
     plane_count: int = 0
+
+    @classmethod
+    def of_result(cls, c: Geometry | None, out: Geometry) -> "Layout":
+        """All that does not concern A and B."""
+        *batch, m, n = out.shape
+        axes = (1,) * (BATCH_AXES - len(batch)) + tuple(batch)
+        strides = Strides.of(c), Strides.of(out)
+        return cls(Operand(rows=m), Operand(rows=n), *strides, axes, math.prod(batch), type_code(c), type_code(out))
+
+    @property
+    def plane_bytes(self) -> int:
+        return 4 * self.matrices * self.a.padded_rows * self.b.padded_rows
+
+    @property
+    def call(self) -> struct.Struct:
+        return CALL if self.out_type & _FLOATING else INTEGER_CALL
 
     def encode(self) -> "array[int]":
         return array("q", _flatten(self))
@@ -81,16 +117,20 @@ class Ledger(NamedTuple):
     predicted: int
 
 
+class Tally(NamedTuple):
+    """The 32-bit words that an integer product has in place of a ledger."""
+
+    a_pieces: int
+    b_pieces: int
+    overflowed: int
+
+
 def _flatten(fields: tuple[Any, ...]) -> Iterator[int]:
     for field in fields:
         if isinstance(field, tuple):
             yield from _flatten(field)
         else:
             yield field
-
-
-def batch_axes(batch: tuple[int, ...]) -> tuple[int, ...]:
-    return (1,) * (BATCH_AXES - len(batch)) + batch
 
 
 def ceil_div(x: int, unit: int) -> int:

@@ -9,7 +9,7 @@ from ape.cuda import blas
 from ape.cuda.compiler import Kernel
 from ape.cuda.device import Card, Gpu
 from ape.cuda.launch import Launch, Launches, Step, Steps
-from ape.cuda.layout import Arena, Layout, Operand, Strides, batch_axes, ceil_div
+from ape.cuda.layout import Arena, Layout, ceil_div
 from ape.problem import Operands, Problem
 
 _THREADS = 256
@@ -24,15 +24,7 @@ def _copy_launch(card: Card, source: Geometry | None, target: Geometry) -> Launc
     """out = beta * c, or zeros."""
     if abs(target.strides[-2]) < abs(target.strides[-1]):  # threads run along the last axis
         source, target = source and source.transposed(), target.transposed()
-    *batch, m, n = target.shape
-    layout = Layout(
-        Operand(rows=m),
-        Operand(rows=n),
-        Strides.of(source),
-        Strides.of(target),
-        batch_axes(tuple(batch)),
-        matrices=target.size // (m * n),
-    )
+    layout = Layout.of_result(source, target)
     blocks = min(ceil_div(target.size, _THREADS), 32 * card.sms)
     return Launch(copy_kernel(target.dtype), layout, (blocks, 1), _THREADS)
 
@@ -72,11 +64,11 @@ class _Place:
     offset: int | None = None
 
     @classmethod
-    def of(cls, x: Geometry, arena: Arena) -> "_Place":
-        if matrix := as_blas_matrix(x):
+    def of(cls, x: Geometry, dtype: np.dtype, arena: Arena) -> "_Place":
+        if x.dtype == dtype and (matrix := as_blas_matrix(x)):
             return cls(x, matrix)
-        dense = Geometry.dense(x.shape, x.dtype, x.device)
-        return replace(cls.of(dense, arena), offset=arena.take(dense.nbytes))
+        dense = Geometry.dense(x.shape, dtype, x.device)
+        return replace(cls.of(dense, dtype, arena), offset=arena.take(dense.nbytes))
 
     def address(self, own: int, operands: Operands) -> int:
         return own if self.offset is None else operands.workspace + self.offset
@@ -87,7 +79,7 @@ def build(gpu: Gpu, problem: Problem) -> Steps:
     arena = Arena()
     scratch_size = blas.scratch_bytes(problem.out.nbytes)
     scratch = arena.take(scratch_size)
-    a, b, out = (_Place.of(x, arena) for x in (problem.a, problem.b, problem.out))
+    a, b, out = (_Place.of(x, problem.dtype, arena) for x in (problem.a, problem.b, problem.out))
     shape = (problem.m, problem.n, problem.k)
     gemm = blas.Gemm(problem.dtype.name, *shape, a.matrix, b.matrix, out.matrix, problem.matrices)
 

@@ -2,17 +2,17 @@
 
 from dataclasses import dataclass
 
-from ape.algos import Scheme
+from ape.algos import IntegerScheme, Scheme
 from ape.arrays import Geometry
 from ape.cuda.compiler import Kernel
 from ape.cuda.device import Card
 from ape.cuda.launch import Launch
-from ape.cuda.layout import LINE_BYTES, Arena, Layout, Operand, Role, Strides, batch_axes, ceil_div, round_up
+from ape.cuda.layout import LINE_BYTES, Arena, Layout, Operand, Role, Strides, ceil_div, round_up, type_code
 from ape.problem import Problem
 
 THREADS = 256
 MAX_STRIP = 64  # four threads share a line, so this many rows keep a block busy; rows are padded to it
-SCAN_BYTES = 16
+_SCAN_BYTES = {Scheme: 16, IntegerScheme: 32}
 
 _MAX_TEAM = 8  # the largest portable cluster
 _BLOCK_BYTES = 32 << 10  # of input for each block: little enough that its second reading comes from cache
@@ -24,9 +24,10 @@ _MAX_BLOCKS = 1 << 20
 class Packing:
     """The shape that a main loop wants its operands in."""
 
-    scheme: Scheme
+    scheme: Scheme | IntegerScheme
     row_units: tuple[int, int]  # the rows of A and the columns of B are padded to multiples of these
     swizzled: bool  # [line][piece][row] for wgmma, rather than [piece][row][line] for cuBLAS
+    line_unit: int = 1  # k is padded to a multiple of this many lines
 
 
 def _power_of_two_below(x: int) -> int:
@@ -50,9 +51,9 @@ def share_out(x: Geometry, rows: int, card: Card) -> tuple[int, int]:
     return strip, min(_power_of_two_below(wanted), max_team)
 
 
-def _operand(x: Geometry, unit: int, lines: int, packing: Packing, card: Card, arena: Arena) -> Operand:
-    rows, count = x.shape[-2], len(packing.scheme.pieces)
-    padded = round_up(rows, unit)
+def _operand(x: Geometry, side: int, lines: int, packing: Packing, card: Card, arena: Arena) -> Operand:
+    rows, count = x.shape[-2], packing.scheme.counts[side]
+    padded = round_up(rows, packing.row_units[side])
     matrices = x.size // (rows * x.shape[-1]) if any(x.strides[:-2]) else 1
     strip, team = share_out(x, padded * matrices, card)
     matrix_bytes = count * padded * lines * LINE_BYTES
@@ -60,24 +61,27 @@ def _operand(x: Geometry, unit: int, lines: int, packing: Packing, card: Card, a
         piece_bytes, line_bytes, row_bytes = padded * LINE_BYTES, count * padded * LINE_BYTES, LINE_BYTES
     else:
         piece_bytes, line_bytes, row_bytes = padded * lines * LINE_BYTES, LINE_BYTES, lines * LINE_BYTES
-    scans, pieces = arena.take(matrices * padded * SCAN_BYTES), arena.take(matrices * matrix_bytes)
+    scans, pieces = (
+        arena.take(matrices * padded * _SCAN_BYTES[type(packing.scheme)]),
+        arena.take(matrices * matrix_bytes),
+    )
     distances = (matrix_bytes, piece_bytes, line_bytes, row_bytes)
-    return Operand(Strides.of(x), rows, padded, matrices, strip, team, scans, pieces, *distances)
+    return Operand(Strides.of(x), rows, padded, matrices, strip, team, scans, pieces, *distances, type_code(x))
 
 
-def line_count(k: int, scheme: Scheme) -> int:
-    return ceil_div(k * scheme.format.itemsize, LINE_BYTES)
+def line_count(k: int, scheme: Scheme | IntegerScheme) -> int:
+    return ceil_div(k * scheme.itemsize, LINE_BYTES)
 
 
 def lay_out(problem: Problem, packing: Packing, card: Card, arena: Arena) -> Layout:
     """Make room for both operands' pieces and scans."""
-    lines = line_count(problem.k, packing.scheme)
-    a = _operand(problem.a, packing.row_units[0], lines, packing, card, arena)
-    b = _operand(problem.b.transposed(), packing.row_units[1], lines, packing, card, arena)
+    lines = round_up(line_count(problem.k, packing.scheme), packing.line_unit)
+    a = _operand(problem.a, 0, lines, packing, card, arena)
+    b = _operand(problem.b.transposed(), 1, lines, packing, card, arena)
     team = max(a.team, b.team)  # a launch has one cluster size
     a, b = (x._replace(team=team if x.team > 1 else 1) for x in (a, b))
-    strides = Strides.of(problem.c), Strides.of(problem.out)
-    return Layout(a, b, *strides, batch_axes(problem.batch), problem.matrices, problem.k, lines, packing.swizzled)
+    result = Layout.of_result(problem.c, problem.out)
+    return result._replace(a=a, b=b, k=problem.k, lines=lines, swizzle=packing.swizzled)
 
 
 def launch(kernel: Kernel, layout: Layout, card: Card) -> Launch:

@@ -1,14 +1,15 @@
 """The `cublas` engine: our pack, finish and repair kernels around cuBLAS's tensor-core GEMMs."""
 
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Iterable, Iterator
+from functools import cache, partial
+from typing import NamedTuple
 
-from ape.algos import Recipe, Scheme, Term
-from ape.cuda import blas, certified, packing
+from ape.algos import AnyRecipe, IntegerRecipe, IntegerScheme, Recipe, Scheme, Term
+from ape.cuda import blas, certified, integers, packing
 from ape.cuda.compiler import Kernel
 from ape.cuda.device import Gpu
 from ape.cuda.launch import Launches, Steps
-from ape.cuda.layout import LINE_BYTES, Arena, Layout, Operand
+from ape.cuda.layout import LINE_BYTES, Arena, Layout, Operand, ceil_div
 from ape.engines.gpu import GpuEngine
 from ape.engines.protocol import Program
 from ape.problem import Operands, Problem
@@ -18,39 +19,71 @@ from ape.problem import Operands, Problem
 _LEADING_LINES = 12
 
 
-@dataclass(frozen=True)
-class _Sweep:
-    """One term over all of k, in calls of `lines` lines, and a shorter one for what remains."""
+class _Part(NamedTuple):
+    """One call of cuBLAS: a term over some lines of k, added to a plane."""
 
     term: Term
-    lines: int
-    whole: blas.Gemm
-    rest: blas.Gemm
+    lines: range
+    plane: int
 
 
-def _gemm(layout: Layout, scheme: Scheme, lines: int) -> blas.Gemm:
-    size = scheme.format.itemsize
+def _gemm(layout: Layout, scheme: Scheme | IntegerScheme, lines: int) -> blas.Gemm:
+    size, name = scheme.itemsize, scheme.format.name if isinstance(scheme, Scheme) else "int8"
 
     def matrix(x: Operand, transposed: bool) -> blas.Matrix:
         return blas.Matrix(transposed, x.row_bytes // size, x.matrix_bytes // size if x.matrices > 1 else 0)
 
     m, n = layout.a.padded_rows, layout.b.padded_rows
     matrices = matrix(layout.a, False), matrix(layout.b, True), blas.Matrix(False, n, m * n)
-    return blas.Gemm(scheme.format.name, m, n, lines * LINE_BYTES // size, *matrices, layout.matrices)
+    return blas.Gemm(name, m, n, lines * LINE_BYTES // size, *matrices, layout.matrices)
 
 
-def _sweeps(layout: Layout, scheme: Scheme) -> list[_Sweep]:
-    lengths = [layout.lines] * (len(scheme.terms) - 1) + [_LEADING_LINES]
-    return [
-        _Sweep(term, lines, _gemm(layout, scheme, lines), _gemm(layout, scheme, layout.lines % lines))
-        for term, lines in zip(scheme.terms, lengths, strict=True)
-    ]
+class _Products:
+    """Multiplies parts of the packed pieces into planes."""
+
+    def __init__(
+        self, gpu: Gpu, problem: Problem, scheme: Scheme | IntegerScheme, layout: Layout, arena: Arena
+    ) -> None:
+        self._gpu, self._layout = gpu, layout
+        self._gemm = cache(partial(_gemm, layout, scheme))
+        self._scratch_size = blas.scratch_bytes(4 * problem.out.size)
+        self._scratch = arena.take(self._scratch_size)
+
+    def __call__(self, operands: Operands, parts: Iterable[_Part]) -> None:
+        base, layout, started = operands.workspace, self._layout, set()
+        with blas.borrowed_handle(self._gpu, operands.stream, base + self._scratch, self._scratch_size) as handle:
+            for term, lines, plane in parts:
+                a = base + layout.a.pieces + term.a * layout.a.piece_bytes + lines.start * LINE_BYTES
+                b = base + layout.b.pieces + term.b * layout.b.piece_bytes + lines.start * LINE_BYTES
+                out = base + layout.planes + plane * layout.plane_bytes
+                self._gemm(len(lines))(handle, a, b, out, 1, plane in started)
+                started.add(plane)
+
+
+def _cut(lines: int, length: int) -> Iterator[range]:
+    return (range(start, min(start + length, lines)) for start in range(0, lines, length))
+
+
+def _float_parts(scheme: Scheme, lines: int) -> Iterator[_Part]:
+    *corrections, leading = scheme.terms
+    yield from (_Part(term, range(lines), 0) for term in corrections)
+    yield from (_Part(leading, chunk, 0) for chunk in _cut(lines, _LEADING_LINES))
+
+
+def _integer_parts(scheme: IntegerScheme, layout: Layout, slice_lines: int) -> Iterator[_Part]:
+    for index, chunk in enumerate(_cut(layout.lines, slice_lines)):
+        for level, terms in enumerate(scheme.levels):
+            yield from (_Part(term, chunk, index * layout.integers.levels + level) for term in terms)
+
+
+def _packing(scheme: Scheme | IntegerScheme) -> packing.Packing:
+    return packing.Packing(scheme, (packing.MAX_STRIP, packing.MAX_STRIP), swizzled=False)
 
 
 class CublasEngine(GpuEngine):
     name = "cublas"
 
-    def refusal(self, problem: Problem, recipe: Recipe | None) -> str | None:
+    def refusal(self, problem: Problem, recipe: AnyRecipe) -> str | None:
         return super().refusal(problem, recipe) or blas.refusal()
 
     def kernels(self, recipe: Recipe) -> list[Kernel]:
@@ -59,24 +92,29 @@ class CublasEngine(GpuEngine):
     def _emulate(self, gpu: Gpu, problem: Problem, recipe: Recipe) -> Program:
         recipe, card, arena = recipe.in_one_pass(), gpu.card, Arena()
         scheme = recipe.scheme
-        wanted = packing.Packing(scheme, (packing.MAX_STRIP, packing.MAX_STRIP), swizzled=False)
-        layout = packing.lay_out(problem, wanted, card, arena)._replace(**certified.records(problem, recipe, arena))
-        layout = certified.with_planes(layout, 1, arena)
-        scratch_size = blas.scratch_bytes(problem.out.nbytes)
-        scratch = arena.take(scratch_size)
-        sweeps = _sweeps(layout, scheme)
+        layout = packing.lay_out(problem, _packing(scheme), card, arena)
+        layout = certified.with_planes(layout._replace(**certified.records(problem, recipe, arena)), 1, arena)
+        products = _Products(gpu, problem, scheme, layout, arena)
 
         def multiply(operands: Operands) -> None:
-            base, beta = operands.workspace, 0.0
-            with blas.borrowed_handle(gpu, operands.stream, base + scratch, scratch_size) as handle:
-                for sweep in sweeps:
-                    a = base + layout.a.pieces + sweep.term.a * layout.a.piece_bytes
-                    b = base + layout.b.pieces + sweep.term.b * layout.b.piece_bytes
-                    for line in range(0, layout.lines, sweep.lines):
-                        gemm = sweep.whole if line + sweep.lines <= layout.lines else sweep.rest
-                        gemm(handle, a + line * LINE_BYTES, b + line * LINE_BYTES, base + layout.planes, 1.0, beta)
-                        beta = 1.0
+            products(operands, _float_parts(scheme, layout.lines))
 
         before = Launches(gpu, packing.launch(certified.pack_kernel(scheme), layout, card))
         after = Launches(gpu, certified.finish_launch(layout, card), certified.repair_launch(layout, card))
         return Steps([before, multiply, after], arena.size, partial(certified.outcome, gpu, layout, recipe))
+
+    def _multiply_integers(self, gpu: Gpu, problem: Problem, recipe: IntegerRecipe) -> Program:
+        arena, slice_lines = Arena(), integers.longest_slice(recipe.scheme)
+        layout = packing.lay_out(problem, _packing(recipe.scheme), gpu.card, arena)
+        layout = integers.completed(layout, problem, recipe, arena, ceil_div(layout.lines, slice_lines), folds=False)
+        products = _Products(gpu, problem, recipe.scheme, layout, arena)
+
+        def multiply(operands: Operands) -> None:
+            scheme = recipe.scheme
+            # Only the host can leave out a call of cuBLAS, so it waits for the scan. A graph keeps every call.
+            if recipe.narrows and len(scheme.terms) > 1 and not gpu.is_capturing(operands.stream):
+                tally = integers.read_tally(gpu, layout, operands)
+                scheme = scheme.narrowed((tally.a_pieces, tally.b_pieces))
+            products(operands, _integer_parts(scheme, layout, slice_lines))
+
+        return integers.program(gpu, problem, recipe, layout, multiply, arena.size)

@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 
-from ape.algos import Recipe
-from ape.cuda import blas, device, native
+from ape.algos import AnyRecipe, IntegerRecipe, Recipe
+from ape.cuda import blas, device, integers, native
 from ape.cuda.compiler import Kernel
 from ape.cuda.device import Gpu
 from ape.engines.protocol import Program
@@ -15,15 +15,20 @@ _MAX_K = 2**31 - 2**16  # the kernels count along k in 32 bits, a little past it
 class GpuEngine(ABC):
     name: str
 
-    def refusal(self, problem: Problem, recipe: Recipe | None) -> str | None:
+    def refusal(self, problem: Problem, recipe: AnyRecipe) -> str | None:
         if reason := device.refusal(problem.device):
             return reason
         if problem.k > _MAX_K:
             return f"k is {problem.k}, and the most is {_MAX_K}"
         return blas.refusal() if problem.k and recipe is None else None
 
-    def build(self, problem: Problem, recipe: Recipe | None) -> Program:
+    def build(self, problem: Problem, recipe: AnyRecipe) -> Program:
         gpu = device.gpu(problem.device)
+        if isinstance(recipe, IntegerRecipe):
+            gpu.load(self.integer_kernels())
+            if problem.k == 0:
+                return integers.scale_only(gpu, problem, recipe)
+            return self._multiply_integers(gpu, problem, recipe)
         if problem.k == 0:
             return native.scale_only(gpu, problem)
         if recipe is None:
@@ -37,3 +42,10 @@ class GpuEngine(ABC):
 
     @abstractmethod
     def _emulate(self, gpu: Gpu, problem: Problem, recipe: Recipe) -> Program: ...
+
+    def integer_kernels(self) -> list[Kernel]:
+        """The same kernels serve every integer type."""
+        return [integers.PACK, integers.FINISH]
+
+    @abstractmethod
+    def _multiply_integers(self, gpu: Gpu, problem: Problem, recipe: IntegerRecipe) -> Program: ...

@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from ape.algos import Recipe
+from ape.algos import AnyRecipe
 from ape.problem import Operands, Problem
 
 
@@ -19,8 +19,8 @@ class Program(Protocol):
 class Engine(Protocol):
     name: str
 
-    def refusal(self, problem: Problem, recipe: Recipe | None) -> str | None:
+    def refusal(self, problem: Problem, recipe: AnyRecipe) -> str | None:
         """Return why this engine cannot run the problem, or None."""
 
-    def build(self, problem: Problem, recipe: Recipe | None) -> Program:
+    def build(self, problem: Problem, recipe: AnyRecipe) -> Program:
         """Compile once. With no recipe, the program is the vendor's own GEMM."""

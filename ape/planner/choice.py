@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from ape.algos import AUTOMATIC, Recipe, recipe_for
+from ape.algos import AUTOMATIC, AnyRecipe, IntegerRecipe
 from ape.arrays import HOST
 from ape.cuda import device
 from ape.engines import Engine
@@ -23,7 +23,7 @@ GPU_FOR_HOST_ARRAYS = 0
 @dataclass(frozen=True)
 class Choice:
     engine: Engine
-    recipe: Recipe | None
+    recipe: AnyRecipe
     reason: str
 
     def placed(self, problem: Problem) -> Problem:
@@ -37,7 +37,7 @@ class Choice:
 
 
 def choose(problem: Problem) -> Choice:
-    recipe = recipe_for(problem.algo, problem.dtype)
+    recipe = problem.recipe
     if problem.engine is not None:
         choice = Choice(ENGINES[problem.engine], recipe, "the engine was named")
         if reason := choice.refusal(problem):
@@ -52,31 +52,32 @@ def choose(problem: Problem) -> Choice:
     raise UnavailableError(f"No engine can run this product: {'; '.join(dict.fromkeys(reasons))}.")
 
 
-def _candidates(problem: Problem, recipe: Recipe | None) -> Iterator[Choice]:
+def _candidates(problem: Problem, recipe: AnyRecipe) -> Iterator[Choice]:
     """Yield the ways to run a problem, best first. Nothing is loaded for a way that is not reached."""
-    may_go_native = problem.algo in AUTOMATIC
     if problem.device != HOST:
         yield from _gpu_candidates(problem, recipe, problem.device)
         return
-    if cost.copies_pay(problem, None if may_go_native else recipe):
+    on_host, how = recipe, ""
+    if problem.algo in AUTOMATIC and isinstance(recipe, IntegerRecipe):
+        on_host, how = replace(recipe, scheme=recipe.scheme.paired()), "; the host's floating-point BLAS is exact here"
+    elif problem.algo in AUTOMATIC:
+        on_host, how = None, "; on a CPU the native product is the fastest"
+    if cost.copies_pay(problem, on_host):
         unusable = device.refusal(GPU_FOR_HOST_ARRAYS)
         if not unusable:
             yield from _gpu_candidates(problem, recipe, GPU_FOR_HOST_ARRAYS)
         reason = f"no GPU can be used ({unusable})" if unusable else "no GPU engine can run it"
     else:
         reason = "the operands are on the host, and too small for copying to a GPU to pay"
-    if may_go_native:
-        yield Choice(NUMPY, None, f"{reason}; on a CPU the native product is the fastest")
-    else:
-        yield Choice(NUMPY, recipe, reason)
+    yield Choice(NUMPY, on_host, reason + how)
 
 
-def _gpu_candidates(problem: Problem, recipe: Recipe | None, ordinal: int) -> Iterator[Choice]:
+def _gpu_candidates(problem: Problem, recipe: AnyRecipe, ordinal: int) -> Iterator[Choice]:
     if recipe is None:
         yield Choice(CUBLAS, None, "the native product is cuBLAS's")
         yield Choice(HOPPER, None, "cuBLAS is missing")  # which still serves when there is nothing to multiply
         return
-    may_go_native = problem.algo in AUTOMATIC and not problem.amplifies and not device.refusal(ordinal)
+    may_go_native = problem.algo in AUTOMATIC and not (problem.is_integer or problem.amplifies)
     for engine in (HOPPER, CUBLAS):
         choice = Choice(engine, recipe, f"{engine.name} is the fastest engine that this GPU runs")
         compares = may_go_native and not choice.refusal(problem)

@@ -1,6 +1,6 @@
 """Rough estimates of time, in seconds. They are constants, so that the same call always takes the same path."""
 
-from ape.algos import Recipe
+from ape.algos import AnyRecipe
 from ape.cuda.device import Card
 from ape.problem import Problem
 
@@ -16,7 +16,7 @@ _BREAK_EVEN = {"hopper": (96, 640**3), "cublas": (1024, 2048**3)}
 _LEAST_K = 96
 
 
-def copies_pay(problem: Problem, recipe: Recipe | None) -> bool:
+def copies_pay(problem: Problem, recipe: AnyRecipe) -> bool:
     """Whether host arrays are multiplied sooner by way of a GPU."""
     products = len(recipe.scheme.terms) if recipe else 1
     on_host = 2 * problem.out.size * problem.k * products / _HOST_FLOPS

@@ -108,7 +108,7 @@ DEVICE void finish_patch(const Call &call, const Layout &layout, int matrix, int
   mask = failed;
 
   const u32 passed = wanted & ~failed;
-  const double scale = call.alpha * own.factor();
+  const double scale = call.alpha.real * own.factor();
   const auto product = [&](int s) { return sums[s * sum_step] * scale * others[s].factor(); };
   char *out = call.out + offset_of(layout, layout.out, matrix, i, j);
   const i64 out_step = down ? layout.out.column : layout.out.row;

@@ -5,6 +5,11 @@
 constexpr int BATCH_AXES = 3;
 constexpr int LINE_BYTES = 64;  // of one piece of one row: the unit along k
 
+union Scalar {
+  double real;
+  i64 integer;  // in an integer product
+};
+
 // What changes from call to call.
 struct Call {
   const char *a;
@@ -12,8 +17,8 @@ struct Call {
   const char *c;  // null when it is not read
   char *out;
   char *workspace;
-  double alpha;
-  double beta;
+  Scalar alpha;
+  Scalar beta;
 };
 
 // A product is one pass, or a first pass and a second that runs only where the first could not be certified.
@@ -40,6 +45,15 @@ struct Operand {
   i64 piece_bytes;
   i64 line_bytes;
   i64 row_bytes;
+  i64 type;          // of the caller's elements: see elements.cuh
+};
+
+// What only an integer product needs.
+struct Integers {
+  i64 levels;   // weights that reach the result
+  i64 folds;    // whether a slice's levels share one plane, modulo 2^32, rather than have one each
+  i64 narrows;  // whether to scan for each row's range, rather than take its type's
+  i64 words;    // of 64 bits, that hold any exact entry, if one that does not fit must be reported; else 0
 };
 
 // What a plan fixes.
@@ -50,17 +64,20 @@ struct Layout {
   Strides out;
   i64 batch[BATCH_AXES];
   i64 matrices;
+  i64 c_type;
+  i64 out_type;
+  Integers integers;
   i64 k;
   i64 lines;         // in each row of each piece
   i64 swizzle;       // whether lines are stored in wgmma's 64-byte swizzle
   i64 strict;        // whether any lost value fails its row or column
   i64 role;
   i64 crowd;         // a second pass runs if more blocks than this are crowded
-  i64 ledger;        // workspace offset of the Ledger
+  i64 ledger;        // workspace offset of the Ledger, or of an integer product's Tally
   i64 ledger_words;
   i64 mask;          // workspace offset of one bit for each entry, set where it failed
   i64 planes;        // workspace offset of partial sums: [plane][matrix][padded row][padded column]
-  i64 plane_count;
+  i64 plane_count;   // slices of k, or 0 if the main loop finishes the result itself
 };
 
 #define KERNEL_ARGUMENTS const __grid_constant__ Call call, const __grid_constant__ Layout layout

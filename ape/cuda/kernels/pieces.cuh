@@ -2,6 +2,8 @@
 #pragma once
 #include "common.cuh"
 
+struct Int8 {};  // pack_integers.cu cuts these
+
 struct Fp16 {
   static constexpr int PER_WORD = 2;
 

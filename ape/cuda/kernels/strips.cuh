@@ -73,6 +73,9 @@ template <class Element, int VALUES> struct Strip {
     }
   }
 
+  // How many of this thread's values in a line are not padding. May be negative, or over VALUES.
+  DEVICE int valid(int line) const { return length - first_k(line); }
+
   // Where this thread's 16 bytes of piece 0 of line 0 go.
   DEVICE char *target(const Call &call, const Layout &layout) const {
     const int chunk = threadIdx.x % 4 ^ (layout.swizzle ? row / 2 % 4 : 0);

@@ -16,11 +16,15 @@ template <int N> DEVICE void pin(float (&registers)[N]) {
   UNROLLED for (int i = 0; i < N; ++i) asm volatile("" : "+f"(registers[i])::"memory");
 }
 
-#define SLOTS_32 \
+template <int N> DEVICE void pin(int (&registers)[N]) {
+  UNROLLED for (int i = 0; i < N; ++i) asm volatile("" : "+r"(registers[i])::"memory");
+}
+
+#define PLACES_32 \
   "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
   "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define SLOTS_64 \
-  SLOTS_32 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
+#define PLACES_64 \
+  PLACES_32 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
   "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
 
 #define SUMS_4(kind, i) kind(d[i]), kind(d[i + 1]), kind(d[i + 2]), kind(d[i + 3])
@@ -32,7 +36,7 @@ template <int N> DEVICE void pin(float (&registers)[N]) {
 #define DEFINE_WGMMA(Format, Sum, kind, count, instruction, options, descriptors, flag)                        \
   DEVICE void wgmma(Format, Sum (&d)[count], u32 a, u32 b, int keep) {                                         \
     asm volatile("{ .reg .pred keep; setp.ne.b32 keep, " flag ", 0; wgmma.mma_async.sync.aligned." instruction \
-                 " {" SLOTS_##count "}, " descriptors ", keep" options "; }"                                   \
+                 " {" PLACES_##count "}, " descriptors ", keep" options "; }"                                   \
                  : SUMS_##count(kind) : "l"(widened(a)), "l"(widened(b)), "r"(keep));                          \
   }
 #define DEFINE_WIDTHS(Format, Sum, kind, types, options)                      \
@@ -42,3 +46,4 @@ template <int N> DEVICE void pin(float (&registers)[N]) {
 DEFINE_WIDTHS(Fp16, float, "+f", "k16.f32.f16.f16", ", 1, 1, 0, 0")
 DEFINE_WIDTHS(Bf16, float, "+f", "k16.f32.bf16.bf16", ", 1, 1, 0, 0")
 DEFINE_WIDTHS(Tf32, float, "+f", "k8.f32.tf32.tf32", ", 1, 1")
+DEFINE_WIDTHS(Int8, int, "+r", "k32.s32.s8.s8", "")

@@ -2,8 +2,8 @@
 
 from functools import partial
 
-from ape.algos import Recipe
-from ape.cuda import certified, device
+from ape.algos import AnyRecipe, IntegerRecipe, Recipe
+from ape.cuda import certified, device, integers
 from ape.cuda.compiler import Kernel
 from ape.cuda.device import Gpu
 from ape.cuda.launch import Launches, Steps
@@ -16,7 +16,7 @@ from ape.problem import Problem
 class HopperEngine(GpuEngine):
     name = "hopper"
 
-    def refusal(self, problem: Problem, recipe: Recipe | None) -> str | None:
+    def refusal(self, problem: Problem, recipe: AnyRecipe) -> str | None:
         if reason := device.refusal(problem.device):
             return reason
         card = device.card(problem.device)
@@ -31,3 +31,10 @@ class HopperEngine(GpuEngine):
         schedule = packed.schedule(problem, recipe, gpu.card)
         outcome = partial(certified.outcome, gpu, schedule.launches[0].layout, schedule.recipe)
         return Steps([Launches(gpu, *schedule.launches)], schedule.workspace, outcome)
+
+    def integer_kernels(self) -> list[Kernel]:
+        return [*packed.integer_kernels(), *super().integer_kernels()]
+
+    def _multiply_integers(self, gpu: Gpu, problem: Problem, recipe: IntegerRecipe) -> Program:
+        launch, workspace = packed.integer_launch(problem, recipe, gpu.card)
+        return integers.program(gpu, problem, recipe, launch.layout, Launches(gpu, launch), workspace)

@@ -1,16 +1,17 @@
 """The launches of a product whose operands are both packed first. Pure: nothing here touches a device."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from ape.algos import Recipe, Scheme
-from ape.cuda import certified, packing
+from ape.algos import IntegerRecipe, Recipe, Scheme, Term
+from ape.cuda import certified, integers, packing
 from ape.cuda.compiler import Kernel
 from ape.cuda.device import Card
 from ape.cuda.launch import Launch
-from ape.cuda.layout import Arena, Layout, Role
+from ape.cuda.layout import Arena, Layout, Role, ceil_div
 from ape.engines.hopper import tiling
-from ape.engines.hopper.tiling import CLUSTER, Tile
+from ape.engines.hopper.tiling import CLUSTER, INTEGER_SLOTS, Tile
 from ape.problem import Problem
 
 _LEAST_K_FOR_FALLBACK = 64  # below it, writing the result takes longer than multiplying in FP64
@@ -23,16 +24,28 @@ class Schedule:
     workspace: int
 
 
+def _loop_defines(tile: Tile, slots: int, terms: Iterable[Term]) -> dict[str, object]:
+    return {
+        "SLOTS": slots,
+        "TERMS": ",".join(f"{{{term.a},{term.b}}}" for term in terms),
+        "TILE_ROWS": tile.rows,
+        "TILE_COLUMNS": tile.columns,
+        "STAGES": tile.stages(slots),
+    }
+
+
 def _main_kernel(scheme: Scheme, tile: Tile) -> Kernel:
-    return Kernel.of(
-        "packed",
-        **certified.scheme_defines(scheme),
-        **certified.CERTIFICATE,
-        TERMS=",".join(f"{{{term.a},{term.b}}}" for term in scheme.terms),
-        TILE_ROWS=tile.rows,
-        TILE_COLUMNS=tile.columns,
-        STAGES=tile.stages(len(scheme.pieces)),
-    )
+    loop = _loop_defines(tile, len(scheme.pieces), scheme.terms)
+    return Kernel.of("packed", FORMAT=certified.format_name(scheme), **loop, **certified.CERTIFICATE)
+
+
+def _integer_kernel(tile: Tile) -> Kernel:
+    terms = [Term(slot, slot) for slot in range(INTEGER_SLOTS)]
+    return Kernel.of("packed_integers", FORMAT="Int8", **_loop_defines(tile, INTEGER_SLOTS, terms))
+
+
+def integer_kernels() -> list[Kernel]:
+    return [_integer_kernel(tile) for tile in tiling.TILES]
 
 
 def kernels(recipe: Recipe) -> list[Kernel]:
@@ -41,10 +54,10 @@ def kernels(recipe: Recipe) -> list[Kernel]:
     return [*mains, *map(certified.pack_kernel, schemes), certified.FINISH, certified.REPAIR]
 
 
-def _main_launch(scheme: Scheme, tile: Tile, layout: Layout, card: Card) -> Launch:
+def _main_launch(kernel: Kernel, slots: int, tile: Tile, layout: Layout, card: Card) -> Launch:
     jobs = layout.matrices * tile.count(layout.a.rows, layout.b.rows) * max(layout.plane_count, 1)
     grid = (min(jobs, card.sms // CLUSTER) * CLUSTER, 1)
-    return Launch(_main_kernel(scheme, tile), layout, grid, tiling.THREADS, tile.shared_bytes(len(scheme.pieces)))
+    return Launch(kernel, layout, grid, tiling.THREADS, tile.shared_bytes(slots))
 
 
 def _pass(problem: Problem, scheme: Scheme, card: Card, arena: Arena, fields: dict[str, Any]) -> list[Launch]:
@@ -56,7 +69,7 @@ def _pass(problem: Problem, scheme: Scheme, card: Card, arena: Arena, fields: di
         layout = certified.with_planes(layout, chosen.slices, arena)
     return [
         packing.launch(certified.pack_kernel(scheme), layout, card),
-        _main_launch(scheme, chosen.tile, layout, card),
+        _main_launch(_main_kernel(scheme, chosen.tile), len(scheme.pieces), chosen.tile, layout, card),
         *([certified.finish_launch(layout, card)] if chosen.slices > 1 else []),
     ]
 
@@ -78,3 +91,16 @@ def schedule(problem: Problem, recipe: Recipe, card: Card) -> Schedule:
         launches += _pass(problem, scheme, card, arena, {**fields, "role": role})
         workspace = max(workspace, arena.size)
     return Schedule(recipe, [*launches, certified.repair_launch(launches[0].layout, card)], workspace)
+
+
+def integer_launch(problem: Problem, recipe: IntegerRecipe, card: Card) -> tuple[Launch, int]:
+    """Return the launch that fills the planes of an integer product, and the whole workspace's size."""
+    scheme, arena = recipe.scheme, Arena()
+    chosen = tiling.choose(problem.m, problem.n, packing.line_count(problem.k, scheme), problem.matrices, scheme, card)
+    wanted = packing.Packing(scheme, chosen.tile.units, swizzled=True, line_unit=INTEGER_SLOTS)
+    layout, slices = packing.lay_out(problem, wanted, card, arena), chosen.slices
+    folds = scheme.result_bytes is not None and scheme.result_bytes <= 4  # the accumulator may wrap as the result does
+    if not folds:
+        slices = max(slices, ceil_div(layout.lines // INTEGER_SLOTS, integers.longest_slice(scheme) // INTEGER_SLOTS))
+    layout = integers.completed(layout, problem, recipe, arena, slices, folds)
+    return _main_launch(_integer_kernel(chosen.tile), INTEGER_SLOTS, chosen.tile, layout, card), arena.size

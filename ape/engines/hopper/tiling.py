@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 
-from ape.algos import Scheme
+from ape.algos import IntegerScheme, Scheme
 from ape.cuda.device import Card
 from ape.cuda.layout import LINE_BYTES, ceil_div
 
 CLUSTER = 2  # blocks side by side, which share their loads of A
 THREADS = 384
+INTEGER_SLOTS = 2
 
 _SHARED_LIMIT = 227 << 10
 _SHARED_FIXED = 1024 + 8 * 16 * 40 * 4 + 256  # alignment, a patch for each multiplying warp, barriers
@@ -52,11 +53,16 @@ class Tiling:
     slices: int  # of k. Several go to planes, which the finish kernel adds up.
 
 
-def tiles_for(scheme: Scheme) -> list[Tile]:
-    return [tile for tile in TILES if tile.stages(len(scheme.pieces)) >= _MIN_STAGES]
+def slots_for(scheme: Scheme | IntegerScheme) -> int:
+    """A stage holds one line of every float piece, or successive lines of one integer piece."""
+    return len(scheme.pieces) if isinstance(scheme, Scheme) else INTEGER_SLOTS
 
 
-def choose(m: int, n: int, lines: int, matrices: int, scheme: Scheme, card: Card) -> Tiling:
+def tiles_for(scheme: Scheme | IntegerScheme) -> list[Tile]:
+    return [tile for tile in TILES if tile.stages(slots_for(scheme)) >= _MIN_STAGES]
+
+
+def choose(m: int, n: int, lines: int, matrices: int, scheme: Scheme | IntegerScheme, card: Card) -> Tiling:
     """Pick the tile that finishes soonest.
 
     A result too small to fill the chip has k cut into slices. That is faster, and it keeps long sums as accurate

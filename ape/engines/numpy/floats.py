@@ -110,4 +110,4 @@ def emulate(a: Floats, b: Floats, recipe: Recipe) -> tuple[Doubles, Outcome]:
 def guarded_native(a: Floats, b: Floats) -> tuple[Doubles, Outcome]:
     """The host's FP32 product, redone where it is small enough that an underflow inside it could matter."""
     product = (np.ascontiguousarray(a) @ np.ascontiguousarray(b)).astype(np.float64)
-    return product, Outcome(Algo.NATIVE, repair(product, np.abs(product) < 2.0**-90, a, b))
+    return product, Outcome(Algo.NATIVE, 1, repair(product, np.abs(product) < 2.0**-90, a, b))

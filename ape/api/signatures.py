@@ -1,0 +1,101 @@
+"""The dtypes that each public function takes and returns."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ape.errors import ApeTypeError
+
+FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+INT16, INT32, INT64 = np.dtype(np.int16), np.dtype(np.int32), np.dtype(np.int64)
+
+Dtypes = dict[str, np.dtype]  # of the array arguments that were given, by name
+
+
+def dtype_option(value: Any) -> np.dtype | None:
+    """Read `out_dtype`: anything that numpy.dtype takes, or a PyTorch dtype."""
+    if value is None:
+        return None
+    try:
+        return np.dtype(str(value).removeprefix("torch.") if type(value).__module__ == "torch" else value)
+    except (TypeError, ValueError, SyntaxError):
+        raise ApeTypeError(f"`out_dtype` must be a dtype, not {value!r}.") from None
+
+
+def is_integer(dtype: np.dtype) -> bool:
+    return dtype.kind in "iu" and dtype.isnative
+
+
+def require(function: str, name: str, found: np.dtype, wanted: np.dtype) -> None:
+    if found != wanted:
+        raise ApeTypeError(
+            f'{function} takes {wanted}, but `{name}` is {found}. Cast it with {name}.astype("{wanted}").'
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Signature(ABC):
+    function: str
+    scalars: np.dtype  # of alpha and beta
+    auto_wraps: bool = False  # whether `auto` lets an integer result wrap
+
+    @abstractmethod
+    def result(self, given: Dtypes, out_dtype: np.dtype | None) -> np.dtype:
+        """Check the arguments' dtypes, and return the result's."""
+
+
+class _Uniform(Signature):
+    def result(self, given: Dtypes, out_dtype: np.dtype | None) -> np.dtype:
+        for name, dtype in given.items():
+            require(self.function, name, dtype, self.scalars)
+        if out_dtype is not None:
+            require(self.function, "out_dtype", out_dtype, self.scalars)
+        return self.scalars
+
+
+class _Int16(Signature):
+    def result(self, given: Dtypes, out_dtype: np.dtype | None) -> np.dtype:
+        for name in "ab":
+            if given[name] != INT16:
+                raise ApeTypeError(
+                    f"{self.function} takes int16, but `{name}` is {given[name]}. Call ape.matmul, or cast it "
+                    "yourself if its values fit."
+                )
+        if not is_integer(given.get("c", INT64)):
+            raise ApeTypeError(f"`c` must be of an integer type, not {given['c']}.")
+        result = given.get("out", INT64) if out_dtype is None else out_dtype
+        if result not in (INT32, INT64):
+            name = "out" if out_dtype is None else "out_dtype"
+            raise ApeTypeError(f"{self.function} returns int32 or int64, but `{name}` is {result}.")
+        if given.get("out", result) != result:
+            raise ApeTypeError(f"`out` is {given['out']}, but `out_dtype` is {result}.")
+        return result
+
+
+class _Matmul(Signature):
+    def result(self, given: Dtypes, out_dtype: np.dtype | None) -> np.dtype:
+        a, b = given["a"], given["b"]
+        for name in "ab":
+            if not (is_integer(given[name]) or given[name] in (FLOAT32, FLOAT64)):
+                raise ApeTypeError(f"matmul takes float32, float64 and integers, but `{name}` is {given[name]}.")
+        integers = is_integer(a) and is_integer(b)
+        if a != b and not integers:
+            raise ApeTypeError(f"`a` is {a} and `b` is {b}, and only integer types can be mixed. Cast one of them.")
+        result = np.result_type(a, b)
+        if out_dtype is not None and out_dtype != result:
+            if not (integers and is_integer(out_dtype) and out_dtype.itemsize >= max(a.itemsize, b.itemsize)):
+                others = ", or any integer type as wide as both" * integers
+                raise ApeTypeError(f"`out_dtype` is {out_dtype}, but {a} times {b} gives {result}{others}.")
+            result = out_dtype
+        if given.get("out", result) != result:
+            way_out = " For a wider result, pass out_dtype too." * (integers and out_dtype is None)
+            raise ApeTypeError(f"`out` is {given['out']}, but the result is {result}.{way_out}")
+        return result
+
+
+GEMM_FP32 = _Uniform("gemm_fp32", FLOAT32)
+GEMM_FP64 = _Uniform("apeGemmFP64", FLOAT64)
+GEMM_INT16 = _Int16("gemm_int16", INT64)
+MATMUL = _Matmul("matmul", INT64, auto_wraps=True)

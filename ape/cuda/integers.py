@@ -1,0 +1,80 @@
+"""The kernels that surround an integer main loop on every GPU engine: pack and finish."""
+
+import numpy as np
+
+from ape.algos import IntegerRecipe, IntegerScheme
+from ape.cuda import packing
+from ape.cuda.compiler import Kernel
+from ape.cuda.device import Card, Gpu
+from ape.cuda.launch import Launch, Launches, Step, Steps
+from ape.cuda.layout import LINE_BYTES, Arena, Integers, Layout, Tally, ceil_div
+from ape.epilogue import overflow_error
+from ape.problem import Operands, Outcome, Problem
+
+PACK = Kernel.of("pack_integers")
+FINISH = Kernel.of("finish_integers")
+
+_FINISH_THREADS = 256
+_FINISH_PATCH = (8, 32)
+
+
+def longest_slice(scheme: IntegerScheme) -> int:
+    """How many lines of k a 32-bit accumulator can take without wrapping."""
+    return scheme.longest_sum(2**31 - 1) // LINE_BYTES
+
+
+def completed(
+    layout: Layout, problem: Problem, recipe: IntegerRecipe, arena: Arena, slices: int, folds: bool
+) -> Layout:
+    """Make room for the tally, and for the planes: one for each slice and, unless it `folds` them, each level."""
+    levels, words = len(recipe.scheme.levels), ceil_div(problem.exact_bits, 64)
+    return layout._replace(
+        integers=Integers(levels, folds, recipe.narrows, words),
+        ledger=arena.take(4 * len(Tally._fields)),
+        planes=arena.take(slices * (1 if folds else levels) * layout.plane_bytes),
+        plane_count=slices,
+    )
+
+
+def _finish_launch(layout: Layout, card: Card) -> Launch:
+    patches = layout.matrices * ceil_div(layout.a.rows, _FINISH_PATCH[0]) * ceil_div(layout.b.rows, _FINISH_PATCH[1])
+    return Launch(FINISH, layout, (min(ceil_div(32 * patches, _FINISH_THREADS), 64 * card.sms), 1), _FINISH_THREADS)
+
+
+def read_tally(gpu: Gpu, layout: Layout, operands: Operands) -> Tally:
+    """Wait for the stream, and read what the kernels have found so far."""
+    words = np.empty(len(Tally._fields), np.uint32)
+    gpu.download(words, operands.workspace + layout.ledger, operands.stream)
+    return Tally(*map(int, words))
+
+
+def program(
+    gpu: Gpu, problem: Problem, recipe: IntegerRecipe, layout: Layout, multiply: Step | None, size: int
+) -> Steps:
+    """Pack, `multiply` into the planes, finish, and then wait for the verdict if an entry may not fit."""
+
+    def clear(operands: Operands) -> None:
+        gpu.zero(operands.workspace + layout.ledger, len(Tally._fields), operands.stream)
+
+    def report_overflow(operands: Operands) -> None:
+        if read_tally(gpu, layout, operands).overflowed:
+            raise overflow_error(problem.out.dtype)
+
+    def outcome(operands: Operands) -> Outcome:
+        tally = read_tally(gpu, layout, operands)
+        return Outcome.of_integers(recipe, recipe.scheme.narrowed((tally.a_pieces, tally.b_pieces)))
+
+    steps: list[Step] = [clear]
+    if multiply:
+        steps += [Launches(gpu, packing.launch(PACK, layout, gpu.card)), multiply]
+    steps.append(Launches(gpu, _finish_launch(layout, gpu.card)))
+    if problem.exact_bits:
+        steps.append(report_overflow)
+    return Steps(steps, size, outcome if multiply else None)
+
+
+def scale_only(gpu: Gpu, problem: Problem, recipe: IntegerRecipe) -> Steps:
+    """out = beta * c."""
+    arena = Arena()
+    layout = completed(Layout.of_result(problem.c, problem.out), problem, recipe, arena, slices=0, folds=True)
+    return program(gpu, problem, recipe, layout, None, arena.size)

@@ -1,0 +1,69 @@
+// out = alpha * (the planes' weighted sum, with the offsets put back) + beta * c
+//
+// Input   Planes of 32-bit sums, and each row's IntegerScan. With k = 0 there are neither.
+// Work    A warp takes 8 rows by 32 columns at a time, and a lane one column of those.
+// Range   Arithmetic is modulo 2^64, or in as many words as hold the exact entry, if the host must be told that one
+//         does not fit. Such an entry is stored wrapped, and the host then discards the result.
+#include "elements.cuh"
+#include "tally.cuh"
+
+constexpr int THREADS = 256;
+constexpr int ROWS = 8;
+
+template <int WORDS> DEVICE void finish_column(const Call &call, const Layout &layout, int matrix, int row, int j) {
+  using Number = Wide<WORDS>;
+  Tally &tally = tally_of(call, layout);
+  Number sums[ROWS] = {};
+  if (layout.k) {
+    ROLLED for (int level = layout.integers.folds ? 0 : live_levels(layout, tally) - 1; level >= 0; --level) {
+      i64 level_sums[ROWS] = {};
+      ROLLED for (int slice = 0; slice < layout.plane_count; ++slice) {
+        const int *from = in_plane<int>(call, layout, plane_of(layout, slice, level), matrix, row, j);
+        UNROLLED for (int r = 0; r < ROWS; ++r) level_sums[r] += from[r * layout.b.padded_rows];
+      }
+      UNROLLED for (int r = 0; r < ROWS; ++r) sums[r] = sums[r] * Number::of(256) + Number::of(level_sums[r]);
+    }
+    // (a + x)(b + y) = ab + x(b + y) + ay, where x and y are the offsets.
+    const IntegerScan column = scans_of<IntegerScan>(call, layout.b, matrix)[j];
+    const IntegerScan *rows = scans_of<IntegerScan>(call, layout.a, matrix) + row;
+    const Number offset = Number::of(column.offset), total = Number::of(column.sum) + offset * Number::of(layout.k);
+    UNROLLED for (int r = 0; r < ROWS; ++r) {
+      sums[r] = sums[r] + Number::of(rows[r].offset) * total + Number::of(rows[r].sum) * offset;
+    }
+    if (call.alpha.integer != 1) {
+      UNROLLED for (int r = 0; r < ROWS; ++r) sums[r] = sums[r] * Number::of(call.alpha.integer);
+    }
+  }
+  const int count = layout.a.rows - row, c_type = layout.c_type, out_type = layout.out_type;
+  if (call.c) {
+    const char *c = call.c + offset_of(layout, layout.c, matrix, row, j);
+    UNROLLED for (int r = 0; r < ROWS; ++r, c += layout.c.row) {
+      const u64 bits = r < count ? load_integer(c, c_type) : 0;
+      sums[r] = sums[r] + Number::of(bits, is_signed(c_type)) * Number::of(call.beta.integer);
+    }
+  }
+  char *out = call.out + offset_of(layout, layout.out, matrix, row, j);
+  UNROLLED for (int r = 0; r < ROWS; ++r, out += layout.out.row) {
+    if (r >= count) break;
+    store_integer(out, out_type, sums[r].words[0]);
+    if (layout.integers.words) {
+      const bool fits = Number::of(extended(sums[r].words[0], out_type), is_signed(out_type)) == sums[r];
+      if (!fits || (!is_signed(out_type) && sums[r].is_negative())) tally.overflowed = 1;
+    }
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 2) finish_integers(KERNEL_ARGUMENTS) {
+  await_predecessor();
+  const u32 down = ceil_div(layout.a.rows, ROWS), across = ceil_div(layout.b.rows, 32), warps = THREADS / 32;
+  for (i64 index = blockIdx.x * warps + threadIdx.x / 32; index < layout.matrices * down * across; index += gridDim.x * warps) {
+    const i64 band = index / across;
+    const int matrix = band / down, row = band % down * ROWS, j = index % across * 32 + threadIdx.x % 32;
+    if (j >= layout.b.rows) continue;
+    if (layout.integers.words <= 1) {
+      finish_column<1>(call, layout, matrix, row, j);
+    } else {
+      finish_column<3>(call, layout, matrix, row, j);
+    }
+  }
+}

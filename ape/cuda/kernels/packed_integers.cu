@@ -1,0 +1,56 @@
+// Planes of exact 32-bit sums of the terms A[a] * B[b]^T, grouped by their weight 256^(a + b).
+//
+// Input       Pieces from pack_integers.cu. Only those that the Tally says are needed are loaded.
+// Loop        main_loop.cuh, once for each term, with successive lines of one piece in a stage's slots.
+// Output      A plane for each slice of k and each level. The host keeps slices short enough not to wrap. If the
+//             result wraps at 32 bits or fewer, Horner's rule folds the levels into one plane instead.
+// Parameters  Those of main_loop.cuh.
+#include "main_loop.cuh"
+#include "tally.cuh"
+
+// Calls visit(term) on a level's terms.
+template <class Visit> DEVICE void for_each_term(const Tally &tally, int level, Visit visit) {
+  ROLLED for (int a = max(0, level + 1 - (int)tally.b_pieces); a < min(level + 1, (int)tally.a_pieces); ++a) visit(Term{a, level - a});
+}
+
+DEVICE void store_plane(const Call &call, const Layout &layout, const Job &job, int level, const int (&totals)[WAVES][SUMS]) {
+  const int row = job.row + threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4, column = job.column + threadIdx.x % 4 * 2;
+  UNROLLED for (int part = 0; part < 2 * WAVES; ++part) {
+    const int wave = part / 2, half = part % 2;
+    int *to = in_plane<int>(call, layout, plane_of(layout, job.slice, level), job.matrix, row + 128 * wave + 8 * half, column);
+    UNROLLED for (int q = 0; q < SUMS / 4; ++q) *(int2 *)(to + 8 * q) = {totals[wave][4 * q + 2 * half], totals[wave][4 * q + 2 * half + 1]};
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTER, 1, 1) packed_integers(KERNEL_ARGUMENTS) {
+  Pipeline &pipeline = shared_memory<Pipeline>();
+  pipeline.open();
+  await_predecessor();
+  const Tally tally = {uniform(tally_of(call, layout).a_pieces), uniform(tally_of(call, layout).b_pieces)};
+  const int heaviest = live_levels(layout, tally) - 1, steps = layout.lines / SLOTS;
+
+  const auto load = [&](Ring<STAGES> &ring) {
+    for_each_job(layout, steps, [&](const Job &job) {
+      const auto source = [&](const Operand &x, int piece) {
+        return Source{pieces_of(call, x, job.matrix) + piece * x.piece_bytes, x.line_bytes, SLOTS * x.line_bytes};
+      };
+      ROLLED for (int level = heaviest; level >= 0; --level) {
+        for_each_term(tally, level, [&](Term term) { pipeline.load(ring, job, source(layout.a, term.a), source(layout.b, term.b)); });
+      }
+    });
+  };
+  const auto multiply = [&](Ring<STAGES> &ring) {
+    for_each_job(layout, steps, [&](const Job &job) {
+      int totals[WAVES][SUMS] = {};
+      ROLLED for (int level = heaviest; level >= 0; --level) {
+        UNROLLED for (int wave = 0; wave < WAVES; ++wave) {
+          UNROLLED for (int i = 0; i < SUMS; ++i) totals[wave][i] *= layout.integers.folds ? 256u : 0u;
+          pin(totals[wave]);
+        }
+        for_each_term(tally, level, [&](Term) { pipeline.multiply(ring, job, totals); });
+        if (level == 0 || !layout.integers.folds) store_plane(call, layout, job, level, totals);
+      }
+    });
+  };
+  take_roles(load, multiply);
+}

@@ -1,0 +1,28 @@
+// What the range scan of an integer product records.
+#pragma once
+#include "layout.cuh"
+#include "wide.cuh"
+
+// For a row of A or a column of B. Each value is the offset plus the sum over its pieces of digit * 256^piece.
+struct alignas(16) IntegerScan {
+  Wide<2> offset;
+  Wide<2> sum;  // of the values, less their offsets
+};
+
+// For the whole product. The host clears it.
+struct Tally {
+  u32 a_pieces;  // that hold anything but zeros
+  u32 b_pieces;
+  u32 overflowed;
+};
+
+DEVICE Tally &tally_of(const Call &call, const Layout &layout) { return *(Tally *)(call.workspace + layout.ledger); }
+
+// Level L is the terms with a + b = L.
+DEVICE int live_levels(const Layout &layout, const Tally &tally) {
+  return min((int)layout.integers.levels, (int)(tally.a_pieces + tally.b_pieces) - 1);
+}
+
+DEVICE int plane_of(const Layout &layout, int slice, int level) {
+  return layout.integers.folds ? slice : slice * layout.integers.levels + level;
+}
