@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import struct
 from typing import Any
 
 import numpy as np
@@ -30,17 +31,16 @@ def _integer_scalar(value: Any, name: str) -> int:
 
 
 def _float_scalar(value: Any, name: str, dtype: np.dtype) -> float:
-    try:
-        exact = float(value)
-    except OverflowError:
-        raise ApeOverflowError(f"`{name}` is too large for {dtype}.") from None
     limits = np.finfo(dtype)
-    if math.isfinite(exact) and abs(exact) > float(limits.max):
-        raise ApeOverflowError(f"`{name}` is {exact}, and {dtype} ends at {limits.max}.")
-    rounded = float(dtype.type(exact))
-    if abs(exact) < float(limits.smallest_normal) and rounded != exact:
-        raise ApeValueError(f"`{name}` is {exact}, which underflows in {dtype}. Scale an operand instead.")
-    return rounded
+    try:
+        rounded = struct.unpack(dtype.char, struct.pack(dtype.char, float(value)))[0]
+    except OverflowError:
+        rounded = math.inf
+    if math.isinf(rounded) and value != rounded:
+        raise ApeOverflowError(f"`{name}` is too large for {dtype}, which ends at {limits.max}.")
+    if abs(rounded) < float(limits.smallest_normal) and value != rounded:
+        raise ApeValueError(f"`{name}` is {value}, which underflows in {dtype}. Scale an operand instead.")
+    return float(rounded)
 
 
 def apply(product: NDArray[Any], c: NDArray[Any] | None, out: NDArray[Any], alpha: float, beta: float) -> None:

@@ -1,6 +1,5 @@
 """The C interface of the original APE library: BLAS's arguments, in place, column-major."""
 
-import operator
 from dataclasses import dataclass
 from typing import Any
 
@@ -135,15 +134,14 @@ def _gemm(
     m, n, k = map(_at_least, sizes, "mnk", (0, 0, 0))
     shapes = (k, m) if trans_a else (m, k), (n, k) if trans_b else (k, n), (m, n)
     distances = list(map(_at_least, leading, ("lda", "ldb", "ldc"), [max(1, rows) for rows, _ in shapes]))
-    views = [view_of(buffer, name, written=name == "C") for buffer, name in zip(buffers, "ABC", strict=True)]
+    views = list(map(_buffer, buffers, "ABC"))
     signature, dtypes = _FUNCTIONS[function]
     for name, view, dtype in zip("ABC", views, dtypes, strict=True):
         require(function, name, view.geometry.dtype, dtype)
     checks.on_one_device(A=views[0].geometry, B=views[1].geometry, C=views[2].geometry)
     a, b, out = map(_matrix, views, "ABC", shapes, distances)
-    c = _matrix(view_of(buffers[2], "C"), "C", shapes[2], distances[2])
     options = {"alpha": alpha, "beta": beta, "trans_a": trans_a, "trans_b": trans_b}
-    execute(planned(signature, (a, b, c, out), algo=algo, engine=handle.engine, **options))
+    execute(planned(signature, (a, b, out, out), algo=algo, engine=handle.engine, **options))
 
 
 def _transposes(operation: Any, name: str) -> bool:
@@ -153,11 +151,18 @@ def _transposes(operation: Any, name: str) -> bool:
 
 
 def _at_least(value: Any, name: str, least: int) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise ApeTypeError(f"`{name}` must be an integer, not {type(value).__name__}.")
-    if value < least:
-        raise ApeValueError(f"`{name}` is {value}, and must be at least {least}.")
-    return operator.index(value)
+    number = checks.integer(value, name)
+    if number < least:
+        raise ApeValueError(f"`{name}` is {number}, and must be at least {least}.")
+    return number
+
+
+def _buffer(x: Any, name: str) -> View:
+    """Leading dimensions describe the caller's own memory, so it must hold the values as they are."""
+    view = view_of(x, name)
+    if view.array is not x and view.foreign is None:
+        raise ApeValueError(f"`{name}` is byte-swapped or lazily negated. Pass a plain copy.")
+    return view_of(x, name, written=True) if name == "C" else view
 
 
 def _matrix(buffer: View, name: str, shape: tuple[int, int], leading: int) -> View:

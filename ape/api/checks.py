@@ -1,5 +1,7 @@
 """Argument checks that the public functions share."""
 
+import contextlib
+import operator
 from typing import Any
 
 import numpy as np
@@ -25,6 +27,13 @@ def engine_option(engine: Any) -> str | None:
     if engine.lower() not in ENGINES:
         raise ApeValueError(f"Unknown `engine` {engine!r}. {choices}")
     return engine.lower()
+
+
+def integer(value: Any, name: str) -> int:
+    if not isinstance(value, bool):
+        with contextlib.suppress(TypeError):
+            return operator.index(value)
+    raise ApeTypeError(f"`{name}` must be an integer, not {value!r}.")
 
 
 def flag(value: Any, name: str) -> bool:

@@ -1,5 +1,8 @@
 """From a public function's arguments to a validated `Problem`, and its cached `Plan`."""
 
+import math
+import os
+import sys
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -11,8 +14,9 @@ from ape.api import checks, settings
 from ape.api.execute import Call
 from ape.api.signatures import Signature, dtype_option
 from ape.arrays import Geometry, View, view_of
+from ape.cuda import device
 from ape.epilogue import scalar
-from ape.errors import ApeValueError
+from ape.errors import ApeMemoryError, ApeValueError
 from ape.planner import PLANS_KEPT, Plan, plan_for
 from ape.problem import Problem
 
@@ -101,6 +105,8 @@ def _plan(*fields: Any) -> Plan:
         left, right = " transposed" * request.trans_a, " transposed" * request.trans_b
         raise ApeValueError(f"The inner dimensions differ: `a`{left} has shape {a.shape}, and `b`{right} {b.shape}.")
     shape = (a.shape[0], b.shape[1])
+    if math.prod(shape) * dtype.itemsize > sys.maxsize:
+        raise ApeMemoryError(f"A result of shape {shape} is larger than any memory.")
     if request.c:
         checks.has_shape("c", request.c, shape)
     if request.out:
@@ -114,6 +120,11 @@ def _plan(*fields: Any) -> Plan:
     if problem.is_integer and not wraps:
         problem = replace(problem, exact_bits=_exact_bits(problem, request.alpha_bound, request.beta_bound))
     return plan_for(problem, request.limit)
+
+
+if hasattr(os, "register_at_fork"):  # a child cannot use its parent's GPU context, so it must plan again
+    for _cached in (_plan, plan_for, *device.CACHES):
+        os.register_at_fork(after_in_child=_cached.cache_clear)
 
 
 def _exact_bits(problem: Problem, alpha: int, beta: int) -> int:

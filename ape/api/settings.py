@@ -1,8 +1,7 @@
 """The library's one setting."""
 
-import operator
-
-from ape.errors import ApeTypeError, ApeValueError
+from ape.api import checks
+from ape.errors import ApeValueError
 
 _DEFAULT_LIMIT = 4 << 30
 
@@ -15,9 +14,7 @@ def set_workspace_limit(n_bytes: int | None) -> int:
     A product that would need more runs in panels. None restores the default, 4 GiB.
     """
     global workspace_limit
-    if isinstance(n_bytes, bool) or not (n_bytes is None or hasattr(n_bytes, "__index__")):
-        raise ApeTypeError(f"`n_bytes` must be an integer or None, not {type(n_bytes).__name__}.")
-    limit = _DEFAULT_LIMIT if n_bytes is None else operator.index(n_bytes)
+    limit = _DEFAULT_LIMIT if n_bytes is None else checks.integer(n_bytes, "n_bytes")
     if limit <= 0:
         raise ApeValueError(f"`n_bytes` must be positive, not {limit}. None restores the default.")
     previous, workspace_limit = workspace_limit, limit

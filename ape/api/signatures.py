@@ -31,7 +31,8 @@ def is_integer(dtype: np.dtype) -> bool:
 def require(function: str, name: str, found: np.dtype, wanted: np.dtype) -> None:
     if found != wanted:
         raise ApeTypeError(
-            f'{function} takes {wanted}, but `{name}` is {found}. Cast it with {name}.astype("{wanted}").'
+            f"{function} takes {wanted}, but `{name}` is {found}. "
+            f'Cast it with {name}.astype("{wanted}"), or {name}.to(torch.{wanted}) for a tensor.'
         )
 
 

@@ -96,6 +96,7 @@ class _Torch(Framework):
         import torch
 
         self._torch = torch
+        self._unpack_dual = torch.autograd.forward_ad.unpack_dual
         self.memory_errors = (MemoryError, torch.cuda.OutOfMemoryError)
         names = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 complex64 complex128"
         self._to_numpy = {getattr(torch, name): np.dtype(name) for name in names.split() if hasattr(torch, name)}
@@ -105,7 +106,7 @@ class _Torch(Framework):
         self._raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
 
     def view(self, x: Any, name: str, written: bool) -> View:
-        if x.requires_grad and self._torch.is_grad_enabled():
+        if (x.requires_grad and self._torch.is_grad_enabled()) or self._unpack_dual(x).tangent is not None:
             raise ApeTypeError(
                 f"`{name}` requires a gradient, which this function would not record: autograd belongs to ape.torch. "
                 f"Pass {name}.detach(), or call under torch.no_grad()."

@@ -179,6 +179,9 @@ def gpu(ordinal: int) -> Gpu:
     return Gpu(ordinal)
 
 
+CACHES = (_driver_or_reason, card, gpu)
+
+
 def refusal(ordinal: int) -> str | None:
     """Return why our kernels cannot run on this GPU, or None."""
     try:

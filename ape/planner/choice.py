@@ -36,20 +36,23 @@ class Choice:
         return self.engine.refusal(self.placed(problem), self.recipe)
 
 
-def choose(problem: Problem) -> Choice:
+def choices(problem: Problem) -> Iterator[Choice]:
+    """Yield the ways that can run a problem, best first. If there is none, raise the reasons."""
     recipe = problem.recipe
     if problem.engine is not None:
         choice = Choice(ENGINES[problem.engine], recipe, "the engine was named")
         if reason := choice.refusal(problem):
             kind = ApeValueError if choice.engine is NUMPY else UnavailableError
             raise kind(f"`engine` '{problem.engine}' cannot run this product: {reason}.")
-        return choice
+        yield choice
+        return
     reasons = []
     for choice in _candidates(problem, recipe):
-        if not (reason := choice.refusal(problem)):
-            return choice
-        reasons.append(reason)
-    raise UnavailableError(f"No engine can run this product: {'; '.join(dict.fromkeys(reasons))}.")
+        reasons.append(choice.refusal(problem))
+        if not reasons[-1]:
+            yield choice
+    if all(reasons):
+        raise UnavailableError(f"No engine can run this product: {'; '.join(map(str, dict.fromkeys(reasons)))}.")
 
 
 def _candidates(problem: Problem, recipe: AnyRecipe) -> Iterator[Choice]:
@@ -84,3 +87,5 @@ def _gpu_candidates(problem: Problem, recipe: AnyRecipe, ordinal: int) -> Iterat
         if compares and not cost.emulation_pays(problem, engine.name, device.card(ordinal)):
             yield Choice(CUBLAS, None, "at this size, on this GPU, SGEMM is faster than emulation")
         yield choice
+    if may_go_native:
+        yield Choice(CUBLAS, None, "no emulation fits the workspace limit")

@@ -18,6 +18,19 @@ _TILE = 256
 Shape = tuple[int, ...]
 
 
+class LimitTooLowError(ApeMemoryError):
+    needed: int
+
+    @classmethod
+    def of(cls, k: int, needed: int, limit: int) -> "LimitTooLowError":
+        error = cls(
+            f"With k = {k}, even the smallest panel needs {needed} bytes of workspace, and the limit is {limit}. "
+            "Raise it with ape.set_workspace_limit."
+        )
+        error.needed = needed
+        return error
+
+
 @dataclass(frozen=True)
 class _Panels:
     problem: Problem
@@ -73,8 +86,5 @@ def within_limit(problem: Problem, build: Callable[[Problem], Program], limit: i
                 if panels.workspace <= limit:
                     return panels, math.prod(map(ceil_div, whole, shape))
             if panel.out.size == 1:
-                raise ApeMemoryError(
-                    f"With k = {problem.k}, even the smallest panel needs {build_panel(shape).workspace} bytes of "
-                    f"workspace, and the limit is {limit}. Raise it with ape.set_workspace_limit."
-                )
+                raise LimitTooLowError.of(problem.k, build_panel(shape).workspace, limit)
         shape = _halved(shape)

@@ -6,8 +6,8 @@ from functools import cached_property, lru_cache
 from ape.algos import Algo
 from ape.engines import Program
 from ape.planner import staging
-from ape.planner.choice import choose
-from ape.planner.panels import within_limit
+from ape.planner.choice import Choice, choices
+from ape.planner.panels import LimitTooLowError, within_limit
 from ape.problem import Problem
 
 PLANS_KEPT = 1024
@@ -33,16 +33,27 @@ class Plan:
 
 @lru_cache(maxsize=PLANS_KEPT)
 def plan_for(problem: Problem, limit: int) -> Plan:
-    choice = choose(problem)
+    too_large = []
+    for choice in choices(problem):
+        try:
+            return _plan(problem, choice, limit)
+        except LimitTooLowError as error:
+            too_large.append(error)
+    raise min(too_large, key=lambda error: error.needed)
+
+
+def _plan(problem: Problem, choice: Choice, limit: int) -> Plan:
     engine, recipe = choice.engine, choice.recipe
     algo = recipe.scheme.name if recipe else Algo.NATIVE
     if problem.out.size == 0:
         return Plan(problem, limit, engine.name, algo, "the result is empty", None)
     reason = choice.reason if problem.k else "k or alpha is 0, so there is nothing to multiply"
     ordinal = choice.placed(problem).device
-    placed = problem if ordinal == problem.device else staging.on_gpu(problem, ordinal)
-    program, panels = within_limit(placed, lambda panel: engine.build(panel, recipe), limit)
-    workspace = program.workspace
-    if placed is not problem:
-        program = staging.Staged(problem, program, ordinal)
-    return Plan(problem, limit, engine.name, algo, reason, program, panels, workspace)
+
+    def build(panel: Problem) -> Program:
+        if ordinal == problem.device:
+            return engine.build(panel, recipe)
+        return staging.Staged(panel, engine.build(staging.on_gpu(panel, ordinal), recipe), ordinal)
+
+    program, panels = within_limit(problem, build, limit)
+    return Plan(problem, limit, engine.name, algo, reason, program, panels, program.workspace)

@@ -45,7 +45,14 @@ class Staged:
     problem: Problem
     program: Program
     ordinal: int
-    workspace: int = 0  # of host memory. NumPy has no allocator for the GPU, so the driver's serves.
+
+    @property
+    def workspace(self) -> int:
+        """Of GPU memory, the copies included. NumPy has no allocator for it, so the driver's serves."""
+        problem = self.problem
+        return self.program.workspace + sum(
+            _distinct(x).nbytes for x in (problem.a, problem.b, problem.c, problem.out) if x
+        )
 
     def __call__(self, operands: Operands) -> None:
         gpu, stream, problem = device.gpu(self.ordinal), PER_THREAD_STREAM, self.problem

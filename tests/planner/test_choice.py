@@ -7,7 +7,7 @@ import pytest
 from ape.arrays import HOST
 from ape.cuda import blas, compiler, device
 from ape.cuda.device import Card
-from ape.planner.choice import choose
+from ape.planner.choice import choices
 from tests.support.errors import refused
 from tests.support.problems import problem
 
@@ -20,6 +20,10 @@ def install(monkeypatch):
         monkeypatch.setattr(blas, "refusal", lambda: without_cublas)
 
     return card
+
+
+def choose(product):
+    return next(choices(product))
 
 
 def chosen(product):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ape.algos import IntegerScheme, Scheme
 from ape.cuda.device import Card
-from ape.cuda.layout import LINE_BYTES, ceil_div
+from ape.cuda.layout import LINE_BYTES, ceil_div, round_up
 
 CLUSTER = 2  # blocks side by side, which share their loads of A
 THREADS = 384
@@ -71,7 +71,12 @@ def choose(m: int, n: int, lines: int, matrices: int, scheme: Scheme | IntegerSc
     clusters = card.sms // CLUSTER
 
     def tiling(tile: Tile) -> Tiling:
-        return Tiling(tile, max(1, min(clusters // (matrices * tile.count(m, n)), lines // _MIN_SLICE_LINES)))
+        rows, columns = round_up(m, tile.units[0]), round_up(n, tile.units[1])
+        k = lines * LINE_BYTES // scheme.itemsize
+        affordable = k * (rows + columns) // (2 * rows * columns)  # planes take at most half the operands' bytes
+        return Tiling(
+            tile, max(1, min(clusters // (matrices * tile.count(m, n)), lines // _MIN_SLICE_LINES, affordable))
+        )
 
     def cost(candidate: Tiling) -> float:
         tile, slices = candidate.tile, candidate.slices

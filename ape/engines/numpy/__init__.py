@@ -2,16 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ape import epilogue
-from ape.algos import AnyRecipe, IntegerRecipe
+from ape.algos import Algo, AnyRecipe, IntegerRecipe, Recipe
 from ape.arrays import HOST, device_name
-from ape.engines.numpy import floats, integers
+from ape.engines.numpy import floats, integers, native
 from ape.engines.protocol import Program
 from ape.problem import Operands, Outcome, Problem
 
@@ -43,9 +42,9 @@ class _Matrices:
                     operands.log.append(outcome)
 
 
-def _with_epilogue(multiply: Callable[[NDArray[Any], NDArray[Any]], tuple[NDArray[Any], Outcome]]) -> Product:
+def _emulated(recipe: Recipe) -> Product:
     def product(a: NDArray[Any], b: NDArray[Any], c: NDArray[Any] | None, out: NDArray[Any], call: Operands) -> Outcome:
-        total, outcome = multiply(a, b)
+        total, outcome = floats.emulate(a, b, recipe)
         epilogue.apply(total, c, out, call.alpha, call.beta)
         return outcome
 
@@ -70,31 +69,14 @@ def _of_integers(recipe: IntegerRecipe, checked: bool) -> Product:
     return product
 
 
-@dataclass(frozen=True)
-class _Plain:
-    """The host BLAS, writing straight to `out`. Handles k = 0 too."""
-
-    problem: Problem
-    workspace: int
-
-    def __call__(self, operands: Operands) -> None:
-        problem = self.problem
-        a, b, out = problem.a.at(operands.a), problem.b.at(operands.b), problem.out.at(operands.out)
-        c = problem.c.at(operands.c) if problem.c else None
-        with np.errstate(all="ignore"):
-            if problem.k == 0:
-                out[...] = 0 if c is None else c if operands.beta == 1 else operands.beta * c
-            elif c is None and operands.alpha == 1 and out.flags.c_contiguous:
-                np.matmul(_for_blas(a, out.dtype), _for_blas(b, out.dtype), out=out)
-            else:
-                epilogue.apply(_for_blas(a, out.dtype) @ _for_blas(b, out.dtype), c, out, operands.alpha, operands.beta)
-
-
-def _for_blas(x: NDArray[Any], dtype: np.dtype) -> NDArray[Any]:
-    """Copy what BLAS cannot take, which NumPy would multiply with a slow loop of its own."""
-    inner, outer = sorted(x.strides[-2:])
-    usable = x.flags.aligned and inner == x.itemsize and outer >= min(x.shape[-2:]) * x.itemsize
-    return x if usable and x.dtype == dtype else np.ascontiguousarray(x, dtype)
+def _without_terms(
+    a: NDArray[Any], b: NDArray[Any], c: NDArray[Any] | None, out: NDArray[Any], call: Operands
+) -> Outcome:
+    if c is None or call.beta == 1:
+        out[...] = 0 if c is None else c
+    else:
+        np.multiply(c, call.beta, out=out)
+    return Outcome(Algo.NATIVE, products=0)
 
 
 class NumpyEngine:
@@ -107,15 +89,12 @@ class NumpyEngine:
 
     def build(self, problem: Problem, recipe: AnyRecipe) -> Program:
         m, n, k = problem.m, problem.n, problem.k
+        operands = _OPERAND_BYTES * (m + n) * k
         if isinstance(recipe, IntegerRecipe):
-            workspace = (
-                _OPERAND_BYTES * (m + n) * k
-                + (_UNBOUNDED_RESULT_BYTES if problem.exact_bits else _RESULT_BYTES) * m * n
-            )
-            return _Matrices(problem, _of_integers(recipe, checked=bool(problem.exact_bits)), workspace)
-        workspace = _OPERAND_BYTES * (m + n) * k + _RESULT_BYTES * m * n
-        if k and recipe:
-            return _Matrices(problem, _with_epilogue(partial(floats.emulate, recipe=recipe)), workspace)
-        if k and problem.amplifies and problem.dtype == np.float32:
-            return _Matrices(problem, _with_epilogue(floats.guarded_native), workspace)
-        return _Plain(problem, workspace=0)
+            result = (_UNBOUNDED_RESULT_BYTES if problem.exact_bits else _RESULT_BYTES) * m * n
+            return _Matrices(problem, _of_integers(recipe, checked=bool(problem.exact_bits)), operands + result)
+        if k == 0:
+            return _Matrices(problem, _without_terms, workspace=0)
+        if recipe is None:
+            return _Matrices(problem, native.multiply, native.workspace(problem))
+        return _Matrices(problem, _emulated(recipe), operands + _RESULT_BYTES * m * n)

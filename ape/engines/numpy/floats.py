@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ape.algos import Algo, Recipe, Scheme
+from ape.algos import Recipe, Scheme
 from ape.algos.certificate import GLANCE, HARD_SHARE, SAMPLES, loss_weight
 from ape.formats import Floats
 from ape.problem import Outcome
@@ -14,6 +14,7 @@ from ape.problem import Outcome
 Doubles = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
+REPAIR_CHUNK = 1024  # of k, widened to FP64 at a time
 _CHUNK = 256  # terms summed in FP32 at a time, so that long sums do not depend on how the host BLAS blocks k
 
 
@@ -83,7 +84,10 @@ def repair(product: Doubles, failed: Mask, a: Floats, b: Floats) -> int:
     """Redo the failed entries in FP64, from the original operands, and count them."""
     rows, columns = np.flatnonzero(failed.any(axis=1)), np.flatnonzero(failed.any(axis=0))
     block = np.ix_(rows, columns)
-    exact = np.ascontiguousarray(a[rows], np.float64) @ np.ascontiguousarray(b[:, columns], np.float64)
+    exact = np.zeros((len(rows), len(columns)))
+    for start in range(0, a.shape[1] if exact.size else 0, REPAIR_CHUNK):
+        chunk = slice(start, start + REPAIR_CHUNK)
+        exact += np.ascontiguousarray(a[rows, chunk], np.float64) @ np.ascontiguousarray(b[chunk, columns], np.float64)
     product[block] = np.where(failed[block], exact, product[block])
     return int(np.count_nonzero(failed))
 
@@ -105,9 +109,3 @@ def emulate(a: Floats, b: Floats, recipe: Recipe) -> tuple[Doubles, Outcome]:
         failed &= failed_again
         redone = True
     return product, Outcome.of(recipe, repair(product, failed, a, b), predicted=predicted, redone=redone)
-
-
-def guarded_native(a: Floats, b: Floats) -> tuple[Doubles, Outcome]:
-    """The host's FP32 product, redone where it is small enough that an underflow inside it could matter."""
-    product = (np.ascontiguousarray(a) @ np.ascontiguousarray(b)).astype(np.float64)
-    return product, Outcome(Algo.NATIVE, 1, repair(product, np.abs(product) < 2.0**-90, a, b))
