@@ -28,7 +28,7 @@ def best_engine() -> str:
 def print_errors(n: int, engine: str) -> None:
     a, b = np.random.default_rng(0).random((2, n, n), dtype=np.float32)
     exact = a.astype(np.float64) @ b.astype(np.float64)
-    for algo in ape.Algo:
+    for algo in ("auto", "auto_strict", "fp32f", "fp32b", "fp32t", "native"):
         relative = abs(ape.gemm_fp32(a, b, algo=algo, engine=engine) - exact) / exact
         ran = ape.explain(a, b, algo=algo, engine=engine)
         errors = f"{relative.max():.2e}", f"{relative.mean():.2e}"

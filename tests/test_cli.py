@@ -16,6 +16,7 @@ from ape.cli.data import Size
 from ape.cli.main import main
 from ape.cli.trial import Trial
 from ape.cuda import device
+from tests.support.targets import ALGOS
 
 QUICK = ["--seconds", "0.001"]
 
@@ -45,7 +46,7 @@ def test_demo_without_a_gpu(no_gpu, capsys):
     assert main(["demo"]) == 0
     output = capsys.readouterr().out
     rows = {line.split()[0]: line for line in output.splitlines() if line}
-    assert all(rows[algo].count("e-0") == 4 for algo in ape.Algo)
+    assert all(rows[algo].count("e-0") == 4 for algo in ALGOS)
     assert "Speeds were not measured: the GPU is hidden." in output
 
 
@@ -83,7 +84,7 @@ def test_bench_says_when_it_measures_no_gpu(no_gpu, capsys):
     assert main(["bench", "--size", "4", *QUICK]) == 0
     output = capsys.readouterr().out
     assert "No GPU is measured: the GPU is hidden." in output
-    assert [row[3] for row in table(output)] == ["NumPy", *ape.Algo]
+    assert [row[3] for row in table(output)] == ["NumPy", *ALGOS]
 
 
 @pytest.mark.parametrize(

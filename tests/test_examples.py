@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-import ape
+from tests.support.targets import ALGOS
 
 ROOT = Path(__file__).parents[1]
 
@@ -52,7 +52,7 @@ def test_example(example):
 
 def test_error_against_size():
     rows = [line.split() for line in python("paper_repro/error_against_size.py", "--size", "16", "65").splitlines()[1:]]
-    assert [row[:2] for row in rows] == [[size, algo] for size in ("16", "65") for algo in ape.Algo]
+    assert [row[:2] for row in rows] == [[size, algo] for size in ("16", "65") for algo in ALGOS]
     assert all(0 < float(mean) <= float(maximum) < 87 * 2**-24 for _, _, maximum, mean, *_ in rows)
 
 
@@ -67,3 +67,7 @@ def test_benchmark_selects_rows():
     output = python("-m", "benchmarks.fp32", "--tiny", "any+cublas+inf", "tn")
     assert output.splitlines()[-1].startswith("2 rows")
     python("-m", "benchmarks.fp32", "--tiny", "nonesuch", status=2)
+
+
+def test_the_integer_benchmark_runs_its_rows():
+    assert python("-m", "benchmarks.integers", "--tiny").count(" exact; ") == 6

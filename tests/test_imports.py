@@ -62,16 +62,26 @@ def test_neither_importing_nor_a_small_product_loads_a_gpu_library():
         import ape
 
         for algo in ape.Algo:
-            ape.matmul(np.ones((8, 8), np.float32), np.ones((8, 8), np.float32), algo=algo)
+            x = np.ones((8, 8), np.int16 if algo == "int16" else np.float32)
+            ape.matmul(x, x, algo=algo)
         print(*sys.modules)
     """
     assert {name.partition(".")[0] for name in run_python(code).split()} & GPU_LIBRARIES == set()
 
 
 def test_the_public_names():
-    functions = {"apeGemmFP32", "apeGemmFP64", "explain", "gemm_fp32", "matmul", "set_workspace_limit"}
+    functions = {
+        "apeGemmFP32",
+        "apeGemmFP64",
+        "apeGemmINT16",
+        "explain",
+        "gemm_fp32",
+        "gemm_int16",
+        "matmul",
+        "set_workspace_limit",
+    }
     classes = {"APEHandler", "Algo", "ApeError", "Explanation"}
-    algos = {f"APE_ALGO_{name}" for name in ("AUTO", "AUTO_STRICT", "CUBLAS", "FP32B", "FP32F", "FP32T")}
+    algos = {f"APE_ALGO_{name}" for name in ("AUTO", "AUTO_STRICT", "CUBLAS", "FP32B", "FP32F", "FP32T", "INT16")}
     assert set(ape.__all__) == functions | classes | algos | {"APE_TRANS_N", "APE_TRANS_T"}
     assert all(getattr(ape, name).__doc__ for name in functions | classes)
     assert {getattr(ape, name) for name in algos} == set(ape.Algo)

@@ -47,6 +47,7 @@ _FLOAT32_RECIPES = {
     Algo.AUTO_STRICT: Recipe(FP32F, FP32B, strict=True),
     **{Algo(scheme.name): Recipe(scheme) for scheme in SCHEMES},
 }
+FLOAT32_ALGOS = (*_FLOAT32_RECIPES, Algo.NATIVE)
 
 
 def parse_algo(algo: object) -> Algo:
@@ -63,7 +64,7 @@ def recipe_for(algo: Algo, dtype: np.dtype) -> Recipe | None:
     if algo is Algo.NATIVE or (algo in AUTOMATIC and dtype == np.float64):
         return None
     if dtype != np.float32 or algo not in _FLOAT32_RECIPES:
-        choices = (*(_FLOAT32_RECIPES if dtype == np.float32 else AUTOMATIC), Algo.NATIVE)
+        choices = FLOAT32_ALGOS if dtype == np.float32 else (*AUTOMATIC, Algo.NATIVE)
         raise ApeValueError(f"`algo` '{algo}' cannot multiply {dtype}. Choose from {', '.join(choices)}.")
     return _FLOAT32_RECIPES[algo]
 

@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Iterable
 
-import ape
+from ape.algos import FLOAT32_ALGOS
 from ape.cli import data, machine, timing
 from ape.cli.data import Size
 from ape.cli.machine import Place
@@ -40,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"N, or MxNxK where op(A) is M by K (default: {_GPU_SIZE} on a GPU, {_CPU_SIZE} on a CPU)",
     )
     several("--layout", data.LAYOUTS, "whether row-major A and B are transposed", "NN")
-    several("--algo", ape.Algo, "algorithms", "all")
+    several("--algo", FLOAT32_ALGOS, "algorithms", "all")
     several("--engine", ENGINES, "engines", "the best one present")
     several("--data", data.KINDS, "kinds of data", "normal")
     parser.add_argument(
@@ -62,7 +62,7 @@ def run(options: argparse.Namespace) -> None:
             trial, case = Trial(place, size, kind, layout), (str(size), layout, kind)
             peer = trial.peer(options.seconds)
             _print_row(case, place.peer, peer, peer, "")
-            for engine, algo in itertools.product(engines, options.algo or ape.Algo):
+            for engine, algo in itertools.product(engines, options.algo or FLOAT32_ALGOS):
                 ours = trial.measure(algo, engine, options.seconds)
                 _print_row(case, algo, ours, peer, summary(trial.explain(algo, engine)))
             del trial  # before the next one takes as much memory again

@@ -3,6 +3,7 @@
 import argparse
 
 import ape
+from ape.algos import FLOAT32_ALGOS
 from ape.cli import machine
 from ape.cli.data import Size
 from ape.cli.machine import Place
@@ -29,7 +30,7 @@ def _print_errors(place: Place) -> None:
     row = "{:<12}" + "{:>18}" * len(trials)
     print(f"Errors against FP64, size {size}" + (f", on the {engine} engine" if engine else ""))
     print(row.format("algo", *_DATA.values()), flush=True)
-    for algo in ape.Algo:
+    for algo in FLOAT32_ALGOS:
         errors = (trial.error(algo, engine) for trial in trials)
         print(row.format(algo, *(f"{error.frobenius:.1e} ({error.worst:4.1f})" for error in errors)), flush=True)
     print(f"Relative Frobenius error, and (the worst entry's, in units of 2^-24 |A||B|). native is {place.peer}.\n")
@@ -41,6 +42,6 @@ def _print_speeds(place: Place) -> None:
     print(f"Speed of the whole call, size {_SPEEDS}, on N(0,1)")
     print(row.format("algo", "TFLOP/s", "speed-up", "ran"))
     print(row.format(place.peer, f"{peer.tflops:.1f}", "1.00x", "CuPy's matmul"), flush=True)
-    for algo in ape.Algo:
+    for algo in FLOAT32_ALGOS:
         ours, ran = trial.measure(algo), summary(trial.explain(algo))
         print(row.format(algo, f"{ours.tflops:.1f}", f"{peer.seconds / ours.seconds:.2f}x", ran), flush=True)

@@ -11,8 +11,10 @@ from ape.cuda.layout import LINE_BYTES, Arena, Integers, Layout, Tally, ceil_div
 from ape.epilogue import overflow_error
 from ape.problem import Operands, Outcome, Problem
 
-PACK = Kernel.of("pack_integers")
-FINISH = Kernel.of("finish_integers")
+# Each in a light form, and in one for the rare case that takes more registers.
+_PACK = [Kernel.of("pack_integers", WIDE=wide) for wide in (0, 1)]
+_FINISH = [Kernel.of("finish_integers", EXACT_WORDS=words) for words in (1, 3)]
+KERNELS = (*_PACK, *_FINISH)
 
 _FINISH_THREADS = 256
 _FINISH_PATCH = (8, 32)
@@ -38,7 +40,12 @@ def completed(
 
 def _finish_launch(layout: Layout, card: Card) -> Launch:
     patches = layout.matrices * ceil_div(layout.a.rows, _FINISH_PATCH[0]) * ceil_div(layout.b.rows, _FINISH_PATCH[1])
-    return Launch(FINISH, layout, (min(ceil_div(32 * patches, _FINISH_THREADS), 64 * card.sms), 1), _FINISH_THREADS)
+    return Launch(
+        _FINISH[layout.integers.words > 1],
+        layout,
+        (min(ceil_div(32 * patches, _FINISH_THREADS), 64 * card.sms), 1),
+        _FINISH_THREADS,
+    )
 
 
 def read_tally(gpu: Gpu, layout: Layout, operands: Operands) -> Tally:
@@ -66,7 +73,8 @@ def program(
 
     steps: list[Step] = [clear]
     if multiply:
-        steps += [Launches(gpu, packing.launch(PACK, layout, gpu.card)), multiply]
+        pack = _PACK[max(recipe.scheme.counts) > 2]
+        steps += [Launches(gpu, packing.launch(pack, layout, gpu.card)), multiply]
     steps.append(Launches(gpu, _finish_launch(layout, gpu.card)))
     if problem.exact_bits:
         steps.append(report_overflow)

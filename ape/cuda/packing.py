@@ -12,7 +12,7 @@ from ape.problem import Problem
 
 THREADS = 256
 MAX_STRIP = 64  # four threads share a line, so this many rows keep a block busy; rows are padded to it
-_SCAN_BYTES = {Scheme: 16, IntegerScheme: 32}
+SCAN_BYTES = {Scheme: 16, IntegerScheme: 32}
 
 _MAX_TEAM = 8  # the largest portable cluster
 _BLOCK_BYTES = 32 << 10  # of input for each block: little enough that its second reading comes from cache
@@ -62,7 +62,7 @@ def _operand(x: Geometry, side: int, lines: int, packing: Packing, card: Card, a
     else:
         piece_bytes, line_bytes, row_bytes = padded * lines * LINE_BYTES, LINE_BYTES, lines * LINE_BYTES
     scans, pieces = (
-        arena.take(matrices * padded * _SCAN_BYTES[type(packing.scheme)]),
+        arena.take(matrices * padded * SCAN_BYTES[type(packing.scheme)]),
         arena.take(matrices * matrix_bytes),
     )
     distances = (matrix_bytes, piece_bytes, line_bytes, row_bytes)

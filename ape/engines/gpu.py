@@ -45,7 +45,7 @@ class GpuEngine(ABC):
 
     def integer_kernels(self) -> list[Kernel]:
         """The same kernels serve every integer type."""
-        return [integers.PACK, integers.FINISH]
+        return list(integers.KERNELS)
 
     @abstractmethod
     def _multiply_integers(self, gpu: Gpu, problem: Problem, recipe: IntegerRecipe) -> Program: ...

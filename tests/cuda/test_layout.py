@@ -20,13 +20,19 @@ def declared_fields(struct, file="layout.cuh"):
     return tuple(re.findall(r"(\w+)\s*(?:,|$)", ",".join(filter(str.strip, declarations))))
 
 
-@pytest.mark.parametrize("struct", [layout.Strides, layout.Operand, layout.Layout], ids=lambda x: x.__name__)
+@pytest.mark.parametrize(
+    "struct", [layout.Strides, layout.Operand, layout.Integers, layout.Layout], ids=lambda x: x.__name__
+)
 def test_structs_have_the_same_fields_in_the_same_order(struct):
     assert declared_fields(struct.__name__) == struct._fields
 
 
 def test_the_ledger_starts_with_the_same_words():
     assert declared_fields("Ledger", "ledger.cuh") == (*layout.Ledger._fields, "counts")
+
+
+def test_the_tally_has_the_same_words():
+    assert declared_fields("Tally", "tally.cuh") == layout.Tally._fields
 
 
 def test_the_call_is_the_start_of_the_operands():

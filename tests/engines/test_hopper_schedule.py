@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ape.algos import SCHEMES
+from ape.algos import SCHEMES, Scheme
 from ape.cuda.layout import LINE_BYTES, Role, round_up
 from ape.cuda.packing import SCAN_BYTES
 from ape.engines.hopper import packed, tiling
@@ -69,7 +69,7 @@ def test_the_parts_of_the_workspace_are_aligned_and_apart(algo, shape):
         parts = [(x.ledger, 4 * x.ledger_words), (x.mask, m * n // 8), (plan.workspace, 0)]
         for operand in (x.a, x.b):
             assert operand.matrix_bytes >= 2 * operand.rows * x.lines * LINE_BYTES
-            parts += [(operand.scans, operand.padded_rows * SCAN_BYTES), (operand.pieces, operand.matrix_bytes)]
+            parts += [(operand.scans, operand.padded_rows * SCAN_BYTES[Scheme]), (operand.pieces, operand.matrix_bytes)]
         if x.plane_count:
             parts.append((x.planes, 4 * x.plane_count * x.a.padded_rows * x.b.padded_rows))
         assert max(parts) == (plan.workspace, 0)

@@ -46,4 +46,17 @@ DEVICE u32 in_block(u32 address, int block) {
   asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(block));
   return address;
 }
+
+// A shared variable's value in another block of the cluster.
+DEVICE u32 load_from_block(const u32 &variable, int block) {
+  u32 value;
+  asm volatile("{ .reg .b32 at; mapa.shared::cluster.u32 at, %1, %2; ld.shared::cluster.u32 %0, [at]; }"
+               : "=r"(value) : "r"(shared_address(&variable)), "r"(block) : "memory");
+  return value;
+}
+
+DEVICE u64 load_from_block(const u64 &variable, int block) {
+  const u32 *halves = (const u32 *)&variable;
+  return (u64)load_from_block(halves[1], block) << 32 | load_from_block(halves[0], block);
+}
 #endif

@@ -2,7 +2,7 @@
 //
 // Input   Planes of 32-bit sums, and each row's IntegerScan. With k = 0 there are neither.
 // Work    A warp takes 8 rows by 32 columns at a time, and a lane one column of those.
-// Range   Arithmetic is modulo 2^64, or in as many words as hold the exact entry, if the host must be told that one
+// Range   Arithmetic is modulo 2^(64 * EXACT_WORDS), which holds the exact entry if the host must be told that one
 //         does not fit. Such an entry is stored wrapped, and the host then discards the result.
 #include "elements.cuh"
 #include "tally.cuh"
@@ -10,8 +10,8 @@
 constexpr int THREADS = 256;
 constexpr int ROWS = 8;
 
-template <int WORDS> DEVICE void finish_column(const Call &call, const Layout &layout, int matrix, int row, int j) {
-  using Number = Wide<WORDS>;
+DEVICE void finish_column(const Call &call, const Layout &layout, int matrix, int row, int j) {
+  using Number = Wide<EXACT_WORDS>;
   Tally &tally = tally_of(call, layout);
   Number sums[ROWS] = {};
   if (layout.k) {
@@ -53,17 +53,13 @@ template <int WORDS> DEVICE void finish_column(const Call &call, const Layout &l
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 2) finish_integers(KERNEL_ARGUMENTS) {
+extern "C" __global__ void __launch_bounds__(THREADS, EXACT_WORDS == 1 ? 4 : 2) finish_integers(KERNEL_ARGUMENTS) {
   await_predecessor();
   const u32 down = ceil_div(layout.a.rows, ROWS), across = ceil_div(layout.b.rows, 32), warps = THREADS / 32;
   for (i64 index = blockIdx.x * warps + threadIdx.x / 32; index < layout.matrices * down * across; index += gridDim.x * warps) {
     const i64 band = index / across;
     const int matrix = band / down, row = band % down * ROWS, j = index % across * 32 + threadIdx.x % 32;
     if (j >= layout.b.rows) continue;
-    if (layout.integers.words <= 1) {
-      finish_column<1>(call, layout, matrix, row, j);
-    } else {
-      finish_column<3>(call, layout, matrix, row, j);
-    }
+    finish_column(call, layout, matrix, row, j);
   }
 }

@@ -4,6 +4,7 @@
 // Digits  A row's least value is subtracted, which leaves as many bytes as its range needs. Flipping the top bit of
 //         each of those makes it a signed digit. The pieces above them, and the padding, are zero.
 // Output  For each row, an IntegerScan and its pieces; and in the Tally, the most pieces that any row needs.
+// WIDE    Whether elements may have over two bytes, which takes more registers.
 #include "elements.cuh"
 #include "strips.cuh"
 #include "tally.cuh"
@@ -26,7 +27,7 @@ template <class Word> DEVICE u32 gather_bytes(const Word *values, int byte) {
 // Element is unsigned, and Word is a register type that holds it.
 template <class Element, class Word>
 DEVICE void pack_strip(const Call &call, const Layout &layout, const Strip<Element, VALUES> &strip, Totals &totals) {
-  constexpr int PIECES = sizeof(Element), AHEAD = PIECES == 8 ? 1 : 2;
+  constexpr int PIECES = sizeof(Element), AHEAD = PIECES > 2 ? 1 : 2;
   const auto smaller = [](Word x, Word y) { return min(x, y); };
   const auto larger = [](Word x, Word y) { return max(x, y); };
   const auto plus = [](u64 x, u64 y) { return x + y; };
@@ -98,13 +99,15 @@ template <class Element, class Word> DEVICE void pack_as(const Call &call, const
   });
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 3) pack_integers(KERNEL_ARGUMENTS) {
+extern "C" __global__ void __launch_bounds__(THREADS, WIDE ? 2 : 3) pack_integers(KERNEL_ARGUMENTS) {
   __shared__ Totals totals[MAX_STRIP];
   await_predecessor();
   switch (bytes_of(blockIdx.y ? layout.b.type : layout.a.type)) {
     case 1: return pack_as<unsigned char, u32>(call, layout, totals);
     case 2: return pack_as<u16, u32>(call, layout, totals);
+#if WIDE
     case 4: return pack_as<u32, u32>(call, layout, totals);
     case 8: return pack_as<u64, u64>(call, layout, totals);
+#endif
   }
 }

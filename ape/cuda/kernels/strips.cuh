@@ -102,7 +102,7 @@ template <class Element, int VALUES> struct Strip {
   template <class T, class Combine> DEVICE T combine_in_team(const T &variable, Combine combine) const {
 #if __CUDA_ARCH__ >= 900
     if (x.team > 1) {
-      const auto in_member = [&](int member) { return *(const T *)__cluster_map_shared_rank(&variable, member); };
+      const auto in_member = [&](int member) { return load_from_block(variable, member); };
       T total = in_member(0);
       _Pragma("unroll 4") for (int member = 1; member < (int)x.team; ++member) total = combine(total, in_member(member));
       return total;
