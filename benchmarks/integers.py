@@ -5,6 +5,8 @@ row runs. The exit status is 1 if a target is missed or a result differs.
 """
 
 import argparse
+import os
+import subprocess
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -78,11 +80,16 @@ def main() -> int:
         rows = [row for row in (*GPU_ROWS, CPU_ROW) if "engine" not in row.options]
         return 0 if all(measure(row, machine.CPU, 48, 1e-3)[1] for row in rows) else 1
     place, reason = machine.best_place()
-    print(f"No GPU is measured: {reason}." if reason else f"ape {ape.__version__} on the {place.name}, n = 8192")
-    results = [] if reason else [measure(row, place, 8192, timing.BUDGET) for row in GPU_ROWS]
-    print(f"On the {machine.CPU.name}, n = 1024")
-    results.append(measure(CPU_ROW, machine.CPU, 1024, timing.BUDGET))
-    return 0 if all(map(all, results)) else 1
+    if reason:
+        print(f"On the {place.name}, n = 1024")
+        return 0 if all(measure(CPU_ROW, place, 1024, timing.BUDGET)) else 1
+    print(f"ape {ape.__version__} on the {place.name}, n = 8192")
+    results = [measure(row, place, 8192, timing.BUDGET) for row in GPU_ROWS]
+    # Host arrays of that size would go to the GPU, so the CPU's row runs where none can be seen.
+    hidden = subprocess.run(
+        [sys.executable, "-m", "benchmarks.integers"], env={**os.environ, "CUDA_VISIBLE_DEVICES": "-1"}
+    )
+    return 0 if all(map(all, results)) and not hidden.returncode else 1
 
 
 if __name__ == "__main__":
