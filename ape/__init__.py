@@ -22,6 +22,8 @@ from ape.api.blas import (
 from ape.api.explain import Explanation, explain
 from ape.api.gemm import gemm_fp32, gemm_int16
 from ape.api.matmul import matmul
+from ape.api.prepare import prepare
+from ape.api.prepared import Prepared
 from ape.api.settings import set_workspace_limit
 from ape.errors import ApeError
 
@@ -41,6 +43,7 @@ __all__ = [
     "Algo",
     "ApeError",
     "Explanation",
+    "Prepared",
     "apeGemmFP32",
     "apeGemmFP64",
     "apeGemmINT16",
@@ -48,5 +51,6 @@ __all__ = [
     "gemm_fp32",
     "gemm_int16",
     "matmul",
+    "prepare",
     "set_workspace_limit",
 ]

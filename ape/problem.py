@@ -2,12 +2,38 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ape.algos import Algo, AnyRecipe, IntegerRecipe, IntegerScheme, Recipe, integer_recipe, recipe_for
+from ape.algos import Algo, AnyRecipe, IntegerRecipe, IntegerScheme, Recipe, Scheme, integer_recipe, recipe_for
 from ape.arrays import Geometry
+
+
+@dataclass(frozen=True)
+class Override:
+    """Overrules the cost model on Hopper, for tests and measurements. None leaves a field to the model."""
+
+    kernel: str  # "packed" or "streamed"
+    width: int | None = None
+    team: int | None = None
+    planes: int | None = None
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """How a prepared B was split. An engine reuses the split only if it would have made the same one."""
+
+    engine: str
+    kind: Scheme | int  # the scheme, or the bytes of an integer digit
+    strict: bool = False
+    narrows: bool = False
+
+    @classmethod
+    def of(cls, engine: str, recipe: Recipe | IntegerRecipe) -> "Pieces":
+        if isinstance(recipe, IntegerRecipe):
+            return cls(engine, recipe.scheme.itemsize, narrows=recipe.narrows)
+        return cls(engine, recipe.scheme, strict=recipe.strict)
 
 
 @dataclass(frozen=True)
@@ -22,6 +48,16 @@ class Problem:
     engine: str | None = None
     amplifies: bool = False  # |alpha| > 1, which would magnify an underflow inside a plain FP32 sum
     exact_bits: int = 0  # that hold any entry of an integer result which might overflow, and must not; else 0
+    batch_invariant: bool = False
+    prepared: Pieces | None = None
+    override: Override | None = None
+
+    @classmethod
+    def copying(cls, source: Geometry, target: Geometry) -> "Problem":
+        """out = c, with alpha = 0 and beta = 1."""
+        *batch, m, n = target.shape
+        a, b = (Geometry.dense((*batch, *shape), target.dtype, target.device) for shape in ((m, 0), (0, n)))
+        return cls(a, b, source, target, Algo.AUTO)
 
     @property
     def m(self) -> int:
@@ -77,6 +113,7 @@ class Problem:
             b=self.b._replace(shape=(*batch, self.k, n)),
             c=self.c and self.c._replace(shape=shape),
             out=self.out._replace(shape=shape),
+            prepared=self.prepared if n == self.n else None,
         )
 
 
@@ -114,6 +151,8 @@ class Operands(NamedTuple):
     c: int  # 0 when it is not read
     out: int
     workspace: int
+    prepared: Any  # what the engine made of a prepared B: an address on a GPU. Else 0.
+    counter: int
     alpha: float  # an int in an integer product, as is beta
     beta: float
     stream: int

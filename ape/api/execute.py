@@ -1,26 +1,30 @@
 """Running a plan on the caller's arrays: on their device and stream, with their allocator."""
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from ape.arrays import HOST, Geometry, View, device_name
+from ape.arrays import HOST, Framework, Geometry, View, device_name
 from ape.cuda import device
 from ape.cuda.device import Gpu
 from ape.errors import ApeMemoryError, ApeValueError
 from ape.planner import Plan, plan_for
-from ape.problem import Operands, Outcome
+from ape.problem import Operands, Outcome, Problem
 
 
 class Call(NamedTuple):
     """A plan and the arguments to run it on."""
 
     plan: Plan
+    result: Geometry  # of a new result, with the caller's axes
     a: View
     b: View
     c: View | None
     out: View | None
     alpha: float
     beta: float
+    prepared: Any = 0
 
 
 def execute(call: Call, log: list[Outcome] | None = None) -> Any:
@@ -47,8 +51,25 @@ def execute(call: Call, log: list[Outcome] | None = None) -> Any:
     return result
 
 
+@contextlib.contextmanager
+def on_device(framework: Framework, ordinal: int) -> Iterator[int]:
+    """Make the device current, and yield the framework's stream on it."""
+    if ordinal == HOST:
+        yield 0
+    else:
+        with device.gpu(ordinal).current():
+            yield framework.stream(ordinal)
+
+
+def out_of_memory(ordinal: int, result_bytes: int, workspace_bytes: int) -> ApeMemoryError:
+    return ApeMemoryError(
+        f"Out of memory on {device_name(ordinal)}: the result takes {result_bytes} bytes and the workspace "
+        f"{workspace_bytes}. Free some, or lower the workspace with ape.set_workspace_limit."
+    )
+
+
 def _run(call: Call, gpu: Gpu | None, stream: int, log: list[Outcome] | None) -> Any:
-    plan, a, b, c, out, alpha, beta = call
+    plan, geometry, a, b, c, out, alpha, beta, prepared = call
     problem, framework, copy_back = plan.problem, a.framework, None
     if problem.exact_bits and gpu and gpu.is_capturing(stream):
         raise ApeValueError(
@@ -63,31 +84,30 @@ def _run(call: Call, gpu: Gpu | None, stream: int, log: list[Outcome] | None) ->
     detour_bytes = problem.out.nbytes if copy_back else 0
     n_bytes, workspace, graph_owned = scratch_bytes + detour_bytes, 0, None
     try:
-        result, target = (out.array, out.address) if out else framework.empty(problem.out)
+        result, target = (out.array, out.address) if out else framework.empty(geometry)
         if gpu and n_bytes and not framework.reserves_for_graphs and gpu.is_capturing(stream):
             # CuPy's pool would hand this memory out again between replays, so the graph owns it instead.
             workspace, graph_owned = gpu.allocate(n_bytes, stream), gpu
         elif n_bytes:
             _owner, workspace = framework.workspace(n_bytes, problem.device)
     except framework.memory_errors as error:
-        raise ApeMemoryError(
-            f"Out of memory on {device_name(problem.device)}: the result takes {problem.out.nbytes} bytes and the "
-            f"workspace {n_bytes}. Free some, or lower the workspace with ape.set_workspace_limit."
-        ) from error
+        raise out_of_memory(problem.device, problem.out.nbytes, n_bytes) from error
     try:
         landing = workspace + scratch_bytes if copy_back else target
         c_address = c.address if c and problem.c else 0
         if program:
-            program(Operands(a.address, b.address, c_address, landing, workspace, alpha, beta, stream, log))
+            program(
+                Operands(a.address, b.address, c_address, landing, workspace, prepared, 0, alpha, beta, stream, log)
+            )
         if copy_back and copy_back.program:
-            copy_back.program(Operands(0, 0, landing, target, workspace, 0, 1, stream))
+            copy_back.program(Operands(0, 0, landing, target, workspace, 0, 0, 0, 1, stream))
     except MemoryError as error:
         raise ApeMemoryError(f"Out of memory: {error}") from error
     finally:
         if graph_owned:
             graph_owned.free(workspace, stream)
     if out is None:
-        return result
+        return result if geometry.shape else framework.scalar(result)
     out.framework.mark_written(result)
     return result if out.foreign is None else out.foreign
 
@@ -114,5 +134,4 @@ def with_dense_result(plan: Plan) -> Plan:
 def _detour(plan: Plan) -> tuple[Plan, Plan]:
     """Return a plan that writes to a dense temporary, and one that copies that to `out`."""
     first = with_dense_result(plan)
-    copy = replace(plan.problem.without_terms(), c=first.problem.out, engine=None, exact_bits=0)
-    return first, plan_for(copy, plan.limit)
+    return first, plan_for(Problem.copying(first.problem.out, plan.problem.out), plan.limit)

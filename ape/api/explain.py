@@ -3,18 +3,17 @@
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from ape.algos import Algo
-from ape.api.execute import execute, with_dense_result
-from ape.api.request import planned, views_of
+from ape.api.execute import execute, on_device, with_dense_result
+from ape.api.prepared import Prepared
+from ape.api.request import Views, planned, views_of
 from ape.api.signatures import GEMM_FP32, GEMM_INT16, INT16, INT32, INT64, MATMUL, Signature, dtype_option, is_integer
 from ape.arrays import HOST
 from ape.cuda import device
 from ape.errors import ApeTypeError, ApeValueError
 from ape.problem import Outcome
 
-_OPTIONS = ("c", "out", "alpha", "beta", "trans_a", "trans_b", "algo", "engine", "out_dtype")
+_OPTIONS = ("c", "out", "alpha", "beta", "trans_a", "trans_b", "algo", "engine", "out_dtype", "batch_invariant")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,10 +34,12 @@ class Explanation:
         )
 
 
-def _signature(a: np.dtype, b: np.dtype, options: dict[str, Any]) -> Signature:
+def _signature(views: Views, options: dict[str, Any]) -> Signature:
     """The function that takes these operands and options."""
-    only_gemm = not options.keys().isdisjoint(("c", "alpha", "beta", "trans_a", "trans_b"))
-    if a == b == INT16 and (only_gemm or dtype_option(options.get("out_dtype")) in (None, INT32, INT64)):
+    left, right = views[0].geometry, views[1] if isinstance(views[1], Prepared) else views[1].geometry
+    a, only_gemm = left.dtype, not options.keys().isdisjoint(("c", "alpha", "beta", "trans_a", "trans_b"))
+    only_matmul = len(left.shape) != 2 or len(right.shape) != 2
+    if a == right.dtype == INT16 and not only_matmul and dtype_option(options.get("out_dtype")) in (None, INT32, INT64):
         return GEMM_INT16
     if only_gemm:
         return GEMM_INT16 if is_integer(a) else GEMM_FP32
@@ -54,20 +55,18 @@ def explain(a: Any, b: Any, **options: Any) -> Explanation:
     if unknown := sorted(options.keys() - set(_OPTIONS)):
         raise ApeTypeError(f"explain has no option `{unknown[0]}`. It takes {', '.join(_OPTIONS)}.")
     views = views_of(a, b, options.get("c"), options.get("out"))
-    signature = _signature(views[0].geometry.dtype, views[1].geometry.dtype, options)
+    signature = _signature(views, options)
     call = planned(signature, views, **{name: x for name, x in options.items() if name not in ("c", "out")})
     if call.out:
         call = call._replace(plan=with_dense_result(call.plan), out=None)
     plan = call.plan
     log: list[Outcome] = []
-    if plan.problem.device == HOST:
+    with on_device(call.a.framework, plan.problem.device) as stream:
+        gpu = None if plan.problem.device == HOST else device.gpu(plan.problem.device)
+        if gpu and gpu.is_capturing(stream):
+            raise ApeValueError("explain waits for the GPU, so it cannot be captured in a CUDA graph.")
         execute(call, log)
-    else:
-        gpu, stream = device.gpu(plan.problem.device), call.a.framework.stream(plan.problem.device)
-        with gpu.current():
-            if gpu.is_capturing(stream):
-                raise ApeValueError("explain waits for the GPU, so it cannot be captured in a CUDA graph.")
-            execute(call, log)
+        if gpu:
             gpu.wait(stream)
     algos = [outcome.algo for outcome in log] or [plan.algo]
     notes = dict.fromkeys(outcome.note for outcome in log if outcome.note)

@@ -10,15 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ape.algos import Algo
-from ape.api import checks, settings
+from ape.api import checks, settings, shapes
 from ape.api.execute import Call
+from ape.api.prepared import Prepared
 from ape.api.signatures import Signature, dtype_option
 from ape.arrays import Geometry, View, view_of
 from ape.cuda import device
 from ape.epilogue import scalar
 from ape.errors import ApeMemoryError, ApeValueError
 from ape.planner import PLANS_KEPT, Plan, plan_for
-from ape.problem import Problem
+from ape.problem import Override, Pieces, Problem
 
 
 class _Request(NamedTuple):
@@ -36,13 +37,19 @@ class _Request(NamedTuple):
     algo: Algo
     engine: str | None
     out_dtype: np.dtype | None
+    batch_invariant: bool
+    prepared: Pieces | None
+    override: Override | None
     limit: int
 
 
-def views_of(a: Any, b: Any, c: Any, out: Any) -> tuple[View, View, View | None, View | None]:
+Views = tuple[View, View | Prepared, View | None, View | None]
+
+
+def views_of(a: Any, b: Any, c: Any, out: Any) -> Views:
     return (
         view_of(a, "a"),
-        view_of(b, "b"),
+        b if type(b) is Prepared else view_of(b, "b"),
         None if c is None else view_of(c, "c"),
         None if out is None else view_of(out, "out", written=True),
     )
@@ -50,7 +57,7 @@ def views_of(a: Any, b: Any, c: Any, out: Any) -> tuple[View, View, View | None,
 
 def planned(
     signature: Signature,
-    views: tuple[View, View, View | None, View | None],
+    views: Views,
     *,
     algo: Any = "auto",
     engine: Any = None,
@@ -59,13 +66,19 @@ def planned(
     trans_a: Any = False,
     trans_b: Any = False,
     out_dtype: Any = None,
+    batch_invariant: Any = False,
 ) -> Call:
     """Check the arguments, and plan the product."""
     a, b, c, out = views
     alpha, beta = scalar(alpha, "alpha", signature.scalars), scalar(beta, "beta", signature.scalars)
     if c is None:
         beta = 0
-    plan = _plan(
+    algo, engine, pieces, contents = checks.algo_option(algo), checks.engine_option(engine), None, 0
+    if isinstance(b, Prepared):
+        _agrees(b, algo, engine, trans_b)
+        algo, engine, pieces, contents = b._algo, b._engine, b._pieces, b._contents
+        b = b._view
+    plan, result = _plan(
         signature,
         a.geometry,
         b.geometry,
@@ -75,12 +88,24 @@ def planned(
         checks.flag(trans_b, "trans_b"),
         _bound(alpha),
         _bound(beta),
-        checks.algo_option(algo),
-        checks.engine_option(engine),
+        algo,
+        engine,
         dtype_option(out_dtype),
+        checks.flag(batch_invariant, "batch_invariant"),
+        pieces,
+        settings.override,
         settings.workspace_limit,
     )
-    return Call(plan, a, b, c, out, alpha, beta)
+    return Call(plan, result, a, b, c, out, alpha, beta, contents if plan.reuses_b else 0)
+
+
+def _agrees(b: Prepared, algo: Algo, engine: str | None, trans_b: Any) -> None:
+    if algo not in (Algo.AUTO, b._algo):
+        raise ApeValueError(f"`algo` is '{algo}', but `b` was prepared for '{b._algo}'.")
+    if engine not in (None, b._engine):
+        raise ApeValueError(f"`engine` is '{engine}', but `b` was prepared for {b._engine!r}.")
+    if checks.flag(trans_b, "trans_b"):
+        raise ApeValueError("`trans_b` cannot transpose a prepared `b`. Prepare its transpose instead.")
 
 
 def _bound(x: float) -> int:
@@ -91,20 +116,21 @@ def _bound(x: float) -> int:
 
 
 @lru_cache(maxsize=PLANS_KEPT)
-def _plan(*fields: Any) -> Plan:
+def _plan(*fields: Any) -> tuple[Plan, Geometry]:
     request = _Request(*fields)
     given = {name: x for name in ("a", "b", "c", "out") if (x := getattr(request, name)) is not None}
     dtype = request.signature.result({name: x.dtype for name, x in given.items()}, request.out_dtype)
     for name, x in given.items():
-        if len(x.shape) != 2:
+        if len(x.shape) != 2 and not request.signature.broadcasts:
             raise ApeValueError(f"{request.signature.function} takes matrices, but `{name}` has shape {x.shape}.")
     checks.on_one_device(**given)
     a = request.a.transposed() if request.trans_a else request.a
     b = request.b.transposed() if request.trans_b else request.b
-    if a.shape[1] != b.shape[0]:
-        left, right = " transposed" * request.trans_a, " transposed" * request.trans_b
-        raise ApeValueError(f"The inner dimensions differ: `a`{left} has shape {a.shape}, and `b`{right} {b.shape}.")
-    shape = (a.shape[0], b.shape[1])
+    if (request.trans_a or request.trans_b) and a.shape[1] != b.shape[0]:
+        raise ApeValueError(
+            f"The inner dimensions differ: once transposed, `a` has shape {a.shape}, and `b` {b.shape}."
+        )
+    shape = shapes.result_shape(a, b)
     if math.prod(shape) * dtype.itemsize > sys.maxsize:
         raise ApeMemoryError(f"A result of shape {shape} is larger than any memory.")
     if request.c:
@@ -112,14 +138,28 @@ def _plan(*fields: Any) -> Plan:
     if request.out:
         checks.has_shape("out", request.out, shape)
         checks.writable("out", request.out)
-    c, out = request.c if request.beta_bound else None, request.out or Geometry.dense(shape, dtype, a.device)
-    problem = Problem(a, b, c, out, request.algo, request.engine, amplifies=request.alpha_bound > 1)
+    if request.batch_invariant and dtype.kind == "f" and (request.algo is Algo.NATIVE or dtype != np.float32):
+        raise ApeValueError("`batch_invariant` needs float32 or integers, and an `algo` other than 'native'.")
+    result = Geometry.dense(shape, dtype, a.device)
+    a, b, out = shapes.as_matrices(a, b, request.out or result)
+    problem = Problem(
+        a,
+        b,
+        request.c if request.beta_bound else None,
+        out,
+        request.algo,
+        request.engine,
+        amplifies=request.alpha_bound > 1,
+        batch_invariant=request.batch_invariant and dtype.kind == "f",  # integers always are
+        prepared=request.prepared,
+        override=request.override,
+    )
     if not request.alpha_bound:
         problem = problem.without_terms()
     wraps = request.algo is Algo.INT16 or (request.algo is Algo.AUTO and request.signature.auto_wraps)
     if problem.is_integer and not wraps:
         problem = replace(problem, exact_bits=_exact_bits(problem, request.alpha_bound, request.beta_bound))
-    return plan_for(problem, request.limit)
+    return plan_for(problem, request.limit), result
 
 
 if hasattr(os, "register_at_fork"):  # a child cannot use its parent's GPU context, so it must plan again

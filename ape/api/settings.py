@@ -2,10 +2,12 @@
 
 from ape.api import checks
 from ape.errors import ApeValueError
+from ape.problem import Override
 
 _DEFAULT_LIMIT = 4 << 30
 
 workspace_limit = _DEFAULT_LIMIT
+override: Override | None = None  # private, for tests and measurements
 
 
 def set_workspace_limit(n_bytes: int | None) -> int:

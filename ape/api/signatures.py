@@ -41,6 +41,7 @@ class Signature(ABC):
     function: str
     scalars: np.dtype  # of alpha and beta
     auto_wraps: bool = False  # whether `auto` lets an integer result wrap
+    broadcasts: bool = False  # whether it takes vectors and batches, as numpy.matmul does
 
     @abstractmethod
     def result(self, given: Dtypes, out_dtype: np.dtype | None) -> np.dtype:
@@ -99,4 +100,4 @@ class _Matmul(Signature):
 GEMM_FP32 = _Uniform("gemm_fp32", FLOAT32)
 GEMM_FP64 = _Uniform("apeGemmFP64", FLOAT64)
 GEMM_INT16 = _Int16("gemm_int16", INT64)
-MATMUL = _Matmul("matmul", INT64, auto_wraps=True)
+MATMUL = _Matmul("matmul", INT64, auto_wraps=True, broadcasts=True)

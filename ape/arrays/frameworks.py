@@ -45,6 +45,10 @@ class Framework(ABC):
         """The caller's current CUDA stream."""
         return 0
 
+    def scalar(self, array: Any) -> Any:
+        """What the framework's own matmul makes of a result with no axes."""
+        return array
+
     def mark_written(self, array: Any) -> None:  # noqa: B027
         """Tell the framework that ape has stored a result in the memory of `array`."""
 
@@ -62,6 +66,9 @@ class _NumPy(Framework):
     def empty(self, geometry: Geometry) -> tuple[Any, int]:
         array = np.empty(geometry.shape, geometry.dtype)
         return array, array.ctypes.data
+
+    def scalar(self, array: Any) -> Any:
+        return array[()]
 
 
 class _CuPy(Framework):

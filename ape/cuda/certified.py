@@ -1,14 +1,16 @@
 """The kernels that surround an FP32 main loop on every GPU engine: pack, finish and repair."""
 
+from collections.abc import Iterable
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-from ape.algos import Recipe, Scheme, certificate
+from ape.algos import Recipe, Scheme, Term, certificate
 from ape.cuda.compiler import Kernel
 from ape.cuda.device import Card, Gpu
 from ape.cuda.launch import Launch
-from ape.cuda.layout import BLOCK, PATCH, Arena, Layout, Ledger, Role, ceil_div
+from ape.cuda.layout import BLOCK, PATCH, Arena, Layout, Ledger, Operand, Role, Strides, ceil_div
 from ape.problem import Operands, Outcome, Problem
 
 CERTIFICATE = {"GLANCE": certificate.GLANCE, "SAMPLES": certificate.SAMPLES, "HARD_SHARE": certificate.HARD_SHARE}
@@ -26,6 +28,11 @@ def format_name(scheme: Scheme) -> str:
     return scheme.format.name.capitalize()
 
 
+def term_list(terms: Iterable[Term]) -> str:
+    return ",".join(f"{{{term.a},{term.b}}}" for term in terms)
+
+
+@cache
 def pack_kernel(scheme: Scheme) -> Kernel:
     window = {"TOP": scheme.window.top, "FLOOR": scheme.window.floor, "LOSS_WEIGHT": certificate.loss_weight(scheme)}
     return Kernel.of("pack", FORMAT=format_name(scheme), PIECES=len(scheme.pieces), **window)
@@ -49,7 +56,13 @@ def records(problem: Problem, recipe: Recipe, arena: Arena) -> dict[str, Any]:
     words = len(Ledger._fields) + block_count(problem)
     mask_bytes = problem.matrices * _cells(problem.m, problem.n, PATCH) * PATCH[0] * PATCH[1] // 8
     ledger, mask = arena.take(4 * words), arena.take(mask_bytes)
-    return {"strict": recipe.strict, "ledger": ledger, "ledger_words": words, "mask": mask}
+    return {
+        "strict": recipe.strict,
+        "invariant": problem.batch_invariant,
+        "ledger": ledger,
+        "ledger_words": words,
+        "mask": mask,
+    }
 
 
 def with_planes(layout: Layout, count: int, arena: Arena) -> Layout:
@@ -63,8 +76,14 @@ def finish_launch(layout: Layout, card: Card) -> Launch:
 
 
 def repair_launch(layout: Layout, card: Card) -> Launch:
-    blocks = min(layout.ledger_words - len(Ledger._fields), repair_wave(card))
+    blocks = min(layout.matrices * _cells(layout.a.rows, layout.b.rows, BLOCK), repair_wave(card))
     return Launch(REPAIR, layout, (blocks, 1), _REPAIR_THREADS, _REPAIR_SHARED_BYTES)
+
+
+def in_doubles(problem: Problem, card: Card) -> Launch:
+    """The whole product by the repair kernel, which needs no workspace and adds in the order of k."""
+    a, b = (Operand(Strides.of(x), x.shape[-2]) for x in (problem.a, problem.b.transposed()))
+    return repair_launch(Layout.of_result(problem.c, problem.out)._replace(a=a, b=b, k=problem.k), card)
 
 
 def outcome(gpu: Gpu, layout: Layout, recipe: Recipe, operands: Operands) -> Outcome:

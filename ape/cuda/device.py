@@ -140,6 +140,34 @@ class Gpu:
                 check(self.cuda.cuFuncSetAttribute(function, limit, shared_bytes))
         return function
 
+    def seats(self, kernel: Kernel, threads: int, shared_bytes: int, cluster: int) -> int:
+        """How many clusters of a loaded kernel run at once. It varies between cards of one model."""
+        config = self.launch_config((cluster, 1), threads, shared_bytes, cluster, 0)
+        with self.current():
+            return int(check(self.cuda.cuOccupancyMaxActiveClusters(self.function(kernel, shared_bytes), config)))
+
+    def launch_config(self, grid: tuple[int, int], threads: int, shared_bytes: int, cluster: int, stream: int) -> Any:
+        cuda = self.cuda
+        config = cuda.CUlaunchConfig()
+        config.gridDimX, config.gridDimY, config.gridDimZ = *grid, 1
+        config.blockDimX, config.blockDimY, config.blockDimZ = threads, 1, 1
+        config.sharedMemBytes = shared_bytes
+        config.hStream = cuda.CUstream(stream)
+        attributes = []
+        if self.card.has_clusters:  # each kernel may start early, and waits for its predecessor by itself
+            overlap = cuda.CUlaunchAttribute()
+            overlap.id = cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+            overlap.value.programmaticStreamSerializationAllowed = 1
+            attributes.append(overlap)
+        if cluster > 1:
+            cluster = cuda.CUlaunchAttribute()
+            cluster.id = cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+            cluster.value.clusterDim.x, cluster.value.clusterDim.y, cluster.value.clusterDim.z = cluster, 1, 1
+            attributes.append(cluster)
+        if attributes:
+            config.attrs, config.numAttrs = attributes, len(attributes)
+        return config
+
     def is_capturing(self, stream: int) -> bool:
         return bool(stream) and bool(check(self.cuda.cuStreamIsCapturing(stream)))
 
@@ -161,6 +189,9 @@ class Gpu:
 
     def zero(self, address: int, words: int, stream: int) -> None:
         check(self.cuda.cuMemsetD32Async(address, 0, words, stream))
+
+    def copy(self, target: int, source: int, n_bytes: int, stream: int) -> None:
+        check(self.cuda.cuMemcpyDtoDAsync(target, source, n_bytes, stream))
 
     def upload(self, address: int, array: NDArray[Any], stream: int) -> None:
         check(self.cuda.cuMemcpyHtoDAsync(address, array.ctypes.data, array.nbytes, stream))

@@ -20,6 +20,10 @@ _FINISH_THREADS = 256
 _FINISH_PATCH = (8, 32)
 
 
+def pack_kernel(scheme: IntegerScheme) -> Kernel:
+    return _PACK[max(scheme.counts) > 2]
+
+
 def longest_slice(scheme: IntegerScheme) -> int:
     """How many lines of k a 32-bit accumulator can take without wrapping."""
     return scheme.longest_sum(2**31 - 1) // LINE_BYTES
@@ -61,7 +65,10 @@ def program(
     """Pack, `multiply` into the planes, finish, and then wait for the verdict if an entry may not fit."""
 
     def clear(operands: Operands) -> None:
-        gpu.zero(operands.workspace + layout.ledger, len(Tally._fields), operands.stream)
+        if layout.b.is_prepared:  # its own tally has counted B's pieces
+            gpu.copy(operands.workspace + layout.ledger, operands.prepared, 4 * len(Tally._fields), operands.stream)
+        else:
+            gpu.zero(operands.workspace + layout.ledger, len(Tally._fields), operands.stream)
 
     def report_overflow(operands: Operands) -> None:
         if read_tally(gpu, layout, operands).overflowed:
@@ -73,8 +80,7 @@ def program(
 
     steps: list[Step] = [clear]
     if multiply:
-        pack = _PACK[max(recipe.scheme.counts) > 2]
-        steps += [Launches(gpu, packing.launch(pack, layout, gpu.card)), multiply]
+        steps += [Launches(gpu, packing.launch(pack_kernel(recipe.scheme), layout, gpu.card)), multiply]
     steps.append(Launches(gpu, _finish_launch(layout, gpu.card)))
     if problem.exact_bits:
         steps.append(report_overflow)

@@ -39,7 +39,7 @@ class Launches:
 
     def __call__(self, operands: Operands) -> None:
         prepared = self._by_stream.get(operands.stream) or self._prepare(operands.stream)
-        call = array("B", self._pack(*operands[:7]))
+        call = array("B", self._pack(*operands[:9]))
         arguments = array("Q", (call.buffer_info()[0], 0))
         address = arguments.buffer_info()[0]
         for config, function, layout in prepared:
@@ -52,32 +52,14 @@ class Launches:
         if len(self._by_stream) >= _STREAMS_REMEMBERED:
             self._by_stream.clear()
         self._by_stream[stream] = prepared = [
-            (self._config(launch, stream), function, layout.buffer_info()[0])
-            for launch, function, layout in zip(self._launches, self._functions, self._layouts, strict=True)
+            (
+                self._gpu.launch_config(x.grid, x.threads, x.shared_bytes, x.cluster, stream),
+                function,
+                layout.buffer_info()[0],
+            )
+            for x, function, layout in zip(self._launches, self._functions, self._layouts, strict=True)
         ]
         return prepared
-
-    def _config(self, launch: Launch, stream: int) -> Any:
-        cuda = self._gpu.cuda
-        config = cuda.CUlaunchConfig()
-        config.gridDimX, config.gridDimY, config.gridDimZ = *launch.grid, 1
-        config.blockDimX, config.blockDimY, config.blockDimZ = launch.threads, 1, 1
-        config.sharedMemBytes = launch.shared_bytes
-        config.hStream = cuda.CUstream(stream)
-        attributes = []
-        if self._gpu.card.has_clusters:  # each kernel may start early, and waits for its predecessor by itself
-            overlap = cuda.CUlaunchAttribute()
-            overlap.id = cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-            overlap.value.programmaticStreamSerializationAllowed = 1
-            attributes.append(overlap)
-        if launch.cluster > 1:
-            cluster = cuda.CUlaunchAttribute()
-            cluster.id = cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
-            cluster.value.clusterDim.x, cluster.value.clusterDim.y, cluster.value.clusterDim.z = launch.cluster, 1, 1
-            attributes.append(cluster)
-        if attributes:
-            config.attrs, config.numAttrs = attributes, len(attributes)
-        return config
 
 
 @dataclass(frozen=True)

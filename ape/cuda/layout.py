@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 from ape.arrays import Geometry
 
-BATCH_AXES = 3
+BATCH_AXES = 4
 LINE_BYTES = 64  # of one piece of one row: the unit along k
 PATCH = (16, 32)  # the part of the result that one warp finishes at a time
 BLOCK = (64, 128)  # the part of the result that has one count of failures, and is repaired together
 
-CALL = struct.Struct("=5Q2d")  # the first seven fields of `Operands`
-INTEGER_CALL = struct.Struct("=5Q2q")
+CALL = struct.Struct("=7Q2d")  # the first nine fields of `Operands`
+INTEGER_CALL = struct.Struct("=7Q2q")
 
 _SIGNED, _FLOATING = 16, 32
 
@@ -23,6 +23,11 @@ _SIGNED, _FLOATING = 16, 32
 def type_code(x: Geometry | None) -> int:
     """An element's bytes, and flags for its kind."""
     return 0 if x is None else x.dtype.itemsize | {"u": 0, "i": _SIGNED, "f": _FLOATING}[x.dtype.kind]
+
+
+def _last_axes(batch: list[int], filler: int) -> tuple[int, ...]:
+    """The planner cuts a batch into panels until any axes before these have length 1."""
+    return (*[filler] * BATCH_AXES, *batch)[-BATCH_AXES:]
 
 
 class Role(IntEnum):
@@ -41,7 +46,7 @@ class Strides(NamedTuple):
         if geometry is None:
             return cls()
         *batch, row, column = geometry.strides
-        return cls(row, column, (0,) * (BATCH_AXES - len(batch)) + tuple(batch))
+        return cls(row, column, _last_axes(batch, 0))
 
 
 class Operand(NamedTuple):
@@ -58,6 +63,7 @@ class Operand(NamedTuple):
     line_bytes: int = 0
     row_bytes: int = 0
     type: int = 0
+    is_prepared: int = 0
 
 
 class Integers(NamedTuple):
@@ -81,6 +87,8 @@ class Layout(NamedTuple):
     lines: int = 0
     swizzle: int = 0
     strict: int = 0
+    invariant: int = 0
+    swapped: int = 0
     role: int = Role.ONLY
     crowd: int = 0
     ledger: int = 0
@@ -93,7 +101,7 @@ class Layout(NamedTuple):
     def of_result(cls, c: Geometry | None, out: Geometry) -> "Layout":
         """All that does not concern A and B."""
         *batch, m, n = out.shape
-        axes = (1,) * (BATCH_AXES - len(batch)) + tuple(batch)
+        axes = _last_axes(batch, 1)
         strides = Strides.of(c), Strides.of(out)
         return cls(Operand(rows=m), Operand(rows=n), *strides, axes, math.prod(batch), type_code(c), type_code(out))
 

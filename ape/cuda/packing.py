@@ -1,19 +1,20 @@
 """Where the pack kernel puts an operand's pieces, and how its work is shared out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ape.algos import IntegerScheme, Scheme
 from ape.arrays import Geometry
 from ape.cuda.compiler import Kernel
 from ape.cuda.device import Card
 from ape.cuda.launch import Launch
-from ape.cuda.layout import LINE_BYTES, Arena, Layout, Operand, Role, Strides, ceil_div, round_up, type_code
+from ape.cuda.layout import LINE_BYTES, Arena, Layout, Operand, Role, Strides, Tally, ceil_div, round_up, type_code
 from ape.problem import Problem
 
 THREADS = 256
 MAX_STRIP = 64  # four threads share a line, so this many rows keep a block busy; rows are padded to it
 SCAN_BYTES = {Scheme: 16, IntegerScheme: 32}
 
+_PREPARED_UNIT = 256
 _MAX_TEAM = 8  # the largest portable cluster
 _BLOCK_BYTES = 32 << 10  # of input for each block: little enough that its second reading comes from cache
 _BLOCKS_PER_SM = 2
@@ -28,6 +29,10 @@ class Packing:
     row_units: tuple[int, int]  # the rows of A and the columns of B are padded to multiples of these
     swizzled: bool  # [line][piece][row] for wgmma, rather than [piece][row][line] for cuBLAS
     line_unit: int = 1  # k is padded to a multiple of this many lines
+    reuses_b: bool = False  # whether B's pieces are those of `prepared_operand`
+
+    def lines(self, k: int) -> int:
+        return round_up(line_count(k, self.scheme), self.line_unit)
 
 
 def _power_of_two_below(x: int) -> int:
@@ -73,11 +78,21 @@ def line_count(k: int, scheme: Scheme | IntegerScheme) -> int:
     return ceil_div(k * scheme.itemsize, LINE_BYTES)
 
 
+def prepared_operand(problem: Problem, packing: Packing, card: Card, arena: Arena) -> Operand:
+    """Lay out B by itself, padded to suit any tile. An integer product's tally comes first."""
+    arena.take(4 * len(Tally._fields))
+    padded = replace(packing, row_units=(0, _PREPARED_UNIT))
+    return _operand(problem.b.transposed(), 1, packing.lines(problem.k), padded, card, arena)
+
+
 def lay_out(problem: Problem, packing: Packing, card: Card, arena: Arena) -> Layout:
     """Make room for both operands' pieces and scans."""
-    lines = round_up(line_count(problem.k, packing.scheme), packing.line_unit)
+    lines = packing.lines(problem.k)
     a = _operand(problem.a, 0, lines, packing, card, arena)
-    b = _operand(problem.b.transposed(), 1, lines, packing, card, arena)
+    if packing.reuses_b:
+        b = prepared_operand(problem, packing, card, Arena())._replace(is_prepared=True, team=1)
+    else:
+        b = _operand(problem.b.transposed(), 1, lines, packing, card, arena)
     team = max(a.team, b.team)  # a launch has one cluster size
     a, b = (x._replace(team=team if x.team > 1 else 1) for x in (a, b))
     result = Layout.of_result(problem.c, problem.out)
@@ -87,7 +102,7 @@ def lay_out(problem: Problem, packing: Packing, card: Card, arena: Arena) -> Lay
 def launch(kernel: Kernel, layout: Layout, card: Card) -> Launch:
     operands = (layout.a, layout.b)
     team = max(x.team for x in operands)
-    blocks = max(x.matrices * x.padded_rows // x.strip * x.team for x in operands)
+    blocks = max(x.matrices * x.padded_rows // x.strip * x.team for x in operands if not x.is_prepared)
     # A second pass is usually idle, and then every block that it launches costs time.
     blocks = min(blocks, _BLOCKS_PER_SM * card.sms if layout.role == Role.SECOND else _MAX_BLOCKS)
-    return Launch(kernel, layout, (round_up(blocks, team), 2), THREADS, cluster=team)
+    return Launch(kernel, layout, (round_up(blocks, team), 1 if layout.b.is_prepared else 2), THREADS, cluster=team)

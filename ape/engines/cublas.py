@@ -1,18 +1,19 @@
 """The `cublas` engine: our pack, finish and repair kernels around cuBLAS's tensor-core GEMMs."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import cache, partial
 from typing import NamedTuple
 
-from ape.algos import AnyRecipe, IntegerRecipe, IntegerScheme, Recipe, Scheme, Term
+from ape.algos import Algo, AnyRecipe, IntegerRecipe, IntegerScheme, Recipe, Scheme, Term
 from ape.cuda import blas, certified, integers, packing
 from ape.cuda.compiler import Kernel
-from ape.cuda.device import Gpu
+from ape.cuda.device import Card, Gpu
 from ape.cuda.launch import Launches, Steps
 from ape.cuda.layout import LINE_BYTES, Arena, Layout, Operand, ceil_div
 from ape.engines.gpu import GpuEngine
 from ape.engines.protocol import Program
-from ape.problem import Operands, Problem
+from ape.problem import Operands, Outcome, Pieces, Problem
 
 # Tensor cores truncate as they accumulate, and cuBLAS rounds to nearest only between calls. This many lines of the
 # leading term in each call (384 of k for 16-bit pieces) keep the bias on positive data under the contract's 3e-6.
@@ -76,10 +77,6 @@ def _integer_parts(scheme: IntegerScheme, layout: Layout, slice_lines: int) -> I
             yield from (_Part(term, chunk, index * layout.integers.levels + level) for term in terms)
 
 
-def _packing(scheme: Scheme | IntegerScheme) -> packing.Packing:
-    return packing.Packing(scheme, (packing.MAX_STRIP, packing.MAX_STRIP), swizzled=False)
-
-
 class CublasEngine(GpuEngine):
     name = "cublas"
 
@@ -89,10 +86,31 @@ class CublasEngine(GpuEngine):
     def kernels(self, recipe: Recipe) -> list[Kernel]:
         return [certified.pack_kernel(recipe.in_one_pass().scheme), certified.FINISH, certified.REPAIR]
 
+    def _first_pass(self, problem: Problem, recipe: Recipe) -> Recipe:
+        return recipe.in_one_pass()
+
+    def _packing(self, scheme: Scheme | IntegerScheme) -> packing.Packing:
+        return packing.Packing(scheme, (packing.MAX_STRIP, packing.MAX_STRIP), swizzled=False)
+
+    def _lay_out(self, problem: Problem, recipe: Recipe | IntegerRecipe, card: Card, arena: Arena) -> Layout:
+        wanted = replace(self._packing(recipe.scheme), reuses_b=problem.prepared == Pieces.of(self.name, recipe))
+        return packing.lay_out(problem, wanted, card, arena)
+
+    def seconds(self, problem: Problem, recipe: Recipe) -> float:
+        scheme = recipe.in_one_pass().scheme
+        calls = len(scheme.terms) + packing.line_count(problem.k, scheme) // _LEADING_LINES
+        moved = 3 * (problem.a.nbytes + problem.b.nbytes) + 2 * calls * problem.out.nbytes
+        return (calls + 3) * 8e-6 + moved / 4e12 + 2 * problem.out.size * problem.k * len(scheme.terms) / 6e14
+
     def _emulate(self, gpu: Gpu, problem: Problem, recipe: Recipe) -> Program:
+        if problem.batch_invariant:  # cuBLAS orders its sums by the whole shape, and promises nothing about that
+            outcome = Outcome(
+                Algo.NATIVE, 1, note="for batch invariance, this engine multiplies in FP64 with its own kernel"
+            )
+            return Steps([Launches(gpu, certified.in_doubles(problem, gpu.card))], outcome=lambda _: outcome)
         recipe, card, arena = recipe.in_one_pass(), gpu.card, Arena()
         scheme = recipe.scheme
-        layout = packing.lay_out(problem, _packing(scheme), card, arena)
+        layout = self._lay_out(problem, recipe, card, arena)
         layout = certified.with_planes(layout._replace(**certified.records(problem, recipe, arena)), 1, arena)
         products = _Products(gpu, problem, scheme, layout, arena)
 
@@ -105,7 +123,7 @@ class CublasEngine(GpuEngine):
 
     def _multiply_integers(self, gpu: Gpu, problem: Problem, recipe: IntegerRecipe) -> Program:
         arena, slice_lines = Arena(), integers.longest_slice(recipe.scheme)
-        layout = packing.lay_out(problem, _packing(recipe.scheme), gpu.card, arena)
+        layout = self._lay_out(problem, recipe, gpu.card, arena)
         layout = integers.completed(layout, problem, recipe, arena, ceil_div(layout.lines, slice_lines), folds=False)
         products = _Products(gpu, problem, recipe.scheme, layout, arena)
 

@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 
-from ape.algos import AnyRecipe, IntegerRecipe, Recipe
-from ape.cuda import blas, device, integers, native
+from ape.algos import AnyRecipe, IntegerRecipe, IntegerScheme, Recipe, Scheme
+from ape.cuda import blas, certified, device, integers, native, prepared
 from ape.cuda.compiler import Kernel
 from ape.cuda.device import Gpu
-from ape.engines.protocol import Program
-from ape.problem import Problem
+from ape.cuda.packing import Packing
+from ape.engines.protocol import Program, Splitter
+from ape.problem import Pieces, Problem
 
 _MAX_K = 2**31 - 2**16  # the kernels count along k in 32 bits, a little past its end
 
@@ -35,6 +36,27 @@ class GpuEngine(ABC):
             return native.build(gpu, problem)
         gpu.load(self.kernels(recipe))
         return self._emulate(gpu, problem, recipe)
+
+    def splitter(self, problem: Problem, recipe: Recipe | IntegerRecipe) -> Splitter:
+        gpu = device.gpu(problem.device)
+        if isinstance(recipe, IntegerRecipe):
+            kernel = integers.pack_kernel(recipe.scheme)
+        else:
+            recipe = self._first_pass(problem, recipe)
+            kernel = certified.pack_kernel(recipe.scheme)
+        gpu.load([kernel])
+        return prepared.splitter(gpu, problem, Pieces.of(self.name, recipe), self._packing(recipe.scheme), kernel)
+
+    @abstractmethod
+    def _first_pass(self, problem: Problem, recipe: Recipe) -> Recipe:
+        """The recipe whose scheme this engine would pack for."""
+
+    @abstractmethod
+    def _packing(self, scheme: Scheme | IntegerScheme) -> Packing: ...
+
+    @abstractmethod
+    def seconds(self, problem: Problem, recipe: Recipe) -> float:
+        """An estimate, on an H200, that the planner weighs against SGEMM's."""
 
     @abstractmethod
     def kernels(self, recipe: Recipe) -> list[Kernel]:

@@ -1,9 +1,9 @@
 """What the planner asks of an engine."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
-from ape.algos import AnyRecipe
-from ape.problem import Operands, Problem
+from ape.algos import AnyRecipe, IntegerRecipe, Recipe
+from ape.problem import Operands, Pieces, Problem
 
 
 class Program(Protocol):
@@ -16,6 +16,19 @@ class Program(Protocol):
     def __call__(self, operands: Operands) -> None: ...
 
 
+class Splitter(Protocol):
+    """Splits B beforehand. What a call returns comes back as `Operands.prepared`."""
+
+    @property
+    def pieces(self) -> Pieces: ...
+
+    @property
+    def size(self) -> int:
+        """The bytes of GPU memory that it fills, at `Operands.workspace`."""
+
+    def __call__(self, operands: Operands) -> Any: ...
+
+
 class Engine(Protocol):
     name: str
 
@@ -24,3 +37,6 @@ class Engine(Protocol):
 
     def build(self, problem: Problem, recipe: AnyRecipe) -> Program:
         """Compile once. With no recipe, the program is the vendor's own GEMM."""
+
+    def splitter(self, problem: Problem, recipe: Recipe | IntegerRecipe) -> Splitter:
+        """Split B as `build` would, for products like this one with any number of rows."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from ape.algos import AUTOMATIC, AnyRecipe, IntegerRecipe
+from ape.algos import AUTOMATIC, AnyRecipe, IntegerRecipe, Recipe
 from ape.arrays import HOST
 from ape.cuda import device
 from ape.engines import Engine
@@ -18,6 +18,7 @@ HOPPER, CUBLAS, NUMPY = HopperEngine(), CublasEngine(), NumpyEngine()
 ENGINES: dict[str, Engine] = {engine.name: engine for engine in (HOPPER, CUBLAS, NUMPY)}
 
 GPU_FOR_HOST_ARRAYS = 0
+_MANY_ROWS = 1024
 
 
 @dataclass(frozen=True)
@@ -63,9 +64,11 @@ def _candidates(problem: Problem, recipe: AnyRecipe) -> Iterator[Choice]:
     on_host, how = recipe, ""
     if problem.algo in AUTOMATIC and isinstance(recipe, IntegerRecipe):
         on_host, how = replace(recipe, scheme=recipe.scheme.paired()), "; the host's floating-point BLAS is exact here"
-    elif problem.algo in AUTOMATIC:
+    elif problem.algo in AUTOMATIC and not problem.batch_invariant:
         on_host, how = None, "; on a CPU the native product is the fastest"
-    if cost.copies_pay(problem, on_host):
+    # For batch invariance the choice must not depend on the rows, so it is made as for many.
+    rows = problem.panel((_MANY_ROWS, problem.n)) if problem.batch_invariant else problem
+    if cost.copies_pay(rows, on_host):
         unusable = device.refusal(GPU_FOR_HOST_ARRAYS)
         if not unusable:
             yield from _gpu_candidates(problem, recipe, GPU_FOR_HOST_ARRAYS)
@@ -80,12 +83,15 @@ def _gpu_candidates(problem: Problem, recipe: AnyRecipe, ordinal: int) -> Iterat
         yield Choice(CUBLAS, None, "the native product is cuBLAS's")
         yield Choice(HOPPER, None, "cuBLAS is missing")  # which still serves when there is nothing to multiply
         return
-    may_go_native = problem.algo in AUTOMATIC and not (problem.is_integer or problem.amplifies)
+    may_go_native = problem.algo in AUTOMATIC and not (
+        problem.is_integer or problem.amplifies or problem.batch_invariant
+    )
     for engine in (HOPPER, CUBLAS):
         choice = Choice(engine, recipe, f"{engine.name} is the fastest engine that this GPU runs")
-        compares = may_go_native and not choice.refusal(problem)
-        if compares and not cost.emulation_pays(problem, engine.name, device.card(ordinal)):
-            yield Choice(CUBLAS, None, "at this size, on this GPU, SGEMM is faster than emulation")
+        if may_go_native and isinstance(recipe, Recipe) and problem.out.size and not choice.refusal(problem):
+            seconds = engine.seconds(choice.placed(problem), recipe) if problem.k else 0
+            if not cost.emulation_pays(problem, seconds, device.card(ordinal)):
+                yield Choice(CUBLAS, None, "at this size, on this GPU, SGEMM is faster than emulation")
         yield choice
     if may_go_native:
         yield Choice(CUBLAS, None, "no emulation fits the workspace limit")

@@ -11,9 +11,10 @@ _COPY_LATENCY = 1e-3
 # The cards whose tensor cores are over ten times as fast as their FP32 units. On the others it is two to four times.
 _FAST_TENSOR_CORES = ((8, 0), (9, 0), (10, 0), (10, 3))
 
-# By engine: the least m and n, and the least m * n * k, from which emulation beats SGEMM.
-_BREAK_EVEN = {"hopper": (96, 640**3), "cublas": (1024, 2048**3)}
-_LEAST_K = 96
+# SGEMM on an H200, at its best.
+_SGEMM_LATENCY = 2.5e-6
+_SGEMM_FLOPS = 52e12
+_SGEMM_BYTES_PER_SECOND = 4e12
 
 
 def copies_pay(problem: Problem, recipe: AnyRecipe) -> bool:
@@ -24,7 +25,11 @@ def copies_pay(problem: Problem, recipe: AnyRecipe) -> bool:
     return on_host > _COPY_LATENCY + moved / _COPY_BYTES_PER_SECOND
 
 
-def emulation_pays(problem: Problem, engine: str, card: Card) -> bool:
-    least_side, least_work = _BREAK_EVEN[engine]
-    large = min(problem.m, problem.n) >= least_side and problem.k >= _LEAST_K
-    return card.capability in _FAST_TENSOR_CORES and large and problem.out.size * problem.k >= least_work
+def sgemm_seconds(problem: Problem) -> float:
+    m, n, k = problem.m, problem.n, problem.k
+    moved = 4 * problem.matrices * ((m + n) * k + m * n)
+    return _SGEMM_LATENCY + max(2 * problem.out.size * k / _SGEMM_FLOPS, moved / _SGEMM_BYTES_PER_SECOND)
+
+
+def emulation_pays(problem: Problem, seconds: float, card: Card) -> bool:
+    return card.capability in _FAST_TENSOR_CORES and seconds < sgemm_seconds(problem)

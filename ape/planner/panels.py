@@ -6,13 +6,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
-from ape.cuda.layout import ceil_div, round_up
+from ape.cuda.layout import BATCH_AXES, ceil_div, round_up
 from ape.engines import Program
 from ape.errors import ApeMemoryError
 from ape.problem import Operands, Problem
 
 _MAX_SIDE = 2**30  # the kernels count rows, columns, tiles and matrices in 32 bits
-_MAX_ENTRIES = 2**36
+_MAX_MATRICES = 2**24
+_MAX_ENTRIES = 2**33
 _TILE = 256
 
 Shape = tuple[int, ...]
@@ -70,18 +71,23 @@ def _halved(shape: Shape) -> Shape:
     return (*shape[:axis], half, *shape[axis + 1 :])
 
 
+def _is_addressable(panel: Problem) -> bool:
+    small = max(panel.m, panel.n) <= _MAX_SIDE and panel.matrices <= _MAX_MATRICES and panel.out.size <= _MAX_ENTRIES
+    return small and math.prod(panel.batch[:-BATCH_AXES]) == 1
+
+
 def within_limit(problem: Problem, build: Callable[[Problem], Program], limit: int) -> tuple[Program, int]:
     """Return a program whose workspace fits the limit, and its number of panels."""
     whole = shape = problem.out.shape
+    if _is_addressable(problem) and (program := build(problem)).workspace <= limit:
+        return program, 1
     build_panel = cache(lambda shape: build(problem.panel(shape)))
     while True:
         panel = problem.panel(shape)
-        if max(panel.m, panel.n, panel.matrices) <= _MAX_SIDE and panel.out.size <= _MAX_ENTRIES:
+        if _is_addressable(panel):
             if build_panel(shape).workspace <= limit:
                 sides = [{side, end % side or side} for side, end in zip(shape, whole, strict=True)]
                 programs = {part: build_panel(part) for part in itertools.product(*sides)}
-                if shape == whole:
-                    return programs[whole], 1
                 panels = _Panels(problem, shape, programs)
                 if panels.workspace <= limit:
                     return panels, math.prod(map(ceil_div, whole, shape))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 from ape.algos import Algo
-from ape.engines import Program
+from ape.engines import Program, Splitter
 from ape.planner import staging
 from ape.planner.choice import Choice, choices
 from ape.planner.panels import LimitTooLowError, within_limit
@@ -25,6 +25,10 @@ class Plan:
     workspace: int = 0  # on the device that multiplies
 
     @cached_property
+    def reuses_b(self) -> bool:
+        return self.problem.prepared is not None and self.problem.prepared.engine == self.engine
+
+    @cached_property
     def extents(self) -> list[tuple[int, int]]:
         """Of a, b, c and out, for a quick test of overlap."""
         problem = self.problem
@@ -39,6 +43,8 @@ def plan_for(problem: Problem, limit: int) -> Plan:
             return _plan(problem, choice, limit)
         except LimitTooLowError as error:
             too_large.append(error)
+        if problem.batch_invariant:  # whether a panel fits must not decide the bits
+            break
     raise min(too_large, key=lambda error: error.needed)
 
 
@@ -57,3 +63,11 @@ def _plan(problem: Problem, choice: Choice, limit: int) -> Plan:
 
     program, panels = within_limit(problem, build, limit)
     return Plan(problem, limit, engine.name, algo, reason, program, panels, program.workspace)
+
+
+def splitter_for(problem: Problem) -> Splitter | None:
+    """How to split B beforehand, if the way that this problem would run has a use for that."""
+    choice = next(choices(problem))
+    if choice.recipe is None or problem.b.size == 0 or choice.placed(problem).device != problem.device:
+        return None
+    return choice.engine.splitter(problem, choice.recipe)

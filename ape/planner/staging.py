@@ -35,7 +35,7 @@ def _in_memory_order(x: Geometry) -> Geometry:
 def on_gpu(problem: Problem, ordinal: int) -> Problem:
     """The product of the operands' copies."""
     a, b, out = (_compact(x, ordinal) for x in (problem.a, problem.b, problem.out))
-    return replace(problem, a=a, b=b, c=problem.c and _compact(problem.c, ordinal), out=out)
+    return replace(problem, a=a, b=b, c=problem.c and _compact(problem.c, ordinal), out=out, prepared=None)
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class Staged:
             allocations.callback(gpu.wait, stream)  # the driver gives freed memory back at a wait
             out, workspace = allocate(problem.out.nbytes), allocate(self.program.workspace)
             a, b, c = upload(problem.a, operands.a), upload(problem.b, operands.b), upload(problem.c, operands.c)
-            self.program(operands._replace(a=a, b=b, c=c, out=out, workspace=workspace, stream=stream))
+            self.program(operands._replace(a=a, b=b, c=c, out=out, workspace=workspace, prepared=0, stream=stream))
             target = _in_memory_order(problem.out).at(operands.out)
             landing = target if target.flags.c_contiguous else np.empty(target.shape, target.dtype)
             gpu.download(landing, out, stream)

@@ -43,5 +43,5 @@ def test_a_layout_is_encoded_in_order_as_64_bit_words():
     described = schedule(64, 64, 16384).launches[0].layout
     words = described.encode()
     assert words.itemsize == 8
-    assert words[:6].tolist() == [4 * 16384, 4, 0, 0, 0, 64]
+    assert words[:7].tolist() == [4 * 16384, 4, 0, 0, 0, 0, 64]
     assert words[-1] == described.plane_count

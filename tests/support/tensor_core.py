@@ -45,8 +45,11 @@ def _in_lines(x, length):
     return np.pad(x, ((0, 0), (0, -x.shape[1] % length))).reshape(len(x), -1, length).swapaxes(0, 1)
 
 
-def sum_terms(a, b, scheme):
+def sum_terms(a, b, scheme, dot=None):
     """The hopper kernel's sum: each line of k starts from zero in the tensor core, then joins a float32 total."""
+    if a[0].ndim > 2:
+        pairs = (([x[i] for x in a], [x[i] if x.ndim > 2 else x for x in b]) for i in range(len(a[0])))
+        return np.stack([sum_terms(*pair, scheme) for pair in pairs])
     block, line = _INSTRUCTION_BYTES // scheme.format.itemsize, _LINE_BYTES // scheme.format.itemsize
     total = np.zeros((len(a[0]), len(b[0])), np.float32)
     used = min(line, a[0].shape[1])  # an instruction on padding alone changes nothing

@@ -82,7 +82,7 @@ DEVICE void finish_patch(const Call &call, const Layout &layout, int matrix, int
 
   u32 failures = __reduce_add_sync(ALL_LANES, __popc(failed));
   if (failures) {
-    const bool glances = failures <= GLANCE_LIMIT;
+    const bool glances = failures <= GLANCE_LIMIT || layout.invariant;
     u32 underflows = 0;
     ROLLED for (u32 left = failed; left; left &= left - 1) {
       const int s = __ffs(left) - 1;

@@ -56,7 +56,20 @@ DEVICE u32 load_from_block(const u32 &variable, int block) {
 }
 
 DEVICE u64 load_from_block(const u64 &variable, int block) {
-  const u32 *halves = (const u32 *)&variable;
-  return (u64)load_from_block(halves[1], block) << 32 | load_from_block(halves[0], block);
+  u64 value;
+  asm volatile("{ .reg .b32 at; mapa.shared::cluster.u32 at, %1, %2; ld.shared::cluster.u64 %0, [at]; }"
+               : "=l"(value) : "r"(shared_address(&variable)), "r"(block) : "memory");
+  return value;
+}
+
+DEVICE float4 load_from_block(const float4 &variable, int block) {
+  float4 value;
+  asm volatile("{ .reg .b32 at; mapa.shared::cluster.u32 at, %4, %5; ld.shared::cluster.v4.f32 {%0, %1, %2, %3}, [at]; }"
+               : "=f"(value.x), "=f"(value.y), "=f"(value.z), "=f"(value.w) : "r"(shared_address(&variable)), "r"(block) : "memory");
+  return value;
+}
+
+DEVICE void or_in_block(u32 &variable, int block, u32 bits) {
+  asm volatile("red.relaxed.cluster.shared::cluster.or.b32 [%0], %1;" ::"r"(in_block(shared_address(&variable), block)), "r"(bits) : "memory");
 }
 #endif

@@ -2,7 +2,7 @@
 #pragma once
 #include "common.cuh"
 
-constexpr int BATCH_AXES = 3;
+constexpr int BATCH_AXES = 4;
 constexpr int LINE_BYTES = 64;  // of one piece of one row: the unit along k
 
 union Scalar {
@@ -17,6 +17,8 @@ struct Call {
   const char *c;  // null when it is not read
   char *out;
   char *workspace;
+  char *prepared;  // B's pieces and scans, if they were made beforehand
+  u64 *counter;    // of the entries that streamed.cu repairs, or null
   Scalar alpha;
   Scalar beta;
 };
@@ -38,7 +40,7 @@ struct Operand {
   i64 padded_rows;
   i64 matrices;      // that are packed: 1 if the whole batch shares one
   i64 strip;         // rows that are packed together
-  i64 team;          // blocks that pack one strip
+  i64 team;          // blocks that pack one strip, or that share a tile of streamed.cu
   i64 scans;         // workspace offset of one Scan for each padded row
   i64 pieces;        // workspace offset of the lines, which lie the following distances apart
   i64 matrix_bytes;
@@ -46,6 +48,7 @@ struct Operand {
   i64 line_bytes;
   i64 row_bytes;
   i64 type;          // of the caller's elements: see elements.cuh
+  i64 is_prepared;   // whether `scans` and `pieces` count from call.prepared instead
 };
 
 // What only an integer product needs.
@@ -71,6 +74,8 @@ struct Layout {
   i64 lines;         // in each row of each piece
   i64 swizzle;       // whether lines are stored in wgmma's 64-byte swizzle
   i64 strict;        // whether any lost value fails its row or column
+  i64 invariant;     // whether an entry's treatment must not depend on other rows
+  i64 swapped;       // whether `a` describes B, and `c` and `out` are transposed
   i64 role;
   i64 crowd;         // a second pass runs if more blocks than this are crowded
   i64 ledger;        // workspace offset of the Ledger, or of an integer product's Tally
@@ -103,12 +108,14 @@ DEVICE bool runs_down(const Strides &strides) { return llabs(strides.row) < llab
 
 DEVICE i64 packed_matrix(const Operand &x, int matrix) { return x.matrices > 1 ? matrix : 0; }
 
+DEVICE char *home_of(const Call &call, const Operand &x) { return x.is_prepared ? call.prepared : call.workspace; }
+
 DEVICE char *pieces_of(const Call &call, const Operand &x, int matrix) {
-  return call.workspace + x.pieces + packed_matrix(x, matrix) * x.matrix_bytes;
+  return home_of(call, x) + x.pieces + packed_matrix(x, matrix) * x.matrix_bytes;
 }
 
 template <class Record> DEVICE Record *scans_of(const Call &call, const Operand &x, int matrix) {
-  return (Record *)(call.workspace + x.scans) + packed_matrix(x, matrix) * x.padded_rows;
+  return (Record *)(home_of(call, x) + x.scans) + packed_matrix(x, matrix) * x.padded_rows;
 }
 
 template <class Sum> DEVICE Sum *in_plane(const Call &call, const Layout &layout, int plane, int matrix, int i, int j) {

@@ -23,11 +23,6 @@ constexpr int B_BYTES = TILE_COLUMNS * LINE_BYTES;
 constexpr int STAGE_BYTES = SLOTS * (A_BYTES + B_BYTES);
 constexpr int BAND = 2048 / TILE_ROWS;  // tiles are walked in bands of this many down, so that a wave shares L2
 
-struct Term {
-  int a;
-  int b;
-};
-
 // One block's tile, over one slice of k.
 struct Job {
   int matrix;
@@ -40,7 +35,7 @@ struct Job {
 
 // The loader and the multipliers of both blocks walk the same jobs, in the same order.
 template <class Visit> DEVICE void for_each_job(const Layout &layout, u32 steps, Visit visit) {
-  const u32 down = (u32)layout.a.padded_rows / TILE_ROWS, across = (u32)layout.b.padded_rows / (CLUSTER * TILE_COLUMNS);
+  const u32 down = (u32)layout.a.padded_rows / TILE_ROWS, across = ceil_div(layout.b.rows, CLUSTER * TILE_COLUMNS);
   const u32 slices = max((u32)layout.plane_count, 1), count = (u32)layout.matrices * slices * down * across;
   ROLLED for (u32 index = blockIdx.x / CLUSTER; index < count; index += gridDim.x / CLUSTER) {
     const u32 tile = index % (down * across), plane = index / (down * across);
@@ -145,12 +140,6 @@ struct Pipeline {
     }
   }
 };
-
-// The kernel's shared memory, which starts with its Pipeline. The swizzle works on addresses, so they are aligned.
-template <class Shared> DEVICE Shared &shared_memory() {
-  extern __shared__ char memory[];
-  return *(Shared *)(memory + (-shared_address(memory) & 1023));
-}
 
 template <class Load, class Multiply> DEVICE void take_roles(Load load, Multiply multiply) {
   const int warp = uniform(threadIdx.x / 32);

@@ -57,7 +57,7 @@ DEVICE void finish(const Call &call, const Layout &layout, const Job &job, Share
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTER, 1, 1) packed(KERNEL_ARGUMENTS) {
-  Shared &shared = shared_memory<Shared>();
+  Shared &shared = aligned_shared_memory<Shared>();
   if (threadIdx.x == 0) shared.expected_failures = 0;
   shared.pipeline.open();
   await_predecessor();

@@ -23,7 +23,7 @@ DEVICE void store_plane(const Call &call, const Layout &layout, const Job &job, 
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTER, 1, 1) packed_integers(KERNEL_ARGUMENTS) {
-  Pipeline &pipeline = shared_memory<Pipeline>();
+  Pipeline &pipeline = aligned_shared_memory<Pipeline>();
   pipeline.open();
   await_predecessor();
   const Tally tally = {uniform(tally_of(call, layout).a_pieces), uniform(tally_of(call, layout).b_pieces)};

@@ -39,4 +39,13 @@ struct Tf32 {
     rest[0] -= __uint_as_float(word);
     return word;
   }
+
+  // Fewer instructions, for a caller that finds NaNs by other means: these two may turn one into zero.
+  static DEVICE u32 take_last(float rest) { return __float_as_uint(rest) + 0x1000; }  // wgmma ignores the low bits
+
+  static DEVICE u32 take_quickly(float &rest) {
+    const u32 word = take_last(rest) & 0xFFFFE000;
+    rest -= __uint_as_float(word);
+    return word;
+  }
 };

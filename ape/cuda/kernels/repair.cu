@@ -2,8 +2,11 @@
 //
 // Sparse  A block of the result with few failures: all threads share each dot product.
 // Dense   Otherwise the whole block is multiplied on the FP64 tensor cores, and its marked entries are stored.
+//         So it always is under batch invariance, since the two ways add in different orders.
+// Whole   With no ledger, every entry is computed this way.
 // Range   FP64 holds every product of two floats exactly, so nothing overflows or underflows, and infinities and
 //         NaNs go where they would in an FP64 product.
+#include "doubles.cuh"
 #include "epilogue.cuh"
 #include "ledger.cuh"
 
@@ -89,19 +92,6 @@ template <int ROWS> struct Feed {
   }
 };
 
-// d += a * b, for 16 rows, 8 columns and 4 of k.
-DEVICE void multiply_add(double (&d)[4], const double (&a)[2], double b) {
-#if __CUDA_ARCH__ >= 900
-  asm("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
-      : "+d"(d[0]), "+d"(d[1]), "+d"(d[2]), "+d"(d[3]) : "d"(a[0]), "d"(a[1]), "d"(b));
-#else
-  UNROLLED for (int h = 0; h < 2; ++h) {
-    asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
-        : "+d"(d[2 * h]), "+d"(d[2 * h + 1]) : "d"(a[h]), "d"(b));
-  }
-#endif
-}
-
 // Each warp multiplies 32 rows by 64 columns.
 DEVICE void repair_dense(const Call &call, const Layout &layout, const Block &block, double *buffers) {
   Feed<BLOCK_ROWS> a(call.a, layout, layout.a, block.matrix, block.row);
@@ -137,7 +127,7 @@ DEVICE void repair_dense(const Call &call, const Layout &layout, const Block &bl
     _Pragma("unroll 2") for (int e = 0; e < HALF; ++e) {
       const int i = block.row + own_row + 16 * p + e / 2 % 2 * 8;
       const int j = block.column + own_column + e / 4 * 8 + 2 * member + e % 2;
-      if (i < layout.a.rows && j < layout.b.rows && is_marked(call, layout, block.matrix, i, j)) {
+      if (i < layout.a.rows && j < layout.b.rows && (!layout.ledger_words || is_marked(call, layout, block.matrix, i, j))) {
         store_entry(call, layout, block.matrix, i, j, buffers[e * THREADS + threadIdx.x]);
       }
     }
@@ -148,13 +138,13 @@ DEVICE void repair_dense(const Call &call, const Layout &layout, const Block &bl
 extern "C" __global__ void __launch_bounds__(THREADS, 2) repair(KERNEL_ARGUMENTS) {
   extern __shared__ double buffers[];  // two of BUFFER
   await_predecessor();
-  if (!ledger_of(call, layout).marked) return;
+  if (layout.ledger_words && !ledger_of(call, layout).marked) return;
   const u32 down = ceil_div(layout.a.rows, BLOCK_ROWS), across = ceil_div(layout.b.rows, BLOCK_COLUMNS);
   for (u32 index = blockIdx.x; index < layout.matrices * down * across; index += gridDim.x) {
     const u32 band = index / across;
     const Block block = {int(band / down), int(band % down * BLOCK_ROWS), int(index % across * BLOCK_COLUMNS)};
-    const u32 failures = unwritten(count_at(call, layout, block.matrix, block.row, block.column));
-    if (failures > SPARSE_LIMIT) {
+    const u32 failures = layout.ledger_words ? unwritten(count_at(call, layout, block.matrix, block.row, block.column)) : ~0u;
+    if (failures > (layout.invariant ? 0 : SPARSE_LIMIT)) {
       repair_dense(call, layout, block, buffers);
     } else if (failures) {
       repair_sparse(call, layout, block, buffers);

@@ -1,16 +1,68 @@
 """The `hopper` engine: all of a scheme's products, and their recombination, in one kernel."""
 
-from functools import partial
+from dataclasses import dataclass
+from functools import cache, partial
 
-from ape.algos import AnyRecipe, IntegerRecipe, Recipe
+import numpy as np
+
+from ape.algos import AnyRecipe, IntegerRecipe, IntegerScheme, Recipe, Scheme
 from ape.cuda import certified, device, integers
 from ape.cuda.compiler import Kernel
-from ape.cuda.device import Gpu
+from ape.cuda.device import Card, Gpu
 from ape.cuda.launch import Launches, Steps
+from ape.cuda.packing import Packing
 from ape.engines.gpu import GpuEngine
-from ape.engines.hopper import packed
+from ape.engines.hopper import packed, streamed
 from ape.engines.protocol import Program
-from ape.problem import Problem
+from ape.problem import Operands, Outcome, Problem
+
+_TEAMS = range(1, streamed.MAX_TEAM + 1)
+
+
+@cache
+def _seats(gpu: Gpu) -> tuple[int, ...]:
+    """How many clusters of each size run at once. Every width takes a whole multiprocessor."""
+    width = streamed.WIDTHS[-1]
+    launch = streamed.kernel(width), streamed.THREADS, streamed.shared_bytes(width)
+    return (gpu.card.sms, *(gpu.seats(*launch, team) for team in _TEAMS[1:]))
+
+
+def _typical_seats(card: Card) -> tuple[int, ...]:
+    """Near enough for an estimate, and known before any kernel is compiled."""
+    return tuple(card.sms // team if team <= 2 else card.sms * 9 // (10 * team) for team in _TEAMS)
+
+
+def _streamed_shape(problem: Problem, recipe: Recipe, card: Card, seats: tuple[int, ...]) -> streamed.Shape | None:
+    """The streamed kernel's shape, if that is the kernel to use."""
+    if not streamed.recipe_for(recipe) or (problem.override and problem.override.kernel == "packed"):
+        return None
+    shape = streamed.choose(problem, seats)
+    settled = problem.override or problem.batch_invariant  # the choice of kernel must not depend on m
+    return shape if settled or shape.seconds < packed.seconds(problem, recipe, card) else None
+
+
+@dataclass(frozen=True)
+class _Streamed:
+    gpu: Gpu
+    launches: Launches
+    workspace: int
+    entries: int
+
+    def __call__(self, operands: Operands) -> None:
+        if operands.log is None:
+            self.launches(operands)
+            return
+        count = np.zeros(1, np.uint64)
+        counter = self.gpu.allocate(count.nbytes, operands.stream)
+        try:
+            self.gpu.zero(counter, count.nbytes // 4, operands.stream)
+            self.launches(operands._replace(counter=counter))
+            self.gpu.download(count, counter, operands.stream)
+        finally:
+            self.gpu.free(counter, operands.stream)
+        repaired = min(int(count[0]), self.entries)  # each plane counts an entry for itself
+        note = "the operands are streamed, and split on their way to the tensor cores"
+        operands.log.append(Outcome(streamed.SCHEME.name, len(streamed.SCHEME.terms), repaired, note))
 
 
 class HopperEngine(GpuEngine):
@@ -25,9 +77,24 @@ class HopperEngine(GpuEngine):
         return super().refusal(problem, recipe)
 
     def kernels(self, recipe: Recipe) -> list[Kernel]:
-        return packed.kernels(recipe)
+        return packed.kernels(recipe) + (streamed.kernels() if streamed.recipe_for(recipe) else [])
+
+    def seconds(self, problem: Problem, recipe: Recipe) -> float:
+        card = device.card(problem.device)
+        shape = _streamed_shape(problem, recipe, card, _typical_seats(card))
+        return shape.seconds if shape else packed.seconds(problem, recipe, card)
+
+    def _first_pass(self, problem: Problem, recipe: Recipe) -> Recipe:
+        return packed.fitted(problem, recipe, device.card(problem.device))
+
+    def _packing(self, scheme: Scheme | IntegerScheme) -> Packing:
+        return packed.packing_for(scheme)
 
     def _emulate(self, gpu: Gpu, problem: Problem, recipe: Recipe) -> Program:
+        in_its_place = streamed.recipe_for(recipe)
+        if in_its_place and (shape := _streamed_shape(problem, recipe, gpu.card, _seats(gpu))):
+            launches, workspace = streamed.launches(problem, in_its_place, shape, gpu.card)
+            return _Streamed(gpu, Launches(gpu, *launches), workspace, problem.out.size)
         schedule = packed.schedule(problem, recipe, gpu.card)
         outcome = partial(certified.outcome, gpu, schedule.launches[0].layout, schedule.recipe)
         return Steps([Launches(gpu, *schedule.launches)], schedule.workspace, outcome)

@@ -2,17 +2,18 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
-from ape.algos import IntegerRecipe, Recipe, Scheme, Term
+from ape.algos import IntegerRecipe, IntegerScheme, Recipe, Scheme, Term
 from ape.cuda import certified, integers, packing
 from ape.cuda.compiler import Kernel
 from ape.cuda.device import Card
 from ape.cuda.launch import Launch
-from ape.cuda.layout import Arena, Layout, Role, ceil_div
-from ape.engines.hopper import tiling
+from ape.cuda.layout import Arena, Layout, Role, ceil_div, round_up
+from ape.engines.hopper import rates, tiling
 from ape.engines.hopper.tiling import CLUSTER, INTEGER_SLOTS, Tile
-from ape.problem import Problem
+from ape.problem import Pieces, Problem
 
 _LEAST_K_FOR_FALLBACK = 64  # below it, writing the result takes longer than multiplying in FP64
 
@@ -27,18 +28,20 @@ class Schedule:
 def _loop_defines(tile: Tile, slots: int, terms: Iterable[Term]) -> dict[str, object]:
     return {
         "SLOTS": slots,
-        "TERMS": ",".join(f"{{{term.a},{term.b}}}" for term in terms),
+        "TERMS": certified.term_list(terms),
         "TILE_ROWS": tile.rows,
         "TILE_COLUMNS": tile.columns,
         "STAGES": tile.stages(slots),
     }
 
 
+@cache
 def _main_kernel(scheme: Scheme, tile: Tile) -> Kernel:
     loop = _loop_defines(tile, len(scheme.pieces), scheme.terms)
     return Kernel.of("packed", FORMAT=certified.format_name(scheme), **loop, **certified.CERTIFICATE)
 
 
+@cache
 def _integer_kernel(tile: Tile) -> Kernel:
     terms = [Term(slot, slot) for slot in range(INTEGER_SLOTS)]
     return Kernel.of("packed_integers", FORMAT="Int8", **_loop_defines(tile, INTEGER_SLOTS, terms))
@@ -60,10 +63,44 @@ def _main_launch(kernel: Kernel, slots: int, tile: Tile, layout: Layout, card: C
     return Launch(kernel, layout, grid, tiling.THREADS, tile.shared_bytes(slots))
 
 
-def _pass(problem: Problem, scheme: Scheme, card: Card, arena: Arena, fields: dict[str, Any]) -> list[Launch]:
+def packing_for(
+    scheme: Scheme | IntegerScheme, tile: Tile = tiling.TILES[0], reuses_b: bool = False
+) -> packing.Packing:
+    line_unit = INTEGER_SLOTS if isinstance(scheme, IntegerScheme) else 1
+    return packing.Packing(scheme, tile.units, swizzled=True, line_unit=line_unit, reuses_b=reuses_b)
+
+
+def _reuses_b(problem: Problem, recipe: Recipe | IntegerRecipe) -> bool:
+    return problem.prepared == Pieces.of("hopper", recipe)
+
+
+def _tiling(problem: Problem, scheme: Scheme, card: Card) -> tiling.Tiling:
     lines = packing.line_count(problem.k, scheme)
-    chosen = tiling.choose(problem.m, problem.n, lines, problem.matrices, scheme, card)
-    layout = packing.lay_out(problem, packing.Packing(scheme, chosen.tile.units, swizzled=True), card, arena)
+    # An entry's bits depend on the slices of k, but not on the tile.
+    slices = tiling.choose(1, problem.n, lines, 1, scheme, card).slices if problem.batch_invariant else 0
+    return tiling.choose(problem.m, problem.n, lines, problem.matrices, scheme, card, slices)
+
+
+def fitted(problem: Problem, recipe: Recipe, card: Card) -> Recipe:
+    """The fallback pays only where it saves the repair kernel more than one wave. Such a result is never sliced."""
+    pays = certified.block_count(problem) > 2 * certified.repair_wave(card) and problem.k >= _LEAST_K_FOR_FALLBACK
+    return recipe if pays and not problem.batch_invariant else recipe.in_one_pass()
+
+
+def seconds(problem: Problem, recipe: Recipe, card: Card) -> float:
+    recipe = fitted(problem, recipe, card)
+    if recipe.strict:  # most long rows send it to the fallback
+        recipe = recipe.in_one_pass()
+    scheme, chosen = recipe.scheme, _tiling(problem, recipe.scheme, card)
+    b_rows = 0 if _reuses_b(problem, recipe) else round_up(problem.n, chosen.tile.units[1])
+    rows = problem.matrices * (round_up(problem.m, chosen.tile.rows) + b_rows)
+    pack_bytes = rows * problem.k * (4 + len(scheme.pieces) * scheme.itemsize)
+    return rates.packed(pack_bytes, chosen.work, 3 + (chosen.slices > 1) + 2 * bool(recipe.fallback))
+
+
+def _pass(problem: Problem, recipe: Recipe, card: Card, arena: Arena, fields: dict[str, Any]) -> list[Launch]:
+    scheme, chosen = recipe.scheme, _tiling(problem, recipe.scheme, card)
+    layout = packing.lay_out(problem, packing_for(scheme, chosen.tile, _reuses_b(problem, recipe)), card, arena)
     layout = layout._replace(**fields)
     if chosen.slices > 1:
         layout = certified.with_planes(layout, chosen.slices, arena)
@@ -75,20 +112,17 @@ def _pass(problem: Problem, scheme: Scheme, card: Card, arena: Arena, fields: di
 
 
 def schedule(problem: Problem, recipe: Recipe, card: Card) -> Schedule:
-    # The fallback pays only where it saves the repair kernel more than one wave. Such a result is never sliced.
-    crowd = certified.repair_wave(card)
-    if certified.block_count(problem) <= 2 * crowd or problem.k < _LEAST_K_FOR_FALLBACK:
-        recipe = recipe.in_one_pass()
+    recipe = fitted(problem, recipe, card)
     passes = [(recipe.scheme, Role.ONLY)]
     if recipe.fallback:
         passes = [(recipe.scheme, Role.FIRST), (recipe.fallback, Role.SECOND)]
     shared = Arena()
-    fields = {**certified.records(problem, recipe, shared), "crowd": crowd}
+    fields = {**certified.records(problem, recipe, shared), "crowd": certified.repair_wave(card)}
     launches, workspace = [], 0
     for scheme, role in passes:
         arena = Arena()  # the second pass's pieces replace the first's
         arena.take(shared.size)
-        launches += _pass(problem, scheme, card, arena, {**fields, "role": role})
+        launches += _pass(problem, Recipe(scheme, strict=recipe.strict), card, arena, {**fields, "role": role})
         workspace = max(workspace, arena.size)
     return Schedule(recipe, [*launches, certified.repair_launch(launches[0].layout, card)], workspace)
 
@@ -97,7 +131,7 @@ def integer_launch(problem: Problem, recipe: IntegerRecipe, card: Card) -> tuple
     """Return the launch that fills the planes of an integer product, and the whole workspace's size."""
     scheme, arena = recipe.scheme, Arena()
     chosen = tiling.choose(problem.m, problem.n, packing.line_count(problem.k, scheme), problem.matrices, scheme, card)
-    wanted = packing.Packing(scheme, chosen.tile.units, swizzled=True, line_unit=INTEGER_SLOTS)
+    wanted = packing_for(scheme, chosen.tile, _reuses_b(problem, recipe))
     layout, slices = packing.lay_out(problem, wanted, card, arena), chosen.slices
     folds = scheme.result_bytes is not None and scheme.result_bytes <= 4  # the accumulator may wrap as the result does
     if not folds:

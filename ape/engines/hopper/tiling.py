@@ -51,6 +51,7 @@ TILES = (Tile(256, 128, 1.0), Tile(128, 128, 0.95), Tile(128, 64, 0.75))
 class Tiling:
     tile: Tile
     slices: int  # of k. Several go to planes, which the finish kernel adds up.
+    work: float  # of the busiest block, in products of one line for one entry
 
 
 def slots_for(scheme: Scheme | IntegerScheme) -> int:
@@ -62,26 +63,23 @@ def tiles_for(scheme: Scheme | IntegerScheme) -> list[Tile]:
     return [tile for tile in TILES if tile.stages(slots_for(scheme)) >= _MIN_STAGES]
 
 
-def choose(m: int, n: int, lines: int, matrices: int, scheme: Scheme | IntegerScheme, card: Card) -> Tiling:
+def choose(
+    m: int, n: int, lines: int, matrices: int, scheme: Scheme | IntegerScheme, card: Card, slices: int = 0
+) -> Tiling:
     """Pick the tile that finishes soonest.
 
     A result too small to fill the chip has k cut into slices. That is faster, and it keeps long sums as accurate
-    as those of SGEMM, which does the same.
+    as those of SGEMM, which does the same. A nonzero `slices` fixes their number.
     """
-    clusters = card.sms // CLUSTER
+    clusters, products = card.sms // CLUSTER, len(scheme.terms)
 
     def tiling(tile: Tile) -> Tiling:
+        tiles = matrices * tile.count(m, n)
         rows, columns = round_up(m, tile.units[0]), round_up(n, tile.units[1])
         k = lines * LINE_BYTES // scheme.itemsize
         affordable = k * (rows + columns) // (2 * rows * columns)  # planes take at most half the operands' bytes
-        return Tiling(
-            tile, max(1, min(clusters // (matrices * tile.count(m, n)), lines // _MIN_SLICE_LINES, affordable))
-        )
+        count = slices or max(1, min(clusters // tiles, lines // _MIN_SLICE_LINES, affordable))
+        work = ceil_div(lines, count) * products / tile.efficiency + _EPILOGUE_LINES * (1 + 3 * (count > 1))
+        return Tiling(tile, count, ceil_div(tiles * count, clusters) * tile.rows * tile.columns * work)
 
-    def cost(candidate: Tiling) -> float:
-        tile, slices = candidate.tile, candidate.slices
-        waves = ceil_div(matrices * tile.count(m, n) * slices, clusters)
-        work = ceil_div(lines, slices) * len(scheme.terms) / tile.efficiency + _EPILOGUE_LINES * (1 + 3 * (slices > 1))
-        return waves * tile.rows * tile.columns * work
-
-    return min(map(tiling, tiles_for(scheme)), key=cost)
+    return min(map(tiling, tiles_for(scheme)), key=lambda candidate: candidate.work)

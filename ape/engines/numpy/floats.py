@@ -1,5 +1,6 @@
-"""Scan, split, multiply, certify and repair, for one pair of FP32 matrices."""
+"""Scan, split, multiply, certify and repair, for FP32 matrices with any batch axes in front."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,7 @@ from ape.problem import Outcome
 
 Doubles = NDArray[np.float64]
 Mask = NDArray[np.bool_]
+Dot = Callable[[NDArray[Any], NDArray[Any]], NDArray[Any]]  # x @ y.mT
 
 REPAIR_CHUNK = 1024  # of k, widened to FP64 at a time
 _CHUNK = 256  # terms summed in FP32 at a time, so that long sums do not depend on how the host BLAS blocks k
@@ -20,7 +22,7 @@ _CHUNK = 256  # terms summed in FP32 at a time, so that long sums do not depend 
 
 @dataclass(frozen=True)
 class Split:
-    """An operand as rows by k. Each statistic has one value for each row, in scaled units."""
+    """An operand as rows by k. Each statistic is a column, with one value for each row, in scaled units."""
 
     pieces: tuple[Floats, ...]
     unscale: Doubles  # the power of two that undoes the row's scaling
@@ -30,12 +32,21 @@ class Split:
     head: Doubles  # the first magnitudes of each row, for the glance
 
 
+def _by_blas(x: NDArray[Any], y: NDArray[Any]) -> NDArray[Any]:
+    return x @ y.mT  # type: ignore[no-any-return]
+
+
+def _in_fixed_order(x: NDArray[Any], y: NDArray[Any]) -> NDArray[Any]:
+    """A BLAS orders its sums by the whole shape. NumPy's own loop takes one entry at a time."""
+    return np.einsum("...ik,...jk->...ij", np.ascontiguousarray(x), np.ascontiguousarray(y))  # type: ignore[no-any-return]
+
+
 def split(x: Floats, scheme: Scheme, strict: bool = False) -> Split:
-    largest = np.abs(x).max(axis=1)
+    largest = np.abs(x).max(axis=-1, keepdims=True)
     finite = np.isfinite(largest)
     shift = np.where(finite, scheme.window.top - np.frexp(largest)[1], 0)
-    scaled = np.ascontiguousarray(np.ldexp(x, shift[:, None]))
-    count = np.count_nonzero((x != 0) & (np.abs(scaled) < 2.0**scheme.window.floor), axis=1) * finite
+    scaled = np.ascontiguousarray(np.ldexp(x, shift))
+    count = np.count_nonzero((x != 0) & (np.abs(scaled) < 2.0**scheme.window.floor), axis=-1, keepdims=True) * finite
     pieces, rest = [], scaled
     for piece_format in scheme.pieces:
         pieces.append(piece_format.round(rest))
@@ -45,67 +56,72 @@ def split(x: Floats, scheme: Scheme, strict: bool = False) -> Split:
         unscale=np.ldexp(1.0, -shift),
         top=np.where(np.isinf(largest), 1.0, np.ldexp(largest.astype(np.float64), shift)),
         lost=np.where(count, 2.0**200, 0.0) if strict else count * loss_weight(scheme),
-        norm=np.sqrt(np.einsum("ij,ij->i", scaled, scaled, dtype=np.float64)),
-        head=np.abs(scaled[:, :GLANCE]).astype(np.float64),
+        norm=np.sqrt(np.einsum("...k,...k", scaled, scaled, dtype=np.float64))[..., None],
+        head=np.abs(scaled[..., :GLANCE]).astype(np.float64),
     )
 
 
-def sum_terms(a: tuple[Floats, ...], b: tuple[Floats, ...], scheme: Scheme) -> NDArray[Any]:
-    """The tensor cores' part: the sum over the scheme's terms of a[term.a] @ b[term.b].T."""
-    total = np.zeros((len(a[0]), len(b[0])))
-    for start in range(0, a[0].shape[1], _CHUNK):
-        chunk = slice(start, start + _CHUNK)
-        total += sum(a[term.a][:, chunk] @ b[term.b][:, chunk].T for term in scheme.terms)
+def sum_terms(a: tuple[Floats, ...], b: tuple[Floats, ...], scheme: Scheme, dot: Dot = _by_blas) -> NDArray[Any]:
+    """The tensor cores' part: the sum over the scheme's terms of a[term.a] @ b[term.b].mT."""
+    total = np.zeros((*a[0].shape[:-1], b[0].shape[-2]))
+    for start in range(0, a[0].shape[-1], _CHUNK):
+        chunk = np.s_[..., start : start + _CHUNK]
+        total += sum(dot(a[term.a][chunk], b[term.b][chunk]) for term in scheme.terms)
     return total
 
 
 def _expects_many_failures(a: Split, b: Split) -> bool:
-    """Estimate, from the scan alone, whether more than HARD_SHARE of the entries will fail."""
-    sample = np.arange(SAMPLES)
-    i, j = sample * len(a.top) // SAMPLES, sample * 149 % SAMPLES * len(b.top) // SAMPLES
+    """Estimate, from the scan of the first matrices alone, whether more than HARD_SHARE of the entries will fail."""
+    sample, first = np.arange(SAMPLES), (0,) * (a.top.ndim - 2)
+    i = (*first, sample * a.top.shape[-2] // SAMPLES)
+    j = (*first[: b.top.ndim - 2], sample * 149 % SAMPLES * b.top.shape[-2] // SAMPLES)
     bound = a.lost[i] * b.top[j] + b.lost[j] * a.top[i]
-    typical = a.norm[i] * b.norm[j] / np.sqrt(a.pieces[0].shape[1])
-    doubtful = bound > (a.head[i] * b.head[j]).sum(axis=1)
+    typical = a.norm[i] * b.norm[j] / np.sqrt(a.pieces[0].shape[-1])
+    doubtful = bound > (a.head[i] * b.head[j]).sum(axis=1, keepdims=True)
     return bool(np.minimum(bound / typical, 1).sum(where=doubtful) > HARD_SHARE * SAMPLES)
 
 
-def _multiply(a: Split, b: Split, scheme: Scheme) -> tuple[Doubles, Mask]:
+def _multiply(a: Split, b: Split, scheme: Scheme, dot: Dot) -> tuple[Doubles, Mask]:
     """Return the product, and which of its entries have no certificate."""
-    total = sum_terms(a.pieces, b.pieces, scheme)
-    bound = np.outer(a.lost, b.top) + np.outer(a.top, b.lost)
+    total = sum_terms(a.pieces, b.pieces, scheme, dot)
+    bound = a.lost * b.top.mT + a.top * b.lost.mT
     failed = bound > np.abs(total)
     if failed.any():
-        failed &= bound > a.head @ b.head.T
+        failed &= bound > dot(a.head, b.head)
     failed |= ~np.isfinite(total) & ~np.isnan(bound)  # an entry whose row or column holds a NaN is rightly NaN
-    return total * a.unscale[:, None] * b.unscale, failed
+    return total * a.unscale * b.unscale.mT, failed
 
 
-def repair(product: Doubles, failed: Mask, a: Floats, b: Floats) -> int:
+def repair(product: Doubles, failed: Mask, a: Floats, b: Floats, dot: Dot = _by_blas) -> int:
     """Redo the failed entries in FP64, from the original operands, and count them."""
-    rows, columns = np.flatnonzero(failed.any(axis=1)), np.flatnonzero(failed.any(axis=0))
-    block = np.ix_(rows, columns)
-    exact = np.zeros((len(rows), len(columns)))
-    for start in range(0, a.shape[1] if exact.size else 0, REPAIR_CHUNK):
-        chunk = slice(start, start + REPAIR_CHUNK)
-        exact += np.ascontiguousarray(a[rows, chunk], np.float64) @ np.ascontiguousarray(b[chunk, columns], np.float64)
-    product[block] = np.where(failed[block], exact, product[block])
+    b = np.broadcast_to(b, (*a.shape[:-2], *b.shape[-2:]))
+    for at in map(tuple, np.argwhere(failed.any(axis=(-2, -1)))):
+        rows, columns = np.flatnonzero(failed[at].any(axis=1)), np.flatnonzero(failed[at].any(axis=0))
+        block, exact = np.ix_(rows, columns), np.zeros((len(rows), len(columns)))
+        for start in range(0, a.shape[-1], REPAIR_CHUNK):
+            parts = a[at][rows, start : start + REPAIR_CHUNK], b[at].T[columns, start : start + REPAIR_CHUNK]
+            exact += dot(*(np.ascontiguousarray(part, np.float64) for part in parts))
+        product[at][block] = np.where(failed[at][block], exact, product[at][block])
     return int(np.count_nonzero(failed))
 
 
-def emulate(a: Floats, b: Floats, recipe: Recipe) -> tuple[Doubles, Outcome]:
-    def split_both(scheme: Scheme) -> tuple[Split, Split]:
-        return split(a, scheme, recipe.strict), split(b.T, scheme, recipe.strict)
+def emulate(a: Floats, b: Floats, recipe: Recipe, invariant: bool, prepared: Split | None) -> tuple[Doubles, Outcome]:
+    """`prepared` is the split of `b` for the recipe's first scheme."""
 
+    def split_both(scheme: Scheme, right: Split | None = None) -> tuple[Split, Split]:
+        return split(a, scheme, recipe.strict), right or split(b.mT, scheme, recipe.strict)
+
+    dot = _in_fixed_order if invariant else _by_blas
     scheme, fallback, predicted, redone = recipe.scheme, recipe.fallback, False, False
-    operands = split_both(scheme)
+    operands = split_both(scheme, prepared)
     if fallback and _expects_many_failures(*operands):
         del operands
         scheme, operands, predicted = fallback, split_both(fallback), True
-    product, failed = _multiply(*operands, scheme)
+    product, failed = _multiply(*operands, scheme, dot)
     del operands
     if fallback and not predicted and np.mean(failed & np.isfinite(product)) > HARD_SHARE:
-        second, failed_again = _multiply(*split_both(fallback), fallback)
+        second, failed_again = _multiply(*split_both(fallback), fallback, dot)
         np.copyto(product, second, where=failed)
         failed &= failed_again
         redone = True
-    return product, Outcome.of(recipe, repair(product, failed, a, b), predicted=predicted, redone=redone)
+    return product, Outcome.of(recipe, repair(product, failed, a, b, dot), predicted=predicted, redone=redone)

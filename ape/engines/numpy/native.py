@@ -25,7 +25,8 @@ def _suits_blas(x: NDArray[Any] | Geometry, dtype: np.dtype) -> bool:
 def workspace(problem: Problem) -> int:
     m, n, k = problem.m, problem.n, problem.k
     copied = sum(rows * k for x, rows in ((problem.a, m), (problem.b, n)) if not _suits_blas(x, problem.dtype))
-    return copied * problem.dtype.itemsize + 12 * (m + n) * min(k, REPAIR_CHUNK) + _RESULT_BYTES * m * n
+    for_each_matrix = copied * problem.dtype.itemsize + _RESULT_BYTES * m * n
+    return problem.matrices * for_each_matrix + 12 * (m + n) * min(k, REPAIR_CHUNK)
 
 
 def multiply(a: NDArray[Any], b: NDArray[Any], c: NDArray[Any] | None, out: NDArray[Any], call: Operands) -> Outcome:

@@ -1,0 +1,54 @@
+"""numpy.matmul's rules for shapes, reduced to matrices with as few batch axes as their strides allow."""
+
+import numpy as np
+
+from ape.arrays import Geometry
+from ape.errors import ApeValueError
+
+
+def result_shape(a: Geometry, b: Geometry) -> tuple[int, ...]:
+    for name, x in (("a", a), ("b", b)):
+        if not x.shape:
+            raise ApeValueError(f"`{name}` has no axes, and a product needs at least one.")
+    if a.shape[-1] != b.shape[-2 if len(b.shape) > 1 else 0]:
+        raise ApeValueError(f"The inner dimensions differ: `a` has shape {a.shape}, and `b` {b.shape}.")
+    try:
+        batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2]) if len(a.shape) > 2 or len(b.shape) > 2 else ()
+    except ValueError:
+        raise ApeValueError(f"The batch axes do not broadcast: `a` has shape {a.shape}, and `b` {b.shape}.") from None
+    return (*batch, *a.shape[-2:-1], *(b.shape[-1:] if len(b.shape) > 1 else ()))
+
+
+def _with_axis(x: Geometry, position: int) -> Geometry:
+    """Insert an axis of length 1, so that `position` axes follow it."""
+    at = len(x.shape) - position
+    stride = x.dtype.itemsize * (x.shape[-1] if position and x.shape else 1)
+    return x._replace(shape=(*x.shape[:at], 1, *x.shape[at:]), strides=(*x.strides[:at], stride, *x.strides[at:]))
+
+
+def as_matrices(a: Geometry, b: Geometry, out: Geometry) -> tuple[Geometry, Geometry, Geometry]:
+    """Give all three the same batch axes, followed by rows and columns."""
+    if len(b.shape) == 1:
+        b, out = _with_axis(b, 0), _with_axis(out, 0)
+    if len(a.shape) == 1:
+        a, out = _with_axis(a, 1), _with_axis(out, 1)
+
+    # An axis is its length and its strides in a, b and out. The rows are one too, along which b stands still.
+    axes = [(out.shape[-2], (a.strides[-2], 0, out.strides[-2]))]
+    for axis in range(-3, -len(out.shape) - 1, -1):
+        length, (inner_length, inner_strides) = out.shape[axis], axes[0]
+        strides = tuple(x.strides[axis] if len(x.shape) >= -axis and x.shape[axis] > 1 else 0 for x in (a, b, out))
+        if length == 1:
+            continue
+        if inner_length == 1 and strides[1] == 0:
+            axes[0] = (length, (strides[0], 0, strides[2]))
+        elif strides == tuple(inner_length * stride for stride in inner_strides):
+            axes[0] = (length * inner_length, inner_strides)
+        else:
+            axes.insert(0, (length, (strides[0], strides[1], strides[2])))
+    lengths, (in_a, in_b, in_out) = tuple(axis[0] for axis in axes), zip(*(axis[1] for axis in axes), strict=True)
+    return (
+        a._replace(shape=(*lengths, a.shape[-1]), strides=(*in_a, a.strides[-1])),
+        b._replace(shape=(*lengths[:-1], *b.shape[-2:]), strides=(*in_b[:-1], *b.strides[-2:])),
+        out._replace(shape=(*lengths, out.shape[-1]), strides=(*in_out, out.strides[-1])),
+    )

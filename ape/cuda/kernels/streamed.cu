@@ -1,0 +1,148 @@
+// A whole product in one launch, reading each operand as FP32 and splitting it on the way to the tensor cores.
+//
+// Operands    layout.a is the long one, W, which is read once. layout.b is the short one, X. A cluster computes
+//             128 rows of W by WIDTH rows of X, and each of its blocks takes a slice of k.
+// Scheme      One with FP32's range, so that nothing need be scanned or scaled beforehand.
+// Roles       Eight warps each split 16 rows of W into registers, and multiply. Four split X into shared memory.
+// Barriers    full[s]: X's pieces for stage s are written. empty[s]: every multiplying warp has left them.
+// Rounding    32 of k are summed in the tensor core, and then added to a round-to-nearest total. The blocks' totals
+//             are added in order, through the cluster's shared memory.
+// Repair      streamed_finish.cuh certifies each entry. If any fails, the cluster makes a second sweep in FP64.
+// Parameters  FORMAT, PIECES, TERMS, FLOOR and LOSS_WEIGHT; WIDTH, STAGES, W_DEPTH and X_DEPTH.
+#include "streamed_finish.cuh"
+#include "wgmma.cuh"
+
+static_assert(FORMAT::PER_WORD == 1, "a line is 16 of k");
+
+// The magnitudes that a lane has seen in its two rows.
+struct Ranges {
+  float top[2] = {};
+  u32 least[2] = {~0u, ~0u};
+
+  DEVICE void add(const float (&values)[8][2]) {
+    UNROLLED for (int i = 0; i < 16; ++i) {
+      const float value = values[i / 2][i % 2];
+      asm("max.NaN.f32 %0, %0, %1;" : "+f"(top[i % 2]) : "f"(fabsf(value)));
+      least[i % 2] = min(least[i % 2], rank_above_zero(value));
+    }
+  }
+
+  DEVICE void record(Range *panel) const {
+    UNROLLED for (int h = 0; h < 2; ++h) {
+      Range &range = panel[threadIdx.x % 32 / 4 * 2 + h];
+      atomicMax(&range.top, __float_as_uint(top[h]));
+      if (least[h] < rank_above_zero(FLOOR_VALUE)) range.loses = 1;
+    }
+  }
+};
+
+DEVICE u32 take_piece(int piece, float &rest) { return piece + 1 < PIECES ? FORMAT::take_quickly(rest) : FORMAT::take_last(rest); }
+
+// The splitting warps take X's panels in turn. Row 2g + h of a panel goes to row g + 8h of the tile, as W's do.
+template <class A> DEVICE void split_short(A access, const Rows &x, Shared &shared, int warp) {
+  constexpr int OWN = PANELS > SPLITTERS ? PANELS / SPLITTERS : 1;  // panels that this warp sees
+  const int units = ceil_div(x.k, PANEL_K) * PANELS, lane = threadIdx.x % 32;
+  const u32 ring = shared_address(shared.x_panels[warp]);
+  const auto fetch = [&](int turn) {
+    const u32 unit = turn * SPLITTERS + warp;
+    if (unit < units) copy_panel(access, ring + (u32)turn % X_DEPTH * PANEL_BYTES, x, unit % PANELS * PANEL_ROWS, unit / PANELS * PANEL_K);
+    end_copy_group();
+  };
+  ROLLED for (int turn = 0; turn < X_DEPTH - 1; ++turn) fetch(turn);
+  Ranges ranges[OWN];
+  ROLLED for (int first = 0; first * SPLITTERS + warp < units; first += OWN) {
+    UNROLLED for (int own = 0; own < OWN; ++own) {
+      const u32 turn = first + own, unit = turn * SPLITTERS + warp, step = unit / PANELS, stage = step % STAGES;
+      float values[8][2];
+      await_copies<X_DEPTH - 2>();
+      read_runs<A::DOWN>(values, ring + turn % X_DEPTH * PANEL_BYTES);
+      fetch(turn + X_DEPTH - 1);
+      ranges[own].add(values);
+      barrier_wait(shared_address(shared.empty + stage), step / STAGES % 2 ^ 1);
+      char *to = shared.pieces[stage][0][0] + (unit % PANELS * PANEL_ROWS + lane / 4) * LINE_BYTES + 16 * (lane % 4 ^ lane / 8);
+      UNROLLED for (int run = 0; run < 4; ++run) {
+        const int line = run / 2, h = run % 2;
+        UNROLLED for (int piece = 0; piece < PIECES; ++piece) {
+          u32 words[4];
+          UNROLLED for (int i = 0; i < 4; ++i) words[i] = take_piece(piece, values[4 * line + i][h]);
+          *(uint4 *)(to + ((line * PIECES + piece) * WIDTH + 8 * h) * LINE_BYTES) = {words[0], words[1], words[2], words[3]};
+        }
+      }
+      show_to_tensor_cores();
+      __syncwarp();
+      if (lane == 0) barrier_arrive(shared_address(shared.full + stage));
+    }
+  }
+  UNROLLED for (int own = 0; own < OWN; ++own) ranges[own].record(shared.ranges + HEIGHT + (own * SPLITTERS + warp) % PANELS * PANEL_ROWS);
+}
+
+template <class A> DEVICE void multiply_long(A access, const Rows &w, Shared &shared, int warp, float (&totals)[WIDTH / 2]) {
+  constexpr Term terms[] = {TERMS};
+  const int steps = ceil_div(w.k, PANEL_K);
+  const u32 panels = shared_address(shared.w_panels[warp]);
+  const auto fetch = [&](int step) {
+    if (step < steps) copy_panel(access, panels + (u32)step % W_DEPTH * PANEL_BYTES, w, warp * PANEL_ROWS, step * PANEL_K);
+    end_copy_group();
+  };
+  ROLLED for (int step = 0; step < W_DEPTH - 1; ++step) fetch(step);
+  Ranges ranges;
+  Ring<STAGES> ring;
+  float sums[WIDTH / 2];
+  ROLLED for (int step = 0; step < steps; ++step, ring.advance()) {
+    float values[8][2];
+    u32 pieces[PIECES][4][4];
+    await_copies<W_DEPTH - 2>();
+    read_spread<A::DOWN>(values, panels + (u32)step % W_DEPTH * PANEL_BYTES);
+    ranges.add(values);
+    UNROLLED for (int piece = 0; piece < PIECES; ++piece) {
+      UNROLLED for (int i = 0; i < 16; ++i) pieces[piece][i / 4][i % 4] = take_piece(piece, values[i / 2][i % 2]);
+      UNROLLED for (int q = 0; q < 4; ++q) pin(pieces[piece][q]);
+    }
+    const u32 x = uniform(descriptor(shared_address(shared.pieces[ring.stage])));
+    barrier_wait(shared_address(shared.full + ring.stage), ring.phase);
+    pin(sums);
+    wgmma_fence();
+    UNROLLED for (int t = 0; t < sizeof(terms) / sizeof(Term); ++t) {
+      UNROLLED for (int q = 0; q < 4; ++q) {
+        const int in_x = (q / 2 * PIECES + terms[t].b) * WIDTH * LINE_BYTES + q % 2 * 32;
+        wgmma(FORMAT(), sums, pieces[terms[t].a][q], x + in_x / 16, t || q);
+      }
+    }
+    wgmma_commit();
+    fetch(step + W_DEPTH - 1);
+    wgmma_wait<0>();
+    pin(sums);
+    if (threadIdx.x % 32 == 0) barrier_arrive(shared_address(shared.empty + ring.stage));
+    UNROLLED for (int i = 0; i < WIDTH / 2; ++i) totals[i] += sums[i];
+  }
+  ranges.record(shared.ranges + warp * PANEL_ROWS);
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 1) streamed(KERNEL_ARGUMENTS) {
+  Shared &shared = aligned_shared_memory<Shared>();
+  if (threadIdx.x < STAGES) {
+    barrier_init(shared_address(shared.full + threadIdx.x), PANELS);
+    barrier_init(shared_address(shared.empty + threadIdx.x), WARPS);
+  }
+  if (threadIdx.x < HEIGHT + WIDTH) shared.ranges[threadIdx.x] = {};
+  if (threadIdx.x == 0) shared.failed_panels = 0;
+  const int warp = uniform(threadIdx.x / 32);
+  const Job job(layout);
+  __syncthreads();
+  await_predecessor();
+
+  if (warp >= WARPS) {
+    give_up_registers<88>();
+    const Rows x = job.short_rows(call, layout);
+    x.with_access([&](auto access) { split_short(access, x, shared, warp - WARPS); });
+    __threadfence_block();
+    asm volatile("bar.arrive 1, %0;" ::"n"(THREADS) : "memory");
+  } else {
+    claim_registers<208>();
+    const Rows w = job.long_rows(call, layout);
+    float totals[WIDTH / 2] = {};
+    w.with_access([&](auto access) { multiply_long(access, w, shared, warp, totals); });
+    asm volatile("bar.sync 1, %0;" ::"n"(THREADS) : "memory");  // the pieces' memory is free, and the ranges are in
+    finish(call, layout, job, shared, totals);
+  }
+}

@@ -1,0 +1,67 @@
+// The part of a product that one block of streamed.cu takes, and the block's shared memory.
+#pragma once
+#include "panels.cuh"
+
+constexpr int WARPS = 8;      // that multiply and finish
+constexpr int SPLITTERS = 4;  // warps that split X
+constexpr int THREADS = 32 * (WARPS + SPLITTERS);
+constexpr int HEIGHT = WARPS * PANEL_ROWS;
+constexpr int PANELS = WIDTH / PANEL_ROWS;  // of X, for each step along k
+
+// What a block has seen of one row.
+struct alignas(8) Range {
+  u32 top;    // the bits of the largest magnitude, or of a NaN
+  u32 loses;  // whether a nonzero value lies below the scheme's floor
+};
+
+struct Shared {
+  union {
+    char pieces[STAGES][2][PIECES][WIDTH * LINE_BYTES];  // two lines of X in each stage, as wgmma reads them
+    float totals[(HEIGHT + 4) * (WIDTH + 8)];
+    double repairs[HEIGHT * PANEL_ROWS];
+  };
+  char w_panels[WARPS][W_DEPTH][PANEL_BYTES];
+  char x_panels[SPLITTERS][X_DEPTH][PANEL_BYTES];
+  Range ranges[HEIGHT + WIDTH];  // W's rows, then X's
+  float2 bounds[HEIGHT + WIDTH];
+  u64 full[STAGES];
+  u64 empty[STAGES];
+  u32 failed_panels;  // a bit for each panel of X that has a failed entry anywhere in the cluster
+};
+
+// Clusters run along X first, so that those which read the same rows of W run together.
+struct Job {
+  int matrix;
+  int plane;
+  int row;     // of W
+  int column;  // the row of X
+  int member;  // of the cluster
+  int first_k;
+  int length;
+
+  DEVICE explicit Job(const Layout &layout) {
+    const u32 team = layout.a.team, planes = max((u32)layout.plane_count, 1);
+    const u32 down = (u32)layout.a.padded_rows / HEIGHT, across = (u32)layout.b.padded_rows / WIDTH;
+    const u32 cluster = blockIdx.x / team, tile = cluster / across / down;
+    member = blockIdx.x % team;
+    column = cluster % across * WIDTH;
+    row = cluster / across % down * HEIGHT;
+    plane = tile % planes;
+    matrix = tile / planes;
+    const u32 steps = ceil_div(layout.k, PANEL_K), slices = planes * team, slice = plane * team + member;
+    first_k = (slice * (steps / slices) + min(slice, steps % slices)) * PANEL_K;
+    length = min((int)(steps / slices + (slice < steps % slices)) * PANEL_K, (int)layout.k - first_k);
+  }
+
+  DEVICE Rows rows_of(const Layout &layout, const Operand &x, const char *base, int first) const {
+    return {base + offset_of(layout, x.strides, matrix, first, first_k), x.strides.row, x.strides.column, (int)x.rows - first, length};
+  }
+
+  DEVICE Rows long_rows(const Call &call, const Layout &layout) const {
+    return rows_of(layout, layout.a, layout.swapped ? call.b : call.a, row);
+  }
+
+  DEVICE Rows short_rows(const Call &call, const Layout &layout) const {
+    return rows_of(layout, layout.b, layout.swapped ? call.a : call.b, column);
+  }
+};

@@ -1,0 +1,130 @@
+"""The launch of a product that is split on its way to the tensor cores. Pure: nothing here touches a device."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+
+from ape.algos import FP32T, Recipe, certificate
+from ape.arrays import Geometry
+from ape.cuda import certified
+from ape.cuda.compiler import Kernel
+from ape.cuda.device import Card
+from ape.cuda.launch import Launch
+from ape.cuda.layout import Arena, Layout, Operand, Strides, ceil_div, round_up
+from ape.engines.hopper import rates
+from ape.problem import Override, Problem
+
+SCHEME = FP32T  # its range needs no scaling, and its pieces take the fewest instructions to cut
+HEIGHT = 128
+THREADS = 384
+MAX_TEAM = 8
+STEP = 32  # of k
+
+# By width: the stages of X's pieces, and how many panels of W and of X each warp keeps in flight.
+_DEPTHS = {16: (4, 8, 4), 32: (4, 8, 4), 64: (4, 6, 4), 128: (3, 4, 6)}
+WIDTHS = tuple(_DEPTHS)
+
+_PANEL_BYTES = 2048
+_ADD_PLANES = Kernel.of("add_planes")
+_ADD_THREADS = 128
+_INVARIANT_ROWS = 16  # the batch that a batch-invariant product's slices are chosen for
+
+
+@dataclass(frozen=True)
+class Shape:
+    swapped: bool  # whether B is the long operand
+    width: int
+    team: int  # blocks in a cluster, each with a slice of k
+    planes: int  # clusters that share a tile
+    seconds: float = 0
+
+
+def recipe_for(recipe: Recipe) -> Recipe | None:
+    """What the streamed kernel would run in place of this recipe, if it may."""
+    return Recipe(SCHEME, strict=recipe.strict) if recipe.fallback or recipe.scheme is SCHEME else None
+
+
+@cache
+def kernel(width: int) -> Kernel:
+    stages, w_depth, x_depth = _DEPTHS[width]
+    return Kernel.of(
+        "streamed",
+        FORMAT=certified.format_name(SCHEME),
+        PIECES=len(SCHEME.pieces),
+        TERMS=certified.term_list(SCHEME.terms),
+        FLOOR=SCHEME.window.floor,
+        LOSS_WEIGHT=certificate.loss_weight(SCHEME),
+        WIDTH=width,
+        STAGES=stages,
+        W_DEPTH=w_depth,
+        X_DEPTH=x_depth,
+    )
+
+
+def kernels() -> list[Kernel]:
+    return [*map(kernel, WIDTHS), _ADD_PLANES]
+
+
+def shared_bytes(width: int) -> int:
+    stages, w_depth, x_depth = _DEPTHS[width]
+    pieces = stages * len(SCHEME.pieces) * width * STEP * 4
+    return 1024 + pieces + (8 * w_depth + 4 * x_depth) * _PANEL_BYTES + 16 * (HEIGHT + width) + 256
+
+
+def _shapes(
+    m: int, n: int, k: int, matrices: int, swapped: bool, seats: Sequence[int], wanted: Override
+) -> Iterator[Shape]:
+    long, short = (n, m) if swapped else (m, n)
+    steps = ceil_div(k, STEP)
+    fitting = next((width for width in WIDTHS if width >= short), WIDTHS[-1])
+    widths = [wanted.width] if wanted.width else [width for width in WIDTHS if fitting // 4 <= width <= fitting]
+    teams = [min(wanted.team, steps)] if wanted.team else range(1, min(MAX_TEAM, steps) + 1)
+    for width, team in itertools.product(widths, teams):
+        tiles, at_once = matrices * ceil_div(long, HEIGHT) * ceil_div(short, width), seats[team - 1]
+        options = [wanted.planes] if wanted.planes else [1, at_once // tiles]
+        for planes in {max(1, min(planes, steps // team)) for planes in options} if at_once else ():
+            n_bytes = 4 * matrices * ((m + n) * k + m * n)
+            seconds = rates.streamed(
+                width, team, planes, tiles * planes, at_once, ceil_div(steps, team * planes), n_bytes
+            )
+            yield Shape(swapped, width, team, planes, seconds)
+
+
+def choose(problem: Problem, seats: Sequence[int]) -> Shape:
+    """Pick the shape that finishes soonest. `seats[t - 1]` clusters of t blocks run at once."""
+    m, n, k, wanted = problem.m, problem.n, problem.k, problem.override or Override("streamed")
+
+    def best(m: int, matrices: int, swapped: bool, wanted: Override) -> Shape:
+        return min(_shapes(m, n, k, matrices, swapped, seats, wanted), key=lambda shape: shape.seconds)
+
+    if not problem.batch_invariant:
+        return best(m, problem.matrices, n > m, wanted)
+    # An entry's bits depend on which operand is long and on the slices of k, but not on the width.
+    fixed = best(_INVARIANT_ROWS, 1, n > HEIGHT, wanted)
+    return best(m, problem.matrices, fixed.swapped, replace(wanted, team=fixed.team, planes=fixed.planes))
+
+
+def _operand(x: Geometry, unit: int, team: int) -> Operand:
+    rows, strides = x.shape[-2], Strides.of(x)
+    if rows == 1:  # any stride will do, and this one allows whole vectors along k
+        strides = strides._replace(row=16 * abs(strides.column))
+    return Operand(strides, rows, round_up(rows, unit), team=team)
+
+
+def launches(problem: Problem, recipe: Recipe, shape: Shape, card: Card) -> tuple[list[Launch], int]:
+    """Return the launches, and the size of their workspace."""
+    long, short, c, out = problem.a, problem.b.transposed(), problem.c, problem.out
+    if shape.swapped:
+        long, short, c, out = short, long, c and c.transposed(), out.transposed()
+    w, x = _operand(long, HEIGHT, shape.team), _operand(short, shape.width, shape.team)
+    layout = Layout.of_result(c, out)._replace(a=w, b=x, k=problem.k, strict=recipe.strict, swapped=shape.swapped)
+    arena, after = Arena(), []
+    if shape.planes > 1:
+        layout = layout._replace(planes=arena.take(2 * shape.planes * layout.plane_bytes), plane_count=shape.planes)
+        after = [Launch(_ADD_PLANES, layout, (min(ceil_div(out.size, _ADD_THREADS), 32 * card.sms), 1), _ADD_THREADS)]
+    blocks = problem.matrices * (w.padded_rows // HEIGHT) * (x.padded_rows // shape.width) * shape.planes * shape.team
+    return [
+        Launch(kernel(shape.width), layout, (blocks, 1), THREADS, shared_bytes(shape.width), shape.team),
+        *after,
+    ], arena.size
