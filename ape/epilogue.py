@@ -52,10 +52,11 @@ def apply(product: NDArray[Any], c: NDArray[Any] | None, out: NDArray[Any], alph
 
 
 def overflow_error(dtype: np.dtype) -> ApeOverflowError:
-    wider = "Ask for an int64 result, or" if dtype.itemsize < 8 else "Use smaller values, or"
+    ways = ["pass algo='int16' to let it wrap"]
+    if dtype != np.int64:
+        ways.insert(0, "ask gemm_int16 or matmul for an int64 result")
     return ApeOverflowError(
-        f"An entry of the result does not fit {dtype}, so nothing was written. "
-        f"{wider} pass algo='int16' to let it wrap."
+        f"An entry of the result does not fit {dtype}, so nothing was written: {', or '.join(ways)}."
     )
 
 

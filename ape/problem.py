@@ -99,10 +99,10 @@ class Problem:
     def device(self) -> int:
         return self.out.device
 
-    def without_terms(self) -> "Problem":
-        """out = beta * c, which reads neither operand."""
-        a, b = self.a._replace(shape=(*self.batch, self.m, 0)), self.b._replace(shape=(*self.batch, 0, self.n))
-        return replace(self, a=a, b=b)
+    def with_k(self, k: int) -> "Problem":
+        """The product of the first `k` terms. With none, out = beta * c, and neither operand is read."""
+        a, b = self.a._replace(shape=(*self.batch, self.m, k)), self.b._replace(shape=(*self.batch, k, self.n))
+        return replace(self, a=a, b=b, prepared=None)
 
     def panel(self, shape: tuple[int, ...]) -> "Problem":
         """The product that fills a part of `out` of this shape."""

@@ -39,7 +39,8 @@ def _signature(views: Views, options: dict[str, Any]) -> Signature:
     left, right = views[0].geometry, views[1] if isinstance(views[1], Prepared) else views[1].geometry
     a, only_gemm = left.dtype, not options.keys().isdisjoint(("c", "alpha", "beta", "trans_a", "trans_b"))
     only_matmul = len(left.shape) != 2 or len(right.shape) != 2
-    if a == right.dtype == INT16 and not only_matmul and dtype_option(options.get("out_dtype")) in (None, INT32, INT64):
+    result = views[3].geometry.dtype if views[3] else dtype_option(options.get("out_dtype"))
+    if a == right.dtype == INT16 and not only_matmul and (result is None or result in (INT32, INT64)):
         return GEMM_INT16
     if only_gemm:
         return GEMM_INT16 if is_integer(a) else GEMM_FP32

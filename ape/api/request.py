@@ -17,7 +17,7 @@ from ape.api.signatures import Signature, dtype_option
 from ape.arrays import Geometry, View, view_of
 from ape.cuda import device
 from ape.epilogue import scalar
-from ape.errors import ApeMemoryError, ApeValueError
+from ape.errors import ApeMemoryError, ApeTypeError, ApeValueError
 from ape.planner import PLANS_KEPT, Plan, plan_for
 from ape.problem import Override, Pieces, Problem
 
@@ -140,6 +140,11 @@ def _plan(*fields: Any) -> tuple[Plan, Geometry]:
         checks.writable("out", request.out)
     if request.batch_invariant and dtype.kind == "f" and (request.algo is Algo.NATIVE or dtype != np.float32):
         raise ApeValueError("`batch_invariant` needs float32 or integers, and an `algo` other than 'native'.")
+    if a.dtype != b.dtype and dtype.kind == "f" and request.algo in (Algo.AUTO_STRICT, Algo.INT16):
+        raise ApeTypeError(
+            f"{a.dtype} times {b.dtype} gives float64, which rounds, "
+            f"so `algo` '{request.algo}' needs an integer `out_dtype`."
+        )
     result = Geometry.dense(shape, dtype, a.device)
     a, b, out = shapes.as_matrices(a, b, request.out or result)
     problem = Problem(
@@ -155,7 +160,7 @@ def _plan(*fields: Any) -> tuple[Plan, Geometry]:
         override=request.override,
     )
     if not request.alpha_bound:
-        problem = problem.without_terms()
+        problem = problem.with_k(0)
     wraps = request.algo is Algo.INT16 or (request.algo is Algo.AUTO and request.signature.auto_wraps)
     if problem.is_integer and not wraps:
         problem = replace(problem, exact_bits=_exact_bits(problem, request.alpha_bound, request.beta_bound))

@@ -30,10 +30,9 @@ def is_integer(dtype: np.dtype) -> bool:
 
 def require(function: str, name: str, found: np.dtype, wanted: np.dtype) -> None:
     if found != wanted:
-        raise ApeTypeError(
-            f"{function} takes {wanted}, but `{name}` is {found}. "
-            f'Cast it with {name}.astype("{wanted}"), or {name}.to(torch.{wanted}) for a tensor.'
-        )
+        cast = f'Cast it with {name}.astype("{wanted}"), or {name}.to(torch.{wanted}) for a tensor.'
+        way_out = cast if wanted.kind == "f" else "Cast it if its values fit, or call ape.gemm_int16 or ape.matmul."
+        raise ApeTypeError(f"{function} takes {wanted}, but `{name}` is {found}. {way_out}")
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,12 +86,14 @@ class _Matmul(Signature):
             raise ApeTypeError(f"`a` is {a} and `b` is {b}, and only integer types can be mixed. Cast one of them.")
         result = np.result_type(a, b)
         if out_dtype is not None and out_dtype != result:
-            if not (integers and is_integer(out_dtype) and out_dtype.itemsize >= max(a.itemsize, b.itemsize)):
-                others = ", or any integer type as wide as both" * integers
+            if not (integers and is_integer(out_dtype) and out_dtype.itemsize >= result.itemsize):
+                others = ", or any integer type as wide as that" * integers
                 raise ApeTypeError(f"`out_dtype` is {out_dtype}, but {a} times {b} gives {result}{others}.")
             result = out_dtype
         if given.get("out", result) != result:
-            way_out = " For a wider result, pass out_dtype too." * (integers and out_dtype is None)
+            way_out = " For a wider result, pass out_dtype too." * (
+                integers and given["out"].itemsize > result.itemsize
+            )
             raise ApeTypeError(f"`out` is {given['out']}, but the result is {result}.{way_out}")
         return result
 

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from ape.cuda.layout import BATCH_AXES, ceil_div, round_up
@@ -15,6 +15,7 @@ _MAX_SIDE = 2**30  # the kernels count rows, columns, tiles and matrices in 32 b
 _MAX_MATRICES = 2**24
 _MAX_ENTRIES = 2**33
 _TILE = 256
+_LEAST_K = 4096
 
 Shape = tuple[int, ...]
 
@@ -56,6 +57,26 @@ class _Panels:
             self.programs[shape](moved)
 
 
+@dataclass(frozen=True)
+class _Halves:
+    """The first half of k, and then the second added to it. Only wrapping integer sums can be cut so at no cost."""
+
+    first: Program
+    second: Program
+    a_offset: int
+    b_offset: int
+
+    @property
+    def workspace(self) -> int:
+        return max(self.first.workspace, self.second.workspace)
+
+    def __call__(self, operands: Operands) -> None:
+        self.first(operands)
+        self.second(
+            operands._replace(a=operands.a + self.a_offset, b=operands.b + self.b_offset, c=operands.out, beta=1)
+        )
+
+
 def _offset(index: Shape, strides: Shape) -> int:
     return sum(at * stride for at, stride in zip(index, strides, strict=True))
 
@@ -78,6 +99,20 @@ def _is_addressable(panel: Problem) -> bool:
 
 def within_limit(problem: Problem, build: Callable[[Problem], Program], limit: int) -> tuple[Program, int]:
     """Return a program whose workspace fits the limit, and its number of panels."""
+    try:
+        return _in_panels(problem, build, limit)
+    except LimitTooLowError:
+        if not problem.is_integer or problem.exact_bits or problem.k <= _LEAST_K:
+            raise
+    half = problem.k // 2
+    first, first_count = within_limit(problem.with_k(half), build, limit)
+    second, second_count = within_limit(replace(problem.with_k(problem.k - half), c=problem.out), build, limit)
+    return _Halves(
+        first, second, half * problem.a.strides[-1], half * problem.b.strides[-2]
+    ), first_count + second_count
+
+
+def _in_panels(problem: Problem, build: Callable[[Problem], Program], limit: int) -> tuple[Program, int]:
     whole = shape = problem.out.shape
     if _is_addressable(problem) and (program := build(problem)).workspace <= limit:
         return program, 1

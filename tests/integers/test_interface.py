@@ -154,3 +154,28 @@ def test_a_checked_result_refuses_to_be_captured(target):
         a, b = target.put(A), target.put(B)
         with refused(ValueError, "CUDA graph"):
             CUPY.capture(lambda: target.call(ape.gemm_int16, a, b, out_dtype="i4"))
+
+
+@on_every_engine
+def test_a_k_too_long_for_any_panel_is_cut(target):
+    a, b, c = draw("i2", 3, 100_001), draw("i2", 100_001, 2), draw("i4", 3, 2)
+    ape.set_workspace_limit(4 << 20)
+    assert_identical(
+        target.run(ape.gemm_int16, a, b, c, alpha=-3, beta=5), 5 * c.astype("i8") - 3 * (a.astype("i8") @ b)
+    )
+
+
+def test_auto_strict_does_not_round_through_float64():
+    a, b = np.uint64([[2**53 + 1]]), np.int8([[1]])
+    with refused(TypeError, "`out_dtype`"):
+        ape.matmul(a, b, algo="auto_strict")
+    assert ape.matmul(a, b, algo="auto_strict", out_dtype="i8") == 2**53 + 1
+
+
+def test_out_dtype_is_never_narrower_than_numpys_result():
+    with refused(TypeError, "`out_dtype` is int8.*gives int16"):
+        ape.matmul(np.uint8([[200]]), np.int8([[1]]), out_dtype="i1")
+
+
+def test_explain_takes_matmuls_int16_out():
+    assert ape.explain(A, B, engine="numpy", out=EXACT.astype("i2")).products == 3

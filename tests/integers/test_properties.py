@@ -57,7 +57,7 @@ def test_gemm_int16_is_exact_or_wraps_or_raises(target, algo, data, shape, alpha
 def test_matmul_to_any_wide_enough_type(target, algo, data, shape, types):
     m, n, k = shape
     a, b = data.draw(matrices(types[0], m, k)), data.draw(matrices(types[1], k, n))
-    result = data.draw(st.sampled_from([x for x in TYPES if x.itemsize >= max(a.itemsize, b.itemsize)]))
+    result = data.draw(st.sampled_from([x for x in TYPES if x.itemsize >= np.result_type(a, b).itemsize]))
     views, exact = [Framed(target, x, data.draw(layouts)).view for x in (a, b)], unbounded(a, b)
     if algo != "auto_strict" or fits(exact, result):
         product = target.call(ape.matmul, *views, algo=algo, out_dtype=result)

@@ -23,7 +23,9 @@ def test_the_contract_breaks_without_the_certificate(target, kind, monkeypatch):
 
 def test_the_contract_breaks_without_one_term(monkeypatch):
     whole = engine.sum_terms
-    monkeypatch.setattr(engine, "sum_terms", lambda a, b, scheme, _: whole(a, b, replace(scheme, terms=scheme.terms[1:])))
+    monkeypatch.setattr(
+        engine, "sum_terms", lambda a, b, scheme, _: whole(a, b, replace(scheme, terms=scheme.terms[1:]))
+    )
     a, b = data.operands("normal", 64, 64, 100)
     result = NUMPY.gemm(a, b, algo="fp32f")
     assert violations(result, a, b)[0].any()

@@ -132,13 +132,13 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) streamed(KERNEL_ARGUMEN
   await_predecessor();
 
   if (warp >= WARPS) {
-    give_up_registers<88>();
+    give_up_registers<104>();
     const Rows x = job.short_rows(call, layout);
     x.with_access([&](auto access) { split_short(access, x, shared, warp - WARPS); });
     __threadfence_block();
     asm volatile("bar.arrive 1, %0;" ::"n"(THREADS) : "memory");
   } else {
-    claim_registers<208>();
+    claim_registers<200>();
     const Rows w = job.long_rows(call, layout);
     float totals[WIDTH / 2] = {};
     w.with_access([&](auto access) { multiply_long(access, w, shared, warp, totals); });

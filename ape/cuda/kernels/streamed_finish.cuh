@@ -89,7 +89,7 @@ DEVICE void repair(const Call &call, const Layout &layout, const Job &job, Share
     for_each_run(layout, job, [&](int turn, int w, int x) {
       ROLLED for (u32 left = x / PANEL_ROWS == panel ? failed >> RUN * turn & 15 : 0; left; left &= left - 1) {
         const int i = __ffs(left) - 1, row = w + along_w * i, column = x + !along_w * i;
-        const u64 &part = (const u64 &)shared.repairs[column % PANEL_ROWS * HEIGHT + row];
+        const u64 &part = *(const u64 *)&shared.repairs[column % PANEL_ROWS * HEIGHT + row];
         double sum = 0;
         for (int member = 0; member < layout.a.team; ++member) sum += __longlong_as_double(load_from_block(part, member));
         store_sum(call, layout, job, row, column, sum);
@@ -105,7 +105,7 @@ DEVICE bool find_bounds(const Layout &layout, Shared &shared) {
   if (threadIdx.x < HEIGHT + WIDTH) {
     u64 ranges[MAX_TEAM];
     UNROLLED for (int member = 0; member < MAX_TEAM; ++member) {
-      ranges[member] = member < layout.a.team ? load_from_block((const u64 &)shared.ranges[threadIdx.x], member) : 0;
+      ranges[member] = member < layout.a.team ? load_from_block(*(const u64 *)&shared.ranges[threadIdx.x], member) : 0;
     }
     UNROLLED for (int member = 0; member < MAX_TEAM; ++member) {
       top = max(top, (u32)ranges[member]);
