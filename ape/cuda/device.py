@@ -160,10 +160,10 @@ class Gpu:
             overlap.value.programmaticStreamSerializationAllowed = 1
             attributes.append(overlap)
         if cluster > 1:
-            cluster = cuda.CUlaunchAttribute()
-            cluster.id = cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
-            cluster.value.clusterDim.x, cluster.value.clusterDim.y, cluster.value.clusterDim.z = cluster, 1, 1
-            attributes.append(cluster)
+            shape = cuda.CUlaunchAttribute()
+            shape.id = cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+            shape.value.clusterDim.x, shape.value.clusterDim.y, shape.value.clusterDim.z = cluster, 1, 1
+            attributes.append(shape)
         if attributes:
             config.attrs, config.numAttrs = attributes, len(attributes)
         return config
