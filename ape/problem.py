@@ -49,6 +49,7 @@ class Problem:
     amplifies: bool = False  # |alpha| > 1, which would magnify an underflow inside a plain FP32 sum
     exact_bits: int = 0  # that hold any entry of an integer result which might overflow, and must not; else 0
     batch_invariant: bool = False
+    whole_n: int = 0  # in a panel, the n of the product that it was cut from
     prepared: Pieces | None = None
     override: Override | None = None
 
@@ -113,6 +114,7 @@ class Problem:
             b=self.b._replace(shape=(*batch, self.k, n)),
             c=self.c and self.c._replace(shape=shape),
             out=self.out._replace(shape=shape),
+            whole_n=self.whole_n or self.n,
             prepared=self.prepared if n == self.n else None,
         )
 

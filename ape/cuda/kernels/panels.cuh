@@ -41,22 +41,35 @@ template <bool DOWN> DEVICE u32 place_in_panel(u32 row, u32 k) {
   return (row * 128 + k * 4) ^ (row / 2 % 2 * 4 + row / 4) << 4;
 }
 
+// `address ^ place`, for a constant place whose bits above the swizzle are clear in the address. Those then become
+// the instruction's own offset. Panels start at multiples of 128 bytes.
+DEVICE u32 moved(u32 address, u32 place) { return (address ^ place % 128) + place / 128 * 128; }
+
+// Copies `bytes`, and fills the rest of UNIT floats with zeros.
+template <int UNIT> DEVICE void copy_async(u32 to, const char *from, int bytes) {
+  if (UNIT == 4) {
+    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
+  } else {
+    asm volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], 4, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
+  }
+}
+
+// The panel at (row, k). The tests of its edges cost more than its copies, so only a panel at an edge makes them.
 template <class A> DEVICE void copy_panel(A, u32 panel, const Rows &rows, int row, int k) {
-  constexpr int LANES = (A::DOWN ? PANEL_ROWS : PANEL_K) / A::UNIT, STEP = 32 / LANES;
+  constexpr int LANES = (A::DOWN ? PANEL_ROWS : PANEL_K) / A::UNIT, STEP = 32 / LANES, OUTER = A::DOWN ? PANEL_K : PANEL_ROWS;
   const int inner = threadIdx.x % LANES * A::UNIT, outer = threadIdx.x % 32 / LANES;
   const int own_row = A::DOWN ? inner : outer, own_k = A::DOWN ? outer : inner;
-  const int rows_left = rows.count - row - own_row, k_left = rows.k - k - own_k;
-  const int bytes = 4 * max(0, min(A::DOWN ? rows_left : k_left, A::UNIT)), outer_left = A::DOWN ? k_left : rows_left;
-  const char *from = rows.first + (row + own_row) * rows.row_bytes + (k + own_k) * rows.k_bytes;
-  UNROLLED for (int i = 0; i < 32 / LANES * 16 / A::UNIT; i += STEP) {
-    const u32 to = panel + (A::DOWN ? place_in_panel<true>(own_row, own_k + i) : place_in_panel<false>(own_row + i, own_k));
-    const int size = i < outer_left ? bytes : 0;
-    if (A::UNIT == 4) {
-      asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(size) : "memory");
-    } else {
-      asm volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], 4, %2;" ::"r"(to), "l"(from), "r"(size) : "memory");
-    }
-    from += STEP * (A::DOWN ? rows.k_bytes : rows.row_bytes);
+  const char *from = rows.first + (own_row * rows.row_bytes + own_k * rows.k_bytes) + row * rows.row_bytes + k * rows.k_bytes;
+  const i64 step = STEP * (A::DOWN ? rows.k_bytes : rows.row_bytes);
+  // The swizzle is linear over exclusive-or, and a lane's own index shares no bit with the loop's.
+  const u32 own = panel + place_in_panel<A::DOWN>(own_row, own_k);
+  const auto target = [&](int i) { return moved(own, A::DOWN ? place_in_panel<true>(0, i) : place_in_panel<false>(i, 0)); };
+  if (row + PANEL_ROWS <= rows.count && k + PANEL_K <= rows.k) {
+    UNROLLED for (int i = 0; i < OUTER; i += STEP, from += step) copy_async<A::UNIT>(target(i), from, 4 * A::UNIT);
+  } else {
+    const int rows_left = rows.count - row - own_row, k_left = rows.k - k - own_k;
+    const int bytes = 4 * max(0, min(A::DOWN ? rows_left : k_left, A::UNIT)), outer_left = A::DOWN ? k_left : rows_left;
+    UNROLLED for (int i = 0; i < OUTER; i += STEP, from += step) copy_async<A::UNIT>(target(i), from, i < outer_left ? bytes : 0);
   }
 }
 
@@ -76,28 +89,29 @@ DEVICE void load_pair(float (&pair)[2], u32 address) {
 template <bool DOWN> DEVICE void read_spread(float (&values)[8][2], u32 panel) {
   const u32 lane = threadIdx.x % 32;
   if (DOWN) {
-    UNROLLED for (int j = 0; j < 8; ++j) load_pair(values[j], panel + place_in_panel<true>(lane / 4 * 2, 4 * j + lane % 4));
+    const u32 own = panel + place_in_panel<true>(lane / 4 * 2, lane % 4);
+    UNROLLED for (int j = 0; j < 8; ++j) load_pair(values[j], moved(own, place_in_panel<true>(0, 4 * j)));
   } else {
+    const u32 own = panel + place_in_panel<false>(lane % 8 * 2 + lane / 8 % 2, lane / 16 * 4);
     UNROLLED for (int j = 0; j < 8; j += 2) {
       asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                    : "=f"(values[j][0]), "=f"(values[j][1]), "=f"(values[j + 1][0]), "=f"(values[j + 1][1])
-                   : "r"(panel + place_in_panel<false>(lane % 8 * 2 + lane / 8 % 2, 4 * (j + lane / 16))) : "memory");
+                   : "r"(moved(own, place_in_panel<false>(0, 4 * j))) : "memory");
     }
   }
 }
 
 // values[j][h] is row 2g + h at k = 16 * (j / 4) + 4t + j % 4: whole runs of 16 bytes.
 template <bool DOWN> DEVICE void read_runs(float (&values)[8][2], u32 panel) {
-  const u32 row = threadIdx.x % 32 / 4 * 2, k = threadIdx.x % 4 * 4;
-  UNROLLED for (int j = 0; j < 8; j += DOWN ? 1 : 4) {
-    if (DOWN) {
-      load_pair(values[j], panel + place_in_panel<true>(row, j / 4 * 16 + k + j % 4));
-    } else {
-      UNROLLED for (int h = 0; h < 2; ++h) {
-        asm volatile("ld.shared.v4.f32 {%0, %1, %2, %3}, [%4];"
-                     : "=f"(values[j][h]), "=f"(values[(j + 1) % 8][h]), "=f"(values[(j + 2) % 8][h]), "=f"(values[(j + 3) % 8][h])
-                     : "r"(panel + place_in_panel<false>(row + h, j * 4 + k)) : "memory");
-      }
+  const u32 own = panel + place_in_panel<DOWN>(threadIdx.x % 32 / 4 * 2, threadIdx.x % 4 * 4);
+  if (DOWN) {
+    UNROLLED for (int j = 0; j < 8; ++j) load_pair(values[j], moved(own, place_in_panel<true>(0, j / 4 * 16 + j % 4)));
+  } else {
+    UNROLLED for (int run = 0; run < 4; ++run) {
+      const int j = run / 2 * 4, h = run % 2;
+      asm volatile("ld.shared.v4.f32 {%0, %1, %2, %3}, [%4];"
+                   : "=f"(values[j][h]), "=f"(values[j + 1][h]), "=f"(values[j + 2][h]), "=f"(values[j + 3][h])
+                   : "r"(moved(own, place_in_panel<false>(h, 4 * j))) : "memory");
     }
   }
 }

@@ -40,12 +40,11 @@ struct Tf32 {
     return word;
   }
 
-  // Fewer instructions, for a caller that finds NaNs by other means: these two may turn one into zero.
-  static DEVICE u32 take_last(float rest) { return __float_as_uint(rest) + 0x1000; }  // wgmma ignores the low bits
-
-  static DEVICE u32 take_quickly(float &rest) {
-    const u32 word = take_last(rest) & 0xFFFFE000;
-    rest -= __uint_as_float(word);
-    return word;
+  // Veltkamp's split, on the FP32 units, which are twice as fast as the integer ones. It overflows from 2^115 on.
+  // What remains has at most 13 bits, so wgmma, which ignores all but 11, loses at most 3u of the value.
+  static DEVICE u32 take_by_multiplying(float &rest) {
+    const float high = fmaf(rest, -8192, rest * 8193);
+    rest -= high;
+    return __float_as_uint(high);
   }
 };

@@ -16,13 +16,13 @@ static_assert(FORMAT::PER_WORD == 1, "a line is 16 of k");
 
 // The magnitudes that a lane has seen in its two rows.
 struct Ranges {
-  float top[2] = {};
+  float sum[2] = {};
   u32 least[2] = {~0u, ~0u};
 
   DEVICE void add(const float (&values)[8][2]) {
     UNROLLED for (int i = 0; i < 16; ++i) {
       const float value = values[i / 2][i % 2];
-      asm("max.NaN.f32 %0, %0, %1;" : "+f"(top[i % 2]) : "f"(fabsf(value)));
+      sum[i % 2] += fabsf(value);
       least[i % 2] = min(least[i % 2], rank_above_zero(value));
     }
   }
@@ -30,29 +30,31 @@ struct Ranges {
   DEVICE void record(Range *panel) const {
     UNROLLED for (int h = 0; h < 2; ++h) {
       Range &range = panel[threadIdx.x % 32 / 4 * 2 + h];
-      atomicMax(&range.top, __float_as_uint(top[h]));
+      atomicMax(&range.top, __float_as_uint(sum[h]) & 0x7FFFFFFF);
       if (least[h] < rank_above_zero(FLOOR_VALUE)) range.loses = 1;
     }
   }
 };
 
-DEVICE u32 take_piece(int piece, float &rest) { return piece + 1 < PIECES ? FORMAT::take_quickly(rest) : FORMAT::take_last(rest); }
+DEVICE u32 take_piece(int piece, float &rest) { return piece + 1 < PIECES ? FORMAT::take_by_multiplying(rest) : __float_as_uint(rest); }
 
 // The splitting warps take X's panels in turn. Row 2g + h of a panel goes to row g + 8h of the tile, as W's do.
 template <class A> DEVICE void split_short(A access, const Rows &x, Shared &shared, int warp) {
-  constexpr int OWN = PANELS > SPLITTERS ? PANELS / SPLITTERS : 1;  // panels that this warp sees
+  constexpr int TAKERS = PANELS == 3 ? 3 : SPLITTERS;  // so that a warp keeps to the same rows
+  constexpr int OWN = PANELS > TAKERS ? PANELS / TAKERS : 1;  // panels that this warp sees
+  if (warp >= TAKERS) return;
   const int units = ceil_div(x.k, PANEL_K) * PANELS, lane = threadIdx.x % 32;
   const u32 ring = shared_address(shared.x_panels[warp]);
   const auto fetch = [&](int turn) {
-    const u32 unit = turn * SPLITTERS + warp;
+    const u32 unit = turn * TAKERS + warp;
     if (unit < units) copy_panel(access, ring + (u32)turn % X_DEPTH * PANEL_BYTES, x, unit % PANELS * PANEL_ROWS, unit / PANELS * PANEL_K);
     end_copy_group();
   };
   ROLLED for (int turn = 0; turn < X_DEPTH - 1; ++turn) fetch(turn);
   Ranges ranges[OWN];
-  ROLLED for (int first = 0; first * SPLITTERS + warp < units; first += OWN) {
+  ROLLED for (int first = 0; first * TAKERS + warp < units; first += OWN) {
     UNROLLED for (int own = 0; own < OWN; ++own) {
-      const u32 turn = first + own, unit = turn * SPLITTERS + warp, step = unit / PANELS, stage = step % STAGES;
+      const u32 turn = first + own, unit = turn * TAKERS + warp, step = unit / PANELS, stage = step % STAGES;
       float values[8][2];
       await_copies<X_DEPTH - 2>();
       read_runs<A::DOWN>(values, ring + turn % X_DEPTH * PANEL_BYTES);
@@ -73,7 +75,7 @@ template <class A> DEVICE void split_short(A access, const Rows &x, Shared &shar
       if (lane == 0) barrier_arrive(shared_address(shared.full + stage));
     }
   }
-  UNROLLED for (int own = 0; own < OWN; ++own) ranges[own].record(shared.ranges + HEIGHT + (own * SPLITTERS + warp) % PANELS * PANEL_ROWS);
+  UNROLLED for (int own = 0; own < OWN; ++own) ranges[own].record(shared.ranges + HEIGHT + (own * TAKERS + warp) % PANELS * PANEL_ROWS);
 }
 
 template <class A> DEVICE void multiply_long(A access, const Rows &w, Shared &shared, int warp, float (&totals)[WIDTH / 2]) {

@@ -99,7 +99,7 @@ DEVICE void repair(const Call &call, const Layout &layout, const Job &job, Share
   }
 }
 
-// Combines the blocks' ranges. Returns whether any row of the tile loses a value, or holds a NaN.
+// Combines the blocks' ranges. Returns whether any row of the tile loses a value.
 DEVICE bool find_bounds(const Layout &layout, Shared &shared) {
   u32 top = 0, loses = 0;
   if (threadIdx.x < HEIGHT + WIDTH) {
@@ -111,16 +111,14 @@ DEVICE bool find_bounds(const Layout &layout, Shared &shared) {
       top = max(top, (u32)ranges[member]);
       loses |= ranges[member] >> 32;
     }
-    const float largest = top == INFINITY_BITS ? 1 : __uint_as_float(top ? max(top, __float_as_uint(1)) : 0);
+    const float largest = __uint_as_float(top == INFINITY_BITS ? top - 1 : top ? max(top, __float_as_uint(1)) : 0);
     shared.bounds[threadIdx.x] = {largest, !loses ? 0 : layout.strict ? 3e38f : layout.k * (float)LOSS_WEIGHT};
   }
-  return any_finisher(loses || top > INFINITY_BITS);
+  return any_finisher(loses);
 }
 
-// An entry whose row or column holds a NaN is made one, and needs no repair.
-DEVICE bool certify(const Layout &layout, float2 w, float2 x, float &sum) {
-  const float bound = w.y * x.x + x.y * w.x;
-  if (isnan(bound)) sum = bound;
+DEVICE bool certify(const Layout &layout, float2 w, float2 x, float sum) {
+  const float bound = w.y * x.x + x.y * w.x;  // NaN if a row holds one, and then the entry is rightly NaN
   return isnan(bound) || (is_finite(sum) && (layout.strict ? bound == 0 : bound <= fabsf(sum)));
 }
 

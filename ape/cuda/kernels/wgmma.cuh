@@ -36,7 +36,8 @@ template <class Word, int N> DEVICE void pin(Word (&registers)[N]) {
 
 #define PLACES_8 "%0, %1, %2, %3, %4, %5, %6, %7"
 #define PLACES_16 PLACES_8 ", %8, %9, %10, %11, %12, %13, %14, %15"
-#define PLACES_32 PLACES_16 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define PLACES_24 PLACES_16 ", %16, %17, %18, %19, %20, %21, %22, %23"
+#define PLACES_32 PLACES_24 ", %24, %25, %26, %27, %28, %29, %30, %31"
 #define PLACES_64 \
   PLACES_32 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
   "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
@@ -45,6 +46,7 @@ template <class Word, int N> DEVICE void pin(Word (&registers)[N]) {
 #define SIXTEEN(kind, i) FOUR(kind, i), FOUR(kind, i + 4), FOUR(kind, i + 8), FOUR(kind, i + 12)
 #define SUMS_8(kind) FOUR(kind, 0), FOUR(kind, 4)
 #define SUMS_16(kind) SIXTEEN(kind, 0)
+#define SUMS_24(kind) SUMS_16(kind), FOUR(kind, 16), FOUR(kind, 20)
 #define SUMS_32(kind) SUMS_16(kind), SIXTEEN(kind, 16)
 #define SUMS_64(kind) SUMS_32(kind), SIXTEEN(kind, 32), SIXTEEN(kind, 48)
 
@@ -74,5 +76,6 @@ DEFINE_WIDTHS(Int8, int, "+r", "k32.s32.s8.s8", "")
 
 DEFINE_FROM_REGISTERS(8, "m64n16k8", "{%8, %9, %10, %11}, %12", "%13")
 DEFINE_FROM_REGISTERS(16, "m64n32k8", "{%16, %17, %18, %19}, %20", "%21")
+DEFINE_FROM_REGISTERS(24, "m64n48k8", "{%24, %25, %26, %27}, %28", "%29")
 DEFINE_FROM_REGISTERS(32, "m64n64k8", "{%32, %33, %34, %35}, %36", "%37")
 DEFINE_FROM_REGISTERS(64, "m64n128k8", "{%64, %65, %66, %67}, %68", "%69")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from ape.algos import IntegerRecipe, IntegerScheme, Recipe, Scheme, Term
+from ape.algos import AUTOMATIC, IntegerRecipe, IntegerScheme, Recipe, Scheme, Term
 from ape.cuda import certified, integers, packing
 from ape.cuda.compiler import Kernel
 from ape.cuda.device import Card
@@ -77,7 +77,9 @@ def _reuses_b(problem: Problem, recipe: Recipe | IntegerRecipe) -> bool:
 def _tiling(problem: Problem, scheme: Scheme, card: Card) -> tiling.Tiling:
     lines = packing.line_count(problem.k, scheme)
     # An entry's bits depend on the slices of k, but not on the tile.
-    slices = tiling.choose(1, problem.n, lines, 1, scheme, card).slices if problem.batch_invariant else 0
+    slices = (
+        tiling.choose(1, problem.whole_n or problem.n, lines, 1, scheme, card).slices if problem.batch_invariant else 0
+    )
     return tiling.choose(problem.m, problem.n, lines, problem.matrices, scheme, card, slices)
 
 
@@ -92,7 +94,10 @@ def seconds(problem: Problem, recipe: Recipe, card: Card) -> float:
     if recipe.strict:  # most long rows send it to the fallback
         recipe = recipe.in_one_pass()
     scheme, chosen = recipe.scheme, _tiling(problem, recipe.scheme, card)
-    b_rows = 0 if _reuses_b(problem, recipe) else round_up(problem.n, chosen.tile.units[1])
+    # Preparing B does not change the kernel of a named scheme, and so not its bits.
+    b_rows = (
+        0 if problem.algo in AUTOMATIC and _reuses_b(problem, recipe) else round_up(problem.n, chosen.tile.units[1])
+    )
     rows = problem.matrices * (round_up(problem.m, chosen.tile.rows) + b_rows)
     pack_bytes = rows * problem.k * (4 + len(scheme.pieces) * scheme.itemsize)
     return rates.packed(pack_bytes, chosen.work, 3 + (chosen.slices > 1) + 2 * bool(recipe.fallback))

@@ -6,8 +6,8 @@ _US = 1e-6
 _BYTES_PER_SECOND = 3.8e12
 
 # By the streamed kernel's width: a step along k, and starting and finishing a block that has its tile to itself.
-_STREAMED_STEP = {16: 0.40 * _US, 32: 0.45 * _US, 64: 0.60 * _US, 128: 1.0 * _US}
-_STREAMED_BLOCK = {16: 3.0 * _US, 32: 3.2 * _US, 64: 3.6 * _US, 128: 4.5 * _US}
+_STREAMED_STEP = {16: 0.40 * _US, 32: 0.45 * _US, 48: 0.5 * _US, 64: 0.60 * _US, 128: 1.0 * _US}
+_STREAMED_BLOCK = {16: 3.0 * _US, 32: 3.2 * _US, 48: 3.4 * _US, 64: 3.6 * _US, 128: 4.5 * _US}
 
 
 def streamed(width: int, team: int, planes: int, clusters: int, at_once: int, steps: int, n_bytes: int) -> float:

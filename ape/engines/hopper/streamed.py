@@ -22,7 +22,7 @@ MAX_TEAM = 8
 STEP = 32  # of k
 
 # By width: the stages of X's pieces, and how many panels of W and of X each warp keeps in flight.
-_DEPTHS = {16: (4, 8, 4), 32: (4, 8, 4), 64: (4, 6, 4), 128: (3, 4, 6)}
+_DEPTHS = {16: (4, 8, 4), 32: (4, 8, 4), 48: (4, 6, 4), 64: (4, 6, 4), 128: (3, 4, 6)}
 WIDTHS = tuple(_DEPTHS)
 
 _PANEL_BYTES = 2048
@@ -95,14 +95,15 @@ def choose(problem: Problem, seats: Sequence[int]) -> Shape:
     """Pick the shape that finishes soonest. `seats[t - 1]` clusters of t blocks run at once."""
     m, n, k, wanted = problem.m, problem.n, problem.k, problem.override or Override("streamed")
 
-    def best(m: int, matrices: int, swapped: bool, wanted: Override) -> Shape:
+    def best(m: int, n: int, matrices: int, swapped: bool, wanted: Override) -> Shape:
         return min(_shapes(m, n, k, matrices, swapped, seats, wanted), key=lambda shape: shape.seconds)
 
     if not problem.batch_invariant:
-        return best(m, problem.matrices, n > m, wanted)
+        return best(m, n, problem.matrices, n > m, wanted)
     # An entry's bits depend on which operand is long and on the slices of k, but not on the width.
-    fixed = best(_INVARIANT_ROWS, 1, n > HEIGHT, wanted)
-    return best(m, problem.matrices, fixed.swapped, replace(wanted, team=fixed.team, planes=fixed.planes))
+    whole_n = problem.whole_n or n
+    fixed = best(_INVARIANT_ROWS, whole_n, 1, whole_n > HEIGHT, wanted)
+    return best(m, n, problem.matrices, fixed.swapped, replace(wanted, team=fixed.team, planes=fixed.planes))
 
 
 def _operand(x: Geometry, unit: int, team: int) -> Operand:
