@@ -5,6 +5,7 @@ from hypothesis import HealthCheck, settings
 
 import ape
 from ape.cuda import device
+from tests.support.targets import STREAMED_ALGOS
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
@@ -21,6 +22,17 @@ _MARKERS = (
 def pytest_configure(config):
     for marker in _MARKERS:
         config.addinivalue_line("markers", marker)
+
+
+def pytest_collection_modifyitems(items):
+    """The other algos never reach the streamed kernel, so on its targets they would only repeat other tests."""
+
+    def is_repeat(item):
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        is_streamed = getattr(parameters.get("target"), "is_streamed", False)
+        return is_streamed and parameters.get("algo", "auto") not in STREAMED_ALGOS
+
+    items[:] = [item for item in items if not is_repeat(item)]
 
 
 def pytest_runtest_setup(item):

@@ -71,3 +71,10 @@ def test_benchmark_selects_rows():
 
 def test_the_integer_benchmark_runs_its_rows():
     assert python("-m", "benchmarks.integers", "--tiny").count(" exact; ") == 6
+
+
+def test_the_shapes_benchmark_runs_every_group():
+    pytest.importorskip("torch")
+    output = python("-m", "benchmarks.shapes", "--tiny", "--verbose")
+    assert output.count("kept;") == 78 + 7 + 300 + 4
+    assert output.splitlines()[-1].startswith("16 rows")

@@ -78,9 +78,10 @@ def test_the_public_names():
         "gemm_fp32",
         "gemm_int16",
         "matmul",
+        "prepare",
         "set_workspace_limit",
     }
-    classes = {"APEHandler", "Algo", "ApeError", "Explanation"}
+    classes = {"APEHandler", "Algo", "ApeError", "Explanation", "Prepared"}
     algos = {f"APE_ALGO_{name}" for name in ("AUTO", "AUTO_STRICT", "CUBLAS", "FP32B", "FP32F", "FP32T", "INT16")}
     assert set(ape.__all__) == functions | classes | algos | {"APE_TRANS_N", "APE_TRANS_T"}
     assert all(getattr(ape, name).__doc__ for name in functions | classes)

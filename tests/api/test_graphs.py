@@ -8,7 +8,7 @@ from tests.support import data
 from tests.support.contract import assert_contract
 from tests.support.errors import refused
 from tests.support.kits import CUPY, TORCH_CUDA, using
-from tests.support.targets import HOPPER, on, on_gpu_engines, under
+from tests.support.targets import CUBLAS, HOPPER, on, on_gpu_kernels, streamed, under
 
 pytestmark = using(CUPY, TORCH_CUDA)
 
@@ -25,11 +25,16 @@ def check_replays(target, kit, algo, shape, kinds):
             assert_contract(kit.get(result), new_a, new_b, algo=algo)
 
 
-@on_gpu_engines
+@on_gpu_kernels
 @under("auto", "fp32b", "native")
 @pytest.mark.parametrize("shape", [(301, 260, 203), (40, 50, 5000)], ids=str)
 def test_replays_on_new_values(target, kit, algo, shape):
     check_replays(target, kit, algo, shape, ["opposite_scales", "special", "normal"])
+
+
+@on(streamed(team=3, planes=2))
+def test_replays_through_planes(target, kit):
+    check_replays(target, kit, "auto", (40, 150, 5000), ["opposite_scales", "special", "normal"])
 
 
 @on(HOPPER)
@@ -37,7 +42,7 @@ def test_replays_switch_to_the_fallback_and_back(target, kit):
     check_replays(target, kit, "auto", (2304, 2304, 256), ["lognormal4", "hidden_failures", "normal"])
 
 
-@on_gpu_engines
+@on_gpu_kernels
 def test_a_shape_first_seen_during_the_capture(target, kit):
     (a, b), c = data.operands("normal", 173, 181, 191 + 2 * len(kit.name)), data.normal(173, 181)
     with kit.side_stream():
@@ -49,9 +54,9 @@ def test_a_shape_first_seen_during_the_capture(target, kit):
         assert_contract(kit.get(out), a, b, c, beta=2)
 
 
-@on_gpu_engines
+@on(CUBLAS, HOPPER, streamed(team=1, planes=2))
 def test_a_replay_leaves_later_allocations_alone(target, kit):
-    a, b = data.operands("normal", 300, 260, 200)
+    a, b = data.operands("normal", 300, 260, 2000)
     with kit.side_stream():
         left, right, out = map(kit.put, (a, b, data.normal(300, 260)))
         workspace = target.call(ape.explain, left, right).workspace
@@ -62,7 +67,7 @@ def test_a_replay_leaves_later_allocations_alone(target, kit):
         assert all((kit.get(x) == 7).all() for x in later)
 
 
-@on_gpu_engines
+@on_gpu_kernels
 def test_explain_refuses_to_be_captured_and_spoils_nothing(target, kit):
     a = data.normal(64, 64)
     with kit.side_stream():

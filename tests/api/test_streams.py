@@ -10,12 +10,12 @@ import ape
 from tests.support import data
 from tests.support.contract import assert_contract, assert_same_bits
 from tests.support.kits import CUPY, NUMPY_KIT, TORCH_CUDA, held, using
-from tests.support.targets import CUBLAS, HOPPER, NUMPY, on_gpu_engines, under
+from tests.support.targets import CUBLAS, HOPPER, NUMPY, STREAMED, on_gpu_kernels, under
 
 THREADS = 4
 
 
-@on_gpu_engines
+@on_gpu_kernels
 @using(CUPY, TORCH_CUDA)
 @under("auto", "native")
 def test_work_queues_behind_the_current_stream_and_the_host_goes_on(target, kit, algo):
@@ -35,7 +35,7 @@ def test_work_queues_behind_the_current_stream_and_the_host_goes_on(target, kit,
         assert_contract(kit.get(out), a, b, algo=algo)
 
 
-@on_gpu_engines
+@on_gpu_kernels
 @pytest.mark.parametrize(("first", "second"), [(CUPY, TORCH_CUDA), (TORCH_CUDA, CUPY)], ids=lambda kit: kit.name)
 def test_the_streams_of_two_frameworks_are_ordered(target, first, second):
     a, b = data.operands("normal", 300, 260, 200)
@@ -59,7 +59,7 @@ def test_the_streams_of_two_frameworks_are_ordered(target, first, second):
     ("target", "kit"),
     [
         pytest.param(target, kit, marks=target.marks, id=f"{target}-{kit.name}")
-        for target in (NUMPY, CUBLAS, HOPPER)
+        for target in (NUMPY, CUBLAS, HOPPER, STREAMED)
         for kit in (NUMPY_KIT, CUPY, TORCH_CUDA)
         if target.on_gpu or not kit.on_gpu
     ],
@@ -78,7 +78,7 @@ def test_several_threads_and_streams_at_once(target, kit, algo):
             results = [target.call(ape.matmul, a, b, algo=algo) for _ in range(10)]
             return [kit.get(result) for result in results]
 
-    with ThreadPoolExecutor(THREADS) as pool:
+    with target.forced(), ThreadPoolExecutor(THREADS) as pool:
         for (a, b), (first, *others) in zip(operands, pool.map(work, operands), strict=True):
             assert_contract(first, a, b, algo=algo)
             for other in others:

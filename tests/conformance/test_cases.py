@@ -7,7 +7,7 @@ import ape
 from tests.support import data
 from tests.support.contract import U, assert_contract, assert_same_bits, exact
 from tests.support.data import floats
-from tests.support.targets import ALGOS, EMULATED, on_every_engine, on_every_target, under
+from tests.support.targets import ALGOS, EMULATED, on_every_kernel, on_every_target, under
 
 INF, NAN, MAX = np.inf, np.nan, float(np.finfo(np.float32).max)
 FACTORS = [1, 1 - 2**-20, -3, 1e-30, 0]
@@ -76,7 +76,17 @@ def test_one_large_value_in_the_last_ragged_tile(target, algo, value):
     assert_contract(target.gemm(a, b, algo=algo), a, b)
 
 
-@on_every_engine
+@on_every_kernel
+@under(*EMULATED)
+@pytest.mark.parametrize("bits", [0x7FFFFFFF, 0xFFFFFFFF, 0x7F800001], ids=hex)
+def test_a_nan_with_any_payload(target, algo, bits):
+    """Rounding the first two to a narrower type carries out of the exponent. Truncating the last leaves infinity."""
+    a, b = data.operands("normal", 140, 20, 70)
+    a.view(np.uint32)[3, 5] = b.view(np.uint32)[66, 7] = bits
+    assert_contract(target.gemm(a, b, algo=algo), a, b)
+
+
+@on_every_kernel
 @under(*ALGOS)
 @pytest.mark.parametrize("shape", [(2, 3, 4), (260, 131, 70)], ids=str)
 class TestWhatIsNotRead:
@@ -94,7 +104,7 @@ class TestWhatIsNotRead:
         np.testing.assert_array_equal(target.gemm(a, b, c * NAN, alpha=0, beta=0, algo=algo), np.zeros_like(c))
 
 
-@on_every_engine
+@on_every_kernel
 @under(*ALGOS)
 def test_a_product_with_no_terms_is_beta_c(target, algo):
     (a, b), c = data.operands("normal", 70, 33, 0), data.normal(70, 33)
@@ -102,7 +112,7 @@ def test_a_product_with_no_terms_is_beta_c(target, algo):
     assert_same_bits(target.gemm(a, b, algo=algo), np.zeros_like(c))
 
 
-@on_every_engine
+@on_every_kernel
 @under(*ALGOS)
 @pytest.mark.parametrize("shape", [(0, 3, 4), (3, 0, 4), (0, 0, 0)], ids=str)
 def test_an_empty_result(target, algo, shape):

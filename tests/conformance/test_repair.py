@@ -7,7 +7,7 @@ import ape
 from tests.support import data
 from tests.support.contract import assert_contract
 from tests.support.layouts import LAYOUTS, Framed
-from tests.support.targets import CUBLAS, HOPPER, MODEL, NUMPY, SCHEMES, on, on_every_target, under
+from tests.support.targets import CUBLAS, HOPPER, MODEL, NUMPY, SCHEMES, on, on_every_target, streamed, under
 
 # The rows and columns that cross at the failures. A GPU repairs up to 12 in a block of 64 by 128 one at a time.
 FAILURES = {
@@ -34,7 +34,7 @@ def fallback_shape(target):
     return (2309, 2299, 256) if target.on_gpu else (48, 60, 256)
 
 
-@on_every_target
+@on(NUMPY, MODEL, CUBLAS, HOPPER, streamed(planes=1))  # each plane would repair, and count, its own partial sums
 @under("auto", *SCHEMES)
 @pytest.mark.parametrize("failures", FAILURES)
 def test_just_the_failed_entries_are_repaired(target, algo, failures):
@@ -50,7 +50,7 @@ def test_strict_repairs_the_whole_row_of_a_lost_value(target):
     assert check_in_place(target, "auto_strict", a, b).repaired == 30
 
 
-@on_every_target
+@on(NUMPY, MODEL, CUBLAS, HOPPER)
 def test_strict_trusts_no_entry_that_auto_would_merely_certify(target):
     a, b = (1 + x for x in data.operands("uniform", 20, 30, 40))
     a[3, 4] = 1e-9

@@ -7,9 +7,9 @@ import ape
 from tests.support import data
 from tests.support.contract import assert_contract, assert_same_bits
 from tests.support.layouts import LAYOUTS, Framed
-from tests.support.targets import on_every_engine, under
+from tests.support.targets import on_every_kernel, under
 
-pytestmark = [on_every_engine, under("auto", "fp32b", "fp32t", "native")]
+pytestmark = [on_every_kernel, under("auto", "fp32b", "fp32t", "native")]
 
 ALIGNED, RAGGED = (128, 256, 96), (131, 77, 203)
 

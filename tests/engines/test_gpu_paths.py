@@ -8,9 +8,19 @@ from ape.algos import SCHEMES
 from ape.cuda import device
 from ape.engines.hopper import tiling
 from tests.support import data, problems
-from tests.support.contract import assert_contract, exact
-from tests.support.layouts import LAYOUTS, Framed
-from tests.support.targets import CUBLAS, HOPPER, NUMPY, on, on_every_engine, on_gpu_engines, under
+from tests.support.contract import exact
+from tests.support.paths import check, check_unframed, with_failures
+from tests.support.targets import (
+    CUBLAS,
+    HOPPER,
+    NUMPY,
+    STREAMED,
+    on,
+    on_every_kernel,
+    on_gpu_engines,
+    on_gpu_kernels,
+    under,
+)
 
 every_tile = pytest.mark.parametrize(
     ("algo", "tile"),
@@ -20,31 +30,6 @@ every_tile = pytest.mark.parametrize(
         for tile in tiling.tiles_for(scheme)
     ],
 )
-
-
-def with_failures(m, n, k):
-    """Normal operands with a few entries to repair in the first block, and many in the last."""
-    a, b = data.operands("normal", m, n, k)
-    a[[0, -1]] = 0
-    a[0, [0, -1]], a[-1, -1] = (1e35, 1e-30), np.inf
-    b[0, :3] = 0
-    return a, b
-
-
-def check(target, algo, a, b, inputs="row_major", output="row_major"):
-    c = data.normal(len(a), b.shape[1])
-    views = [Framed(target, x, LAYOUTS[inputs]).view for x in (a, b)]
-    out = Framed(target, c, LAYOUTS[output])
-    options = {"alpha": 0.3, "beta": -2, "algo": algo}
-    target.call(ape.gemm_fp32, *views, out.view, out=out.view, **options)
-    assert_contract(out.read(), a, b, c, **options)
-
-
-def check_unframed(target, algo, a, b):
-    """Each array is an allocation of its own, so that a memory checker sees any step outside it."""
-    cupy, c = target.xp, data.normal(len(a), b.shape[1])
-    with cupy.cuda.using_allocator(None):
-        assert_contract(target.gemm(a, b, c, algo=algo), a, b, c, algo=algo)
 
 
 @every_tile
@@ -60,7 +45,7 @@ def test_each_tile_with_views(target, algo, tile, inputs, output):
     check(target, algo, *with_failures(*problems.ragged_shape_for(tile, algo, device.card(0))), inputs, output)
 
 
-@on_every_engine
+@on_every_kernel
 @under("fp32f", "fp32b", "fp32t")
 @pytest.mark.parametrize("layout", ["row_major", "column_major", "strided"])
 def test_k_cut_into_slices(target, algo, layout):
@@ -70,14 +55,14 @@ def test_k_cut_into_slices(target, algo, layout):
     check(target, algo, *with_failures(*shape), layout, layout)
 
 
-@on_every_engine
+@on_every_kernel
 @pytest.mark.parametrize("layout", ["row_major", "column_major"])
 @pytest.mark.parametrize("shape", [(1, 1, 1), (1, 1, 70001), (70001, 3, 5), (2, 70001, 1), (1, 513, 2049)], ids=str)
 def test_thin_products(target, layout, shape):
     check(target, "auto", *data.operands("normal", *shape), layout, layout)
 
 
-@on_gpu_engines
+@on_gpu_kernels
 @pytest.mark.parametrize(("n", "trans_a", "trans_b"), [(4096, 0, 0), (4096, 1, 1), (4097, 0, 1), (4097, 1, 0)])
 def test_large_squares(target, n, trans_a, trans_b):
     a, b = data.normal(2, n, n)
@@ -106,7 +91,12 @@ def test_blocks_that_share_a_strip_agree_on_its_scale(target, algo):
     ("target", "algo", "side"),
     [
         pytest.param(target, algo, side, marks=target.marks, id=f"{target}-{algo}-{side}")
-        for target, algo, side in [(HOPPER, "auto", 46500), (CUBLAS, "auto", 46500), (NUMPY, "auto", 465)]
+        for target, algo, side in [
+            (HOPPER, "auto", 46500),
+            (STREAMED, "auto", 46500),
+            (CUBLAS, "auto", 46500),
+            (NUMPY, "auto", 465),
+        ]
     ],
 )
 def test_a_huge_result_is_right_to_its_last_entry(target, algo, side):

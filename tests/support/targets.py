@@ -2,26 +2,30 @@
 
 import contextlib
 import importlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from unittest import mock
 
 import numpy as np
 import pytest
 
 import ape
+from ape.api import settings
 from ape.engines.numpy import floats
+from ape.problem import Override
 from tests.support import tensor_core
 
 SCHEMES = ("fp32f", "fp32b", "fp32t")
 EMULATED = ("auto", "auto_strict", *SCHEMES)
 ALGOS = (*EMULATED, "native")
+STREAMED_ALGOS = ("auto", "auto_strict", "fp32t")
 
 
 @dataclass(frozen=True)
 class Target:
     name: str
-    engine: str
+    engine: str | None
     modelled: bool = False  # whether the model of the tensor core stands in for the host BLAS
+    override: Override | None = None  # the Hopper kernel to use, whatever the cost model says
 
     def __str__(self):
         return self.name
@@ -32,7 +36,11 @@ class Target:
 
     @property
     def marks(self):
-        return [pytest.mark.gpu] * self.on_gpu + [pytest.mark.hopper] * (self.engine == "hopper")
+        return [pytest.mark.gpu] * self.on_gpu + [pytest.mark.hopper] * (self.engine in ("hopper", None))
+
+    @property
+    def is_streamed(self):
+        return self.override is not None and self.override.kernel == "streamed"
 
     @property
     def xp(self):
@@ -45,10 +53,19 @@ class Target:
     def get(self, x):
         return x.get() if self.on_gpu else x
 
+    @contextlib.contextmanager
+    def forced(self):
+        """Put the override in force. All threads share it, so enter this before starting any."""
+        previous, settings.override = settings.override, self.override
+        try:
+            yield
+        finally:
+            settings.override = previous
+
     def call(self, function, *arguments, **options):
         """Call a public function on this engine, with the arguments as they are."""
         model = mock.patch.object(floats, "sum_terms", tensor_core.sum_terms)
-        with model if self.modelled else contextlib.nullcontext():
+        with self.forced(), model if self.modelled else contextlib.nullcontext():
             return function(*arguments, engine=self.engine, **options)
 
     def run(self, function, *arguments, **options):
@@ -71,7 +88,16 @@ class Target:
 NUMPY = Target("numpy", "numpy")
 MODEL = Target("model", "numpy", modelled=True)
 CUBLAS = Target("cublas", "cublas")
-HOPPER = Target("hopper", "hopper")
+HOPPER = Target("hopper", "hopper", override=Override(kernel="packed"))
+STREAMED = Target("streamed", "hopper", override=Override(kernel="streamed"))
+PLANNED = Target("planned", "hopper")  # the planner picks the kernel
+DEFAULT = Target("default", None)  # and the engine too, on a Hopper GPU
+
+
+def streamed(**tiling):
+    """The streamed kernel with this `width`, `team` or `planes`."""
+    name = "-".join(["streamed", *(f"{key}{value}" for key, value in tiling.items())])
+    return replace(STREAMED, name=name, override=Override(kernel="streamed", **tiling))
 
 
 def on(*targets):
@@ -82,6 +108,8 @@ def under(*algos):
     return pytest.mark.parametrize("algo", algos)
 
 
-on_every_target = on(NUMPY, MODEL, CUBLAS, HOPPER)
+on_every_target = on(NUMPY, MODEL, CUBLAS, HOPPER, STREAMED)
+on_every_kernel = on(NUMPY, CUBLAS, HOPPER, STREAMED)
+on_gpu_kernels = on(CUBLAS, HOPPER, STREAMED)
 on_every_engine = on(NUMPY, CUBLAS, HOPPER)
 on_gpu_engines = on(CUBLAS, HOPPER)

@@ -1,0 +1,307 @@
+"""`auto` on every kind of shape, against its targets on a Hopper GPU: `python -m benchmarks.shapes [GROUP ...]`.
+
+Each row times `ape.matmul` against cuBLAS SGEMM, through PyTorch, on the same N(0,1) operands, and checks the result
+against FP64. The exit status is 1 if a target is missed or the contract is broken.
+
+deepbench.csv holds the 78 shapes of Baidu's DeepBench, as listed by openai-gemm. They are row-major, and op(A) is
+m by k.
+"""
+
+import argparse
+import csv
+import math
+import random
+import statistics
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+import ape
+from ape.cli import machine
+from ape.cli.accuracy import U
+from ape.cli.trial import summary
+from benchmarks.replay import Replayer, Step
+
+_FROBENIUS_LIMITS = {"hopper": 4e-7, "cublas": 3e-6}  # or SGEMM's error, if that is larger
+_COLD_BYTES = 150_000_000  # three times the H100's L2 cache
+_LONGEST_SIDE = 16384
+_ALIGNMENT = 128  # elements: that of a fresh tensor
+_SHRINK = 128  # what --tiny divides sizes by
+_SLOWEST_SHOWN = 8
+
+
+@dataclass(frozen=True)
+class Shape:
+    m: int
+    n: int
+    k: int
+    op: str = "NN"
+    batch: tuple[int, ...] = ()
+
+    def __str__(self) -> str:
+        return "x".join(map(str, (*self.batch, self.m, self.n, self.k))) + f" {self.op}"
+
+    @property
+    def flops(self) -> int:
+        return 2 * math.prod(self.batch) * self.m * self.n * self.k
+
+    @property
+    def input_bytes(self) -> int:
+        return 4 * math.prod(self.batch) * (self.m + self.n) * self.k
+
+
+@dataclass(frozen=True)
+class Result:
+    shape: Shape
+    ours: float  # seconds
+    theirs: float
+    frobenius: float
+    kept: bool  # the contract
+    ran: str
+
+    @property
+    def speedup(self) -> float:
+        return self.theirs / self.ours
+
+    def __str__(self) -> str:
+        return (
+            f"{self.shape!s:<21} {self.speedup:5.2f}x {self.ours * 1e6:7.1f}/{self.theirs * 1e6:7.1f} us"
+            f" {self.frobenius:.1e} {'kept' if self.kept else 'BROKEN'}; {self.ran}"
+        )
+
+
+Timer = Callable[[Sequence[Step]], float]
+Line = tuple[bool | None, str]  # whether a target was met, or None on a line that has none
+
+
+class Reference:
+    """a @ b in FP64."""
+
+    def __init__(self, a: Any, b: Any) -> None:
+        a, b = a.double(), b.double()
+        self._exact, self._scale = a @ b, a.abs() @ b.abs()
+
+    def error(self, result: Any) -> tuple[float, float]:
+        """The relative Frobenius error, and the worst entry's in units of u|A||B|."""
+        distance = result.double().sub_(self._exact).abs_()
+        frobenius = float(distance.norm() / self._exact.norm())
+        return frobenius, float(distance.div_(self._scale.clamp_min(1e-300)).max()) / U
+
+
+class Benchmark:
+    def __init__(self, tiny: bool) -> None:
+        self._tiny = tiny
+        self._engine = "numpy" if tiny else None
+        self._replayer = None if tiny else Replayer()
+        device, size = ("cpu", 1 << 20) if tiny else ("cuda", _LONGEST_SIDE**2)
+        torch.manual_seed(0)
+        self._inputs = torch.randn(2 * (size + _ALIGNMENT), device=device)
+        self._outputs = torch.empty(size, device=device)
+
+    def replayed(self, shape: Shape, *, cold: bool = False, budget: float = 0.02) -> Result:
+        """Time a graph of several calls. With `cold`, they take turns among more operands than the cache holds."""
+        shape = self._sized(shape)
+        turns = max(2, math.ceil(_COLD_BYTES / shape.input_bytes)) if cold and not self._tiny else 1
+        calls = 1 if self._tiny else min(max(2, 20_000_000_000 // shape.flops), 20)
+        timer = partial(self._replayer.seconds, budget=budget) if self._replayer else self._wall_seconds
+        return self._compare(shape, self._operands(shape, turns) * math.ceil(calls / turns), timer)
+
+    def called(self, shape: Shape, *, prepared: bool = False) -> Result:
+        """Time plain Python calls, back to back."""
+        shape = self._sized(shape)
+        return self._compare(shape, self._operands(shape, 1), self._wall_seconds, prepared)
+
+    def on_the_host(self, shape: Shape) -> Result:
+        """Time only the host's part of a call on CuPy arrays, against that of `cupy.matmul`."""
+        shape, xp = self._sized(shape), (machine.CPU if self._tiny else machine.gpu()).xp
+        (pair,) = self._operands(shape, 1)
+        reference, (a, b) = Reference(*pair), map(xp.from_dlpack, pair)
+        ours, theirs = partial(ape.matmul, a, b, engine=self._engine), partial(xp.matmul, a, b)
+        peer_error, error = (reference.error(torch.from_dlpack(step())) for step in (theirs, ours))
+        seconds = self._host_seconds(ours), self._host_seconds(theirs)
+        return _judged(shape, *seconds, error, peer_error[0], ape.explain(a, b, engine=self._engine))
+
+    def _compare(self, shape: Shape, pairs: list[tuple[Any, Any]], timer: Timer, prepared: bool = False) -> Result:
+        out = self._outputs[: math.prod(shape.batch) * shape.m * shape.n].view(*shape.batch, shape.m, shape.n)
+        reference, sgemm = Reference(*pairs[-1]), torch.bmm if shape.batch else torch.mm
+        theirs = timer([partial(sgemm, a, b, out=out) for a, b in pairs])
+        peer_error, _ = reference.error(out)
+        if prepared:
+            pairs = [(a, ape.prepare(b, engine=self._engine)) for a, b in pairs]
+        out.fill_(math.nan)
+        ours = timer([partial(ape.matmul, a, b, engine=self._engine, out=out) for a, b in pairs])
+        error = reference.error(out)
+        return _judged(shape, ours, theirs, error, peer_error, ape.explain(*pairs[-1], engine=self._engine))
+
+    def _operands(self, shape: Shape, count: int) -> list[tuple[Any, Any]]:
+        """Pairs of operands that lie one after another in the pool of random numbers."""
+        start = 0
+
+        def take(rows: int, columns: int, op: str) -> Any:
+            nonlocal start
+            size = math.prod(shape.batch) * rows * columns
+            flat = self._inputs[start : start + size]
+            start += math.ceil(size / _ALIGNMENT) * _ALIGNMENT
+            if op == "T":
+                return flat.view(*shape.batch, columns, rows).mT
+            return flat.view(*shape.batch, rows, columns)
+
+        return [(take(shape.m, shape.k, shape.op[0]), take(shape.k, shape.n, shape.op[1])) for _ in range(count)]
+
+    def _wall_seconds(self, steps: Sequence[Step]) -> float:
+        def mean(rounds: int) -> float:
+            self._wait()
+            began = time.perf_counter()
+            for _ in range(rounds):
+                for step in steps:
+                    step()
+            self._wait()
+            return (time.perf_counter() - began) / rounds
+
+        first = mean(1)  # compiles and allocates
+        return (first if self._tiny else mean(max(5, round(0.15 / mean(5))))) / len(steps)
+
+    def _host_seconds(self, step: Step) -> float:
+        calls = 1 if self._tiny else 50  # too few to fill the driver's queue, which would make the host wait
+
+        def burst() -> float:
+            self._wait()
+            began = time.perf_counter()
+            for _ in range(calls):
+                step()
+            return (time.perf_counter() - began) / calls
+
+        return statistics.median(burst() for _ in range(9))
+
+    def _wait(self) -> None:
+        if not self._tiny:
+            torch.cuda.synchronize()
+
+    def _sized(self, shape: Shape) -> Shape:
+        if not self._tiny:
+            return shape
+        m, n, k = (math.ceil(side / _SHRINK) for side in (shape.m, shape.n, shape.k))
+        return replace(shape, m=m, n=n, k=k)
+
+
+def _judged(
+    shape: Shape, ours: float, theirs: float, error: tuple[float, float], peer_frobenius: float, ran: ape.Explanation
+) -> Result:
+    frobenius, worst = error
+    kept = worst <= shape.k + 22
+    if min(shape.m, shape.n) >= 64 and ran.engine in _FROBENIUS_LIMITS:
+        kept = kept and frobenius <= max(peer_frobenius, _FROBENIUS_LIMITS[ran.engine])
+    return Result(shape, ours, theirs, frobenius, kept, summary(ran) + ", streamed" * ("streamed" in ran.reason))
+
+
+def deepbench_shapes() -> list[Shape]:
+    with Path(__file__).with_name("deepbench.csv").open(encoding="utf-8") as file:
+        return [Shape(int(row["m"]), int(row["n"]), int(row["k"]), row["op"]) for row in csv.DictReader(file)]
+
+
+def random_shapes() -> list[Shape]:
+    rng = random.Random(0)
+    sides = [round(_LONGEST_SIDE ** rng.random()) for _ in range(900)]
+    return [Shape(m, n, k) for m, n, k in zip(sides[::3], sides[1::3], sides[2::3], strict=True)]
+
+
+def _mean(results: Iterable[Result]) -> float:
+    return statistics.geometric_mean(result.speedup for result in results)
+
+
+def _survey(
+    name: str, results: list[Result], floor: float, family: Callable[[Result], str], verbose: bool
+) -> Iterator[Line]:
+    """The verdicts on a set of shapes, the mean of each family, and the shapes that did worst."""
+    ranked = sorted(results, key=lambda result: result.speedup)
+    below, broken = sum(x.speedup < floor for x in results), [x for x in results if not x.kept]
+    yield not below, f"{name}: slowest {ranked[0].speedup:.2f}x of {floor}x, {below} below it"
+    yield not broken, f"{name}: {len(results) - len(broken)} of {len(results)} keep the contract"
+    families = defaultdict(list)
+    for result in ranked:
+        families[family(result)].append(result)
+    for label, members in sorted(families.items()):
+        span = f"{members[0].speedup:.2f}x to {members[-1].speedup:.2f}x"
+        yield None, f"{label}: mean of {len(members)} {_mean(members):.2f}x, {span}"
+    for result in results if verbose else dict.fromkeys(ranked[:_SLOWEST_SHOWN] + broken[:_SLOWEST_SHOWN]):
+        yield None, str(result)
+
+
+def _deepbench(benchmark: Benchmark, verbose: bool) -> Iterator[Line]:
+    def family(result: Result) -> str:
+        side = min(result.shape.m, result.shape.n)
+        return f"{f'short side {side:>3}' if side <= 128 else 'large'} {result.shape.op}"
+
+    results = [benchmark.replayed(shape, cold=True) for shape in deepbench_shapes()]
+    yield _mean(results) >= 2.4, f"deepbench: geometric mean {_mean(results):.2f}x of 2.4x"
+    yield from _survey("deepbench", results, 1.2, family, verbose)
+
+
+def _squares(benchmark: Benchmark, verbose: bool) -> Iterator[Line]:
+    rows: list[tuple[str, float | None, Callable[[Shape], Result], Shape]] = [
+        ("calls", 2.8, benchmark.called, Shape(2048, 2048, 2048)),
+        ("replay", 2.0, benchmark.replayed, Shape(1024, 1024, 1024)),
+        ("calls", 0.9, benchmark.called, Shape(1024, 1024, 1024)),
+        ("batch", 2.5, benchmark.called, Shape(1024, 1024, 1024, batch=(64,))),
+        ("prepared", 3.7, partial(benchmark.called, prepared=True), Shape(4096, 4096, 4096)),
+        ("tall", None, benchmark.replayed, Shape(1_000_000, 128, 128)),
+        ("long", None, benchmark.replayed, Shape(128, 128, 1_000_000)),
+    ]
+    for name, target, measure, shape in rows:
+        result = measure(shape)
+        label = f"{name}, {target}x" if target else name
+        yield result.kept and result.speedup >= (target or 0), f"{label:<14} {result}"
+
+
+def _random(benchmark: Benchmark, verbose: bool) -> Iterator[Line]:
+    results = [benchmark.replayed(shape, budget=0.002) for shape in random_shapes()]
+    yield None, f"random: geometric mean {_mean(results):.2f}x"
+    yield from _survey("random", results, 0.9, lambda result: result.ran, verbose)
+
+
+def _host(benchmark: Benchmark, verbose: bool) -> Iterator[Line]:
+    for shape in (Shape(64, 64, 64), Shape(16, 4096, 4096), Shape(1024, 1024, 1024), Shape(2048, 2048, 2048)):
+        result = benchmark.on_the_host(shape)
+        ratio = result.ours / result.theirs
+        yield result.kept and ratio <= 2.5, f"host time {ratio:.2f} of at most 2.5 times CuPy's: {result}"
+
+
+GROUPS = {"deepbench": _deepbench, "squares": _squares, "random": _random, "host": _host}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.shapes", description=__doc__)
+    parser.add_argument("groups", nargs="*", help=f"run only these: {', '.join(GROUPS)}")
+    parser.add_argument("--verbose", action="store_true", help="print every shape, not only the slowest")
+    parser.add_argument("--tiny", action="store_true", help="only exercise this script: small, on the CPU, no targets")
+    options = parser.parse_args()
+    if unknown := [name for name in options.groups if name not in GROUPS]:
+        parser.error(f"there is no group {unknown[0]!r}. The groups are {', '.join(GROUPS)}.")
+    place, reason = (machine.CPU, None) if options.tiny else machine.best_place()
+    if reason or not (options.tiny or torch.cuda.is_available()):
+        sys.exit(f"This benchmark needs a GPU: {reason or 'PyTorch was built without CUDA'}.")
+    torch.set_float32_matmul_precision("highest")  # no TF32
+    print(f"ape {ape.__version__} on the {place.name}, against {place.peer}")
+    print("Columns: m x n x k, layout, speed-up, our time/theirs, Frobenius error, contract; what ran")
+    began, benchmark, verdicts = time.perf_counter(), Benchmark(options.tiny), []
+    for name in options.groups or GROUPS:
+        for met, line in GROUPS[name](benchmark, options.verbose):
+            print(f"{'' if met is None else '-' if options.tiny else 'met' if met else 'MISS':<4} {line}", flush=True)
+            verdicts += [] if met is None else [met]
+    outcome = "no targets apply" if options.tiny else f"{sum(verdicts)} met"
+    print(f"{len(verdicts)} rows in {time.perf_counter() - began:.0f} s: {outcome}")
+    return 0 if options.tiny or all(verdicts) else 1
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except ape.ApeError as error:
+        sys.exit(f"ape: {error}")
