@@ -49,6 +49,7 @@ class Problem:
     amplifies: bool = False  # |alpha| > 1, which would magnify an underflow inside a plain FP32 sum
     exact_bits: int = 0  # that hold any entry of an integer result which might overflow, and must not; else 0
     batch_invariant: bool = False
+    is_cramped: bool = False  # whether the workspace limit is low enough to save memory at the cost of time
     whole_n: int = 0  # in a panel, the n of the product that it was cut from
     prepared: Pieces | None = None
     override: Override | None = None

@@ -131,12 +131,15 @@ class Benchmark:
     def _compare(self, shape: Shape, pairs: list[tuple[Any, Any]], timer: Timer, prepared: bool = False) -> Result:
         out = self._outputs[: math.prod(shape.batch) * shape.m * shape.n].view(*shape.batch, shape.m, shape.n)
         reference, sgemm = Reference(*pairs[-1]), torch.bmm if shape.batch else torch.mm
-        theirs = timer([partial(sgemm, a, b, out=out) for a, b in pairs])
-        peer_error, _ = reference.error(out)
+        their_steps = [partial(sgemm, a, b, out=out) for a, b in pairs]
         if prepared:
             pairs = [(a, ape.prepare(b, engine=self._engine)) for a, b in pairs]
+        our_steps = [partial(ape.matmul, a, b, engine=self._engine, out=out) for a, b in pairs]
+        # Two graphs of the same kernels can differ by 0.2 us a kernel. So each side has two turns, in mirrored order.
+        ours, theirs = timer(our_steps), min(timer(their_steps), timer(their_steps))
+        peer_error, _ = reference.error(out)
         out.fill_(math.nan)
-        ours = timer([partial(ape.matmul, a, b, engine=self._engine, out=out) for a, b in pairs])
+        ours = min(ours, timer(our_steps))
         error = reference.error(out)
         return _judged(shape, ours, theirs, error, peer_error, ape.explain(*pairs[-1], engine=self._engine))
 

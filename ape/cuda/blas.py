@@ -11,6 +11,7 @@ import numpy as np
 from ape.cuda import INSTALL_HINT
 from ape.cuda.device import Gpu
 from ape.errors import ApeMemoryError, DeviceError
+from ape.problem import Problem
 
 # By the name of the inputs' format: their cudaDataType, the result's, the cublasComputeType, and the scalars' dtype.
 _TYPES = {
@@ -45,9 +46,9 @@ def refusal() -> str | None:
     return found if isinstance(found, str) else None
 
 
-def scratch_bytes(result_bytes: int) -> int:
-    """The workspace to give cuBLAS, which keeps partial results there: its advised 32 MiB, or less if that will do."""
-    return min(32 << 20, (64 << 10) + 32 * result_bytes)
+def scratch_bytes(problem: Problem) -> int:
+    """The workspace to give cuBLAS. With less than its advised 32 MiB, small products can take ten times as long."""
+    return 64 << 10 if problem.is_cramped else 32 << 20
 
 
 class Matrix(NamedTuple):

@@ -89,6 +89,7 @@ def program(
 
 def scale_only(gpu: Gpu, problem: Problem, recipe: IntegerRecipe) -> Steps:
     """out = beta * c."""
+    gpu.load(_FINISH)
     arena = Arena()
     layout = completed(Layout.of_result(problem.c, problem.out), problem, recipe, arena, slices=0, folds=True)
     return program(gpu, problem, recipe, layout, None, arena.size)

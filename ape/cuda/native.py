@@ -77,7 +77,7 @@ class _Place:
 def build(gpu: Gpu, problem: Problem) -> Steps:
     gpu.load([copy_kernel(problem.dtype)])
     arena = Arena()
-    scratch_size = blas.scratch_bytes(problem.out.nbytes)
+    scratch_size = blas.scratch_bytes(problem)
     scratch = arena.take(scratch_size)
     a, b, out = (_Place.of(x, problem.dtype, arena) for x in (problem.a, problem.b, problem.out))
     shape = (problem.m, problem.n, problem.k)

@@ -47,15 +47,16 @@ class _Products:
     ) -> None:
         self._gpu, self._layout = gpu, layout
         self._gemm = cache(partial(_gemm, layout, scheme))
-        self._scratch_size = blas.scratch_bytes(4 * problem.out.size)
+        self._scratch_size = blas.scratch_bytes(problem)
         self._scratch = arena.take(self._scratch_size)
 
     def __call__(self, operands: Operands, parts: Iterable[_Part]) -> None:
         base, layout, started = operands.workspace, self._layout, set()
+        b_base = operands.prepared if layout.b.is_prepared else base
         with blas.borrowed_handle(self._gpu, operands.stream, base + self._scratch, self._scratch_size) as handle:
             for term, lines, plane in parts:
                 a = base + layout.a.pieces + term.a * layout.a.piece_bytes + lines.start * LINE_BYTES
-                b = base + layout.b.pieces + term.b * layout.b.piece_bytes + lines.start * LINE_BYTES
+                b = b_base + layout.b.pieces + term.b * layout.b.piece_bytes + lines.start * LINE_BYTES
                 out = base + layout.planes + plane * layout.plane_bytes
                 self._gemm(len(lines))(handle, a, b, out, 1, plane in started)
                 started.add(plane)

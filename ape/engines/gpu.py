@@ -2,6 +2,8 @@
 
 from abc import ABC, abstractmethod
 
+import numpy as np
+
 from ape.algos import AnyRecipe, IntegerRecipe, IntegerScheme, Recipe, Scheme
 from ape.cuda import blas, certified, device, integers, native, prepared
 from ape.cuda.compiler import Kernel
@@ -23,19 +25,23 @@ class GpuEngine(ABC):
             return f"k is {problem.k}, and the most is {_MAX_K}"
         return blas.refusal() if problem.k and recipe is None else None
 
+    def load(self, ordinal: int, recipe: AnyRecipe) -> None:
+        """Compile every kernel that the recipe can need, so that a new shape never causes a new compile."""
+        if isinstance(recipe, IntegerRecipe):
+            device.gpu(ordinal).load(self.integer_kernels())
+        elif recipe:
+            device.gpu(ordinal).load([*self.kernels(recipe), native.copy_kernel(np.dtype(np.float32))])
+
     def build(self, problem: Problem, recipe: AnyRecipe) -> Program:
         gpu = device.gpu(problem.device)
-        if isinstance(recipe, IntegerRecipe):
-            gpu.load(self.integer_kernels())
-            if problem.k == 0:
-                return integers.scale_only(gpu, problem, recipe)
-            return self._multiply_integers(gpu, problem, recipe)
         if problem.k == 0:
+            if isinstance(recipe, IntegerRecipe):
+                return integers.scale_only(gpu, problem, recipe)
             return native.scale_only(gpu, problem)
-        if recipe is None:
-            return native.build(gpu, problem)
-        gpu.load(self.kernels(recipe))
-        return self._emulate(gpu, problem, recipe)
+        self.load(problem.device, recipe)
+        if isinstance(recipe, IntegerRecipe):
+            return self._multiply_integers(gpu, problem, recipe)
+        return self._emulate(gpu, problem, recipe) if recipe else native.build(gpu, problem)
 
     def splitter(self, problem: Problem, recipe: Recipe | IntegerRecipe) -> Splitter:
         gpu = device.gpu(problem.device)
@@ -60,7 +66,7 @@ class GpuEngine(ABC):
 
     @abstractmethod
     def kernels(self, recipe: Recipe) -> list[Kernel]:
-        """Every kernel that the recipe can need, so that a new shape never causes a new compile."""
+        """Every kernel that the recipe can need."""
 
     @abstractmethod
     def _emulate(self, gpu: Gpu, problem: Problem, recipe: Recipe) -> Program: ...

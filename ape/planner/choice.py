@@ -8,6 +8,7 @@ from ape.arrays import HOST
 from ape.cuda import device
 from ape.engines import Engine
 from ape.engines.cublas import CublasEngine
+from ape.engines.gpu import GpuEngine
 from ape.engines.hopper import HopperEngine
 from ape.engines.numpy import NumpyEngine
 from ape.errors import ApeValueError, UnavailableError
@@ -26,6 +27,7 @@ class Choice:
     engine: Engine
     recipe: AnyRecipe
     reason: str
+    rival: GpuEngine | None = None  # that another shape would take. Loading it now keeps that from compiling.
 
     def placed(self, problem: Problem) -> Problem:
         """The problem as the engine sees it."""
@@ -91,7 +93,7 @@ def _gpu_candidates(problem: Problem, recipe: AnyRecipe, ordinal: int) -> Iterat
         if may_go_native and isinstance(recipe, Recipe) and problem.out.size and not choice.refusal(problem):
             seconds = engine.seconds(choice.placed(problem), recipe) if problem.k else 0
             if not cost.emulation_pays(problem, seconds, device.card(ordinal)):
-                yield Choice(CUBLAS, None, "at this size, on this GPU, SGEMM is faster than emulation")
+                yield Choice(CUBLAS, None, "at this size, on this GPU, SGEMM is faster than emulation", rival=engine)
         yield choice
     if may_go_native:
         yield Choice(CUBLAS, None, "no emulation fits the workspace limit")

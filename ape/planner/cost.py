@@ -2,6 +2,7 @@
 
 from ape.algos import AnyRecipe
 from ape.cuda.device import Card
+from ape.cuda.layout import round_up
 from ape.problem import Problem
 
 _HOST_FLOPS = 3e11
@@ -11,10 +12,10 @@ _COPY_LATENCY = 1e-3
 # The cards whose tensor cores are over ten times as fast as their FP32 units. On the others it is two to four times.
 _FAST_TENSOR_CORES = ((8, 0), (9, 0), (10, 0), (10, 3))
 
-# SGEMM on an H200, at its best.
-_SGEMM_LATENCY = 2.5e-6
-_SGEMM_FLOPS = 52e12
-_SGEMM_BYTES_PER_SECOND = 4e12
+# SGEMM's time strays far from any simple model, and most where launches dominate. So emulation must win clearly.
+_MARGIN = 1.2
+_THIN_MARGIN = 1.8  # cuBLAS has kernels for a few rows, which some shapes get
+_MARGIN_SECONDS = 1.5e-6
 
 
 def copies_pay(problem: Problem, recipe: AnyRecipe) -> bool:
@@ -26,10 +27,15 @@ def copies_pay(problem: Problem, recipe: AnyRecipe) -> bool:
 
 
 def sgemm_seconds(problem: Problem) -> float:
+    """Fitted to graph replays of about a thousand random shapes on an H200."""
     m, n, k = problem.m, problem.n, problem.k
-    moved = 4 * problem.matrices * ((m + n) * k + m * n)
-    return _SGEMM_LATENCY + max(2 * problem.out.size * k / _SGEMM_FLOPS, moved / _SGEMM_BYTES_PER_SECOND)
+    megabytes = 4e-6 * problem.matrices * ((m + n) * k + m * n)
+    if min(m, n) == 1:
+        return 1e-6 * (2.3 + 0.6 * min(k / 128, 1) + 0.6 * min(k / 2048, 1) + 0.25 * megabytes)
+    megaflops = 2e-6 * problem.matrices * round_up(m, 16) * round_up(n, 16) * k
+    return 1e-6 * (2.7 + 2.0 * min(k / 128, 1) + 4.4 * min(k / 2048, 1) + 0.02 * megaflops + 0.34 * megabytes)
 
 
 def emulation_pays(problem: Problem, seconds: float, card: Card) -> bool:
-    return card.capability in _FAST_TENSOR_CORES and seconds < sgemm_seconds(problem)
+    margin = _MARGIN if min(problem.m, problem.n) >= 16 else _THIN_MARGIN
+    return card.capability in _FAST_TENSOR_CORES and margin * seconds + _MARGIN_SECONDS < sgemm_seconds(problem)

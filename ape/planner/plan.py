@@ -1,6 +1,6 @@
 """A problem's choice and program, built once."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 from ape.algos import Algo
@@ -11,6 +11,7 @@ from ape.planner.panels import LimitTooLowError, within_limit
 from ape.problem import Problem
 
 PLANS_KEPT = 1024
+_ROOMY = 128 << 20
 
 
 @dataclass(frozen=True)
@@ -55,13 +56,15 @@ def _plan(problem: Problem, choice: Choice, limit: int) -> Plan:
         return Plan(problem, limit, engine.name, algo, "the result is empty", None)
     reason = choice.reason if problem.k else "k or alpha is 0, so there is nothing to multiply"
     ordinal = choice.placed(problem).device
+    if choice.rival:
+        choice.rival.load(ordinal, problem.recipe)
 
     def build(panel: Problem) -> Program:
         if ordinal == problem.device:
             return engine.build(panel, recipe)
         return staging.Staged(panel, engine.build(staging.on_gpu(panel, ordinal), recipe), ordinal)
 
-    program, panels = within_limit(problem, build, limit)
+    program, panels = within_limit(replace(problem, is_cramped=limit < _ROOMY), build, limit)
     return Plan(problem, limit, engine.name, algo, reason, program, panels, program.workspace)
 
 

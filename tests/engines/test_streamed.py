@@ -14,7 +14,7 @@ from tests.support.kits import CUPY
 from tests.support.paths import check, check_unframed, with_failures
 from tests.support.targets import HOPPER, STREAMED, STREAMED_ALGOS, on, streamed, under
 
-WIDTHS, TEAMS = (16, 32, 64, 128), (1, 2, 3, 7, 8)
+WIDTHS, TEAMS = (16, 32, 48, 64, 128), (1, 2, 3, 7, 8)
 ORDERS = ("row_major", "column_major")
 
 on_every_width = on(*(streamed(width=width) for width in WIDTHS))

@@ -3,11 +3,13 @@
 
 extern "C" __global__ void add_planes(KERNEL_ARGUMENTS) {
   await_predecessor();
-  const i64 m = layout.a.rows, n = layout.b.rows;
-  for (i64 index = (i64)blockIdx.x * blockDim.x + threadIdx.x; index < layout.matrices * m * n; index += (i64)gridDim.x * blockDim.x) {
-    const i64 j = index % n, i = index / n % m, matrix = index / n / m;
+  const bool down = runs_down(layout.out);
+  const u32 inner = down ? layout.a.rows : layout.b.rows, outer = down ? layout.b.rows : layout.a.rows;
+  for (i64 index = (i64)blockIdx.x * blockDim.x + threadIdx.x; index < layout.matrices * inner * outer; index += (i64)gridDim.x * blockDim.x) {
+    const i64 line = index / inner;
+    const int matrix = line / outer, i = down ? index % inner : line % outer, j = down ? line % outer : index % inner;
     double sum = 0;
-    _Pragma("unroll 16") for (int plane = 0; plane < layout.plane_count; ++plane) sum += *in_plane<double>(call, layout, plane, matrix, i, j);
+    _Pragma("unroll 8") for (int plane = 0; plane < layout.plane_count; ++plane) sum += partial_sum(call, layout, plane, matrix, i, j);
     store_entry(call, layout, matrix, i, j, sum);
   }
 }

@@ -12,6 +12,12 @@ DEVICE void store_entry(const Call &call, const Layout &layout, int matrix, int 
   *(float *)(call.out + offset_of(layout, layout.out, matrix, i, j)) = finished(call, call.alpha.real * sum, c);
 }
 
+// A partial sum of streamed.cu. Its planes run the way that `out` does.
+DEVICE double &partial_sum(const Call &call, const Layout &layout, int plane, int matrix, i64 i, i64 j) {
+  const i64 at = runs_down(layout.out) ? j * layout.a.padded_rows + i : i * layout.b.padded_rows + j;
+  return in_plane<double>(call, layout, plane, matrix, 0, 0)[at];
+}
+
 // Stores those of four neighbouring entries whose bit is set. They run along the nearest to contiguous axis of `out`.
 DEVICE void store_run(const Call &call, const Layout &layout, int matrix, int i, int j, const float (&sums)[4], u32 wanted) {
   const bool down = runs_down(layout.out);

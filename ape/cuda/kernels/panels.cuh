@@ -54,26 +54,55 @@ template <int UNIT> DEVICE void copy_async(u32 to, const char *from, int bytes) 
   }
 }
 
-// The panel at (row, k). The tests of its edges cost more than its copies, so only a panel at an edge makes them.
-template <class A> DEVICE void copy_panel(A, u32 panel, const Rows &rows, int row, int k) {
-  constexpr int LANES = (A::DOWN ? PANEL_ROWS : PANEL_K) / A::UNIT, STEP = 32 / LANES, OUTER = A::DOWN ? PANEL_K : PANEL_ROWS;
-  const int inner = threadIdx.x % LANES * A::UNIT, outer = threadIdx.x % 32 / LANES;
-  const int own_row = A::DOWN ? inner : outer, own_k = A::DOWN ? outer : inner;
-  const char *from = rows.first + (own_row * rows.row_bytes + own_k * rows.k_bytes) + row * rows.row_bytes + k * rows.k_bytes;
-  const i64 step = STEP * (A::DOWN ? rows.k_bytes : rows.row_bytes);
-  // The swizzle is linear over exclusive-or, and a lane's own index shares no bit with the loop's.
-  const u32 own = panel + place_in_panel<A::DOWN>(own_row, own_k);
-  const auto target = [&](int i) { return moved(own, A::DOWN ? place_in_panel<true>(0, i) : place_in_panel<false>(i, 0)); };
-  if (row + PANEL_ROWS <= rows.count && k + PANEL_K <= rows.k) {
-    UNROLLED for (int i = 0; i < OUTER; i += STEP, from += step) copy_async<A::UNIT>(target(i), from, 4 * A::UNIT);
-  } else {
-    const int rows_left = rows.count - row - own_row, k_left = rows.k - k - own_k;
-    const int bytes = 4 * max(0, min(A::DOWN ? rows_left : k_left, A::UNIT)), outer_left = A::DOWN ? k_left : rows_left;
-    UNROLLED for (int i = 0; i < OUTER; i += STEP, from += step) copy_async<A::UNIT>(target(i), from, i < outer_left ? bytes : 0);
-  }
-}
-
 DEVICE void end_copy_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+// Copies the panels of 16 rows, from some k on, `k_step` apart.
+template <class A> struct Feed {
+  static constexpr int LANES = (A::DOWN ? PANEL_ROWS : PANEL_K) / A::UNIT;  // that share the contiguous axis
+  static constexpr int STEP = 32 / LANES;
+  static constexpr int OUTER = A::DOWN ? PANEL_K : PANEL_ROWS;
+
+  const char *next;
+  i64 outer_bytes;
+  i64 panel_bytes;
+  u32 place;
+  int rows_left;
+  int k_left;
+  int k_step;
+
+  static DEVICE int inner() { return threadIdx.x % LANES * A::UNIT; }
+  static DEVICE int outer() { return threadIdx.x % 32 / LANES; }
+
+  DEVICE Feed(const Rows &rows, int row, int k, int step) : rows_left(rows.count - row), k_left(rows.k - k), k_step(step) {
+    const int own_row = A::DOWN ? inner() : outer(), own_k = A::DOWN ? outer() : inner();
+    const i64 k_bytes = !A::DOWN && A::UNIT == 4 ? 4 : rows.k_bytes;
+    next = rows.first + (row + own_row) * rows.row_bytes + (k + own_k) * k_bytes;
+    outer_bytes = STEP * (A::DOWN ? k_bytes : rows.row_bytes);
+    panel_bytes = step * k_bytes;
+    place = place_in_panel<A::DOWN>(own_row, own_k);
+  }
+
+  DEVICE void copy_to(u32 panel) {
+    // The swizzle is linear over exclusive-or, and a lane's own index shares no bit with the loop's.
+    const auto target = [&](int i) { return moved(panel + place, A::DOWN ? place_in_panel<true>(0, i) : place_in_panel<false>(i, 0)); };
+    const char *from = next;
+    if (rows_left >= PANEL_ROWS && k_left >= PANEL_K) {  // the tests of the edges cost more than the copies
+      UNROLLED for (int i = 0; i < OUTER; i += STEP, from += outer_bytes) copy_async<A::UNIT>(target(i), from, 4 * A::UNIT);
+    } else {
+      const int bytes = 4 * max(0, min((A::DOWN ? rows_left : k_left) - inner(), A::UNIT));
+      const int outer_left = (A::DOWN ? k_left : rows_left) - outer();
+      UNROLLED for (int i = 0; i < OUTER; i += STEP, from += outer_bytes) copy_async<A::UNIT>(target(i), from, i < outer_left ? bytes : 0);
+    }
+    next += panel_bytes;
+    k_left -= k_step;
+  }
+
+  // One group for each call, which is empty once k has run out.
+  DEVICE void fetch(u32 panel) {
+    if (k_left > 0) copy_to(panel);
+    end_copy_group();
+  }
+};
 
 // Waits for all but the warp's last PENDING groups.
 template <int PENDING> DEVICE void await_copies() {

@@ -3,7 +3,7 @@
 // Operands    layout.a is the long one, W, which is read once. layout.b is the short one, X. A cluster computes
 //             128 rows of W by WIDTH rows of X, and each of its blocks takes a slice of k.
 // Scheme      One with FP32's range, so that nothing need be scanned or scaled beforehand.
-// Roles       Eight warps each split 16 rows of W into registers, and multiply. Four split X into shared memory.
+// Roles       Eight warps each split 16 rows of W into registers, and multiply. Up to eight more split X into shared memory.
 // Barriers    full[s]: X's pieces for stage s are written. empty[s]: every multiplying warp has left them.
 // Rounding    32 of k are summed in the tensor core, and then added to a round-to-nearest total. The blocks' totals
 //             are added in order, through the cluster's shared memory.
@@ -38,63 +38,56 @@ struct Ranges {
 
 DEVICE u32 take_piece(int piece, float &rest) { return piece + 1 < PIECES ? FORMAT::take_by_multiplying(rest) : __float_as_uint(rest); }
 
-// The splitting warps take X's panels in turn. Row 2g + h of a panel goes to row g + 8h of the tile, as W's do.
-template <class A> DEVICE void split_short(A access, const Rows &x, Shared &shared, int warp) {
-  constexpr int TAKERS = PANELS == 3 ? 3 : SPLITTERS;  // so that a warp keeps to the same rows
-  constexpr int OWN = PANELS > TAKERS ? PANELS / TAKERS : 1;  // panels that this warp sees
-  if (warp >= TAKERS) return;
-  const int units = ceil_div(x.k, PANEL_K) * PANELS, lane = threadIdx.x % 32;
-  const u32 ring = shared_address(shared.x_panels[warp]);
-  const auto fetch = [&](int turn) {
-    const u32 unit = turn * TAKERS + warp;
-    if (unit < units) copy_panel(access, ring + (u32)turn % X_DEPTH * PANEL_BYTES, x, unit % PANELS * PANEL_ROWS, unit / PANELS * PANEL_K);
-    end_copy_group();
-  };
-  ROLLED for (int turn = 0; turn < X_DEPTH - 1; ++turn) fetch(turn);
-  Ranges ranges[OWN];
-  ROLLED for (int first = 0; first * TAKERS + warp < units; first += OWN) {
-    UNROLLED for (int own = 0; own < OWN; ++own) {
-      const u32 turn = first + own, unit = turn * TAKERS + warp, step = unit / PANELS, stage = step % STAGES;
-      float values[8][2];
-      await_copies<X_DEPTH - 2>();
-      read_runs<A::DOWN>(values, ring + turn % X_DEPTH * PANEL_BYTES);
-      fetch(turn + X_DEPTH - 1);
-      ranges[own].add(values);
-      barrier_wait(shared_address(shared.empty + stage), step / STAGES % 2 ^ 1);
-      char *to = shared.pieces[stage][0][0] + (unit % PANELS * PANEL_ROWS + lane / 4) * LINE_BYTES + 16 * (lane % 4 ^ lane / 8);
-      UNROLLED for (int run = 0; run < 4; ++run) {
-        const int line = run / 2, h = run % 2;
-        UNROLLED for (int piece = 0; piece < PIECES; ++piece) {
-          u32 words[4];
-          UNROLLED for (int i = 0; i < 4; ++i) words[i] = take_piece(piece, values[4 * line + i][h]);
-          *(uint4 *)(to + ((line * PIECES + piece) * WIDTH + 8 * h) * LINE_BYTES) = {words[0], words[1], words[2], words[3]};
-        }
+// Each splitting warp keeps to one panel's rows of X, and takes every INTERLEAVED-th step. Row 2g + h of a panel goes
+// to row g + 8h of the tile, as W's do.
+template <class A> DEVICE void split_short(const Rows &x, Shared &shared, int warp) {
+  constexpr int INTERLEAVED = SPLITTERS / PANELS < STAGES ? SPLITTERS / PANELS : STAGES;
+  static_assert(STAGES % INTERLEAVED == 0, "a warp must see every phase of the barriers that it waits on");
+  if (warp >= INTERLEAVED * PANELS) return;
+  const int row = warp % PANELS * PANEL_ROWS, lane = threadIdx.x % 32, steps = ceil_div(x.k, PANEL_K);
+  const u32 panels = shared_address(shared.x_panels[warp]);
+  char *tile = shared.pieces[0][0][0] + (row + lane / 4) * LINE_BYTES + 16 * (lane % 4 ^ lane / 8);
+  Feed<A> feed(x, row, warp / PANELS * PANEL_K, INTERLEAVED * PANEL_K);
+  ROLLED for (int slot = 0; slot < X_DEPTH; ++slot) feed.fetch(panels + slot * PANEL_BYTES);
+  Ranges ranges;
+  Ring<X_DEPTH> ring;
+  ROLLED for (u32 step = warp / PANELS; step < steps; step += INTERLEAVED, ring.advance()) {
+    const u32 stage = step % STAGES;
+    float values[8][2];
+    await_copies<X_DEPTH - 1>();
+    read_runs<A::DOWN>(values, panels + ring.stage * PANEL_BYTES);
+    ranges.add(values);
+    barrier_wait(shared_address(shared.empty + stage), step / STAGES % 2 ^ 1);
+    char *to = tile + stage * sizeof(shared.pieces[0]);
+    UNROLLED for (int run = 0; run < 4; ++run) {
+      const int line = run / 2, h = run % 2;
+      UNROLLED for (int piece = 0; piece < PIECES; ++piece) {
+        u32 words[4];
+        UNROLLED for (int i = 0; i < 4; ++i) words[i] = take_piece(piece, values[4 * line + i][h]);
+        *(uint4 *)(to + ((line * PIECES + piece) * WIDTH + 8 * h) * LINE_BYTES) = {words[0], words[1], words[2], words[3]};
       }
-      show_to_tensor_cores();
-      __syncwarp();
-      if (lane == 0) barrier_arrive(shared_address(shared.full + stage));
     }
+    show_to_tensor_cores();
+    __syncwarp();
+    if (lane == 0) barrier_arrive(shared_address(shared.full + stage));
+    feed.fetch(panels + ring.stage * PANEL_BYTES);
   }
-  UNROLLED for (int own = 0; own < OWN; ++own) ranges[own].record(shared.ranges + HEIGHT + (own * TAKERS + warp) % PANELS * PANEL_ROWS);
+  ranges.record(shared.ranges + HEIGHT + row);
 }
 
-template <class A> DEVICE void multiply_long(A access, const Rows &w, Shared &shared, int warp, float (&totals)[WIDTH / 2]) {
+template <class A> DEVICE void multiply_long(const Rows &w, Shared &shared, int warp, float (&totals)[WIDTH / 2]) {
   constexpr Term terms[] = {TERMS};
-  const int steps = ceil_div(w.k, PANEL_K);
   const u32 panels = shared_address(shared.w_panels[warp]);
-  const auto fetch = [&](int step) {
-    if (step < steps) copy_panel(access, panels + (u32)step % W_DEPTH * PANEL_BYTES, w, warp * PANEL_ROWS, step * PANEL_K);
-    end_copy_group();
-  };
-  ROLLED for (int step = 0; step < W_DEPTH - 1; ++step) fetch(step);
+  Feed<A> feed(w, warp * PANEL_ROWS, 0, PANEL_K);
+  ROLLED for (int slot = 0; slot < W_DEPTH; ++slot) feed.fetch(panels + slot * PANEL_BYTES);
   Ranges ranges;
+  Ring<W_DEPTH> slots;
   Ring<STAGES> ring;
-  float sums[WIDTH / 2];
-  ROLLED for (int step = 0; step < steps; ++step, ring.advance()) {
-    float values[8][2];
+  ROLLED for (int k = 0; k < w.k; k += PANEL_K, slots.advance(), ring.advance()) {
+    float values[8][2], sums[WIDTH / 2];
     u32 pieces[PIECES][4][4];
-    await_copies<W_DEPTH - 2>();
-    read_spread<A::DOWN>(values, panels + (u32)step % W_DEPTH * PANEL_BYTES);
+    await_copies<W_DEPTH - 1>();
+    read_spread<A::DOWN>(values, panels + slots.stage * PANEL_BYTES);
     ranges.add(values);
     UNROLLED for (int piece = 0; piece < PIECES; ++piece) {
       UNROLLED for (int i = 0; i < 16; ++i) pieces[piece][i / 4][i % 4] = take_piece(piece, values[i / 2][i % 2]);
@@ -111,7 +104,8 @@ template <class A> DEVICE void multiply_long(A access, const Rows &w, Shared &sh
       }
     }
     wgmma_commit();
-    fetch(step + W_DEPTH - 1);
+    __syncwarp();
+    feed.fetch(panels + slots.stage * PANEL_BYTES);
     wgmma_wait<0>();
     pin(sums);
     if (threadIdx.x % 32 == 0) barrier_arrive(shared_address(shared.empty + ring.stage));
@@ -134,16 +128,16 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) streamed(KERNEL_ARGUMEN
   await_predecessor();
 
   if (warp >= WARPS) {
-    give_up_registers<104>();
+    give_up_registers<64>();
     const Rows x = job.short_rows(call, layout);
-    x.with_access([&](auto access) { split_short(access, x, shared, warp - WARPS); });
+    x.with_access([&](auto access) { split_short<decltype(access)>(x, shared, warp - WARPS); });
     __threadfence_block();
     asm volatile("bar.arrive 1, %0;" ::"n"(THREADS) : "memory");
   } else {
-    claim_registers<200>();
+    claim_registers<192>();
     const Rows w = job.long_rows(call, layout);
     float totals[WIDTH / 2] = {};
-    w.with_access([&](auto access) { multiply_long(access, w, shared, warp, totals); });
+    w.with_access([&](auto access) { multiply_long<decltype(access)>(w, shared, warp, totals); });
     asm volatile("bar.sync 1, %0;" ::"n"(THREADS) : "memory");  // the pieces' memory is free, and the ranges are in
     finish(call, layout, job, shared, totals);
   }

@@ -40,7 +40,7 @@ template <class Visit> DEVICE void for_each_run(const Layout &layout, const Job 
 
 DEVICE void store_sum(const Call &call, const Layout &layout, const Job &job, int w, int x, double sum) {
   if (layout.plane_count) {
-    *in_plane<double>(call, layout, job.plane, job.matrix, job.row + w, job.column + x) = sum;
+    partial_sum(call, layout, job.plane, job.matrix, job.row + w, job.column + x) = sum;
   } else {
     store_entry(call, layout, job.matrix, job.row + w, job.column + x, sum);
   }
@@ -64,7 +64,7 @@ DEVICE void sweep_in_doubles(const Rows &w, const Rows &x, int panel, Shared &sh
     const int next = step + DEPTH;
     ROLLED for (int side = 0; side < 2 && next < steps; ++side) {
       const Rows rows = side ? x : w;
-      rows.with_access([&](auto access) { copy_panel(access, slot(next, side), rows, (side ? panel : warp) * PANEL_ROWS, next * PANEL_K); });
+      rows.with_access([&](auto access) { Feed<decltype(access)>(rows, (side ? panel : warp) * PANEL_ROWS, next * PANEL_K, 0).copy_to(slot(next, side)); });
     }
     end_copy_group();
     UNROLLED for (int j = 0; j < 8; ++j) {
@@ -143,7 +143,8 @@ DEVICE void finish(const Call &call, const Layout &layout, const Job &job, Share
     float4 parts[MAX_TEAM] = {};
     UNROLLED for (int member = 0; member < MAX_TEAM; ++member) {
       if (member >= layout.a.team) break;
-      parts[member] = load_from_block(*(const float4 *)total_at(w, x), member);
+      const float4 &part = *(const float4 *)total_at(w, x);
+      parts[member] = member == job.member ? part : load_from_block(part, member);  // which is slow even at home
     }
     float sums[RUN] = {};
     UNROLLED for (int member = 0; member < MAX_TEAM; ++member) {
@@ -163,7 +164,9 @@ DEVICE void finish(const Call &call, const Layout &layout, const Job &job, Share
       failed_panels |= (wanted != passed) << x / PANEL_ROWS;
     }
     if (layout.plane_count) {
-      UNROLLED for (int i = 0; i < RUN; ++i) store_sum(call, layout, job, w + along_w * i, x + !along_w * i, sums[i]);
+      double2 *to = (double2 *)&partial_sum(call, layout, job.plane, job.matrix, job.row + w, job.column + x);
+      to[0] = {sums[0], sums[1]};
+      to[1] = {sums[2], sums[3]};
     } else {
       store_run(call, layout, job.matrix, job.row + w, job.column + x, sums, passed);
     }

@@ -3,7 +3,7 @@
 #include "panels.cuh"
 
 constexpr int WARPS = 8;      // that multiply and finish
-constexpr int SPLITTERS = 4;  // warps that split X
+constexpr int SPLITTERS = 8;  // warps that split X
 constexpr int THREADS = 32 * (WARPS + SPLITTERS);
 constexpr int HEIGHT = WARPS * PANEL_ROWS;
 constexpr int PANELS = WIDTH / PANEL_ROWS;  // of X, for each step along k

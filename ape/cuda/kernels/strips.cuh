@@ -115,7 +115,7 @@ template <class Element, int VALUES> struct Strip {
 // Calls visit(strip) on this block's strips. The grid's second axis chooses the operand.
 template <class Element, int VALUES, class Visit> DEVICE void for_each_strip(const Call &call, const Layout &layout, Visit visit) {
   const Operand &x = blockIdx.y ? layout.b : layout.a;
-  const u32 team = x.team, count = x.is_prepared ? 0 : x.matrices * quotient(x.padded_rows, x.strip);
+  const u32 team = x.team, count = x.matrices * quotient(x.padded_rows, x.strip);
   ROLLED for (u32 index = quotient(blockIdx.x, team); index < count; index += quotient(gridDim.x, team)) {
     visit(Strip<Element, VALUES>(call, layout, x, index));
   }

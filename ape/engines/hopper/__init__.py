@@ -29,7 +29,7 @@ def _seats(gpu: Gpu) -> tuple[int, ...]:
 
 def _typical_seats(card: Card) -> tuple[int, ...]:
     """Near enough for an estimate, and known before any kernel is compiled."""
-    return tuple(card.sms // team if team <= 2 else card.sms * 9 // (10 * team) for team in _TEAMS)
+    return tuple(card.sms // team if team <= 2 else card.sms * 9 // (10 * team) - (team > 4) for team in _TEAMS)
 
 
 def _streamed_shape(problem: Problem, recipe: Recipe, card: Card, seats: tuple[int, ...]) -> streamed.Shape | None:

@@ -100,7 +100,13 @@ def seconds(problem: Problem, recipe: Recipe, card: Card) -> float:
     )
     rows = problem.matrices * (round_up(problem.m, chosen.tile.rows) + b_rows)
     pack_bytes = rows * problem.k * (4 + len(scheme.pieces) * scheme.itemsize)
-    return rates.packed(pack_bytes, chosen.work, 3 + (chosen.slices > 1) + 2 * bool(recipe.fallback))
+    return rates.packed(
+        pack_bytes=pack_bytes,
+        work=chosen.work,
+        k=problem.k,
+        entries=problem.out.size,
+        has_fallback=bool(recipe.fallback),
+    )
 
 
 def _pass(problem: Problem, recipe: Recipe, card: Card, arena: Arena, fields: dict[str, Any]) -> list[Launch]:

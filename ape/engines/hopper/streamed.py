@@ -17,12 +17,12 @@ from ape.problem import Override, Problem
 
 SCHEME = FP32T  # its range needs no scaling, and its pieces take the fewest instructions to cut
 HEIGHT = 128
-THREADS = 384
+THREADS = 512
 MAX_TEAM = 8
 STEP = 32  # of k
 
 # By width: the stages of X's pieces, and how many panels of W and of X each warp keeps in flight.
-_DEPTHS = {16: (4, 8, 4), 32: (4, 8, 4), 48: (4, 6, 4), 64: (4, 6, 4), 128: (3, 4, 6)}
+_DEPTHS = {16: (4, 8, 3), 32: (4, 8, 3), 48: (4, 6, 3), 64: (4, 6, 3), 128: (3, 4, 3)}
 WIDTHS = tuple(_DEPTHS)
 
 _PANEL_BYTES = 2048
@@ -69,7 +69,7 @@ def kernels() -> list[Kernel]:
 def shared_bytes(width: int) -> int:
     stages, w_depth, x_depth = _DEPTHS[width]
     pieces = stages * len(SCHEME.pieces) * width * STEP * 4
-    return 1024 + pieces + (8 * w_depth + 4 * x_depth) * _PANEL_BYTES + 16 * (HEIGHT + width) + 256
+    return 1024 + pieces + 8 * (w_depth + x_depth) * _PANEL_BYTES + 16 * (HEIGHT + width) + 256
 
 
 def _shapes(
@@ -78,15 +78,21 @@ def _shapes(
     long, short = (n, m) if swapped else (m, n)
     steps = ceil_div(k, STEP)
     fitting = next((width for width in WIDTHS if width >= short), WIDTHS[-1])
-    widths = [wanted.width] if wanted.width else [width for width in WIDTHS if fitting // 4 <= width <= fitting]
+    widths = [wanted.width] if wanted.width else [width for width in WIDTHS if width <= fitting]
     teams = [min(wanted.team, steps)] if wanted.team else range(1, min(MAX_TEAM, steps) + 1)
     for width, team in itertools.product(widths, teams):
         tiles, at_once = matrices * ceil_div(long, HEIGHT) * ceil_div(short, width), seats[team - 1]
-        options = [wanted.planes] if wanted.planes else [1, at_once // tiles]
+        options = [wanted.planes] if wanted.planes else [1, 2, 4, at_once // tiles]
         for planes in {max(1, min(planes, steps // team)) for planes in options} if at_once else ():
-            n_bytes = 4 * matrices * ((m + n) * k + m * n)
             seconds = rates.streamed(
-                width, team, planes, tiles * planes, at_once, ceil_div(steps, team * planes), n_bytes
+                width=width,
+                used=min(width, short),
+                waves=ceil_div(tiles * planes, at_once),
+                steps=ceil_div(steps, team * planes),
+                ragged=bool(k % 4 or n % 4),
+                planes=planes,
+                entries=matrices * m * n,
+                n_bytes=4 * matrices * ((m + n) * k + m * n),
             )
             yield Shape(swapped, width, team, planes, seconds)
 
