@@ -14,10 +14,12 @@ from ape.arrays import Geometry
 class Override:
     """Overrules the cost model on Hopper, for tests and measurements. None leaves a field to the model."""
 
-    kernel: str  # "packed" or "streamed"
-    width: int | None = None
+    kernel: str  # "packed", "streamed", or "native" where `auto` may choose that
+    width: int | None = None  # this and the next two are the streamed kernel's
     team: int | None = None
     planes: int | None = None
+    tile: tuple[int, int] | None = None  # this and the next are the packed kernel's
+    slices: int | None = None
 
 
 @dataclass(frozen=True)

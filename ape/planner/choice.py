@@ -92,7 +92,8 @@ def _gpu_candidates(problem: Problem, recipe: AnyRecipe, ordinal: int) -> Iterat
         choice = Choice(engine, recipe, f"{engine.name} is the fastest engine that this GPU runs")
         if may_go_native and isinstance(recipe, Recipe) and problem.out.size and not choice.refusal(problem):
             seconds = engine.seconds(choice.placed(problem), recipe) if problem.k else 0
-            if not cost.emulation_pays(problem, seconds, device.card(ordinal)):
+            pays = cost.emulation_pays(problem, seconds, device.card(ordinal))
+            if problem.override.kernel == "native" if problem.override else not pays:
                 yield Choice(CUBLAS, None, "at this size, on this GPU, SGEMM is faster than emulation", rival=engine)
         yield choice
     if may_go_native:

@@ -34,10 +34,11 @@ def _typical_seats(card: Card) -> tuple[int, ...]:
 
 def _streamed_shape(problem: Problem, recipe: Recipe, card: Card, seats: tuple[int, ...]) -> streamed.Shape | None:
     """The streamed kernel's shape, if that is the kernel to use."""
-    if not streamed.recipe_for(recipe) or (problem.override and problem.override.kernel == "packed"):
+    wanted = problem.override.kernel if problem.override else None
+    if not streamed.recipe_for(recipe) or wanted == "packed":
         return None
     shape = streamed.choose(problem, seats)
-    settled = problem.override or problem.batch_invariant  # the choice of kernel must not depend on m
+    settled = wanted == "streamed" or problem.batch_invariant  # the choice of kernel must not depend on m
     return shape if settled or shape.seconds < packed.seconds(problem, recipe, card) else None
 
 

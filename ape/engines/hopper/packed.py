@@ -13,7 +13,7 @@ from ape.cuda.launch import Launch
 from ape.cuda.layout import Arena, Layout, Role, ceil_div, round_up
 from ape.engines.hopper import rates, tiling
 from ape.engines.hopper.tiling import CLUSTER, INTEGER_SLOTS, Tile
-from ape.problem import Pieces, Problem
+from ape.problem import Override, Pieces, Problem
 
 _LEAST_K_FOR_FALLBACK = 64  # below it, writing the result takes longer than multiplying in FP64
 
@@ -80,13 +80,16 @@ def _tiling(problem: Problem, scheme: Scheme, card: Card) -> tiling.Tiling:
     slices = (
         tiling.choose(1, problem.whole_n or problem.n, lines, 1, scheme, card).slices if problem.batch_invariant else 0
     )
-    return tiling.choose(problem.m, problem.n, lines, problem.matrices, scheme, card, slices)
+    wanted = problem.override or Override("packed")
+    slices = min(wanted.slices or slices, lines)
+    return tiling.choose(problem.m, problem.n, lines, problem.matrices, scheme, card, slices, wanted.tile)
 
 
 def fitted(problem: Problem, recipe: Recipe, card: Card) -> Recipe:
     """The fallback pays only where it saves the repair kernel more than one wave. Such a result is never sliced."""
     pays = certified.block_count(problem) > 2 * certified.repair_wave(card) and problem.k >= _LEAST_K_FOR_FALLBACK
-    return recipe if pays and not problem.batch_invariant else recipe.in_one_pass()
+    sliced = problem.override and (problem.override.slices or 1) > 1
+    return recipe if pays and not (problem.batch_invariant or sliced) else recipe.in_one_pass()
 
 
 def seconds(problem: Problem, recipe: Recipe, card: Card) -> float:
@@ -141,7 +144,8 @@ def schedule(problem: Problem, recipe: Recipe, card: Card) -> Schedule:
 def integer_launch(problem: Problem, recipe: IntegerRecipe, card: Card) -> tuple[Launch, int]:
     """Return the launch that fills the planes of an integer product, and the whole workspace's size."""
     scheme, arena = recipe.scheme, Arena()
-    chosen = tiling.choose(problem.m, problem.n, packing.line_count(problem.k, scheme), problem.matrices, scheme, card)
+    lines, tile = packing.line_count(problem.k, scheme), problem.override and problem.override.tile
+    chosen = tiling.choose(problem.m, problem.n, lines, problem.matrices, scheme, card, shape=tile)
     wanted = packing_for(scheme, chosen.tile, _reuses_b(problem, recipe))
     layout, slices = packing.lay_out(problem, wanted, card, arena), chosen.slices
     folds = scheme.result_bytes is not None and scheme.result_bytes <= 4  # the accumulator may wrap as the result does

@@ -64,12 +64,20 @@ def tiles_for(scheme: Scheme | IntegerScheme) -> list[Tile]:
 
 
 def choose(
-    m: int, n: int, lines: int, matrices: int, scheme: Scheme | IntegerScheme, card: Card, slices: int = 0
+    m: int,
+    n: int,
+    lines: int,
+    matrices: int,
+    scheme: Scheme | IntegerScheme,
+    card: Card,
+    slices: int = 0,
+    shape: tuple[int, int] | None = None,
 ) -> Tiling:
     """Pick the tile that finishes soonest.
 
     A result too small to fill the chip has k cut into slices. That is faster, and it keeps long sums as accurate
-    as those of SGEMM, which does the same. A nonzero `slices` fixes their number.
+    as those of SGEMM, which does the same. A nonzero `slices` fixes their number, and
+    `shape` the tile, if the scheme has one of that shape.
     """
     clusters, products = card.sms // CLUSTER, len(scheme.terms)
 
@@ -82,4 +90,5 @@ def choose(
         work = ceil_div(lines, count) * products / tile.efficiency + _EPILOGUE_LINES * (1 + 3 * (count > 1))
         return Tiling(tile, count, ceil_div(tiles * count, clusters) * tile.rows * tile.columns * work)
 
-    return min(map(tiling, tiles_for(scheme)), key=lambda candidate: candidate.work)
+    tiles = [tile for tile in tiles_for(scheme) if (tile.rows, tile.columns) == shape] or tiles_for(scheme)
+    return min(map(tiling, tiles), key=lambda candidate: candidate.work)
