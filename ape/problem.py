@@ -1,7 +1,7 @@
 """One validated product, without its data, and the data that goes with it."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,7 +29,7 @@ class Pieces:
     engine: str
     kind: Scheme | int  # the scheme, or the bytes of an integer digit
     strict: bool = False
-    narrows: bool = False
+    narrows: bool = field(default=False, compare=False)  # either split of integers serves both kinds of call
 
     @classmethod
     def of(cls, engine: str, recipe: Recipe | IntegerRecipe) -> "Pieces":

@@ -71,7 +71,11 @@ def explain(a: Any, b: Any, **options: Any) -> Explanation:
             gpu.wait(stream)
     algos = [outcome.algo for outcome in log] or [plan.algo]
     notes = dict.fromkeys(outcome.note for outcome in log if outcome.note)
-    panels = [f"the workspace limit cut it into {plan.panels} panels"] if plan.panels > 1 else []
+    panels = (
+        [f"it ran in {plan.panels} panels, to fit the workspace limit and the kernels' indices"]
+        if plan.panels > 1
+        else []
+    )
     return Explanation(
         algo=Algo(max(dict.fromkeys(algos), key=algos.count)),
         engine=plan.engine,

@@ -76,7 +76,9 @@ def planned(
     algo, engine, pieces, contents = checks.algo_option(algo), checks.engine_option(engine), None, 0
     if isinstance(b, Prepared):
         _agrees(b, algo, engine, trans_b)
-        algo, engine, pieces, contents = b._algo, b._engine, b._pieces, b._contents
+        if b._algo is not Algo.INT16:  # which wraps, and so must be asked for in the call itself
+            algo = b._algo
+        engine, pieces, contents = engine or b._engine, b._pieces, b._contents
         b = b._view
     plan, result = _plan(
         signature,
@@ -102,7 +104,7 @@ def planned(
 def _agrees(b: Prepared, algo: Algo, engine: str | None, trans_b: Any) -> None:
     if algo not in (Algo.AUTO, b._algo):
         raise ApeValueError(f"`algo` is '{algo}', but `b` was prepared for '{b._algo}'.")
-    if engine not in (None, b._engine):
+    if b._engine and engine not in (None, b._engine):
         raise ApeValueError(f"`engine` is '{engine}', but `b` was prepared for {b._engine!r}.")
     if checks.flag(trans_b, "trans_b"):
         raise ApeValueError("`trans_b` cannot transpose a prepared `b`. Prepare its transpose instead.")
@@ -131,6 +133,8 @@ def _plan(*fields: Any) -> tuple[Plan, Geometry]:
             f"The inner dimensions differ: once transposed, `a` has shape {a.shape}, and `b` {b.shape}."
         )
     shape = shapes.result_shape(a, b)
+    if request.out and request.signature.broadcasts:
+        shape = shapes.widened(shape, request.out.shape, core=(len(a.shape) > 1) + (len(b.shape) > 1))
     if math.prod(shape) * dtype.itemsize > sys.maxsize:
         raise ApeMemoryError(f"A result of shape {shape} is larger than any memory.")
     if request.c:

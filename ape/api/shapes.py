@@ -19,6 +19,16 @@ def result_shape(a: Geometry, b: Geometry) -> tuple[int, ...]:
     return (*batch, *a.shape[-2:-1], *(b.shape[-1:] if len(b.shape) > 1 else ()))
 
 
+def widened(shape: tuple[int, ...], out: tuple[int, ...], core: int) -> tuple[int, ...]:
+    """The shape of `out`, if the result's batch axes broadcast to it. Its last `core` axes are not batch axes."""
+    same_core = out[len(out) - core :] == shape[len(shape) - core :]
+    return out if same_core and broadcasts_to(shape, out) else shape
+
+
+def broadcasts_to(shape: tuple[int, ...], target: tuple[int, ...]) -> bool:
+    return len(shape) <= len(target) and all(x in (1, y) for x, y in zip(shape[::-1], target[::-1], strict=False))
+
+
 def _with_axis(x: Geometry, position: int) -> Geometry:
     """Insert an axis of length 1, so that `position` axes follow it."""
     at = len(x.shape) - position

@@ -48,7 +48,7 @@ def share_out(x: Geometry, rows: int, card: Card) -> tuple[int, int]:
     if abs(k_stride) <= abs(row_stride):
         least = 1
     else:  # neighbouring rows share sectors and cache lines
-        least = 8 if rows * max_team < 16 * plenty else 16 if rows * max_team < 32 * plenty else 32
+        least = 8 if rows * max_team < 16 * plenty else 16 if rows * max_team < 32 * plenty or row_bytes <= 8192 else 32
     busy = _power_of_two_below(MAX_STRIP * 32 // x.shape[-1])  # fewer rows than this would leave threads idle
     strip = _power_of_two_below(min(_BLOCK_BYTES // row_bytes, rows // plenty))
     strip = min(max(strip, least, busy), MAX_STRIP)

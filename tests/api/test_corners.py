@@ -11,7 +11,7 @@ from tests.support import data, problems
 from tests.support.contract import assert_contract
 from tests.support.errors import refused
 from tests.support.process import run_python
-from tests.support.targets import CUBLAS, on, under
+from tests.support.targets import CUBLAS, PLANNED, on, under
 
 
 def test_the_c_interface_refuses_a_byte_swapped_block():
@@ -106,3 +106,23 @@ def test_a_result_that_no_address_can_reach():
     column = np.broadcast_to(np.float32(1), (2**31, 1))
     with refused(MemoryError, "larger than any memory"):
         ape.matmul(column, column.T)
+
+
+def test_an_operand_prepared_for_int16_does_not_wrap_unasked():
+    x = np.full((4, 4), 32767, np.int16)
+    prepared = ape.prepare(x, algo="int16")
+    with refused(OverflowError, "int32"):
+        ape.gemm_int16(x, prepared, out_dtype="i4")
+    assert ape.gemm_int16(x, prepared, out_dtype="i4", algo="int16")[0, 0] == 4 * 32767**2 - 2**32
+
+
+def test_the_result_broadcasts_to_an_out_with_more_batch_axes():
+    x, out = data.normal(2, 2), np.zeros((3, 2, 2), np.float32)
+    np.testing.assert_allclose(ape.matmul(x, x, out=out), np.broadcast_to(x @ x, out.shape), rtol=1e-5)
+
+
+@on(PLANNED)
+def test_which_entries_are_repaired_does_not_depend_on_the_batch(target):
+    a, b = data.normal(300, 2048), data.normal(2048, 1024) * np.float32(1e-27)
+    alone, together = (target.run(ape.matmul, rows, b, batch_invariant=True) for rows in (a[:1], a))
+    np.testing.assert_array_equal(alone, together[:1])

@@ -32,6 +32,7 @@ def test_a_wrong_limit_changes_nothing(limit, error):
 def test_past_the_limit_a_product_runs_in_panels(target, algo, layout):
     m, n, k = (1101, 903, 200) if target.on_gpu else (111, 93, 20)
     (a, b), c = data.needles(m, n, k, rows=[0, m - 1], columns=[0, n // 2, n - 1]), data.normal(m, n)
+    ape.set_workspace_limit(100 << 20)  # under which cuBLAS gets little scratch
     limit = target.explain(a, b, algo=algo).workspace // 3
     ape.set_workspace_limit(limit)
     *inputs, out = (Framed(target, x, LAYOUTS[layout]) for x in (a, b, c))

@@ -120,6 +120,7 @@ def test_panels(target, algo):
     m, n, k = (1101, 903, 200) if target.on_gpu else (111, 93, 20)
     a, b = data.needles(m, n, k, rows=[0, m - 1], columns=[0, n // 2, n - 1])
     prepared = prepare(target, b, algo=algo)
+    ape.set_workspace_limit(100 << 20)  # under which cuBLAS gets little scratch
     limit = target.explain(a, prepared).workspace // 2
     ape.set_workspace_limit(limit)
     explanation = target.explain(a, prepared)

@@ -72,7 +72,7 @@ def test_a_new_shape_never_causes_a_compile(target, monkeypatch):
     rng = np.random.default_rng(0)
     for m, n, k in [*(4096 ** rng.random((60, 3))).astype(int).tolist(), (64, 64, 200_000), (100_000, 64, 64)]:
         a, b = pool[: m * k].reshape(m, k), pool[: k * n].reshape(k, n)
-        assert bool((target.call(ape.matmul, a, b) == k).all())
+        assert (target.call(ape.matmul, a, b).get() == k).all()
     assert asked == []
 
 

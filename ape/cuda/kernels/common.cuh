@@ -32,14 +32,23 @@ DEVICE void await_predecessor() {
 #if __CUDA_ARCH__ >= 900
 // Orders shared memory only, where the compiler can say so: a full release also waits for stores to global memory.
 // __syncthreads is no substitute for the fence, as it lets a write be still on its way when another block reads.
-DEVICE void cluster_sync() {
+DEVICE void cluster_arrive() {
 #if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
   asm volatile("fence.release.sync_restrict::shared::cta.cluster; barrier.cluster.arrive.relaxed;" ::: "memory");
 #else
   asm volatile("barrier.cluster.arrive;" ::: "memory");
 #endif
-  asm volatile("barrier.cluster.wait;" ::: "memory");
 }
+
+DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+
+DEVICE void cluster_sync() {
+  cluster_arrive();
+  cluster_wait();
+}
+
+// For a thread with no writes to publish.
+DEVICE void cluster_meet() { asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory"); }
 
 // The same shared address in another block of the cluster.
 DEVICE u32 in_block(u32 address, int block) {
@@ -69,7 +78,11 @@ DEVICE float4 load_from_block(const float4 &variable, int block) {
   return value;
 }
 
-DEVICE void or_in_block(u32 &variable, int block, u32 bits) {
-  asm volatile("red.relaxed.cluster.shared::cluster.or.b32 [%0], %1;" ::"r"(in_block(shared_address(&variable), block)), "r"(bits) : "memory");
+// Sets bits of a shared variable in every block of the cluster, in time for their next barrier.
+DEVICE void announce(u32 &variable, u32 bits, int blocks) {
+  ROLLED for (int block = 0; block < blocks; ++block) {
+    asm volatile("red.relaxed.cluster.shared::cluster.or.b32 [%0], %1;" ::"r"(in_block(shared_address(&variable), block)), "r"(bits) : "memory");
+  }
+  asm volatile("fence.acq_rel.cluster;" ::: "memory");
 }
 #endif

@@ -6,8 +6,7 @@
 // Passes      A first pass gives way at once if it expects many failures. A second one then does every tile, and
 //             otherwise only those where the first left a crowded block.
 // Parameters  Those of main_loop.cuh and certify.cuh.
-#include "certify.cuh"
-#include "main_loop.cuh"
+#include "quick_finish.cuh"
 
 static_assert(THREADS == SAMPLES, "each thread takes one sample");
 
@@ -29,15 +28,22 @@ DEVICE bool holds_a_crowded_block(const Call &call, const Layout &layout, const 
   return uniform(crowded);
 }
 
-// Each warp moves its totals to shared memory a patch at a time, so that one rolled loop can finish them all.
+// What a warp cannot finish quickly, it moves to shared memory a patch at a time, so that one rolled loop serves all.
 DEVICE void finish(const Call &call, const Layout &layout, const Job &job, Shared &shared, bool only_marked,
-                   const float (&totals)[WAVES][SUMS]) {
+                   float (&totals)[WAVES][SUMS]) {
   constexpr int ACROSS = TILE_COLUMNS / PATCH_COLUMNS;
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
   float *patch = shared.patches[warp], *own = patch + lane / 4 * PATCH_STRIDE + lane % 4 * 2;
-  ROLLED for (int index = 0; index < WAVES * ACROSS; ++index) {
+  u32 stored = 0;
+  if (!layout.plane_count && !only_marked && call.alpha.real == 1 && stores_quickly(call, layout, job)) {
+    stored = certify_quickly(call, layout, job, patch, totals);
+    UNROLLED for (int wave = 0; wave < WAVES; ++wave) {
+      if (stored >> wave & 1) store_quickly(call, layout, job, wave, totals[wave]);
+    }
+  }
+  ROLLED for (int index = 0; stored != (1 << WAVES) - 1 && index < WAVES * ACROSS; ++index) {
     const int row = job.row + index / ACROSS * 128 + warp * PATCH_ROWS, column = job.column + index % ACROSS * PATCH_COLUMNS;
-    if (row >= layout.a.rows || column >= layout.b.rows) continue;
+    if (stored >> index / ACROSS & 1 || row >= layout.a.rows || column >= layout.b.rows) continue;
     UNROLLED for (int p = 0; p < WAVES * ACROSS; ++p) {
       if (p != index) continue;
       const float *part = totals[p / ACROSS] + p % ACROSS * 16;

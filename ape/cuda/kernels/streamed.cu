@@ -16,13 +16,13 @@ static_assert(FORMAT::PER_WORD == 1, "a line is 16 of k");
 
 // The magnitudes that a lane has seen in its two rows.
 struct Ranges {
-  float sum[2] = {};
+  float top[2] = {};
   u32 least[2] = {~0u, ~0u};
 
   DEVICE void add(const float (&values)[8][2]) {
     UNROLLED for (int i = 0; i < 16; ++i) {
       const float value = values[i / 2][i % 2];
-      sum[i % 2] += fabsf(value);
+      asm("max.NaN.f32 %0, %0, %1;" : "+f"(top[i % 2]) : "f"(fabsf(value)));
       least[i % 2] = min(least[i % 2], rank_above_zero(value));
     }
   }
@@ -30,7 +30,7 @@ struct Ranges {
   DEVICE void record(Range *panel) const {
     UNROLLED for (int h = 0; h < 2; ++h) {
       Range &range = panel[threadIdx.x % 32 / 4 * 2 + h];
-      atomicMax(&range.top, __float_as_uint(sum[h]) & 0x7FFFFFFF);
+      atomicMax(&range.top, __float_as_uint(top[h]));
       if (least[h] < rank_above_zero(FLOOR_VALUE)) range.loses = 1;
     }
   }
@@ -121,10 +121,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) streamed(KERNEL_ARGUMEN
     barrier_init(shared_address(shared.empty + threadIdx.x), WARPS);
   }
   if (threadIdx.x < HEIGHT + WIDTH) shared.ranges[threadIdx.x] = {};
-  if (threadIdx.x == 0) shared.failed_panels = 0;
+  if (threadIdx.x == 0) shared.doubtful = shared.failed_panels = 0;
   const int warp = uniform(threadIdx.x / 32);
   const Job job(layout);
-  __syncthreads();
+  cluster_sync();  // before any block announces anything to another
   await_predecessor();
 
   if (warp >= WARPS) {

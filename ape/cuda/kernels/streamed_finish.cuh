@@ -20,12 +20,7 @@ constexpr int MAX_TEAM = 8;
 // Orders floats by magnitude, with zero above everything.
 DEVICE u32 rank_above_zero(float x) { return 2 * __float_as_uint(x) - 1; }
 
-DEVICE bool any_finisher(bool vote) {
-  u32 any;
-  asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; bar.red.or.pred p, 2, %2, p; selp.u32 %0, 1, 0, p; }"
-               : "=r"(any) : "r"((u32)vote), "n"(FINISHERS) : "memory");
-  return any;
-}
+DEVICE void sync_finishers() { asm volatile("bar.sync 2, %0;" ::"n"(FINISHERS) : "memory"); }
 
 // Calls visit(turn, w, x) on the first entry of each of this thread's runs that starts inside the result.
 template <class Visit> DEVICE void for_each_run(const Layout &layout, const Job &job, Visit visit) {
@@ -99,8 +94,8 @@ DEVICE void repair(const Call &call, const Layout &layout, const Job &job, Share
   }
 }
 
-// Combines the blocks' ranges. Returns whether any row of the tile loses a value.
-DEVICE bool find_bounds(const Layout &layout, Shared &shared) {
+// Combines the blocks' ranges.
+DEVICE void find_bounds(const Layout &layout, Shared &shared) {
   u32 top = 0, loses = 0;
   if (threadIdx.x < HEIGHT + WIDTH) {
     u64 ranges[MAX_TEAM];
@@ -114,7 +109,7 @@ DEVICE bool find_bounds(const Layout &layout, Shared &shared) {
     const float largest = __uint_as_float(top == INFINITY_BITS ? top - 1 : top ? max(top, __float_as_uint(1)) : 0);
     shared.bounds[threadIdx.x] = {largest, !loses ? 0 : layout.strict ? 3e38f : layout.k * (float)LOSS_WEIGHT};
   }
-  return any_finisher(loses);
+  sync_finishers();
 }
 
 DEVICE bool certify(const Layout &layout, float2 w, float2 x, float sum) {
@@ -134,8 +129,13 @@ DEVICE void finish(const Call &call, const Layout &layout, const Job &job, Share
       UNROLLED for (int h = 0; h < 2; ++h) *(float4 *)(own + h * (WIDTH + 8) + 16 * p) = {v[2 * h], v[2 * h + 4], v[2 * h + 1], v[2 * h + 5]};
     }
   }
+  if (threadIdx.x < HEIGHT + WIDTH) {
+    const Range range = shared.ranges[threadIdx.x];
+    if (range.loses || range.top >= INFINITY_BITS) announce(shared.doubtful, 1, layout.a.team);
+  }
   cluster_sync();
-  const bool doubtful = find_bounds(layout, shared);
+  const bool doubtful = shared.doubtful;
+  if (doubtful) find_bounds(layout, shared);
 
   u64 failed = 0;
   u32 failed_panels = 0;
@@ -158,7 +158,8 @@ DEVICE void finish(const Call &call, const Layout &layout, const Job &job, Share
     u32 passed = wanted;
     if (doubtful || !is_finite(sums[0] + sums[1] + sums[2] + sums[3])) {
       UNROLLED for (int i = 0; i < RUN; ++i) {
-        if (!certify(layout, shared.bounds[w + along_w * i], shared.bounds[HEIGHT + x + !along_w * i], sums[i])) passed &= ~(1 << i);
+        const float2 *of_w = shared.bounds + w + along_w * i, *of_x = shared.bounds + HEIGHT + x + !along_w * i;
+        if (!(doubtful ? certify(layout, *of_w, *of_x, sums[i]) : is_finite(sums[i]))) passed &= ~(1 << i);
       }
       failed |= u64(wanted ^ passed) << RUN * turn;
       failed_panels |= (wanted != passed) << x / PANEL_ROWS;
@@ -171,10 +172,7 @@ DEVICE void finish(const Call &call, const Layout &layout, const Job &job, Share
       store_run(call, layout, job.matrix, job.row + w, job.column + x, sums, passed);
     }
   });
-  if (failed_panels) {
-    for (int member = 0; member < layout.a.team; ++member) or_in_block(shared.failed_panels, member, failed_panels);
-    asm volatile("fence.acq_rel.cluster;" ::: "memory");
-  }
-  cluster_sync();  // no block leaves while another reads its totals
+  if (failed_panels) announce(shared.failed_panels, failed_panels, layout.a.team);
+  cluster_meet();  // no block leaves while another reads its totals
   if (shared.failed_panels) repair(call, layout, job, shared, failed);
 }

@@ -10,7 +10,7 @@ constexpr int PANELS = WIDTH / PANEL_ROWS;  // of X, for each step along k
 
 // What a block has seen of one row.
 struct alignas(8) Range {
-  u32 top;    // the bits of a NaN, or of a sum of magnitudes, and so of a bound on the largest
+  u32 top;    // the bits of the largest magnitude, or of a NaN
   u32 loses;  // whether a nonzero value lies below the scheme's floor
 };
 
@@ -26,6 +26,7 @@ struct Shared {
   float2 bounds[HEIGHT + WIDTH];
   u64 full[STAGES];
   u64 empty[STAGES];
+  u32 doubtful;       // whether any row in the cluster loses a value, or holds one that is not finite
   u32 failed_panels;  // a bit for each panel of X that has a failed entry anywhere in the cluster
 };
 

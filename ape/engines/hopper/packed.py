@@ -144,7 +144,7 @@ def schedule(problem: Problem, recipe: Recipe, card: Card) -> Schedule:
 def integer_launch(problem: Problem, recipe: IntegerRecipe, card: Card) -> tuple[Launch, int]:
     """Return the launch that fills the planes of an integer product, and the whole workspace's size."""
     scheme, arena = recipe.scheme, Arena()
-    lines, tile = packing.line_count(problem.k, scheme), problem.override and problem.override.tile
+    lines, tile = packing.line_count(problem.k, scheme), problem.override.tile if problem.override else None
     chosen = tiling.choose(problem.m, problem.n, lines, problem.matrices, scheme, card, shape=tile)
     wanted = packing_for(scheme, chosen.tile, _reuses_b(problem, recipe))
     layout, slices = packing.lay_out(problem, wanted, card, arena), chosen.slices

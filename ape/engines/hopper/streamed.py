@@ -28,6 +28,7 @@ WIDTHS = tuple(_DEPTHS)
 _PANEL_BYTES = 2048
 _ADD_PLANES = Kernel.of("add_planes")
 _ADD_THREADS = 128
+_INVARIANT_PLANES_K = 32768
 _INVARIANT_ROWS = 16  # the batch that a batch-invariant product's slices are chosen for
 
 
@@ -108,6 +109,8 @@ def choose(problem: Problem, seats: Sequence[int]) -> Shape:
         return best(m, n, problem.matrices, n > m, wanted)
     # An entry's bits depend on which operand is long and on the slices of k, but not on the width.
     whole_n = problem.whole_n or n
+    if k < _INVARIANT_PLANES_K:  # planes cost many rows dearly, so only a very long k gets them
+        wanted = replace(wanted, planes=wanted.planes or 1)
     fixed = best(_INVARIANT_ROWS, whole_n, 1, whole_n > HEIGHT, wanted)
     return best(m, n, problem.matrices, fixed.swapped, replace(wanted, team=fixed.team, planes=fixed.planes))
 
