@@ -32,3 +32,11 @@ def _round_tf32(x: Floats) -> Floats:
 FP16 = Format("fp16", itemsize=2, precision=11, min_exponent=-14, round=_through(np.float16))
 BF16 = Format("bf16", itemsize=2, precision=8, min_exponent=-126, round=_through(ml_dtypes.bfloat16))
 TF32 = Format("tf32", itemsize=4, precision=11, min_exponent=-126, round=_round_tf32)
+
+FLOAT16: np.dtype = np.dtype(np.float16)
+BFLOAT16: np.dtype = np.dtype(ml_dtypes.bfloat16)
+FLOAT32: np.dtype = np.dtype(np.float32)
+FLOAT64: np.dtype = np.dtype(np.float64)
+
+# The significant bits of the types that a float scheme can take.
+PRECISIONS: dict[np.dtype, int] = {FLOAT16: 11, BFLOAT16: 8, FLOAT32: 24}

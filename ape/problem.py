@@ -6,8 +6,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ape.algos import Algo, AnyRecipe, IntegerRecipe, IntegerScheme, Recipe, Scheme, integer_recipe, recipe_for
+from ape.algos import (
+    Algo,
+    AnyRecipe,
+    IntegerRecipe,
+    IntegerScheme,
+    Recipe,
+    integer_recipe,
+    narrow_recipe,
+    recipe_for,
+)
 from ape.arrays import Geometry
+from ape.epilogue import Epilogue
+
+# The inputs that have the result's shape, as `Problem` and `Operands` both name them.
+ADDENDS = ("c", "bias", "grad_at")
 
 
 @dataclass(frozen=True)
@@ -27,7 +40,7 @@ class Pieces:
     """How a prepared B was split. An engine reuses the split only if it would have made the same one."""
 
     engine: str
-    kind: Scheme | int  # the scheme, or the bytes of an integer digit
+    kind: str | int  # the scheme's name, or the bytes of an integer digit
     strict: bool = False
     narrows: bool = field(default=False, compare=False)  # either split of integers serves both kinds of call
 
@@ -35,7 +48,7 @@ class Pieces:
     def of(cls, engine: str, recipe: Recipe | IntegerRecipe) -> "Pieces":
         if isinstance(recipe, IntegerRecipe):
             return cls(engine, recipe.scheme.itemsize, narrows=recipe.narrows)
-        return cls(engine, recipe.scheme, strict=recipe.strict)
+        return cls(engine, recipe.scheme.name, strict=recipe.strict)
 
 
 @dataclass(frozen=True)
@@ -55,6 +68,7 @@ class Problem:
     whole_n: int = 0  # in a panel, the n of the product that it was cut from
     prepared: Pieces | None = None
     override: Override | None = None
+    epilogue: Epilogue | None = None  # with one, `c` is the residual, and an integer result saturates
 
     @classmethod
     def copying(cls, source: Geometry, target: Geometry) -> "Problem":
@@ -95,9 +109,19 @@ class Problem:
     def recipe(self) -> AnyRecipe:
         """What `algo` stands for, before the planner weighs it against the native product."""
         if self.is_integer:
-            result_bytes = None if self.exact_bits else self.dtype.itemsize
+            result_bytes = None if self.exact_bits or self.epilogue else self.dtype.itemsize
             return integer_recipe(self.algo, self.a.dtype, self.b.dtype, result_bytes)
-        return recipe_for(self.algo, self.dtype)
+        if self.dtype == np.float64:
+            return recipe_for(self.algo, self.dtype)
+        return narrow_recipe(self.algo, self.a.dtype, self.b.dtype)
+
+    @property
+    def bias(self) -> Geometry | None:
+        return self.epilogue.bias if self.epilogue else None
+
+    @property
+    def grad_at(self) -> Geometry | None:
+        return self.epilogue.grad_at if self.epilogue else None
 
     @property
     def device(self) -> int:
@@ -117,6 +141,7 @@ class Problem:
             b=self.b._replace(shape=(*batch, self.k, n)),
             c=self.c and self.c._replace(shape=shape),
             out=self.out._replace(shape=shape),
+            epilogue=self.epilogue and self.epilogue.mapped(lambda x: x._replace(shape=shape)),
             whole_n=self.whole_n or self.n,
             prepared=self.prepared if n == self.n else None,
         )
@@ -160,5 +185,7 @@ class Operands(NamedTuple):
     counter: int
     alpha: float  # an int in an integer product, as is beta
     beta: float
-    stream: int
+    bias: int = 0
+    grad_at: int = 0
+    stream: int = 0
     log: list[Outcome] | None = None  # when given, a program waits for its work and appends what happened

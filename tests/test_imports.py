@@ -85,7 +85,7 @@ def test_the_public_names():
     algos = {f"APE_ALGO_{name}" for name in ("AUTO", "AUTO_STRICT", "CUBLAS", "FP32B", "FP32F", "FP32T", "INT16")}
     assert set(ape.__all__) == functions | classes | algos | {"APE_TRANS_N", "APE_TRANS_T"}
     assert all(getattr(ape, name).__doc__ for name in functions | classes)
-    assert {getattr(ape, name) for name in algos} == set(ape.Algo)
+    assert {getattr(ape, name) for name in algos} == set(ape.Algo) - {"fp16x2", "tf32"}  # the C++ APE has neither
     assert ape.APE_ALGO_CUBLAS is ape.Algo.NATIVE
 
 

@@ -1,7 +1,17 @@
 """The mathematics as frozen data. Every engine reads it, and none branches on a scheme's name."""
 
 from ape.algos.integers import IntegerRecipe, IntegerScheme
-from ape.algos.recipes import AUTOMATIC, FLOAT32_ALGOS, Algo, AnyRecipe, Recipe, integer_recipe, parse_algo, recipe_for
+from ape.algos.recipes import (
+    AUTOMATIC,
+    FLOAT32_ALGOS,
+    Algo,
+    AnyRecipe,
+    Recipe,
+    integer_recipe,
+    narrow_recipe,
+    parse_algo,
+    recipe_for,
+)
 from ape.algos.schemes import FP32B, FP32F, FP32T, SCHEMES, Scheme, Term, Window
 
 __all__ = [
@@ -20,6 +30,7 @@ __all__ = [
     "Term",
     "Window",
     "integer_recipe",
+    "narrow_recipe",
     "parse_algo",
     "recipe_for",
 ]

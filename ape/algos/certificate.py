@@ -20,4 +20,4 @@ SAMPLES = 384
 
 def loss_weight(scheme: Scheme) -> float:
     """The least |entry| that absorbs one lost value, per unit of the other operand's largest magnitude."""
-    return float(2.0**scheme.window.loss / ALLOWANCE)
+    return float(2.0 ** (scheme.window.loss - scheme.slack) / ALLOWANCE)

@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cache
 
 import numpy as np
 
 from ape.algos.integers import IntegerRecipe, IntegerScheme
-from ape.algos.schemes import FP32B, FP32F, SCHEMES, Scheme
+from ape.algos.schemes import FP16X2, FP32B, FP32F, FP32T, PLAIN_TF32, SCHEMES, Scheme
 from ape.errors import ApeTypeError, ApeValueError
+from ape.formats import BFLOAT16, FLOAT16, FLOAT32
 
 
 class Algo(StrEnum):
@@ -18,6 +20,8 @@ class Algo(StrEnum):
     FP32F = "fp32f"
     FP32B = "fp32b"
     FP32T = "fp32t"
+    FP16X2 = "fp16x2"
+    TF32 = "tf32"
     INT16 = "int16"
     NATIVE = "native"
 
@@ -45,7 +49,7 @@ AnyRecipe = Recipe | IntegerRecipe | None  # None is the vendor's own GEMM
 _FLOAT32_RECIPES = {
     Algo.AUTO: Recipe(FP32F, FP32B),
     Algo.AUTO_STRICT: Recipe(FP32F, FP32B, strict=True),
-    **{Algo(scheme.name): Recipe(scheme) for scheme in SCHEMES},
+    **{Algo(scheme.name): Recipe(scheme) for scheme in (*SCHEMES, FP16X2, PLAIN_TF32)},
 }
 FLOAT32_ALGOS = (*_FLOAT32_RECIPES, Algo.NATIVE)
 
@@ -69,9 +73,28 @@ def recipe_for(algo: Algo, dtype: np.dtype) -> Recipe | None:
     return _FLOAT32_RECIPES[algo]
 
 
+@cache
+def narrow_recipe(algo: Algo, a: np.dtype, b: np.dtype) -> Recipe | None:
+    """The same for float operands of any widths up to float32: the schemes less the pieces that do not exist."""
+    recipe = recipe_for(algo, FLOAT32)
+    if recipe is None or a == b == FLOAT32:
+        return recipe
+    if recipe.scheme.blend:
+        raise ApeValueError(f"`algo` '{algo}' splits float32, and cannot multiply {a} by {b}. Use 'auto'.")
+    first, second = recipe.scheme, recipe.fallback
+    if second and a == b == BFLOAT16:  # one piece each, with the whole range
+        first, second = second, None
+    elif second and FLOAT16 in (a, b):  # which takes two pieces of bf16, but only one of tf32
+        second = FP32T
+    return Recipe(first.for_operands(a, b), second and second.for_operands(a, b), recipe.strict)
+
+
 def integer_recipe(algo: Algo, a: np.dtype, b: np.dtype, result_bytes: int | None) -> IntegerRecipe:
     """Return how `algo` multiplies two integer types. With no `result_bytes`, every term is kept."""
     choices = (*AUTOMATIC, Algo.INT16)
     if algo not in choices:
         raise ApeValueError(f"`algo` '{algo}' cannot multiply integers. Choose from {', '.join(choices)}.")
-    return IntegerRecipe(IntegerScheme((a.itemsize, b.itemsize), result_bytes), narrows=algo in AUTOMATIC)
+    return IntegerRecipe(
+        IntegerScheme((a.itemsize, b.itemsize), result_bytes),
+        narrows=algo in AUTOMATIC and max(a.itemsize, b.itemsize) > 1,
+    )

@@ -1,8 +1,10 @@
 """How each scheme cuts a value into pieces, and which products of pieces it sums."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from ape.formats import BF16, FP16, TF32, Format
+import numpy as np
+
+from ape.formats import BF16, FLOAT32, FP16, PRECISIONS, TF32, Format
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,9 @@ class Scheme:
     pieces: tuple[Format, ...]
     terms: tuple[Term, ...]  # smallest first: tensor cores truncate, so the leading term comes last
     window: Window
+    blend: int = 0  # if nonzero, piece 1 is piece 0 plus this many times what remains: see FP16X2
+    slack: int = 0  # bits that it gives up anyway, and that underflow may therefore take too
+    operands: tuple[np.dtype, np.dtype] = (FLOAT32, FLOAT32)
 
     @property
     def format(self) -> Format:
@@ -42,8 +47,20 @@ class Scheme:
 
     @property
     def counts(self) -> tuple[int, int]:
-        """Of A's pieces and of B's."""
-        return len(self.pieces), len(self.pieces)
+        """Of A's pieces and of B's. A narrow type runs out of bits sooner."""
+        a, b = (min(len(self.pieces), -(-PRECISIONS[dtype] // self.format.precision)) for dtype in self.operands)
+        return a, b
+
+    def floor(self, side: int) -> int:
+        """The window's floor for A (0) or B (1). A value with fewer bits keeps them all further down."""
+        spare = PRECISIONS[FLOAT32] - PRECISIONS[self.operands[side]]
+        return max(self.window.floor - spare, self.format.min_exponent)
+
+    def for_operands(self, a: np.dtype, b: np.dtype) -> "Scheme":
+        """The scheme without the terms of pieces that these types do not have."""
+        counts = replace(self, operands=(a, b)).counts
+        terms = tuple(term for term in self.terms if term.a < counts[0] and term.b < counts[1])
+        return replace(self, operands=(a, b), terms=terms)
 
 
 # Below 2**-2 the low piece runs out of subnormals, whose spacing is 2**-24.
@@ -67,4 +84,10 @@ FP32B = Scheme(
     window=_WIDE_WINDOW,
 )
 
-SCHEMES = (FP32F, FP32B, FP32T)
+SCHEMES = (FP32F, FP32B, FP32T)  # those that keep the whole contract
+
+# With h = fp16(x) and g = fp16(h + 64(x - h)), ab is close to (63/64)(h_a h_b + (g_a / 63) g_b): about 17 bits from two
+# products. A's second piece is divided before it is rounded, so that both terms share one accumulator.
+FP16X2 = Scheme("fp16x2", (FP16, FP16), terms=(Term(a=1, b=1), Term(a=0, b=0)), window=_HALF_WINDOW, blend=64, slack=4)
+
+PLAIN_TF32 = Scheme("tf32", pieces=(TF32,), terms=(Term(a=0, b=0),), window=_WIDE_WINDOW)

@@ -8,6 +8,7 @@ import numpy as np
 
 from ape.algos import Algo, parse_algo
 from ape.arrays import Geometry, device_name
+from ape.epilogue import ACTIVATIONS
 from ape.errors import ApeTypeError, ApeValueError
 from ape.planner import ENGINES
 
@@ -27,6 +28,13 @@ def engine_option(engine: Any) -> str | None:
     if engine.lower() not in ENGINES:
         raise ApeValueError(f"Unknown `engine` {engine!r}. {choices}")
     return engine.lower()
+
+
+def activation_option(activation: Any) -> str | None:
+    if activation is None or (isinstance(activation, str) and activation.lower() in ACTIVATIONS):
+        return activation and activation.lower()
+    kind = ApeValueError if isinstance(activation, str) else ApeTypeError
+    raise kind(f"Unknown `activation` {activation!r}. Choose from {', '.join(ACTIVATIONS)}.")
 
 
 def integer(value: Any, name: str) -> int:

@@ -10,7 +10,7 @@ from ape.cuda import device
 from ape.cuda.device import Gpu
 from ape.errors import ApeMemoryError, ApeValueError
 from ape.planner import Plan, plan_for
-from ape.problem import Operands, Outcome, Problem
+from ape.problem import ADDENDS, Operands, Outcome, Problem
 
 
 class Call(NamedTuple):
@@ -25,6 +25,8 @@ class Call(NamedTuple):
     alpha: float
     beta: float
     prepared: Any = 0
+    bias: View | None = None
+    grad_at: View | None = None
 
 
 def execute(call: Call, log: list[Outcome] | None = None) -> Any:
@@ -37,7 +39,11 @@ def execute(call: Call, log: list[Outcome] | None = None) -> Any:
     try:
         stream = framework.stream(ordinal)
         # Each framework has a current stream of its own.
-        others = [x.framework.stream(ordinal) for x in (call.b, call.c, call.out) if x and x.framework is not framework]
+        others = [
+            x.framework.stream(ordinal)
+            for x in (call.b, call.c, call.out, call.bias, call.grad_at)
+            if x and x.framework is not framework
+        ]
         if not others or gpu.is_capturing(stream):
             return _run(call, gpu, stream, log)
         for other in set(others) - {stream}:
@@ -69,7 +75,7 @@ def out_of_memory(ordinal: int, result_bytes: int, workspace_bytes: int) -> ApeM
 
 
 def _run(call: Call, gpu: Gpu | None, stream: int, log: list[Outcome] | None) -> Any:
-    plan, geometry, a, b, c, out, alpha, beta, prepared = call
+    plan, geometry, a, b, c, out, alpha, beta, prepared, bias, grad_at = call
     problem, framework, copy_back = plan.problem, a.framework, None
     if problem.exact_bits and gpu and gpu.is_capturing(stream):
         raise ApeValueError(
@@ -95,12 +101,15 @@ def _run(call: Call, gpu: Gpu | None, stream: int, log: list[Outcome] | None) ->
     try:
         landing = workspace + scratch_bytes if copy_back else target
         c_address = c.address if c and problem.c else 0
+        addends = bias.address if bias else 0, grad_at.address if grad_at else 0
         if program:
             program(
-                Operands(a.address, b.address, c_address, landing, workspace, prepared, 0, alpha, beta, stream, log)
+                Operands(
+                    a.address, b.address, c_address, landing, workspace, prepared, 0, alpha, beta, *addends, stream, log
+                )
             )
         if copy_back and copy_back.program:
-            copy_back.program(Operands(0, 0, landing, target, workspace, 0, 0, 0, 1, stream))
+            copy_back.program(Operands(0, 0, landing, target, workspace, 0, 0, 0, 1, stream=stream))
     except MemoryError as error:
         raise ApeMemoryError(f"Out of memory: {error}") from error
     finally:
@@ -114,14 +123,18 @@ def _run(call: Call, gpu: Gpu | None, stream: int, log: list[Outcome] | None) ->
 
 def _out_overlaps_an_input(call: Call, out: View) -> bool:
     """Whether writing an entry of `out` could change what a later entry reads."""
-    problem, (a_extent, b_extent, c_extent, (low, high)) = call.plan.problem, call.plan.extents
+    problem, (*extents, (low, high)) = call.plan.problem, call.plan.extents
     low, high = low + out.address, high + out.address
-    inputs = [(call.a.address, problem.a, a_extent), (call.b.address, problem.b, b_extent)]
-    if call.c and problem.c and (call.c.address != out.address or problem.c.strides != problem.out.strides):
-        inputs.append((call.c.address, problem.c, c_extent))
-    for address, x, (start, end) in inputs:
-        if address + start < high and low < address + end and x.overlaps(address, problem.out, out.address):
-            return True
+    views = call.a, call.b, call.c, call.bias, call.grad_at
+    for name, view, (start, end) in zip(("a", "b", *ADDENDS), views, extents, strict=True):
+        if view and view.address + start < high and low < view.address + end and (x := getattr(problem, name)):
+            in_step = (view.address, x.strides, x.dtype.itemsize) == (
+                out.address,
+                problem.out.strides,
+                problem.dtype.itemsize,
+            )
+            if not (in_step and name in ADDENDS) and x.overlaps(view.address, problem.out, out.address):
+                return True
     return False
 
 

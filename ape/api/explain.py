@@ -13,7 +13,9 @@ from ape.cuda import device
 from ape.errors import ApeTypeError, ApeValueError
 from ape.problem import Outcome
 
-_OPTIONS = ("c", "out", "alpha", "beta", "trans_a", "trans_b", "algo", "engine", "out_dtype", "batch_invariant")
+_OF_GEMM = ("c", "beta", "trans_a", "trans_b")
+_OF_MATMUL = ("bias", "activation", "grad_at", "residual")
+_OPTIONS = ("out", "alpha", "algo", "engine", "out_dtype", "batch_invariant", *_OF_GEMM, *_OF_MATMUL)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,13 +39,18 @@ class Explanation:
 def _signature(views: Views, options: dict[str, Any]) -> Signature:
     """The function that takes these operands and options."""
     left, right = views[0].geometry, views[1] if isinstance(views[1], Prepared) else views[1].geometry
-    a, only_gemm = left.dtype, not options.keys().isdisjoint(("c", "alpha", "beta", "trans_a", "trans_b"))
-    only_matmul = len(left.shape) != 2 or len(right.shape) != 2
-    result = views[3].geometry.dtype if views[3] else dtype_option(options.get("out_dtype"))
-    if a == right.dtype == INT16 and not only_matmul and (result is None or result in (INT32, INT64)):
-        return GEMM_INT16
-    if only_gemm:
-        return GEMM_INT16 if is_integer(a) else GEMM_FP32
+    of_gemm, of_matmul = ([name for name in names if name in options] for names in (_OF_GEMM, _OF_MATMUL))
+    if of_gemm and of_matmul:
+        raise ApeTypeError(
+            f"`{of_gemm[0]}` is an option of gemm and `{of_matmul[0]}` of matmul, so they do not go together."
+        )
+    if of_gemm:
+        return GEMM_INT16 if is_integer(left.dtype) else GEMM_FP32
+    if left.dtype == right.dtype == INT16 and len(left.shape) == len(right.shape) == 2 and not of_matmul:
+        result = views[3].geometry.dtype if views[3] else dtype_option(options.get("out_dtype"))
+        is_whole = type(MATMUL.scalar(options.get("alpha", 1), "alpha", INT16, INT16)) is int
+        if is_whole and (result is None or result in (INT32, INT64)):
+            return GEMM_INT16
     return MATMUL
 
 

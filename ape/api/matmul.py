@@ -16,18 +16,39 @@ def matmul(
     engine: str | None = None,
     out: Any = None,
     out_dtype: Any = None,
+    alpha: float = 1,
+    bias: Any = None,
+    activation: str | None = None,
+    grad_at: Any = None,
+    residual: Any = None,
     batch_invariant: bool = False,
 ) -> Any:
     """Return a @ b by the rules of `numpy.matmul`, vectors and broadcast batches included.
 
-    The operands are float32, float64 or integers. `algo`, `engine` and `out` are those of `gemm_fp32`.
+    With z = alpha * a @ b + bias, the result is activation(z) + residual or, given `grad_at`,
+    z * activation'(grad_at) + residual. Floats accumulate in FP32, and round once.
 
     Args:
-        out_dtype: A wider type for an integer result, which otherwise has NumPy's dtype and bits, and so wraps.
-            Under "auto_strict", an entry that does not fit raises OverflowError instead.
+        a, b: float16, bfloat16, float32 or float64, in any mixture; or integers, in any mixture.
+        algo, engine, out: As for `gemm_fp32`.
+        out_dtype: float32 for 16-bit floats; "tf32" for float32 rounded to that; or a wider integer type. An integer
+            result otherwise has NumPy's dtype and bits, and so wraps, or under "auto_strict" raises OverflowError.
+            With an epilogue or a fractional `alpha`, it rounds to nearest and saturates instead.
+        bias, grad_at, residual: Arrays that broadcast to the result's shape.
+        activation: "relu", "gelu" or "gelu_tanh".
         batch_invariant: Give each row of the result the same bits, whatever other rows come with it.
     """
-    views = views_of(a, b, None, out)
-    return execute(
-        planned(MATMUL, views, algo=algo, engine=engine, out_dtype=out_dtype, batch_invariant=batch_invariant)
+    call = planned(
+        MATMUL,
+        views_of(a, b, None, out),
+        algo=algo,
+        engine=engine,
+        out_dtype=out_dtype,
+        alpha=alpha,
+        bias=bias,
+        activation=activation,
+        grad_at=grad_at,
+        residual=residual,
+        batch_invariant=batch_invariant,
     )
+    return execute(call)

@@ -6,9 +6,10 @@ from ape.algos import Algo
 from ape.api import checks, settings
 from ape.api.execute import Call, execute, on_device, out_of_memory
 from ape.api.prepared import Prepared
-from ape.api.signatures import FLOAT32, is_integer
+from ape.api.signatures import is_integer
 from ape.arrays import HOST, Geometry, View, view_of
 from ape.errors import ApeTypeError, ApeValueError
+from ape.formats import PRECISIONS
 from ape.planner import plan_for, splitter_for
 from ape.problem import Operands, Problem
 
@@ -16,15 +17,15 @@ _TYPICAL_ROWS = 4096  # of the products that the split is made for
 
 
 def prepare(b: Any, *, algo: Algo | str = "auto", engine: str | None = None) -> Prepared:
-    """Split `b`, a float32 or integer matrix of k by n, so that later products need not. For weights, pass `w.T`.
+    """Split `b`, a float or integer matrix of k by n, so that later products need not. For weights, pass `w.T`.
 
     Pass the result as `b` to `matmul`, `gemm_fp32`, `gemm_int16` or `explain`, which then use this `algo` and
     `engine`. It keeps a copy of the values too, so changing the array afterwards changes nothing.
     """
     source, algo, engine = view_of(b, "b"), checks.algo_option(algo), checks.engine_option(engine)
     x, framework = source.geometry, source.framework
-    if x.dtype != FLOAT32 and not is_integer(x.dtype):
-        raise ApeTypeError(f"prepare takes float32 and integers, but `b` is {x.dtype}.")
+    if x.dtype not in PRECISIONS and not is_integer(x.dtype):
+        raise ApeTypeError(f"prepare takes float16, bfloat16, float32 and integers, but `b` is {x.dtype}.")
     if len(x.shape) != 2:
         raise ApeValueError(f"prepare takes a matrix, but `b` has shape {x.shape}.")
     k, n = x.shape
@@ -43,7 +44,9 @@ def prepare(b: Any, *, algo: Algo | str = "auto", engine: str | None = None) -> 
                 prepared._owner, address = (
                     (None, 0) if x.device == HOST else framework.workspace(splitter.size, x.device)
                 )
-                prepared._contents = splitter(Operands(0, prepared._view.address, 0, 0, address, 0, 0, 1, 0, stream))
+                prepared._contents = splitter(
+                    Operands(0, prepared._view.address, 0, 0, address, 0, 0, 1, 0, stream=stream)
+                )
             except framework.memory_errors as error:
                 raise out_of_memory(x.device, x.nbytes, splitter.size) from error
             prepared._pieces = splitter.pieces

@@ -1,47 +1,23 @@
-"""From a public function's arguments to a validated `Problem`, and its cached `Plan`."""
+"""From a public function's arguments to a cached `Plan`."""
 
-import math
 import os
-import sys
-from dataclasses import replace
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ape.algos import Algo
-from ape.api import checks, settings, shapes
+from ape.api import checks, settings
 from ape.api.execute import Call
 from ape.api.prepared import Prepared
 from ape.api.signatures import Signature, dtype_option
+from ape.api.validate import Request, problem_for
 from ape.arrays import Geometry, View, view_of
 from ape.cuda import device
-from ape.epilogue import scalar
-from ape.errors import ApeMemoryError, ApeTypeError, ApeValueError
+from ape.epilogue import Epilogue
+from ape.errors import ApeValueError
+from ape.formats import FLOAT32
 from ape.planner import PLANS_KEPT, Plan, plan_for
-from ape.problem import Override, Pieces, Problem
-
-
-class _Request(NamedTuple):
-    """All that a plan depends on."""
-
-    signature: Signature
-    a: Geometry
-    b: Geometry
-    c: Geometry | None
-    out: Geometry | None
-    trans_a: bool
-    trans_b: bool
-    alpha_bound: int
-    beta_bound: int
-    algo: Algo
-    engine: str | None
-    out_dtype: np.dtype | None
-    batch_invariant: bool
-    prepared: Pieces | None
-    override: Override | None
-    limit: int
-
 
 Views = tuple[View, View | Prepared, View | None, View | None]
 
@@ -67,12 +43,13 @@ def planned(
     trans_b: Any = False,
     out_dtype: Any = None,
     batch_invariant: Any = False,
+    bias: Any = None,
+    activation: Any = None,
+    grad_at: Any = None,
+    residual: Any = None,
 ) -> Call:
     """Check the arguments, and plan the product."""
     a, b, c, out = views
-    alpha, beta = scalar(alpha, "alpha", signature.scalars), scalar(beta, "beta", signature.scalars)
-    if c is None:
-        beta = 0
     algo, engine, pieces, contents = checks.algo_option(algo), checks.engine_option(engine), None, 0
     if isinstance(b, Prepared):
         _agrees(b, algo, engine, trans_b)
@@ -80,6 +57,22 @@ def planned(
             algo = b._algo
         engine, pieces, contents = engine or b._engine, b._pieces, b._contents
         b = b._view
+    left, right = a.geometry.dtype, b.geometry.dtype
+    alpha, beta = signature.scalar(alpha, "alpha", left, right), signature.scalar(beta, "beta", left, right)
+    epilogue, to_tf32 = None, type(out_dtype) is str and out_dtype.lower() == "tf32"
+    fractional = (
+        type(alpha) is float and left.kind in "iu" and right.kind in "iu" and np.result_type(left, right).kind in "iu"
+    )
+    if not (bias is activation is grad_at is residual is None) or to_tf32 or fractional:
+        bias, grad_at, c = (
+            x if x is None else view_of(x, name)
+            for name, x in (("bias", bias), ("grad_at", grad_at), ("residual", residual))
+        )
+        epilogue = Epilogue(
+            bias and bias.geometry, grad_at and grad_at.geometry, checks.activation_option(activation), to_tf32
+        )
+    if c is None:
+        beta = 0
     plan, result = _plan(
         signature,
         a.geometry,
@@ -92,13 +85,14 @@ def planned(
         _bound(beta),
         algo,
         engine,
-        dtype_option(out_dtype),
+        FLOAT32 if to_tf32 else dtype_option(out_dtype),
         checks.flag(batch_invariant, "batch_invariant"),
+        epilogue,
         pieces,
         settings.override,
         settings.workspace_limit,
     )
-    return Call(plan, result, a, b, c, out, alpha, beta, contents if plan.reuses_b else 0)
+    return Call(plan, result, a, b, c, out, alpha, beta, contents if plan.reuses_b else 0, bias, grad_at)
 
 
 def _agrees(b: Prepared, algo: Algo, engine: str | None, trans_b: Any) -> None:
@@ -119,71 +113,11 @@ def _bound(x: float) -> int:
 
 @lru_cache(maxsize=PLANS_KEPT)
 def _plan(*fields: Any) -> tuple[Plan, Geometry]:
-    request = _Request(*fields)
-    given = {name: x for name in ("a", "b", "c", "out") if (x := getattr(request, name)) is not None}
-    dtype = request.signature.result({name: x.dtype for name, x in given.items()}, request.out_dtype)
-    for name, x in given.items():
-        if len(x.shape) != 2 and not request.signature.broadcasts:
-            raise ApeValueError(f"{request.signature.function} takes matrices, but `{name}` has shape {x.shape}.")
-    checks.on_one_device(**given)
-    a = request.a.transposed() if request.trans_a else request.a
-    b = request.b.transposed() if request.trans_b else request.b
-    if (request.trans_a or request.trans_b) and a.shape[1] != b.shape[0]:
-        raise ApeValueError(
-            f"The inner dimensions differ: once transposed, `a` has shape {a.shape}, and `b` {b.shape}."
-        )
-    shape = shapes.result_shape(a, b)
-    if request.out and request.signature.broadcasts:
-        shape = shapes.widened(shape, request.out.shape, core=(len(a.shape) > 1) + (len(b.shape) > 1))
-    if math.prod(shape) * dtype.itemsize > sys.maxsize:
-        raise ApeMemoryError(f"A result of shape {shape} is larger than any memory.")
-    if request.c:
-        checks.has_shape("c", request.c, shape)
-    if request.out:
-        checks.has_shape("out", request.out, shape)
-        checks.writable("out", request.out)
-    if request.batch_invariant and dtype.kind == "f" and (request.algo is Algo.NATIVE or dtype != np.float32):
-        raise ApeValueError("`batch_invariant` needs float32 or integers, and an `algo` other than 'native'.")
-    if a.dtype != b.dtype and dtype.kind == "f" and request.algo in (Algo.AUTO_STRICT, Algo.INT16):
-        raise ApeTypeError(
-            f"{a.dtype} times {b.dtype} gives float64, which rounds, "
-            f"so `algo` '{request.algo}' needs an integer `out_dtype`."
-        )
-    result = Geometry.dense(shape, dtype, a.device)
-    a, b, out = shapes.as_matrices(a, b, request.out or result)
-    problem = Problem(
-        a,
-        b,
-        request.c if request.beta_bound else None,
-        out,
-        request.algo,
-        request.engine,
-        amplifies=request.alpha_bound > 1,
-        batch_invariant=request.batch_invariant and dtype.kind == "f",  # integers always are
-        prepared=request.prepared,
-        override=request.override,
-    )
-    if not request.alpha_bound:
-        problem = problem.with_k(0)
-    wraps = request.algo is Algo.INT16 or (request.algo is Algo.AUTO and request.signature.auto_wraps)
-    if problem.is_integer and not wraps:
-        problem = replace(problem, exact_bits=_exact_bits(problem, request.alpha_bound, request.beta_bound))
+    request = Request(*fields)
+    problem, result = problem_for(request)
     return plan_for(problem, request.limit), result
 
 
 if hasattr(os, "register_at_fork"):  # a child cannot use its parent's GPU context, so it must plan again
     for _cached in (_plan, plan_for, *device.CACHES):
         os.register_at_fork(after_in_child=_cached.cache_clear)
-
-
-def _exact_bits(problem: Problem, alpha: int, beta: int) -> int:
-    """The bits that hold any exact entry, or 0 if the result's type is sure to."""
-    a, b, c = (
-        max(-np.iinfo(x.dtype).min, np.iinfo(x.dtype).max) if x else 0 for x in (problem.a, problem.b, problem.c)
-    )
-    largest = alpha * problem.k * a * b + beta * c
-    unsigned = problem.out.dtype.kind == "u"
-    may_be_negative = largest > 0 and "i" in (problem.a.dtype.kind, problem.b.dtype.kind)
-    if largest <= np.iinfo(problem.out.dtype).max and not (unsigned and may_be_negative):
-        return 0
-    return largest.bit_length() + 1

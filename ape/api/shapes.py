@@ -36,29 +36,35 @@ def _with_axis(x: Geometry, position: int) -> Geometry:
     return x._replace(shape=(*x.shape[:at], 1, *x.shape[at:]), strides=(*x.strides[:at], stride, *x.strides[at:]))
 
 
-def as_matrices(a: Geometry, b: Geometry, out: Geometry) -> tuple[Geometry, Geometry, Geometry]:
-    """Give all three the same batch axes, followed by rows and columns."""
-    if len(b.shape) == 1:
-        b, out = _with_axis(b, 0), _with_axis(out, 0)
-    if len(a.shape) == 1:
-        a, out = _with_axis(a, 1), _with_axis(out, 1)
+def broadcast(x: Geometry, shape: tuple[int, ...]) -> Geometry:
+    strides = [stride if length > 1 else 0 for length, stride in zip(x.shape, x.strides, strict=True)]
+    return x._replace(shape=shape, strides=(0,) * (len(shape) - len(strides)) + tuple(strides))
 
-    # An axis is its length and its strides in a, b and out. The rows are one too, along which b stands still.
-    axes = [(out.shape[-2], (a.strides[-2], 0, out.strides[-2]))]
-    for axis in range(-3, -len(out.shape) - 1, -1):
-        length, (inner_length, inner_strides) = out.shape[axis], axes[0]
-        strides = tuple(x.strides[axis] if len(x.shape) >= -axis and x.shape[axis] > 1 else 0 for x in (a, b, out))
+
+def as_matrices(a: Geometry, b: Geometry, results: list[Geometry]) -> tuple[Geometry, Geometry, list[Geometry]]:
+    """Give all the same batch axes, followed by rows and columns. `results` are the arrays of the result's shape."""
+    if len(b.shape) == 1:
+        b, results = _with_axis(b, 0), [_with_axis(x, 0) for x in results]
+    if len(a.shape) == 1:
+        a, results = _with_axis(a, 1), [_with_axis(x, 1) for x in results]
+
+    # An axis is its length and its stride in each array. The rows are one too, along which b stands still.
+    shape, arrays = results[0].shape, (b, a, *results)
+    axes = [(shape[-2], (0, *(x.strides[-2] for x in arrays[1:])))]
+    for axis in range(-3, -len(shape) - 1, -1):
+        length, (inner_length, inner_strides) = shape[axis], axes[0]
+        strides = tuple(x.strides[axis] if len(x.shape) >= -axis and x.shape[axis] > 1 else 0 for x in arrays)
         if length == 1:
             continue
-        if inner_length == 1 and strides[1] == 0:
-            axes[0] = (length, (strides[0], 0, strides[2]))
+        if inner_length == 1 and strides[0] == 0:
+            axes[0] = (length, strides)
         elif strides == tuple(inner_length * stride for stride in inner_strides):
             axes[0] = (length * inner_length, inner_strides)
         else:
-            axes.insert(0, (length, (strides[0], strides[1], strides[2])))
-    lengths, (in_a, in_b, in_out) = tuple(axis[0] for axis in axes), zip(*(axis[1] for axis in axes), strict=True)
-    return (
-        a._replace(shape=(*lengths, a.shape[-1]), strides=(*in_a, a.strides[-1])),
-        b._replace(shape=(*lengths[:-1], *b.shape[-2:]), strides=(*in_b[:-1], *b.strides[-2:])),
-        out._replace(shape=(*lengths, out.shape[-1]), strides=(*in_out, out.strides[-1])),
+            axes.insert(0, (length, strides))
+    lengths, (in_b, *in_others) = tuple(axis[0] for axis in axes), zip(*(axis[1] for axis in axes), strict=True)
+    a, *results = (
+        x._replace(shape=(*lengths, x.shape[-1]), strides=(*strides, x.strides[-1]))
+        for x, strides in zip(arrays[1:], in_others, strict=True)
     )
+    return a, b._replace(shape=(*lengths[:-1], *b.shape[-2:]), strides=(*in_b[:-1], *b.strides[-2:])), results

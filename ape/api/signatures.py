@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from ape.epilogue import scalar
 from ape.errors import ApeTypeError
+from ape.formats import FLOAT32, FLOAT64, PRECISIONS
 
-FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 INT16, INT32, INT64 = np.dtype(np.int16), np.dtype(np.int32), np.dtype(np.int64)
 
 Dtypes = dict[str, np.dtype]  # of the array arguments that were given, by name
@@ -41,6 +42,10 @@ class Signature(ABC):
     scalars: np.dtype  # of alpha and beta
     auto_wraps: bool = False  # whether `auto` lets an integer result wrap
     broadcasts: bool = False  # whether it takes vectors and batches, as numpy.matmul does
+
+    def scalar(self, value: Any, name: str, a: np.dtype, b: np.dtype) -> float:
+        """Check `alpha` or `beta`, for operands of these types."""
+        return scalar(value, name, self.scalars)
 
     @abstractmethod
     def result(self, given: Dtypes, out_dtype: np.dtype | None) -> np.dtype:
@@ -76,24 +81,40 @@ class _Int16(Signature):
 
 
 class _Matmul(Signature):
+    def scalar(self, value: Any, name: str, a: np.dtype, b: np.dtype) -> float:
+        if type(value) is int and value == 1:
+            return value
+        if a in PRECISIONS and b in PRECISIONS:
+            return scalar(value, name, FLOAT32)
+        rounded = scalar(value, name, FLOAT64)
+        return (
+            scalar(value, name, INT64) if is_integer(a) and is_integer(b) and float(rounded).is_integer() else rounded
+        )
+
     def result(self, given: Dtypes, out_dtype: np.dtype | None) -> np.dtype:
         a, b = given["a"], given["b"]
-        for name in "ab":
-            if not (is_integer(given[name]) or given[name] in (FLOAT32, FLOAT64)):
-                raise ApeTypeError(f"matmul takes float32, float64 and integers, but `{name}` is {given[name]}.")
+        for name, dtype in given.items():
+            if not (is_integer(dtype) or dtype in PRECISIONS or (dtype == FLOAT64 and name in ("a", "b", "out"))):
+                floats = "float16, bfloat16, float32" + ", float64" * (name in ("a", "b", "out"))
+                raise ApeTypeError(f"matmul takes {floats} and integers, but `{name}` is {dtype}.")
         integers = is_integer(a) and is_integer(b)
-        if a != b and not integers:
-            raise ApeTypeError(f"`a` is {a} and `b` is {b}, and only integer types can be mixed. Cast one of them.")
-        result = np.result_type(a, b)
+        if is_integer(a) != is_integer(b):
+            raise ApeTypeError(f"`a` is {a} and `b` is {b}, and integers do not mix with floats. Cast one of them.")
+        result = np.result_type(a, b) if integers or a == b else FLOAT64 if FLOAT64 in (a, b) else FLOAT32
         if out_dtype is not None and out_dtype != result:
-            if not (integers and is_integer(out_dtype) and out_dtype.itemsize >= result.itemsize):
-                others = ", or any integer type as wide as that" * integers
-                raise ApeTypeError(f"`out_dtype` is {out_dtype}, but {a} times {b} gives {result}{others}.")
+            if integers:
+                fits, others = (
+                    is_integer(out_dtype) and out_dtype.itemsize >= result.itemsize,
+                    "any integer type as wide",
+                )
+            else:
+                fits, others = out_dtype == FLOAT32 and result.itemsize == 2, "float32" * (result.itemsize == 2)
+            if not fits:
+                choices = " or ".join(filter(None, (str(result), others)))
+                raise ApeTypeError(f"`out_dtype` is {out_dtype}, but {a} times {b} gives {choices}.")
             result = out_dtype
         if given.get("out", result) != result:
-            way_out = " For a wider result, pass out_dtype too." * (
-                integers and given["out"].itemsize > result.itemsize
-            )
+            way_out = " For a wider result, pass out_dtype too." * (given["out"].itemsize > result.itemsize)
             raise ApeTypeError(f"`out` is {given['out']}, but the result is {result}.{way_out}")
         return result
 

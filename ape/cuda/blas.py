@@ -13,13 +13,16 @@ from ape.cuda.device import Gpu
 from ape.errors import ApeMemoryError, DeviceError
 from ape.problem import Problem
 
-# By the name of the inputs' format: their cudaDataType, the result's, the cublasComputeType, and the scalars' dtype.
+# By the inputs' format, and the result's if it is narrow: their cudaDataTypes, the cublasComputeType, and the
+# scalars' dtype.
 _TYPES = {
     "float32": (0, 0, 68, np.float32),
     "float64": (1, 1, 70, np.float64),
     "fp16": (2, 0, 68, np.float32),
     "bf16": (14, 0, 68, np.float32),
     "tf32": (0, 0, 77, np.float32),
+    "fp16 to fp16": (2, 2, 68, np.float32),
+    "bf16 to bf16": (14, 14, 68, np.float32),
     "int8": (3, 10, 72, np.int32),
 }
 _DEFAULT_ALGORITHM = -1

@@ -10,13 +10,12 @@ from ape.algos import Recipe, Scheme, Term, certificate
 from ape.cuda.compiler import Kernel
 from ape.cuda.device import Card, Gpu
 from ape.cuda.launch import Launch
-from ape.cuda.layout import BLOCK, PATCH, Arena, Layout, Ledger, Operand, Role, Strides, ceil_div
+from ape.cuda.layout import BLOCK, PATCH, Arena, Layout, Ledger, Operand, Role, Strides, ceil_div, type_code
 from ape.problem import Operands, Outcome, Problem
 
 CERTIFICATE = {"GLANCE": certificate.GLANCE, "SAMPLES": certificate.SAMPLES, "HARD_SHARE": certificate.HARD_SHARE}
 
 FINISH = Kernel.of("finish", **CERTIFICATE)
-REPAIR = Kernel.of("repair")
 
 _FINISH_WARPS = 4
 _REPAIR_THREADS = 128
@@ -34,8 +33,15 @@ def term_list(terms: Iterable[Term]) -> str:
 
 @cache
 def pack_kernel(scheme: Scheme) -> Kernel:
-    window = {"TOP": scheme.window.top, "FLOOR": scheme.window.floor, "LOSS_WEIGHT": certificate.loss_weight(scheme)}
-    return Kernel.of("pack", FORMAT=format_name(scheme), PIECES=len(scheme.pieces), **window)
+    window = {"TOP": scheme.window.top, "LOSS_WEIGHT": certificate.loss_weight(scheme), "BLEND": scheme.blend}
+    a, b = (f"{type_code(scheme.operands[side])},{scheme.counts[side]},{scheme.floor(side)}" for side in (0, 1))
+    return Kernel.of("pack", FORMAT=format_name(scheme), **window, A_SIDE=a, B_SIDE=b)
+
+
+@cache
+def repair_kernel(scheme: Scheme) -> Kernel:
+    a, b = map(type_code, scheme.operands)
+    return Kernel.of("repair", A_TYPE=a, B_TYPE=b)
 
 
 def _cells(m: int, n: int, cell: tuple[int, int]) -> int:
@@ -75,15 +81,15 @@ def finish_launch(layout: Layout, card: Card) -> Launch:
     return Launch(FINISH, layout, (min(ceil_div(patches, _FINISH_WARPS), 64 * card.sms), 1), 32 * _FINISH_WARPS)
 
 
-def repair_launch(layout: Layout, card: Card) -> Launch:
+def repair_launch(scheme: Scheme, layout: Layout, card: Card) -> Launch:
     blocks = min(layout.matrices * _cells(layout.a.rows, layout.b.rows, BLOCK), repair_wave(card))
-    return Launch(REPAIR, layout, (blocks, 1), _REPAIR_THREADS, _REPAIR_SHARED_BYTES)
+    return Launch(repair_kernel(scheme), layout, (blocks, 1), _REPAIR_THREADS, _REPAIR_SHARED_BYTES)
 
 
-def in_doubles(problem: Problem, card: Card) -> Launch:
+def in_doubles(problem: Problem, scheme: Scheme, card: Card) -> Launch:
     """The whole product by the repair kernel, which needs no workspace and adds in the order of k."""
     a, b = (Operand(Strides.of(x), x.shape[-2]) for x in (problem.a, problem.b.transposed()))
-    return repair_launch(Layout.of_result(problem.c, problem.out)._replace(a=a, b=b, k=problem.k), card)
+    return repair_launch(scheme, Layout.of_problem(problem)._replace(a=a, b=b, k=problem.k), card)
 
 
 def outcome(gpu: Gpu, layout: Layout, recipe: Recipe, operands: Operands) -> Outcome:

@@ -13,8 +13,9 @@ from ape.problem import Operands, Outcome, Problem
 
 # Each in a light form, and in one for the rare case that takes more registers.
 _PACK = [Kernel.of("pack_integers", WIDE=wide) for wide in (0, 1)]
-_FINISH = [Kernel.of("finish_integers", EXACT_WORDS=words) for words in (1, 3)]
-KERNELS = (*_PACK, *_FINISH)
+_FINISH = [Kernel.of("finish_integers", EXACT_WORDS=words, SATURATES=0) for words in (1, 3)]
+_SATURATE = Kernel.of("finish_integers", EXACT_WORDS=1, SATURATES=1)
+KERNELS = (*_PACK, *_FINISH, _SATURATE)
 
 _FINISH_THREADS = 256
 _FINISH_PATCH = (8, 32)
@@ -43,9 +44,10 @@ def completed(
 
 
 def _finish_launch(layout: Layout, card: Card) -> Launch:
+    kernel = _FINISH[layout.integers.words > 1] if layout.epilogue.is_plain else _SATURATE
     patches = layout.matrices * ceil_div(layout.a.rows, _FINISH_PATCH[0]) * ceil_div(layout.b.rows, _FINISH_PATCH[1])
     return Launch(
-        _FINISH[layout.integers.words > 1],
+        kernel,
         layout,
         (min(ceil_div(32 * patches, _FINISH_THREADS), 64 * card.sms), 1),
         _FINISH_THREADS,
@@ -89,7 +91,7 @@ def program(
 
 def scale_only(gpu: Gpu, problem: Problem, recipe: IntegerRecipe) -> Steps:
     """out = beta * c."""
-    gpu.load(_FINISH)
+    gpu.load([*_FINISH, _SATURATE])
     arena = Arena()
-    layout = completed(Layout.of_result(problem.c, problem.out), problem, recipe, arena, slices=0, folds=True)
+    layout = completed(Layout.of_problem(problem), problem, recipe, arena, slices=0, folds=True)
     return program(gpu, problem, recipe, layout, None, arena.size)

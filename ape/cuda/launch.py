@@ -39,7 +39,7 @@ class Launches:
 
     def __call__(self, operands: Operands) -> None:
         prepared = self._by_stream.get(operands.stream) or self._prepare(operands.stream)
-        call = array("B", self._pack(*operands[:9]))
+        call = array("B", self._pack(*operands[:11]))
         arguments = array("Q", (call.buffer_info()[0], 0))
         address = arguments.buffer_info()[0]
         for config, function, layout in prepared:

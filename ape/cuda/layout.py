@@ -7,22 +7,29 @@ from collections.abc import Iterator
 from enum import IntEnum
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ape.arrays import Geometry
+from ape.epilogue import ACTIVATIONS
+from ape.problem import Problem
 
 BATCH_AXES = 4
 LINE_BYTES = 64  # of one piece of one row: the unit along k
 PATCH = (16, 32)  # the part of the result that one warp finishes at a time
 BLOCK = (64, 128)  # the part of the result that has one count of failures, and is repaired together
 
-CALL = struct.Struct("=7Q2d")  # the first nine fields of `Operands`
-INTEGER_CALL = struct.Struct("=7Q2q")
+CALL = struct.Struct("=7Q2d2Q")  # the first eleven fields of `Operands`
+INTEGER_CALL = struct.Struct("=7Q2q2Q")
 
-_SIGNED, _FLOATING = 16, 32
+_SIGNED, _FLOATING, _VARIANT = 16, 32, 64
 
 
-def type_code(x: Geometry | None) -> int:
+def type_code(x: Geometry | np.dtype | None) -> int:
     """An element's bytes, and flags for its kind."""
-    return 0 if x is None else x.dtype.itemsize | {"u": 0, "i": _SIGNED, "f": _FLOATING}[x.dtype.kind]
+    if x is None:
+        return 0
+    dtype = x.dtype if isinstance(x, Geometry) else x
+    return dtype.itemsize | {"u": 0, "i": _SIGNED, "f": _FLOATING}.get(dtype.kind, _FLOATING | _VARIANT)  # or bfloat16
 
 
 def _last_axes(batch: list[int], filler: int) -> tuple[int, ...]:
@@ -71,6 +78,16 @@ class Integers(NamedTuple):
     folds: int = 0
     narrows: int = 0
     words: int = 0
+    direct: int = 0
+
+
+class Epilogue(NamedTuple):
+    bias: Strides = Strides()
+    grad_at: Strides = Strides()
+    bias_type: int = 0
+    grad_at_type: int = 0
+    activation: int = 0
+    is_plain: int = 1
 
 
 class Layout(NamedTuple):
@@ -82,6 +99,7 @@ class Layout(NamedTuple):
     matrices: int
     c_type: int
     out_type: int
+    epilogue: Epilogue = Epilogue()
     integers: Integers = Integers()
     k: int = 0
     lines: int = 0
@@ -105,13 +123,29 @@ class Layout(NamedTuple):
         strides = Strides.of(c), Strides.of(out)
         return cls(Operand(rows=m), Operand(rows=n), *strides, axes, math.prod(batch), type_code(c), type_code(out))
 
+    @classmethod
+    def of_problem(cls, problem: Problem, transposed: bool = False) -> "Layout":
+        """The same, with the problem's epilogue."""
+        c, out, bias, grad_at = (
+            x.transposed() if x and transposed else x for x in (problem.c, problem.out, problem.bias, problem.grad_at)
+        )
+        assert out
+        layout, steps = cls.of_result(c, out), problem.epilogue
+        if steps is None:
+            return layout
+        activation = ACTIVATIONS[steps.activation].code if steps.activation else 0
+        epilogue = Epilogue(
+            Strides.of(bias), Strides.of(grad_at), type_code(bias), type_code(grad_at), activation, False
+        )
+        return layout._replace(epilogue=epilogue, out_type=layout.out_type | _VARIANT * steps.rounds_to_tf32)
+
     @property
     def plane_bytes(self) -> int:
         return 4 * self.matrices * self.a.padded_rows * self.b.padded_rows
 
     @property
     def call(self) -> struct.Struct:
-        return CALL if self.out_type & _FLOATING else INTEGER_CALL
+        return CALL if self.out_type & _FLOATING or not self.epilogue.is_plain else INTEGER_CALL
 
     def encode(self) -> "array[int]":
         return array("q", _flatten(self))

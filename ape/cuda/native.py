@@ -10,14 +10,21 @@ from ape.cuda.compiler import Kernel
 from ape.cuda.device import Card, Gpu
 from ape.cuda.launch import Launch, Launches, Step, Steps
 from ape.cuda.layout import Arena, Layout, ceil_div
+from ape.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 from ape.problem import Operands, Problem
 
 _THREADS = 256
-_ELEMENTS = {"float32": "float", "float64": "double"}
+_ELEMENTS = {2: "u16", 4: "float", 8: "double"}
+_FORMATS = {FLOAT16: "fp16", BFLOAT16: "bf16", FLOAT32: "float32", FLOAT64: "float64"}
+
+APPLY_EPILOGUE = Kernel.of("apply_epilogue")
 
 
 def copy_kernel(dtype: np.dtype) -> Kernel:
-    return Kernel.of("scaled_copy", ELEMENT=_ELEMENTS[dtype.name])
+    return Kernel.of("scaled_copy", ELEMENT=_ELEMENTS[dtype.itemsize])
+
+
+KERNELS = (copy_kernel(FLOAT16), copy_kernel(FLOAT32), APPLY_EPILOGUE)
 
 
 def _copy_launch(card: Card, source: Geometry | None, target: Geometry) -> Launch:
@@ -34,7 +41,16 @@ def _copy(gpu: Gpu, source: Geometry | None, target: Geometry) -> Launches:
     return Launches(gpu, _copy_launch(gpu.card, source, target))
 
 
+def _apply_epilogue(gpu: Gpu, problem: Problem) -> Launches:
+    gpu.load([APPLY_EPILOGUE])
+    blocks = min(ceil_div(problem.matrices * problem.m * ceil_div(problem.n, 4), _THREADS), 64 * gpu.card.sms)
+    return Launches(gpu, Launch(APPLY_EPILOGUE, Layout.of_problem(problem), (blocks, 1), _THREADS))
+
+
 def scale_only(gpu: Gpu, problem: Problem) -> Steps:
+    if problem.epilogue:
+        launch = _apply_epilogue(gpu, problem)
+        return Steps([lambda operands: launch(operands._replace(a=0, alpha=1))])
     return Steps([_copy(gpu, problem.c, problem.out)])
 
 
@@ -75,13 +91,22 @@ class _Place:
 
 
 def build(gpu: Gpu, problem: Problem) -> Steps:
-    gpu.load([copy_kernel(problem.dtype)])
+    """cuBLAS takes two operands of one type, and gives that type or FP32. An epilogue follows it, on FP32 sums."""
+    inputs = problem.a.dtype if problem.a.dtype == problem.b.dtype and problem.dtype != FLOAT64 else problem.dtype
+    sums = Geometry.dense(problem.out.shape, FLOAT32, problem.device) if problem.epilogue else problem.out
+    gpu.load([copy_kernel(inputs), copy_kernel(sums.dtype)])
     arena = Arena()
     scratch_size = blas.scratch_bytes(problem)
     scratch = arena.take(scratch_size)
-    a, b, out = (_Place.of(x, problem.dtype, arena) for x in (problem.a, problem.b, problem.out))
-    shape = (problem.m, problem.n, problem.k)
-    gemm = blas.Gemm(problem.dtype.name, *shape, a.matrix, b.matrix, out.matrix, problem.matrices)
+    a, b, out = (
+        _Place.of(problem.a, inputs, arena),
+        _Place.of(problem.b, inputs, arena),
+        _Place.of(sums, sums.dtype, arena),
+    )
+    if problem.epilogue:
+        out = replace(out, offset=arena.take(sums.nbytes))
+    kind = _FORMATS[inputs] + f" to {_FORMATS[inputs]}" * (sums.dtype.itemsize == 2)
+    gemm = blas.Gemm(kind, problem.m, problem.n, problem.k, a.matrix, b.matrix, out.matrix, problem.matrices)
 
     def copy_in(name: str, source: Geometry, place: _Place) -> Step:
         launch = _copy(gpu, source, place.geometry)
@@ -96,14 +121,18 @@ def build(gpu: Gpu, problem: Problem) -> Steps:
     def multiply(operands: Operands) -> None:
         addresses = a.address(operands.a, operands), b.address(operands.b, operands)
         with blas.borrowed_handle(gpu, operands.stream, operands.workspace + scratch, scratch_size) as handle:
-            gemm(handle, *addresses, out.address(operands.out, operands), operands.alpha, operands.beta)
+            scalars = (1, 0) if problem.epilogue else (operands.alpha, operands.beta)
+            gemm(handle, *addresses, out.address(operands.out, operands), *scalars)
 
     operands = (("a", problem.a, a), ("b", problem.b, b))
     steps = [copy_in(name, source, place) for name, source, place in operands if place.offset is not None]
-    if problem.c:
+    if problem.c and not problem.epilogue:
         steps.append(copy_in("c", problem.c, out))
     steps.append(multiply)
-    if out.offset is not None:
+    if problem.epilogue:
+        finish = _apply_epilogue(gpu, problem)
+        steps.append(lambda operands: finish(operands._replace(a=out.address(0, operands))))
+    elif out.offset is not None:
         copy_out = _copy(gpu, out.geometry, problem.out)
         steps.append(lambda operands: copy_out(operands._replace(c=out.address(0, operands), beta=1.0)))
     return Steps(steps, arena.size)

@@ -95,7 +95,7 @@ def lay_out(problem: Problem, packing: Packing, card: Card, arena: Arena) -> Lay
         b = _operand(problem.b.transposed(), 1, lines, packing, card, arena)
     team = max(a.team, b.team)  # a launch has one cluster size
     a, b = (x._replace(team=team if x.team > 1 else 1) for x in (a, b))
-    result = Layout.of_result(problem.c, problem.out)
+    result = Layout.of_problem(problem)
     return result._replace(a=a, b=b, k=problem.k, lines=lines, swizzle=packing.swizzled)
 
 

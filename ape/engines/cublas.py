@@ -85,7 +85,11 @@ class CublasEngine(GpuEngine):
         return super().refusal(problem, recipe) or blas.refusal()
 
     def kernels(self, recipe: Recipe) -> list[Kernel]:
-        return [certified.pack_kernel(recipe.in_one_pass().scheme), certified.FINISH, certified.REPAIR]
+        return [
+            certified.pack_kernel(recipe.in_one_pass().scheme),
+            certified.FINISH,
+            certified.repair_kernel(recipe.scheme),
+        ]
 
     def _first_pass(self, problem: Problem, recipe: Recipe) -> Recipe:
         return recipe.in_one_pass()
@@ -108,7 +112,9 @@ class CublasEngine(GpuEngine):
             outcome = Outcome(
                 Algo.NATIVE, 1, note="for batch invariance, this engine multiplies in FP64 with its own kernel"
             )
-            return Steps([Launches(gpu, certified.in_doubles(problem, gpu.card))], outcome=lambda _: outcome)
+            return Steps(
+                [Launches(gpu, certified.in_doubles(problem, recipe.scheme, gpu.card))], outcome=lambda _: outcome
+            )
         recipe, card, arena = recipe.in_one_pass(), gpu.card, Arena()
         scheme = recipe.scheme
         layout = self._lay_out(problem, recipe, card, arena)
@@ -119,7 +125,7 @@ class CublasEngine(GpuEngine):
             products(operands, _float_parts(scheme, layout.lines))
 
         before = Launches(gpu, packing.launch(certified.pack_kernel(scheme), layout, card))
-        after = Launches(gpu, certified.finish_launch(layout, card), certified.repair_launch(layout, card))
+        after = Launches(gpu, certified.finish_launch(layout, card), certified.repair_launch(scheme, layout, card))
         return Steps([before, multiply, after], arena.size, partial(certified.outcome, gpu, layout, recipe))
 
     def _multiply_integers(self, gpu: Gpu, problem: Problem, recipe: IntegerRecipe) -> Program:

@@ -2,8 +2,6 @@
 
 from abc import ABC, abstractmethod
 
-import numpy as np
-
 from ape.algos import AnyRecipe, IntegerRecipe, IntegerScheme, Recipe, Scheme
 from ape.cuda import blas, certified, device, integers, native, prepared
 from ape.cuda.compiler import Kernel
@@ -30,7 +28,7 @@ class GpuEngine(ABC):
         if isinstance(recipe, IntegerRecipe):
             device.gpu(ordinal).load(self.integer_kernels())
         elif recipe:
-            device.gpu(ordinal).load([*self.kernels(recipe), native.copy_kernel(np.dtype(np.float32))])
+            device.gpu(ordinal).load([*self.kernels(recipe), *native.KERNELS])
 
     def build(self, problem: Problem, recipe: AnyRecipe) -> Program:
         gpu = device.gpu(problem.device)

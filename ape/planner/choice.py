@@ -94,7 +94,9 @@ def _gpu_candidates(problem: Problem, recipe: AnyRecipe, ordinal: int) -> Iterat
             seconds = engine.seconds(choice.placed(problem), recipe) if problem.k else 0
             pays = cost.emulation_pays(problem, seconds, device.card(ordinal))
             if problem.override.kernel == "native" if problem.override else not pays:
-                yield Choice(CUBLAS, None, "at this size, on this GPU, SGEMM is faster than emulation", rival=engine)
+                yield Choice(
+                    CUBLAS, None, "at this size, on this GPU, cuBLAS's own product is the fastest", rival=engine
+                )
         yield choice
     if may_go_native:
         yield Choice(CUBLAS, None, "no emulation fits the workspace limit")

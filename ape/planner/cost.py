@@ -36,6 +36,18 @@ def sgemm_seconds(problem: Problem) -> float:
     return 1e-6 * (2.7 + 2.0 * min(k / 128, 1) + 4.4 * min(k / 2048, 1) + 0.02 * megaflops + 0.34 * megabytes)
 
 
+def native_seconds(problem: Problem) -> float:
+    """With the casts before cuBLAS and the epilogue after it, which are passes over memory."""
+    a, b, passes = problem.a, problem.b, []
+    if a.dtype == b.dtype and a.dtype.itemsize == 2:
+        seconds = 3e-6 + max(2 * problem.out.size * problem.k / 7e14, (a.nbytes + b.nbytes + problem.out.nbytes) / 4e12)
+    else:
+        seconds = sgemm_seconds(problem)
+        passes = [12 * x.size for x in (a, b) if x.dtype.itemsize == 2]
+    passes += [8 * problem.out.size] * bool(problem.epilogue)
+    return seconds + sum(2e-6 + n_bytes / 3e12 for n_bytes in passes)
+
+
 def emulation_pays(problem: Problem, seconds: float, card: Card) -> bool:
     margin = _MARGIN if min(problem.m, problem.n) >= 16 else _THIN_MARGIN
-    return card.capability in _FAST_TENSOR_CORES and margin * seconds + _MARGIN_SECONDS < sgemm_seconds(problem)
+    return card.capability in _FAST_TENSOR_CORES and margin * seconds + _MARGIN_SECONDS < native_seconds(problem)

@@ -9,7 +9,7 @@ from functools import cache
 from ape.cuda.layout import BATCH_AXES, ceil_div, round_up
 from ape.engines import Program
 from ape.errors import ApeMemoryError
-from ape.problem import Operands, Problem
+from ape.problem import ADDENDS, Operands, Problem
 
 _MAX_SIDE = 2**30  # the kernels count rows, columns, tiles and matrices in 32 bits
 _MAX_MATRICES = 2**24
@@ -51,8 +51,11 @@ class _Panels:
             moved = operands._replace(
                 a=operands.a + _offset((*batch, i, 0), problem.a.strides),
                 b=operands.b + _offset((*batch, 0, j), problem.b.strides),
-                c=operands.c + _offset(origin, problem.c.strides) if problem.c else 0,
-                out=operands.out + _offset(origin, problem.out.strides),
+                **{
+                    name: getattr(operands, name) + _offset(origin, x.strides)
+                    for name in (*ADDENDS, "out")
+                    if (x := getattr(problem, name))
+                },
             )
             self.programs[shape](moved)
 
@@ -102,7 +105,7 @@ def within_limit(problem: Problem, build: Callable[[Problem], Program], limit: i
     try:
         return _in_panels(problem, build, limit)
     except LimitTooLowError:
-        if not problem.is_integer or problem.exact_bits or problem.k <= _LEAST_K:
+        if not problem.is_integer or problem.exact_bits or problem.epilogue or problem.k <= _LEAST_K:
             raise
     half = problem.k // 2
     first, first_count = within_limit(problem.with_k(half), build, limit)

@@ -31,9 +31,12 @@ class Plan:
 
     @cached_property
     def extents(self) -> list[tuple[int, int]]:
-        """Of a, b, c and out, for a quick test of overlap."""
+        """Of a, b, the addends and out, for a quick test of overlap."""
         problem = self.problem
-        return [x.extent() if x else (0, 0) for x in (problem.a, problem.b, problem.c, problem.out)]
+        return [
+            x.extent() if x else (0, 0)
+            for x in (problem.a, problem.b, problem.c, problem.bias, problem.grad_at, problem.out)
+        ]
 
 
 @lru_cache(maxsize=PLANS_KEPT)

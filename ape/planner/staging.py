@@ -2,6 +2,7 @@
 
 import contextlib
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from ape.arrays import Geometry
 from ape.cuda import device
 from ape.cuda.device import PER_THREAD_STREAM
 from ape.engines import Program
-from ape.problem import Operands, Problem
+from ape.problem import ADDENDS, Operands, Problem
 
 
 def _compact(x: Geometry, ordinal: int) -> Geometry:
@@ -35,7 +36,10 @@ def _in_memory_order(x: Geometry) -> Geometry:
 def on_gpu(problem: Problem, ordinal: int) -> Problem:
     """The product of the operands' copies."""
     a, b, out = (_compact(x, ordinal) for x in (problem.a, problem.b, problem.out))
-    return replace(problem, a=a, b=b, c=problem.c and _compact(problem.c, ordinal), out=out, prepared=None)
+    epilogue = problem.epilogue and problem.epilogue.mapped(lambda x: _compact(x, ordinal))
+    return replace(
+        problem, a=a, b=b, c=problem.c and _compact(problem.c, ordinal), out=out, prepared=None, epilogue=epilogue
+    )
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,9 @@ class Staged:
         """Of GPU memory, the copies included. NumPy has no allocator for it, so the driver's serves."""
         problem = self.problem
         return self.program.workspace + sum(
-            _distinct(x).nbytes for x in (problem.a, problem.b, problem.c, problem.out) if x
+            _distinct(x).nbytes
+            for x in (problem.a, problem.b, problem.c, problem.bias, problem.grad_at, problem.out)
+            if x
         )
 
     def __call__(self, operands: Operands) -> None:
@@ -74,8 +80,10 @@ class Staged:
 
             allocations.callback(gpu.wait, stream)  # the driver gives freed memory back at a wait
             out, workspace = allocate(problem.out.nbytes), allocate(self.program.workspace)
-            a, b, c = upload(problem.a, operands.a), upload(problem.b, operands.b), upload(problem.c, operands.c)
-            self.program(operands._replace(a=a, b=b, c=c, out=out, workspace=workspace, prepared=0, stream=stream))
+            copies: dict[str, Any] = {
+                name: upload(getattr(problem, name), getattr(operands, name)) for name in ("a", "b", *ADDENDS)
+            }
+            self.program(operands._replace(**copies, out=out, workspace=workspace, prepared=0, stream=stream))
             target = _in_memory_order(problem.out).at(operands.out)
             landing = target if target.flags.c_contiguous else np.empty(target.shape, target.dtype)
             gpu.download(landing, out, stream)

@@ -26,6 +26,7 @@ def _nvrtc():
 
 def compile_all(engine, architecture):
     kernels = [kernel for algo in EMULATED for kernel in ENGINES[engine].kernels(recipe(algo))]
+    kernels += native.KERNELS
     kernels += ENGINES[engine].integer_kernels()
     kernels = list(dict.fromkeys([*kernels, *(native.copy_kernel(np.dtype(x)) for x in ("float32", "float64"))]))
     with ThreadPoolExecutor(4) as pool:

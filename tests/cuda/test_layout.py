@@ -21,7 +21,9 @@ def declared_fields(struct, file="layout.cuh"):
 
 
 @pytest.mark.parametrize(
-    "struct", [layout.Strides, layout.Operand, layout.Integers, layout.Layout], ids=lambda x: x.__name__
+    "struct",
+    [layout.Strides, layout.Operand, layout.Epilogue, layout.Integers, layout.Layout],
+    ids=lambda x: x.__name__,
 )
 def test_structs_have_the_same_fields_in_the_same_order(struct):
     assert declared_fields(struct.__name__) == struct._fields

@@ -24,7 +24,7 @@ def test_smaller_results_take_smaller_tiles(n, tile):
 
 @pytest.mark.parametrize("scheme", SCHEMES, ids=lambda scheme: scheme.name)
 def test_every_tile_fits_in_shared_memory(scheme):
-    assert max(tile.shared_bytes(len(scheme.pieces)) for tile in tiling.tiles_for(scheme)) <= 227 << 10
+    assert max(tile.shared_bytes(tiling.stage_for(scheme)) for tile in tiling.tiles_for(scheme)) <= 227 << 10
 
 
 def test_a_small_result_with_long_sums_is_sliced():

@@ -23,8 +23,8 @@ DEVICE bool passes_at_a_glance(const Call &call, const Layout &layout, int matri
   ROLLED for (int first = 0; first < terms && missing > 0; first += AHEAD) {
     float left[AHEAD], right[AHEAD];
     UNROLLED for (int t = 0; t < AHEAD; ++t) {
-      left[t] = first + t < terms ? *(const float *)a : 0;
-      right[t] = first + t < terms ? *(const float *)b : 0;
+      left[t] = first + t < terms ? load_float(a, layout.a.type) : 0;
+      right[t] = first + t < terms ? load_float(b, layout.b.type) : 0;
       a += layout.a.strides.column;
       b += layout.b.strides.column;
     }
@@ -56,8 +56,9 @@ DEVICE void count_failures(const Call &call, const Layout &layout, u32 &count, u
 
 // One warp certifies the patch of scaled sums at (row, column), stores the entries that pass, and marks the rest.
 // Those stay unwritten, so that `c` survives if it is `out`. With `only_marked`, it redoes an earlier pass's failures.
+// With `is_ready`, the sums are certified and unscaled already.
 DEVICE void finish_patch(const Call &call, const Layout &layout, int matrix, int row, int column, const float *patch,
-                         bool only_marked) {
+                         bool only_marked, bool is_ready) {
   const int lane = threadIdx.x % 32;
   const bool down = runs_down(layout.out);
   const int2 first = entry_in_patch(down, lane, 0);
@@ -69,14 +70,16 @@ DEVICE void finish_patch(const Call &call, const Layout &layout, int matrix, int
   // A lane's entries share a row or a column, whose scan is `own`, and run along the others.
   const Scan *row_scans = scans_of<Scan>(call, layout.a, matrix) + i;
   const Scan *column_scans = scans_of<Scan>(call, layout.b, matrix) + j;
-  const Scan own = *(down ? row_scans : column_scans), *others = down ? column_scans : row_scans;
+  const Scan own = is_ready ? Scan() : *(down ? row_scans : column_scans), *others = down ? column_scans : row_scans;
   const float *sums = patch + first.x * PATCH_STRIDE + first.y;
   const int sum_step = down ? 1 : PATCH_STRIDE;
 
   u32 failed = 0;
-  UNROLLED for (int s = 0; s < 16; ++s) {
-    const float sum = fabsf(sums[s * sum_step]);
-    if (!(loss_bound(own, others[s]) <= sum && is_finite(sum))) failed |= 1 << s;
+  if (!is_ready) {
+    UNROLLED for (int s = 0; s < 16; ++s) {
+      const float sum = fabsf(sums[s * sum_step]);
+      if (!(loss_bound(own, others[s]) <= sum && is_finite(sum))) failed |= 1 << s;
+    }
   }
   failed &= wanted;
 
@@ -107,22 +110,12 @@ DEVICE void finish_patch(const Call &call, const Layout &layout, int matrix, int
   }
   mask = failed;
 
-  const u32 passed = wanted & ~failed;
-  const double scale = call.alpha.real * own.factor();
-  const auto product = [&](int s) { return sums[s * sum_step] * scale * others[s].factor(); };
-  char *out = call.out + offset_of(layout, layout.out, matrix, i, j);
-  const i64 out_step = down ? layout.out.column : layout.out.row;
-  // All loads come before the first store, which the compiler must assume could change them.
-  float results[16];
-  if (call.c) {
-    const char *c = call.c + offset_of(layout, layout.c, matrix, i, j);
-    const i64 c_step = down ? layout.c.column : layout.c.row;
-    UNROLLED for (int s = 0; s < 16; ++s, c += c_step) results[s] = passed >> s & 1 ? *(const float *)c : 0;
-    UNROLLED for (int s = 0; s < 16; ++s) results[s] = finished(call, product(s), results[s]);
-  } else {
-    UNROLLED for (int s = 0; s < 16; ++s) results[s] = product(s);
-  }
-  UNROLLED for (int s = 0; s < 16; ++s, out += out_step) {
-    if (passed >> s & 1) *(float *)out = results[s];
-  }
+  store_run<16>(call, layout, {matrix, i, j, !down, wanted & ~failed}, [&](auto take) {
+    if (is_ready) {
+      UNROLLED for (int s = 0; s < 16; ++s) take(s, sums[s * sum_step]);
+    } else {
+      const double scale = call.alpha.real * own.factor();
+      UNROLLED for (int s = 0; s < 16; ++s) take(s, sums[s * sum_step] * scale * others[s].factor());
+    }
+  });
 }

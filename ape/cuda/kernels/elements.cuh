@@ -2,9 +2,13 @@
 #pragma once
 #include "common.cuh"
 
+constexpr int SIGNED = 16, FLOATING = 32, VARIANT = 64;
+constexpr int FLOAT16 = FLOATING | 2, BFLOAT16 = VARIANT | FLOAT16;
+constexpr int FLOAT32 = FLOATING | 4, TFLOAT32 = VARIANT | FLOAT32;
+constexpr int FLOAT64 = FLOATING | 8;
+
 DEVICE int bytes_of(int type) { return type & 15; }
-DEVICE bool is_signed(int type) { return type & 16; }
-DEVICE bool is_floating(int type) { return type & 32; }
+DEVICE bool is_signed(int type) { return type & SIGNED; }
 
 // The low bytes of `bits`, extended as the type would be.
 DEVICE u64 extended(u64 bits, int type) {
@@ -26,9 +30,31 @@ DEVICE void store_integer(char *to, int type, u64 bits) {
   if (bytes == 1) *to = bits;
 }
 
-// An integer of any type, or a float of this one.
-template <class Float> DEVICE Float load_as(const char *from, int type) {
-  if (is_floating(type)) return *(const Float *)from;
+// A float of two bytes, or one of four as it is.
+DEVICE float as_float(float value, int) { return value; }
+
+DEVICE float as_float(u16 bits, int type) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return type == BFLOAT16 ? __uint_as_float(bits << 16) : value;
+}
+
+DEVICE u16 as_two_bytes(float value, int type) {
+  u16 half, brain;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half) : "f"(value));
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(brain) : "f"(value));
+  return type == BFLOAT16 ? brain : half;
+}
+
+// A float of at most four bytes.
+DEVICE float load_float(const char *from, int type) {
+  return bytes_of(type) == 4 ? *(const float *)from : as_float(*(const u16 *)from, type);
+}
+
+// An element of any type.
+template <class Real> DEVICE Real load_as(const char *from, int type) {
+  if (type == FLOAT64) return *(const double *)from;
+  if (type & FLOATING) return load_float(from, type);
   const u64 bits = load_integer(from, type);
-  return is_signed(type) ? (Float)(i64)bits : (Float)bits;
+  return is_signed(type) ? (Real)(i64)bits : (Real)bits;
 }

@@ -29,7 +29,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS) finish(KERNEL_ARGUMENTS
       *(float4 *)(patch + (4 * q + r) * PATCH_STRIDE + c) = make_float4(totals[q][0], totals[q][1], totals[q][2], totals[q][3]);
     }
     __syncwarp();
-    finish_patch(call, layout, matrix, row, column, patch, false);
+    finish_patch(call, layout, matrix, row, column, patch, false, false);
     __syncwarp();
   }
 }

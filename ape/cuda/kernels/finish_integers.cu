@@ -4,11 +4,20 @@
 // Work    A warp takes 8 rows by 32 columns at a time, and a lane one column of those.
 // Range   Arithmetic is modulo 2^(64 * EXACT_WORDS), which holds the exact entry if the host must be told that one
 //         does not fit. Such an entry is stored wrapped, and the host then discards the result.
-#include "elements.cuh"
+// SATURATES  Whether the exact sums go through epilogue.cuh instead, in FP64, and then round to nearest and saturate.
+#include "epilogue.cuh"
 #include "tally.cuh"
 
 constexpr int THREADS = 256;
 constexpr int ROWS = 8;
+
+DEVICE void store_saturated(const Call &call, const Layout &layout, const Run &run, i64 sum) {
+  double z[1] = {layout.k ? call.alpha.real * sum : 0};
+  apply_steps(call, layout, run, z);
+  const int type = layout.out_type, bits = 8 * bytes_of(type) - is_signed(type);
+  const i64 nearest = isnan(z[0]) ? 0 : __double2ll_rn(z[0]);
+  store_integer(call.out + run.offset(layout, layout.out), type, max(min(nearest, (1ll << bits) - 1), is_signed(type) ? -(1ll << bits) : 0));
+}
 
 DEVICE void finish_column(const Call &call, const Layout &layout, int matrix, int row, int j) {
   using Number = Wide<EXACT_WORDS>;
@@ -30,11 +39,18 @@ DEVICE void finish_column(const Call &call, const Layout &layout, int matrix, in
     UNROLLED for (int r = 0; r < ROWS; ++r) {
       sums[r] = sums[r] + Number::of(rows[r].offset) * total + Number::of(rows[r].sum) * offset;
     }
-    if (call.alpha.integer != 1) {
+    if (!SATURATES && call.alpha.integer != 1) {
       UNROLLED for (int r = 0; r < ROWS; ++r) sums[r] = sums[r] * Number::of(call.alpha.integer);
     }
   }
   const int count = layout.a.rows - row, c_type = layout.c_type, out_type = layout.out_type;
+  if (SATURATES) {
+    ROLLED for (int r = 0; r < min(count, ROWS); ++r) {
+      store_saturated(call, layout, {matrix, row + r, j, true, 1}, sums[0].words[0]);
+      UNROLLED for (int t = 0; t + 1 < ROWS; ++t) sums[t] = sums[t + 1];  // so that they stay in registers
+    }
+    return;
+  }
   if (call.c) {
     const char *c = call.c + offset_of(layout, layout.c, matrix, row, j);
     UNROLLED for (int r = 0; r < ROWS; ++r, c += layout.c.row) {
@@ -53,8 +69,9 @@ DEVICE void finish_column(const Call &call, const Layout &layout, int matrix, in
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, EXACT_WORDS == 1 ? 4 : 2) finish_integers(KERNEL_ARGUMENTS) {
+extern "C" __global__ void __launch_bounds__(THREADS, EXACT_WORDS == 1 && !SATURATES ? 4 : 2) finish_integers(KERNEL_ARGUMENTS) {
   await_predecessor();
+  if (is_direct(call, layout)) return;
   const u32 down = ceil_div(layout.a.rows, ROWS), across = ceil_div(layout.b.rows, 32), warps = THREADS / 32;
   for (i64 index = blockIdx.x * warps + threadIdx.x / 32; index < layout.matrices * down * across; index += gridDim.x * warps) {
     const i64 band = index / across;

@@ -21,6 +21,8 @@ struct Call {
   u64 *counter;    // of the entries that streamed.cu repairs, or null
   Scalar alpha;
   Scalar beta;
+  const char *bias;  // these two may be null
+  const char *grad_at;
 };
 
 // A product is one pass, or a first pass and a second that runs only where the first could not be certified.
@@ -51,12 +53,23 @@ struct Operand {
   i64 is_prepared;   // whether `scans` and `pieces` count from call.prepared instead
 };
 
+// See epilogue.cuh.
+struct Epilogue {
+  Strides bias;
+  Strides grad_at;
+  i64 bias_type;
+  i64 grad_at_type;
+  i64 activation;
+  i64 is_plain;
+};
+
 // What only an integer product needs.
 struct Integers {
   i64 levels;   // weights that reach the result
   i64 folds;    // whether a slice's levels share one plane, modulo 2^32, rather than have one each
   i64 narrows;  // whether to scan for each row's range, rather than take its type's
   i64 words;    // of 64 bits, that hold any exact entry, if one that does not fit must be reported; else 0
+  i64 direct;   // whether, for alpha = 1, the one plane is the result, so that the main loop stores it there
 };
 
 // What a plan fixes.
@@ -69,6 +82,7 @@ struct Layout {
   i64 matrices;
   i64 c_type;
   i64 out_type;
+  Epilogue epilogue;
   Integers integers;
   i64 k;
   i64 lines;         // in each row of each piece

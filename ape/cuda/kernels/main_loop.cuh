@@ -1,13 +1,13 @@
 // The main loop over packed operands, for floats and integers alike.
 //
 // Input       Pieces from a pack kernel: [line][piece][row], swizzled, so that a tile's share of a line is one bulk copy.
-// Stages      A stage has SLOTS slots for A and as many for B, each one line deep. TERMS pairs them.
+// Stages      A stage covers LINES lines of k, in A_SLOTS and B_SLOTS slots of one line each. TERMS pairs the slots.
 // Roles       One warp loads each slot once; two warpgroups multiply, 64 rows at a time. The two blocks of a cluster
 //             work side by side, and each loads half of their common rows of A for both.
 // Barriers    full[s]: stage s has landed. empty[s]: every reader in the cluster has left it.
 // Rounding    Tensor cores truncate floats, so each stage's terms are summed from zero, and then added to a
 //             round-to-nearest total. Integers are exact, and accumulate in place.
-// Parameters  FORMAT, SLOTS and TERMS; TILE_ROWS, TILE_COLUMNS and STAGES.
+// Parameters  FORMAT, A_SLOTS, B_SLOTS, LINES and TERMS; TILE_ROWS, TILE_COLUMNS and STAGES.
 #pragma once
 #include "hopper.cuh"
 #include "layout.cuh"
@@ -20,7 +20,7 @@ constexpr int WAVES = TILE_ROWS / 128;
 constexpr int SUMS = TILE_COLUMNS / 2;  // for each thread and wave
 constexpr int A_BYTES = TILE_ROWS * LINE_BYTES;
 constexpr int B_BYTES = TILE_COLUMNS * LINE_BYTES;
-constexpr int STAGE_BYTES = SLOTS * (A_BYTES + B_BYTES);
+constexpr int STAGE_BYTES = A_SLOTS * A_BYTES + B_SLOTS * B_BYTES;
 constexpr int BAND = 2048 / TILE_ROWS;  // tiles are walked in bands of this many down, so that a wave shares L2
 
 // One block's tile, over one slice of k.
@@ -83,9 +83,11 @@ struct Pipeline {
       barrier_wait(shared_address(empty + ring.stage), ring.phase ^ 1);
       if (elect_one()) {
         barrier_expect(landed, STAGE_BYTES);
-        UNROLLED for (int slot = 0; slot < SLOTS; ++slot) {
+        UNROLLED for (int slot = 0; slot < A_SLOTS; ++slot) {
           bulk_copy_to_pair(stage + slot * A_BYTES + half, from_a + slot * a.slot_bytes, A_BYTES / CLUSTER, landed);
-          bulk_copy(stage + SLOTS * A_BYTES + slot * B_BYTES, from_b + slot * b.slot_bytes, B_BYTES, landed);
+        }
+        UNROLLED for (int slot = 0; slot < B_SLOTS; ++slot) {
+          bulk_copy(stage + A_SLOTS * A_BYTES + slot * B_BYTES, from_b + slot * b.slot_bytes, B_BYTES, landed);
         }
       }
       from_a += a.step_bytes;
@@ -106,7 +108,7 @@ struct Pipeline {
     int previous = 0;
     ROLLED for (int step = 0; step < job.steps; ++step, ring.advance()) {
       const u32 stage = uniform(descriptor(shared_address(stages[ring.stage])));
-      const u32 a = stage + group * 64 * LINE_BYTES / 16, b = stage + SLOTS * A_BYTES / 16;
+      const u32 a = stage + group * 64 * LINE_BYTES / 16, b = stage + A_SLOTS * A_BYTES / 16;
       barrier_wait(shared_address(full + ring.stage), ring.phase);
       UNROLLED for (int wave = 0; wave < WAVES; ++wave) {
         Sum (&sums)[SUMS] = PROMOTES ? fresh : totals[wave];

@@ -1,7 +1,7 @@
 // out = epilogue(sum over the scheme's terms of A[term.a] * B[term.b]^T)
 //
 // Input       Pieces and scans from pack.cu.
-// Loop        main_loop.cuh, with one line of every piece in a stage's slots.
+// Loop        main_loop.cuh, with one line of every piece in a stage's slots, or two of a lone piece.
 // Output      Certified entries; or, if k is cut into slices, one plane of scaled sums for each.
 // Passes      A first pass gives way at once if it expects many failures. A second one then does every tile, and
 //             otherwise only those where the first left a crowded block.
@@ -28,18 +28,27 @@ DEVICE bool holds_a_crowded_block(const Call &call, const Layout &layout, const 
   return uniform(crowded);
 }
 
+// Starts a tile of a row-major array on its way to L2, so that only the first patch waits for memory.
+DEVICE void prefetch_tile(const char *base, const Strides &strides, int type, const Layout &layout, const Job &job) {
+  const int row = job.row + threadIdx.x, columns = min(TILE_COLUMNS, (int)layout.b.rows - job.column);
+  if (threadIdx.x >= TILE_ROWS || row >= layout.a.rows || strides.column != bytes_of(type)) return;
+  const char *from = base + offset_of(layout, strides, job.matrix, row, job.column);
+  ROLLED for (int at = 0; at < columns * bytes_of(type); at += 128) asm volatile("prefetch.global.L2 [%0];" ::"l"(from + at));
+}
+
 // What a warp cannot finish quickly, it moves to shared memory a patch at a time, so that one rolled loop serves all.
 DEVICE void finish(const Call &call, const Layout &layout, const Job &job, Shared &shared, bool only_marked,
                    float (&totals)[WAVES][SUMS]) {
   constexpr int ACROSS = TILE_COLUMNS / PATCH_COLUMNS;
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
   float *patch = shared.patches[warp], *own = patch + lane / 4 * PATCH_STRIDE + lane % 4 * 2;
-  u32 stored = 0;
-  if (!layout.plane_count && !only_marked && call.alpha.real == 1 && stores_quickly(call, layout, job)) {
-    stored = certify_quickly(call, layout, job, patch, totals);
-    UNROLLED for (int wave = 0; wave < WAVES; ++wave) {
-      if (stored >> wave & 1) store_quickly(call, layout, job, wave, totals[wave]);
-    }
+  const bool is_quick = !layout.plane_count && !only_marked && call.alpha.real == 1;
+  if (call.c) prefetch_tile(call.c, layout.c, layout.c_type, layout, job);
+  if (call.grad_at) prefetch_tile(call.grad_at, layout.epilogue.grad_at, layout.epilogue.grad_at_type, layout, job);
+  const u32 ready = is_quick ? certify_quickly(call, layout, job, patch, totals) : 0;
+  const u32 stored = stores_quickly(call, layout, job) ? ready : 0;
+  UNROLLED for (int wave = 0; wave < WAVES; ++wave) {
+    if (stored >> wave & 1) store_quickly(call, layout, job, wave, totals[wave]);
   }
   ROLLED for (int index = 0; stored != (1 << WAVES) - 1 && index < WAVES * ACROSS; ++index) {
     const int row = job.row + index / ACROSS * 128 + warp * PATCH_ROWS, column = job.column + index % ACROSS * PATCH_COLUMNS;
@@ -56,7 +65,7 @@ DEVICE void finish(const Call &call, const Layout &layout, const Job &job, Share
         *(float4 *)(to + r * layout.b.padded_rows) = *(const float4 *)(patch + (r + lane / 8) * PATCH_STRIDE + lane % 8 * 4);
       }
     } else {
-      finish_patch(call, layout, job.matrix, row, column, patch, only_marked);
+      finish_patch(call, layout, job.matrix, row, column, patch, only_marked, ready >> index / ACROSS & 1);
     }
     __syncwarp();
   }
@@ -79,14 +88,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTE
   }
 
   const auto load = [&](Ring<STAGES> &ring) {
-    for_each_job(layout, layout.lines, [&](const Job &job) {
+    for_each_job(layout, layout.lines / LINES, [&](const Job &job) {
       if (only_marked && !holds_a_crowded_block(call, layout, job)) return;
-      const auto source = [&](const Operand &x) { return Source{pieces_of(call, x, job.matrix), x.piece_bytes, x.line_bytes}; };
+      const auto source = [&](const Operand &x) { return Source{pieces_of(call, x, job.matrix), x.piece_bytes, LINES * x.line_bytes}; };
       shared.pipeline.load(ring, job, source(layout.a), source(layout.b));
     });
   };
   const auto multiply = [&](Ring<STAGES> &ring) {
-    for_each_job(layout, layout.lines, [&](const Job &job) {
+    for_each_job(layout, layout.lines / LINES, [&](const Job &job) {
       if (only_marked && !holds_a_crowded_block(call, layout, job)) return;
       prefetch(scans_of<Scan>(call, layout.a, job.matrix) + job.row + threadIdx.x % TILE_ROWS);
       prefetch(scans_of<Scan>(call, layout.b, job.matrix) + job.column + threadIdx.x % TILE_COLUMNS);

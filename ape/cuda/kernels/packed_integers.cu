@@ -3,7 +3,8 @@
 // Input       Pieces from pack_integers.cu. Only those that the Tally says are needed are loaded.
 // Loop        main_loop.cuh, once for each term, with successive lines of one piece in a stage's slots.
 // Output      A plane for each slice of k and each level. The host keeps slices short enough not to wrap. If the
-//             result wraps at 32 bits or fewer, Horner's rule folds the levels into one plane instead.
+//             result wraps at 32 bits or fewer, Horner's rule folds the levels into one plane instead. Int8
+//             operands have one level and no offsets, so a 32-bit result of theirs goes straight to `out`.
 // Parameters  Those of main_loop.cuh.
 #include "main_loop.cuh"
 #include "tally.cuh"
@@ -22,17 +23,36 @@ DEVICE void store_plane(const Call &call, const Layout &layout, const Job &job, 
   }
 }
 
+DEVICE void store_result(const Call &call, const Layout &layout, const Job &job, const int (&totals)[WAVES][SUMS]) {
+  const int row = job.row + threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4, column = job.column + threadIdx.x % 4 * 2;
+  const int columns = layout.b.rows - column;
+  char *first = call.out + offset_of(layout, layout.out, job.matrix, row, column);
+  UNROLLED for (int part = 0; part < 2 * WAVES; ++part) {
+    const int wave = part / 2, half = part % 2, below = 128 * wave + 8 * half;
+    if (row + below >= layout.a.rows) return;
+    char *to = first + below * layout.out.row;
+    if (layout.out.column == 4 && (u64)to % 8 == 0 && job.column + TILE_COLUMNS <= layout.b.rows) {
+      UNROLLED for (int q = 0; q < SUMS / 4; ++q) *(int2 *)(to + 32 * q) = {totals[wave][4 * q + 2 * half], totals[wave][4 * q + 2 * half + 1]};
+    } else {
+      UNROLLED for (int q = 0; q < SUMS / 4; ++q, to += 8 * layout.out.column) {
+        if (8 * q < columns) *(int *)to = totals[wave][4 * q + 2 * half];
+        if (8 * q + 1 < columns) *(int *)(to + layout.out.column) = totals[wave][4 * q + 2 * half + 1];
+      }
+    }
+  }
+}
+
 extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTER, 1, 1) packed_integers(KERNEL_ARGUMENTS) {
   Pipeline &pipeline = aligned_shared_memory<Pipeline>();
   pipeline.open();
   await_predecessor();
   const Tally tally = {uniform(tally_of(call, layout).a_pieces), uniform(tally_of(call, layout).b_pieces)};
-  const int heaviest = live_levels(layout, tally) - 1, steps = layout.lines / SLOTS;
+  const int heaviest = live_levels(layout, tally) - 1, steps = layout.lines / LINES;
 
   const auto load = [&](Ring<STAGES> &ring) {
     for_each_job(layout, steps, [&](const Job &job) {
       const auto source = [&](const Operand &x, int piece) {
-        return Source{pieces_of(call, x, job.matrix) + piece * x.piece_bytes, x.line_bytes, SLOTS * x.line_bytes};
+        return Source{pieces_of(call, x, job.matrix) + piece * x.piece_bytes, x.line_bytes, LINES * x.line_bytes};
       };
       ROLLED for (int level = heaviest; level >= 0; --level) {
         for_each_term(tally, level, [&](Term term) { pipeline.load(ring, job, source(layout.a, term.a), source(layout.b, term.b)); });
@@ -48,7 +68,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTE
           pin(totals[wave]);
         }
         for_each_term(tally, level, [&](Term) { pipeline.multiply(ring, job, totals); });
-        if (level == 0 || !layout.integers.folds) store_plane(call, layout, job, level, totals);
+        if (is_direct(call, layout)) {
+          store_result(call, layout, job, totals);
+        } else if (level == 0 || !layout.integers.folds) {
+          store_plane(call, layout, job, level, totals);
+        }
       }
     });
   };

@@ -56,7 +56,7 @@ DEVICE u32 certify_quickly(const Call &call, const Layout &layout, const Job &jo
 
 // Whether totals that need no epilogue can go straight to `out`.
 DEVICE bool stores_quickly(const Call &call, const Layout &layout, const Job &job) {
-  return !call.c && layout.out.column == 4 && job.column + TILE_COLUMNS <= layout.b.rows;
+  return !call.c && layout.epilogue.is_plain && layout.out_type == FLOAT32 && layout.out.column == 4 && job.column + TILE_COLUMNS <= layout.b.rows;
 }
 
 DEVICE void store_quickly(const Call &call, const Layout &layout, const Job &job, int wave, const float (&totals)[SUMS]) {

@@ -3,6 +3,7 @@
 // Sparse  A block of the result with few failures: all threads share each dot product.
 // Dense   Otherwise the whole block is multiplied on the FP64 tensor cores, and its marked entries are stored.
 //         So it always is under batch invariance, since the two ways add in different orders.
+// Types   A_TYPE and B_TYPE are the operands'.
 // Whole   With no ledger, every entry is computed this way.
 // Range   FP64 holds every product of two floats exactly, so nothing overflows or underflows, and infinities and
 //         NaNs go where they would in an FP64 product.
@@ -30,8 +31,8 @@ DEVICE void repair_entry(const Call &call, const Layout &layout, int matrix, int
     float left[AHEAD], right[AHEAD];
     UNROLLED for (int t = 0; t < AHEAD; ++t) {
       const int k = first + t * THREADS;
-      left[t] = k < layout.k ? *(const float *)(a + k * layout.a.strides.column) : 0;
-      right[t] = k < layout.k ? *(const float *)(b + k * layout.b.strides.column) : 0;
+      left[t] = k < layout.k ? load_float(a + k * layout.a.strides.column, A_TYPE) : 0;
+      right[t] = k < layout.k ? load_float(b + k * layout.b.strides.column, B_TYPE) : 0;
     }
     UNROLLED for (int t = 0; t < AHEAD; ++t) sum = fma((double)left[t], (double)right[t], sum);
   }
@@ -61,7 +62,7 @@ DEVICE void repair_sparse(const Call &call, const Layout &layout, const Block &b
 }
 
 // Brings ROWS rows of an operand to shared memory as doubles, DEPTH of k at a time, by way of registers.
-template <int ROWS> struct Feed {
+template <int ROWS, int TYPE> struct Feed {
   static constexpr int COUNT = ROWS / 8;
   const Strides &strides;
   const char *source;
@@ -82,7 +83,7 @@ template <int ROWS> struct Feed {
   DEVICE void fetch() {
     const int available = k_left > 0 ? rows_left : 0;
     const char *from = source;
-    UNROLLED for (int q = 0; q < COUNT; ++q, from += 8 * strides.row) values[q] = 8 * q < available ? *(const float *)from : 0;
+    UNROLLED for (int q = 0; q < COUNT; ++q, from += 8 * strides.row) values[q] = 8 * q < available ? load_float(from, TYPE) : 0;
     source += DEPTH * strides.column;
     k_left -= DEPTH;
   }
@@ -94,8 +95,8 @@ template <int ROWS> struct Feed {
 
 // Each warp multiplies 32 rows by 64 columns.
 DEVICE void repair_dense(const Call &call, const Layout &layout, const Block &block, double *buffers) {
-  Feed<BLOCK_ROWS> a(call.a, layout, layout.a, block.matrix, block.row);
-  Feed<BLOCK_COLUMNS> b(call.b, layout, layout.b, block.matrix, block.column);
+  Feed<BLOCK_ROWS, A_TYPE> a(call.a, layout, layout.a, block.matrix, block.row);
+  Feed<BLOCK_COLUMNS, B_TYPE> b(call.b, layout, layout.b, block.matrix, block.column);
   const int warp = threadIdx.x / 32, group = threadIdx.x % 32 / 4, member = threadIdx.x % 4;
   const int own_row = warp / 2 * 32 + group, own_column = warp % 2 * 64;
   double sums[2][8][4] = {};
@@ -124,7 +125,7 @@ DEVICE void repair_dense(const Call &call, const Layout &layout, const Block &bl
   UNROLLED for (int p = 0; p < 2; ++p) {
     __syncthreads();
     UNROLLED for (int e = 0; e < HALF; ++e) buffers[e * THREADS + threadIdx.x] = sums[p][e / 4][e % 4];
-    _Pragma("unroll 2") for (int e = 0; e < HALF; ++e) {
+    ROLLED for (int e = 0; e < HALF; ++e) {
       const int i = block.row + own_row + 16 * p + e / 2 % 2 * 8;
       const int j = block.column + own_column + e / 4 * 8 + 2 * member + e % 2;
       if (i < layout.a.rows && j < layout.b.rows && (!layout.ledger_words || is_marked(call, layout, block.matrix, i, j))) {

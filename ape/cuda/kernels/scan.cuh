@@ -6,7 +6,7 @@
 struct alignas(16) Scan {
   float top;    // the largest magnitude; NaN in a row with a NaN
   float lost;   // the count of values lost to underflow, times the scheme's loss weight
-  int unscale;  // the high word of the FP64 power of two that undoes the scaling
+  int unscale;  // the high word of the FP64 factor that undoes the scaling
   float norm;
 
   DEVICE double factor() const { return __hiloint2double(unscale, 0); }

@@ -169,7 +169,7 @@ DEVICE void finish(const Call &call, const Layout &layout, const Job &job, Share
       to[0] = {sums[0], sums[1]};
       to[1] = {sums[2], sums[3]};
     } else {
-      store_run(call, layout, job.matrix, job.row + w, job.column + x, sums, passed);
+      store_four(call, layout, {job.matrix, job.row + w, job.column + x, along_w, passed}, sums);
     }
   });
   if (failed_panels) announce(shared.failed_panels, failed_panels, layout.a.team);

@@ -47,7 +47,11 @@ template <class Element, int VALUES> struct Strip {
     const int k = first_k(line);
     const char *from = source + k * x.strides.column;
     if (vectorised && k + VALUES <= length) {
-      UNROLLED for (int i = 0; i < sizeof(values) / 16; ++i) {
+      if (sizeof(values) == 8) {
+        const uint2 vector = *(const uint2 *)from;
+        memcpy(values, &vector, 8);
+      }
+      UNROLLED for (int i = 0; i < (int)sizeof(values) / 16; ++i) {
         const uint4 vector = ((const uint4 *)from)[i];
         memcpy((char *)values + 16 * i, &vector, 16);
       }

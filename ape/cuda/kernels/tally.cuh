@@ -26,3 +26,5 @@ DEVICE int live_levels(const Layout &layout, const Tally &tally) {
 DEVICE int plane_of(const Layout &layout, int slice, int level) {
   return layout.integers.folds ? slice : slice * layout.integers.levels + level;
 }
+
+DEVICE bool is_direct(const Call &call, const Layout &layout) { return layout.integers.direct && call.alpha.integer == 1; }

@@ -1,18 +1,19 @@
 """The launches of a product whose operands are both packed first. Pure: nothing here touches a device."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from ape.algos import AUTOMATIC, IntegerRecipe, IntegerScheme, Recipe, Scheme, Term
+import numpy as np
+
+from ape.algos import AUTOMATIC, IntegerRecipe, IntegerScheme, Recipe, Scheme
 from ape.cuda import certified, integers, packing
 from ape.cuda.compiler import Kernel
 from ape.cuda.device import Card
 from ape.cuda.launch import Launch
 from ape.cuda.layout import Arena, Layout, Role, ceil_div, round_up
 from ape.engines.hopper import rates, tiling
-from ape.engines.hopper.tiling import CLUSTER, INTEGER_SLOTS, Tile
+from ape.engines.hopper.tiling import CLUSTER, ONE_PIECE, Stage, Tile
 from ape.problem import Override, Pieces, Problem
 
 _LEAST_K_FOR_FALLBACK = 64  # below it, writing the result takes longer than multiplying in FP64
@@ -25,26 +26,27 @@ class Schedule:
     workspace: int
 
 
-def _loop_defines(tile: Tile, slots: int, terms: Iterable[Term]) -> dict[str, object]:
+def _loop_defines(tile: Tile, stage: Stage) -> dict[str, object]:
     return {
-        "SLOTS": slots,
-        "TERMS": certified.term_list(terms),
+        "A_SLOTS": stage.slots[0],
+        "B_SLOTS": stage.slots[1],
+        "LINES": stage.lines,
+        "TERMS": certified.term_list(stage.terms),
         "TILE_ROWS": tile.rows,
         "TILE_COLUMNS": tile.columns,
-        "STAGES": tile.stages(slots),
+        "STAGES": tile.stages(stage),
     }
 
 
 @cache
 def _main_kernel(scheme: Scheme, tile: Tile) -> Kernel:
-    loop = _loop_defines(tile, len(scheme.pieces), scheme.terms)
+    loop = _loop_defines(tile, tiling.stage_for(scheme))
     return Kernel.of("packed", FORMAT=certified.format_name(scheme), **loop, **certified.CERTIFICATE)
 
 
 @cache
 def _integer_kernel(tile: Tile) -> Kernel:
-    terms = [Term(slot, slot) for slot in range(INTEGER_SLOTS)]
-    return Kernel.of("packed_integers", FORMAT="Int8", **_loop_defines(tile, INTEGER_SLOTS, terms))
+    return Kernel.of("packed_integers", FORMAT="Int8", **_loop_defines(tile, ONE_PIECE))
 
 
 def integer_kernels() -> list[Kernel]:
@@ -54,19 +56,19 @@ def integer_kernels() -> list[Kernel]:
 def kernels(recipe: Recipe) -> list[Kernel]:
     schemes = [scheme for scheme in (recipe.scheme, recipe.fallback) if scheme]
     mains = [_main_kernel(scheme, tile) for scheme in schemes for tile in tiling.tiles_for(scheme)]
-    return [*mains, *map(certified.pack_kernel, schemes), certified.FINISH, certified.REPAIR]
+    return [*mains, *map(certified.pack_kernel, schemes), certified.FINISH, certified.repair_kernel(recipe.scheme)]
 
 
-def _main_launch(kernel: Kernel, slots: int, tile: Tile, layout: Layout, card: Card) -> Launch:
+def _main_launch(kernel: Kernel, stage: Stage, tile: Tile, layout: Layout, card: Card) -> Launch:
     jobs = layout.matrices * tile.count(layout.a.rows, layout.b.rows) * max(layout.plane_count, 1)
     grid = (min(jobs, card.sms // CLUSTER) * CLUSTER, 1)
-    return Launch(kernel, layout, grid, tiling.THREADS, tile.shared_bytes(slots))
+    return Launch(kernel, layout, grid, tiling.THREADS, tile.shared_bytes(stage))
 
 
 def packing_for(
     scheme: Scheme | IntegerScheme, tile: Tile = tiling.TILES[0], reuses_b: bool = False
 ) -> packing.Packing:
-    line_unit = INTEGER_SLOTS if isinstance(scheme, IntegerScheme) else 1
+    line_unit = tiling.stage_for(scheme).lines
     return packing.Packing(scheme, tile.units, swizzled=True, line_unit=line_unit, reuses_b=reuses_b)
 
 
@@ -81,7 +83,7 @@ def _tiling(problem: Problem, scheme: Scheme, card: Card) -> tiling.Tiling:
         tiling.choose(1, problem.whole_n or problem.n, lines, 1, scheme, card).slices if problem.batch_invariant else 0
     )
     wanted = problem.override or Override("packed")
-    slices = min(wanted.slices or slices, lines)
+    slices = min(wanted.slices or slices, ceil_div(lines, tiling.stage_for(scheme).lines))
     return tiling.choose(problem.m, problem.n, lines, problem.matrices, scheme, card, slices, wanted.tile)
 
 
@@ -101,8 +103,10 @@ def seconds(problem: Problem, recipe: Recipe, card: Card) -> float:
     b_rows = (
         0 if problem.algo in AUTOMATIC and _reuses_b(problem, recipe) else round_up(problem.n, chosen.tile.units[1])
     )
-    rows = problem.matrices * (round_up(problem.m, chosen.tile.rows) + b_rows)
-    pack_bytes = rows * problem.k * (4 + len(scheme.pieces) * scheme.itemsize)
+    sides = zip((round_up(problem.m, chosen.tile.rows), b_rows), scheme.operands, scheme.counts, strict=True)
+    pack_bytes = (
+        problem.matrices * problem.k * sum(rows * (x.itemsize + count * scheme.itemsize) for rows, x, count in sides)
+    )
     return rates.packed(
         pack_bytes=pack_bytes,
         work=chosen.work,
@@ -120,7 +124,7 @@ def _pass(problem: Problem, recipe: Recipe, card: Card, arena: Arena, fields: di
         layout = certified.with_planes(layout, chosen.slices, arena)
     return [
         packing.launch(certified.pack_kernel(scheme), layout, card),
-        _main_launch(_main_kernel(scheme, chosen.tile), len(scheme.pieces), chosen.tile, layout, card),
+        _main_launch(_main_kernel(scheme, chosen.tile), tiling.stage_for(scheme), chosen.tile, layout, card),
         *([certified.finish_launch(layout, card)] if chosen.slices > 1 else []),
     ]
 
@@ -138,7 +142,7 @@ def schedule(problem: Problem, recipe: Recipe, card: Card) -> Schedule:
         arena.take(shared.size)
         launches += _pass(problem, Recipe(scheme, strict=recipe.strict), card, arena, {**fields, "role": role})
         workspace = max(workspace, arena.size)
-    return Schedule(recipe, [*launches, certified.repair_launch(launches[0].layout, card)], workspace)
+    return Schedule(recipe, [*launches, certified.repair_launch(recipe.scheme, launches[0].layout, card)], workspace)
 
 
 def integer_launch(problem: Problem, recipe: IntegerRecipe, card: Card) -> tuple[Launch, int]:
@@ -150,6 +154,11 @@ def integer_launch(problem: Problem, recipe: IntegerRecipe, card: Card) -> tuple
     layout, slices = packing.lay_out(problem, wanted, card, arena), chosen.slices
     folds = scheme.result_bytes is not None and scheme.result_bytes <= 4  # the accumulator may wrap as the result does
     if not folds:
-        slices = max(slices, ceil_div(layout.lines // INTEGER_SLOTS, integers.longest_slice(scheme) // INTEGER_SLOTS))
+        slices = max(
+            slices, ceil_div(layout.lines // ONE_PIECE.lines, integers.longest_slice(scheme) // ONE_PIECE.lines)
+        )
     layout = integers.completed(layout, problem, recipe, arena, slices, folds)
-    return _main_launch(_integer_kernel(chosen.tile), INTEGER_SLOTS, chosen.tile, layout, card), arena.size
+    whole_digits = problem.a.dtype == problem.b.dtype == np.int8  # so no offsets
+    if whole_digits and folds and slices == 1 and problem.dtype.itemsize == 4 and not problem.c:
+        layout = layout._replace(integers=layout.integers._replace(direct=True))
+    return _main_launch(_integer_kernel(chosen.tile), ONE_PIECE, chosen.tile, layout, card), arena.size

@@ -43,7 +43,8 @@ class Shape:
 
 def recipe_for(recipe: Recipe) -> Recipe | None:
     """What the streamed kernel would run in place of this recipe, if it may."""
-    return Recipe(SCHEME, strict=recipe.strict) if recipe.fallback or recipe.scheme is SCHEME else None
+    may = recipe.scheme.operands == SCHEME.operands and (recipe.fallback or recipe.scheme is SCHEME)
+    return Recipe(SCHEME, strict=recipe.strict) if may else None
 
 
 @cache
@@ -124,11 +125,13 @@ def _operand(x: Geometry, unit: int, team: int) -> Operand:
 
 def launches(problem: Problem, recipe: Recipe, shape: Shape, card: Card) -> tuple[list[Launch], int]:
     """Return the launches, and the size of their workspace."""
-    long, short, c, out = problem.a, problem.b.transposed(), problem.c, problem.out
+    long, short, out = problem.a, problem.b.transposed(), problem.out
     if shape.swapped:
-        long, short, c, out = short, long, c and c.transposed(), out.transposed()
+        long, short = short, long
     w, x = _operand(long, HEIGHT, shape.team), _operand(short, shape.width, shape.team)
-    layout = Layout.of_result(c, out)._replace(a=w, b=x, k=problem.k, strict=recipe.strict, swapped=shape.swapped)
+    layout = Layout.of_problem(problem, shape.swapped)._replace(
+        a=w, b=x, k=problem.k, strict=recipe.strict, swapped=shape.swapped
+    )
     arena, after = Arena(), []
     if shape.planes > 1:
         layout = layout._replace(planes=arena.take(2 * shape.planes * layout.plane_bytes), plane_count=shape.planes)

@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass
 
-from ape.algos import IntegerScheme, Scheme
+from ape.algos import IntegerScheme, Scheme, Term
 from ape.cuda.device import Card
 from ape.cuda.layout import LINE_BYTES, ceil_div, round_up
 
 CLUSTER = 2  # blocks side by side, which share their loads of A
 THREADS = 384
-INTEGER_SLOTS = 2
 
 _SHARED_LIMIT = 227 << 10
 _SHARED_FIXED = 1024 + 8 * 16 * 40 * 4 + 256  # alignment, a patch for each multiplying warp, barriers
@@ -16,6 +15,18 @@ _MIN_STAGES, _MAX_STAGES = 4, 8
 
 _MIN_SLICE_LINES = 16
 _EPILOGUE_LINES = 12  # the time that a tile takes to start and finish, in lines of a one-term main loop
+
+
+@dataclass(frozen=True)
+class Stage:
+    """What the main loop loads and multiplies at a time. A slot holds one line of one piece."""
+
+    slots: tuple[int, int]  # for A and for B
+    terms: tuple[Term, ...]  # of slots
+    lines: int = 1
+
+
+ONE_PIECE = Stage((2, 2), (Term(0, 0), Term(1, 1)), lines=2)
 
 
 @dataclass(frozen=True)
@@ -29,19 +40,19 @@ class Tile:
         """The part of the result that a cluster computes."""
         return self.rows, CLUSTER * self.columns
 
-    def stages(self, slots: int) -> int:
-        """How many stages fit, when each holds `slots` lines of every row and column."""
-        return min((_SHARED_LIMIT - _SHARED_FIXED) // self._stage_bytes(slots), _MAX_STAGES)
+    def stages(self, stage: Stage) -> int:
+        """How many stages fit."""
+        return min((_SHARED_LIMIT - _SHARED_FIXED) // self._stage_bytes(stage), _MAX_STAGES)
 
-    def shared_bytes(self, slots: int) -> int:
-        return _SHARED_FIXED + self.stages(slots) * self._stage_bytes(slots)
+    def shared_bytes(self, stage: Stage) -> int:
+        return _SHARED_FIXED + self.stages(stage) * self._stage_bytes(stage)
 
     def count(self, m: int, n: int) -> int:
         """How many clusters' worth of work an m by n result is."""
         return ceil_div(m, self.units[0]) * ceil_div(n, self.units[1])
 
-    def _stage_bytes(self, slots: int) -> int:
-        return slots * (self.rows + self.columns) * LINE_BYTES
+    def _stage_bytes(self, stage: Stage) -> int:
+        return (stage.slots[0] * self.rows + stage.slots[1] * self.columns) * LINE_BYTES
 
 
 TILES = (Tile(256, 128, 1.0), Tile(128, 128, 0.95), Tile(128, 64, 0.75))
@@ -54,13 +65,13 @@ class Tiling:
     work: float  # of the busiest block, in products of one line for one entry
 
 
-def slots_for(scheme: Scheme | IntegerScheme) -> int:
-    """A stage holds one line of every float piece, or successive lines of one integer piece."""
-    return len(scheme.pieces) if isinstance(scheme, Scheme) else INTEGER_SLOTS
+def stage_for(scheme: Scheme | IntegerScheme) -> Stage:
+    """One line of every float piece; or successive lines of one piece, which is how integers go, a term at a time."""
+    return Stage(scheme.counts, scheme.terms) if isinstance(scheme, Scheme) and len(scheme.terms) > 1 else ONE_PIECE
 
 
 def tiles_for(scheme: Scheme | IntegerScheme) -> list[Tile]:
-    return [tile for tile in TILES if tile.stages(slots_for(scheme)) >= _MIN_STAGES]
+    return [tile for tile in TILES if tile.stages(stage_for(scheme)) >= _MIN_STAGES]
 
 
 def choose(

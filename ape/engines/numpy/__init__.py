@@ -1,26 +1,26 @@
 """The `numpy` engine: the executable specification, with products through the host BLAS."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ape import epilogue
 from ape.algos import Algo, AnyRecipe, IntegerRecipe, Recipe
 from ape.arrays import HOST, Geometry, device_name
 from ape.engines.numpy import floats, integers, native
 from ape.engines.protocol import Program, Splitter
-from ape.problem import Operands, Outcome, Pieces, Problem
+from ape.epilogue import Finish
+from ape.problem import ADDENDS, Operands, Outcome, Pieces, Problem
 
-# Fills `out` from a, b, c and the scalars.
-Product = Callable[[NDArray[Any], NDArray[Any], NDArray[Any] | None, NDArray[Any], Operands], Outcome]
+# Multiplies a by b, given what was prepared of b, and finishes the product.
+Product = Callable[[NDArray[Any], NDArray[Any], Any, Finish], Outcome]
 
 # The most that NumPy's temporaries take, for each element of an operand and of the result.
 _OPERAND_BYTES = 48
 _RESULT_BYTES = 64
-_UNBOUNDED_RESULT_BYTES = 256  # as Python's integers
+_UNBOUNDED_RESULT_BYTES = 256  # as Python's numbers
 
 
 @dataclass(frozen=True)
@@ -30,15 +30,17 @@ class _Matrices:
     problem: Problem
     product: Product
     workspace: int  # NumPy allocates it as it goes
+    reuses_b: bool = False
 
     def __call__(self, operands: Operands) -> None:
         problem = self.problem
         a, b, out = problem.a.at(operands.a), problem.b.at(operands.b), problem.out.at(operands.out)
-        c = problem.c.at(operands.c) if problem.c else None
+        addends = {name: x.at(getattr(operands, name)) for name in ADDENDS if (x := getattr(problem, name))}
+        finish = Finish(out, operands.alpha, operands.beta, epilogue=problem.epilogue, **addends)
         if not any(b.strides[:-2]):
             b = b[(0,) * (b.ndim - 2)]  # split once for the whole batch
         with np.errstate(all="ignore"):
-            outcome = self.product(a, b, c, out, operands)
+            outcome = self.product(a, b, operands.prepared if self.reuses_b else None, finish)
         if operands.log is not None:
             operands.log.append(outcome)
 
@@ -55,43 +57,46 @@ class _Splitter:
         with np.errstate(all="ignore"):
             if isinstance(recipe, IntegerRecipe):
                 return integers.split(rows, recipe)
-            return floats.split(rows, recipe.scheme, recipe.strict)
+            return floats.split(rows, recipe.scheme, recipe.strict, side=1)
 
 
-def _emulated(recipe: Recipe, invariant: bool, reuses_b: bool) -> Product:
-    def product(a: NDArray[Any], b: NDArray[Any], c: NDArray[Any] | None, out: NDArray[Any], call: Operands) -> Outcome:
-        total, outcome = floats.emulate(a, b, recipe, invariant, call.prepared if reuses_b else None)
-        epilogue.apply(total, c, out, call.alpha, call.beta)
+def _emulated(recipe: Recipe, invariant: bool) -> Product:
+    def product(a: NDArray[Any], b: NDArray[Any], prepared: Any, finish: Finish) -> Outcome:
+        total, outcome = floats.emulate(a, b, recipe, invariant, prepared)
+        finish.store(total)
         return outcome
 
     return product
 
 
-def _of_integers(recipe: IntegerRecipe, checked: bool, reuses_b: bool) -> Product:
-    def product(a: NDArray[Any], b: NDArray[Any], c: NDArray[Any] | None, out: NDArray[Any], call: Operands) -> Outcome:
-        alpha, beta, k = int(call.alpha), int(call.beta), a.shape[-1]
+def _of_integers(recipe: IntegerRecipe, checked: bool) -> Product:
+    def product(a: NDArray[Any], b: NDArray[Any], prepared: Any, finish: Finish) -> Outcome:
+        k = a.shape[-1]
         kind: type = np.uint64
         if checked:
-            in_a, in_b, in_c = map(integers.largest_magnitude, (a, b, c))
-            if abs(alpha) * k * in_a * in_b + abs(beta) * in_c >= 2**63:
+            in_a, in_b, in_c = map(integers.largest_magnitude, (a, b, finish.c))
+            if abs(finish.alpha) * k * in_a * in_b + abs(finish.beta) * in_c >= 2**63:
                 kind = object
         if k:
-            total, outcome = integers.multiply(a, b, recipe, kind, call.prepared if reuses_b else None)
+            total, outcome = integers.multiply(a, b, recipe, kind, prepared)
         else:
-            total, outcome = np.zeros(out.shape, kind), Outcome(recipe.scheme.name, products=0)
-        epilogue.apply_integers(total, c, out, alpha, beta, checked)
+            total, outcome = np.zeros(finish.out.shape, kind), Outcome(recipe.scheme.name, products=0)
+        if finish.epilogue:
+            finish.store(total.view(np.int64))
+        else:
+            finish.store_exactly(total, checked)
         return outcome
 
     return product
 
 
-def _without_terms(
-    a: NDArray[Any], b: NDArray[Any], c: NDArray[Any] | None, out: NDArray[Any], call: Operands
-) -> Outcome:
-    if c is None or call.beta == 1:
-        out[...] = 0 if c is None else c
+def _without_terms(a: NDArray[Any], b: NDArray[Any], prepared: Any, finish: Finish) -> Outcome:
+    if finish.epilogue:
+        replace(finish, alpha=1).store(np.zeros(finish.out.shape))
+    elif finish.c is None or finish.beta == 1:
+        finish.out[...] = 0 if finish.c is None else finish.c
     else:
-        np.multiply(c, call.beta, out=out)
+        np.multiply(finish.c, finish.beta, out=finish.out)
     return Outcome(Algo.NATIVE, products=0)
 
 
@@ -109,15 +114,15 @@ class NumpyEngine:
             recipe = recipe.in_one_pass()
         reuses_b = recipe is not None and problem.prepared == Pieces.of(self.name, recipe)
         operands = _OPERAND_BYTES * problem.matrices * (m + n) * k
+        boxed = _UNBOUNDED_RESULT_BYTES * problem.out.size * bool(problem.exact_bits or problem.epilogue)
+        workspace = operands + (boxed or _RESULT_BYTES * problem.out.size)
         if isinstance(recipe, IntegerRecipe):
-            result = (_UNBOUNDED_RESULT_BYTES if problem.exact_bits else _RESULT_BYTES) * problem.out.size
-            return _Matrices(problem, _of_integers(recipe, bool(problem.exact_bits), reuses_b), operands + result)
+            return _Matrices(problem, _of_integers(recipe, bool(problem.exact_bits)), workspace, reuses_b)
         if k == 0:
-            return _Matrices(problem, _without_terms, workspace=0)
+            return _Matrices(problem, _without_terms, boxed)
         if recipe is None:
-            return _Matrices(problem, native.multiply, native.workspace(problem))
-        product = _emulated(recipe, problem.batch_invariant, reuses_b)
-        return _Matrices(problem, product, operands + _RESULT_BYTES * problem.out.size)
+            return _Matrices(problem, native.multiply, native.workspace(problem) + boxed)
+        return _Matrices(problem, _emulated(recipe, problem.batch_invariant), workspace, reuses_b)
 
     def splitter(self, problem: Problem, recipe: Recipe | IntegerRecipe) -> Splitter:
         return _Splitter(problem.b, recipe, Pieces.of(self.name, recipe))

@@ -25,7 +25,7 @@ class Split:
     """An operand as rows by k. Each statistic is a column, with one value for each row, in scaled units."""
 
     pieces: tuple[Floats, ...]
-    unscale: Doubles  # the power of two that undoes the row's scaling
+    unscale: Doubles  # the factor that undoes the row's scaling
     top: Doubles  # the largest magnitude; NaN in a row with a NaN
     lost: Doubles  # the count of values lost to underflow, times the scheme's loss weight
     norm: Doubles
@@ -41,19 +41,24 @@ def _in_fixed_order(x: NDArray[Any], y: NDArray[Any]) -> NDArray[Any]:
     return np.einsum("...ik,...jk->...ij", np.ascontiguousarray(x), np.ascontiguousarray(y))  # type: ignore[no-any-return]
 
 
-def split(x: Floats, scheme: Scheme, strict: bool = False) -> Split:
+def split(x: Floats, scheme: Scheme, strict: bool = False, side: int = 0) -> Split:
+    """Split the rows of A (side 0), or of B's transpose (side 1)."""
+    x = x.astype(np.float32, copy=False)
     largest = np.abs(x).max(axis=-1, keepdims=True)
     finite = np.isfinite(largest)
     shift = np.where(finite, scheme.window.top - np.frexp(largest)[1], 0)
     scaled = np.ascontiguousarray(np.ldexp(x, shift))
-    count = np.count_nonzero((x != 0) & (np.abs(scaled) < 2.0**scheme.window.floor), axis=-1, keepdims=True) * finite
-    pieces, rest = [], scaled
-    for piece_format in scheme.pieces:
+    count = np.count_nonzero((x != 0) & (np.abs(scaled) < 2.0 ** scheme.floor(side)), axis=-1, keepdims=True) * finite
+    pieces, rest, weight = [], scaled, 1.0
+    for piece_format in scheme.pieces[: scheme.counts[side]]:
         pieces.append(piece_format.round(rest))
         rest = rest - pieces[-1]
+        if scheme.blend:
+            rest = (scaled + (scheme.blend - 1) * rest) * np.float32(1 if side else 1 / (scheme.blend - 1))
+            weight = 1 if side else 1 - 1 / scheme.blend
     return Split(
         pieces=tuple(pieces),
-        unscale=np.ldexp(1.0, -shift),
+        unscale=np.ldexp(weight, -shift),
         top=np.where(np.isinf(largest), 1.0, np.ldexp(largest.astype(np.float64), shift)),
         lost=np.where(count, 2.0**200, 0.0) if strict else count * loss_weight(scheme),
         norm=np.sqrt(np.einsum("...k,...k", scaled, scaled, dtype=np.float64))[..., None],
@@ -109,7 +114,7 @@ def emulate(a: Floats, b: Floats, recipe: Recipe, invariant: bool, prepared: Spl
     """`prepared` is the split of `b` for the recipe's first scheme."""
 
     def split_both(scheme: Scheme, right: Split | None = None) -> tuple[Split, Split]:
-        return split(a, scheme, recipe.strict), right or split(b.mT, scheme, recipe.strict)
+        return split(a, scheme, recipe.strict), right or split(b.mT, scheme, recipe.strict, side=1)
 
     dot = _in_fixed_order if invariant else _by_blas
     scheme, fallback, predicted, redone = recipe.scheme, recipe.fallback, False, False
