@@ -1,10 +1,13 @@
 import importlib.util
+import os
+import tempfile
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 import ape
 from ape.cuda import device
+from ape.planner import tuning
 from tests.support.targets import STREAMED_ALGOS
 
 settings.register_profile(
@@ -20,6 +23,9 @@ _MARKERS = (
 
 
 def pytest_configure(config):
+    folder = tempfile.TemporaryDirectory()  # the user's own tuning file must neither steer a test nor be changed by one
+    config.add_cleanup(folder.cleanup)
+    os.environ["APE_TUNING_FILE"] = os.path.join(folder.name, "tuning.json")
     for marker in _MARKERS:
         config.addinivalue_line("markers", marker)
 
@@ -49,3 +55,12 @@ def pytest_runtest_setup(item):
 def _default_workspace_limit():
     yield
     ape.set_workspace_limit(None)
+
+
+@pytest.fixture
+def tuning_file(tmp_path, monkeypatch):
+    """A tuning file of this test's own, not yet written or read."""
+    monkeypatch.setenv("APE_TUNING_FILE", str(tmp_path / "tuning.json"))
+    tuning.loaded.cache_clear()
+    yield tmp_path / "tuning.json"
+    tuning.loaded.cache_clear()

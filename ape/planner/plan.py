@@ -5,7 +5,7 @@ from functools import cached_property, lru_cache
 
 from ape.algos import Algo
 from ape.engines import Program, Splitter
-from ape.planner import staging
+from ape.planner import staging, tuning
 from ape.planner.choice import Choice, choices
 from ape.planner.panels import LimitTooLowError, within_limit
 from ape.problem import Problem
@@ -41,6 +41,7 @@ class Plan:
 
 @lru_cache(maxsize=PLANS_KEPT)
 def plan_for(problem: Problem, limit: int) -> Plan:
+    problem = tuning.applied(problem)
     too_large = []
     for choice in choices(problem):
         try:

@@ -1,0 +1,163 @@
+"""The tuning file: overrides that `python -m ape tune` measured to beat the cost model, by card and shape."""
+
+import contextlib
+import json
+import os
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, replace
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ape.algos import Algo
+from ape.arrays import HOST
+from ape.cuda import device
+from ape.engines.hopper import streamed, tiling
+from ape.errors import ApeValueError
+from ape.problem import Override, Problem
+
+FORMAT, VERSION = "ape-tuning", 1
+UNTUNED = Override("model")  # asks for the cost model's own choice, whatever the file says
+MOST_PARTS = 256  # of k, as planes or slices
+
+FIELDS: dict[str, dict[str, Any]] = {  # that each kernel takes, and their values
+    "native": {},
+    "packed": {"tile": [(tile.rows, tile.columns) for tile in tiling.TILES], "slices": range(1, MOST_PARTS + 1)},
+    "streamed": {"width": streamed.WIDTHS, "team": range(1, streamed.MAX_TEAM + 1), "planes": range(1, MOST_PARTS + 1)},
+}
+
+
+class Key(NamedTuple):
+    """Strides are left out, so that a view takes the same path as its copy."""
+
+    card: str
+    sms: int
+    m: int
+    n: int
+    k: int
+
+
+def applied(problem: Problem) -> Problem:
+    """The problem, with the override that was tuned for it, if there is one."""
+    if problem.override == UNTUNED:
+        return replace(problem, override=None)
+    if not _is_tunable(problem) or not (table := loaded()) or device.refusal(problem.device):
+        return problem
+    card = device.card(problem.device)
+    found = table.get(Key(card.name, card.sms, problem.m, problem.n, problem.k))
+    return replace(problem, override=found) if found and card.capability == (9, 0) else problem
+
+
+def _is_tunable(problem: Problem) -> bool:
+    is_free = not (problem.override or problem.batch_invariant or problem.prepared)
+    is_plain = problem.matrices == 1 and all(x.dtype == np.float32 for x in (problem.a, problem.b, problem.out))
+    on_hopper = problem.device != HOST and problem.engine in (None, "hopper")
+    return problem.algo is Algo.AUTO and on_hopper and is_free and is_plain
+
+
+def location() -> Path:
+    if chosen := os.environ.get("APE_TUNING_FILE"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")) / "ape" / "tuning.json"
+
+
+@cache
+def loaded() -> Mapping[Key, Override]:
+    """Read once, so that a call's bits cannot change while a program runs."""
+    try:
+        return read(location())
+    except ApeValueError as error:
+        warnings.warn(f"{error} It is ignored.", RuntimeWarning, stacklevel=1)
+        return {}
+
+
+def read(path: Path) -> dict[Key, Override]:
+    """Return the whole file, or raise why none of it can be trusted. A missing file is empty."""
+    try:
+        return _table(json.loads(path.read_bytes()))
+    except FileNotFoundError:
+        return {}
+    except (json.JSONDecodeError, UnicodeError, RecursionError) as error:
+        reason = f"it is not JSON ({error})"
+    except (OSError, ValueError) as error:
+        reason = str(error)
+    raise ApeValueError(f"The tuning file {path} cannot be used: {reason}.")
+
+
+def _table(document: Any) -> dict[Key, Override]:
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise ValueError(f"its `format` is not '{FORMAT}'")
+    version, entries = document.get("version"), document.get("entries")
+    if type(version) is not int or version != VERSION:
+        raise ValueError(f"its `version` is {version!r}, and this release of ape reads only {VERSION}")
+    if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
+        raise ValueError("its `entries` are not a list of objects")
+    table = {}
+    for number, entry in enumerate(entries, 1):
+        key = Key(*(entry.pop(name, None) for name in Key._fields))
+        try:
+            if not isinstance(key.card, str) or not all(type(x) is int and x > 0 for x in key[1:]):
+                raise ValueError("it needs the name of a `card`, and positive integers for `sms`, `m`, `n` and `k`")
+            table[key] = override_of(entry)
+        except ValueError as error:
+            raise ValueError(f"in entry {number}, {error}") from None
+    return table
+
+
+def override_of(fields: Mapping[str, Any]) -> Override:
+    """Build an override from values that came from outside. The kernels trust whatever passes here."""
+    values: dict[str, Any] = {
+        name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()
+    }
+    kernel = values.pop("kernel", None)
+    if not isinstance(kernel, str) or kernel not in FIELDS:
+        raise ApeValueError(f"`kernel` is {kernel!r}, and must be one of {', '.join(FIELDS)}")
+    for name, value in values.items():
+        if (allowed := FIELDS[kernel].get(name)) is None:
+            raise ApeValueError(f"the {kernel} kernel takes no `{name}`")
+        parts = value if isinstance(value, tuple) else (value,)
+        if any(type(part) is not int for part in parts) or value not in allowed:
+            wanted = f"from 1 to {allowed[-1]}" if isinstance(allowed, range) else f"one of {str(allowed)[1:-1]}"
+            raise ApeValueError(f"`{name}` is {value!r}, and must be {wanted}")
+    return Override(kernel, **values)
+
+
+def fields_of(override: Override) -> dict[str, Any]:
+    return {name: value for name, value in asdict(override).items() if value is not None}
+
+
+def save(path: Path, changes: Mapping[Key, Override | None]) -> None:
+    """Merge into the file, where None removes an entry. A file that cannot be read is never replaced."""
+    path = Path(os.path.realpath(path))  # a link stays a link
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with _locked(path.parent), tempfile.TemporaryDirectory(dir=path.parent) as folder:
+            table = {**read(path), **changes}
+            entries = [{**key._asdict(), **fields_of(found)} for key in sorted(table) if (found := table[key])]
+            draft = Path(folder) / path.name
+            with draft.open("w", encoding="utf-8") as file:
+                print(json.dumps({"format": FORMAT, "version": VERSION, "entries": entries}, indent=2), file=file)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
+    except OSError as error:
+        raise ApeValueError(f"The tuning file {path} cannot be written: {error}.") from error
+
+
+@contextlib.contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """Keep two runs from losing each other's entries, where the file system has locks."""
+    with contextlib.ExitStack() as stack:
+        if sys.platform != "win32":
+            import fcntl
+
+            with contextlib.suppress(OSError):
+                descriptor = os.open(folder, os.O_RDONLY)
+                stack.callback(os.close, descriptor)
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield

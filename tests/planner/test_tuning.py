@@ -1,0 +1,146 @@
+"""The tuning file, and when the planner follows it."""
+
+import json
+import os
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from ape.arrays import HOST
+from ape.cuda import blas, compiler, device
+from ape.planner import plan, tuning
+from ape.planner.tuning import Key
+from ape.problem import Override
+from tests.support.errors import refused
+from tests.support.problems import H100, problem
+
+SAMPLE = Path(__file__).with_name("tuning_v1.json").read_bytes()
+TABLE = {
+    Key("H100", 132, 16, 4096, 4096): Override("streamed", width=16, team=4, planes=1),
+    Key("H100", 132, 512, 512, 8192): Override("packed", tile=(128, 64), slices=4),
+    Key("H100", 132, 2048, 2048, 2048): Override("native"),
+}
+TUNED = problem(2048, 2048, 2048)
+
+
+@pytest.fixture(autouse=True)
+def file(tuning_file, monkeypatch):
+    monkeypatch.setattr(device, "card", lambda ordinal: H100)
+    monkeypatch.setattr(compiler, "version", lambda: (13, 0))
+    monkeypatch.setattr(blas, "refusal", lambda: None)
+    tuning_file.write_bytes(SAMPLE)
+    return tuning_file
+
+
+def edited(entry=None, **fields):
+    document = json.loads(SAMPLE)
+    (document if entry is None else document["entries"][entry]).update(fields)
+    return json.dumps(document).encode()
+
+
+def test_version_1_opens(file):
+    assert tuning.read(file) == TABLE
+
+
+def test_the_planner_follows_the_file_unless_told_not_to(monkeypatch):
+    monkeypatch.setattr(plan, "_plan", lambda problem, choice, limit: choice.engine.name)
+    assert plan.plan_for.__wrapped__(TUNED, 1 << 30) == "cublas"
+    assert plan.plan_for.__wrapped__(replace(TUNED, override=tuning.UNTUNED), 1 << 30) == "hopper"
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        problem(2048, 2048, 2047),
+        problem(2048, 2048, 2048, "auto_strict"),
+        problem(2048, 2048, 2048, engine="cublas"),
+        problem(2048, 2048, 2048, device=HOST),
+        replace(TUNED, batch_invariant=True),
+        replace(TUNED, override=Override("packed")),
+        replace(TUNED, a=TUNED.a._replace(dtype=np.dtype(np.float16))),
+        TUNED.panel((2, 2048, 2048)),
+    ],
+)
+def test_other_products_are_left_alone(other):
+    assert tuning.applied(other) is other
+
+
+@pytest.mark.parametrize("change", [{"name": "H200"}, {"sms": 114}, {"capability": (8, 0)}], ids=str)
+def test_other_cards_are_left_alone(change, monkeypatch):
+    monkeypatch.setattr(device, "card", lambda ordinal: replace(H100, **change))
+    assert tuning.applied(TUNED) is TUNED
+
+
+DAMAGED = {
+    "empty": b"",
+    "cut": SAMPLE[:200],
+    "binary": bytes(range(128, 256)),
+    "deep": b"[" * 100_000,
+    "a list": b"[]",
+    "foreign": edited(format="other"),
+    "newer": edited(version=2),
+    "version true": edited(version=True),
+    "no entries": edited(entries=None),
+    "not an entry": edited(entries=[1]),
+    **{f"width {x}": edited(0, width=x) for x in (17, 16.0, "16", [16], None, {})},
+    **{f"team {x}": edited(0, team=x) for x in (0, -1, 9, True)},
+    **{f"tile {x}": edited(1, tile=x) for x in (128, [], [64, 64], [128.0, 64], [[128], 64])},
+    **{f"kernel {x}": edited(2, kernel=x) for x in ("model", None, [], {})},
+    "planes": edited(0, planes=2**40),
+    "slices": edited(1, slices=0),
+    "another kernel's field": edited(1, width=16),
+    "unknown field": edited(2, stages=3),
+    "side": edited(2, m=[1]),
+    "card": edited(2, card=None),
+}
+
+
+@pytest.mark.parametrize("name", DAMAGED)
+def test_a_bad_file_is_ignored_with_one_warning_and_never_replaced(name, file):
+    file.write_bytes(DAMAGED[name])
+    with pytest.warns(RuntimeWarning, match="tuning file .* ignored") as caught:
+        assert tuning.applied(TUNED) is tuning.applied(TUNED) is TUNED
+    assert len(caught) == 1
+    with refused(ValueError, "cannot be used"):
+        tuning.save(file, TABLE)
+    assert file.read_bytes() == DAMAGED[name]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_missing_file_is_silent(file):
+    file.unlink()
+    assert tuning.applied(TUNED) is TUNED
+
+
+def test_saving_merges_and_keeps_a_link(file):
+    link, (first, second, third), new = file.with_name("link"), TABLE, Key("H200", 132, 1, 2, 3)
+    link.symlink_to(file)
+    tuning.save(link, {first: None, second: Override("native"), new: TABLE[second]})
+    assert tuning.read(file) == {second: Override("native"), third: TABLE[third], new: TABLE[second]}
+
+
+def test_writers_at_the_same_time_lose_nothing(tmp_path):
+    path, keys = tmp_path / "new" / "tuning.json", [Key("H100", 132, m, 1, 1) for m in range(1, 9)]
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda key: tuning.save(path, {key: Override("native")}), keys))
+    assert list(tuning.read(path)) == keys
+
+
+def test_a_failed_write_leaves_the_old_file(file, monkeypatch):
+    def full(descriptor):
+        raise OSError("no space")
+
+    monkeypatch.setattr(os, "fsync", full)
+    with refused(ValueError, "cannot be written: no space"):
+        tuning.save(file, dict.fromkeys(TABLE))
+    assert file.read_bytes() == SAMPLE
+    assert list(file.parent.iterdir()) == [file]
+
+
+def test_the_default_location(monkeypatch, tmp_path):
+    monkeypatch.delenv("APE_TUNING_FILE")
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    assert tuning.location() == tmp_path / "ape" / "tuning.json"
