@@ -7,7 +7,8 @@ from functools import cache
 import numpy as np
 import pytest
 
-from ape.cuda import compiler, native
+from ape.cli.dtypes import TYPES
+from ape.cuda import compiler, measuring, native
 from ape.errors import UnavailableError
 from ape.planner import ENGINES
 from tests.support.problems import recipe
@@ -44,3 +45,9 @@ def test_the_cublas_engine_compiles_from_ampere_on(architecture):
     for kernel, (image, _) in compile_all("cublas", architecture).items():
         assert image.startswith(b"\x7fELF")
         assert f".text.{kernel.name}\0".encode() in image
+
+
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90a"])
+def test_the_kernels_for_measuring_compile(architecture):
+    for kernel in (measuring.DELAY, *(measuring.naive_kernel(x.a, x.b, x.out) for x in TYPES.values())):
+        assert f".text.{kernel.name}\0".encode() in compile_once(kernel, architecture)[0]

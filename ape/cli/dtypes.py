@@ -1,0 +1,40 @@
+"""The combinations of operand and result types that can be measured."""
+
+from typing import Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+
+_ELEMENTS = {"fp32": np.float32, "fp16": np.float16, "bf16": ml_dtypes.bfloat16}
+_NAMES = (
+    *("fp32", "fp16", "fp16:fp32", "bf16", "bf16:fp32", "fp16xfp32", "bf16xfp32"),
+    *("int8", "int8:int32", "uint8:int32", "int16", "int16:int32", "int16:int64", "int32", "int64"),
+)
+
+
+class Types(NamedTuple):
+    name: str
+    a: np.dtype
+    b: np.dtype
+    out: np.dtype
+
+    @classmethod
+    def named(cls, name: str) -> "Types":
+        """Read A, A:OUT or AxB."""
+        operands, _, out = name.partition(":")
+        a, _, b = operands.partition("x")
+        return cls(name, *(np.dtype(_ELEMENTS.get(x, x)) for x in (a, b or a, out or b or a)))
+
+    @property
+    def is_integer(self) -> bool:
+        return self.out.kind in "iu"
+
+
+def float_limits(dtype: Any) -> Any:
+    """`numpy.finfo`, for bfloat16 too."""
+    finfo: Any = ml_dtypes.finfo
+    return finfo(dtype)
+
+
+TYPES = {name: Types.named(name) for name in _NAMES}
+FP32 = TYPES["fp32"]
