@@ -1,111 +1,174 @@
-"""Time whole calls of gemm_fp32 against cuBLAS SGEMM, or against NumPy on a CPU."""
+"""Time whole calls against cuBLAS SGEMM and CuPy, or against NumPy on a CPU, and check their results."""
 
 import argparse
 import itertools
-import math
-import re
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
 
-from ape.algos import FLOAT32_ALGOS
-from ape.cli import data, machine, timing
+import numpy as np
+
+import ape
+from ape.algos import FLOAT32_ALGOS, Algo
+from ape.cli import arguments, data, machine, overrides, progress, report, timing, validation
 from ape.cli.data import Size
+from ape.cli.dtypes import FP32, TYPES, Types
 from ape.cli.machine import Place
-from ape.cli.trial import Measurement, Trial, summary
-from ape.errors import UnavailableError
-from ape.planner import ENGINES
+from ape.cli.trial import NAIVE, Trial, summary
+from ape.errors import ApeError, ApeValueError, UnavailableError
+from ape.planner import ENGINES, tuning
 
 _GPU_SIZE, _CPU_SIZE = Size(4096, 4096, 4096), Size(512, 512, 512)
-_MOST_ENTRIES = 2**48  # past any memory, and short of where array libraries report something other than that
-_ROW = "{:>16}  {:<6}  {:<10}  {:<11}  {:>9}  {:>8}  {:>8}  {:>7}  {:>7}  {}"
+
+
+@dataclass(frozen=True)
+class _Table:
+    place: Place
+    types: Types
+    clock: str
+    cases: list[tuple[Size, str, str]]  # with a layout and a kind of data
+    ways: list[tuple[str, str | None]]  # an algo and an engine
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    def several(flag: str, choices: Iterable[str], what: str, default: str) -> None:
-        names = {str(choice).lower(): str(choice) for choice in choices}
-        parser.add_argument(
-            flag,
-            nargs="+",
-            action="extend",
-            type=lambda text: names.get(text.lower(), text),
-            choices=list(names.values()),
-            metavar=flag[2:].upper(),
-            help=f"{what}: {', '.join(names.values())} (default: {default})",
-        )
-
-    parser.add_argument(
-        "--size",
-        nargs="+",
-        action="extend",
-        type=_size,
-        help=f"N, or MxNxK where op(A) is M by K (default: {_GPU_SIZE} on a GPU, {_CPU_SIZE} on a CPU)",
-    )
-    several("--layout", data.LAYOUTS, "whether row-major A and B are transposed", "NN")
-    several("--algo", FLOAT32_ALGOS, "algorithms", "all")
+    arguments.add_shared(parser)
+    several = partial(arguments.add_several, parser)
+    several("--dtype", TYPES, "types, as OPERANDS, OPERANDS:RESULT or AxB", "fp32")
+    several("--algo", [*Algo, NAIVE], "algorithms", f"all but {NAIVE} for fp32, else auto")
     several("--engine", ENGINES, "engines", "the best one present")
     several("--data", data.KINDS, "kinds of data", "normal")
-    parser.add_argument(
-        "--seconds", type=_seconds, default=timing.BUDGET, help="time spent on each row (default: %(default)s)"
+    length = parser.add_mutually_exclusive_group()
+    length.add_argument(
+        "--seconds", type=arguments.seconds, default=timing.BUDGET, help="time spent on each row (default: %(default)s)"
     )
+    length.add_argument("--iterations", type=arguments.count, help="timed calls for each row")
+    parser.add_argument(
+        "--timing",
+        type=str.lower,
+        choices=timing.CLOCKS,
+        help="`queued` leaves out the host's time (default: events on a GPU, wall on a CPU)",
+    )
+    parser.add_argument(
+        "--validate", action=argparse.BooleanOptionalAction, default=True, help="check every result (default: yes)"
+    )
+    parser.add_argument(
+        "--threshold", type=arguments.threshold, help="the largest `error` that passes (default: by algo, type and k)"
+    )
+    parser.add_argument("--json", action="store_true", help="print JSON in place of the table")
+    overrides.add_arguments(parser)
     parser.epilog = (
-        "Every combination is measured. Errors are against FP64: `error` is the relative Frobenius error, and "
-        "`worst` the largest of any entry, in units of 2^-24 |A||B|."
+        f"Every combination is measured, by default at size {_GPU_SIZE} on a GPU and {_CPU_SIZE} on a CPU. Errors are "
+        "against FP64: `error` is the relative Frobenius error, and `worst` the largest of any entry, in units of "
+        "2^-24 |A||B|. For integers, `error` is the share of wrong entries."
     )
 
 
 def run(options: argparse.Namespace) -> None:
-    for index, (place, engines) in enumerate(_places(options.engine).items()):
-        clock = "events" if place.is_gpu else "the wall clock"
-        print("\n" * bool(index) + f"{place.name}: whole calls against {place.peer}, timed by {clock}")
-        print(_ROW.format("size", "layout", "data", "algo", "ms", "TFLOP/s", "speed-up", "error", "worst", "ran"))
-        sizes = options.size or [_GPU_SIZE if place.is_gpu else _CPU_SIZE]
-        for size, layout, kind in itertools.product(sizes, options.layout or ["NN"], options.data or ["normal"]):
-            trial, case = Trial(place, size, kind, layout), (str(size), layout, kind)
-            peer = trial.peer(options.seconds)
-            _print_row(case, place.peer, peer, peer, "")
-            for engine, algo in itertools.product(engines, options.algo or FLOAT32_ALGOS):
-                ours = trial.measure(algo, engine, options.seconds)
-                _print_row(case, algo, ours, peer, summary(trial.explain(algo, engine)))
-            del trial  # before the next one takes as much memory again
+    if options.threshold is not None and not options.validate:
+        raise ApeValueError("--threshold has no use with --no-validate.")
+    override = overrides.from_options(options)
+    tables, rows = list(_tables(options)), []
+    if override and override != tuning.UNTUNED:
+        _require_hopper(tables)
+    total = sum(len(table.cases) * (1 + len(table.ways)) for table in tables)
+    with progress.shown(total, "row", options.progress) as bar, overrides.in_force(override):
+        show = (lambda line: None) if options.json else bar.print
+        for index, table in enumerate(tables):
+            place, peer = table.place, table.place.peer_for(table.types)
+            title = f"whole {table.types.name} calls against {peer}, timed by {timing.CLOCKS[table.clock]}"
+            show("\n" * bool(index) + f"{place.name}: {title}\n{report.heading(table.types.is_integer)}")
+            with place.current():
+                for row in itertools.chain.from_iterable(_rows(table, *case, options) for case in table.cases):
+                    rows.append(row)
+                    show(report.line(row))
+                    bar.advance()
+    if options.json:
+        print(report.as_json(rows, tuning.fields_of(override) if override else None))
+    if failed := sum(row.valid is False for row in rows):
+        raise ApeError(f"{failed} of {sum(row.valid is not None for row in rows)} results failed validation.")
 
 
-def _places(engines: list[str] | None) -> dict[Place, list[str | None]]:
-    """Group the engines by where their arrays live. One that cannot run is an error before anything is timed."""
-    if not engines:
+def _rows(table: _Table, size: Size, layout: str, kind: str, options: argparse.Namespace) -> Iterator[report.Row]:
+    place, types = table.place, table.types
+    timer = partial(timing.seconds, calls=options.iterations, clock=table.clock)
+    trial = Trial(place, size, kind, layout, types, checks=options.validate, timer=timer)
+    row = partial(report.Row, place.name, types.name, size, layout, kind, table.clock)
+    peer = trial.peer(options.seconds)
+    yield row(place.peer_for(types), peer, 1.0, ran="cast first" if trial.peer_casts else "")
+    for algo, engine in table.ways:
+        ours, ran = trial.measure(algo, engine, options.seconds), "one thread for each entry"
+        if algo != NAIVE:
+            explanation = trial.explain(algo, engine)
+            engine, ran = explanation.engine, summary(explanation)
+        limits = validation.limits(types, algo, size, kind, options.threshold)
+        valid = validation.passes(ours.error, limits) if options.validate else None
+        yield row(algo, ours, peer.seconds / ours.seconds, engine, ran, valid)
+
+
+def _tables(options: argparse.Namespace) -> Iterator[_Table]:
+    """What cannot be measured is an error here, before anything is timed."""
+    kinds = options.data or ["normal"]
+    for place, engines in _places(options).items():
+        clock = options.timing or ("events" if place.is_gpu else "wall")
+        if not place.is_gpu and (clock != "wall" or NAIVE in (options.algo or ())):
+            flag = f"--algo {NAIVE}" if clock == "wall" else f"--timing {clock}"
+            raise ApeValueError(f"{flag} is for a GPU, and this would run on the CPU.")
+        shapes = arguments.shapes(options, _GPU_SIZE if place.is_gpu else _CPU_SIZE)
+        cases = [(size, layout, kind) for size, layout in shapes for kind in kinds]
+        for types in (TYPES[name] for name in options.dtype or [FP32.name]):
+            if types.is_integer and (others := [kind for kind in kinds if kind not in data.INTEGER_KINDS]):
+                raise ApeValueError(f"--data {others[0]} is for floats. Integers take {', '.join(data.INTEGER_KINDS)}.")
+            algos = _algos(types, options)
+            ways = [(algo, engine) for engine in engines for algo in algos if algo != NAIVE]
+            yield _Table(place, types, clock, cases, ways + [(NAIVE, None)] * (NAIVE in algos))
+
+
+def _algos(types: Types, options: argparse.Namespace) -> list[str]:
+    """Those that were asked for and take these types. The library itself is asked which do."""
+    algos, refusals = [], {}
+    for algo in options.algo or (FLOAT32_ALGOS if types == FP32 else [Algo.AUTO]):
+        try:
+            if algo != NAIVE:
+                a, b = np.ones((1, 1), types.a), np.ones((1, 1), types.b)
+                ape.matmul(a, b, algo=algo, engine="numpy", out_dtype=types.out)
+            algos.append(str(algo))
+        except ApeError as error:
+            refusals[algo] = str(error)
+    if not algos:
+        raise ApeValueError(f"--dtype {types.name} cannot be measured: {next(iter(refusals.values()))}")
+    if refusals:
+        _note(f"Left out for {types.name}, which they do not multiply: {', '.join(refusals)}.", options)
+    return algos
+
+
+def _places(options: argparse.Namespace) -> dict[Place, list[str | None]]:
+    """Group the engines by where their arrays live."""
+    if not options.engine:
+        if options.device is not None:
+            return {machine.CPU if options.device == "cpu" else machine.gpu(options.device): [None]}
         place, reason = machine.best_place()
         if reason:
-            print(f"No GPU is measured: {reason}.")
+            _note(f"No GPU is measured: {reason}.", options)
         return {place: [None]}
     places: dict[Place, list[str | None]] = {}
-    for engine in dict.fromkeys(engines):
-        if reason := machine.engine_refusal(engine):
+    for engine in dict.fromkeys(options.engine):
+        if options.device is not None and (options.device == "cpu") != (engine == "numpy"):
+            raise ApeValueError(f"--engine {engine} does not run on --device {options.device}.")
+        ordinal = 0 if engine == "numpy" else options.device or 0
+        if reason := machine.engine_refusal(engine, ordinal):
             raise UnavailableError(f"--engine {engine} cannot run here: {reason}.")
-        places.setdefault(machine.CPU if engine == "numpy" else machine.gpu(), []).append(engine)
+        places.setdefault(machine.CPU if engine == "numpy" else machine.gpu(ordinal), []).append(engine)
     return places
 
 
-def _print_row(case: tuple[str, str, str], name: str, ours: Measurement, peer: Measurement, ran: str) -> None:
-    speed = f"{ours.seconds * 1e3:.3f}", f"{ours.tflops:.3f}", f"{peer.seconds / ours.seconds:.2f}x"
-    errors = f"{ours.error.frobenius:.1e}", f"{ours.error.worst:.1f}"
-    print(_ROW.format(*case, name, *speed, *errors, ran).rstrip(), flush=True)
+def _require_hopper(tables: list[_Table]) -> None:
+    for table in tables:
+        may_use = table.place.is_gpu and any(engine in (None, "hopper") for _, engine in table.ways)
+        if may_use and not machine.engine_refusal("hopper", table.place.ordinal):
+            return
+    raise UnavailableError("Tile overrides are for the hopper engine, which would run none of these rows.")
 
 
-def _size(text: str) -> Size:
-    if not re.fullmatch(r"[0-9]+(x[0-9]+x[0-9]+)?", text.lower()):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a size: write N or MxNxK, as in 4096 or 128x4096x1024")
-    sides = [int(side) for side in text.lower().split("x")]
-    m, n, k = sides if len(sides) == 3 else sides * 3
-    if 0 in sides:
-        raise argparse.ArgumentTypeError(f"{text!r} is empty: every side must be at least 1")
-    if max(m * n, m * k, k * n) > _MOST_ENTRIES:
-        raise argparse.ArgumentTypeError(f"{text!r} is too large for any memory")
-    return Size(m, n, k)
-
-
-def _seconds(text: str) -> float:
-    try:
-        value = float(text)
-    except ValueError:
-        value = math.nan
-    if not 0 < value < math.inf:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a positive number of seconds")
-    return value
+def _note(text: str, options: argparse.Namespace) -> None:
+    print(text, file=sys.stderr if options.json else sys.stdout)

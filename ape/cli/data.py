@@ -7,10 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ape.cli.dtypes import FP32, Types
+
 LAYOUTS = ("NN", "NT", "TN", "TT")
 
 Pair = tuple[Any, Any]
 
+_MOST_ENTRIES = 2**48  # past any memory, and short of where array libraries report something other than that
 _OUTLIERS = 8
 _BLOCKS = 16
 _SUBNORMAL_BITS = int(np.float32(1e-42).view(np.int32))
@@ -29,6 +32,13 @@ class Size(NamedTuple):
     @property
     def flops(self) -> int:
         return 2 * self.m * self.n * self.k
+
+    def refusal(self) -> str | None:
+        """Return why this size cannot be measured, or None."""
+        m, n, k = self
+        if 0 in self:
+            return "is empty: every side must be at least 1"
+        return "is too large for any memory" if max(m * n, m * k, k * n) > _MOST_ENTRIES else None
 
 
 @dataclass(frozen=True)
@@ -120,9 +130,23 @@ def _constant(value: float, source: _Source) -> Pair:
     return a, b
 
 
+def _pattern(source: _Source) -> Pair:
+    """Whole numbers from -3 to 3, the same on every device."""
+
+    def matrix(shape: tuple[int, int], step: int) -> Any:
+        rows, columns = (source.xp.asarray((np.arange(length) % 7).astype(np.int32)) for length in shape)
+        return ((rows[:, None] + step * columns[None, :]) % 7 - 3).astype(np.float32)
+
+    return matrix(source.shapes[0], 2), matrix(source.shapes[1], 3)
+
+
 KINDS: dict[str, Callable[[_Source], Pair]] = {
     "normal": _normal,
+    "random": _normal,
     "uniform": _uniform,
+    "zero": partial(_constant, 0),
+    "ones": partial(_constant, 1),
+    "pattern": _pattern,
     "relu": _relu,
     "outliers": _outliers,
     "lognormal2": partial(_lognormal, 2),
@@ -134,11 +158,22 @@ KINDS: dict[str, Callable[[_Source], Pair]] = {
     "nan": partial(_constant, np.nan),
     "inf": partial(_constant, np.inf),
 }
+_RANDOM_KINDS = ("normal", "random", "uniform")  # for integers, each is uniform over the whole type
+INTEGER_KINDS = (*_RANDOM_KINDS, "zero", "ones", "pattern")
 
 
-def operands(kind: str, size: Size, xp: Any) -> Pair:
-    """Return row-major float32 op(A) and op(B), as arrays of `xp`. The same arguments give the same values."""
-    return KINDS[kind](_Source(xp, xp.random.default_rng(0), size))
+def operands(kind: str, size: Size, xp: Any, types: Types = FP32) -> Pair:
+    """Return row-major op(A) and op(B), as arrays of `xp`. The same arguments give the same values."""
+    source = _Source(xp, xp.random.default_rng(0), size)
+    if types.is_integer and kind in _RANDOM_KINDS:
+        rng, span = np.random.default_rng(0), np.iinfo(types.a)
+        a, b = (xp.asarray(rng.integers(span.min, span.max, shape, types.a, endpoint=True)) for shape in source.shapes)
+        return a, b
+    a, b = KINDS[kind](source)
+    if types.is_integer:  # from a float, a negative value has no defined unsigned form
+        a, b = a.astype(np.int32), b.astype(np.int32)
+    with np.errstate(over="ignore"):
+        return a.astype(types.a, copy=False), b.astype(types.b, copy=False)
 
 
 def laid_out(a: Any, b: Any, layout: str) -> Pair:

@@ -1,4 +1,4 @@
-"""Show the versions, the GPUs, which engines can run, and where kernels are cached."""
+"""Show the versions, the GPUs, which engines can run, and where kernels and tunings are kept."""
 
 import argparse
 import platform
@@ -8,7 +8,7 @@ from importlib import metadata
 import ape
 from ape.cli import machine
 from ape.cuda import compiler, device
-from ape.planner import ENGINES
+from ape.planner import ENGINES, tuning
 
 _DISTRIBUTIONS = (
     "numpy",
@@ -23,7 +23,7 @@ _DISTRIBUTIONS = (
 
 
 def run(options: argparse.Namespace) -> None:
-    for label, value in (*_versions(), *_gpus(), *_engines(), ("kernel cache", str(compiler.cache_folder()))):
+    for label, value in (*_versions(), *_gpus(), *_engines(), *_files()):
         print(f"{label:<15}{value}")
 
 
@@ -50,6 +50,15 @@ def _gpus() -> Iterator[tuple[str, str]]:
     yield "driver", f"CUDA {version // 1000}.{version % 1000 // 10}"
     for ordinal, card in enumerate(cards):
         yield f"GPU {ordinal}", "{}, compute capability {}.{}, {} SMs".format(card.name, *card.capability, card.sms)
+
+
+def _files() -> Iterator[tuple[str, str]]:
+    yield "kernel cache", str(compiler.cache_folder())
+    path = tuning.location()
+    try:
+        yield "tuning file", f"{path} (entries: {len(tuning.read(path))})"
+    except ape.ApeError as error:
+        yield "tuning file", f"ignored. {error}"
 
 
 def _engines() -> Iterator[tuple[str, str]]:

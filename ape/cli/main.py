@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import ape
-from ape.cli import bench, demo, info
+from ape.cli import bench, demo, info, tune
 
-_COMMANDS = {"demo": demo, "info": info, "bench": bench}
+_COMMANDS = {"demo": demo, "info": info, "bench": bench, "tune": tune}
 
 
 class _Parser(argparse.ArgumentParser):

@@ -1,0 +1,46 @@
+"""The overrides worth timing for a shape. Pure: nothing here touches a device."""
+
+import itertools
+from dataclasses import replace
+
+import numpy as np
+
+from ape.algos import FP32F, Algo
+from ape.arrays import Geometry
+from ape.cli.data import Size
+from ape.cuda import packing
+from ape.cuda.device import Card
+from ape.engines.hopper import streamed, tiling
+from ape.planner.tuning import MOST_PARTS
+from ape.problem import Override, Problem
+
+_MOST_STREAMED = 24
+_HOPELESS = 2  # times the best estimate: the model is seldom that far off
+_LEAST_SLICE_LINES = 4
+
+
+def for_size(size: Size, card: Card) -> list[Override]:
+    return [Override("native"), *_packed(size, card), *_streamed(size, card)]
+
+
+def _packed(size: Size, card: Card) -> list[Override]:
+    found, most = [], min(packing.line_count(size.k, FP32F) // _LEAST_SLICE_LINES, MOST_PARTS)
+    for tile in tiling.tiles_for(FP32F):
+        filling = card.sms // tiling.CLUSTER // tile.count(size.m, size.n)  # the slices that make one wave
+        counts = {max(1, min(count, most)) for count in (1, filling // 4, filling // 2, filling, 2 * filling)}
+        found += [Override("packed", tile=(tile.rows, tile.columns), slices=count) for count in sorted(counts)]
+    return found
+
+
+def _streamed(size: Size, card: Card) -> list[Override]:
+    m, n, k = size
+    a, b, out = (Geometry.dense(shape, np.dtype(np.float32), 0) for shape in ((m, k), (k, n), (m, n)))
+    problem, teams = Problem(a, b, None, out, Algo.AUTO), range(1, streamed.MAX_TEAM + 1)
+    seats, estimates = [card.sms // team for team in teams], {}
+    fitting = next((width for width in streamed.WIDTHS if width >= min(m, n)), streamed.WIDTHS[-1])
+    for width, team, planes in itertools.product(streamed.WIDTHS, teams, (None, 1, 2, 4)):
+        if width <= fitting and seats[team - 1]:
+            shape = streamed.choose(replace(problem, override=Override("streamed", width, team, planes)), seats)
+            estimates[Override("streamed", shape.width, shape.team, min(shape.planes, MOST_PARTS))] = shape.seconds
+    ranked = sorted(estimates, key=estimates.__getitem__)
+    return [x for x in ranked[:_MOST_STREAMED] if estimates[x] <= _HOPELESS * estimates[ranked[0]]]

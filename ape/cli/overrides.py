@@ -1,0 +1,52 @@
+"""Overruling the planner from the command line."""
+
+import argparse
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from ape.api import settings
+from ape.cli import arguments
+from ape.errors import ApeValueError
+from ape.planner import tuning
+from ape.problem import Override
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("tile overrides, for the hopper engine")
+    kernels = [*tuning.FIELDS, tuning.UNTUNED.kernel]
+    group.add_argument("--kernel", type=str.lower, choices=kernels, help="`model` only sets the tuning file aside")
+    group.add_argument("--tile", type=arguments.tile, help="packed: ROWSxCOLUMNS of a block's tile")
+    group.add_argument("--slices", type=arguments.count, help="packed: parts of k")
+    group.add_argument("--width", type=arguments.count, help="streamed: the short side of a tile")
+    group.add_argument("--team", type=arguments.count, help="streamed: blocks of a cluster, which share k")
+    group.add_argument("--planes", type=arguments.count, help="streamed: clusters that share k")
+
+
+def from_options(options: argparse.Namespace) -> Override | None:
+    owners = {name: kernel for kernel, names in tuning.FIELDS.items() for name in names if getattr(options, name)}
+    if not owners and options.kernel in (None, tuning.UNTUNED.kernel):
+        return tuning.UNTUNED if options.kernel else None
+    kernel = options.kernel or next(iter(owners.values()))
+    try:
+        return tuning.override_of({"kernel": kernel, **{name: getattr(options, name) for name in owners}})
+    except ApeValueError as error:
+        raise ApeValueError(f"The tile override is wrong: {error}.") from None
+
+
+def as_flags(override: Override) -> str:
+    """What `bench` takes to run this override."""
+
+    def spelled(value: Any) -> str:
+        return "x".join(map(str, value)) if isinstance(value, tuple) else str(value)
+
+    return " ".join(f"--{name} {spelled(value)}" for name, value in tuning.fields_of(override).items())
+
+
+@contextlib.contextmanager
+def in_force(override: Override | None) -> Iterator[None]:
+    previous, settings.override = settings.override, override
+    try:
+        yield
+    finally:
+        settings.override = previous

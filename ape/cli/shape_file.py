@@ -1,0 +1,97 @@
+"""Shapes from a CSV file, as a person or a spreadsheet saves one."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from ape.cli.data import LAYOUTS, Size
+from ape.errors import ApeValueError
+
+_DELIMITERS = ",;\t|"
+_SIDES = ("m", "n", "k")
+_ALIASES = {"op": "layout"}
+_UNSUPPORTED = re.compile(r"trans.*|[ab]_t|batch.*")  # ignoring these would measure another product
+
+_Rows = Iterator[tuple[int, list[str]]]
+
+
+class Shape(NamedTuple):
+    size: Size
+    layout: str | None = None
+
+
+def read(path: Path) -> list[Shape]:
+    try:
+        # All that is read is ASCII, so a title or a note may be in any encoding that extends it.
+        text = path.read_text(encoding="utf-8-sig", errors="replace")
+        if "\0" in text:
+            raise ValueError("it is UTF-16 or a workbook. Save it as CSV in UTF-8")
+        return _shapes(*_table(text))
+    except OSError as error:
+        raise ApeValueError(f"{path} cannot be read: {error.strerror}.") from None
+    except (ValueError, csv.Error) as error:
+        raise ApeValueError(f"{path}: {error}.") from None
+
+
+def _rows(text: str, delimiter: str) -> _Rows:
+    """The rows that hold something, each with its line number."""
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    for row in reader:
+        cells = [cell.strip() for cell in row]
+        if any(cells) and not cells[0].startswith("#"):
+            yield reader.line_num, cells
+
+
+def _names(cells: list[str]) -> list[str]:
+    return [_ALIASES.get(cell.lower(), cell.lower()) for cell in cells]
+
+
+def _table(text: str) -> tuple[list[str], _Rows]:
+    """The header is the first row that names all three sides. It also tells the delimiter."""
+    for delimiter in _DELIMITERS:
+        rows = _rows(text, delimiter)
+        for _, cells in rows:
+            if set(_SIDES) <= set(names := _names(cells)):
+                return names, rows
+    raise ValueError("no row names the columns m, n and k. Put a header such as `m,n,k,layout` above the shapes")
+
+
+def _shapes(names: list[str], rows: _Rows) -> list[Shape]:
+    for name in names:
+        if name in (*_SIDES, "layout") and names.count(name) > 1:
+            raise ValueError(f"two columns give `{name}`")
+        if _UNSUPPORTED.fullmatch(name):
+            raise ValueError(f"the column `{name}` is not supported: a shape is m, n, k and a layout such as NT")
+    shapes = []
+    for line, cells in rows:
+        try:
+            if _names(cells) != names:  # files that were joined repeat their header
+                shapes.append(_shape(names, cells))
+        except ValueError as error:
+            raise ValueError(f"on line {line}, {error}") from None
+    if not shapes:
+        raise ValueError("there are no shapes below the header")
+    return shapes
+
+
+def _shape(names: list[str], cells: list[str]) -> Shape:
+    if any(cells[len(names) :]):
+        raise ValueError("there are more values than columns. Write numbers without thousands separators")
+    row = dict(zip(names, cells, strict=False))
+    size, layout = Size(*(_side(name, row.get(name, "")) for name in _SIDES)), row.get("layout", "")
+    if reason := size.refusal():
+        raise ValueError(f"the shape {reason}")
+    if layout and layout.upper() not in LAYOUTS:
+        raise ValueError(f"the layout is {layout!r}, and must be one of {', '.join(LAYOUTS)}")
+    return Shape(size, layout.upper() or None)
+
+
+def _side(name: str, cell: str) -> int:
+    if not cell:
+        raise ValueError(f"{name} is missing")
+    if whole := re.fullmatch(r"\+?([0-9]+)([.,]00?)?", cell):  # but 4.000 may be four or four thousand
+        return int(whole[1])
+    raise ValueError(f"{name} is {cell!r}. Write a whole number in plain digits, without thousands separators")

@@ -1,0 +1,41 @@
+"""How large an error each way of multiplying may make."""
+
+import math
+
+from ape.cli.accuracy import Error, U
+from ape.cli.data import Size
+from ape.cli.dtypes import FP32, Types, float_limits
+
+_TYPICAL_KINDS = ("normal", "random", "uniform")
+_ENOUGH_ENTRIES = 64  # among fewer, one sum that cancels decides the relative error
+_HOPPER_ERROR = 4e-7
+
+# What the algorithms that keep fewer bits than FP32 add to the limits.
+_BY_DESIGN = {"tf32": Error(1e-3, 2**14 + 2**5), "fp16x2": Error(2e-5, 2**10)}
+
+
+def limits(types: Types, algo: str, size: Size, kind: str, threshold: float | None = None) -> Error:
+    """Any data has a bound for each entry. Only well-behaved data has one for the relative error."""
+    if threshold is not None:
+        return Error(threshold, math.inf)
+    if types.is_integer:
+        return Error(0, 0)
+    frobenius, worst = 4e-6 * max(1, math.sqrt(size.k / 4096)), size.k + 22.0
+    if types != FP32 or algo == "tf32":  # a vendor's kernel may truncate all along k
+        frobenius, worst = frobenius + size.k * U / 4, worst + size.k
+    if extra := _BY_DESIGN.get(algo):
+        frobenius, worst = frobenius + extra.frobenius, worst + extra.worst
+    if types.out != FP32.out:
+        rounding = float(float_limits(types.out).eps) / 2
+        frobenius, worst = frobenius + rounding, worst + rounding / U
+    is_typical = kind in _TYPICAL_KINDS and size.m * size.n >= _ENOUGH_ENTRIES
+    return Error(frobenius if is_typical else math.inf, worst)
+
+
+def contract(size: Size, sgemm: Error) -> Error:
+    """The limits of the hopper engine on U(0,1) and N(0,1), where SGEMM makes this error."""
+    return Error(max(sgemm.frobenius, _HOPPER_ERROR), size.k + 22)
+
+
+def passes(error: Error, limit: Error) -> bool:
+    return math.isfinite(error.frobenius) and error.frobenius <= limit.frobenius and error.worst <= limit.worst
