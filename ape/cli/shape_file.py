@@ -41,7 +41,7 @@ def _rows(text: str, delimiter: str) -> _Rows:
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     for row in reader:
         cells = [cell.strip() for cell in row]
-        if any(cells) and not cells[0].startswith("#"):
+        if any(cells) and not cells[0].startswith("# "):  # a comment, where #REF! is a damaged value
             yield reader.line_num, cells
 
 
@@ -94,4 +94,6 @@ def _side(name: str, cell: str) -> int:
         raise ValueError(f"{name} is missing")
     if whole := re.fullmatch(r"\+?([0-9]+)([.,]00?)?", cell):  # but 4.000 may be four or four thousand
         return int(whole[1])
+    if re.fullmatch(r"[0-9.,]+[eE][+-]?[0-9]+", cell):
+        raise ValueError(f"{name} is {cell!r}, which a spreadsheet may have rounded. Write it in plain digits")
     raise ValueError(f"{name} is {cell!r}. Write a whole number in plain digits, without thousands separators")

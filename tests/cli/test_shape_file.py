@@ -47,6 +47,8 @@ def test_every_spelling_reads_the_same(contents, read):
         ("m,n,k,trans_a\n1,2,3,true", "`trans_a` is not supported"),
         ("title\nm;n;k\n\n4.000;2;3", "line 4, m is '4.000'"),
         ("m,n,k\n4,096,2,3", "line 2, .*thousands"),
+        ("m,n,k\n#REF!,2,3\n1,2,3", "m is '#REF!'"),
+        ("m,n,k\n5.48E+03,2,3", "may have rounded"),
         ("m,n,k\n1,2", "k is missing"),
         ("m,n,k\n1,0,2", "at least 1"),
         ("m,n,k\n1,-2,2", "n is '-2'"),
