@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import ape
+from ape.algos import FLOAT32_ALGOS
 from ape.cli import data, machine, timing
 from ape.cli.accuracy import Error, Reference, U
 from ape.cli.data import Size
@@ -84,7 +85,7 @@ def test_bench_says_when_it_measures_no_gpu(no_gpu, capsys):
     assert main(["bench", "--size", "4", *QUICK]) == 0
     output = capsys.readouterr().out
     assert "No GPU is measured: the GPU is hidden." in output
-    assert [row[3] for row in table(output)] == ["NumPy", *ALGOS]
+    assert [row[3] for row in table(output)] == ["NumPy", *FLOAT32_ALGOS]
 
 
 @pytest.mark.parametrize(
