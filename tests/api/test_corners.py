@@ -11,7 +11,7 @@ from tests.support import data, problems
 from tests.support.contract import assert_contract
 from tests.support.errors import refused
 from tests.support.process import run_python
-from tests.support.targets import CUBLAS, PLANNED, on, under
+from tests.support.targets import CUBLAS, PLANNED, on, on_every_engine, under
 
 
 def test_the_c_interface_refuses_a_byte_swapped_block():
@@ -126,3 +126,11 @@ def test_which_entries_are_repaired_does_not_depend_on_the_batch(target):
     a, b = data.normal(300, 2048), data.normal(2048, 1024) * np.float32(1e-27)
     alone, together = (target.run(ape.matmul, rows, b, batch_invariant=True) for rows in (a[:1], a))
     np.testing.assert_array_equal(alone, together[:1])
+
+
+@on_every_engine
+@under("fp16x2", "tf32")
+@pytest.mark.parametrize("exponent", [-60, -16, 16, 60])
+def test_the_quick_schemes_undo_any_scale(target, algo, exponent):
+    a, b = np.full((2, 2), 1.1 * 2.0**exponent, "f4"), np.full((2, 2), 1.3 * 2.0**-exponent, "f4")
+    np.testing.assert_allclose(target.gemm(a, b, algo=algo), 2.86, rtol=1e-3)

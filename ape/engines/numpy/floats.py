@@ -55,7 +55,7 @@ def split(x: Floats, scheme: Scheme, strict: bool = False, side: int = 0) -> Spl
         rest = rest - pieces[-1]
         if scheme.blend:
             rest = (scaled + (scheme.blend - 1) * rest) * np.float32(1 if side else 1 / (scheme.blend - 1))
-            weight = 1 if side else 1 - 1 / scheme.blend
+            weight = 1.0 if side else 1 - 1 / scheme.blend
     return Split(
         pieces=tuple(pieces),
         unscale=np.ldexp(weight, -shift),
