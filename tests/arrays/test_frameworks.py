@@ -127,6 +127,6 @@ def test_inference_mode(kit):
 @using(TORCH_CPU)
 def test_tensors_that_cannot_be_read(kit):
     a, b = kit.put(A), kit.put(B)
-    for wrong, error in [(b.to("meta"), ValueError), (b.to_sparse(), TypeError), (b.bfloat16(), TypeError)]:
+    for wrong, error in [(b.to("meta"), ValueError), (b.to_sparse(), TypeError), (b.bool(), TypeError)]:
         with refused(error, "`b`"):
             ape.matmul(a, wrong)
