@@ -1,0 +1,203 @@
+"""Narrow types, epilogues and fp16x2 against their targets on a Hopper GPU: `python -m benchmarks.narrow [WORD ...]`.
+
+Each row times `ape.matmul` against its peer on the same operands, by graph replay, and checks a sample of the result's
+rows against FP64. The exit status is 1 if a target is missed, a result is wrong or a row fails.
+"""
+
+import argparse
+import math
+import statistics
+import sys
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import torch
+
+import ape
+from ape.cli import machine
+from benchmarks.replay import Replayer, Step
+from benchmarks.shapes import Shape, deepbench_shapes
+
+_COLD_BYTES = 150_000_000  # three times the H100's L2 cache
+_POOL = 1 << 28  # elements
+_ALIGNMENT = 256  # elements
+_SHRINK = 128  # what --tiny divides sizes by
+_SAMPLED_ROWS = 128
+_FROBENIUS_LIMITS = {"float16": 3e-4, "bfloat16": 2.4e-3}  # about 1.4 times what the last rounding alone costs
+
+
+@dataclass(frozen=True)
+class Result:
+    speedup: float
+    right: bool
+    detail: str
+
+
+class Benchmark:
+    def __init__(self, tiny: bool) -> None:
+        self._tiny, self._device = tiny, "cpu" if tiny else "cuda"
+        self._engine = "numpy" if tiny else None
+        self._replayer = None if tiny else Replayer()
+        torch.manual_seed(0)
+
+    def square(self, dtype: str) -> Result:
+        n = self._sized(8192)
+        a, b, out = (self._normal(n, n, dtype=dtype) for _ in range(3))
+        return self._compare(a, b, out, partial(torch.mm, a, b, out=out), _FROBENIUS_LIMITS[dtype])
+
+    def deepbench(self, dtype: str) -> Result:
+        """The calls of a graph take turns among more operands than the cache holds."""
+        pool, speedups, errors = self._normal(1 << 16 if self._tiny else _POOL, dtype=dtype), {}, []
+        for full in deepbench_shapes():
+            shape = replace(full, m=self._sized(full.m), n=self._sized(full.n), k=self._sized(full.k))
+            turns = 1 if self._tiny else max(2, math.ceil(_COLD_BYTES / (2 * (shape.m + shape.n) * shape.k)))
+            pairs, out = _pairs(pool, shape, turns), pool.new_empty((shape.m, shape.n))
+            theirs = self._seconds([partial(torch.mm, a, b, out=out) for a, b in pairs], 0.002)
+            out.fill_(math.nan)
+            ours = self._seconds([partial(ape.matmul, a, b, engine=self._engine, out=out) for a, b in pairs], 0.002)
+            speedups[full] = theirs / ours
+            errors.append(_error(out, *pairs[-1]))
+        # A tiny result has too few entries for their errors to average out.
+        right = all(error <= _FROBENIUS_LIMITS[dtype] * (2 if self._tiny else 1) for error in errors)
+        slowest = ", ".join(f"{x} {speedups[x]:.2f}x" for x in sorted(speedups, key=speedups.__getitem__)[:3])
+        return Result(
+            statistics.geometric_mean(speedups.values()), right, f"error {max(errors):.1e}; slowest {slowest}"
+        )
+
+    def int8(self, column_major: bool) -> Result:
+        n = self._sized(8192)
+        a, b = torch.randint(-128, 128, (2, n, n), dtype=torch.int8, device=self._device)
+        b, out = b.T if column_major else b, a.new_empty((n, n), dtype=torch.int32)
+        return self._compare(a, b, out, partial(torch._int_mm, a, b, out=out), 0, out_dtype="int32")
+
+    def epilogue(self) -> Result:
+        n = self._sized(4096)
+        (a, b, residual, out), bias = self._normal(4, n, n), self._normal(n)
+        b /= math.sqrt(n)  # as a layer's weights are, so that GELU sees values on which it bends
+
+        def finish(z: Any, rows: slice) -> Any:
+            return torch.nn.functional.gelu(z + bias.double()) + residual[rows].double()
+
+        plain = partial(ape.matmul, a, b, engine=self._engine, out=out)
+        return self._compare(a, b, out, plain, 1e-6, finish, bias=bias, activation="gelu", residual=residual)
+
+    def router(self) -> Result:
+        m, n, k = map(self._sized, (32768, 256, 6144))
+        a, b, out = self._normal(m, k, dtype="bfloat16"), self._normal(k, n), self._normal(m, n)
+        return self._compare(a, b, out, lambda: torch.mm(a.float(), b, out=out), 1e-6)
+
+    def fp16x2(self) -> Result:
+        a, b, out = self._normal(3, self._sized(8192), self._sized(8192))
+        return self._compare(a, b, out, partial(torch.mm, a, b, out=out), 7e-6, algo="fp16x2")
+
+    def _compare(
+        self,
+        a: Any,
+        b: Any,
+        out: Any,
+        peer: Step,
+        limit: float,
+        finish: Callable[[Any, slice], Any] | None = None,
+        **options: Any,
+    ) -> Result:
+        """Each side has two turns, in mirrored order, because the clock falls as the card reaches its power limit."""
+        options |= {"engine": self._engine, "out": out}
+        step = partial(ape.matmul, a, b, **options)
+        first, theirs = self._seconds([step]), (self._seconds([peer]) + self._seconds([peer])) / 2
+        out.zero_()
+        ours = (first + self._seconds([step])) / 2
+        error, ran = _error(out, a, b, finish), ape.explain(a, b, **options)
+        times = f"{ours * 1e6:.0f}/{theirs * 1e6:.0f} us"
+        detail = (
+            f"error {error:.1e}; {times}; {ran.algo} on {ran.engine}, {ran.products} products, {ran.repaired} repaired"
+        )
+        return Result(theirs / ours, error <= limit, detail)
+
+    def _seconds(self, steps: Sequence[Step], budget: float = 0.06) -> float:
+        if self._replayer:
+            return self._replayer.seconds(steps, budget)
+        began = time.perf_counter()
+        for step in steps:
+            step()
+        return (time.perf_counter() - began) / len(steps)
+
+    def _normal(self, *shape: int, dtype: str = "float32") -> Any:
+        return torch.randn(shape, dtype=getattr(torch, dtype), device=self._device)
+
+    def _sized(self, side: int) -> int:
+        return math.ceil(side / _SHRINK) if self._tiny else side
+
+
+def _pairs(pool: Any, shape: Shape, count: int) -> list[tuple[Any, Any]]:
+    """Pairs of operands that lie one after another in `pool`."""
+    start = 0
+
+    def take(rows: int, columns: int, op: str) -> Any:
+        nonlocal start
+        flat = pool[start : start + rows * columns]
+        start += math.ceil(rows * columns / _ALIGNMENT) * _ALIGNMENT
+        return flat.view(columns, rows).T if op == "T" else flat.view(rows, columns)
+
+    return [(take(shape.m, shape.k, shape.op[0]), take(shape.k, shape.n, shape.op[1])) for _ in range(count)]
+
+
+def _error(result: Any, a: Any, b: Any, finish: Callable[[Any, slice], Any] | None = None) -> float:
+    """The relative Frobenius error of evenly spaced rows. An odd step meets each tile at a different place."""
+    rows = slice(None, None, len(a) // _SAMPLED_ROWS | 1)
+    expected = a[rows].double() @ b.double()
+    if finish:
+        expected = finish(expected, rows)
+    return float((result[rows].double() - expected).norm() / expected.norm())
+
+
+# The title, the target as a multiple of the peer's speed, and how to measure it.
+ROWS: tuple[tuple[str, float, Callable[[Benchmark], Result]], ...] = (
+    ("fp16 8192, against torch.mm", 0.95, lambda x: x.square("float16")),
+    ("bf16 8192, against torch.mm", 0.95, lambda x: x.square("bfloat16")),
+    ("fp16 deepbench, against torch.mm", 0.95, lambda x: x.deepbench("float16")),
+    ("bf16 deepbench, against torch.mm", 0.95, lambda x: x.deepbench("bfloat16")),
+    ("int8 8192 NN, against torch._int_mm", 1.2, lambda x: x.int8(column_major=False)),
+    ("int8 8192 NT, against torch._int_mm", 1.2, lambda x: x.int8(column_major=True)),
+    ("fp32 4096 epilogue, against none", 1 / 1.08, Benchmark.epilogue),
+    ("bf16 x fp32 router, against cast+SGEMM", 3.5, Benchmark.router),
+    ("fp16x2 8192, against SGEMM", 5.3, Benchmark.fp16x2),
+)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.narrow", description=__doc__)
+    parser.add_argument("words", nargs="*", help="run only the rows whose title holds one of these")
+    parser.add_argument("--tiny", action="store_true", help="only exercise this script: small, on the CPU, no targets")
+    options = parser.parse_args(arguments)
+    rows = [row for row in ROWS if not options.words or any(word in row[0] for word in options.words)]
+    if not rows:
+        parser.error(f"no row matches. The rows are: {'; '.join(row[0] for row in ROWS)}.")
+    place, reason = (machine.CPU, None) if options.tiny else machine.best_place()
+    if reason or not (options.tiny or torch.cuda.is_available()):
+        sys.exit(f"This benchmark needs a GPU: {reason or 'PyTorch was built without CUDA'}.")
+    torch.set_float32_matmul_precision("highest")  # no TF32
+    print(f"ape {ape.__version__} on the {place.name}, against PyTorch {torch.__version__}. Times are ours/theirs.")
+    began, benchmark, passed = time.perf_counter(), Benchmark(options.tiny), 0
+    for title, target, measure in rows:
+        try:
+            result = measure(benchmark)
+        except Exception as error:  # the other rows are still worth their time
+            print(f"FAIL {title:<39} {type(error).__name__}: {' '.join(str(error).split())[:300]}", flush=True)
+            continue
+        met = result.right and (options.tiny or result.speedup >= target)
+        passed += met
+        verdict = "-" if options.tiny else "met" if met else "MISS"
+        print(
+            f"{verdict:<4} {title:<39} {result.speedup:6.3f}x of {target:.3g}x"
+            f" {'right' if result.right else 'WRONG'}; {result.detail}",
+            flush=True,
+        )
+    print(f"{len(rows)} rows in {time.perf_counter() - began:.0f} s: {passed} {'right' if options.tiny else 'met'}")
+    return 0 if passed == len(rows) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
