@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import ape
-from ape.cli import bench, demo, info, tune
+from ape.cli import bench, demo, info, probe, tune
 
-_COMMANDS = {"demo": demo, "info": info, "bench": bench, "tune": tune}
+_COMMANDS = {"demo": demo, "info": info, "bench": bench, "tune": tune, "probe": probe}
 
 
 class _Parser(argparse.ArgumentParser):

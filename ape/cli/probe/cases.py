@@ -1,0 +1,119 @@
+"""Our kernels, and products that keep each of them busy. Pure: nothing here touches a device."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ape.algos import FLOAT32_ALGOS, Algo, IntegerRecipe, Recipe
+from ape.arrays import Geometry
+from ape.cuda import blas, native
+from ape.cuda.compiler import Kernel
+from ape.engines.gpu import GpuEngine
+from ape.engines.hopper import streamed, tiling
+from ape.planner.choice import CUBLAS, HOPPER
+from ape.problem import Override, Problem
+
+ORDINAL = 0
+MEMORY = "memory"
+
+_SIDE = 4096
+_MAIN_LOOPS = ("packed", "packed_integers", "streamed")
+_PACKS = ("pack", "pack_integers")
+_FINISHES = ("finish", "finish_integers", "add_planes")
+
+
+@dataclass(frozen=True)
+class Case:
+    engine: GpuEngine
+    problem: Problem
+    busy: tuple[str, ...]  # the names of the kernels that it is a fair measure of
+
+    def __str__(self) -> str:
+        problem = self.problem
+        return f"{problem.m}x{problem.n}x{problem.k} {problem.a.dtype} {problem.algo}"
+
+    def work(self, name: str, workspace: int) -> dict[str, int]:
+        """The least that a kernel must do here: operations by their type, and bytes of `MEMORY`."""
+        problem = self.problem
+        inputs, result = problem.a.nbytes + problem.b.nbytes, problem.out.nbytes
+        operations = 2 * problem.out.size * problem.k
+        if name == "scaled_copy":
+            return {MEMORY: 2 * result}
+        if name == "repair":
+            return {"fp64": operations}
+        recipe = problem.recipe
+        assert recipe
+        scheme = recipe.scheme
+        pieces = scheme.itemsize * (scheme.counts[0] * problem.a.size + scheme.counts[1] * problem.b.size)
+        if name in _MAIN_LOOPS:  # a narrow product waits for memory instead
+            unit = recipe.scheme.format.name if isinstance(recipe, Recipe) else "int8"
+            return {unit: len(scheme.terms) * operations, MEMORY: (inputs if name == "streamed" else pieces) + result}
+        if name in _PACKS:
+            return {MEMORY: inputs + pieces}
+        # A finish reads the planes, which are nearly all that the workspace holds besides these.
+        others = (0 if name == "add_planes" else pieces) + (blas.scratch_bytes(problem) if self.engine is CUBLAS else 0)
+        return {MEMORY: workspace - others + result}
+
+
+def _problem(
+    algo: Algo, types: tuple[Any, Any, Any] = ("f4",) * 3, m: int = _SIDE, n: int = _SIDE, k: int = _SIDE
+) -> Problem:
+    shapes = (m, k), (k, n), (m, n)
+    a, b, out = (Geometry.dense(shape, np.dtype(x), ORDINAL) for shape, x in zip(shapes, types, strict=True))
+    return Problem(a=a, b=b, c=None, out=out, algo=algo)
+
+
+def _products() -> list[Problem]:
+    """One for each way to split and multiply. Those with a fallback only combine the kernels of others."""
+    floats = [_problem(algo) for algo in FLOAT32_ALGOS]
+    return [
+        *(x for x in floats if isinstance(x.recipe, Recipe) and not x.recipe.fallback),
+        _problem(Algo.INT16, ("i2", "i2", "i4")),
+        replace(_problem(Algo.AUTO, ("i4", "i4", "i8")), exact_bits=64 + _SIDE.bit_length()),
+    ]
+
+
+def _engines(architecture: str) -> list[GpuEngine]:
+    return [HOPPER, CUBLAS] if architecture == "sm_90a" else [CUBLAS]
+
+
+def kernels(architecture: str) -> list[Kernel]:
+    """Every kernel that the engines can run on this architecture."""
+    recipes = [problem.recipe for problem in (*_products(), *map(_problem, FLOAT32_ALGOS))]
+    found = [native.copy_kernel(np.dtype(x)) for x in ("f4", "f8")]
+    for engine in _engines(architecture):
+        found += [kernel for recipe in recipes if isinstance(recipe, Recipe) for kernel in engine.kernels(recipe)]
+        found += engine.integer_kernels()
+    return sorted(dict.fromkeys(found), key=lambda kernel: kernel.name)
+
+
+def cases(architecture: str, sms: int) -> Iterator[Case]:
+    """Several may reach one kernel, and then the first counts."""
+    if HOPPER in _engines(architecture):
+        yield from _hopper_cases(sms)
+    else:
+        yield from (Case(CUBLAS, problem, (*_PACKS, *_FINISHES)) for problem in _products())
+    # For batch invariance, this engine leaves the whole product to the repair kernel.
+    yield Case(CUBLAS, replace(_problem(Algo.FP32F, k=_SIDE // 4), batch_invariant=True), ("repair",))
+    for dtype in ("f4", "f8"):
+        matrix = Geometry.dense((2 * _SIDE, _SIDE), np.dtype(dtype), ORDINAL)
+        yield Case(CUBLAS, Problem.copying(matrix, matrix), ("scaled_copy",))
+
+
+def _hopper_cases(sms: int) -> Iterator[Case]:
+    def case(problem: Problem, override: Override, *busy: str) -> Case:
+        return Case(HOPPER, replace(problem, override=override), busy)
+
+    for problem in _products():
+        for tile in tiling.TILES:
+            whole = Override("packed", tile=(tile.rows, tile.columns), slices=1)
+            yield case(problem, whole, *_MAIN_LOOPS, *_PACKS, *_FINISHES)
+        if not isinstance(problem.recipe, IntegerRecipe):
+            yield case(problem, Override("packed", slices=2), *_FINISHES)
+    algo = Algo(streamed.SCHEME.name)
+    for width in streamed.WIDTHS:  # one tile for each multiprocessor
+        narrow = _problem(algo, m=width, n=streamed.HEIGHT * sms)
+        yield case(narrow, Override("streamed", width=width, team=1, planes=1), *_MAIN_LOOPS)
+    yield case(_problem(algo, k=_SIDE // 16), Override("streamed", team=1, planes=2), *_FINISHES)

@@ -1,0 +1,50 @@
+"""The probe's options, and the choice of what can be measured here."""
+
+import argparse
+import json
+import re
+
+from ape.cli.probe import cases, report, tables
+from ape.cuda import device
+from ape.cuda.compiler import Kernel
+from ape.errors import ApeValueError
+
+_DEFAULT_ARCHITECTURE = "sm_90a"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON object in place of the tables")
+    parser.add_argument(
+        "--kernel", nargs="+", action="extend", metavar="NAME", help="only kernels of these names (default: all)"
+    )
+    parser.add_argument(
+        "--architecture",
+        type=_architecture,
+        help=f"measure nothing, and compile for this one (default: the GPU's, or else {_DEFAULT_ARCHITECTURE})",
+    )
+
+
+def run(options: argparse.Namespace) -> None:
+    if reason := "--architecture was given" if options.architecture else device.refusal(cases.ORDINAL):
+        architecture = options.architecture or _DEFAULT_ARCHITECTURE
+        found = report.without_gpu(architecture, _kernels(architecture, options.kernel), reason)
+    else:
+        gpu = device.gpu(cases.ORDINAL)
+        found = report.on_gpu(gpu, _kernels(gpu.card.architecture, options.kernel))
+    print(json.dumps(found, indent=2) if options.json else tables.text(found))
+
+
+def _kernels(architecture: str, names: list[str] | None) -> list[Kernel]:
+    kernels = cases.kernels(architecture)
+    known = dict.fromkeys(kernel.name for kernel in kernels)
+    for name in names or ():
+        if name not in known:
+            raise ApeValueError(f"No kernel for {architecture} is named {name!r}. Choose from {', '.join(known)}.")
+    return [kernel for kernel in kernels if not names or kernel.name in names]
+
+
+def _architecture(text: str) -> str:
+    match = re.fullmatch(r"sm_([0-9]{2,3})a?", text.lower())
+    if not match or int(match[1]) < 80:
+        raise argparse.ArgumentTypeError(f"{text!r} is not an architecture from sm_80 on, such as sm_89 or sm_90a")
+    return device.Card("", divmod(int(match[1]), 10), 0).architecture

@@ -1,0 +1,108 @@
+"""A GPU to experiment on: its memory, bare launches, and a clock. It needs the driver alone."""
+
+import contextlib
+import statistics
+from array import array
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from ape.cuda.compiler import Kernel
+from ape.cuda.device import Gpu, check
+
+Action = Callable[[], object]
+
+STREAM = 0
+STORAGE = {"fp16": np.dtype(np.float16), "bf16": np.dtype(ml_dtypes.bfloat16), "tf32": np.dtype(np.float32)}
+
+_ROUNDS = 7
+_DELAY_BYTES = 128 << 20  # more than any L2 cache
+
+
+class Rig:
+    """Needs the GPU's context current. Memory that it hands out lasts until the innermost `scope` ends."""
+
+    def __init__(self, gpu: Gpu) -> None:
+        self.gpu = gpu
+        self._owned: list[int] = []
+        self._ballast = 0
+
+    @classmethod
+    @contextlib.contextmanager
+    def on(cls, gpu: Gpu) -> Iterator["Rig"]:
+        rig = cls(gpu)
+        with gpu.current(), rig.scope():
+            rig._ballast = rig.allocate(_DELAY_BYTES)
+            yield rig
+
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[None]:
+        kept = len(self._owned)
+        try:
+            yield
+        finally:
+            while len(self._owned) > kept:
+                self.gpu.free(self._owned.pop(), STREAM)
+
+    def allocate(self, n_bytes: int) -> int:
+        self._owned.append(self.gpu.allocate(n_bytes, STREAM))
+        return self._owned[-1]
+
+    def filled(self, n_bytes: int, pattern: NDArray[Any]) -> int:
+        """New memory that holds the pattern over and over."""
+        address, head = self.allocate(n_bytes), pattern.view(np.uint8)[:n_bytes]
+        done = head.nbytes
+        if done:
+            self.gpu.upload(address, head, STREAM)
+        while done < n_bytes:
+            self.gpu.copy(address + done, address, min(done, n_bytes - done), STREAM)
+            done *= 2
+        return address
+
+    def launcher(self, kernel: Kernel, blocks: int, threads: int, *arguments: int) -> Action:
+        """Queues a kernel whose arguments take 64 bits each. It does not overlap its predecessor."""
+        self.gpu.load([kernel])
+        function, launch = self.gpu.function(kernel, 0), self.gpu.cuda.cuLaunchKernel
+        values = array("Q", arguments)
+        pointers = array("Q", (values.buffer_info()[0] + 8 * i for i in range(len(values))))
+
+        def queue(_kept: object = values) -> None:
+            check(launch(function, blocks, 1, 1, threads, 1, 1, 0, STREAM, pointers.buffer_info()[0], 0))
+
+        return queue
+
+    def seconds(self, actions: Sequence[Action], delay: int = 8) -> list[float]:
+        """Run the actions in order, several times over, and return the median time on the GPU of each.
+
+        Each round starts by clearing some memory `delay` times. That empties the cache, and lets the host get ahead.
+        """
+        cuda = self.gpu.cuda
+        with contextlib.ExitStack() as stack:
+            marks = []
+            for _ in range(len(actions) + 1):
+                marks.append(check(cuda.cuEventCreate(0)))
+                stack.callback(cuda.cuEventDestroy, marks[-1])
+            rounds = []
+            for _ in range(1 + _ROUNDS):
+                for _ in range(delay):
+                    self.gpu.zero(self._ballast, _DELAY_BYTES // 4, STREAM)
+                check(cuda.cuEventRecord(marks[0], STREAM))
+                for action, mark in zip(actions, marks[1:], strict=True):
+                    action()
+                    check(cuda.cuEventRecord(mark, STREAM))
+                check(cuda.cuEventSynchronize(marks[-1]))
+                rounds.append([check(cuda.cuEventElapsedTime(*pair)) / 1e3 for pair in pairwise(marks)])
+        return [statistics.median(times) for times in zip(*rounds[1:], strict=True)]
+
+
+def random_values(dtype: np.dtype, count: int) -> NDArray[Any]:
+    """N(0,1), or integers that fill their type but for the top 7 bits of a wide one, so that exact sums fit."""
+    rng = np.random.default_rng(0)
+    if dtype.kind != "i":
+        return rng.standard_normal(count, np.float32).astype(dtype)
+    bound = 1 << min(8 * dtype.itemsize - 1, 24)
+    return rng.integers(-bound, bound, count).astype(dtype)

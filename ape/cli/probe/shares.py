@@ -1,0 +1,72 @@
+"""Timing the launches of real plans, and comparing each with the ceiling that it comes nearest to."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+
+from ape.cli.probe.cases import Case, cases
+from ape.cli.probe.rig import STREAM, Rig, random_values
+from ape.cuda import blas
+from ape.cuda.compiler import Kernel
+from ape.cuda.device import Gpu
+from ape.cuda.launch import Launches, Step
+from ape.engines import Program
+from ape.problem import Operands
+
+_PATTERN = 262_139  # values that an operand repeats: a prime, so that its rows differ
+
+
+@dataclass(frozen=True)
+class Share:
+    product: str
+    seconds: float
+    ceiling: str
+    rate: float  # operations or bytes a second
+    share: float
+
+    @classmethod
+    def of(cls, product: str, seconds: float, work: Mapping[str, int], ceilings: Mapping[str, float]) -> "Share":
+        nearest = max(work, key=lambda name: work[name] / ceilings[name])
+        rate = work[nearest] / seconds
+        return cls(product, seconds, nearest, rate, rate / ceilings[nearest])
+
+
+def measure(rig: Rig, wanted: Collection[Kernel], ceilings: Mapping[str, float]) -> dict[Kernel, Share]:
+    """Each plan runs whole and in order, so that every kernel finds what its predecessor leaves."""
+    found: dict[Kernel, Share] = {}
+    pattern = cache(partial(random_values, count=_PATTERN))
+    for case in cases(rig.gpu.card.architecture, rig.gpu.card.sms):
+        if not any(kernel.name in case.busy and kernel not in found for kernel in wanted):
+            continue
+        program = case.engine.build(case.problem, case.problem.recipe)
+        kernels, steps = zip(*_single_steps(rig.gpu, program), strict=True)
+        new = [x for x in kernels if x in wanted and x.name in case.busy and x not in found]
+        if not new or (None in kernels and case.engine.name == "cublas" and blas.refusal()):
+            continue
+        with rig.scope():
+            operands = _operands(rig, case, program, pattern)
+            times = rig.seconds([partial(step, operands) for step in steps])
+        for kernel in new:
+            work = case.work(kernel.name, program.workspace)
+            found[kernel] = Share.of(str(case), times[kernels.index(kernel)], work, ceilings)
+    return found
+
+
+def _single_steps(gpu: Gpu, program: Any) -> Iterator[tuple[Kernel | None, Step]]:
+    """A program's steps, with one for each launch. Those of the host or of cuBLAS have no kernel."""
+    for step in program.steps if hasattr(program, "steps") else [program.launches]:
+        if isinstance(step, Launches):
+            yield from ((launch.kernel, Launches(gpu, launch)) for launch in step._launches)
+        else:
+            yield None, step
+
+
+def _operands(rig: Rig, case: Case, program: Program, pattern: Any) -> Operands:
+    problem = case.problem
+    a, b, c = (rig.filled(x.nbytes, pattern(x.dtype)) if x else 0 for x in (problem.a, problem.b, problem.c))
+    out, workspace = rig.allocate(problem.out.nbytes), rig.allocate(program.workspace)
+    alpha, beta = (0, 1) if problem.c else (1, 0)
+    return Operands(
+        a=a, b=b, c=c, out=out, workspace=workspace, prepared=0, counter=0, alpha=alpha, beta=beta, stream=STREAM
+    )
