@@ -12,6 +12,8 @@ from ape.cuda import blas, native
 from ape.cuda.compiler import Kernel
 from ape.engines.gpu import GpuEngine
 from ape.engines.hopper import streamed, tiling
+from ape.epilogue import Epilogue
+from ape.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 from ape.planner.choice import CUBLAS, HOPPER
 from ape.problem import Override, Problem
 
@@ -19,6 +21,13 @@ ORDINAL = 0
 MEMORY = "memory"
 
 _SIDE = 4096
+_RELU = Epilogue(activation="relu")
+_NARROW = {
+    (FLOAT16, FLOAT16): Algo.FP32F,
+    (BFLOAT16, BFLOAT16): Algo.FP32B,
+    (FLOAT16, FLOAT32): Algo.FP32F,
+    (BFLOAT16, FLOAT32): Algo.FP32F,
+}
 _MAIN_LOOPS = ("packed", "packed_integers", "streamed")
 _PACKS = ("pack", "pack_integers")
 _FINISHES = ("finish", "finish_integers", "add_planes")
@@ -29,17 +38,19 @@ class Case:
     engine: GpuEngine
     problem: Problem
     busy: tuple[str, ...]  # the names of the kernels that it is a fair measure of
+    wrapped: Kernel | None = None  # the kernel of a plan whose only step does not show it
 
     def __str__(self) -> str:
         problem = self.problem
-        return f"{problem.m}x{problem.n}x{problem.k} {problem.a.dtype} {problem.algo}"
+        types = " by ".join(dict.fromkeys(x.dtype.name for x in (problem.a, problem.b)))
+        return f"{problem.m}x{problem.n}x{problem.k} {types} {problem.algo}"
 
     def work(self, name: str, workspace: int) -> dict[str, int]:
         """The least that a kernel must do here: operations by their type, and bytes of `MEMORY`."""
         problem = self.problem
         inputs, result = problem.a.nbytes + problem.b.nbytes, problem.out.nbytes
         operations = 2 * problem.out.size * problem.k
-        if name == "scaled_copy":
+        if name in ("scaled_copy", "apply_epilogue"):
             return {MEMORY: 2 * result}
         if name == "repair":
             return {"fp64": operations}
@@ -70,7 +81,9 @@ def _products() -> list[Problem]:
     floats = [_problem(algo) for algo in FLOAT32_ALGOS]
     return [
         *(x for x in floats if isinstance(x.recipe, Recipe) and not x.recipe.fallback),
+        *(_problem(algo, (*types, FLOAT32)) for types, algo in _NARROW.items()),
         _problem(Algo.INT16, ("i2", "i2", "i4")),
+        replace(_problem(Algo.AUTO, ("i1", "i1", "i1")), epilogue=_RELU),
         replace(_problem(Algo.AUTO, ("i4", "i4", "i8")), exact_bits=64 + _SIDE.bit_length()),
     ]
 
@@ -80,9 +93,9 @@ def _engines(architecture: str) -> list[GpuEngine]:
 
 
 def kernels(architecture: str) -> list[Kernel]:
-    """Every kernel that the engines can run on this architecture."""
+    """The kernels that the engines run on this architecture, less the fallbacks of narrow types."""
     recipes = [problem.recipe for problem in (*_products(), *map(_problem, FLOAT32_ALGOS))]
-    found = [native.copy_kernel(np.dtype(x)) for x in ("f4", "f8")]
+    found = [*native.KERNELS, native.copy_kernel(FLOAT64)]
     for engine in _engines(architecture):
         found += [kernel for recipe in recipes if isinstance(recipe, Recipe) for kernel in engine.kernels(recipe)]
         found += engine.integer_kernels()
@@ -96,10 +109,18 @@ def cases(architecture: str, sms: int) -> Iterator[Case]:
     else:
         yield from (Case(CUBLAS, problem, (*_PACKS, *_FINISHES)) for problem in _products())
     # For batch invariance, this engine leaves the whole product to the repair kernel.
-    yield Case(CUBLAS, replace(_problem(Algo.FP32F, k=_SIDE // 4), batch_invariant=True), ("repair",))
-    for dtype in ("f4", "f8"):
-        matrix = Geometry.dense((2 * _SIDE, _SIDE), np.dtype(dtype), ORDINAL)
-        yield Case(CUBLAS, Problem.copying(matrix, matrix), ("scaled_copy",))
+    for problem in _products():
+        if not problem.is_integer:
+            short = _problem(problem.algo, (problem.a.dtype, problem.b.dtype, problem.dtype), k=_SIDE // 4)
+            yield Case(CUBLAS, replace(short, batch_invariant=True), ("repair",))
+    for dtype in (FLOAT16, FLOAT32, FLOAT64):
+        yield Case(CUBLAS, _copying(dtype), ("scaled_copy",))
+    yield Case(CUBLAS, replace(_copying(FLOAT32), epilogue=_RELU), ("apply_epilogue",), native.APPLY_EPILOGUE)
+
+
+def _copying(dtype: np.dtype) -> Problem:
+    matrix = Geometry.dense((2 * _SIDE, _SIDE), dtype, ORDINAL)
+    return Problem.copying(matrix, matrix)
 
 
 def _hopper_cases(sms: int) -> Iterator[Case]:

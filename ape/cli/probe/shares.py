@@ -41,6 +41,8 @@ def measure(rig: Rig, wanted: Collection[Kernel], ceilings: Mapping[str, float])
             continue
         program = case.engine.build(case.problem, case.problem.recipe)
         kernels, steps = zip(*_single_steps(rig.gpu, program), strict=True)
+        if case.wrapped:
+            kernels = (case.wrapped,)
         new = [x for x in kernels if x in wanted and x.name in case.busy and x not in found]
         if not new or (None in kernels and case.engine.name == "cublas" and blas.refusal()):
             continue

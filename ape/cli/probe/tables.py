@@ -67,8 +67,10 @@ def _labels(kernels: Sequence[dict[str, Any]]) -> list[str]:
     for kernel in kernels:
         rivals = [x["parameters"] for x in kernels if x["name"] == kernel["name"] and x is not kernel]
         words = [kernel["name"]]
-        # Lists, such as the terms, are long, and so the last resort.
-        for name, value in sorted(kernel["parameters"].items(), key=lambda item: "," in str(item[1])):
+        # Lists and fractions are long, and so the last resort.
+        for name, value in sorted(
+            kernel["parameters"].items(), key=lambda item: any(mark in str(item[1]) for mark in ",.")
+        ):
             alike = [x for x in rivals if x.get(name) == value]
             if len(alike) < len(rivals):
                 words.append(f"{name.lower()}={value}")
