@@ -30,7 +30,7 @@ class Launches:
 
     def __init__(self, gpu: Gpu, *launches: Launch) -> None:
         self._gpu = gpu
-        self._launches = launches
+        self.launches = launches
         self._layouts = [launch.layout.encode() for launch in launches]
         self._functions = [gpu.function(launch.kernel, launch.shared_bytes) for launch in launches]
         self._pack = launches[0].layout.call.pack
@@ -57,7 +57,7 @@ class Launches:
                 function,
                 layout.buffer_info()[0],
             )
-            for x, function, layout in zip(self._launches, self._functions, self._layouts, strict=True)
+            for x, function, layout in zip(self.launches, self._functions, self._layouts, strict=True)
         ]
         return prepared
 

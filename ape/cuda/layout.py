@@ -107,6 +107,7 @@ class Layout(NamedTuple):
     strict: int = 0
     invariant: int = 0
     swapped: int = 0
+    first_row: int = 0
     role: int = Role.ONLY
     crowd: int = 0
     ledger: int = 0

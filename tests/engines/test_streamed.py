@@ -192,3 +192,13 @@ def test_ragged(target, long, edge):
     a, b = with_failures(*sides(long, 128 + edge, target.override.width - edge), 1536 + edge)
     check_unframed(target, "auto", a, b)
     check_unframed(target, "auto", np.asfortranarray(a), np.asfortranarray(b))
+
+
+@on(streamed())
+@pytest.mark.parametrize("long", ["a", "b"])
+def test_tiles_just_past_a_wave_get_a_launch_of_their_own(target, long):
+    rows = kernel.HEIGHT * 66 + 9
+    a, b = data.operands("normal", rows, 35, 2000) if long == "a" else data.operands("normal", 35, rows, 2000)
+    a[-1, -1], b[0, -1] = np.inf, 1e35
+    assert kernel.choose(problems.problem(len(a), b.shape[1], 2000), (132, 66, 39, 30, 22, 17, 15, 15)).tail == 1
+    assert_contract(target.gemm(a, b), a, b)

@@ -225,6 +225,7 @@ def test_k_in_parts_rounds_once(target, dtype):
 def test_panels(target, left, right):
     shape = (701, 603, 200) if target.on_gpu else (111, 93, 20)
     (a, b), options = operands(left, right, shape, "special"), epilogue(*shape, "gelu_tanh", backward=True)
+    ape.set_workspace_limit(100 << 20)  # under which cuBLAS gets little scratch
     ape.set_workspace_limit(narrow.explain(target, a, b, **options).workspace // 2)
     assert "panels" in narrow.explain(target, a, b, **options).reason
     check(target, a, b, **options)

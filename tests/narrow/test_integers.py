@@ -51,7 +51,7 @@ def test_int8_to_int32(target, output):
 def test_int8_to_int32_in_more_tiles_than_the_card_holds(target, output):
     a, b = operands(INT8, INT8, (2177, 2306, 35))
     out = narrow.framed(target, np.zeros((2177, 2306), INT32), output)
-    target.call(ape.matmul, target.put(a), target.put(b), out=out.view)
+    target.call(ape.matmul, target.put(a), target.put(b), out=out.view, out_dtype=INT32)
     assert_identical(out.read(), (a.astype(FP32) @ b.astype(FP32)).astype(INT32))
 
 
@@ -138,6 +138,7 @@ def test_in_place(target, in_panels):
     shape = (701, 603, 200) if target.on_gpu else (111, 93, 20)
     (a, b), options = operands(INT8, INT8, shape), quantising(shape, "relu")
     if in_panels:
+        ape.set_workspace_limit(100 << 20)  # under which cuBLAS gets little scratch
         ape.set_workspace_limit(narrow.explain(target, a, b, **options).workspace // 2)
         assert "panels" in narrow.explain(target, a, b, **options).reason
     out, moved = narrow.framed(target, options["residual"], "padded"), narrow.Carrier(target).put_all(options)

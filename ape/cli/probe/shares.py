@@ -59,7 +59,7 @@ def _single_steps(gpu: Gpu, program: Any) -> Iterator[tuple[Kernel | None, Step]
     """A program's steps, with one for each launch. Those of the host or of cuBLAS have no kernel."""
     for step in program.steps if hasattr(program, "steps") else [program.launches]:
         if isinstance(step, Launches):
-            yield from ((launch.kernel, Launches(gpu, launch)) for launch in step._launches)
+            yield from ((launch.kernel, Launches(gpu, launch)) for launch in step.launches)
         else:
             yield None, step
 

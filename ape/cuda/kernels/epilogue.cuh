@@ -36,17 +36,17 @@ DEVICE void load_run(Real (&values)[N], const char *base, const Strides &strides
   }
 }
 
-// From alpha * sum to the result, before its last rounding.
-template <class Real, int N> DEVICE void apply_steps(const Call &call, const Layout &layout, const Run &run, Real (&z)[N]) {
+// From alpha * sum to the result, before its last rounding. load(values, base, strides, type) reads the same entries of an input.
+template <class Real, int N, class Load> DEVICE void apply_steps(const Call &call, const Layout &layout, Real (&z)[N], Load load) {
   const Epilogue &epilogue = layout.epilogue;
   Real other[N], residual[N] = {};
-  if (call.c) load_run(residual, call.c, layout.c, layout.c_type, layout, run);
+  if (call.c) load(residual, call.c, layout.c, layout.c_type);
   if (call.bias) {
-    load_run(other, call.bias, epilogue.bias, epilogue.bias_type, layout, run);
+    load(other, call.bias, epilogue.bias, epilogue.bias_type);
     UNROLLED for (int s = 0; s < N; ++s) z[s] += other[s];
   }
   if (call.grad_at) {
-    load_run(other, call.grad_at, epilogue.grad_at, epilogue.grad_at_type, layout, run);
+    load(other, call.grad_at, epilogue.grad_at, epilogue.grad_at_type);
     with_activation(epilogue.activation, [&](auto kind) {
       UNROLLED for (int s = 0; s < N; ++s) z[s] *= slope<kind.KIND>(other[s]);
     });
@@ -56,6 +56,12 @@ template <class Real, int N> DEVICE void apply_steps(const Call &call, const Lay
     });
   }
   UNROLLED for (int s = 0; s < N; ++s) z[s] += residual[s];
+}
+
+template <class Real, int N> DEVICE void apply_steps(const Call &call, const Layout &layout, const Run &run, Real (&z)[N]) {
+  apply_steps(call, layout, z, [&](Real (&values)[N], const char *base, const Strides &strides, int type) {
+    load_run(values, base, strides, type, layout, run);
+  });
 }
 
 // Ties go away from zero.

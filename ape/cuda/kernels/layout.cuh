@@ -90,6 +90,7 @@ struct Layout {
   i64 strict;        // whether any lost value fails its row or column
   i64 invariant;     // whether an entry's treatment must not depend on other rows
   i64 swapped;       // whether `a` describes B, and `c` and `out` are transposed
+  i64 first_row;     // of `a` that a launch of streamed.cu starts at
   i64 role;
   i64 crowd;         // a second pass runs if more blocks than this are crowded
   i64 ledger;        // workspace offset of the Ledger, or of an integer product's Tally

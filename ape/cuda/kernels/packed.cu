@@ -46,9 +46,13 @@ DEVICE void finish(const Call &call, const Layout &layout, const Job &job, Share
   if (call.c) prefetch_tile(call.c, layout.c, layout.c_type, layout, job);
   if (call.grad_at) prefetch_tile(call.grad_at, layout.epilogue.grad_at, layout.epilogue.grad_at_type, layout, job);
   const u32 ready = is_quick ? certify_quickly(call, layout, job, patch, totals) : 0;
-  const u32 stored = stores_quickly(call, layout, job) ? ready : 0;
+  u32 stored = stores_quickly(call, layout, job) ? ready : 0;
   UNROLLED for (int wave = 0; wave < WAVES; ++wave) {
     if (stored >> wave & 1) store_quickly(call, layout, job, wave, totals[wave]);
+  }
+  if (takes_pairs(call, layout, job)) {
+    store_pairs(call, layout, job, ready, totals);
+    stored = ready;
   }
   ROLLED for (int index = 0; stored != (1 << WAVES) - 1 && index < WAVES * ACROSS; ++index) {
     const int row = job.row + index / ACROSS * 128 + warp * PATCH_ROWS, column = job.column + index % ACROSS * PATCH_COLUMNS;

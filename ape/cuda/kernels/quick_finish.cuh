@@ -59,11 +59,15 @@ DEVICE bool stores_quickly(const Call &call, const Layout &layout, const Job &jo
   return !call.c && layout.epilogue.is_plain && layout.out_type == FLOAT32 && layout.out.column == 4 && job.column + TILE_COLUMNS <= layout.b.rows;
 }
 
+DEVICE void clear_masks(const Call &call, const Layout &layout, const Job &job, int row) {
+  u16 *masks = mask_at(call, layout, job.matrix, row, job.column);
+  UNROLLED for (int i = 0; i < TILE_COLUMNS / PATCH_COLUMNS; ++i) masks[32 * i + threadIdx.x % 32] = 0;
+}
+
 DEVICE void store_quickly(const Call &call, const Layout &layout, const Job &job, int wave, const float (&totals)[SUMS]) {
   const int lane = threadIdx.x % 32, row = job.row + wave * 128 + threadIdx.x / 32 * PATCH_ROWS;
   if (row >= layout.a.rows) return;
-  u16 *masks = mask_at(call, layout, job.matrix, row, job.column);
-  UNROLLED for (int i = 0; i < TILE_COLUMNS / PATCH_COLUMNS; ++i) masks[32 * i + lane] = 0;
+  clear_masks(call, layout, job, row);
   char *out = call.out + offset_of(layout, layout.out, job.matrix, row + lane / 4, job.column + lane % 4 * 2);
   UNROLLED for (int h = 0; h < 2; ++h, out += 8 * layout.out.row) {
     if (row + lane / 4 + 8 * h >= layout.a.rows) break;
@@ -72,5 +76,47 @@ DEVICE void store_quickly(const Call &call, const Layout &layout, const Job &job
     } else {
       UNROLLED for (int i = 0; i < SUMS / 2; ++i) *(float *)(out + i / 2 * 32 + i % 2 * 4) = totals[i / 2 * 4 + 2 * h + i % 2];
     }
+  }
+}
+
+// Whether an epilogue can work on pairs of floats: a whole tile, in arrays that are all FP32 with aligned rows.
+DEVICE bool takes_pairs(const Call &call, const Layout &layout, const Job &job) {
+  const auto suits = [&](const char *base, const Strides &strides, int type) {
+    return !base || (type == FLOAT32 && strides.column == 4 && ((u64)base + batch_offset(layout, strides, job.matrix) | strides.row) % 8 == 0);
+  };
+  const Epilogue &epilogue = layout.epilogue;
+  return !epilogue.is_plain && job.row + TILE_ROWS <= layout.a.rows && job.column + TILE_COLUMNS <= layout.b.rows &&
+         suits(call.out, layout.out, layout.out_type) && suits(call.c, layout.c, layout.c_type) &&
+         suits(call.bias, epilogue.bias, epilogue.bias_type) && suits(call.grad_at, epilogue.grad_at, epilogue.grad_at_type);
+}
+
+// The epilogue of the waves that are `ready`, a patch at a time, in the layout that wgmma left.
+DEVICE void store_pairs(const Call &call, const Layout &layout, const Job &job, u32 ready, const float (&totals)[WAVES][SUMS]) {
+  constexpr int ACROSS = TILE_COLUMNS / PATCH_COLUMNS;
+  const int lane = threadIdx.x % 32;
+  ROLLED for (int index = 0; index < WAVES * ACROSS; ++index) {
+    if (!(ready >> index / ACROSS & 1)) continue;
+    const int row = job.row + index / ACROSS * 128 + threadIdx.x / 32 * PATCH_ROWS;
+    const int column = job.column + index % ACROSS * PATCH_COLUMNS + lane % 4 * 2;
+    const auto pair_at = [&](const char *base, const Strides &strides, int half) {
+      const char *first = base + batch_offset(layout, strides, job.matrix) + (row + lane / 4) * strides.row + 4ll * column;
+      return (float2 *)(first + half * 8 * strides.row);
+    };
+    if (index % ACROSS == 0) clear_masks(call, layout, job, row);
+    float z[16] = {};
+    UNROLLED for (int p = 0; p < WAVES * ACROSS; ++p) {
+      if (p != index) continue;
+      UNROLLED for (int i = 0; i < 16; ++i) asm volatile("mov.f32 %0, %1;" : "=f"(z[i]) : "f"(totals[p / ACROSS][p % ACROSS * 16 + i]));
+    }
+    apply_steps(call, layout, z, [&](float (&values)[16], const char *base, const Strides &strides, int) {
+      const float2 *rows[2] = {pair_at(base, strides, 0), pair_at(base, strides, 1)};
+      UNROLLED for (int i = 0; i < 8; ++i) {
+        const float2 pair = rows[i % 2][i / 2 * 4];
+        values[2 * i] = pair.x;
+        values[2 * i + 1] = pair.y;
+      }
+    });
+    float2 *rows[2] = {pair_at(call.out, layout.out, 0), pair_at(call.out, layout.out, 1)};
+    UNROLLED for (int i = 0; i < 8; ++i) rows[i % 2][i / 2 * 4] = {z[2 * i], z[2 * i + 1]};
   }
 }

@@ -14,15 +14,20 @@
 
 static_assert(FORMAT::PER_WORD == 1, "a line is 16 of k");
 
-// The magnitudes that a lane has seen in its two rows.
-struct Ranges {
+// The magnitudes that a lane has seen in its two rows. Their sum bounds the largest, and is cheaper to keep. But X's
+// sums would depend on how its steps are dealt out, and so on the width, which batch invariance forbids.
+template <bool SUMS> struct Ranges {
   float top[2] = {};
   u32 least[2] = {~0u, ~0u};
 
   DEVICE void add(const float (&values)[8][2]) {
     UNROLLED for (int i = 0; i < 16; ++i) {
       const float value = values[i / 2][i % 2];
-      asm("max.NaN.f32 %0, %0, %1;" : "+f"(top[i % 2]) : "f"(fabsf(value)));
+      if (SUMS) {
+        top[i % 2] += fabsf(value);
+      } else {
+        asm("max.NaN.f32 %0, %0, %1;" : "+f"(top[i % 2]) : "f"(fabsf(value)));
+      }
       least[i % 2] = min(least[i % 2], rank_above_zero(value));
     }
   }
@@ -49,7 +54,7 @@ template <class A> DEVICE void split_short(const Rows &x, Shared &shared, int wa
   char *tile = shared.pieces[0][0][0] + (row + lane / 4) * LINE_BYTES + 16 * (lane % 4 ^ lane / 8);
   Feed<A> feed(x, row, warp / PANELS * PANEL_K, INTERLEAVED * PANEL_K);
   ROLLED for (int slot = 0; slot < X_DEPTH; ++slot) feed.fetch(panels + slot * PANEL_BYTES);
-  Ranges ranges;
+  Ranges<false> ranges;
   Ring<X_DEPTH> ring;
   ROLLED for (u32 step = warp / PANELS; step < steps; step += INTERLEAVED, ring.advance()) {
     const u32 stage = step % STAGES;
@@ -80,7 +85,7 @@ template <class A> DEVICE void multiply_long(const Rows &w, Shared &shared, int 
   const u32 panels = shared_address(shared.w_panels[warp]);
   Feed<A> feed(w, warp * PANEL_ROWS, 0, PANEL_K);
   ROLLED for (int slot = 0; slot < W_DEPTH; ++slot) feed.fetch(panels + slot * PANEL_BYTES);
-  Ranges ranges;
+  Ranges<true> ranges;
   Ring<W_DEPTH> slots;
   Ring<STAGES> ring;
   ROLLED for (int k = 0; k < w.k; k += PANEL_K, slots.advance(), ring.advance()) {
@@ -124,7 +129,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) streamed(KERNEL_ARGUMEN
   if (threadIdx.x == 0) shared.doubtful = shared.failed_panels = 0;
   const int warp = uniform(threadIdx.x / 32);
   const Job job(layout);
-  cluster_sync();  // before any block announces anything to another
+  cluster_arrive();  // no block may announce anything to another that has not come this far
+  __syncthreads();
   await_predecessor();
 
   if (warp >= WARPS) {
@@ -132,6 +138,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) streamed(KERNEL_ARGUMEN
     const Rows x = job.short_rows(call, layout);
     x.with_access([&](auto access) { split_short<decltype(access)>(x, shared, warp - WARPS); });
     __threadfence_block();
+    cluster_wait();
     asm volatile("bar.arrive 1, %0;" ::"n"(THREADS) : "memory");
   } else {
     claim_registers<192>();
@@ -139,6 +146,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) streamed(KERNEL_ARGUMEN
     float totals[WIDTH / 2] = {};
     w.with_access([&](auto access) { multiply_long<decltype(access)>(w, shared, warp, totals); });
     asm volatile("bar.sync 1, %0;" ::"n"(THREADS) : "memory");  // the pieces' memory is free, and the ranges are in
+    cluster_wait();
     finish(call, layout, job, shared, totals);
   }
 }

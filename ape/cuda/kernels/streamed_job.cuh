@@ -10,7 +10,7 @@ constexpr int PANELS = WIDTH / PANEL_ROWS;  // of X, for each step along k
 
 // What a block has seen of one row.
 struct alignas(8) Range {
-  u32 top;    // the bits of the largest magnitude, or of a NaN
+  u32 top;    // the bits of a bound on the magnitudes, or of a NaN
   u32 loses;  // whether a nonzero value lies below the scheme's floor
 };
 
@@ -42,11 +42,11 @@ struct Job {
 
   DEVICE explicit Job(const Layout &layout) {
     const u32 team = layout.a.team, planes = max((u32)layout.plane_count, 1);
-    const u32 down = (u32)layout.a.padded_rows / HEIGHT, across = (u32)layout.b.padded_rows / WIDTH;
+    const u32 down = (u32)(layout.a.padded_rows - layout.first_row) / HEIGHT, across = (u32)layout.b.padded_rows / WIDTH;
     const u32 cluster = blockIdx.x / team, tile = cluster / across / down;
     member = blockIdx.x % team;
     column = cluster % across * WIDTH;
-    row = cluster / across % down * HEIGHT;
+    row = layout.first_row + cluster / across % down * HEIGHT;
     plane = tile % planes;
     matrix = tile / planes;
     const u32 steps = ceil_div(layout.k, PANEL_K), slices = planes * team, slice = plane * team + member;

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 
 from ape.algos import FP32T, Recipe, certificate
 from ape.arrays import Geometry
@@ -39,6 +39,7 @@ class Shape:
     team: int  # blocks in a cluster, each with a slice of k
     planes: int  # clusters that share a tile
     seconds: float = 0
+    tail: int = 0  # last tiles of the long operand, left to a launch of their own rather than to a second wave
 
 
 def recipe_for(recipe: Recipe) -> Recipe | None:
@@ -85,18 +86,25 @@ def _shapes(
     for width, team in itertools.product(widths, teams):
         tiles, at_once = matrices * ceil_div(long, HEIGHT) * ceil_div(short, width), seats[team - 1]
         options = [wanted.planes] if wanted.planes else [1, 2, 4, at_once // tiles]
+        estimate = partial(
+            rates.streamed, width=width, used=min(width, short), ragged=bool(k % 4 or n % 4), entries=matrices * m * n
+        )
+        n_bytes = 4 * matrices * ((m + n) * k + m * n)
         for planes in {max(1, min(planes, steps // team)) for planes in options} if at_once else ():
-            seconds = rates.streamed(
-                width=width,
-                used=min(width, short),
-                waves=ceil_div(tiles * planes, at_once),
-                steps=ceil_div(steps, team * planes),
-                ragged=bool(k % 4 or n % 4),
-                planes=planes,
-                entries=matrices * m * n,
-                n_bytes=4 * matrices * ((m + n) * k + m * n),
+            waves, share = ceil_div(tiles * planes, at_once), ceil_div(steps, team * planes)
+            yield Shape(
+                swapped, width, team, planes, estimate(waves=waves, steps=share, planes=planes, n_bytes=n_bytes)
             )
-            yield Shape(swapped, width, team, planes, seconds)
+        tail = tiles - at_once
+        if (
+            0 < tail <= seats[MAX_TEAM - 1]
+            and tiles == ceil_div(long, HEIGHT)
+            and steps >= MAX_TEAM
+            and not wanted.team
+        ):
+            parts = ((ceil_div(steps, team), n_bytes), (ceil_div(steps, MAX_TEAM), 0))
+            seconds = sum(estimate(waves=1, steps=share, planes=1, n_bytes=moved) for share, moved in parts)
+            yield Shape(swapped, width, team, 1, seconds, tail)
 
 
 def choose(problem: Problem, seats: Sequence[int]) -> Shape:
@@ -136,8 +144,15 @@ def launches(problem: Problem, recipe: Recipe, shape: Shape, card: Card) -> tupl
     if shape.planes > 1:
         layout = layout._replace(planes=arena.take(2 * shape.planes * layout.plane_bytes), plane_count=shape.planes)
         after = [Launch(_ADD_PLANES, layout, (min(ceil_div(out.size, _ADD_THREADS), 32 * card.sms), 1), _ADD_THREADS)]
-    blocks = problem.matrices * (w.padded_rows // HEIGHT) * (x.padded_rows // shape.width) * shape.planes * shape.team
-    return [
-        Launch(kernel(shape.width), layout, (blocks, 1), THREADS, shared_bytes(shape.width), shape.team),
-        *after,
-    ], arena.size
+
+    def launch(first_row: int, end_row: int, team: int) -> Launch:
+        tiles = problem.matrices * ((end_row - first_row) // HEIGHT) * (x.padded_rows // shape.width)
+        part = layout._replace(a=w._replace(padded_rows=end_row, team=team), first_row=first_row)
+        return Launch(
+            kernel(shape.width), part, (tiles * shape.planes * team, 1), THREADS, shared_bytes(shape.width), team
+        )
+
+    cut = w.padded_rows - shape.tail * HEIGHT
+    if shape.tail:
+        after = [launch(cut, w.padded_rows, MAX_TEAM)]
+    return [launch(0, cut, shape.team), *after], arena.size

@@ -1,6 +1,7 @@
 """The tile shapes of the packed main loop, and the choice among them."""
 
 from dataclasses import dataclass
+from functools import cache
 
 from ape.algos import IntegerScheme, Scheme, Term
 from ape.cuda.device import Card
@@ -11,7 +12,7 @@ THREADS = 384
 
 _SHARED_LIMIT = 227 << 10
 _SHARED_FIXED = 1024 + 8 * 16 * 40 * 4 + 256  # alignment, a patch for each multiplying warp, barriers
-_MIN_STAGES, _MAX_STAGES = 4, 8
+_MIN_LINES, _MAX_STAGES = 4, 8  # in shared memory at once
 
 _MIN_SLICE_LINES = 16
 _EPILOGUE_LINES = 12  # the time that a tile takes to start and finish, in lines of a one-term main loop
@@ -65,13 +66,22 @@ class Tiling:
     work: float  # of the busiest block, in products of one line for one entry
 
 
+def _deepened(counts: tuple[int, int], terms: tuple[Term, ...], lines: int) -> Stage:
+    slots = tuple(Term(line * counts[0] + term.a, line * counts[1] + term.b) for term in terms for line in range(lines))
+    return Stage((lines * counts[0], lines * counts[1]), slots, lines)
+
+
+@cache
 def stage_for(scheme: Scheme | IntegerScheme) -> Stage:
-    """One line of every float piece; or successive lines of one piece, which is how integers go, a term at a time."""
-    return Stage(scheme.counts, scheme.terms) if isinstance(scheme, Scheme) and len(scheme.terms) > 1 else ONE_PIECE
+    """Integers go a term at a time. Floats with few terms take two lines, so that promoting the sums costs less."""
+    if isinstance(scheme, IntegerScheme):
+        return ONE_PIECE
+    return _deepened(scheme.counts, scheme.terms, 2 if len(scheme.terms) == 1 or scheme.blend else 1)
 
 
 def tiles_for(scheme: Scheme | IntegerScheme) -> list[Tile]:
-    return [tile for tile in TILES if tile.stages(stage_for(scheme)) >= _MIN_STAGES]
+    stage = stage_for(scheme)
+    return [tile for tile in TILES if tile.stages(stage) * stage.lines >= _MIN_LINES]
 
 
 def choose(
