@@ -138,8 +138,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) streamed(KERNEL_ARGUMEN
     const Rows x = job.short_rows(call, layout);
     x.with_access([&](auto access) { split_short<decltype(access)>(x, shared, warp - WARPS); });
     __threadfence_block();
-    cluster_wait();
     asm volatile("bar.arrive 1, %0;" ::"n"(THREADS) : "memory");
+    cluster_wait();  // second, because without a cluster it waits for every thread of the block
   } else {
     claim_registers<192>();
     const Rows w = job.long_rows(call, layout);
