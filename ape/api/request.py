@@ -10,7 +10,7 @@ from ape.algos import Algo
 from ape.api import checks, settings
 from ape.api.execute import Call
 from ape.api.prepared import Prepared
-from ape.api.signatures import Signature, dtype_option
+from ape.api.signatures import Signature, dtype_option, is_integer
 from ape.api.validate import Request, problem_for
 from ape.arrays import Geometry, View, view_of
 from ape.cuda import device
@@ -60,9 +60,10 @@ def planned(
     left, right = a.geometry.dtype, b.geometry.dtype
     alpha, beta = signature.scalar(alpha, "alpha", left, right), signature.scalar(beta, "beta", left, right)
     epilogue, to_tf32 = None, type(out_dtype) is str and out_dtype.lower() == "tf32"
-    fractional = (
-        type(alpha) is float and left.kind in "iu" and right.kind in "iu" and np.result_type(left, right).kind in "iu"
-    )
+    out_dtype = FLOAT32 if to_tf32 else dtype_option(out_dtype)
+    fractional = type(alpha) is float and is_integer(left) and is_integer(right)
+    if fractional:  # unless the result is float64, as uint64 times a signed type is
+        fractional = is_integer(np.result_type(left, right) if out_dtype is None else out_dtype)
     if not (bias is activation is grad_at is residual is None) or to_tf32 or fractional:
         bias, grad_at, c = (
             x if x is None else view_of(x, name)
@@ -85,7 +86,7 @@ def planned(
         _bound(beta),
         algo,
         engine,
-        FLOAT32 if to_tf32 else dtype_option(out_dtype),
+        out_dtype,
         checks.flag(batch_invariant, "batch_invariant"),
         epilogue,
         pieces,

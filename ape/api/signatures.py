@@ -87,9 +87,10 @@ class _Matmul(Signature):
         if a in PRECISIONS and b in PRECISIONS:
             return scalar(value, name, FLOAT32)
         rounded = scalar(value, name, FLOAT64)
-        return (
-            scalar(value, name, INT64) if is_integer(a) and is_integer(b) and float(rounded).is_integer() else rounded
-        )
+        whole = is_integer(a) and is_integer(b) and float(rounded).is_integer()
+        if whole and (abs(rounded) < 2**63 or is_integer(np.result_type(a, b))):
+            return scalar(value, name, INT64)
+        return rounded
 
     def result(self, given: Dtypes, out_dtype: np.dtype | None) -> np.dtype:
         a, b = given["a"], given["b"]

@@ -182,6 +182,8 @@ def _recognise(kind: type) -> Framework | None:
 
 
 def _from_dlpack(x: Any, name: str) -> Any:
+    if isinstance(x, np.generic):
+        return np.asarray(x)
     if not hasattr(x, "__dlpack_device__"):
         raise ApeTypeError(f"`{name}` must be a NumPy, CuPy, PyTorch or DLPack array, not {type(x).__name__}.")
     device_type = x.__dlpack_device__()[0]

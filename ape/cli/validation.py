@@ -21,7 +21,7 @@ def limits(types: Types, algo: str, size: Size, kind: str, threshold: float | No
     if types.is_integer:
         return Error(0, 0)
     frobenius, worst = 4e-6 * max(1, math.sqrt(size.k / 4096)), size.k + 22.0
-    if types != FP32 or algo == "tf32":  # a vendor's kernel may truncate all along k
+    if types.a == types.b != FP32.a:  # a vendor's 16-bit kernel may truncate all along k
         frobenius, worst = frobenius + size.k * U / 4, worst + size.k
     if extra := _BY_DESIGN.get(algo):
         frobenius, worst = frobenius + extra.frobenius, worst + extra.worst

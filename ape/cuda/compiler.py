@@ -13,6 +13,7 @@ from typing import Any
 from ape.cuda import INSTALL_HINT
 from ape.errors import DeviceError, UnavailableError
 
+_PLAIN_BY_DEFAULT = ("packed", "streamed", "add_planes", "finish", "repair")
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
@@ -26,6 +27,10 @@ class Kernel:
     @classmethod
     def of(cls, name: str, /, **defines: object) -> "Kernel":
         return cls(name, tuple(defines.items()))
+
+    def with_steps(self) -> "Kernel":
+        """The form of this kernel that a product with an epilogue needs."""
+        return Kernel(self.name, (*self.defines, ("STEPS", 1))) if self.name in _PLAIN_BY_DEFAULT else self
 
 
 @cache

@@ -141,7 +141,8 @@ class Gpu:
         return function
 
     def seats(self, kernel: Kernel, threads: int, shared_bytes: int, cluster: int) -> int:
-        """How many clusters of a loaded kernel run at once. It varies between cards of one model."""
+        """How many clusters of a kernel run at once. It varies between cards of one model."""
+        self.load([kernel])
         config = self.launch_config((cluster, 1), threads, shared_bytes, cluster, 0)
         with self.current():
             return int(check(self.cuda.cuOccupancyMaxActiveClusters(self.function(kernel, shared_bytes), config)))

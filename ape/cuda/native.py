@@ -17,7 +17,7 @@ _THREADS = 256
 _ELEMENTS = {2: "u16", 4: "float", 8: "double"}
 _FORMATS = {FLOAT16: "fp16", BFLOAT16: "bf16", FLOAT32: "float32", FLOAT64: "float64"}
 
-APPLY_EPILOGUE = Kernel.of("apply_epilogue")
+APPLY_EPILOGUE = Kernel.of("apply_epilogue", STEPS=1)
 
 
 def copy_kernel(dtype: np.dtype) -> Kernel:

@@ -23,12 +23,13 @@ class GpuEngine(ABC):
             return f"k is {problem.k}, and the most is {_MAX_K}"
         return blas.refusal() if problem.k and recipe is None else None
 
-    def load(self, ordinal: int, recipe: AnyRecipe) -> None:
+    def load(self, ordinal: int, recipe: AnyRecipe, has_epilogue: bool) -> None:
         """Compile every kernel that the recipe can need, so that a new shape never causes a new compile."""
         if isinstance(recipe, IntegerRecipe):
             device.gpu(ordinal).load(self.integer_kernels())
         elif recipe:
-            device.gpu(ordinal).load([*self.kernels(recipe), *native.KERNELS])
+            kernels = [kernel.with_steps() if has_epilogue else kernel for kernel in self.kernels(recipe)]
+            device.gpu(ordinal).load([*kernels, *native.KERNELS])
 
     def build(self, problem: Problem, recipe: AnyRecipe) -> Program:
         gpu = device.gpu(problem.device)
@@ -36,7 +37,7 @@ class GpuEngine(ABC):
             if isinstance(recipe, IntegerRecipe):
                 return integers.scale_only(gpu, problem, recipe)
             return native.scale_only(gpu, problem)
-        self.load(problem.device, recipe)
+        self.load(problem.device, recipe, bool(problem.epilogue))
         if isinstance(recipe, IntegerRecipe):
             return self._multiply_integers(gpu, problem, recipe)
         return self._emulate(gpu, problem, recipe) if recipe else native.build(gpu, problem)

@@ -54,6 +54,8 @@ class Finish:
     def store(self, product: NDArray[Any]) -> None:
         """Compute in FP64, and round to the result's type. An integer goes to the nearest, and saturates."""
         z = product if self.is_a_copy else self.alpha * product.astype(np.float64, copy=False)
+        if self.epilogue and self.out.dtype.kind not in "iu":  # on a GPU the steps start from an FP32 value
+            z = z.astype(np.float32).astype(np.float64)
         if self.bias is not None:
             z = z + self.bias.astype(np.float64)
         if self.epilogue and self.epilogue.activation:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ape.errors import ApeOverflowError, ApeTypeError, ApeValueError
+from ape.formats import BFLOAT16
 
 
 def scalar(value: Any, name: str, dtype: np.dtype) -> float:
@@ -16,6 +17,8 @@ def scalar(value: Any, name: str, dtype: np.dtype) -> float:
         return int(value)
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value[()]
+    if isinstance(value, BFLOAT16.type):
+        value = float(value)
     if not isinstance(value, numbers.Real):
         raise ApeTypeError(f"`{name}` must be a real number, not {type(value).__name__}.")
     return _integer_scalar(value, name) if dtype.kind == "i" else _float_scalar(value, name, dtype)

@@ -61,7 +61,7 @@ def _plan(problem: Problem, choice: Choice, limit: int) -> Plan:
     reason = choice.reason if problem.k else "k or alpha is 0, so there is nothing to multiply"
     ordinal = choice.placed(problem).device
     if choice.rival:
-        choice.rival.load(ordinal, problem.recipe)
+        choice.rival.load(ordinal, problem.recipe, bool(problem.epilogue))
 
     def build(panel: Problem) -> Program:
         if ordinal == problem.device:

@@ -13,9 +13,13 @@ from ape.engines import Program
 from ape.problem import ADDENDS, Operands, Problem
 
 
+def _runs_down(x: Geometry) -> bool:
+    return 0 < abs(x.strides[-2]) < abs(x.strides[-1])
+
+
 def _compact(x: Geometry, ordinal: int) -> Geometry:
-    """The geometry of a copy on the GPU: dense, in the nearer of the two orders, and still broadcast over batches."""
-    if abs(x.strides[-2]) < abs(x.strides[-1]):
+    """The geometry of a copy on the GPU: dense, in the nearer of the two orders, and still broadcast."""
+    if _runs_down(x):
         return _compact(x.transposed(), ordinal).transposed()
     dense = Geometry.dense(_distinct(x).shape, x.dtype, ordinal)
     strides = tuple(
@@ -25,12 +29,13 @@ def _compact(x: Geometry, ordinal: int) -> Geometry:
 
 
 def _distinct(x: Geometry) -> Geometry:
-    batch = [length if stride else 1 for length, stride in zip(x.shape[:-2], x.strides[:-2], strict=True)]
-    return x._replace(shape=(*batch, *x.shape[-2:]))
+    return x._replace(
+        shape=tuple(length if stride else min(length, 1) for length, stride in zip(x.shape, x.strides, strict=True))
+    )
 
 
 def _in_memory_order(x: Geometry) -> Geometry:
-    return _distinct(x.transposed() if abs(x.strides[-2]) < abs(x.strides[-1]) else x)
+    return _distinct(x.transposed() if _runs_down(x) else x)
 
 
 def on_gpu(problem: Problem, ordinal: int) -> Problem:

@@ -7,9 +7,11 @@ from functools import cache
 import numpy as np
 import pytest
 
+from ape.algos import Algo, narrow_recipe
 from ape.cli.dtypes import TYPES
 from ape.cuda import compiler, measuring, native
 from ape.errors import UnavailableError
+from ape.formats import BFLOAT16, FLOAT16, FLOAT32
 from ape.planner import ENGINES
 from tests.support.problems import recipe
 from tests.support.targets import EMULATED
@@ -27,6 +29,9 @@ def _nvrtc():
 
 def compile_all(engine, architecture):
     kernels = [kernel for algo in EMULATED for kernel in ENGINES[engine].kernels(recipe(algo))]
+    kernels += [kernel.with_steps() for kernel in ENGINES[engine].kernels(recipe("auto"))]
+    narrow = [narrow_recipe(Algo.AUTO, *types) for types in ((FLOAT16, FLOAT16), (BFLOAT16, FLOAT32))]
+    kernels += [kernel for x in (*narrow, recipe("fp16x2"), recipe("tf32")) for kernel in ENGINES[engine].kernels(x)]
     kernels += native.KERNELS
     kernels += ENGINES[engine].integer_kernels()
     kernels = list(dict.fromkeys([*kernels, *(native.copy_kernel(np.dtype(x)) for x in ("float32", "float64"))]))

@@ -3,6 +3,7 @@
 import argparse
 import json
 import re
+import sys
 
 from ape.cli.probe import cases, report, tables
 from ape.cuda import device
@@ -25,6 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    if sys.stderr.isatty():
+        print("Compiling the kernels that are not cached, which can take a minute or two.", file=sys.stderr)
     if reason := "--architecture was given" if options.architecture else device.refusal(cases.ORDINAL):
         architecture = options.architecture or _DEFAULT_ARCHITECTURE
         found = report.without_gpu(architecture, _kernels(architecture, options.kernel), reason)

@@ -2,10 +2,15 @@
 //
 // Plain    out = alpha * sum + beta * c, in FP64, which holds it at any scale, rounded once to FP32.
 // Else     z = alpha * sum + bias; out = activation(z) + c, or z * activation'(grad_at) + c; rounded once to out's type.
+// Only a kernel compiled with STEPS has the code for the second, which triples its size and its time to compile.
 #pragma once
 #include "activations.cuh"
 #include "elements.cuh"
 #include "layout.cuh"
+
+#ifndef STEPS
+#define STEPS 0
+#endif
 
 // Up to N entries of a result, side by side. Only those whose bit is set are read and written.
 struct Run {
@@ -71,14 +76,14 @@ DEVICE float rounded_to_tf32(float x) { return isnan(x) ? x : __uint_as_float(__
 // first store, so `out` may be `c` or `grad_at`.
 template <int N, class Product> DEVICE void store_run(const Call &call, const Layout &layout, const Run &run, Product product) {
   float results[N];
-  if (layout.epilogue.is_plain && call.c) {
+  if (!STEPS && call.c) {
     const char *c = call.c + run.offset(layout, layout.c);
     UNROLLED for (int s = 0; s < N; ++s, c += run.step(layout.c)) results[s] = run.wanted >> s & 1 ? *(const float *)c : 0;
     product([&](int s, double value) { results[s] = fma(call.beta.real, (double)results[s], value); });
   } else {
     product([&](int s, auto value) { results[s] = value; });
   }
-  if (!layout.epilogue.is_plain) apply_steps(call, layout, run, results);
+  if constexpr (STEPS) apply_steps(call, layout, run, results);
 
   char *out = call.out + run.offset(layout, layout.out);
   const i64 step = run.step(layout.out);
@@ -89,7 +94,7 @@ template <int N, class Product> DEVICE void store_run(const Call &call, const La
     }
     return;
   }
-  if (type == TFLOAT32) {
+  if (STEPS && type == TFLOAT32) {
     UNROLLED for (int s = 0; s < N; ++s) results[s] = rounded_to_tf32(results[s]);
   }
   if (N == 4 && run.wanted == 15 && step == 4 && (u64)out % 16 == 0) {

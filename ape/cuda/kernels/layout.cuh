@@ -60,7 +60,7 @@ struct Epilogue {
   i64 bias_type;
   i64 grad_at_type;
   i64 activation;
-  i64 is_plain;
+  i64 is_plain;  // the host chooses the kernel by it
 };
 
 // What only an integer product needs.

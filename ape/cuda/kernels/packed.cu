@@ -44,7 +44,7 @@ DEVICE void finish(const Call &call, const Layout &layout, const Job &job, Share
   float *patch = shared.patches[warp], *own = patch + lane / 4 * PATCH_STRIDE + lane % 4 * 2;
   const bool is_quick = !layout.plane_count && !only_marked && call.alpha.real == 1;
   if (call.c) prefetch_tile(call.c, layout.c, layout.c_type, layout, job);
-  if (call.grad_at) prefetch_tile(call.grad_at, layout.epilogue.grad_at, layout.epilogue.grad_at_type, layout, job);
+  if (STEPS && call.grad_at) prefetch_tile(call.grad_at, layout.epilogue.grad_at, layout.epilogue.grad_at_type, layout, job);
   const u32 ready = is_quick ? certify_quickly(call, layout, job, patch, totals) : 0;
   u32 stored = stores_quickly(call, layout, job) ? ready : 0;
   UNROLLED for (int wave = 0; wave < WAVES; ++wave) {

@@ -56,7 +56,7 @@ DEVICE u32 certify_quickly(const Call &call, const Layout &layout, const Job &jo
 
 // Whether totals that need no epilogue can go straight to `out`.
 DEVICE bool stores_quickly(const Call &call, const Layout &layout, const Job &job) {
-  return !call.c && layout.epilogue.is_plain && layout.out_type == FLOAT32 && layout.out.column == 4 && job.column + TILE_COLUMNS <= layout.b.rows;
+  return !STEPS && !call.c && layout.out_type == FLOAT32 && layout.out.column == 4 && job.column + TILE_COLUMNS <= layout.b.rows;
 }
 
 DEVICE void clear_masks(const Call &call, const Layout &layout, const Job &job, int row) {
@@ -85,7 +85,7 @@ DEVICE bool takes_pairs(const Call &call, const Layout &layout, const Job &job) 
     return !base || (type == FLOAT32 && strides.column == 4 && ((u64)base + batch_offset(layout, strides, job.matrix) | strides.row) % 8 == 0);
   };
   const Epilogue &epilogue = layout.epilogue;
-  return !epilogue.is_plain && job.row + TILE_ROWS <= layout.a.rows && job.column + TILE_COLUMNS <= layout.b.rows &&
+  return STEPS && job.row + TILE_ROWS <= layout.a.rows && job.column + TILE_COLUMNS <= layout.b.rows &&
          suits(call.out, layout.out, layout.out_type) && suits(call.c, layout.c, layout.c_type) &&
          suits(call.bias, epilogue.bias, epilogue.bias_type) && suits(call.grad_at, epilogue.grad_at, epilogue.grad_at_type);
 }
