@@ -9,7 +9,20 @@ import pytest
 import ape
 from tests.support.process import run_python
 
-LAYERS = ["errors", "formats", "algos", "arrays", "epilogue", "problem", "cuda", "engines", "planner", "api", "cli"]
+LAYERS = [
+    "errors",
+    "formats",
+    "algos",
+    "arrays",
+    "epilogue",
+    "problem",
+    "cuda",
+    "engines",
+    "planner",
+    "api",
+    "torch",
+    "cli",
+]
 ENGINES = {"numpy", "cublas", "hopper"}
 GPU_LIBRARIES = {"cuda", "cupy", "nvmath", "torch"}
 

@@ -1,0 +1,46 @@
+"""`matmul` and `linear`: PyTorch's rules for shapes, reduced to the operator's."""
+
+from torch import Tensor
+
+from ape.algos import Algo
+from ape.errors import ApeValueError
+from ape.torch import checks
+from ape.torch.transforms import product
+
+
+def matmul(a: Tensor, b: Tensor, *, algo: Algo | str = "auto") -> Tensor:
+    """Return a @ b for float32 tensors, by the rules of `torch.matmul`. Derivatives use the same `algo`."""
+    checks.tensors(a=a, b=b)
+    if not checks.multiply(a, b):
+        raise ApeValueError(f"`a` has shape {tuple(a.shape)} and `b` {tuple(b.shape)}, which do not multiply.")
+    return affine(a, b, None, checks.algo_name(algo))
+
+
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None, *, algo: Algo | str = "auto") -> Tensor:
+    """Return input @ weight.T + bias for float32 tensors, with the bias fused. Derivatives use the same `algo`."""
+    checks.tensors(input=input, weight=weight, **({} if bias is None else {"bias": bias}))
+    if not checks.form_a_layer(input, weight, None):
+        raise ApeValueError(
+            f"`input` has shape {tuple(input.shape)} and `weight` {tuple(weight.shape)}, "
+            "but they must be (..., k), and (n, k) or (k,)."
+        )
+    if bias is not None and not checks.form_a_layer(input, weight, bias):
+        shape = (*input.shape[:-1], *weight.shape[:-1])
+        raise ApeValueError(f"`bias` has shape {tuple(bias.shape)}, but the product has shape {shape}.")
+    return affine(input, weight.t(), bias, checks.algo_name(algo))
+
+
+def affine(a: Tensor, b: Tensor, bias: Tensor | None, algo: str) -> Tensor:
+    """Return a @ b + bias for checked arguments. With a bias, `b` has no batch axes."""
+    if b.ndim == 1:
+        return affine(a, b.unsqueeze(-1), None if bias is None else bias.unsqueeze(-1), algo).squeeze(-1)
+    if a.ndim == 1:
+        return affine(a.unsqueeze(0), b, bias, algo).squeeze(-2)
+    ndim = max(a.ndim, b.ndim)
+    return product(_padded(a, ndim), _padded(b, ndim), None if bias is None else _padded(bias, ndim), algo)
+
+
+def _padded(x: Tensor, ndim: int) -> Tensor:
+    for _ in range(ndim - x.ndim):
+        x = x.unsqueeze(0)
+    return x

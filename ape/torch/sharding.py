@@ -1,0 +1,37 @@
+"""How the operator runs on the shards of DTensors."""
+
+from typing import Any
+
+import torch
+
+from ape.torch.op import OP
+
+
+def _placements(a: Any, b: Any, bias: Any, *, algo: str) -> list[tuple[list[Any], list[Any]]]:
+    """List the result's and the inputs' placements, along one axis of a mesh, that need no communication."""
+    from torch.distributed.tensor import Partial, Replicate, Shard
+
+    def along(x: Any, axis: int) -> Any:
+        return Replicate() if x is None or x.shape[axis] == 1 else Shard(axis)
+
+    rows, columns = a.ndim - 2, a.ndim - 1
+    ways = [(Replicate(), Replicate(), Replicate(), Replicate())]
+    for axis in range(a.ndim):
+        of_a, of_b = along(None if axis == columns else a, axis), along(None if axis == rows else b, axis)
+        if of_a.is_shard() or of_b.is_shard():
+            ways.append((Shard(axis), of_a, of_b, along(bias, axis)))
+    ways.append((Partial(), Shard(columns), Shard(rows), Partial()))  # along k: the bias must count only once
+    return [([result], inputs[:2] if bias is None else inputs) for result, *inputs in ways]
+
+
+def _register() -> tuple[type, ...]:
+    if not torch.distributed.is_available():
+        return ()
+    from torch.distributed.tensor import DTensor
+    from torch.distributed.tensor.experimental import register_sharding
+
+    register_sharding(OP)(_placements)
+    return (DTensor,)
+
+
+SHARDED_TYPES = _register()

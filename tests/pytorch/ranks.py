@@ -1,0 +1,91 @@
+"""What each of two local processes checks."""
+
+import copy
+import itertools
+from datetime import timedelta
+
+import torch
+from torch import distributed
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.tensor import Partial, Replicate, Shard, distribute_tensor
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+
+import ape
+from tests.pytorch.support import agree, ape_torch, derivatives, doubles, leaves, network
+
+
+def exact_gradients(model, x):
+    model = copy.deepcopy(model).double()
+    return torch.autograd.grad(model(x.double()).square().mean(), list(model.parameters()))
+
+
+def data_parallel(rank, device):
+    model, x = network(device), torch.randn(2, 5, 8, device=device)
+    exact, parallel = exact_gradients(model, x), torch.nn.parallel.DistributedDataParallel(model)
+    with ape_torch.precision("fp32f"):
+        parallel(x[rank]).square().mean().backward()
+    agree([p.grad for p in model.parameters()], exact)
+    assert not torch.equal(parallel(x), tf32(parallel, x))
+
+
+def tf32(function, *inputs):
+    with ape_torch.precision("tf32"):
+        return function(*inputs)
+
+
+def tensor_parallel(mesh):
+    model, x = network("cpu"), torch.randn(2, 5, 8)
+    model[1].inplace = False
+    exact = exact_gradients(model, x)
+    parallelize_module(model, mesh, {"0": ColwiseParallel(), "2": RowwiseParallel()})
+    with ape_torch.precision("fp32f"):
+        model(x).square().mean().backward()
+    agree([p.grad.full_tensor() for p in model.parameters()], exact)
+    assert not torch.equal(model(x), tf32(model, x))
+
+
+def every_placement(mesh):
+    """Odd lengths, so that the shards are uneven."""
+    inputs = leaves("cpu", (5, 7), (3, 7), (3,))
+    exact = derivatives(torch.nn.functional.linear, doubles(inputs))[:4]
+    for placements in itertools.product([Replicate(), Shard(0), Shard(1)], repeat=2):
+        shards = [distribute_tensor(x, mesh, [p]) for x, p in zip(inputs, (*placements, Replicate()), strict=True)]
+        result = ape_torch.linear(*shards, algo="fp32f").full_tensor()
+        agree([result, *(x.full_tensor() for x in torch.autograd.grad(result.square().sum(), shards))], exact)
+
+
+def shards_stay_where_they_are(mesh):
+    a, b = torch.randn(4, 6, 8), torch.randn(4, 8, 10)
+    for of_a, of_b, expected in [
+        (Shard(0), Shard(0), Shard(0)),
+        (Shard(1), Replicate(), Shard(1)),
+        (Replicate(), Shard(2), Shard(2)),
+        (Shard(2), Shard(1), Partial()),
+    ]:
+        result = ape_torch.matmul(distribute_tensor(a, mesh, [of_a]), distribute_tensor(b, mesh, [of_b]))
+        assert result.placements == (expected,)
+        agree([result.full_tensor()], [a.double() @ b.double()])
+
+
+def a_cached_redistribution_keeps_no_algo(mesh):
+    a = torch.randn(8, 8)
+    shards = distribute_tensor(a, mesh, [Shard(0)])
+    rough, fine = (ape_torch.matmul(shards, shards, algo=algo).full_tensor() for algo in ("tf32", ape.Algo.FP32B))
+    agree([fine], [a.double() @ a.double()])
+    assert not torch.equal(rough, fine)
+
+
+def main(rank, store, device):
+    torch.manual_seed(0)
+    torch.set_num_threads(1)
+    distributed.init_process_group("gloo", f"file://{store}", timedelta(seconds=120), world_size=2, rank=rank)
+    data_parallel(rank, device)
+    if device == "cpu":  # gloo lacks some of the collectives for CUDA tensors
+        mesh = init_device_mesh("cpu", (2,))
+        tensor_parallel(mesh)
+        every_placement(mesh)
+        shards_stay_where_they_are(mesh)
+        a_cached_redistribution_keeps_no_algo(mesh)
+    distributed.barrier()
+    distributed.destroy_process_group()
+    print("agreed")

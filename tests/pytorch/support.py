@@ -1,0 +1,35 @@
+"""Importing this skips the tests where PyTorch is missing."""
+
+import pytest
+
+torch = pytest.importorskip("torch")
+
+import ape.torch as ape_torch  # noqa: E402
+
+__all__ = ["agree", "ape_torch", "derivatives", "doubles", "leaves", "network", "torch"]
+
+
+def leaves(device, *shapes):
+    return [torch.randn(shape, device=device, requires_grad=True) for shape in shapes]
+
+
+def doubles(tensors):
+    return [x.detach().double().requires_grad_() for x in tensors]
+
+
+def network(device):
+    return torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.ReLU(inplace=True), torch.nn.Linear(8, 8)).to(device)
+
+
+def derivatives(function, inputs):
+    """The result, and first and second derivatives of a loss made from it."""
+    result = function(*inputs)
+    first = torch.autograd.grad(result.square().sum(), inputs, create_graph=True)
+    return [result, *first, *torch.autograd.grad(sum(x.square().sum() for x in first), inputs)]
+
+
+def agree(ours, exact):
+    """To FP32's accuracy: TF32 would be about a hundred times too far off."""
+    for x, y in zip(ours, exact, strict=True):
+        assert (x.shape, x.dtype, x.device) == (y.shape, torch.float32, y.device)
+        assert (x.double() - y).norm() <= 5e-6 * y.norm()

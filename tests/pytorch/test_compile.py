@@ -1,0 +1,58 @@
+import copy
+
+import pytest
+
+import ape
+from tests.pytorch.support import agree, ape_torch, derivatives, doubles, leaves, network, torch
+
+
+def compiled(function, **options):
+    torch.compiler.reset()
+    return torch.compile(function, backend="aot_eager", fullgraph=True, **options)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_the_functions(device, algos, dynamic):
+    def function(x, weight, bias):
+        return ape_torch.matmul(ape_torch.linear(x, weight, bias, algo="fp32f"), bias, algo=ape.Algo.FP32F)
+
+    inputs = leaves(device, (2, 5, 7), (3, 7), (3,))
+    result = compiled(function, dynamic=dynamic)(*inputs)
+    exact = derivatives(lambda x, weight, bias: (x @ weight.T + bias) @ bias, doubles(inputs))
+    agree([result, *torch.autograd.grad(result.square().sum(), inputs)], exact[:4])
+    assert algos == ["fp32f"] * 6
+
+
+def test_a_compiled_model_follows_the_context(device, algos):
+    model, x = network(device), torch.randn(5, 8, device=device)
+    fast, exact = compiled(model), copy.deepcopy(model).double()(x.double())
+    for algo in ("fp32f", "fp32b"):
+        with ape_torch.precision(algo):
+            result = fast(x)
+        result.sum().backward()
+        agree([result], [exact])
+    agree([fast(x)], [exact])
+    assert algos == ["fp32f"] * 5 + ["fp32b"] * 5
+
+
+def test_the_context_inside_a_compiled_function(device, algos):
+    def function(a, b):
+        with ape_torch.precision("fp32f"):
+            with torch.autocast(device, torch.bfloat16):
+                narrow = a @ b
+            return (a @ b).mm(b).addmm(a, b), narrow
+
+    a, b = leaves(device, (4, 4), (4, 4))
+    result, narrow = compiled(function)(a, b)
+    a, b = doubles([a, b])
+    agree([result], [a @ b @ b + a @ b])
+    assert narrow.dtype == torch.bfloat16
+    assert algos == ["fp32f"] * 3
+
+
+def test_a_compiled_transform_under_the_context(device):
+    gradient = torch.func.grad(lambda a, b: (a @ b).square().sum())
+    inputs = [x.detach() for x in leaves(device, (5, 7), (7, 3))]
+    with ape_torch.precision("fp32f"):
+        result = compiled(gradient)(*inputs)
+    agree([result], [gradient(*doubles(inputs))])
