@@ -9,9 +9,12 @@ from torch import Tensor
 
 import ape
 
+# In front of an `algo`, marks a call that is in a compiled graph only because of a `precision` around that graph.
+ROUTED = "routed:"
+
 
 def _run(a: Tensor, b: Tensor, bias: Tensor | None, *, algo: str) -> Tensor:
-    return ape.matmul(a, b, bias=bias, algo=algo)
+    return ape.matmul(a, b, bias=bias, algo=algo.removeprefix(ROUTED))
 
 
 def _empty_result(a: Tensor, b: Tensor, bias: Tensor | None, *, algo: str) -> Tensor:

@@ -13,8 +13,10 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from ape.algos import Algo
+from ape.errors import ApeValueError
 from ape.torch import checks
 from ape.torch.functions import affine
+from ape.torch.op import OP, ROUTED
 from ape.torch.sharding import SHARDED_TYPES
 from ape.torch.transforms import is_transformed
 
@@ -86,7 +88,7 @@ _ROUTES: dict[Any, tuple[Callable[..., Tensor | None], tuple[str, ...], tuple[st
 }
 
 
-def _saving_hooks() -> object:
+def _saving_hooks() -> Any:
     return None if torch.compiler.is_compiling() else torch._C._autograd._top_saved_tensors_default_hooks(True)
 
 
@@ -94,6 +96,7 @@ class _Router(TorchFunctionMode):  # type: ignore[misc]
     def __init__(self, algo: str) -> None:
         super().__init__()
         self.algo = algo
+        self.compiled_algo = algo if torch.compiler.is_compiling() else ROUTED + algo
         self.hooks = _saving_hooks()
 
     def __torch_function__(
@@ -105,10 +108,22 @@ class _Router(TorchFunctionMode):  # type: ignore[misc]
             names = (*needed, *options)[len(args) :]
             fits = all(name in names for name in kwargs) and all(name in kwargs for name in needed[len(args) :])
             if fits and len(args) <= len(needed) + len(options):
-                result = route(self.algo, *args, **kwargs)
+                result = route(self.compiled_algo if torch.compiler.is_compiling() else self.algo, *args, **kwargs)
                 if result is not None:
                     return result
+        elif func is OP and not torch.compiler.is_compiling() and kwargs["algo"].startswith(ROUTED):
+            self._refuse_a_checkpoint()
+            kwargs = {"algo": kwargs["algo"].removeprefix(ROUTED)}  # an enclosing context has no say
         return func(*args, **kwargs)
+
+    def _refuse_a_checkpoint(self) -> None:
+        """A compiled graph cannot step aside as `_may_route` does, and its gradients would be wrong."""
+        hooks = _saving_hooks()
+        if hooks not in (None, self.hooks) and getattr(hooks[0], "__module__", None) == "torch.utils.checkpoint":
+            raise ApeValueError(
+                "A checkpoint calls compiled code under ape.torch.precision, but would be recomputed outside it. "
+                "Put the `with` inside the checkpointed function."
+            )
 
     def _may_route(self) -> bool:
         if torch.compiler.is_compiling():  # the compiler cannot put a custom operator through `torch.func.grad`

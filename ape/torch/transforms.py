@@ -13,13 +13,19 @@ from ape.torch.op import DEFINITION, OP
 def product(a: Tensor, b: Tensor, bias: Tensor | None, algo: str) -> Tensor:
     """Call the operator in a way that every kind of differentiation sees."""
     if forward_ad._current_level >= 0 or (not torch.compiler.is_compiling() and is_transformed()):
-        return _Transformable.apply(a, b, bias, algo)
+        return _uncompiled(a, b, bias, algo)
     return OP(a, b, bias, algo=algo)
 
 
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _uncompiled(a: Tensor, b: Tensor, bias: Tensor | None, algo: str) -> Tensor:
+    """The compiler would trace `forward` alone, and silently drop the tangents."""
+    return _Transformable.apply(a, b, bias, algo)
+
+
 def is_transformed() -> bool:
-    """Whether a transform of `torch.func` is running."""
-    return bool(torch._C._are_functorch_transforms_active())
+    """Whether forward mode or a transform of `torch.func` is running."""
+    return bool(forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active())
 
 
 def _gradient(x: Tensor, y: Tensor, shape: tuple[int, ...], by_columns: bool, algo: str) -> Tensor:

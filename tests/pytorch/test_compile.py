@@ -4,6 +4,9 @@ import pytest
 
 import ape
 from tests.pytorch.support import agree, ape_torch, derivatives, doubles, leaves, network, torch
+from tests.support.errors import refused
+
+checkpoint = pytest.importorskip("torch.utils.checkpoint").checkpoint
 
 
 def compiled(function, **options):
@@ -56,3 +59,27 @@ def test_a_compiled_transform_under_the_context(device):
     with ape_torch.precision("fp32f"):
         result = compiled(gradient)(*inputs)
     agree([result], [gradient(*doubles(inputs))])
+
+
+def test_forward_mode_keeps_its_tangents(device):
+    x, dx, b = (x.detach() for x in leaves(device, (5, 7), (5, 7), (7, 3)))
+    torch.compiler.reset()
+    tangent = torch.compile(
+        lambda: torch.func.jvp(lambda x: ape_torch.matmul(x, b), (x,), (dx,))[1], backend="aot_eager"
+    )
+    agree([tangent()], [dx.double() @ b.double()])
+
+
+def test_a_checkpoint_of_compiled_code_needs_the_context_inside(device, algos):
+    inputs, fast = leaves(device, (6, 6), (6, 6)), compiled(lambda a, b: a @ b)
+
+    def block(a, b):
+        with ape_torch.precision("fp32b"):
+            return fast(a, b)
+
+    with ape_torch.precision("fp32f"):
+        with refused(ValueError, "inside the checkpointed function"):
+            checkpoint(fast, *inputs, use_reentrant=False)
+        result = checkpoint(block, *inputs, use_reentrant=False)
+    agree(torch.autograd.grad(result.square().sum(), inputs), derivatives(torch.mm, doubles(inputs))[1:3])
+    assert algos == ["fp32b"] * 4
