@@ -1,6 +1,6 @@
 """A precision-emulation BLAS: FP32 and exact integer matrix products on tensor cores.
 
-The names in `__all__` are the public interface. Every submodule is private.
+The names in `__all__`, here and in `ape.torch`, are the public interface. Every other submodule is private.
 """
 
 from ape.algos import Algo
