@@ -9,7 +9,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +18,7 @@ from ape.cli import data, machine, timing
 from ape.cli.data import Size
 from ape.cli.machine import Place
 from ape.cli.trial import Measurement, Trial, summary
+from benchmarks.report import report
 
 _FROBENIUS_LIMITS = {"hopper": 4e-7, "cublas": 3e-6}  # or SGEMM's error, if that is larger
 _FIRST_CALL_SECONDS = {"cold": 10.0, "warm": 0.5}
@@ -144,13 +144,7 @@ def main() -> int:
         sys.exit(f"This benchmark needs a GPU: {reason}.")
     print(f"ape {ape.__version__} on the {place.name}, against {place.peer}")
     print("Columns: row, speed-up, our rate/theirs, Frobenius error, worst entry in u|A||B|, contract; what ran")
-    began, results = time.perf_counter(), []
-    for met, line in _verdicts(Benchmark(place), options.words):
-        print(f"{'-' if options.tiny else 'met' if met else 'MISS':<4} {line}", flush=True)
-        results.append(met)
-    outcome = "no targets apply" if options.tiny else f"{sum(results)} met"
-    print(f"{len(results)} rows in {time.perf_counter() - began:.0f} s: {outcome}")
-    return 0 if options.tiny or all(results) else 1
+    return report(_verdicts(Benchmark(place), options.words), options.tiny)
 
 
 if __name__ == "__main__":

@@ -28,6 +28,7 @@ from ape.cli import machine
 from ape.cli.accuracy import U
 from ape.cli.trial import summary
 from benchmarks.replay import Replayer, Step
+from benchmarks.report import Line, report
 
 _FROBENIUS_LIMITS = {"hopper": 4e-7, "cublas": 3e-6}  # or SGEMM's error, if that is larger
 _COLD_BYTES = 150_000_000  # three times the H100's L2 cache
@@ -78,7 +79,6 @@ class Result:
 
 
 Timer = Callable[[Sequence[Step]], float]
-Line = tuple[bool | None, str]  # whether a target was met, or None on a line that has none
 
 
 class Reference:
@@ -293,14 +293,9 @@ def main() -> int:
     torch.set_float32_matmul_precision("highest")  # no TF32
     print(f"ape {ape.__version__} on the {place.name}, against {place.peer}")
     print("Columns: m x n x k, layout, speed-up, our time/theirs, Frobenius error, contract; what ran")
-    began, benchmark, verdicts = time.perf_counter(), Benchmark(options.tiny), []
-    for name in options.groups or GROUPS:
-        for met, line in GROUPS[name](benchmark, options.verbose):
-            print(f"{'' if met is None else '-' if options.tiny else 'met' if met else 'MISS':<4} {line}", flush=True)
-            verdicts += [] if met is None else [met]
-    outcome = "no targets apply" if options.tiny else f"{sum(verdicts)} met"
-    print(f"{len(verdicts)} rows in {time.perf_counter() - began:.0f} s: {outcome}")
-    return 0 if options.tiny or all(verdicts) else 1
+    benchmark = Benchmark(options.tiny)
+    lines = (line for name in options.groups or GROUPS for line in GROUPS[name](benchmark, options.verbose))
+    return report(lines, options.tiny)
 
 
 if __name__ == "__main__":
