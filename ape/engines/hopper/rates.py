@@ -1,7 +1,8 @@
 """The cost model of the Hopper kernels, in seconds.
 
-The constants are a least-squares fit to graph replays of about a thousand random shapes on an H200. Nine in ten of
-those lie within 20% of it. No term depends on strides or addresses, so a view takes the same path as its copy.
+The constants come from graph replays of about a thousand random shapes on an H200: a least-squares fit, rounded, and
+for the streamed kernel adjusted to DeepBench's shapes. They rank choices, and do not predict times. No term depends on
+strides or addresses, so a view takes the same path as its copy.
 """
 
 _US = 1e-6
@@ -13,7 +14,7 @@ def streamed(
 ) -> float:
     """For blocks that each take `steps` steps along k, and finish `used` of their tile's `width` columns."""
     start_and_finish = 2.6 + 0.024 * width + 0.015 * used
-    step = 0.31 + 0.0066 * width + 0.12 * ragged  # rows of an odd length are copied one value at a time
+    step = 0.31 + 0.0066 * width + 0.12 * ragged  # rows that are not whole 16 bytes are copied by the value
     busy = max(waves * (start_and_finish + steps * step), start_and_finish + n_bytes / _BYTES_PER_SECOND / _US)
     add_planes = 1.8 + planes * (0.08 + 4e-6 * entries) if planes > 1 else 0
     return (0.2 + busy + add_planes) * _US
