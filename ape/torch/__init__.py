@@ -1,9 +1,9 @@
-"""ape's FP32 products as differentiable PyTorch operations.
+"""ape's FP32 products and convolutions as differentiable PyTorch operations.
 
-The names in `__all__` are the public interface. Every submodule is private, and so is the operator behind them.
+The names in `__all__` are the public interface. Every submodule is private, and so are the operators behind them.
 """
 
-from ape.torch.functions import linear, matmul
+from ape.torch.functions import conv2d, linear, matmul
 from ape.torch.routing import precision
 
-__all__ = ["linear", "matmul", "precision"]
+__all__ = ["conv2d", "linear", "matmul", "precision"]

@@ -1,10 +1,5 @@
-"""`precision`: send a model's own FP32 products through ape.
+"""`precision`: send a model's own FP32 products through ape."""
 
-A route takes the arguments of one of PyTorch's functions, and returns None to leave the call to PyTorch. Wrong calls
-are left too, so that they raise what they always did.
-"""
-
-from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -14,17 +9,15 @@ from torch.overrides import TorchFunctionMode
 
 from ape.algos import Algo
 from ape.errors import ApeValueError
-from ape.torch import checks
-from ape.torch.functions import affine
-from ape.torch.op import OP, ROUTED
-from ape.torch.sharding import SHARDED_TYPES
-from ape.torch.transforms import is_transformed
-
-_KNOWN_TYPES = (Tensor, torch.nn.Parameter, *SHARDED_TYPES)
+from ape.torch import attention, checks
+from ape.torch.bilinear import ROUTED, is_transformed
+from ape.torch.convolution import OUTPUT
+from ape.torch.product import PRODUCT
+from ape.torch.routes import ROUTES, are_ours, routed
 
 
 def precision(algo: Algo | str) -> AbstractContextManager[object]:
-    """Return a context in which this thread's float32 matmul, `@`, mm, bmm, addmm and linear use `algo`.
+    """Return a context in which this thread's float32 matrix products, linear layers and conv2d use `algo`.
 
     Their derivatives use it too, wherever they are taken. Other dtypes, autocast regions and calls that ape cannot
     take exactly stay with PyTorch. No global flag changes.
@@ -33,59 +26,22 @@ def precision(algo: Algo | str) -> AbstractContextManager[object]:
     return router
 
 
-def _are_ours(*tensors: Any) -> bool:
-    for x in tensors:
-        if type(x) not in _KNOWN_TYPES or x.dtype != torch.float32 or not checks.is_dense(x):
-            return False
-        if x.device != tensors[0].device:
-            return False
-    device = tensors[0].device.type
-    return device in ("cpu", "cuda") and not torch.is_autocast_enabled(device)
+def _suit_attention(*arguments: Any) -> bool:
+    """Whether the query is ours, and no argument is of a subclass that might want the call as a whole."""
+    tensors = [x for x in arguments if isinstance(x, Tensor)]
+    return are_ours(*tensors[:1]) and all(type(x) in (Tensor, torch.nn.Parameter) for x in tensors)
 
 
-def _matmul(algo: str, input: Any, other: Any) -> Tensor | None:
-    return affine(input, other, None, algo) if _are_ours(input, other) and checks.multiply(input, other) else None
+def _is_from_a_compiled_route(func: Any, kwargs: dict[str, Any]) -> bool:
+    if torch.compiler.is_compiling() or not (func is PRODUCT.op or func is OUTPUT.op):
+        return False
+    return bool(kwargs["algo"].startswith(ROUTED))
 
 
-def _mm(algo: str, input: Any, mat2: Any) -> Tensor | None:
-    return _matmul(algo, input, mat2) if _are_ours(input, mat2) and input.ndim == mat2.ndim == 2 else None
-
-
-def _bmm(algo: str, input: Any, mat2: Any) -> Tensor | None:
-    if _are_ours(input, mat2) and input.ndim == mat2.ndim == 3 and input.shape[0] == mat2.shape[0]:
-        return _matmul(algo, input, mat2)
-    return None
-
-
-def _addmm(algo: str, input: Any, mat1: Any, mat2: Any, beta: Any = 1, alpha: Any = 1) -> Tensor | None:
-    if not (_are_ours(input, mat1, mat2) and mat1.ndim == mat2.ndim == 2 and checks.multiply(mat1, mat2)):
-        return None
-    if not checks.broadcasts_to(input, (mat1.shape[0], mat2.shape[1])):
-        return None
-    if not all(type(x) in (int, float) and x != 0 for x in (alpha, beta)):  # a zero must hide its operand's NaNs
-        return None
-    bias = input if beta == 1 else input * beta
-    return affine(mat1, mat2, bias, algo) if alpha == 1 else bias.add(affine(mat1, mat2, None, algo), alpha=alpha)
-
-
-def _linear(algo: str, input: Any, weight: Any, bias: Any = None) -> Tensor | None:
-    if _are_ours(input, weight, *([] if bias is None else [bias])) and checks.form_a_layer(input, weight, bias):
-        return affine(input, weight.t(), bias, algo)
-    return None
-
-
-# A function's route, the names of the arguments that it needs, and the options that it understands.
-_ROUTES: dict[Any, tuple[Callable[..., Tensor | None], tuple[str, ...], tuple[str, ...]]] = {
-    function: (route, needed, options)
-    for functions, route, needed, options in (
-        ((torch.matmul, torch.linalg.matmul, Tensor.matmul, Tensor.__matmul__), _matmul, ("input", "other"), ()),
-        ((torch.mm, Tensor.mm), _mm, ("input", "mat2"), ()),
-        ((torch.bmm, Tensor.bmm), _bmm, ("input", "mat2"), ()),
-        ((torch.addmm, Tensor.addmm), _addmm, ("input", "mat1", "mat2"), ("beta", "alpha")),
-        ((torch.nn.functional.linear,), _linear, ("input", "weight"), ("bias",)),
-    )
-    for function in functions
-}
+def _is_functionalizing() -> bool:
+    """`torch.func.functionalize` has no rule for the `autograd.Function` that the other transforms need."""
+    functorch = torch._C._functorch
+    return any(x.key() == functorch.TransformType.Functionalize for x in functorch.get_interpreter_stack() or ())
 
 
 def _saving_hooks() -> Any:
@@ -103,17 +59,18 @@ class _Router(TorchFunctionMode):  # type: ignore[misc]
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
-        if func in _ROUTES and self._may_route():
-            route, needed, options = _ROUTES[func]
-            names = (*needed, *options)[len(args) :]
-            fits = all(name in names for name in kwargs) and all(name in kwargs for name in needed[len(args) :])
-            if fits and len(args) <= len(needed) + len(options):
-                result = route(self.compiled_algo if torch.compiler.is_compiling() else self.algo, *args, **kwargs)
-                if result is not None:
-                    return result
-        elif func is OP and not torch.compiler.is_compiling() and kwargs["algo"].startswith(ROUTED):
+        if func in ROUTES and self._may_route():
+            result = routed(func, args, kwargs, self.compiled_algo if torch.compiler.is_compiling() else self.algo)
+            if result is not None:
+                return result
+        elif func is attention.WHOLE and self._may_route() and _suit_attention(*args, *kwargs.values()):
+            with self:
+                return attention.IN_STEPS(*args, **kwargs)
+        elif func is Tensor.unflatten and torch.compiler.is_compiling():
+            func = torch.unflatten  # under a mode the compiler reads the method's Python, and stops at its `super()`
+        elif _is_from_a_compiled_route(func, kwargs):
             self._refuse_a_checkpoint()
-            kwargs = {"algo": kwargs["algo"].removeprefix(ROUTED)}  # an enclosing context has no say
+            kwargs = {**kwargs, "algo": kwargs["algo"].removeprefix(ROUTED)}  # an enclosing context has no say
         return func(*args, **kwargs)
 
     def _refuse_a_checkpoint(self) -> None:
@@ -128,6 +85,8 @@ class _Router(TorchFunctionMode):  # type: ignore[misc]
     def _may_route(self) -> bool:
         if torch.compiler.is_compiling():  # the compiler cannot put a custom operator through `torch.func.grad`
             return not is_transformed()
+        if torch.jit.is_tracing() or _is_functionalizing():
+            return False
         # A checkpoint that began inside this context is recomputed outside it, by PyTorch, and the tensors saved
         # then would be taken for ours. Its hooks give it away.
         return _saving_hooks() in (None, self.hooks)

@@ -1,14 +1,17 @@
-"""How the operator runs on the shards of DTensors."""
+"""How the operators run on the shards of DTensors."""
 
 from typing import Any
 
 import torch
 
-from ape.torch.op import OP
+from ape.torch.convolution import INPUT_GRADIENT, OUTPUT, WEIGHT_GRADIENT
+from ape.torch.product import PRODUCT
+
+# The result's and the inputs' placements, along one axis of a mesh, that need no communication.
+_Ways = list[tuple[list[Any], list[Any]]]
 
 
-def _placements(a: Any, b: Any, bias: Any, *, algo: str) -> list[tuple[list[Any], list[Any]]]:
-    """List the result's and the inputs' placements, along one axis of a mesh, that need no communication."""
+def _of_a_product(a: Any, b: Any, bias: Any, *, algo: str) -> _Ways:
     from torch.distributed.tensor import Partial, Replicate, Shard
 
     def along(x: Any, axis: int) -> Any:
@@ -24,13 +27,27 @@ def _placements(a: Any, b: Any, bias: Any, *, algo: str) -> list[tuple[list[Any]
     return [([result], inputs[:2] if bias is None else inputs) for result, *inputs in ways]
 
 
+def _of_a_convolution(images: Any, weight: Any, bias: Any, **options: Any) -> _Ways:
+    from torch.distributed.tensor import Replicate, Shard
+
+    return [([batch], [batch] + [Replicate()] * (1 if bias is None else 2)) for batch in (Replicate(), Shard(0))]
+
+
+def _of_a_weight_gradient(x: Any, y: Any, bias: None, **options: Any) -> _Ways:
+    from torch.distributed.tensor import Partial, Replicate, Shard
+
+    return [([Replicate()], [Replicate(), Replicate()]), ([Partial()], [Shard(0), Shard(0)])]
+
+
 def _register() -> tuple[type, ...]:
     if not torch.distributed.is_available():
         return ()
     from torch.distributed.tensor import DTensor
     from torch.distributed.tensor.experimental import register_sharding
 
-    register_sharding(OP)(_placements)
+    register_sharding(PRODUCT.op)(_of_a_product)
+    register_sharding([OUTPUT.op, INPUT_GRADIENT.op])(_of_a_convolution)
+    register_sharding(WEIGHT_GRADIENT.op)(_of_a_weight_gradient)
     return (DTensor,)
 
 

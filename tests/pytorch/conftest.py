@@ -12,14 +12,18 @@ def device(request):
 
 @pytest.fixture
 def algos(monkeypatch):
-    """The `algo` of each product that reaches `ape.matmul`."""
+    """The `algo` of each call that reaches `ape.matmul` or `ape.conv2d`."""
     import ape
 
-    seen, matmul = [], ape.matmul
+    seen = []
 
-    def recording(a, b, **options):
-        seen.append(options["algo"])
-        return matmul(a, b, **options)
+    def recording(function):
+        def call(*arrays, **options):
+            seen.append(options["algo"])
+            return function(*arrays, **options)
 
-    monkeypatch.setattr(ape, "matmul", recording)
+        return call
+
+    for name in ("matmul", "conv2d"):
+        monkeypatch.setattr(ape, name, recording(getattr(ape, name)))
     return seen

@@ -11,7 +11,7 @@ from torch.distributed.tensor import Partial, Replicate, Shard, distribute_tenso
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
 import ape
-from tests.pytorch.support import agree, ape_torch, derivatives, doubles, leaves, network
+from tests.pytorch.support import agree, ape_torch, derivatives, doubles, leaves, network, network_of_convolutions
 
 
 def exact_gradients(model, x):
@@ -19,8 +19,7 @@ def exact_gradients(model, x):
     return torch.autograd.grad(model(x.double()).square().mean(), list(model.parameters()))
 
 
-def data_parallel(rank, device):
-    model, x = network(device), torch.randn(2, 5, 8, device=device)
+def data_parallel(rank, model, x):
     exact, parallel = exact_gradients(model, x), torch.nn.parallel.DistributedDataParallel(model)
     with ape_torch.precision("fp32f"):
         parallel(x[rank]).square().mean().backward()
@@ -67,6 +66,26 @@ def shards_stay_where_they_are(mesh):
         agree([result.full_tensor()], [a.double() @ b.double()])
 
 
+def convolutions(mesh):
+    """Two strides give the same shapes, which a cache must not confuse. One image leaves a process with none."""
+    for images, placement, stride in [
+        (3, Shard(0), 3),
+        (3, Shard(0), 4),
+        (1, Shard(0), 2),
+        (2, Shard(3), 2),
+        (2, Shard(3), 3),
+        (2, Shard(3), 4),
+    ]:
+        inputs, options = leaves("cpu", (images, 4, 6, 6), (6, 2, 3, 3), (6,)), (stride, 1, 1, 2)
+        exact = derivatives(lambda *x, options=options: torch.conv2d(*x, *options), doubles(inputs))[:4]
+        placements = (placement, Replicate(), Replicate())
+        shards = [distribute_tensor(x, mesh, [p]) for x, p in zip(inputs, placements, strict=True)]
+        result = ape_torch.conv2d(*shards, *options, algo="fp32f")
+        assert images != 3 or result.placements == (Shard(0),)
+        result = result.full_tensor()
+        agree([result, *(x.full_tensor() for x in torch.autograd.grad(result.square().sum(), shards))], exact)
+
+
 def a_cached_redistribution_keeps_no_algo(mesh):
     a = torch.randn(8, 8)
     shards = distribute_tensor(a, mesh, [Shard(0)])
@@ -79,12 +98,14 @@ def main(rank, store, device):
     torch.manual_seed(0)
     torch.set_num_threads(1)
     distributed.init_process_group("gloo", f"file://{store}", timedelta(seconds=120), world_size=2, rank=rank)
-    data_parallel(rank, device)
+    data_parallel(rank, network(device), torch.randn(2, 5, 8, device=device))
+    data_parallel(rank, network_of_convolutions(device), torch.randn(2, 4, 8, 8, device=device))
     if device == "cpu":  # gloo lacks some of the collectives for CUDA tensors
         mesh = init_device_mesh("cpu", (2,))
         tensor_parallel(mesh)
         every_placement(mesh)
         shards_stay_where_they_are(mesh)
+        convolutions(mesh)
         a_cached_redistribution_keeps_no_algo(mesh)
     distributed.barrier()
     distributed.destroy_process_group()

@@ -6,7 +6,17 @@ torch = pytest.importorskip("torch")
 
 import ape.torch as ape_torch  # noqa: E402
 
-__all__ = ["agree", "ape_torch", "derivatives", "doubles", "leaves", "network", "torch"]
+__all__ = [
+    "agree",
+    "ape_torch",
+    "compiled",
+    "derivatives",
+    "doubles",
+    "leaves",
+    "network",
+    "network_of_convolutions",
+    "torch",
+]
 
 
 def leaves(device, *shapes):
@@ -19,6 +29,17 @@ def doubles(tensors):
 
 def network(device):
     return torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.ReLU(inplace=True), torch.nn.Linear(8, 8)).to(device)
+
+
+def network_of_convolutions(device):
+    first = torch.nn.Conv2d(4, 8, 3, stride=2, padding=1)
+    second = torch.nn.Conv2d(8, 4, 3, padding=1, groups=2, padding_mode="reflect")
+    return torch.nn.Sequential(first, torch.nn.ReLU(inplace=True), second).to(device)
+
+
+def compiled(function, **options):
+    torch.compiler.reset()
+    return torch.compile(function, backend="aot_eager", fullgraph=True, **options)
 
 
 def derivatives(function, inputs):

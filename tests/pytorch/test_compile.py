@@ -3,15 +3,20 @@ import copy
 import pytest
 
 import ape
-from tests.pytorch.support import agree, ape_torch, derivatives, doubles, leaves, network, torch
+from tests.pytorch.support import (
+    agree,
+    ape_torch,
+    compiled,
+    derivatives,
+    doubles,
+    leaves,
+    network,
+    network_of_convolutions,
+    torch,
+)
 from tests.support.errors import refused
 
 checkpoint = pytest.importorskip("torch.utils.checkpoint").checkpoint
-
-
-def compiled(function, **options):
-    torch.compiler.reset()
-    return torch.compile(function, backend="aot_eager", fullgraph=True, **options)
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
@@ -24,6 +29,31 @@ def test_the_functions(device, algos, dynamic):
     exact = derivatives(lambda x, weight, bias: (x @ weight.T + bias) @ bias, doubles(inputs))
     agree([result, *torch.autograd.grad(result.square().sum(), inputs)], exact[:4])
     assert algos == ["fp32f"] * 6
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(
+    "options", [{"stride": 2, "padding": (1, 2), "groups": 2}, {"padding": "same", "groups": 2}], ids=str
+)
+def test_conv2d(device, options, dynamic):
+    function = compiled(lambda *x: ape_torch.conv2d(*x, **options, algo="fp32f"), dynamic=dynamic)
+    for size in [(8, 7), (9, 10)]:
+        inputs = leaves(device, (2, 4, *size), (6, 2, 3, 3), (6,))
+        result, exact = function(*inputs), derivatives(lambda *x: torch.conv2d(*x, **options), doubles(inputs))
+        agree([result, *torch.autograd.grad(result.square().sum(), inputs)], exact[:4])
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
+def test_compiled_convolutions_follow_the_context(device, algos, layout):
+    model, x = network_of_convolutions(device).to(memory_format=layout), torch.randn(2, 4, 8, 8, device=device)
+    exact = copy.deepcopy(model).double()
+    with ape_torch.precision("fp32f"):
+        result = compiled(model)(x)
+    assert result.is_contiguous(memory_format=layout)
+    result.square().sum().backward()
+    exact(x.double()).square().sum().backward()
+    agree([p.grad for p in model.parameters()], [p.grad for p in exact.parameters()])
+    assert algos == ["fp32f"] * 5
 
 
 def test_a_compiled_model_follows_the_context(device, algos):
@@ -51,6 +81,13 @@ def test_the_context_inside_a_compiled_function(device, algos):
     agree([result], [a @ b @ b + a @ b])
     assert narrow.dtype == torch.bfloat16
     assert algos == ["fp32f"] * 3
+
+
+def test_unflatten_is_no_graph_break_under_the_context(device):
+    a, b = leaves(device, (4, 4), (4, 4))
+    with ape_torch.precision("fp32f"):
+        result = compiled(lambda a, b: (a @ b).unflatten(1, sizes=(2, 2)))(a, b)
+    agree([result], [(a.double() @ b.double()).view(4, 2, 2)])
 
 
 def test_a_compiled_transform_under_the_context(device):

@@ -32,7 +32,7 @@ def emulated(*inputs):
 
 
 def test_the_public_names():
-    assert ape_torch.__all__ == ["linear", "matmul", "precision"]
+    assert ape_torch.__all__ == ["conv2d", "linear", "matmul", "precision"]
 
 
 @pytest.mark.parametrize("algo", ["auto", "fp32f"])
@@ -126,15 +126,36 @@ def test_forward_mode(device):
     agree([tangent], [LINEAR(dx.double(), weight.double())])
 
 
+def test_an_infinite_input_leaves_its_tangent_finite(device):
+    x, dx, weight = (x.detach() for x in leaves(device, (5, 7), (5, 7), (3, 7)))
+    x[0, 0] = torch.inf
+    agree([torch.func.jvp(lambda x: emulated(x, weight), (x,), (dx,))[1]], [LINEAR(dx.double(), weight.double())])
+
+
+def test_a_vectorized_jacobian(device):
+    def jacobians(linear, inputs):
+        return torch.autograd.functional.jacobian(linear, tuple(inputs), vectorize=True)
+
+    inputs = leaves(device, (2, 3, 4), (2, 4), (2,))
+    agree(jacobians(emulated, inputs), jacobians(LINEAR, doubles(inputs)))
+
+
 @pytest.mark.gpu
-def test_a_cuda_graph_of_forward_and_backward_replays_new_values():
+@pytest.mark.parametrize(
+    ("name", "shapes", "options"),
+    [
+        ("linear", [(256, 512), (128, 512), (128,)], {}),
+        ("conv2d", [(8, 32, 16, 16), (64, 32, 3, 3), (64,)], {"stride": 2, "padding": 1}),
+    ],
+)
+def test_a_cuda_graph_of_forward_and_backward_replays_new_values(name, shapes, options):
     if not torch.cuda.is_available():
         pytest.skip("this build of PyTorch has no CUDA")
     torch.manual_seed(0)
-    inputs = leaves("cuda", (256, 512), (128, 512), (128,))
+    inputs = leaves("cuda", *shapes)
 
     def step():
-        return torch.autograd.grad(emulated(*inputs).square().sum(), inputs)
+        return torch.autograd.grad(getattr(ape_torch, name)(*inputs, **options, algo="fp32b").square().sum(), inputs)
 
     stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
     stream.wait_stream(torch.cuda.current_stream())
@@ -144,7 +165,7 @@ def test_a_cuda_graph_of_forward_and_backward_replays_new_values():
         gradients = step()
     inputs[0].detach().normal_()
     graph.replay()
-    agree(gradients, derivatives(LINEAR, doubles(inputs))[1:4])
+    agree(gradients, derivatives(lambda *x: getattr(torch.nn.functional, name)(*x, **options), doubles(inputs))[1:4])
 
 
 def test_errors():

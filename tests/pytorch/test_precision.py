@@ -1,4 +1,5 @@
 import copy
+import warnings
 
 import pytest
 
@@ -19,6 +20,9 @@ ROUTED = {
     "Tensor.bmm": (lambda a, b: a.bmm(b), BATCHES),
     "addmm": (torch.addmm, ADDED),
     "Tensor.addmm": (lambda c, a, b: c.addmm(a, b, beta=0.5, alpha=-3), ADDED),
+    "baddbmm": (torch.baddbmm, [(2, 1, 3), *BATCHES]),
+    "Tensor.baddbmm": (lambda c, a, b: c.baddbmm(a, batch2=b, alpha=0.5), [(5, 3), *BATCHES]),
+    "conv2d": (lambda x, w, b: torch.nn.functional.conv2d(x, w, b, 2, padding=1), [(2, 3, 6, 6), (4, 3, 3, 3), (4,)]),
     "linear": (torch.nn.functional.linear, [(2, 5, 7), (3, 7), (3,)]),
 }
 
@@ -38,6 +42,12 @@ def in_place(x):
     return out
 
 
+def traced(x):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)
+        return torch.jit.trace(lambda x: torch.conv2d(x[None], (x @ x)[None, None]), x, check_trace=False)(x)
+
+
 LEFT = {
     "float64": lambda x: x.double() @ x.double(),
     "bfloat16": lambda x: x.bfloat16() @ x.bfloat16(),
@@ -46,7 +56,10 @@ LEFT = {
     "sparse": lambda x: torch.mm(x.to_sparse(), x),
     "subclass": lambda x: x.as_subclass(Unknown) @ x,
     "beta of 0": lambda x: torch.addmm(x * torch.nan, x, x, beta=0),
-    "convolution": lambda x: torch.nn.functional.conv2d(x[None, None], x[None, None]),
+    "functionalize": torch.func.functionalize(lambda x: x @ x),
+    "jit.trace": traced,
+    "conv1d": lambda x: torch.nn.functional.conv1d(x[None], x[None]),
+    "conv2d in float64": lambda x: torch.conv2d(x[None].double(), x[None, None].double()),
 }
 
 
@@ -77,6 +90,7 @@ def test_wrong_calls_raise_what_pytorch_raises(device):
         lambda: torch.mm(x, x),
         lambda: torch.bmm(x, x[:1]),
         lambda: torch.addmm(x, x[0], x[0]),
+        lambda: torch.baddbmm(x, x, x[:1]),
     ):
         with pytest.raises(RuntimeError) as expected:
             call()

@@ -1,0 +1,68 @@
+"""`nn.MultiheadAttention` under `precision`."""
+
+import copy
+
+import pytest
+
+from tests.pytorch.support import agree, ape_torch, compiled, torch
+
+
+def encoder_layer(device):
+    return torch.nn.TransformerEncoderLayer(16, 2, 32, dropout=0, batch_first=True).to(device)
+
+
+@pytest.mark.parametrize(("training", "is_compiled"), [(True, False), (True, True), (False, False)])
+def test_an_encoder_layer(device, algos, training, is_compiled):
+    """Out of training, PyTorch would take a fused path with no call to route."""
+    model, x = encoder_layer(device).train(training), torch.randn(2, 5, 16, device=device)
+    exact, target = copy.deepcopy(model).double(), torch.randn_like(x)
+    function = compiled(model) if is_compiled else model
+    with torch.set_grad_enabled(training):
+        with ape_torch.precision("fp32f"):
+            result = function(x)
+        expected = exact(x.double())
+    assert algos == ["fp32f"] * 4
+    agree([result], [expected])
+    if training:
+        ours = torch.autograd.grad(result, list(model.parameters()), target)
+        agree(ours, torch.autograd.grad(expected, list(exact.parameters()), target.double()))
+
+
+def test_compiled_inference_needs_the_fused_path_switched_off(device, algos):
+    model, x = encoder_layer(device).eval(), torch.randn(2, 5, 16, device=device)
+    exact, before = copy.deepcopy(model).double()(x.double()), torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        with torch.no_grad(), ape_torch.precision("fp32f"):
+            agree([compiled(model)(x)], [exact])
+    finally:
+        torch.backends.mha.set_fastpath_enabled(before)
+    assert algos == ["fp32f"] * 4
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_cross_attention_with_its_weights(device, algos, masked):
+    model = torch.nn.MultiheadAttention(8, 2, kdim=6, vdim=4).to(device)
+    inputs = [torch.randn(shape, device=device) for shape in [(5, 2, 8), (7, 2, 6), (7, 2, 4)]]
+    mask = torch.ones(5, 7, dtype=torch.bool, device=device).triu(1) if masked else None
+    with ape_torch.precision("tf32"), ape_torch.precision("fp32f"):
+        ours = model(*inputs, attn_mask=mask)
+    assert algos == ["fp32f"] * 6
+    agree(ours, model.double()(*(x.double() for x in inputs), attn_mask=mask))
+
+
+def test_a_subclass_still_gets_the_whole_call(device, algos):
+    seen = []
+
+    class Watching(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, func, types, args=(), kwargs=None):
+            seen.append(func)
+            return super().__torch_function__(func, types, args, kwargs)
+
+    x = torch.randn(5, 2, 8, device=device)
+    model, memory = torch.nn.MultiheadAttention(8, 2).to(device), x.as_subclass(Watching)
+    with ape_torch.precision("fp32f"):
+        model(x, memory, memory)
+    assert torch.nn.functional.multi_head_attention_forward in seen
+    assert algos == []
