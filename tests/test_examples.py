@@ -42,11 +42,20 @@ def explain_hard_data(output):
     assert [float(worst) < 16 for worst in re.findall(r"off by (\S+)", output)] == [True] * 3
 
 
-CHECKS = {check.__name__: check for check in (quick_start, c_interface, explain_hard_data)}
+def dask_blocks(output):
+    assert "24 products of blocks on 2 workers" in output
+    assert 0 < float(re.search(r"Relative error (\S+)", output)[1]) < 3e-6
+    assert "Agrees with FP64: True" in output
+
+
+CHECKS = {check.__name__: check for check in (quick_start, c_interface, explain_hard_data, dask_blocks)}
+NEEDS = {"dask_blocks": ("dask.array", "distributed")}
 
 
 @pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.stem)
 def test_example(example):
+    for module in NEEDS.get(example.stem, ()):
+        pytest.importorskip(module, reason=f"{module} is not installed: it comes with the dev extra")
     CHECKS[example.stem](python(example))
 
 

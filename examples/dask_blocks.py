@@ -1,0 +1,48 @@
+"""Multiply Dask arrays block by block through ape, on a local cluster. Needs dask[array,distributed].
+
+Each worker uses its GPU if it has one. To use more machines, give `Client` the address of their scheduler instead.
+"""
+
+import math
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from distributed import Client, LocalCluster
+
+import ape
+
+
+def block_product(a: Any, b: Any, algo: str) -> Any:
+    return ape.matmul(a, b, algo=algo)[:, None, :]
+
+
+def matmul(a: Any, b: Any, algo: str = "auto") -> Any:
+    """Return a lazy a @ b. Each pair of blocks is one task, and Dask adds their results along k in FP32."""
+    meta = np.empty((0, 0, 0), np.float32)
+    terms = da.blockwise(block_product, "mkn", a, "mk", b, "kn", algo=algo, adjust_chunks={"k": 1}, meta=meta)
+    return terms.sum(axis=1)
+
+
+def main() -> None:
+    rng = da.random.default_rng(0)
+    a = rng.standard_normal((600, 1000), dtype=np.float32, chunks=256)
+    b = rng.standard_normal((1000, 400), dtype=np.float32, chunks=256)
+    cluster = LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},  # its status pages take any port
+    )
+    with cluster, Client(cluster) as client:
+        product, a_values, b_values = da.compute(matmul(a, b, "fp32f"), a, b)
+        print(f"{math.prod(a.numblocks) * b.numblocks[1]} products of blocks on {len(client.nthreads())} workers")
+    exact = a_values.astype(np.float64) @ b_values.astype(np.float64)
+    error = np.linalg.norm(product - exact) / np.linalg.norm(exact)
+    print(f"Relative error {error:.1e}")
+    print("Agrees with FP64:", error < 3e-6)
+
+
+if __name__ == "__main__":  # the workers import this file
+    main()
