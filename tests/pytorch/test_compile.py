@@ -1,4 +1,5 @@
 import copy
+import gc
 
 import pytest
 
@@ -117,6 +118,7 @@ def test_a_checkpoint_of_compiled_code_needs_the_context_inside(device, algos):
     with ape_torch.precision("fp32f"):
         with refused(ValueError, "inside the checkpointed function"):
             checkpoint(fast, *inputs, use_reentrant=False)
+        gc.collect()  # PyTorch 2.11 keeps the hooks of a failed checkpoint until its frame is freed
         result = checkpoint(block, *inputs, use_reentrant=False)
     agree(torch.autograd.grad(result.square().sum(), inputs), derivatives(torch.mm, doubles(inputs))[1:3])
     assert algos == ["fp32b"] * 4
