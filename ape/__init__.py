@@ -19,8 +19,9 @@ from ape.api.blas import (
     apeGemmFP64,
     apeGemmINT16,
 )
+from ape.api.conv2d import conv2d
 from ape.api.explain import Explanation, explain
-from ape.api.gemm import gemm_fp32, gemm_int16
+from ape.api.gemm import gemm_fp32, gemm_int16, syrk
 from ape.api.matmul import matmul
 from ape.api.prepare import prepare
 from ape.api.prepared import Prepared
@@ -47,10 +48,12 @@ __all__ = [
     "apeGemmFP32",
     "apeGemmFP64",
     "apeGemmINT16",
+    "conv2d",
     "explain",
     "gemm_fp32",
     "gemm_int16",
     "matmul",
     "prepare",
     "set_workspace_limit",
+    "syrk",
 ]

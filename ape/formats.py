@@ -37,6 +37,10 @@ FLOAT16: np.dtype = np.dtype(np.float16)
 BFLOAT16: np.dtype = np.dtype(ml_dtypes.bfloat16)
 FLOAT32: np.dtype = np.dtype(np.float32)
 FLOAT64: np.dtype = np.dtype(np.float64)
+COMPLEX64: np.dtype = np.dtype(np.complex64)
+COMPLEX128: np.dtype = np.dtype(np.complex128)
+
+DOUBLES = (FLOAT64, COMPLEX128)  # which are never emulated
 
 # The significant bits of the types that a float scheme can take.
 PRECISIONS: dict[np.dtype, int] = {FLOAT16: 11, BFLOAT16: 8, FLOAT32: 24}

@@ -17,8 +17,8 @@ from typing import Any
 import torch
 
 import ape
-from ape.cli import machine
 from benchmarks.replay import Replayer, Step
+from benchmarks.setting import place_to_measure
 from benchmarks.shapes import Shape, deepbench_shapes
 
 _COLD_BYTES = 150_000_000  # three times the H100's L2 cache
@@ -175,11 +175,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     rows = [row for row in ROWS if not options.words or any(word in row[0] for word in options.words)]
     if not rows:
         parser.error(f"no row matches. The rows are: {'; '.join(row[0] for row in ROWS)}.")
-    place, reason = (machine.CPU, None) if options.tiny else machine.best_place()
-    if reason or not (options.tiny or torch.cuda.is_available()):
-        sys.exit(f"This benchmark needs a GPU: {reason or 'PyTorch was built without CUDA'}.")
-    torch.set_float32_matmul_precision("highest")  # no TF32
-    print(f"ape {ape.__version__} on the {place.name}, against PyTorch {torch.__version__}. Times are ours/theirs.")
+    place_to_measure(options.tiny)
+    print("Times are ours/theirs.")
     began, benchmark, passed = time.perf_counter(), Benchmark(options.tiny), 0
     for title, target, measure in rows:
         try:

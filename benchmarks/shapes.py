@@ -29,6 +29,7 @@ from ape.cli.accuracy import U
 from ape.cli.trial import summary
 from benchmarks.replay import Replayer, Step
 from benchmarks.report import Line, report
+from benchmarks.setting import place_to_measure
 
 _FROBENIUS_LIMITS = {"hopper": 4e-7, "cublas": 3e-6}  # or SGEMM's error, if that is larger
 _COLD_BYTES = 150_000_000  # three times the H100's L2 cache
@@ -287,11 +288,7 @@ def main() -> int:
     options = parser.parse_args()
     if unknown := [name for name in options.groups if name not in GROUPS]:
         parser.error(f"there is no group {unknown[0]!r}. The groups are {', '.join(GROUPS)}.")
-    place, reason = (machine.CPU, None) if options.tiny else machine.best_place()
-    if reason or not (options.tiny or torch.cuda.is_available()):
-        sys.exit(f"This benchmark needs a GPU: {reason or 'PyTorch was built without CUDA'}.")
-    torch.set_float32_matmul_precision("highest")  # no TF32
-    print(f"ape {ape.__version__} on the {place.name}, against {place.peer}")
+    place_to_measure(options.tiny)
     print("Columns: m x n x k, layout, speed-up, our time/theirs, Frobenius error, contract; what ran")
     benchmark = Benchmark(options.tiny)
     lines = (line for name in options.groups or GROUPS for line in GROUPS[name](benchmark, options.verbose))

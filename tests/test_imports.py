@@ -87,12 +87,14 @@ def test_the_public_names():
         "apeGemmFP32",
         "apeGemmFP64",
         "apeGemmINT16",
+        "conv2d",
         "explain",
         "gemm_fp32",
         "gemm_int16",
         "matmul",
         "prepare",
         "set_workspace_limit",
+        "syrk",
     }
     classes = {"APEHandler", "Algo", "ApeError", "Explanation", "Prepared"}
     algos = {f"APE_ALGO_{name}" for name in ("AUTO", "AUTO_STRICT", "CUBLAS", "FP32B", "FP32F", "FP32T", "INT16")}

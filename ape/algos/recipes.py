@@ -9,7 +9,7 @@ import numpy as np
 from ape.algos.integers import IntegerRecipe, IntegerScheme
 from ape.algos.schemes import FP16X2, FP32B, FP32F, FP32T, PLAIN_TF32, SCHEMES, Scheme
 from ape.errors import ApeTypeError, ApeValueError
-from ape.formats import BFLOAT16, FLOAT16, FLOAT32
+from ape.formats import BFLOAT16, DOUBLES, FLOAT16, FLOAT32
 
 
 class Algo(StrEnum):
@@ -65,7 +65,7 @@ def parse_algo(algo: object) -> Algo:
 
 def recipe_for(algo: Algo, dtype: np.dtype) -> Recipe | None:
     """Return how `algo` emulates a product of a float `dtype`, or None for the vendor's own GEMM."""
-    if algo is Algo.NATIVE or (algo in AUTOMATIC and dtype == np.float64):
+    if algo is Algo.NATIVE or (algo in AUTOMATIC and dtype in DOUBLES):
         return None
     if dtype != np.float32 or algo not in _FLOAT32_RECIPES:
         choices = FLOAT32_ALGOS if dtype == np.float32 else (*AUTOMATIC, Algo.NATIVE)

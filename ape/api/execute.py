@@ -2,15 +2,14 @@
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ape.arrays import HOST, Framework, Geometry, View, device_name
 from ape.cuda import device
 from ape.cuda.device import Gpu
 from ape.errors import ApeMemoryError, ApeValueError
-from ape.planner import Plan, plan_for
-from ape.problem import ADDENDS, Operands, Outcome, Problem
+from ape.planner import Plan
+from ape.problem import ADDENDS, Operands, Outcome
 
 
 class Call(NamedTuple):
@@ -83,7 +82,7 @@ def _run(call: Call, gpu: Gpu | None, stream: int, log: list[Outcome] | None) ->
             "cannot be captured in a CUDA graph. Use algo='int16', which wraps, or a wider result."
         )
     if out and (problem.exact_bits or _out_overlaps_an_input(call, out)):  # an overflow must leave `out` as it was
-        plan, copy_back = _detour(plan)
+        plan, copy_back = plan.detour
     program = plan.program
     # On the host, NumPy allocates as it goes.
     scratch_bytes = max(x.workspace for x in (plan, copy_back or plan)) if gpu else 0
@@ -133,18 +132,7 @@ def _out_overlaps_an_input(call: Call, out: View) -> bool:
                 problem.out.strides,
                 problem.dtype.itemsize,
             )
-            if not (in_step and name in ADDENDS) and x.overlaps(view.address, problem.out, out.address):
+            is_read_first = in_step and name in ADDENDS and not problem.symmetric
+            if not is_read_first and x.overlaps(view.address, problem.out, out.address):
                 return True
     return False
-
-
-def with_dense_result(plan: Plan) -> Plan:
-    """The same product, into a new array."""
-    problem = plan.problem
-    return plan_for(replace(problem, out=Geometry.dense(problem.out.shape, problem.dtype, problem.device)), plan.limit)
-
-
-def _detour(plan: Plan) -> tuple[Plan, Plan]:
-    """Return a plan that writes to a dense temporary, and one that copies that to `out`."""
-    first = with_dense_result(plan)
-    return first, plan_for(Problem.copying(first.problem.out, plan.problem.out), plan.limit)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ape.algos import Algo
-from ape.api.execute import execute, on_device, with_dense_result
+from ape.api.execute import execute, on_device
 from ape.api.prepared import Prepared
 from ape.api.request import Views, planned, views_of
 from ape.api.signatures import GEMM_FP32, GEMM_INT16, INT16, INT32, INT64, MATMUL, Signature, dtype_option, is_integer
@@ -66,7 +66,7 @@ def explain(a: Any, b: Any, **options: Any) -> Explanation:
     signature = _signature(views, options)
     call = planned(signature, views, **{name: x for name, x in options.items() if name not in ("c", "out")})
     if call.out:
-        call = call._replace(plan=with_dense_result(call.plan), out=None)
+        call = call._replace(plan=call.plan.with_dense_result(), out=None)
     plan = call.plan
     log: list[Outcome] = []
     with on_device(call.a.framework, plan.problem.device) as stream:

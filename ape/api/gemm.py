@@ -1,11 +1,13 @@
-"""`gemm_fp32` and `gemm_int16`: the BLAS product, on arrays."""
+"""`gemm_fp32`, `gemm_int16` and `syrk`: the BLAS products, on arrays."""
 
 from typing import Any
 
 from ape.algos import Algo
+from ape.api import checks
 from ape.api.execute import execute
 from ape.api.request import planned, views_of
-from ape.api.signatures import GEMM_FP32, GEMM_INT16
+from ape.api.signatures import GEMM_FP32, GEMM_INT16, SYRK
+from ape.arrays import view_of
 
 
 def gemm_fp32(
@@ -69,3 +71,26 @@ def gemm_int16(
     """
     options = {"alpha": alpha, "beta": beta, "trans_a": trans_a, "trans_b": trans_b, "out_dtype": out_dtype}
     return execute(planned(GEMM_INT16, views_of(a, b, c, out), algo=algo, engine=engine, **options))
+
+
+def syrk(
+    a: Any,
+    c: Any = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    trans: bool = False,
+    algo: Algo | str = "auto",
+    engine: str | None = None,
+    out: Any = None,
+) -> Any:
+    """Return alpha * a @ a.T + beta * c for a float32 matrix, or alpha * a.T @ a + beta * c with `trans`.
+
+    Only one triangle is multiplied. Both are returned, and have the same bits wherever those of `c` do. The other
+    arguments are those of `gemm_fp32`.
+    """
+    x, trans = view_of(a, "a"), checks.flag(trans, "trans")
+    views = x, x, None if c is None else view_of(c, "c"), None if out is None else view_of(out, "out", written=True)
+    return execute(
+        planned(SYRK, views, algo=algo, engine=engine, alpha=alpha, beta=beta, trans_a=trans, trans_b=not trans)
+    )

@@ -29,7 +29,7 @@ def matmul(
     z * activation'(grad_at) + residual. Floats accumulate in FP32, and round once.
 
     Args:
-        a, b: float16, bfloat16, float32 or float64, in any mixture; or integers, in any mixture.
+        a, b: Floats and complex numbers of any width, in any mixture; or integers, in any mixture.
         algo, engine, out: As for `gemm_fp32`.
         out_dtype: float32 for 16-bit floats; "tf32" for float32 rounded to that; or a wider integer type. An integer
             result otherwise has NumPy's dtype and bits, and so wraps, or under "auto_strict" raises OverflowError.

@@ -119,6 +119,10 @@ def _plan(*fields: Any) -> tuple[Plan, Geometry]:
     return plan_for(problem, request.limit), result
 
 
-if hasattr(os, "register_at_fork"):  # a child cannot use its parent's GPU context, so it must plan again
-    for _cached in (_plan, plan_for, *device.CACHES):
-        os.register_at_fork(after_in_child=_cached.cache_clear)
+def forget_on_fork(*caches: Any) -> None:
+    """A child cannot use its parent's GPU context, so it must plan again."""
+    for cached in caches if hasattr(os, "register_at_fork") else ():
+        os.register_at_fork(after_in_child=cached.cache_clear)
+
+
+forget_on_fork(_plan, plan_for, *device.CACHES)

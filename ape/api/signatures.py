@@ -8,7 +8,7 @@ import numpy as np
 
 from ape.epilogue import scalar
 from ape.errors import ApeTypeError
-from ape.formats import FLOAT32, FLOAT64, PRECISIONS
+from ape.formats import COMPLEX64, COMPLEX128, DOUBLES, FLOAT32, FLOAT64, PRECISIONS
 
 INT16, INT32, INT64 = np.dtype(np.int16), np.dtype(np.int32), np.dtype(np.int64)
 
@@ -42,6 +42,7 @@ class Signature(ABC):
     scalars: np.dtype  # of alpha and beta
     auto_wraps: bool = False  # whether `auto` lets an integer result wrap
     broadcasts: bool = False  # whether it takes vectors and batches, as numpy.matmul does
+    symmetric: bool = False  # whether its `b` is its `a`, transposed
 
     def scalar(self, value: Any, name: str, a: np.dtype, b: np.dtype) -> float:
         """Check `alpha` or `beta`, for operands of these types."""
@@ -80,11 +81,19 @@ class _Int16(Signature):
         return result
 
 
+def _mixed(a: np.dtype, b: np.dtype) -> np.dtype:
+    """NumPy has no rule for bfloat16 with float16."""
+    double = a in DOUBLES or b in DOUBLES
+    if "c" in (a.kind, b.kind):
+        return COMPLEX128 if double else COMPLEX64
+    return FLOAT64 if double else FLOAT32
+
+
 class _Matmul(Signature):
     def scalar(self, value: Any, name: str, a: np.dtype, b: np.dtype) -> float:
         if type(value) is int and value == 1:
             return value
-        if a in PRECISIONS and b in PRECISIONS:
+        if (a in PRECISIONS or a == COMPLEX64) and (b in PRECISIONS or b == COMPLEX64):
             return scalar(value, name, FLOAT32)
         rounded = scalar(value, name, FLOAT64)
         whole = is_integer(a) and is_integer(b) and float(rounded).is_integer()
@@ -95,13 +104,13 @@ class _Matmul(Signature):
     def result(self, given: Dtypes, out_dtype: np.dtype | None) -> np.dtype:
         a, b = given["a"], given["b"]
         for name, dtype in given.items():
-            if not (is_integer(dtype) or dtype in PRECISIONS or (dtype == FLOAT64 and name in ("a", "b", "out"))):
-                floats = "float16, bfloat16, float32" + ", float64" * (name in ("a", "b", "out"))
-                raise ApeTypeError(f"matmul takes {floats} and integers, but `{name}` is {dtype}.")
+            floats = (*PRECISIONS, *(FLOAT64, COMPLEX64, COMPLEX128) * (name in ("a", "b", "out")))
+            if not (is_integer(dtype) or dtype in floats):
+                raise ApeTypeError(f"matmul takes {', '.join(map(str, floats))} and integers, but `{name}` is {dtype}.")
         integers = is_integer(a) and is_integer(b)
         if is_integer(a) != is_integer(b):
             raise ApeTypeError(f"`a` is {a} and `b` is {b}, and integers do not mix with floats. Cast one of them.")
-        result = np.result_type(a, b) if integers or a == b else FLOAT64 if FLOAT64 in (a, b) else FLOAT32
+        result = np.result_type(a, b) if integers or a == b else _mixed(a, b)
         if out_dtype is not None and out_dtype != result:
             if integers:
                 fits, others = (
@@ -121,6 +130,7 @@ class _Matmul(Signature):
 
 
 GEMM_FP32 = _Uniform("gemm_fp32", FLOAT32)
+SYRK = _Uniform("syrk", FLOAT32, symmetric=True)
 GEMM_FP64 = _Uniform("apeGemmFP64", FLOAT64)
 GEMM_INT16 = _Int16("gemm_int16", INT64)
 MATMUL = _Matmul("matmul", INT64, auto_wraps=True, broadcasts=True)

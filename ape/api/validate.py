@@ -13,7 +13,7 @@ from ape.api.signatures import Signature, is_integer
 from ape.arrays import Geometry
 from ape.epilogue import Epilogue
 from ape.errors import ApeMemoryError, ApeTypeError, ApeValueError
-from ape.formats import FLOAT32, FLOAT64
+from ape.formats import DOUBLES, FLOAT32, FLOAT64
 from ape.problem import Override, Pieces, Problem
 
 _MOST_EXACT_BITS = 192  # that the kernels compute in
@@ -78,6 +78,7 @@ def problem_for(request: Request) -> tuple[Problem, Geometry]:
         prepared=request.prepared,
         override=request.override,
         epilogue=epilogue,
+        symmetric=request.signature.symmetric and a.shape[-1] > 0,
     )
     if not request.alpha_bound:
         problem = problem.with_k(0)
@@ -93,8 +94,10 @@ def problem_for(request: Request) -> tuple[Problem, Geometry]:
 
 def _check_options(request: Request, dtype: np.dtype) -> None:
     a, b, steps = request.a.dtype, request.b.dtype, request.epilogue
-    if request.batch_invariant and not is_integer(dtype) and (request.algo is Algo.NATIVE or dtype == FLOAT64):
-        raise ApeValueError("`batch_invariant` needs a type other than float64, and an `algo` other than 'native'.")
+    if request.batch_invariant and not is_integer(dtype) and (request.algo is Algo.NATIVE or dtype in DOUBLES):
+        raise ApeValueError(
+            "`batch_invariant` needs a type other than float64 or complex128, and an `algo` other than 'native'."
+        )
     if is_integer(a) and dtype == FLOAT64 and request.algo in (Algo.AUTO_STRICT, Algo.INT16):
         raise ApeTypeError(
             f"{a} times {b} gives float64, which rounds, so `algo` '{request.algo}' needs an integer `out_dtype`."
@@ -106,8 +109,8 @@ def _check_options(request: Request, dtype: np.dtype) -> None:
     if steps.rounds_to_tf32 and dtype != FLOAT32:
         raise ApeTypeError(f"`out_dtype` 'tf32' is a rounded float32, and {a} times {b} cannot give that.")
     asked = " or ".join(f"`{name}`" for name in (*request.addends, "activation" if steps.activation else "") if name)
-    if dtype == FLOAT64:
-        raise ApeTypeError(f"A float64 product takes no {asked}.")
+    if dtype == FLOAT64 or dtype.kind == "c":
+        raise ApeTypeError(f"A {dtype} product takes no {asked}.")
     if is_integer(dtype) and (max(a.itemsize, b.itemsize) > 2 or dtype.itemsize > 4):
         raise ApeTypeError(
             f"With {asked or 'a fractional `alpha`'}, integer operands may have 16 bits at most and the result 32, "

@@ -35,7 +35,7 @@ class Framework(ABC):
 
     @abstractmethod
     def empty(self, geometry: Geometry) -> tuple[Any, int]:
-        """Return a new dense array and its address."""
+        """Return a new array with these strides, which leave no gaps, and its address."""
 
     def workspace(self, n_bytes: int, device: int) -> tuple[Any, int]:
         """Return the owner and the address of scratch memory that is safe to drop once the work is queued."""
@@ -64,7 +64,7 @@ class _NumPy(Framework):
         return View(x, self, x.ctypes.data, Geometry(x.shape, x.strides, x.dtype, HOST))
 
     def empty(self, geometry: Geometry) -> tuple[Any, int]:
-        array = np.empty(geometry.shape, geometry.dtype)
+        array = np.ndarray(geometry.shape, geometry.dtype, strides=geometry.strides)
         return array, array.ctypes.data
 
     def scalar(self, array: Any) -> Any:
@@ -80,12 +80,14 @@ class _CuPy(Framework):
     def view(self, x: Any, name: str, written: bool) -> View:
         data, dtype = x.data, x.dtype
         address = data.ptr
-        if address % dtype.alignment:
+        if address % dtype.itemsize:
             raise ApeValueError(f"`{name}` is not aligned to its {dtype} elements. Pass a copy.")
         return View(x, self, address, Geometry(x.shape, x.strides, dtype, data.device_id))
 
     def empty(self, geometry: Geometry) -> tuple[Any, int]:
         array = self._cupy.ndarray(geometry.shape, geometry.dtype)
+        if array.strides != geometry.strides and array.size:
+            array = self._cupy.ndarray(geometry.shape, geometry.dtype, array.data, geometry.strides)
         return array, array.data.ptr
 
     def workspace(self, n_bytes: int, device: int) -> tuple[Any, int]:
@@ -113,7 +115,9 @@ class _Torch(Framework):
         self._raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
 
     def view(self, x: Any, name: str, written: bool) -> View:
-        if (x.requires_grad and self._torch.is_grad_enabled()) or self._unpack_dual(x).tangent is not None:
+        if (x.requires_grad and self._torch.is_grad_enabled()) or (
+            self._torch._C._is_fwd_grad_enabled() and self._unpack_dual(x).tangent is not None
+        ):
             raise ApeTypeError(
                 f"`{name}` requires a gradient, which this function would not record: autograd belongs to ape.torch. "
                 f"Pass {name}.detach(), or call under torch.no_grad()."
@@ -125,6 +129,8 @@ class _Torch(Framework):
             raise ApeTypeError(f"`{name}` is {x.dtype}, which ape does not multiply.")
         if not written and x.is_neg():
             x = x.resolve_neg()
+        if not written and dtype.kind == "c":
+            x = x.resolve_conj()
         try:
             address, shape, itemsize = x.data_ptr(), tuple(x.shape), dtype.itemsize
             strides = tuple([stride * itemsize for stride in x.stride()])
@@ -135,12 +141,13 @@ class _Torch(Framework):
         return View(x, self, address, Geometry(shape, strides, dtype, x.get_device()))
 
     def empty(self, geometry: Geometry) -> tuple[Any, int]:
-        dtype = self._from_numpy[geometry.dtype]
+        dtype, itemsize = self._from_numpy[geometry.dtype], geometry.dtype.itemsize
+        strides = [stride // itemsize or 1 for stride in geometry.strides]
         if geometry.device != HOST:
-            tensor = self._torch.empty(geometry.shape, dtype=dtype, device=geometry.device)
+            tensor = self._torch.empty_strided(geometry.shape, strides, dtype=dtype, device=geometry.device)
         else:
             try:
-                tensor = self._torch.empty(geometry.shape, dtype=dtype, device="cpu")
+                tensor = self._torch.empty_strided(geometry.shape, strides, dtype=dtype, device="cpu")
             except RuntimeError as error:  # how its host allocator reports running out
                 raise MemoryError(str(error)) from error
         return tensor, tensor.data_ptr()
@@ -153,6 +160,8 @@ class _Torch(Framework):
     def mark_written(self, array: Any) -> None:
         if array.is_neg():  # the tensor shows the negative of its memory
             array.neg_()
+        if array.is_conj():
+            array.conj().conj_physical_()
         if not array.is_inference():  # so that autograd notices if it had saved the old values
             self._torch.autograd.graph.increment_version(array)
 
@@ -169,7 +178,7 @@ def view_of(x: Any, name: str, written: bool = False) -> View:
     """Describe the argument called `name`. An unknown kind of array is seen through DLPack, as NumPy's or CuPy's."""
     framework = _BY_TYPE.get(type(x)) or _recognise(type(x))
     if framework is None:
-        return view_of(_from_dlpack(x, name), name, written)._replace(foreign=x)
+        return view_of(_from_dlpack(x, name, written), name, written)._replace(foreign=x)
     return framework.view(x, name, written)
 
 
@@ -181,14 +190,20 @@ def _recognise(kind: type) -> Framework | None:
     return None
 
 
-def _from_dlpack(x: Any, name: str) -> Any:
+def _from_dlpack(x: Any, name: str, written: bool) -> Any:
     if isinstance(x, np.generic):
         return np.asarray(x)
+    jax: Any = sys.modules.get("jax")
+    is_jax = jax is not None and isinstance(x, jax.Array)
+    if is_jax and isinstance(x, jax.core.Tracer):
+        raise ApeTypeError(f"`{name}` is a JAX tracer, which has no values. Call ape outside jax.jit, grad and vmap.")
+    if is_jax and written:  # CuPy would not notice
+        raise ApeValueError(f"`{name}` is a JAX array, and those are immutable. Use the array that ape returns.")
     if not hasattr(x, "__dlpack_device__"):
         raise ApeTypeError(f"`{name}` must be a NumPy, CuPy, PyTorch or DLPack array, not {type(x).__name__}.")
     device_type = x.__dlpack_device__()[0]
     if device_type in _DLPACK_HOST:
-        convert = np.from_dlpack
+        convert: Any = np.asarray if is_jax else np.from_dlpack  # NumPy's DLPack has no bfloat16
     elif device_type in _DLPACK_CUDA:
         try:
             from cupy import from_dlpack as convert  # type: ignore[no-redef]

@@ -42,6 +42,24 @@ class Geometry(NamedTuple):
         *batch_strides, row_stride, column_stride = self.strides
         return self._replace(shape=(*batch, columns, rows), strides=(*batch_strides, column_stride, row_stride))
 
+    def offset(self, index: tuple[int, ...]) -> int:
+        return sum(at * stride for at, stride in zip(index, self.strides, strict=True))
+
+    def permuted(self, axes: tuple[int, ...]) -> "Geometry":
+        return self._replace(shape=tuple(self.shape[i] for i in axes), strides=tuple(self.strides[i] for i in axes))
+
+    def distinct(self) -> "Geometry":
+        """Without the repeats of a broadcast."""
+        lengths = zip(self.shape, self.strides, strict=True)
+        return self._replace(shape=tuple(length if stride else min(length, 1) for length, stride in lengths))
+
+    def compact(self, order: tuple[int, ...], dtype: np.dtype, device: int) -> "Geometry":
+        """The geometry of a copy with no gaps, whose axes nest in this order. It is still broadcast."""
+        own = self.distinct()
+        nested = Geometry.dense(own.permuted(order).shape, dtype, device).strides
+        strides = (nested[order.index(axis)] * (own.shape[axis] == x) for axis, x in enumerate(self.shape))
+        return Geometry(self.shape, tuple(strides), dtype, device)
+
     def extent(self) -> tuple[int, int]:
         """The offsets of the lowest byte and of the one after the highest."""
         if self.size == 0:

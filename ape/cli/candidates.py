@@ -26,7 +26,7 @@ def for_size(size: Size, card: Card) -> list[Override]:
 def _packed(size: Size, card: Card) -> list[Override]:
     found, most = [], min(packing.line_count(size.k, FP32F) // _LEAST_SLICE_LINES, MOST_PARTS)
     for tile in tiling.tiles_for(FP32F):
-        filling = card.sms // tiling.CLUSTER // tile.count(size.m, size.n)  # the slices that make one wave
+        filling = card.sms // tile.cluster // tile.count(size.m, size.n)  # the slices that make one wave
         counts = {max(1, min(count, most)) for count in (1, filling // 4, filling // 2, filling, 2 * filling)}
         found += [Override("packed", tile=(tile.rows, tile.columns), slices=count) for count in sorted(counts)]
     return found

@@ -18,6 +18,8 @@ from ape.problem import Problem
 _TYPES = {
     "float32": (0, 0, 68, np.float32),
     "float64": (1, 1, 70, np.float64),
+    "complex64": (4, 4, 68, np.complex64),
+    "complex128": (5, 5, 70, np.complex128),
     "fp16": (2, 0, 68, np.float32),
     "bf16": (14, 0, 68, np.float32),
     "tf32": (0, 0, 77, np.float32),

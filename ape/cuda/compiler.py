@@ -13,7 +13,8 @@ from typing import Any
 from ape.cuda import INSTALL_HINT
 from ape.errors import DeviceError, UnavailableError
 
-_PLAIN_BY_DEFAULT = ("packed", "streamed", "add_planes", "finish", "repair")
+_TAKE_STEPS = ("packed", "streamed", "add_planes", "finish", "repair")
+_TAKE_WINDOWS = ("pack", "packed", "finish", "repair")
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
@@ -28,9 +29,10 @@ class Kernel:
     def of(cls, name: str, /, **defines: object) -> "Kernel":
         return cls(name, tuple(defines.items()))
 
-    def with_steps(self) -> "Kernel":
-        """The form of this kernel that a product with an epilogue needs."""
-        return Kernel(self.name, (*self.defines, ("STEPS", 1))) if self.name in _PLAIN_BY_DEFAULT else self
+    def variant(self, *, steps: bool = False, windows: bool = False) -> "Kernel":
+        """The form of this kernel that a product with an epilogue needs, or a convolution."""
+        wanted = {"STEPS": steps and self.name in _TAKE_STEPS, "WINDOWS": windows and self.name in _TAKE_WINDOWS}
+        return Kernel(self.name, (*self.defines, *((name, 1) for name, is_on in wanted.items() if is_on)))
 
 
 @cache

@@ -32,10 +32,7 @@ class Launches:
         self._gpu = gpu
         self.launches = launches
         self._layouts = [launch.layout.encode() for launch in launches]
-        self._functions = [
-            gpu.function(x.kernel if x.layout.epilogue.is_plain else x.kernel.with_steps(), x.shared_bytes)
-            for x in launches
-        ]
+        self._functions = [gpu.function(x.layout.variant(x.kernel), x.shared_bytes) for x in launches]
         self._pack = launches[0].layout.call.pack
         self._queue = gpu.cuda.cuLaunchKernelEx
         self._by_stream: dict[int, list[tuple[Any, Any, int]]] = {}

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ape.arrays import Geometry
+from ape.cuda.compiler import Kernel
+from ape.cuda.gather import Windows
 from ape.epilogue import ACTIVATIONS
 from ape.problem import Problem
 
@@ -17,11 +19,12 @@ BATCH_AXES = 4
 LINE_BYTES = 64  # of one piece of one row: the unit along k
 PATCH = (16, 32)  # the part of the result that one warp finishes at a time
 BLOCK = (64, 128)  # the part of the result that has one count of failures, and is repaired together
+SQUARE = 256  # a symmetric product leaves out the squares of this side that lie above the diagonal
 
 CALL = struct.Struct("=7Q2d2Q")  # the first eleven fields of `Operands`
 INTEGER_CALL = struct.Struct("=7Q2q2Q")
 
-_SIGNED, _FLOATING, _VARIANT = 16, 32, 64
+_SIGNED, _FLOATING, _VARIANT, _COMPLEX = 16, 32, 64, 128
 
 
 def type_code(x: Geometry | np.dtype | None) -> int:
@@ -29,6 +32,8 @@ def type_code(x: Geometry | np.dtype | None) -> int:
     if x is None:
         return 0
     dtype = x.dtype if isinstance(x, Geometry) else x
+    if dtype.kind == "c":
+        return dtype.itemsize // 2 | _FLOATING | _COMPLEX
     return dtype.itemsize | {"u": 0, "i": _SIGNED, "f": _FLOATING}.get(dtype.kind, _FLOATING | _VARIANT)  # or bfloat16
 
 
@@ -107,6 +112,7 @@ class Layout(NamedTuple):
     strict: int = 0
     invariant: int = 0
     swapped: int = 0
+    triangular: int = 0
     first_row: int = 0
     role: int = Role.ONLY
     crowd: int = 0
@@ -115,6 +121,7 @@ class Layout(NamedTuple):
     mask: int = 0
     planes: int = 0
     plane_count: int = 0
+    windows: Windows | tuple[()] = ()
 
     @classmethod
     def of_result(cls, c: Geometry | None, out: Geometry) -> "Layout":
@@ -147,6 +154,9 @@ class Layout(NamedTuple):
     @property
     def call(self) -> struct.Struct:
         return CALL if self.out_type & _FLOATING or not self.epilogue.is_plain else INTEGER_CALL
+
+    def variant(self, kernel: Kernel) -> Kernel:
+        return kernel.variant(steps=not self.epilogue.is_plain, windows=bool(self.windows))
 
     def encode(self) -> "array[int]":
         return array("q", _flatten(self))

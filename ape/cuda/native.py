@@ -1,4 +1,4 @@
-"""The vendor's own GEMM on operands of any stride, and the product with no terms."""
+"""The vendor's own GEMM on operands of any stride, and the passes over a result that multiply nothing."""
 
 from dataclasses import dataclass, replace
 
@@ -10,18 +10,20 @@ from ape.cuda.compiler import Kernel
 from ape.cuda.device import Card, Gpu
 from ape.cuda.launch import Launch, Launches, Step, Steps
 from ape.cuda.layout import Arena, Layout, ceil_div
-from ape.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
+from ape.formats import BFLOAT16, COMPLEX64, COMPLEX128, FLOAT16, FLOAT32, FLOAT64
 from ape.problem import Operands, Problem
 
 _THREADS = 256
-_ELEMENTS = {2: "u16", 4: "float", 8: "double"}
-_FORMATS = {FLOAT16: "fp16", BFLOAT16: "bf16", FLOAT32: "float32", FLOAT64: "float64"}
+_ELEMENTS = {FLOAT32: "float", FLOAT64: "double", COMPLEX64: "Complex<float>", COMPLEX128: "Complex<double>"}
+_FORMATS = {FLOAT16: "fp16", BFLOAT16: "bf16"}
 
 APPLY_EPILOGUE = Kernel.of("apply_epilogue", STEPS=1)
+MIRROR = Kernel.of("mirror")
+_MIRROR_SIDE = 64
 
 
 def copy_kernel(dtype: np.dtype) -> Kernel:
-    return Kernel.of("scaled_copy", ELEMENT=_ELEMENTS[dtype.itemsize])
+    return Kernel.of("scaled_copy", ELEMENT="u16" if dtype in _FORMATS else _ELEMENTS[dtype])
 
 
 KERNELS = (copy_kernel(FLOAT16), copy_kernel(FLOAT32), APPLY_EPILOGUE)
@@ -36,7 +38,7 @@ def _copy_launch(card: Card, source: Geometry | None, target: Geometry) -> Launc
     return Launch(copy_kernel(target.dtype), layout, (blocks, 1), _THREADS)
 
 
-def _copy(gpu: Gpu, source: Geometry | None, target: Geometry) -> Launches:
+def copy(gpu: Gpu, source: Geometry | None, target: Geometry) -> Launches:
     gpu.load([copy_kernel(target.dtype)])
     return Launches(gpu, _copy_launch(gpu.card, source, target))
 
@@ -47,11 +49,17 @@ def _apply_epilogue(gpu: Gpu, problem: Problem) -> Launches:
     return Launches(gpu, Launch(APPLY_EPILOGUE, Layout.of_problem(problem), (blocks, 1), _THREADS))
 
 
+def mirror(gpu: Gpu, problem: Problem) -> Steps:
+    gpu.load([MIRROR])
+    side = ceil_div(problem.n, _MIRROR_SIDE)
+    return Steps([Launches(gpu, Launch(MIRROR, Layout.of_problem(problem), (side * (side + 1) // 2, 1), _THREADS))])
+
+
 def scale_only(gpu: Gpu, problem: Problem) -> Steps:
     if problem.epilogue:
         launch = _apply_epilogue(gpu, problem)
         return Steps([lambda operands: launch(operands._replace(a=0, alpha=1))])
-    return Steps([_copy(gpu, problem.c, problem.out)])
+    return Steps([copy(gpu, problem.c, problem.out)])
 
 
 def as_blas_matrix(x: Geometry) -> blas.Matrix | None:
@@ -105,11 +113,12 @@ def build(gpu: Gpu, problem: Problem) -> Steps:
     )
     if problem.epilogue:
         out = replace(out, offset=arena.take(sums.nbytes))
-    kind = _FORMATS[inputs] + f" to {_FORMATS[inputs]}" * (sums.dtype.itemsize == 2)
+    name = _FORMATS.get(inputs, inputs.name)
+    kind = f"{name} to {name}" if sums.dtype.itemsize == 2 else name
     gemm = blas.Gemm(kind, problem.m, problem.n, problem.k, a.matrix, b.matrix, out.matrix, problem.matrices)
 
     def copy_in(name: str, source: Geometry, place: _Place) -> Step:
-        launch = _copy(gpu, source, place.geometry)
+        launch = copy(gpu, source, place.geometry)
 
         def step(operands: Operands) -> None:
             address, target = getattr(operands, name), place.address(operands.out, operands)
@@ -133,6 +142,6 @@ def build(gpu: Gpu, problem: Problem) -> Steps:
         finish = _apply_epilogue(gpu, problem)
         steps.append(lambda operands: finish(operands._replace(a=out.address(0, operands))))
     elif out.offset is not None:
-        copy_out = _copy(gpu, out.geometry, problem.out)
+        copy_out = copy(gpu, out.geometry, problem.out)
         steps.append(lambda operands: copy_out(operands._replace(c=out.address(0, operands), beta=1.0)))
     return Steps(steps, arena.size)

@@ -7,7 +7,19 @@ from ape.arrays import Geometry
 from ape.cuda.compiler import Kernel
 from ape.cuda.device import Card
 from ape.cuda.launch import Launch
-from ape.cuda.layout import LINE_BYTES, Arena, Layout, Operand, Role, Strides, Tally, ceil_div, round_up, type_code
+from ape.cuda.layout import (
+    LINE_BYTES,
+    SQUARE,
+    Arena,
+    Layout,
+    Operand,
+    Role,
+    Strides,
+    Tally,
+    ceil_div,
+    round_up,
+    type_code,
+)
 from ape.problem import Problem
 
 THREADS = 256
@@ -18,6 +30,7 @@ _PREPARED_UNIT = 256
 _MAX_TEAM = 8  # the largest portable cluster
 _BLOCK_BYTES = 32 << 10  # of input for each block: little enough that its second reading comes from cache
 _BLOCKS_PER_SM = 2
+_SPARE_BLOCKS = 48  # for each multiprocessor
 _MAX_BLOCKS = 1 << 20
 
 
@@ -56,7 +69,7 @@ def share_out(x: Geometry, rows: int, card: Card) -> tuple[int, int]:
     return strip, min(_power_of_two_below(wanted), max_team)
 
 
-def _operand(x: Geometry, side: int, lines: int, packing: Packing, card: Card, arena: Arena) -> Operand:
+def operand(x: Geometry, side: int, lines: int, packing: Packing, card: Card, arena: Arena) -> Operand:
     rows, count = x.shape[-2], packing.scheme.counts[side]
     padded = round_up(rows, packing.row_units[side])
     matrices = x.size // (rows * x.shape[-1]) if any(x.strides[:-2]) else 1
@@ -82,27 +95,48 @@ def prepared_operand(problem: Problem, packing: Packing, card: Card, arena: Aren
     """Lay out B by itself, padded to suit any tile. An integer product's tally comes first."""
     arena.take(4 * len(Tally._fields))
     padded = replace(packing, row_units=(0, _PREPARED_UNIT))
-    return _operand(problem.b.transposed(), 1, packing.lines(problem.k), padded, card, arena)
+    return operand(problem.b.transposed(), 1, packing.lines(problem.k), padded, card, arena)
+
+
+def in_one_cluster_size(a: Operand, b: Operand) -> tuple[Operand, Operand]:
+    """One launch packs both, so those that need a team get the larger."""
+    team = max(a.team, b.team)
+    return a._replace(team=team if a.team > 1 else 1), b._replace(team=team if b.team > 1 else 1)
+
+
+def is_triangular(problem: Problem) -> bool:
+    return problem.symmetric and problem.n > SQUARE
+
+
+def shares_pieces(problem: Problem, scheme: Scheme | IntegerScheme) -> bool:
+    """Whether A's pieces serve as B's too."""
+    return problem.symmetric and isinstance(scheme, Scheme) and not scheme.blend
 
 
 def lay_out(problem: Problem, packing: Packing, card: Card, arena: Arena) -> Layout:
     """Make room for both operands' pieces and scans."""
-    lines = packing.lines(problem.k)
-    a = _operand(problem.a, 0, lines, packing, card, arena)
-    if packing.reuses_b:
+    lines, triangular = packing.lines(problem.k), is_triangular(problem)
+    if problem.symmetric:
+        unit = SQUARE if triangular else max(packing.row_units)
+        packing = replace(packing, row_units=(unit, unit))
+    a = operand(problem.a, 0, lines, packing, card, arena)
+    if shares_pieces(problem, packing.scheme):
+        b = a
+    elif packing.reuses_b:
         b = prepared_operand(problem, packing, card, Arena())._replace(is_prepared=True, team=1)
     else:
-        b = _operand(problem.b.transposed(), 1, lines, packing, card, arena)
-    team = max(a.team, b.team)  # a launch has one cluster size
-    a, b = (x._replace(team=team if x.team > 1 else 1) for x in (a, b))
+        b = operand(problem.b.transposed(), 1, lines, packing, card, arena)
+    a, b = in_one_cluster_size(a, b)
     result = Layout.of_problem(problem)
-    return result._replace(a=a, b=b, k=problem.k, lines=lines, swizzle=packing.swizzled)
+    return result._replace(a=a, b=b, k=problem.k, lines=lines, swizzle=packing.swizzled, triangular=triangular)
 
 
 def launch(kernel: Kernel, layout: Layout, card: Card) -> Launch:
-    operands = (layout.a, layout.b)
-    team = max(x.team for x in operands)
-    blocks = max(x.matrices * x.padded_rows // x.strip * x.team for x in operands if not x.is_prepared)
-    # A second pass is usually idle, and then every block that it launches costs time.
-    blocks = min(blocks, _BLOCKS_PER_SM * card.sms if layout.role == Role.SECOND else _MAX_BLOCKS)
-    return Launch(kernel, layout, (round_up(blocks, team), 1 if layout.b.is_prepared else 2), THREADS, cluster=team)
+    a, b = layout.a, layout.b
+    operands = (a,) if b.is_prepared or b == a else (a, b)
+    counts = [x.matrices * x.padded_rows // x.strip * x.team for x in operands]
+    # A block with nothing to do still costs time: a second pass's usually, and those beyond the smaller operand's.
+    most = _BLOCKS_PER_SM * card.sms if layout.role == Role.SECOND else max(min(counts), _SPARE_BLOCKS * card.sms)
+    team = max(a.team, b.team)
+    blocks = round_up(min(max(counts), most, _MAX_BLOCKS), team)
+    return Launch(kernel, layout, (blocks, len(operands)), THREADS, cluster=team)

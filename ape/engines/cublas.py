@@ -6,18 +6,20 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from ape.algos import Algo, AnyRecipe, IntegerRecipe, IntegerScheme, Recipe, Scheme, Term
-from ape.cuda import blas, certified, integers, packing
+from ape.cuda import blas, certified, integers, packing, unfolding
 from ape.cuda.compiler import Kernel
-from ape.cuda.device import Card, Gpu
+from ape.cuda.device import Gpu
 from ape.cuda.launch import Launches, Steps
-from ape.cuda.layout import LINE_BYTES, Arena, Layout, Operand, ceil_div
+from ape.cuda.layout import LINE_BYTES, SQUARE, Arena, Layout, Operand, ceil_div, round_up
 from ape.engines.gpu import GpuEngine
 from ape.engines.protocol import Program
-from ape.problem import Operands, Outcome, Pieces, Problem
+from ape.problem import Convolution, Operands, Outcome, Pieces, Problem
 
 # Tensor cores truncate as they accumulate, and cuBLAS rounds to nearest only between calls. This many lines of the
 # leading term in each call (384 of k for 16-bit pieces) keep the bias on positive data under the contract's 3e-6.
 _LEADING_LINES = 12
+
+_BANDS, _LEAST_BAND = 8, 1024
 
 
 class _Part(NamedTuple):
@@ -28,14 +30,22 @@ class _Part(NamedTuple):
     plane: int
 
 
-def _gemm(layout: Layout, scheme: Scheme | IntegerScheme, lines: int) -> blas.Gemm:
+def _bands(layout: Layout) -> list[tuple[range, int]]:
+    """The rows that each call of cuBLAS takes, and how many columns: in a triangle, those up to the diagonal."""
+    rows = layout.a.padded_rows
+    if not layout.triangular:
+        return [(range(rows), layout.b.padded_rows)]
+    return [(band, band.stop) for band in _cut(rows, max(round_up(rows // _BANDS, SQUARE), _LEAST_BAND))]
+
+
+def _gemm(layout: Layout, scheme: Scheme | IntegerScheme, m: int, n: int, lines: int) -> blas.Gemm:
     size, name = scheme.itemsize, scheme.format.name if isinstance(scheme, Scheme) else "int8"
 
     def matrix(x: Operand, transposed: bool) -> blas.Matrix:
         return blas.Matrix(transposed, x.row_bytes // size, x.matrix_bytes // size if x.matrices > 1 else 0)
 
-    m, n = layout.a.padded_rows, layout.b.padded_rows
-    matrices = matrix(layout.a, False), matrix(layout.b, True), blas.Matrix(False, n, m * n)
+    rows, columns = layout.a.padded_rows, layout.b.padded_rows
+    matrices = matrix(layout.a, False), matrix(layout.b, True), blas.Matrix(False, columns, rows * columns)
     return blas.Gemm(name, m, n, lines * LINE_BYTES // size, *matrices, layout.matrices)
 
 
@@ -45,7 +55,7 @@ class _Products:
     def __init__(
         self, gpu: Gpu, problem: Problem, scheme: Scheme | IntegerScheme, layout: Layout, arena: Arena
     ) -> None:
-        self._gpu, self._layout = gpu, layout
+        self._gpu, self._layout, self._bands = gpu, layout, _bands(layout)
         self._gemm = cache(partial(_gemm, layout, scheme))
         self._scratch_size = blas.scratch_bytes(problem)
         self._scratch = arena.take(self._scratch_size)
@@ -58,7 +68,9 @@ class _Products:
                 a = base + layout.a.pieces + term.a * layout.a.piece_bytes + lines.start * LINE_BYTES
                 b = b_base + layout.b.pieces + term.b * layout.b.piece_bytes + lines.start * LINE_BYTES
                 out = base + layout.planes + plane * layout.plane_bytes
-                self._gemm(len(lines))(handle, a, b, out, 1, plane in started)
+                for rows, columns in self._bands:
+                    in_a, in_out = rows.start * layout.a.row_bytes, rows.start * 4 * layout.b.padded_rows
+                    self._gemm(len(rows), columns, len(lines))(handle, a + in_a, b, out + in_out, 1, plane in started)
                 started.add(plane)
 
 
@@ -97,11 +109,13 @@ class CublasEngine(GpuEngine):
     def _packing(self, scheme: Scheme | IntegerScheme) -> packing.Packing:
         return packing.Packing(scheme, (packing.MAX_STRIP, packing.MAX_STRIP), swizzled=False)
 
-    def _lay_out(self, problem: Problem, recipe: Recipe | IntegerRecipe, card: Card, arena: Arena) -> Layout:
-        wanted = replace(self._packing(recipe.scheme), reuses_b=problem.prepared == Pieces.of(self.name, recipe))
-        return packing.lay_out(problem, wanted, card, arena)
+    def _packing_for(self, problem: Problem, recipe: Recipe | IntegerRecipe) -> packing.Packing:
+        return replace(self._packing(recipe.scheme), reuses_b=problem.prepared == Pieces.of(self.name, recipe))
 
-    def seconds(self, problem: Problem, recipe: Recipe) -> float:
+    def _unfolded(self, problem: Convolution, recipe: Recipe) -> unfolding.Unfolded:
+        return unfolding.by_windows(problem)
+
+    def _seconds(self, problem: Problem, recipe: Recipe) -> float:
         scheme = recipe.in_one_pass().scheme
         calls = len(scheme.terms) + packing.line_count(problem.k, scheme) // _LEADING_LINES
         moved = 3 * (problem.a.nbytes + problem.b.nbytes) + 2 * calls * problem.out.nbytes
@@ -117,20 +131,21 @@ class CublasEngine(GpuEngine):
             )
         recipe, card, arena = recipe.in_one_pass(), gpu.card, Arena()
         scheme = recipe.scheme
-        layout = self._lay_out(problem, recipe, card, arena)
-        layout = certified.with_planes(layout._replace(**certified.records(problem, recipe, arena)), 1, arena)
+        fields = certified.records(problem, recipe, arena)
+        packs, layout = unfolding.pack(problem, self._packing_for(problem, recipe), card, arena, fields)
+        layout = certified.with_planes(layout, 1, arena)
         products = _Products(gpu, problem, scheme, layout, arena)
 
         def multiply(operands: Operands) -> None:
             products(operands, _float_parts(scheme, layout.lines))
 
-        before = Launches(gpu, packing.launch(certified.pack_kernel(scheme), layout, card))
+        before = Launches(gpu, *packs)
         after = Launches(gpu, certified.finish_launch(layout, card), certified.repair_launch(scheme, layout, card))
         return Steps([before, multiply, after], arena.size, partial(certified.outcome, gpu, layout, recipe))
 
     def _multiply_integers(self, gpu: Gpu, problem: Problem, recipe: IntegerRecipe) -> Program:
         arena, slice_lines = Arena(), integers.longest_slice(recipe.scheme)
-        layout = self._lay_out(problem, recipe, gpu.card, arena)
+        layout = packing.lay_out(problem, self._packing_for(problem, recipe), gpu.card, arena)
         layout = integers.completed(layout, problem, recipe, arena, ceil_div(layout.lines, slice_lines), folds=False)
         products = _Products(gpu, problem, recipe.scheme, layout, arena)
 

@@ -3,12 +3,14 @@
 from abc import ABC, abstractmethod
 
 from ape.algos import AnyRecipe, IntegerRecipe, IntegerScheme, Recipe, Scheme
-from ape.cuda import blas, certified, device, integers, native, prepared
+from ape.cuda import blas, certified, device, direct, expansion, integers, native, prepared
 from ape.cuda.compiler import Kernel
 from ape.cuda.device import Gpu
+from ape.cuda.launch import Launches, Steps
 from ape.cuda.packing import Packing
+from ape.cuda.unfolding import Unfolded
 from ape.engines.protocol import Program, Splitter
-from ape.problem import Pieces, Problem
+from ape.problem import Convolution, Pieces, Problem
 
 _MAX_K = 2**31 - 2**16  # the kernels count along k in 32 bits, a little past its end
 
@@ -19,17 +21,22 @@ class GpuEngine(ABC):
     def refusal(self, problem: Problem, recipe: AnyRecipe) -> str | None:
         if reason := device.refusal(problem.device):
             return reason
-        if problem.k > _MAX_K:
-            return f"k is {problem.k}, and the most is {_MAX_K}"
-        return blas.refusal() if problem.k and recipe is None else None
+        if problem.k > (most := _MAX_K // (1 + problem.is_complex)):
+            return f"k is {problem.k}, and the most is {most}"
+        return blas.refusal() if problem.k and recipe is None and not isinstance(problem, Convolution) else None
 
-    def load(self, ordinal: int, recipe: AnyRecipe, has_epilogue: bool) -> None:
-        """Compile every kernel that the recipe can need, so that a new shape never causes a new compile."""
+    def load(self, problem: Problem, recipe: AnyRecipe) -> None:
+        """Compile every kernel that a problem of this kind can need, so that a new shape never causes a new compile."""
+        kernels: list[Kernel] = []
         if isinstance(recipe, IntegerRecipe):
-            device.gpu(ordinal).load(self.integer_kernels())
+            kernels = self.integer_kernels()
+        elif isinstance(problem, Convolution):
+            kernels = [kernel.variant(windows=True) for kernel in self.convolution_kernels(recipe)] if recipe else []
+            kernels += direct.KERNELS
         elif recipe:
-            kernels = [kernel.with_steps() if has_epilogue else kernel for kernel in self.kernels(recipe)]
-            device.gpu(ordinal).load([*kernels, *native.KERNELS])
+            kernels = [kernel.variant(steps=bool(problem.epilogue)) for kernel in self.kernels(recipe)]
+            kernels += [*native.KERNELS, *expansion.KERNELS * problem.is_complex]
+        device.gpu(problem.device).load(kernels)
 
     def build(self, problem: Problem, recipe: AnyRecipe) -> Program:
         gpu = device.gpu(problem.device)
@@ -37,10 +44,28 @@ class GpuEngine(ABC):
             if isinstance(recipe, IntegerRecipe):
                 return integers.scale_only(gpu, problem, recipe)
             return native.scale_only(gpu, problem)
-        self.load(problem.device, recipe, bool(problem.epilogue))
+        self.load(problem, recipe)
         if isinstance(recipe, IntegerRecipe):
             return self._multiply_integers(gpu, problem, recipe)
-        return self._emulate(gpu, problem, recipe) if recipe else native.build(gpu, problem)
+        if recipe is None:
+            if isinstance(problem, Convolution):
+                return Steps([Launches(gpu, direct.launch(problem))])
+            return native.build(gpu, problem)
+        program = self._emulate(gpu, self._as_matrices(problem, recipe), recipe)
+        return expansion.program(gpu, problem, program, program.workspace) if problem.is_complex else program
+
+    def mirror(self, problem: Problem) -> Program:
+        return native.mirror(device.gpu(problem.device), problem)
+
+    def seconds(self, problem: Problem, recipe: Recipe) -> float:
+        """An estimate, on an H200, that the planner weighs against the native product's."""
+        before = expansion.seconds(problem) if problem.is_complex else 0
+        return before + self._seconds(self._as_matrices(problem, recipe), recipe)
+
+    def _as_matrices(self, problem: Problem, recipe: Recipe) -> Problem:
+        if isinstance(problem, Convolution):
+            return self._unfolded(problem, recipe)
+        return expansion.real_problem(problem) if problem.is_complex else problem
 
     def splitter(self, problem: Problem, recipe: Recipe | IntegerRecipe) -> Splitter:
         gpu = device.gpu(problem.device)
@@ -60,12 +85,17 @@ class GpuEngine(ABC):
     def _packing(self, scheme: Scheme | IntegerScheme) -> Packing: ...
 
     @abstractmethod
-    def seconds(self, problem: Problem, recipe: Recipe) -> float:
-        """An estimate, on an H200, that the planner weighs against SGEMM's."""
+    def _unfolded(self, problem: Convolution, recipe: Recipe) -> Unfolded: ...
+
+    @abstractmethod
+    def _seconds(self, problem: Problem, recipe: Recipe) -> float: ...
 
     @abstractmethod
     def kernels(self, recipe: Recipe) -> list[Kernel]:
         """Every kernel that the recipe can need."""
+
+    def convolution_kernels(self, recipe: Recipe) -> list[Kernel]:
+        return self.kernels(recipe)
 
     @abstractmethod
     def _emulate(self, gpu: Gpu, problem: Problem, recipe: Recipe) -> Program: ...

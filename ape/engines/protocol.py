@@ -38,5 +38,8 @@ class Engine(Protocol):
     def build(self, problem: Problem, recipe: AnyRecipe) -> Program:
         """Compile once. With no recipe, the program is the vendor's own GEMM."""
 
+    def mirror(self, problem: Problem) -> Program:
+        """out = the symmetric matrix whose lower triangle `out` holds, plus beta * c."""
+
     def splitter(self, problem: Problem, recipe: Recipe | IntegerRecipe) -> Splitter:
         """Split B as `build` would, for products like this one with any number of rows."""

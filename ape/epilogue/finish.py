@@ -53,6 +53,10 @@ class Finish:
 
     def store(self, product: NDArray[Any]) -> None:
         """Compute in FP64, and round to the result's type. An integer goes to the nearest, and saturates."""
+        if self.out.dtype.kind == "c":  # by parts, as a complex `alpha` would turn an infinity into NaN
+            replace(self, out=self.out.real).store(product.real)
+            replace(self, out=self.out.imag).store(product.imag)
+            return
         z = product if self.is_a_copy else self.alpha * product.astype(np.float64, copy=False)
         if self.epilogue and self.out.dtype.kind not in "iu":  # on a GPU the steps start from an FP32 value
             z = z.astype(np.float32).astype(np.float64)

@@ -13,7 +13,7 @@ from ape.engines.hopper import HopperEngine
 from ape.engines.numpy import NumpyEngine
 from ape.errors import ApeValueError, UnavailableError
 from ape.planner import cost
-from ape.problem import Problem
+from ape.problem import Convolution, Problem
 
 HOPPER, CUBLAS, NUMPY = HopperEngine(), CublasEngine(), NumpyEngine()
 ENGINES: dict[str, Engine] = {engine.name: engine for engine in (HOPPER, CUBLAS, NUMPY)}
@@ -81,6 +81,7 @@ def _candidates(problem: Problem, recipe: AnyRecipe) -> Iterator[Choice]:
 
 
 def _gpu_candidates(problem: Problem, recipe: AnyRecipe, ordinal: int) -> Iterator[Choice]:
+    is_cublas = not isinstance(problem, Convolution)  # a convolution has plain FP32 kernels of our own
     if recipe is None:
         yield Choice(CUBLAS, None, "the native product is cuBLAS's")
         yield Choice(HOPPER, None, "cuBLAS is missing")  # which still serves when there is nothing to multiply
@@ -94,9 +95,9 @@ def _gpu_candidates(problem: Problem, recipe: AnyRecipe, ordinal: int) -> Iterat
             seconds = engine.seconds(choice.placed(problem), recipe) if problem.k else 0
             pays = cost.emulation_pays(problem, seconds, device.card(ordinal))
             if problem.override.kernel == "native" if problem.override else not pays:
-                yield Choice(
-                    CUBLAS, None, "at this size, on this GPU, cuBLAS's own product is the fastest", rival=engine
-                )
+                plain = "cuBLAS's own product" if is_cublas else "plain FP32"
+                reason = f"at this size, on this GPU, {plain} is the fastest"
+                yield Choice(CUBLAS if is_cublas else engine, None, reason, rival=engine)
         yield choice
     if may_go_native:
         yield Choice(CUBLAS, None, "no emulation fits the workspace limit")

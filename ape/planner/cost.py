@@ -1,9 +1,10 @@
 """Rough estimates of time, in seconds. They are constants, so that the same call always takes the same path."""
 
 from ape.algos import AnyRecipe
+from ape.cuda import direct
 from ape.cuda.device import Card
 from ape.cuda.layout import round_up
-from ape.problem import Problem
+from ape.problem import Convolution, Problem
 
 _HOST_FLOPS = 3e11
 _COPY_BYTES_PER_SECOND = 8e9
@@ -11,6 +12,7 @@ _COPY_LATENCY = 1e-3
 
 # The cards whose tensor cores are over ten times as fast as their FP32 units. On the others it is two to four times.
 _FAST_TENSOR_CORES = ((8, 0), (9, 0), (10, 0), (10, 3))
+_SLOWER_TENSOR_CORES = 4
 
 # SGEMM's time strays far from any simple model, and most where launches dominate. So emulation must win clearly.
 _MARGIN = 1.2
@@ -20,24 +22,28 @@ _MARGIN_SECONDS = 1.5e-6
 
 def copies_pay(problem: Problem, recipe: AnyRecipe) -> bool:
     """Whether host arrays are multiplied sooner by way of a GPU."""
-    products = len(recipe.scheme.terms) if recipe else 1
+    products = (len(recipe.scheme.terms) if recipe else 1) * (4 if problem.is_complex else 1)
     on_host = 2 * problem.out.size * problem.k * products / _HOST_FLOPS
     moved = sum(x.nbytes for x in (problem.a, problem.b, problem.c, problem.out) if x)
     return on_host > _COPY_LATENCY + moved / _COPY_BYTES_PER_SECOND
 
 
-def sgemm_seconds(problem: Problem) -> float:
+def sgemm_seconds(problem: Problem, parts: int = 1) -> float:
     """Fitted to graph replays of about a thousand random shapes on an H200."""
     m, n, k = problem.m, problem.n, problem.k
-    megabytes = 4e-6 * problem.matrices * ((m + n) * k + m * n)
+    megabytes = 4e-6 * parts * problem.matrices * ((m + n) * k + m * n)
     if min(m, n) == 1:
         return 1e-6 * (2.3 + 0.6 * min(k / 128, 1) + 0.6 * min(k / 2048, 1) + 0.25 * megabytes)
-    megaflops = 2e-6 * problem.matrices * round_up(m, 16) * round_up(n, 16) * k
+    megaflops = 2e-6 * parts**2 * problem.matrices * round_up(m, 16) * round_up(n, 16) * k
     return 1e-6 * (2.7 + 2.0 * min(k / 128, 1) + 4.4 * min(k / 2048, 1) + 0.02 * megaflops + 0.34 * megabytes)
 
 
 def native_seconds(problem: Problem) -> float:
     """With the casts before cuBLAS and the epilogue after it, which are passes over memory."""
+    if isinstance(problem, Convolution):
+        return direct.choose(problem).seconds
+    if problem.is_complex:  # four real products, but only twice the bytes
+        return sgemm_seconds(problem, parts=2)
     a, b, passes = problem.a, problem.b, []
     if a.dtype == b.dtype and a.dtype.itemsize == 2:
         seconds = 3e-6 + max(2 * problem.out.size * problem.k / 7e14, (a.nbytes + b.nbytes + problem.out.nbytes) / 4e12)
@@ -49,5 +55,8 @@ def native_seconds(problem: Problem) -> float:
 
 
 def emulation_pays(problem: Problem, seconds: float, card: Card) -> bool:
+    is_fast = card.capability in _FAST_TENSOR_CORES
+    if isinstance(problem, Convolution):  # whose plain kernels are our own, and easier to predict
+        return seconds * (1 if is_fast else _SLOWER_TENSOR_CORES) < native_seconds(problem)
     margin = _MARGIN if min(problem.m, problem.n) >= 16 else _THIN_MARGIN
-    return card.capability in _FAST_TENSOR_CORES and margin * seconds + _MARGIN_SECONDS < native_seconds(problem)
+    return is_fast and margin * seconds + _MARGIN_SECONDS < native_seconds(problem)

@@ -2,22 +2,21 @@
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
+from typing import Any, NamedTuple
 
 from ape.cuda.layout import BATCH_AXES, ceil_div, round_up
 from ape.engines import Program
 from ape.errors import ApeMemoryError
-from ape.problem import ADDENDS, Operands, Problem
+from ape.problem import ADDENDS, Operands, Problem, Shape
 
 _MAX_SIDE = 2**30  # the kernels count rows, columns, tiles and matrices in 32 bits
 _MAX_MATRICES = 2**24
 _MAX_ENTRIES = 2**33
 _TILE = 256
 _LEAST_K = 4096
-
-Shape = tuple[int, ...]
 
 
 class LimitTooLowError(ApeMemoryError):
@@ -33,31 +32,23 @@ class LimitTooLowError(ApeMemoryError):
         return error
 
 
+class _Panel(NamedTuple):
+    program: Program
+    offsets: dict[str, int]  # of its arrays, from those of the whole
+
+
 @dataclass(frozen=True)
 class _Panels:
-    problem: Problem
-    shape: Shape
-    programs: dict[Shape, Program]  # the panels at the edges are smaller
+    panels: list[_Panel]
 
-    @property
+    @cached_property
     def workspace(self) -> int:
-        return max(program.workspace for program in self.programs.values())
+        return max(panel.program.workspace for panel in self.panels)
 
     def __call__(self, operands: Operands) -> None:
-        problem, whole = self.problem, self.problem.out.shape
-        for origin in itertools.product(*map(range, [0] * len(whole), whole, self.shape)):
-            *batch, i, j = origin
-            shape = tuple(min(side, end - at) for side, end, at in zip(self.shape, whole, origin, strict=True))
-            moved = operands._replace(
-                a=operands.a + _offset((*batch, i, 0), problem.a.strides),
-                b=operands.b + _offset((*batch, 0, j), problem.b.strides),
-                **{
-                    name: getattr(operands, name) + _offset(origin, x.strides)
-                    for name in (*ADDENDS, "out")
-                    if (x := getattr(problem, name))
-                },
-            )
-            self.programs[shape](moved)
+        for program, offsets in self.panels:
+            moved: dict[str, Any] = {name: getattr(operands, name) + offset for name, offset in offsets.items()}
+            program(operands._replace(**moved))
 
 
 @dataclass(frozen=True)
@@ -80,10 +71,6 @@ class _Halves:
         )
 
 
-def _offset(index: Shape, strides: Shape) -> int:
-    return sum(at * stride for at, stride in zip(index, strides, strict=True))
-
-
 def _halved(shape: Shape) -> Shape:
     """Halve the first batch axis that can be, or else the longer side."""
     axis = next(
@@ -96,8 +83,9 @@ def _halved(shape: Shape) -> Shape:
 
 
 def _is_addressable(panel: Problem) -> bool:
-    small = max(panel.m, panel.n) <= _MAX_SIDE and panel.matrices <= _MAX_MATRICES and panel.out.size <= _MAX_ENTRIES
-    return small and math.prod(panel.batch[:-BATCH_AXES]) == 1
+    parts = 1 + panel.is_complex
+    small = max(panel.m, parts * panel.n) <= _MAX_SIDE and parts * panel.out.size <= _MAX_ENTRIES
+    return small and panel.matrices <= _MAX_MATRICES and math.prod(panel.batch[:-BATCH_AXES]) == 1
 
 
 def within_limit(problem: Problem, build: Callable[[Problem], Program], limit: int) -> tuple[Program, int]:
@@ -115,20 +103,30 @@ def within_limit(problem: Problem, build: Callable[[Problem], Program], limit: i
     ), first_count + second_count
 
 
+def _cut(problem: Problem, shape: Shape, build: Callable[[Problem], Program]) -> Iterator[_Panel]:
+    """The panels of this shape, or smaller at the edges."""
+    whole = problem.out.shape
+    for origin in itertools.product(*map(range, [0] * len(whole), whole, shape)):
+        if problem.symmetric and origin[-1] >= origin[-2] + shape[-2]:
+            continue
+        sides = tuple(min(side, end - at) for side, end, at in zip(shape, whole, origin, strict=True))
+        part, a, b = problem.part(origin, sides)
+        others = {name: x.offset(origin) for name in (*ADDENDS, "out") if (x := getattr(problem, name))}
+        yield _Panel(build(part), {"a": a, "b": b, **others})
+
+
 def _in_panels(problem: Problem, build: Callable[[Problem], Program], limit: int) -> tuple[Program, int]:
-    whole = shape = problem.out.shape
+    shape, build = problem.out.shape, cache(build)
     if _is_addressable(problem) and (program := build(problem)).workspace <= limit:
         return program, 1
-    build_panel = cache(lambda shape: build(problem.panel(shape)))
     while True:
-        panel = problem.panel(shape)
-        if _is_addressable(panel):
-            if build_panel(shape).workspace <= limit:
-                sides = [{side, end % side or side} for side, end in zip(shape, whole, strict=True)]
-                programs = {part: build_panel(part) for part in itertools.product(*sides)}
-                panels = _Panels(problem, shape, programs)
-                if panels.workspace <= limit:
-                    return panels, math.prod(map(ceil_div, whole, shape))
-            if panel.out.size == 1:
-                raise LimitTooLowError.of(problem.k, build_panel(shape).workspace, limit)
+        first, _, _ = problem.part((0,) * len(shape), shape)
+        if _is_addressable(first):
+            needed = build(first).workspace
+            if needed <= limit:
+                panels = _Panels(list(_cut(problem, shape, build)))
+                if (needed := panels.workspace) <= limit:
+                    return panels, len(panels.panels)
+            if first.out.size == 1:
+                raise LimitTooLowError.of(problem.k, needed, limit)
         shape = _halved(shape)

@@ -4,11 +4,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 from ape.algos import Algo
+from ape.arrays import HOST, Geometry
 from ape.engines import Program, Splitter
 from ape.planner import staging, tuning
-from ape.planner.choice import Choice, choices
+from ape.planner.choice import NUMPY, Choice, choices
 from ape.planner.panels import LimitTooLowError, within_limit
-from ape.problem import Problem
+from ape.problem import Operands, Problem
 
 PLANS_KEPT = 1024
 _ROOMY = 128 << 20
@@ -38,6 +39,33 @@ class Plan:
             for x in (problem.a, problem.b, problem.c, problem.bias, problem.grad_at, problem.out)
         ]
 
+    def with_dense_result(self) -> "Plan":
+        """The same product, into a new array."""
+        out = self.problem.out
+        return plan_for(replace(self.problem, out=Geometry.dense(out.shape, out.dtype, out.device)), self.limit)
+
+    @cached_property
+    def detour(self) -> tuple["Plan", "Plan"]:
+        """A plan that writes to a dense temporary, and one that copies that to `out`."""
+        first = self.with_dense_result()
+        return first, plan_for(Problem.copying(first.problem.out, self.problem.out), self.limit)
+
+
+@dataclass(frozen=True)
+class _Mirrored:
+    """One triangle of a symmetric product, and then a pass that fills in the other and adds `c` to both."""
+
+    triangle: Program
+    mirror: Program
+
+    @property
+    def workspace(self) -> int:
+        return self.triangle.workspace
+
+    def __call__(self, operands: Operands) -> None:
+        self.triangle(operands._replace(c=0, beta=0))
+        self.mirror(operands._replace(alpha=1))
+
 
 @lru_cache(maxsize=PLANS_KEPT)
 def plan_for(problem: Problem, limit: int) -> Plan:
@@ -61,14 +89,17 @@ def _plan(problem: Problem, choice: Choice, limit: int) -> Plan:
     reason = choice.reason if problem.k else "k or alpha is 0, so there is nothing to multiply"
     ordinal = choice.placed(problem).device
     if choice.rival:
-        choice.rival.load(ordinal, problem.recipe, bool(problem.epilogue))
+        choice.rival.load(choice.placed(problem), problem.recipe)
 
     def build(panel: Problem) -> Program:
         if ordinal == problem.device:
             return engine.build(panel, recipe)
         return staging.Staged(panel, engine.build(staging.on_gpu(panel, ordinal), recipe), ordinal)
 
-    program, panels = within_limit(replace(problem, is_cramped=limit < _ROOMY), build, limit)
+    wanted = replace(problem, is_cramped=limit < _ROOMY, c=None if problem.symmetric else problem.c)
+    program, panels = within_limit(wanted, build, limit)
+    if problem.symmetric:
+        program = _Mirrored(program, (NUMPY if problem.device == HOST else engine).mirror(problem))
     return Plan(problem, limit, engine.name, algo, reason, program, panels, program.workspace)
 
 

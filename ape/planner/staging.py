@@ -13,29 +13,17 @@ from ape.engines import Program
 from ape.problem import ADDENDS, Operands, Problem
 
 
-def _runs_down(x: Geometry) -> bool:
-    return 0 < abs(x.strides[-2]) < abs(x.strides[-1])
+def _nesting(x: Geometry) -> tuple[int, ...]:
+    """The axes, from the outermost in memory to the innermost."""
+    return tuple(sorted(range(len(x.shape)), key=lambda axis: -abs(x.strides[axis])))
 
 
 def _compact(x: Geometry, ordinal: int) -> Geometry:
-    """The geometry of a copy on the GPU: dense, in the nearer of the two orders, and still broadcast."""
-    if _runs_down(x):
-        return _compact(x.transposed(), ordinal).transposed()
-    dense = Geometry.dense(_distinct(x).shape, x.dtype, ordinal)
-    strides = tuple(
-        stride * (own == length) for stride, own, length in zip(dense.strides, dense.shape, x.shape, strict=True)
-    )
-    return dense._replace(shape=x.shape, strides=strides)
-
-
-def _distinct(x: Geometry) -> Geometry:
-    return x._replace(
-        shape=tuple(length if stride else min(length, 1) for length, stride in zip(x.shape, x.strides, strict=True))
-    )
+    return x.compact(_nesting(x), x.dtype, ordinal)
 
 
 def _in_memory_order(x: Geometry) -> Geometry:
-    return _distinct(x.transposed() if _runs_down(x) else x)
+    return x.distinct().permuted(_nesting(x))
 
 
 def on_gpu(problem: Problem, ordinal: int) -> Problem:
@@ -60,7 +48,7 @@ class Staged:
         """Of GPU memory, the copies included. NumPy has no allocator for it, so the driver's serves."""
         problem = self.problem
         return self.program.workspace + sum(
-            _distinct(x).nbytes
+            x.distinct().nbytes
             for x in (problem.a, problem.b, problem.c, problem.bias, problem.grad_at, problem.out)
             if x
         )

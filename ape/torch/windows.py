@@ -1,4 +1,4 @@
-"""A convolution and its two gradients as calls of `ape.conv2d`, mostly on views. Nothing here is differentiable.
+"""A convolution and its two gradients as ape's convolutions of views. Nothing here is differentiable.
 
 Along each axis, entry i of the output y takes tap j of the weight from entry i * stride + j * dilation - padding of the
 input x, which is zero outside its bounds. The sizes of all three are given, so padding has no far side.
@@ -9,10 +9,11 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
-import ape
+from ape.api.conv2d import planned
+from ape.api.execute import execute
+from ape.api.images import Options
 
 
 class Axis(NamedTuple):
@@ -28,22 +29,9 @@ def output(
     if y.numel() == 0 or weight.numel() == 0:  # the second is the weight's gradient for an empty batch
         y.zero_()
         return
-    sides, is_symmetric, is_same = [], True, True
-    for index, (stride, padding, dilation) in enumerate(axes, 2):
-        span = (weight.shape[index] - 1) * dilation
-        reach = (y.shape[index] - 1) * stride + span + 1
-        x = x[(slice(None),) * index + (slice(max(-padding, 0), max(reach - padding, 0)),)]
-        before = min(max(padding, 0), reach)
-        after = reach - before - x.shape[index]
-        sides.append((before, after))
-        is_symmetric &= after <= before < after + stride  # a surplus of less than a stride adds no window
-        is_same &= stride == 1 and (before, after) == (span // 2, span - span // 2)
-    (top, bottom), (left, right) = sides
-    zeros: tuple[int, int] | str = (top, left) if is_symmetric else "same"
-    if x.numel() == 0 or not (is_symmetric or is_same):  # `ape.conv2d` cannot be asked for these two sides
-        x, zeros = torch.constant_pad_nd(x, (left, right, top, bottom)), (0, 0)
-    strides, dilations = (axes[0].stride, axes[1].stride), (axes[0].dilation, axes[1].dilation)
-    ape.conv2d(x, weight, bias, stride=strides, padding=zeros, dilation=dilations, groups=groups, algo=algo, out=y)
+    stride, padding, dilation = zip(*axes, strict=True)
+    options = Options(stride, padding, dilation, groups, (y.shape[2], y.shape[3]))
+    execute(planned(x, weight, bias, y, options, algo, None))
 
 
 def input_gradient(

@@ -29,7 +29,7 @@ def test_every_candidate_can_be_saved_and_planned(size):
         assert tuning.override_of(tuning.fields_of(override)) == override
         if override.tile:
             plan = packed.schedule(replace(problem(*size), override=override), recipe("auto"), H100)
-            assert max(plan.launches[0].layout.plane_count, 1) == override.slices
+            assert max(plan.launches[1].layout.plane_count, 1) == override.slices
 
 
 @pytest.mark.parametrize(

@@ -5,13 +5,13 @@ from importlib import resources
 
 import pytest
 
-from ape.cuda import layout
+from ape.cuda import gather, layout
 from ape.problem import Operands
 from tests.support.problems import schedule
 
 
 def declared_fields(struct, file="layout.cuh"):
-    source = re.sub(r"//.*", "", (resources.files("ape.cuda") / "kernels" / file).read_text())
+    source = re.sub(r"//.*|#.*", "", (resources.files("ape.cuda") / "kernels" / file).read_text())
     body = source[re.search(rf"struct {struct}\s*\{{", source).end() :]
     body = body[: re.search(r"^\};", body, re.MULTILINE).start()]
     while (flatter := re.sub(r"\{[^{}]*\}", ";", body)) != body:
@@ -27,6 +27,11 @@ def declared_fields(struct, file="layout.cuh"):
 )
 def test_structs_have_the_same_fields_in_the_same_order(struct):
     assert declared_fields(struct.__name__) == struct._fields
+
+
+@pytest.mark.parametrize("struct", [gather.Digit, gather.Gather, gather.TapAxis, gather.Taps, gather.Windows])
+def test_so_have_those_of_a_convolution(struct):
+    assert declared_fields(struct.__name__, "gather.cuh") == struct._fields
 
 
 def test_the_ledger_starts_with_the_same_words():

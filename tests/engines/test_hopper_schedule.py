@@ -56,7 +56,7 @@ def test_every_launch_is_valid(algo, shape):
         assert launch.layout.plane_count <= launch.layout.lines
         assert launch.layout.role == Role.ONLY or launch.layout.plane_count == 0
         if launch.kernel.name == "packed":
-            assert launch.grid[0] % tiling.CLUSTER == 0
+            assert launch.grid[0] % dict(launch.kernel.defines)["CLUSTER"] == 0
             assert launch.grid[0] <= H100.sms
 
 

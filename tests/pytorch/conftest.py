@@ -12,18 +12,20 @@ def device(request):
 
 @pytest.fixture
 def algos(monkeypatch):
-    """The `algo` of each call that reaches `ape.matmul` or `ape.conv2d`."""
+    """The `algo` of each product and convolution that reaches ape."""
     import ape
+    from tests.pytorch.support import ape_torch
 
-    seen = []
+    seen, matmul, planned = [], ape.matmul, ape_torch.windows.planned
 
-    def recording(function):
-        def call(*arrays, **options):
-            seen.append(options["algo"])
-            return function(*arrays, **options)
+    def product(a, b, **options):
+        seen.append(options["algo"])
+        return matmul(a, b, **options)
 
-        return call
+    def convolution(x, weight, bias, out, options, algo, engine):
+        seen.append(algo)
+        return planned(x, weight, bias, out, options, algo, engine)
 
-    for name in ("matmul", "conv2d"):
-        monkeypatch.setattr(ape, name, recording(getattr(ape, name)))
+    monkeypatch.setattr(ape, "matmul", product)
+    monkeypatch.setattr(ape_torch.windows, "planned", convolution)
     return seen

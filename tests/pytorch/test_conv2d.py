@@ -5,7 +5,6 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-import ape
 from tests.pytorch.support import agree, ape_torch, derivatives, doubles, leaves, network_of_convolutions, torch
 from tests.support.errors import refused
 
@@ -109,18 +108,18 @@ def test_the_memory_format_is_pytorchs(device, taps, last):
     assert torch.autograd.grad(result.sum(), inputs[0])[0].is_contiguous() == (not last)
 
 
-@pytest.mark.parametrize("name", ["plain", "shortcut", "patches"])
+@pytest.mark.parametrize("name", ["plain", "stride 2", "stem", "shortcut", "patches", "same"])
 def test_no_activation_is_copied(device, monkeypatch, name):
-    (shapes, options), read, conv2d = LAYERS[name], set(), ape.conv2d
+    (shapes, options), read, planned = LAYERS[name], set(), ape_torch.windows.planned
     x, weight = leaves(device, *shapes[:2])
     result = ape_torch.conv2d(x, weight, **options)
     grad = torch.randn_like(result)
 
-    def recording(images, *others, **options):
+    def recording(images, *others):
         read.add(images.untyped_storage().data_ptr())
-        return conv2d(images, *others, **options)
+        return planned(images, *others)
 
-    monkeypatch.setattr(ape, "conv2d", recording)
+    monkeypatch.setattr(ape_torch.windows, "planned", recording)
     torch.autograd.grad(result, (x, weight), grad)
     assert read == {x.untyped_storage().data_ptr(), grad.untyped_storage().data_ptr()}
 

@@ -132,6 +132,11 @@ def test_an_infinite_input_leaves_its_tangent_finite(device):
     agree([torch.func.jvp(lambda x: emulated(x, weight), (x,), (dx,))[1]], [LINEAR(dx.double(), weight.double())])
 
 
+def test_linearize(device):
+    x, dx, weight = (x.detach() for x in leaves(device, (5, 7), (5, 7), (3, 7)))
+    agree([torch.func.linearize(lambda x: emulated(x, weight), x)[1](dx)], [LINEAR(dx.double(), weight.double())])
+
+
 def test_a_vectorized_jacobian(device):
     def jacobians(linear, inputs):
         return torch.autograd.functional.jacobian(linear, tuple(inputs), vectorize=True)

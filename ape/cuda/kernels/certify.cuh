@@ -4,6 +4,7 @@
 #pragma once
 #include "epilogue.cuh"
 #include "ledger.cuh"
+#include "rows.cuh"
 #include "scan.cuh"
 
 constexpr int PATCH_STRIDE = 40;  // floats between a patch's rows in shared memory: no bank conflict for wgmma's layout
@@ -12,21 +13,19 @@ constexpr int PATCH_FLOATS = PATCH_ROWS * PATCH_STRIDE;
 // A patch with more failures than this is on hard data, where glancing at each would only cost time.
 constexpr int GLANCE_LIMIT = 64;
 
-// Whether the first terms of |a||b| already reach the entry's loss bound.
+// Whether a few terms of |a||b| already reach the entry's loss bound.
 DEVICE bool passes_at_a_glance(const Call &call, const Layout &layout, int matrix, int i, int j) {
-  constexpr int AHEAD = 8;
+  constexpr int AHEAD = WINDOWS ? 4 : 8;
   const Scan x = scans_of<Scan>(call, layout.a, matrix)[i], y = scans_of<Scan>(call, layout.b, matrix)[j];
-  const char *a = call.a + offset_of(layout, layout.a.strides, matrix, i, 0);
-  const char *b = call.b + offset_of(layout, layout.b.strides, matrix, j, 0);
+  const Row a(call, layout, 0, matrix, i), b(call, layout, 1, matrix, j);
   const int terms = min(layout.k, (i64)GLANCE);
+  const int gap = WINDOWS ? max((int)layout.k / GLANCE - 1, 0) | 1 : 1;  // a window's first terms may all be padding
   double missing = loss_bound(x, y) * x.factor() * y.factor();
   ROLLED for (int first = 0; first < terms && missing > 0; first += AHEAD) {
     float left[AHEAD], right[AHEAD];
     UNROLLED for (int t = 0; t < AHEAD; ++t) {
-      left[t] = first + t < terms ? load_float(a, layout.a.type) : 0;
-      right[t] = first + t < terms ? load_float(b, layout.b.type) : 0;
-      a += layout.a.strides.column;
-      b += layout.b.strides.column;
+      left[t] = first + t < terms ? a.at((first + t) * gap, layout.a.type) : 0;
+      right[t] = first + t < terms ? b.at((first + t) * gap, layout.b.type) : 0;
     }
     UNROLLED for (int t = 0; t < AHEAD; ++t) missing = fma(-(double)fabsf(left[t]), (double)fabsf(right[t]), missing);
   }
@@ -63,7 +62,7 @@ DEVICE void finish_patch(const Call &call, const Layout &layout, int matrix, int
   const bool down = runs_down(layout.out);
   const int2 first = entry_in_patch(down, lane, 0);
   const int i = row + first.x, j = column + first.y, rows_left = layout.a.rows - i, columns_left = layout.b.rows - j;
-  const int length = min(rows_left, columns_left) > 0 ? min(down ? columns_left : rows_left, 16) : 0;
+  const int length = min(rows_left, columns_left) > 0 && has_row(layout, i) ? min(down ? columns_left : rows_left, 16) : 0;
   u16 &mask = mask_at(call, layout, matrix, row, column)[lane];
   const u32 wanted = only_marked ? mask : (1 << length) - 1;
 

@@ -15,6 +15,7 @@ constexpr u32 INFINITY_BITS = 0x7F800000;
 
 DEVICE int ceil_div(int x, int unit) { return (x + unit - 1) / unit; }
 DEVICE u32 shared_address(const void *p) { return (u32)__cvta_generic_to_shared(p); }
+DEVICE float power_of_two(int exponent) { return __int_as_float((127 + exponent) << 23); }
 DEVICE bool is_finite(float x) { return fabsf(x) < __uint_as_float(INFINITY_BITS); }
 
 // Tells the compiler that a value is the same across the warp, so that it may use the uniform registers.

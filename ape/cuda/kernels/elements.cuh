@@ -2,7 +2,7 @@
 #pragma once
 #include "common.cuh"
 
-constexpr int SIGNED = 16, FLOATING = 32, VARIANT = 64;
+constexpr int SIGNED = 16, FLOATING = 32, VARIANT = 64, COMPLEX = 128;  // a complex type has the bytes of one part
 constexpr int FLOAT16 = FLOATING | 2, BFLOAT16 = VARIANT | FLOAT16;
 constexpr int FLOAT32 = FLOATING | 4, TFLOAT32 = VARIANT | FLOAT32;
 constexpr int FLOAT64 = FLOATING | 8;
@@ -57,4 +57,19 @@ template <class Real> DEVICE Real load_as(const char *from, int type) {
   if (type & FLOATING) return load_float(from, type);
   const u64 bits = load_integer(from, type);
   return is_signed(type) ? (Real)(i64)bits : (Real)bits;
+}
+
+template <class Real> struct alignas(2 * sizeof(Real)) Complex {
+  Real real;
+  Real imaginary;
+};
+
+// A float or a complex number, of any width.
+template <class Real> DEVICE Complex<Real> load_complex(const char *from, int type) {
+  if (type == (COMPLEX | FLOAT32)) {
+    const Complex<float> value = *(const Complex<float> *)from;
+    return {value.real, value.imaginary};
+  }
+  const int part = type & ~COMPLEX;
+  return {load_as<Real>(from, part), type & COMPLEX ? load_as<Real>(from + bytes_of(part), part) : 0};
 }

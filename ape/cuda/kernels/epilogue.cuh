@@ -85,7 +85,7 @@ template <int N, class Product> DEVICE void store_run(const Call &call, const La
   }
   if constexpr (STEPS) apply_steps(call, layout, run, results);
 
-  char *out = call.out + run.offset(layout, layout.out);
+  char *out = result_at(call, layout, run.matrix, run.i, run.j);
   const i64 step = run.step(layout.out);
   const int type = layout.out_type;
   if (bytes_of(type) == 2) {

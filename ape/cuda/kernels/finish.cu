@@ -3,6 +3,7 @@
 // Input  The planes that cuBLAS wrote, or the slices of k that packed.cu did.
 // Order  Planes are added in order, in FP64, and rounded once.
 #include "certify.cuh"
+#include "triangle.cuh"
 
 constexpr int WARPS = 4;
 
@@ -15,6 +16,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS) finish(KERNEL_ARGUMENTS
   for (i64 index = blockIdx.x * WARPS + warp; index < layout.matrices * down * across; index += gridDim.x * WARPS) {
     const i64 band = index / across;
     const int matrix = band / down, row = band % down * PATCH_ROWS, column = index % across * PATCH_COLUMNS;
+    if (layout.triangular && column / SQUARE > row / SQUARE) continue;
     double totals[4][4] = {};
     _Pragma("unroll 2") for (int plane = 0; plane < layout.plane_count; ++plane) {
       UNROLLED for (int q = 0; q < 4; ++q) {

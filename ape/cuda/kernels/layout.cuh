@@ -1,6 +1,10 @@
 // The two arguments that every kernel takes. ../layout.py fills in the same fields, in the same order.
 #pragma once
-#include "common.cuh"
+#include "gather.cuh"
+
+#ifndef WINDOWS
+#define WINDOWS 0  // whether this is a convolution's kernel
+#endif
 
 constexpr int BATCH_AXES = 4;
 constexpr int LINE_BYTES = 64;  // of one piece of one row: the unit along k
@@ -90,6 +94,7 @@ struct Layout {
   i64 strict;        // whether any lost value fails its row or column
   i64 invariant;     // whether an entry's treatment must not depend on other rows
   i64 swapped;       // whether `a` describes B, and `c` and `out` are transposed
+  i64 triangular;    // whether the squares above the diagonal are left out: see triangle.cuh
   i64 first_row;     // of `a` that a launch of streamed.cu starts at
   i64 role;
   i64 crowd;         // a second pass runs if more blocks than this are crowded
@@ -98,6 +103,9 @@ struct Layout {
   i64 mask;          // workspace offset of one bit for each entry, set where it failed
   i64 planes;        // workspace offset of partial sums: [plane][matrix][padded row][padded column]
   i64 plane_count;   // slices of k, or 0 if the main loop finishes the result itself
+#if WINDOWS
+  Windows windows;   // in place of the strides within a matrix of A or B, and of the row strides of `out`
+#endif
 };
 
 #define KERNEL_ARGUMENTS const __grid_constant__ Call call, const __grid_constant__ Layout layout
@@ -118,6 +126,20 @@ DEVICE i64 offset_of(const Layout &layout, const Strides &strides, u32 matrix, i
   return batch_offset(layout, strides, matrix) + row * strides.row + column * strides.column;
 }
 
+#if WINDOWS
+DEVICE bool has_row(const Layout &layout, int i) { return spot_of_row(layout.windows.out, i).is_inside(layout.windows.out); }
+
+DEVICE char *result_at(const Call &call, const Layout &layout, int matrix, int i, int j) {
+  return call.out + offset_of(layout, layout.out, matrix, 0, j) + spot_of_row(layout.windows.out, i).bytes;
+}
+#else
+DEVICE bool has_row(const Layout &, int) { return true; }
+
+DEVICE char *result_at(const Call &call, const Layout &layout, int matrix, int i, int j) {
+  return call.out + offset_of(layout, layout.out, matrix, i, j);
+}
+#endif
+
 // Whether an array is nearer to column-major, so that neighbouring threads should take neighbouring rows.
 DEVICE bool runs_down(const Strides &strides) { return llabs(strides.row) < llabs(strides.column); }
 
@@ -137,3 +159,10 @@ template <class Sum> DEVICE Sum *in_plane(const Call &call, const Layout &layout
   const i64 row = (plane * layout.matrices + matrix) * layout.a.padded_rows + i;
   return (Sum *)(call.workspace + layout.planes) + row * layout.b.padded_rows + j;
 }
+
+#if WINDOWS
+DEVICE float *factors_of(const Call &call, const Layout &layout, int matrix, int tap) {
+  const Taps &taps = layout.windows.taps;
+  return (float *)(call.workspace + taps.factors) + (packed_matrix(layout.a, matrix) * taps.count + tap) * layout.a.padded_rows;
+}
+#endif

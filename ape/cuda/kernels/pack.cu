@@ -13,8 +13,6 @@
 constexpr int VALUES = 4 * FORMAT::PER_WORD;
 constexpr int NORM_BITS = 8;  // fraction bits of the sum of squares, in units of the window's top squared
 
-DEVICE float power_of_two(int exponent) { return __int_as_float((127 + exponent) << 23); }
-
 struct Totals {
   u32 largest;  // the bits of a magnitude, in which NaN is above infinity
   u32 lost;
@@ -94,7 +92,7 @@ DEVICE void pack_strip(const Call &call, const Layout &layout, const Strip<Eleme
   strip.sync_team();  // the recorder has read the other blocks' totals
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 4) pack(KERNEL_ARGUMENTS) {
+extern "C" __global__ void __launch_bounds__(THREADS, WINDOWS ? 3 : 4) pack(KERNEL_ARGUMENTS) {
   __shared__ Totals totals[MAX_STRIP];
   await_predecessor();
   if (layout.role == SECOND) {

@@ -43,7 +43,7 @@ DEVICE void finish(const Call &call, const Layout &layout, const Job &job, Share
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
   float *patch = shared.patches[warp], *own = patch + lane / 4 * PATCH_STRIDE + lane % 4 * 2;
   const bool is_quick = !layout.plane_count && !only_marked && call.alpha.real == 1;
-  if (call.c) prefetch_tile(call.c, layout.c, layout.c_type, layout, job);
+  if (!WINDOWS && call.c) prefetch_tile(call.c, layout.c, layout.c_type, layout, job);
   if (STEPS && call.grad_at) prefetch_tile(call.grad_at, layout.epilogue.grad_at, layout.epilogue.grad_at_type, layout, job);
   const u32 ready = is_quick ? certify_quickly(call, layout, job, patch, totals) : 0;
   u32 stored = stores_quickly(call, layout, job) ? ready : 0;
@@ -95,7 +95,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTE
     for_each_job(layout, layout.lines / LINES, [&](const Job &job) {
       if (only_marked && !holds_a_crowded_block(call, layout, job)) return;
       const auto source = [&](const Operand &x) { return Source{pieces_of(call, x, job.matrix), x.piece_bytes, LINES * x.line_bytes}; };
-      shared.pipeline.load(ring, job, source(layout.a), source(layout.b));
+      shared.pipeline.load(call, layout, ring, job, source(layout.a), source(layout.b));
     });
   };
   const auto multiply = [&](Ring<STAGES> &ring) {
@@ -103,8 +103,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTE
       if (only_marked && !holds_a_crowded_block(call, layout, job)) return;
       prefetch(scans_of<Scan>(call, layout.a, job.matrix) + job.row + threadIdx.x % TILE_ROWS);
       prefetch(scans_of<Scan>(call, layout.b, job.matrix) + job.column + threadIdx.x % TILE_COLUMNS);
+      if (WINDOWS && call.c && job.column + threadIdx.x % TILE_COLUMNS < layout.b.rows) {
+        prefetch(call.c + offset_of(layout, layout.c, job.matrix, 0, job.column + threadIdx.x % TILE_COLUMNS));
+      }
       float totals[WAVES][SUMS] = {};
-      shared.pipeline.multiply(ring, job, totals);
+      shared.pipeline.multiply(layout, ring, job, totals);
       finish(call, layout, job, shared, only_marked, totals);
     });
   };

@@ -55,7 +55,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTE
         return Source{pieces_of(call, x, job.matrix) + piece * x.piece_bytes, x.line_bytes, LINES * x.line_bytes};
       };
       ROLLED for (int level = heaviest; level >= 0; --level) {
-        for_each_term(tally, level, [&](Term term) { pipeline.load(ring, job, source(layout.a, term.a), source(layout.b, term.b)); });
+        for_each_term(tally, level, [&](Term term) { pipeline.load(call, layout, ring, job, source(layout.a, term.a), source(layout.b, term.b)); });
       }
     });
   };
@@ -67,7 +67,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTE
           UNROLLED for (int i = 0; i < SUMS; ++i) totals[wave][i] *= layout.integers.folds ? 256u : 0u;
           pin(totals[wave]);
         }
-        for_each_term(tally, level, [&](Term) { pipeline.multiply(ring, job, totals); });
+        for_each_term(tally, level, [&](Term) { pipeline.multiply(layout, ring, job, totals); });
         if (is_direct(call, layout)) {
           store_result(call, layout, job, totals);
         } else if (level == 0 || !layout.integers.folds) {

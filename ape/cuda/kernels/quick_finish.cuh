@@ -54,14 +54,48 @@ DEVICE u32 certify_quickly(const Call &call, const Layout &layout, const Job &jo
   return passed;
 }
 
+DEVICE void clear_masks(const Call &call, const Layout &layout, const Job &job, int row) {
+  u16 *masks = mask_at(call, layout, job.matrix, row, job.column);
+  UNROLLED for (int i = 0; i < TILE_COLUMNS / PATCH_COLUMNS; ++i) {
+    if (!WINDOWS || job.column + i * PATCH_COLUMNS < layout.b.rows) masks[32 * i + threadIdx.x % 32] = 0;
+  }
+}
+
+#if WINDOWS
+DEVICE bool stores_quickly(const Call &, const Layout &, const Job &) { return true; }
+
+// Adds the bias, and stores each window's channels wherever they lie.
+DEVICE void store_quickly(const Call &call, const Layout &layout, const Job &job, int wave, float (&totals)[SUMS]) {
+  const int lane = threadIdx.x % 32, row = job.row + wave * 128 + threadIdx.x / 32 * PATCH_ROWS;
+  const int column = job.column + lane % 4 * 2, columns = layout.b.rows - column;
+  if (row >= layout.a.rows) return;
+  clear_masks(call, layout, job, row);
+  if (call.c) {
+    const char *bias = call.c + offset_of(layout, layout.c, job.matrix, 0, column);
+    UNROLLED for (int i = 0; i < SUMS / 2; ++i) {
+      const int j = i / 2 * 8 + i % 2;
+      const float value = j < columns ? *(const float *)(bias + j * layout.c.column) : 0;
+      UNROLLED for (int h = 0; h < 2; ++h) totals[i / 2 * 4 + 2 * h + i % 2] += value;
+    }
+  }
+  UNROLLED for (int h = 0; h < 2; ++h) {
+    const int i = row + lane / 4 + 8 * h;
+    if (i >= layout.a.rows || !has_row(layout, i)) continue;
+    char *out = result_at(call, layout, job.matrix, i, column);
+    if (layout.out.column == 4 && (u64)out % 8 == 0 && job.column + TILE_COLUMNS <= layout.b.rows) {
+      UNROLLED for (int q = 0; q < SUMS / 4; ++q) *(float2 *)(out + 32 * q) = {totals[4 * q + 2 * h], totals[4 * q + 2 * h + 1]};
+    } else {
+      UNROLLED for (int q = 0; q < SUMS / 4; ++q, out += 8 * layout.out.column) {
+        if (8 * q < columns) *(float *)out = totals[4 * q + 2 * h];
+        if (8 * q + 1 < columns) *(float *)(out + layout.out.column) = totals[4 * q + 2 * h + 1];
+      }
+    }
+  }
+}
+#else
 // Whether totals that need no epilogue can go straight to `out`.
 DEVICE bool stores_quickly(const Call &call, const Layout &layout, const Job &job) {
   return !STEPS && !call.c && layout.out_type == FLOAT32 && layout.out.column == 4 && job.column + TILE_COLUMNS <= layout.b.rows;
-}
-
-DEVICE void clear_masks(const Call &call, const Layout &layout, const Job &job, int row) {
-  u16 *masks = mask_at(call, layout, job.matrix, row, job.column);
-  UNROLLED for (int i = 0; i < TILE_COLUMNS / PATCH_COLUMNS; ++i) masks[32 * i + threadIdx.x % 32] = 0;
 }
 
 DEVICE void store_quickly(const Call &call, const Layout &layout, const Job &job, int wave, const float (&totals)[SUMS]) {
@@ -78,6 +112,7 @@ DEVICE void store_quickly(const Call &call, const Layout &layout, const Job &job
     }
   }
 }
+#endif
 
 // Whether an epilogue can work on pairs of floats: a whole tile, in arrays that are all FP32 with aligned rows.
 DEVICE bool takes_pairs(const Call &call, const Layout &layout, const Job &job) {

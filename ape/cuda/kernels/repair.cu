@@ -10,6 +10,7 @@
 #include "doubles.cuh"
 #include "epilogue.cuh"
 #include "ledger.cuh"
+#include "rows.cuh"
 
 constexpr int THREADS = 128;
 constexpr int DEPTH = 16;          // of k in one buffer
@@ -23,16 +24,15 @@ struct Block {
 };
 
 DEVICE void repair_entry(const Call &call, const Layout &layout, int matrix, int i, int j, double *partials) {
-  constexpr int AHEAD = 16;
-  const char *a = call.a + offset_of(layout, layout.a.strides, matrix, i, 0);
-  const char *b = call.b + offset_of(layout, layout.b.strides, matrix, j, 0);
+  constexpr int AHEAD = WINDOWS ? 4 : 16;
+  const Row a(call, layout, 0, matrix, i), b(call, layout, 1, matrix, j);
   double sum = 0;
   for (int first = threadIdx.x; first < layout.k; first += AHEAD * THREADS) {
     float left[AHEAD], right[AHEAD];
     UNROLLED for (int t = 0; t < AHEAD; ++t) {
       const int k = first + t * THREADS;
-      left[t] = k < layout.k ? load_float(a + k * layout.a.strides.column, A_TYPE) : 0;
-      right[t] = k < layout.k ? load_float(b + k * layout.b.strides.column, B_TYPE) : 0;
+      left[t] = k < layout.k ? a.at(k, A_TYPE) : 0;
+      right[t] = k < layout.k ? b.at(k, B_TYPE) : 0;
     }
     UNROLLED for (int t = 0; t < AHEAD; ++t) sum = fma((double)left[t], (double)right[t], sum);
   }
@@ -62,7 +62,7 @@ DEVICE void repair_sparse(const Call &call, const Layout &layout, const Block &b
 }
 
 // Brings ROWS rows of an operand to shared memory as doubles, DEPTH of k at a time, by way of registers.
-template <int ROWS, int TYPE> struct Feed {
+template <int SIDE, int ROWS, int TYPE> struct Feed {
   static constexpr int COUNT = ROWS / 8;
   const Strides &strides;
   const char *source;
@@ -70,21 +70,37 @@ template <int ROWS, int TYPE> struct Feed {
   int k_left;
   int slot;
   float values[COUNT];
+#if WINDOWS
+  const Gather *gather;
+  const Spot *origins;
+#endif
 
-  DEVICE Feed(const char *base, const Layout &layout, const Operand &x, int matrix, int first_row) : strides(x.strides) {
+  DEVICE Feed(const Call &call, const Layout &layout, int matrix, int first_row) : strides((SIDE ? layout.b : layout.a).strides) {
     const int t = threadIdx.x;
     const int row = runs_down(strides) ? t / 4 % 8 : t / DEPTH, k = runs_down(strides) ? t / 32 * 4 + t % 4 : t % DEPTH;
-    source = base + offset_of(layout, strides, matrix, first_row + row, k);
-    rows_left = x.rows - first_row - row;
+    source = (SIDE ? call.b : call.a) + offset_of(layout, strides, matrix, WINDOWS ? 0 : first_row + row, WINDOWS ? 0 : k);
+    rows_left = (SIDE ? layout.b : layout.a).rows - first_row - row;
     k_left = layout.k - k;
     slot = row * STRIDE + k;
+#if WINDOWS
+    __shared__ Spot spots[ROWS];
+    gather = SIDE ? &layout.windows.b : &layout.windows.a;
+    origins = spots + row;
+    if (t < ROWS) spots[t] = spot_of_row(*gather, first_row + t);
+    __syncthreads();
+#endif
   }
 
   DEVICE void fetch() {
     const int available = k_left > 0 ? rows_left : 0;
+#if WINDOWS
+    const Spot tap = spot_of(gather->k, gather->length - k_left);
+    UNROLLED for (int q = 0; q < COUNT; ++q) values[q] = 8 * q < available ? value_at(source, *gather, origins[8 * q] + tap) : 0;
+#else
     const char *from = source;
     UNROLLED for (int q = 0; q < COUNT; ++q, from += 8 * strides.row) values[q] = 8 * q < available ? load_float(from, TYPE) : 0;
     source += DEPTH * strides.column;
+#endif
     k_left -= DEPTH;
   }
 
@@ -95,8 +111,8 @@ template <int ROWS, int TYPE> struct Feed {
 
 // Each warp multiplies 32 rows by 64 columns.
 DEVICE void repair_dense(const Call &call, const Layout &layout, const Block &block, double *buffers) {
-  Feed<BLOCK_ROWS, A_TYPE> a(call.a, layout, layout.a, block.matrix, block.row);
-  Feed<BLOCK_COLUMNS, B_TYPE> b(call.b, layout, layout.b, block.matrix, block.column);
+  Feed<0, BLOCK_ROWS, A_TYPE> a(call, layout, block.matrix, block.row);
+  Feed<1, BLOCK_COLUMNS, B_TYPE> b(call, layout, block.matrix, block.column);
   const int warp = threadIdx.x / 32, group = threadIdx.x % 32 / 4, member = threadIdx.x % 4;
   const int own_row = warp / 2 * 32 + group, own_column = warp % 2 * 64;
   double sums[2][8][4] = {};

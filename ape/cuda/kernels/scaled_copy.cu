@@ -1,11 +1,17 @@
 // out = beta * c, or zeros without a `c`, at any strides. With beta = 1 it copies the bits.
 //
-// Parameters  ELEMENT, the type of `out`, to which `c` is cast; u16 stands for either 16-bit float, which is only copied.
+// Parameters  ELEMENT, the type of `out`, to which `c` is cast. u16 stands for either 16-bit float. Those and
+//             complex numbers are never scaled.
 #include "elements.cuh"
 #include "layout.cuh"
 
-DEVICE ELEMENT load(const char *from, const Layout &layout) {
-  return layout.c_type == layout.out_type ? *(const ELEMENT *)from : load_as<ELEMENT>(from, layout.c_type);
+template <class Real> DEVICE void load(Real &value, const char *from, const Layout &layout, double beta) {
+  value = layout.c_type == layout.out_type ? *(const Real *)from : load_as<Real>(from, layout.c_type);
+  if (beta != 1) value *= (Real)beta;
+}
+
+template <class Real> DEVICE void load(Complex<Real> &value, const char *from, const Layout &layout, double) {
+  value = load_complex<Real>(from, layout.c_type);
 }
 
 extern "C" __global__ void scaled_copy(KERNEL_ARGUMENTS) {
@@ -13,8 +19,8 @@ extern "C" __global__ void scaled_copy(KERNEL_ARGUMENTS) {
   const i64 m = layout.a.rows, n = layout.b.rows;
   for (i64 index = (i64)blockIdx.x * blockDim.x + threadIdx.x; index < layout.matrices * m * n; index += (i64)gridDim.x * blockDim.x) {
     const i64 j = index % n, i = index / n % m, matrix = index / n / m;
-    ELEMENT value = call.c ? load(call.c + offset_of(layout, layout.c, matrix, i, j), layout) : 0;
-    if (call.c && call.beta.real != 1) value *= (ELEMENT)call.beta.real;
+    ELEMENT value = {};
+    if (call.c) load(value, call.c + offset_of(layout, layout.c, matrix, i, j), layout, call.beta.real);
     *(ELEMENT *)(call.out + offset_of(layout, layout.out, matrix, i, j)) = value;
   }
 }

@@ -23,6 +23,10 @@ template <class Element, int VALUES> struct Strip {
   int length;  // k, or 0 in a row of padding
   bool vectorised;
   const char *source;
+#if WINDOWS
+  const Gather *gather;  // null if the row is straight
+  Spot origin;
+#endif
 
   DEVICE Strip(const Call &call, const Layout &layout, const Operand &operand, u32 index) : x(operand) {
     const u32 height = x.strip, team = x.team, per_matrix = quotient(x.padded_rows, height);
@@ -31,9 +35,19 @@ template <class Element, int VALUES> struct Strip {
     row = index % per_matrix * height + own;
     first_line = quotient((blockIdx.x & team - 1) * MAX_STRIP + threadIdx.x / 4, height);
     line_step = quotient(team * MAX_STRIP, height);
+#if WINDOWS
+    gather = blockIdx.y ? &layout.windows.b : &layout.windows.a;
+    origin = spot_of_row(*gather, row);
+    lines = gather->lines;
+    length = row < x.rows && (!gather->is_straight || origin.is_inside(*gather)) ? gather->length : 0;
+    source = (blockIdx.y ? call.b : call.a) + batch_offset(layout, x.strides, matrix) + origin.bytes;
+    origin.bytes = 0;
+    if (gather->is_straight) gather = nullptr;
+#else
     lines = layout.lines;
     length = row < x.rows ? layout.k : 0;
     source = (blockIdx.y ? call.b : call.a) + offset_of(layout, x.strides, matrix, row, 0);
+#endif
     vectorised = x.strides.column == sizeof(Element) && (u64)source % 16 == 0;
   }
 
@@ -42,9 +56,33 @@ template <class Element, int VALUES> struct Strip {
 
   DEVICE int first_k(int line) const { return (line * 4 + threadIdx.x % 4) * VALUES; }
 
+#if WINDOWS
+  DEVICE void load_window(Element (&values)[VALUES], int k) const {
+    const Digit &outer = gather->k[0], &middle = gather->k[1], &inner = gather->k[2];
+    u32 slow = k, fast = take_digit(slow, inner);
+    if (fast + VALUES <= (u32)inner.base && k < length) {  // no digit carries
+      Spot spot = origin + spot_of(gather->k, k);
+      UNROLLED for (int i = 0; i < VALUES; ++i, spot = spot + step_of(inner, 1)) values[i] = value_at(source, *gather, spot);
+      return;
+    }
+    u32 medium = take_digit(slow, middle);
+    UNROLLED for (int i = 0; i < VALUES; ++i) {
+      const Spot spot = origin + step_of(outer, slow) + step_of(middle, medium) + step_of(inner, fast);
+      values[i] = i < length - k ? value_at(source, *gather, spot) : 0;
+      const bool carries = ++fast == (u32)inner.base, carries_on = (medium += carries) == (u32)middle.base;
+      fast = carries ? 0 : fast;
+      medium = carries_on ? 0 : medium;
+      slow += carries_on;
+    }
+  }
+#endif
+
   // Values past the end of the row are zero.
   DEVICE void load(Element (&values)[VALUES], int line) const {
     const int k = first_k(line);
+#if WINDOWS
+    if (gather) return load_window(values, k);
+#endif
     const char *from = source + k * x.strides.column;
     if (vectorised && k + VALUES <= length) {
       if (sizeof(values) == 8) {

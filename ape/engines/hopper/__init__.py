@@ -11,10 +11,11 @@ from ape.cuda.compiler import Kernel
 from ape.cuda.device import Card, Gpu
 from ape.cuda.launch import Launches, Steps
 from ape.cuda.packing import Packing
+from ape.cuda.unfolding import Unfolded
 from ape.engines.gpu import GpuEngine
-from ape.engines.hopper import packed, streamed
+from ape.engines.hopper import convolution, packed, streamed
 from ape.engines.protocol import Program
-from ape.problem import Operands, Outcome, Problem
+from ape.problem import Convolution, Operands, Outcome, Problem
 
 _TEAMS = range(1, streamed.MAX_TEAM + 1)
 
@@ -35,7 +36,7 @@ def _typical_seats(card: Card) -> tuple[int, ...]:
 def _streamed_shape(problem: Problem, recipe: Recipe, card: Card, seats: tuple[int, ...]) -> streamed.Shape | None:
     """The streamed kernel's shape, if that is the kernel to use."""
     wanted = problem.override.kernel if problem.override else None
-    if not streamed.recipe_for(recipe) or wanted == "packed":
+    if not streamed.recipe_for(recipe) or wanted == "packed" or isinstance(problem, Unfolded):
         return None
     shape = streamed.choose(problem, seats)
     settled = wanted == "streamed" or problem.batch_invariant  # the choice of kernel must not depend on m
@@ -80,7 +81,13 @@ class HopperEngine(GpuEngine):
     def kernels(self, recipe: Recipe) -> list[Kernel]:
         return packed.kernels(recipe) + (streamed.kernels() if streamed.recipe_for(recipe) else [])
 
-    def seconds(self, problem: Problem, recipe: Recipe) -> float:
+    def convolution_kernels(self, recipe: Recipe) -> list[Kernel]:
+        return packed.kernels(recipe, windows=True)
+
+    def _unfolded(self, problem: Convolution, recipe: Recipe) -> Unfolded:
+        return convolution.unfolded(problem, recipe, device.card(problem.device))
+
+    def _seconds(self, problem: Problem, recipe: Recipe) -> float:
         card = device.card(problem.device)
         shape = _streamed_shape(problem, recipe, card, _typical_seats(card))
         return shape.seconds if shape else packed.seconds(problem, recipe, card)
@@ -92,12 +99,12 @@ class HopperEngine(GpuEngine):
         return packed.packing_for(scheme)
 
     def _emulate(self, gpu: Gpu, problem: Problem, recipe: Recipe) -> Program:
-        in_its_place = streamed.recipe_for(recipe)
+        in_its_place = None if isinstance(problem, Unfolded) else streamed.recipe_for(recipe)
         if in_its_place and (shape := _streamed_shape(problem, recipe, gpu.card, _seats(gpu))):
             launches, workspace = streamed.launches(problem, in_its_place, shape, gpu.card)
             return _Streamed(gpu, Launches(gpu, *launches), workspace, problem.out.size)
         schedule = packed.schedule(problem, recipe, gpu.card)
-        outcome = partial(certified.outcome, gpu, schedule.launches[0].layout, schedule.recipe)
+        outcome = partial(certified.outcome, gpu, schedule.launches[-1].layout, schedule.recipe)
         return Steps([Launches(gpu, *schedule.launches)], schedule.workspace, outcome)
 
     def integer_kernels(self) -> list[Kernel]:

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from ape.algos import AUTOMATIC, IntegerRecipe, IntegerScheme, Recipe, Scheme
-from ape.cuda import certified, integers, packing
+from ape.cuda import certified, integers, packing, unfolding
 from ape.cuda.compiler import Kernel
 from ape.cuda.device import Card
 from ape.cuda.launch import Launch
 from ape.cuda.layout import Arena, Layout, Role, ceil_div, round_up
+from ape.cuda.unfolding import Unfolded
 from ape.engines.hopper import rates, tiling
-from ape.engines.hopper.tiling import CLUSTER, ONE_PIECE, Stage, Tile
+from ape.engines.hopper.tiling import ONE_PIECE, Stage, Tile
 from ape.problem import Override, Pieces, Problem
 
 _LEAST_K_FOR_FALLBACK = 64  # below it, writing the result takes longer than multiplying in FP64
@@ -34,6 +35,7 @@ def _loop_defines(tile: Tile, stage: Stage) -> dict[str, object]:
         "TERMS": certified.term_list(stage.terms),
         "TILE_ROWS": tile.rows,
         "TILE_COLUMNS": tile.columns,
+        "CLUSTER": tile.cluster,
         "STAGES": tile.stages(stage),
     }
 
@@ -53,15 +55,17 @@ def integer_kernels() -> list[Kernel]:
     return [_integer_kernel(tile) for tile in tiling.TILES]
 
 
-def kernels(recipe: Recipe) -> list[Kernel]:
+def kernels(recipe: Recipe, windows: bool = False) -> list[Kernel]:
     schemes = [scheme for scheme in (recipe.scheme, recipe.fallback) if scheme]
-    mains = [_main_kernel(scheme, tile) for scheme in schemes for tile in tiling.tiles_for(scheme)]
-    return [*mains, *map(certified.pack_kernel, schemes), certified.FINISH, certified.repair_kernel(recipe.scheme)]
+    mains = [_main_kernel(scheme, tile) for scheme in schemes for tile in tiling.tiles_for(scheme, windows)]
+    before = [*map(certified.pack_kernel, schemes), *map(unfolding.join_kernel, schemes * windows)]
+    return [*mains, *before, certified.FINISH, certified.repair_kernel(recipe.scheme)]
 
 
 def _main_launch(kernel: Kernel, stage: Stage, tile: Tile, layout: Layout, card: Card) -> Launch:
-    jobs = layout.matrices * tile.count(layout.a.rows, layout.b.rows) * max(layout.plane_count, 1)
-    grid = (min(jobs, card.sms // CLUSTER) * CLUSTER, 1)
+    tiles = tile.count(layout.a.rows, layout.b.rows, bool(layout.triangular))
+    jobs = layout.matrices * tiles * max(layout.plane_count, 1)
+    grid = (min(jobs, card.sms // tile.cluster) * tile.cluster, 1)
     return Launch(kernel, layout, grid, tiling.THREADS, tile.shared_bytes(stage))
 
 
@@ -77,14 +81,11 @@ def _reuses_b(problem: Problem, recipe: Recipe | IntegerRecipe) -> bool:
 
 
 def _tiling(problem: Problem, scheme: Scheme, card: Card) -> tiling.Tiling:
-    lines = packing.line_count(problem.k, scheme)
-    # An entry's bits depend on the slices of k, but not on the tile.
-    slices = (
-        tiling.choose(1, problem.whole_n or problem.n, lines, 1, scheme, card).slices if problem.batch_invariant else 0
-    )
-    wanted = problem.override or Override("packed")
-    slices = min(wanted.slices or slices, ceil_div(lines, tiling.stage_for(scheme).lines))
-    return tiling.choose(problem.m, problem.n, lines, problem.matrices, scheme, card, slices, wanted.tile)
+    slices, wanted = 0, problem.override or Override("packed")
+    if problem.batch_invariant:  # an entry's bits depend on the slices of k, but not on the tile
+        slices = tiling.choose(problem.panel((1, problem.whole_n or problem.n)), scheme, card).slices
+    steps = ceil_div(packing.line_count(problem.k, scheme), tiling.stage_for(scheme).lines)
+    return tiling.choose(problem, scheme, card, min(wanted.slices or slices, steps), wanted.tile)
 
 
 def fitted(problem: Problem, recipe: Recipe, card: Card) -> Recipe:
@@ -100,13 +101,11 @@ def seconds(problem: Problem, recipe: Recipe, card: Card) -> float:
         recipe = recipe.in_one_pass()
     scheme, chosen = recipe.scheme, _tiling(problem, recipe.scheme, card)
     # Preparing B does not change the kernel of a named scheme, and so not its bits.
-    b_rows = (
-        0 if problem.algo in AUTOMATIC and _reuses_b(problem, recipe) else round_up(problem.n, chosen.tile.units[1])
-    )
-    sides = zip((round_up(problem.m, chosen.tile.rows), b_rows), scheme.operands, scheme.counts, strict=True)
-    pack_bytes = (
-        problem.matrices * problem.k * sum(rows * (x.itemsize + count * scheme.itemsize) for rows, x, count in sides)
-    )
+    is_ready = packing.shares_pieces(problem, scheme) or (problem.algo in AUTOMATIC and _reuses_b(problem, recipe))
+    in_a = problem.packed_values if isinstance(problem, Unfolded) else round_up(problem.m, chosen.tile.rows) * problem.k
+    in_b = 0 if is_ready else round_up(problem.n, chosen.tile.units[1]) * problem.k
+    sides = zip((in_a, in_b), scheme.operands, scheme.counts, strict=True)
+    pack_bytes = problem.matrices * sum(values * (x.itemsize + count * scheme.itemsize) for values, x, count in sides)
     return rates.packed(
         pack_bytes=pack_bytes,
         work=chosen.work,
@@ -116,17 +115,20 @@ def seconds(problem: Problem, recipe: Recipe, card: Card) -> float:
     )
 
 
-def _pass(problem: Problem, recipe: Recipe, card: Card, arena: Arena, fields: dict[str, Any]) -> list[Launch]:
+def _pass(
+    problem: Problem, recipe: Recipe, card: Card, arena: Arena, fields: dict[str, Any]
+) -> tuple[list[Launch], Layout]:
     scheme, chosen = recipe.scheme, _tiling(problem, recipe.scheme, card)
-    layout = packing.lay_out(problem, packing_for(scheme, chosen.tile, _reuses_b(problem, recipe)), card, arena)
-    layout = layout._replace(**fields)
+    wanted = packing_for(scheme, chosen.tile, _reuses_b(problem, recipe))
+    launches, layout = unfolding.pack(problem, wanted, card, arena, fields)
     if chosen.slices > 1:
         layout = certified.with_planes(layout, chosen.slices, arena)
-    return [
-        packing.launch(certified.pack_kernel(scheme), layout, card),
-        _main_launch(_main_kernel(scheme, chosen.tile), tiling.stage_for(scheme), chosen.tile, layout, card),
-        *([certified.finish_launch(layout, card)] if chosen.slices > 1 else []),
-    ]
+    launches.append(
+        _main_launch(_main_kernel(scheme, chosen.tile), tiling.stage_for(scheme), chosen.tile, layout, card)
+    )
+    if chosen.slices > 1:
+        launches.append(certified.finish_launch(layout, card))
+    return launches, layout
 
 
 def schedule(problem: Problem, recipe: Recipe, card: Card) -> Schedule:
@@ -136,20 +138,21 @@ def schedule(problem: Problem, recipe: Recipe, card: Card) -> Schedule:
         passes = [(recipe.scheme, Role.FIRST), (recipe.fallback, Role.SECOND)]
     shared = Arena()
     fields = {**certified.records(problem, recipe, shared), "crowd": certified.repair_wave(card)}
-    launches, workspace = [], 0
+    launches, layouts, workspace = [], [], 0
     for scheme, role in passes:
         arena = Arena()  # the second pass's pieces replace the first's
         arena.take(shared.size)
-        launches += _pass(problem, Recipe(scheme, strict=recipe.strict), card, arena, {**fields, "role": role})
+        own, layout = _pass(problem, Recipe(scheme, strict=recipe.strict), card, arena, {**fields, "role": role})
+        launches += own
+        layouts.append(layout)
         workspace = max(workspace, arena.size)
-    return Schedule(recipe, [*launches, certified.repair_launch(recipe.scheme, launches[0].layout, card)], workspace)
+    return Schedule(recipe, [*launches, certified.repair_launch(recipe.scheme, layouts[0], card)], workspace)
 
 
 def integer_launch(problem: Problem, recipe: IntegerRecipe, card: Card) -> tuple[Launch, int]:
     """Return the launch that fills the planes of an integer product, and the whole workspace's size."""
     scheme, arena = recipe.scheme, Arena()
-    lines, tile = packing.line_count(problem.k, scheme), problem.override.tile if problem.override else None
-    chosen = tiling.choose(problem.m, problem.n, lines, problem.matrices, scheme, card, shape=tile)
+    chosen = tiling.choose(problem, scheme, card, shape=problem.override.tile if problem.override else None)
     wanted = packing_for(scheme, chosen.tile, _reuses_b(problem, recipe))
     layout, slices = packing.lay_out(problem, wanted, card, arena), chosen.slices
     folds = scheme.result_bytes is not None and scheme.result_bytes <= 4  # the accumulator may wrap as the result does

@@ -4,10 +4,12 @@ from dataclasses import dataclass
 from functools import cache
 
 from ape.algos import IntegerScheme, Scheme, Term
+from ape.cuda import packing
 from ape.cuda.device import Card
-from ape.cuda.layout import LINE_BYTES, ceil_div, round_up
+from ape.cuda.layout import LINE_BYTES, SQUARE, ceil_div, round_up
+from ape.cuda.unfolding import Unfolded
+from ape.problem import Problem
 
-CLUSTER = 2  # blocks side by side, which share their loads of A
 THREADS = 384
 
 _SHARED_LIMIT = 227 << 10
@@ -35,11 +37,13 @@ class Tile:
     rows: int
     columns: int
     efficiency: float  # the main loop's rate, relative to the largest tile's
+    cluster: int = 2  # blocks side by side, which share their loads of A
+    has_taps: bool = False  # whether it is a convolution's, whose stages hold 8 more rows of A, and their factors
 
     @property
     def units(self) -> tuple[int, int]:
         """The part of the result that a cluster computes."""
-        return self.rows, CLUSTER * self.columns
+        return self.rows, self.cluster * self.columns
 
     def stages(self, stage: Stage) -> int:
         """How many stages fit."""
@@ -48,15 +52,30 @@ class Tile:
     def shared_bytes(self, stage: Stage) -> int:
         return _SHARED_FIXED + self.stages(stage) * self._stage_bytes(stage)
 
-    def count(self, m: int, n: int) -> int:
+    def count(self, m: int, n: int, triangular: bool = False) -> int:
         """How many clusters' worth of work an m by n result is."""
+        if triangular:
+            side = ceil_div(n, SQUARE)
+            return side * (side + 1) // 2 * self.count(SQUARE, SQUARE)
         return ceil_div(m, self.units[0]) * ceil_div(n, self.units[1])
 
     def _stage_bytes(self, stage: Stage) -> int:
-        return (stage.slots[0] * self.rows + stage.slots[1] * self.columns) * LINE_BYTES
+        lines = stage.slots[0] * (self.rows + 8 * self.has_taps) + stage.slots[1] * self.columns
+        return lines * LINE_BYTES + 4 * self.rows * self.has_taps
 
 
 TILES = (Tile(256, 128, 1.0), Tile(128, 128, 0.95), Tile(128, 64, 0.75))
+
+# A convolution often has too few output channels for two blocks side by side.
+CONVOLUTION_TILES = tuple(
+    Tile(rows, columns, efficiency, cluster, has_taps=True)
+    for rows, columns, efficiency, cluster in (
+        (256, 128, 1.0, 2),
+        (128, 128, 0.95, 2),
+        (256, 128, 0.9, 1),
+        (256, 64, 0.7, 1),
+    )
+)
 
 
 @dataclass(frozen=True)
@@ -79,20 +98,14 @@ def stage_for(scheme: Scheme | IntegerScheme) -> Stage:
     return _deepened(scheme.counts, scheme.terms, 2 if len(scheme.terms) == 1 or scheme.blend else 1)
 
 
-def tiles_for(scheme: Scheme | IntegerScheme) -> list[Tile]:
+def tiles_for(scheme: Scheme | IntegerScheme, windows: bool = False) -> list[Tile]:
     stage = stage_for(scheme)
-    return [tile for tile in TILES if tile.stages(stage) * stage.lines >= _MIN_LINES]
+    least = _MIN_LINES - windows  # with one fewer, three pieces fit a tile of 64 columns
+    return [tile for tile in (CONVOLUTION_TILES if windows else TILES) if tile.stages(stage) * stage.lines >= least]
 
 
 def choose(
-    m: int,
-    n: int,
-    lines: int,
-    matrices: int,
-    scheme: Scheme | IntegerScheme,
-    card: Card,
-    slices: int = 0,
-    shape: tuple[int, int] | None = None,
+    problem: Problem, scheme: Scheme | IntegerScheme, card: Card, slices: int = 0, shape: tuple[int, int] | None = None
 ) -> Tiling:
     """Pick the tile that finishes soonest.
 
@@ -100,10 +113,11 @@ def choose(
     as those of SGEMM, which does the same. A nonzero `slices` fixes their number, and
     `shape` the tile, if the scheme has one of that shape.
     """
-    clusters, products = card.sms // CLUSTER, len(scheme.terms)
+    m, n, lines, products = problem.m, problem.n, packing.line_count(problem.k, scheme), len(scheme.terms)
 
     def tiling(tile: Tile) -> Tiling:
-        tiles = matrices * tile.count(m, n)
+        clusters = card.sms // tile.cluster
+        tiles = problem.matrices * tile.count(m, n, packing.is_triangular(problem))
         rows, columns = round_up(m, tile.units[0]), round_up(n, tile.units[1])
         k = lines * LINE_BYTES // scheme.itemsize
         affordable = k * (rows + columns) // (2 * rows * columns)  # planes take at most half the operands' bytes
@@ -111,5 +125,6 @@ def choose(
         work = ceil_div(lines, count) * products / tile.efficiency + _EPILOGUE_LINES * (1 + 3 * (count > 1))
         return Tiling(tile, count, ceil_div(tiles * count, clusters) * tile.rows * tile.columns * work)
 
-    tiles = [tile for tile in tiles_for(scheme) if (tile.rows, tile.columns) == shape] or tiles_for(scheme)
+    tiles = tiles_for(scheme, isinstance(problem, Unfolded))
+    tiles = [tile for tile in tiles if (tile.rows, tile.columns) == shape] or tiles
     return min(map(tiling, tiles), key=lambda candidate: candidate.work)

@@ -1,7 +1,7 @@
 """The `numpy` engine: the executable specification, with products through the host BLAS."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,13 +9,11 @@ from numpy.typing import NDArray
 
 from ape.algos import Algo, AnyRecipe, IntegerRecipe, Recipe
 from ape.arrays import HOST, Geometry, device_name
-from ape.engines.numpy import floats, integers, native
+from ape.engines.numpy import floats, integers, lowering, native
+from ape.engines.numpy.lowering import Product
 from ape.engines.protocol import Program, Splitter
 from ape.epilogue import Finish
-from ape.problem import ADDENDS, Operands, Outcome, Pieces, Problem
-
-# Multiplies a by b, given what was prepared of b, and finishes the product.
-Product = Callable[[NDArray[Any], NDArray[Any], Any, Finish], Outcome]
+from ape.problem import ADDENDS, Convolution, Operands, Outcome, Pieces, Problem
 
 # The most that NumPy's temporaries take, for each element of an operand and of the result.
 _OPERAND_BYTES = 48
@@ -37,7 +35,7 @@ class _Matrices:
         a, b, out = problem.a.at(operands.a), problem.b.at(operands.b), problem.out.at(operands.out)
         addends = {name: x.at(getattr(operands, name)) for name in ADDENDS if (x := getattr(problem, name))}
         finish = Finish(out, operands.alpha, operands.beta, epilogue=problem.epilogue, **addends)
-        if not any(b.strides[:-2]):
+        if not any(b.strides[:-2]) and not isinstance(problem, Convolution):
             b = b[(0,) * (b.ndim - 2)]  # split once for the whole batch
         with np.errstate(all="ignore"):
             outcome = self.product(a, b, operands.prepared if self.reuses_b else None, finish)
@@ -120,9 +118,18 @@ class NumpyEngine:
             return _Matrices(problem, _of_integers(recipe, bool(problem.exact_bits)), workspace, reuses_b)
         if k == 0:
             return _Matrices(problem, _without_terms, boxed)
+        if isinstance(problem, Convolution):
+            product = _emulated(recipe, False) if recipe else native.multiply
+            return _Matrices(problem, partial(lowering.convolve, problem, product), workspace)
         if recipe is None:
             return _Matrices(problem, native.multiply, native.workspace(problem) + boxed)
+        if problem.is_complex:
+            product = partial(lowering.multiply_complex, _emulated(recipe, problem.batch_invariant))
+            return _Matrices(problem, product, 5 * workspace)
         return _Matrices(problem, _emulated(recipe, problem.batch_invariant), workspace, reuses_b)
+
+    def mirror(self, problem: Problem) -> Program:
+        return _Matrices(problem, lowering.mirror, 0)
 
     def splitter(self, problem: Problem, recipe: Recipe | IntegerRecipe) -> Splitter:
         return _Splitter(problem.b, recipe, Pieces.of(self.name, recipe))

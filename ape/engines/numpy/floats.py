@@ -102,19 +102,23 @@ def repair(product: Doubles, failed: Mask, a: Floats, b: Floats, dot: Dot = _by_
     b = np.broadcast_to(b, (*a.shape[:-2], *b.shape[-2:]))
     for at in map(tuple, np.argwhere(failed.any(axis=(-2, -1)))):
         rows, columns = np.flatnonzero(failed[at].any(axis=1)), np.flatnonzero(failed[at].any(axis=0))
-        block, exact = np.ix_(rows, columns), np.zeros((len(rows), len(columns)))
+        block, exact = np.ix_(rows, columns), np.zeros((len(rows), len(columns)), product.dtype)
         for start in range(0, a.shape[-1], REPAIR_CHUNK):
             parts = a[at][rows, start : start + REPAIR_CHUNK], b[at].T[columns, start : start + REPAIR_CHUNK]
-            exact += dot(*(np.ascontiguousarray(part, np.float64) for part in parts))
+            exact += dot(*(np.ascontiguousarray(part, product.dtype) for part in parts))
         product[at][block] = np.where(failed[at][block], exact, product[at][block])
     return int(np.count_nonzero(failed))
 
 
 def emulate(a: Floats, b: Floats, recipe: Recipe, invariant: bool, prepared: Split | None) -> tuple[Doubles, Outcome]:
     """`prepared` is the split of `b` for the recipe's first scheme."""
+    is_symmetric = a.dtype == b.dtype and a.__array_interface__ == b.mT.__array_interface__
 
     def split_both(scheme: Scheme, right: Split | None = None) -> tuple[Split, Split]:
-        return split(a, scheme, recipe.strict), right or split(b.mT, scheme, recipe.strict, side=1)
+        left = split(a, scheme, recipe.strict)
+        if is_symmetric and not scheme.blend:
+            return left, left
+        return left, right or split(b.mT, scheme, recipe.strict, side=1)
 
     dot = _in_fixed_order if invariant else _by_blas
     scheme, fallback, predicted, redone = recipe.scheme, recipe.fallback, False, False

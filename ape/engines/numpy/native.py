@@ -9,7 +9,7 @@ from ape.algos import Algo
 from ape.arrays import Geometry
 from ape.engines.numpy.floats import REPAIR_CHUNK, repair
 from ape.epilogue import Finish
-from ape.formats import FLOAT32, FLOAT64
+from ape.formats import DOUBLES, FLOAT32
 from ape.problem import Outcome, Problem
 
 _RESULT_BYTES = 48  # the most that temporaries take for each entry
@@ -24,14 +24,15 @@ def _suits_blas(x: NDArray[Any] | Geometry, dtype: np.dtype) -> bool:
 
 
 def _working_type(result: np.dtype) -> np.dtype:
-    return FLOAT64 if result == FLOAT64 else FLOAT32
+    return FLOAT32 if result.itemsize < 4 else result
 
 
 def workspace(problem: Problem) -> int:
     m, n, k, dtype = problem.m, problem.n, problem.k, _working_type(problem.dtype)
     copied = sum(rows * k for x, rows in ((problem.a, m), (problem.b, n)) if not _suits_blas(x, dtype))
-    for_each_matrix = copied * dtype.itemsize + _RESULT_BYTES * m * n
-    return problem.matrices * for_each_matrix + 12 * (m + n) * min(k, REPAIR_CHUNK)
+    parts = 1 + problem.is_complex
+    for_each_matrix = copied * dtype.itemsize + parts * _RESULT_BYTES * m * n
+    return problem.matrices * for_each_matrix + parts * 12 * (m + n) * min(k, REPAIR_CHUNK)
 
 
 def multiply(a: NDArray[Any], b: NDArray[Any], prepared: Any, finish: Finish) -> Outcome:
@@ -39,12 +40,14 @@ def multiply(a: NDArray[Any], b: NDArray[Any], prepared: Any, finish: Finish) ->
     left, right = (x if _suits_blas(x, dtype) else np.ascontiguousarray(x, dtype) for x in (a, b))
     direct = finish.is_a_copy and out.dtype == dtype and out.flags.c_contiguous
     product, repaired = np.matmul(left, right, out=out if direct else None), 0
-    if dtype == FLOAT32:
+    if dtype not in DOUBLES:
         failed = ~np.isfinite(product)
         if abs(finish.alpha) > 1:
-            failed |= np.abs(product) < _TINY
+            failed |= np.abs(product.real) < _TINY
+            if dtype.kind == "c":
+                failed |= np.abs(product.imag) < _TINY
         if failed.any():
-            product = product.astype(np.float64)
+            product = product.astype(np.promote_types(dtype, np.float64))
             repaired = repair(product, failed, a, b)
     if product is not out:
         finish.store(product)

@@ -1,23 +1,16 @@
-"""One validated product, without its data, and the data that goes with it."""
+"""One validated product, without its data."""
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
 
 import numpy as np
 
-from ape.algos import (
-    Algo,
-    AnyRecipe,
-    IntegerRecipe,
-    IntegerScheme,
-    Recipe,
-    integer_recipe,
-    narrow_recipe,
-    recipe_for,
-)
+from ape.algos import Algo, AnyRecipe, IntegerRecipe, Recipe, integer_recipe, narrow_recipe, recipe_for
 from ape.arrays import Geometry
 from ape.epilogue import Epilogue
+from ape.formats import COMPLEX64, DOUBLES, FLOAT32
+
+Shape = tuple[int, ...]
 
 # The inputs that have the result's shape, as `Problem` and `Operands` both name them.
 ADDENDS = ("c", "bias", "grad_at")
@@ -33,6 +26,7 @@ class Override:
     planes: int | None = None
     tile: tuple[int, int] | None = None  # this and the next are the packed kernel's
     slices: int | None = None
+    form: str | None = None  # of a convolution: "windows" or "pixels" when packed, and "wide" or "thin" when native
 
 
 @dataclass(frozen=True)
@@ -69,6 +63,7 @@ class Problem:
     prepared: Pieces | None = None
     override: Override | None = None
     epilogue: Epilogue | None = None  # with one, `c` is the residual, and an integer result saturates
+    symmetric: bool = False  # whether b is a's transpose. Engines then owe only the lower triangle, and take no `c`.
 
     @classmethod
     def copying(cls, source: Geometry, target: Geometry) -> "Problem":
@@ -106,13 +101,19 @@ class Problem:
         return self.dtype.kind in "iu"
 
     @property
+    def is_complex(self) -> bool:
+        return self.dtype.kind == "c"
+
+    @property
     def recipe(self) -> AnyRecipe:
         """What `algo` stands for, before the planner weighs it against the native product."""
         if self.is_integer:
             result_bytes = None if self.exact_bits or self.epilogue else self.dtype.itemsize
             return integer_recipe(self.algo, self.a.dtype, self.b.dtype, result_bytes)
-        if self.dtype == np.float64:
+        if self.dtype in DOUBLES:
             return recipe_for(self.algo, self.dtype)
+        if self.dtype == COMPLEX64:
+            return recipe_for(self.algo, FLOAT32)
         return narrow_recipe(self.algo, self.a.dtype, self.b.dtype)
 
     @property
@@ -130,10 +131,15 @@ class Problem:
     def with_k(self, k: int) -> "Problem":
         """The product of the first `k` terms. With none, out = beta * c, and neither operand is read."""
         a, b = self.a._replace(shape=(*self.batch, self.m, k)), self.b._replace(shape=(*self.batch, k, self.n))
-        return replace(self, a=a, b=b, prepared=None)
+        return replace(self, a=a, b=b, prepared=None, symmetric=False)
 
-    def panel(self, shape: tuple[int, ...]) -> "Problem":
-        """The product that fills a part of `out` of this shape."""
+    def part(self, origin: Shape, shape: Shape) -> tuple["Problem", int, int]:
+        """The product that fills a part of `out`, and how many bytes further on its `a` and its `b` start."""
+        *batch, i, j = origin
+        return self.panel(shape), self.a.offset((*batch, i, 0)), self.b.offset((*batch, 0, j))
+
+    def panel(self, shape: Shape) -> "Problem":
+        """The same, for any part of this shape."""
         *batch, m, n = shape
         return replace(
             self,
@@ -144,48 +150,5 @@ class Problem:
             epilogue=self.epilogue and self.epilogue.mapped(lambda x: x._replace(shape=shape)),
             whole_n=self.whole_n or self.n,
             prepared=self.prepared if n == self.n else None,
+            symmetric=False,
         )
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """What one run turned out to do, where that depends on the values."""
-
-    algo: str
-    products: int
-    repaired: int = 0
-    note: str = ""
-
-    @classmethod
-    def of(cls, recipe: Recipe, repaired: int, *, predicted: bool, redone: bool) -> "Outcome":
-        first, second = recipe.scheme, recipe.fallback
-        if second and predicted:
-            return cls(
-                second.name, len(second.terms), repaired, f"the scan found values too far apart for {first.name}"
-            )
-        note = f"{second.name} redid the parts that {first.name} could not certify" if second and redone else ""
-        return cls(first.name, len(first.terms), repaired, note)
-
-    @classmethod
-    def of_integers(cls, recipe: IntegerRecipe, used: IntegerScheme) -> "Outcome":
-        products, most = len(used.terms), len(recipe.scheme.terms)
-        note = f"the scan found that the values need {products} of the {most} products" if products < most else ""
-        return cls(used.name, products, note=note)
-
-
-class Operands(NamedTuple):
-    """The addresses and scalars of one call."""
-
-    a: int
-    b: int
-    c: int  # 0 when it is not read
-    out: int
-    workspace: int
-    prepared: Any  # what the engine made of a prepared B: an address on a GPU. Else 0.
-    counter: int
-    alpha: float  # an int in an integer product, as is beta
-    beta: float
-    bias: int = 0
-    grad_at: int = 0
-    stream: int = 0
-    log: list[Outcome] | None = None  # when given, a program waits for its work and appends what happened

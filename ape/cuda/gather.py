@@ -1,0 +1,124 @@
+"""A convolution's arrays as matrices. `kernels/gather.cuh` declares and explains the same fields."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ape.arrays import Geometry
+from ape.problem import Convolution, Shape
+
+_ROW_DIGITS, _K_DIGITS = 5, 3
+
+
+class Digit(NamedTuple):
+    base: int = 1
+    inverse: int = 2**62
+    bytes: int = 0
+    y: int = 0
+    x: int = 0
+
+    @classmethod
+    def of(cls, base: int, n_bytes: int = 0, y: int = 0, x: int = 0) -> "Digit":
+        return cls(base, -(-(2**62) // base), n_bytes, y, x)
+
+
+def _merged(digits: Sequence[Digit], count: int) -> tuple[Digit, ...]:
+    """The same walk in as few digits as possible, after enough idle ones to make `count`."""
+    merged: list[Digit] = []
+    for digit in (digit for digit in digits if digit.base > 1):
+        if merged and merged[-1][2:] == tuple(digit.base * step for step in digit[2:]):
+            digit = Digit.of(merged.pop().base * digit.base, *digit[2:])
+        merged.append(digit)
+    return (*[Digit()] * (count - len(merged)), *merged)
+
+
+class Gather(NamedTuple):
+    rows: tuple[Digit, ...]
+    k: tuple[Digit, ...]
+    bytes: int
+    y: int
+    x: int
+    height: int
+    width: int
+    length: int
+    lines: int
+    is_straight: int
+
+    @classmethod
+    def of(cls, rows: Sequence[Digit], k: Sequence[Digit], start: Digit, sides: Shape) -> "Gather":
+        """`start` is the one step that leads to row 0."""
+        along_k, length = _merged(k, _K_DIGITS), math.prod(digit.base for digit in k)
+        is_straight = along_k[-1].base == length and along_k[-1].y == along_k[-1].x == 0
+        return cls(_merged(rows, _ROW_DIGITS), along_k, *start[2:], sides[0], sides[1], length, 0, is_straight)
+
+    def matrix(self, x: Geometry, rows: int) -> Geometry:
+        """For each group of `x`, a matrix of rows by k, whose strides are those of the nearest neighbours."""
+        strides = x.strides[0], self.rows[-1].bytes, self.k[-1].bytes
+        return x._replace(shape=(x.shape[0], rows, self.length), strides=strides)
+
+
+class TapAxis(NamedTuple):
+    period: Digit = Digit()
+    phase: int = 0
+    shift: int = 0
+
+
+class Taps(NamedTuple):
+    count: int = 1  # type: ignore[assignment]
+    across: Digit = Digit()
+    steps: Digit = Digit()
+    axes: tuple[TapAxis, ...] = (TapAxis(), TapAxis())
+    pixel_rows: int = 0
+    pixel_scans: int = 0
+    factors: int = 0
+
+
+class Windows(NamedTuple):
+    a: Gather
+    b: Gather
+    out: Gather
+    taps: Taps = Taps()
+
+
+def _pixel_digits(x: Geometry, counts: Sequence[int], steps: Sequence[int]) -> list[Digit]:
+    down, across = steps
+    return [
+        Digit.of(counts[0], down * x.strides[2], y=down),
+        Digit.of(counts[1], across * x.strides[3], x=across),
+    ]
+
+
+def of_images(problem: Convolution, phases: Shape, grid: Shape, k: Sequence[Digit]) -> Gather:
+    """One row for each of the first taps (`phases`), each image and each place on the grid."""
+    x, (strides, dilations, before) = problem.a, zip(*problem.slides, strict=True)
+    rows = [*_pixel_digits(x, phases, dilations), Digit.of(x.shape[1], x.strides[1]), *_pixel_digits(x, grid, strides)]
+    start = Digit.of(1, -x.offset((0, 0, *before, 0)), -before[0], -before[1])
+    return Gather.of(rows, k, start, x.shape[2:4])
+
+
+def of_pixels(problem: Convolution, phases: Shape, grid: Shape) -> Gather:
+    return of_images(problem, phases, grid, [Digit.of(problem.a.shape[4], problem.a.strides[4])])
+
+
+def of_padded_filters(problem: Convolution, channels: int) -> Gather:
+    """Tap by tap, each padded to this many channels."""
+    _, *sides, real, n = problem.b.shape
+    _, *steps, channel, column = problem.b.strides
+    k = [*map(Digit.of, sides, steps), Digit.of(channels, channel, x=channels > real)]
+    return Gather.of([Digit.of(n, column)], k, Digit(), (1, real))
+
+
+def of_convolution(problem: Convolution, grid: Shape) -> Windows:
+    """Whole windows, with k in the images' order in memory. A grid larger than the result has rows to drop."""
+    x, weight, out = problem.a, problem.b, problem.out
+    dilations = [slide.dilation for slide in problem.slides]
+    in_image = [*_pixel_digits(x, problem.taps, dilations), Digit.of(x.shape[4], x.strides[4])]
+    in_filter = list(map(Digit.of, weight.shape[1:4], weight.strides[1:4]))
+    order = (0, 1, 2) if abs(x.strides[4]) < abs(x.strides[3]) else (2, 0, 1)
+    filters = [Digit.of(problem.n, weight.strides[4])]
+    places = [Digit.of(out.shape[1], out.strides[1]), *_pixel_digits(out, grid, (1, 1))]
+    return Windows(
+        of_images(problem, (1, 1), grid, [in_image[axis] for axis in order]),
+        Gather.of(filters, [in_filter[axis] for axis in order], Digit(), (1, 1)),
+        Gather.of(places, [], Digit(), out.shape[2:4]),
+    )

@@ -1,0 +1,29 @@
+// One row of A or column of B as the caller holds it, for the paths that read single values.
+#pragma once
+#include "elements.cuh"
+#include "layout.cuh"
+
+#if WINDOWS
+struct Row {
+  const Gather &gather;
+  const char *base;
+  Spot origin;
+
+  DEVICE Row(const Call &call, const Layout &layout, int side, int matrix, int row)
+      : gather(side ? layout.windows.b : layout.windows.a),
+        base((side ? call.b : call.a) + batch_offset(layout, (side ? layout.b : layout.a).strides, matrix)),
+        origin(spot_of_row(gather, row)) {}
+
+  DEVICE float at(int k, int) const { return value_at(base, gather, origin + spot_of(gather.k, k)); }
+};
+#else
+struct Row {
+  const Strides &strides;
+  const char *first;
+
+  DEVICE Row(const Call &call, const Layout &layout, int side, int matrix, int row)
+      : strides((side ? layout.b : layout.a).strides), first((side ? call.b : call.a) + offset_of(layout, strides, matrix, row, 0)) {}
+
+  DEVICE float at(int k, int type) const { return load_float(first + k * strides.column, type); }
+};
+#endif

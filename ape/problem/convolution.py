@@ -1,0 +1,66 @@
+"""A convolution, as a product whose A has one window of an image in each row."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from ape.problem.product import Problem, Shape
+
+
+class Slide(NamedTuple):
+    """How the window moves along one axis: tap t of output o reads input o * stride + t * dilation - before."""
+
+    stride: int
+    dilation: int
+    before: int
+
+    def span(self, outputs: int, taps: int) -> int:
+        """How much of the padded input this many outputs cover."""
+        return (outputs - 1) * self.stride + (taps - 1) * self.dilation + 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Convolution(Problem):
+    """One product for each group. Whatever lies outside an image is zero.
+
+    a       (group, image, y, x, input channel)
+    b       (group, tap along y, tap along x, input channel, output channel)
+    out, c  (group, image, y, x, output channel), where `c` is the bias, and varies only by group and channel
+    """
+
+    slides: tuple[Slide, Slide]  # along y and x
+
+    @property
+    def m(self) -> int:
+        return math.prod(self.out.shape[1:4])
+
+    @property
+    def k(self) -> int:
+        return math.prod(self.b.shape[1:4])
+
+    @property
+    def batch(self) -> Shape:
+        return self.out.shape[:1]
+
+    @property
+    def taps(self) -> Shape:
+        return self.b.shape[1:3]
+
+    def part(self, origin: Shape, shape: Shape) -> tuple[Problem, int, int]:
+        starts, lengths, slides = [], [], []
+        axes = zip(self.slides, self.taps, self.a.shape[2:4], origin[2:4], shape[2:4], strict=True)
+        for slide, taps, inputs, first, outputs in axes:
+            low = first * slide.stride - slide.before
+            start = min(max(low, 0), inputs - 1)  # a part that sees only padding still gets a pixel
+            starts.append(start)
+            lengths.append(max(min(low + slide.span(outputs, taps), inputs) - start, 1))
+            slides.append(slide._replace(before=start - low))
+        part = replace(
+            self,
+            a=self.a._replace(shape=(*shape[:2], *lengths, self.a.shape[-1])),
+            b=self.b._replace(shape=(shape[0], *self.b.shape[1:4], shape[-1])),
+            c=self.c and self.c._replace(shape=shape),
+            out=self.out._replace(shape=shape),
+            slides=(slides[0], slides[1]),
+        )
+        return part, self.a.offset((*origin[:2], *starts, 0)), self.b.offset((origin[0], 0, 0, 0, origin[-1]))

@@ -1,0 +1,50 @@
+"""The data of one run, and what it turned out to do."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ape.algos import IntegerRecipe, IntegerScheme, Recipe
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What one run turned out to do, where that depends on the values."""
+
+    algo: str
+    products: int
+    repaired: int = 0
+    note: str = ""
+
+    @classmethod
+    def of(cls, recipe: Recipe, repaired: int, *, predicted: bool, redone: bool) -> "Outcome":
+        first, second = recipe.scheme, recipe.fallback
+        if second and predicted:
+            return cls(
+                second.name, len(second.terms), repaired, f"the scan found values too far apart for {first.name}"
+            )
+        note = f"{second.name} redid the parts that {first.name} could not certify" if second and redone else ""
+        return cls(first.name, len(first.terms), repaired, note)
+
+    @classmethod
+    def of_integers(cls, recipe: IntegerRecipe, used: IntegerScheme) -> "Outcome":
+        products, most = len(used.terms), len(recipe.scheme.terms)
+        note = f"the scan found that the values need {products} of the {most} products" if products < most else ""
+        return cls(used.name, products, note=note)
+
+
+class Operands(NamedTuple):
+    """The addresses and scalars of one call."""
+
+    a: int
+    b: int
+    c: int  # 0 when it is not read
+    out: int
+    workspace: int
+    prepared: Any  # what the engine made of a prepared B: an address on a GPU. Else 0.
+    counter: int
+    alpha: float  # an int in an integer product, as is beta
+    beta: float
+    bias: int = 0
+    grad_at: int = 0
+    stream: int = 0
+    log: list[Outcome] | None = None  # when given, a program waits for its work and appends what happened
