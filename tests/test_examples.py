@@ -87,3 +87,10 @@ def test_the_shapes_benchmark_runs_every_group():
     output = python("-m", "benchmarks.shapes", "--tiny", "--verbose")
     assert output.count("kept;") == 78 + 7 + 300 + 4
     assert output.splitlines()[-1].startswith("16 rows")
+
+
+def test_the_programs_benchmark_runs_every_group():
+    pytest.importorskip("torch")
+    output = python("-m", "benchmarks.programs", "--tiny")
+    assert output.splitlines()[-1].startswith(f"{3 + 23 + 9 + 1 + 2} rows")
+    assert all(float(error) < 1e-5 for error in re.findall(r"error (\S+)/", output))

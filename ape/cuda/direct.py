@@ -5,48 +5,63 @@ from typing import NamedTuple
 from ape.cuda import unfolding
 from ape.cuda.compiler import Kernel
 from ape.cuda.launch import Launch
-from ape.cuda.layout import ceil_div, round_up
+from ape.cuda.layout import ceil_div
 from ape.problem import Convolution
 
-_WIDE_THREADS, _PIXELS, _WIDTH = 128, 4, 16
+_WIDE_THREADS = 128
 _THIN_THREADS = 256
 _BUSY_THREADS = 1 << 18  # that keep a large GPU busy
 _LEAST_SHARE = 16  # of k, for a member of a team
 
-WIDE = Kernel.of("convolve_wide", THREADS=_WIDE_THREADS, PIXELS=_PIXELS, WIDTH=_WIDTH)
 THIN = Kernel.of("convolve_thin")
-KERNELS = (WIDE, THIN)
+
+
+class Block(NamedTuple):
+    """Of the wide kernel."""
+
+    pixels: int
+    width: int
+    neighbours: int  # blocks that share a multiprocessor
+
+    @property
+    def kernel(self) -> Kernel:
+        shape = {"PIXELS": self.pixels, "WIDTH": self.width, "BLOCKS": self.neighbours}
+        return Kernel.of("convolve_wide", THREADS=_WIDE_THREADS, **shape)
+
+
+BLOCKS = (Block(2, 32, 4), Block(2, 16, 6), Block(4, 4, 6), Block(4, 1, 8))
+KERNELS = (*(block.kernel for block in BLOCKS), THIN)
 
 
 class Way(NamedTuple):
-    seconds: float  # an estimate, on an H100
+    seconds: float  # an estimate, on an H200
     kernel: Kernel
     blocks: int
     threads: int
     team: int = 1
 
 
-def _wide(problem: Convolution) -> Way:
-    rows, columns = round_up(problem.m, _WIDE_THREADS * _PIXELS), round_up(problem.n, _WIDTH)
-    entries, x = problem.matrices * rows * columns, problem.a
-    is_scattered = x.shape[-1] >= 8 and abs(x.strides[-1]) < abs(x.strides[-2])  # a warp then reads 32 sectors
-    busy = entries * (1.5e-12 + problem.k * (2e-13 if is_scattered else 6e-14))
-    blocks = entries // (_WIDE_THREADS * _PIXELS * _WIDTH)
-    return Way(5e-6 + max(busy, 1.5e-7 * problem.k), WIDE, blocks, _WIDE_THREADS)
+def _wide(problem: Convolution, block: Block) -> Way:
+    x, rows = problem.a, _WIDE_THREADS * block.pixels
+    blocks = problem.matrices * ceil_div(problem.m, rows) * ceil_div(problem.n, block.width)
+    is_scattered = abs(x.strides[-2]) >= 32  # a warp then reads 32 sectors at a time
+    step = max(5.7e-14 * block.width + 4e-13, 4e-12 * is_scattered)
+    busy = blocks * rows * (1.2e-11 + 2.7e-13 * block.width + problem.k * step)
+    return Way(5e-6 + max(busy, 1.5e-7 * problem.k), block.kernel, blocks, _WIDE_THREADS)
 
 
 def _thin(problem: Convolution) -> Way:
     entries = problem.out.size
     team = 1 << max(min(_BUSY_THREADS // entries, problem.k // _LEAST_SHARE, _THIN_THREADS), 1).bit_length() - 1
-    busy = entries * (8e-12 + problem.k * 8e-13 * (1 + 3 * team / _THIN_THREADS))
+    busy = entries * (2e-11 + problem.k * 1.2e-12 * (1 + 3 * team / _THIN_THREADS))
     blocks = ceil_div(entries * team, _THIN_THREADS)
     return Way(4e-6 + max(busy, 2e-7 * problem.k / team), THIN, blocks, _THIN_THREADS, team)
 
 
 def choose(problem: Convolution) -> Way:
-    ways = {"wide": _wide(problem), "thin": _thin(problem)}
-    wanted = problem.override.form if problem.override else None
-    return ways[wanted] if wanted in ways else min(ways.values(), key=lambda way: way.seconds)
+    ways = {"wide": [_wide(problem, block) for block in BLOCKS], "thin": [_thin(problem)]}
+    wanted = problem.override and ways.get(problem.override.form or "")
+    return min(wanted or [*ways["wide"], *ways["thin"]], key=lambda way: way.seconds)
 
 
 def launch(problem: Convolution) -> Launch:

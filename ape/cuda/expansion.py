@@ -49,7 +49,7 @@ def real_problem(problem: Problem) -> Problem:
 
 
 def seconds(problem: Problem) -> float:
-    """Of the expansion, on an H100."""
+    """Of the expansion, on an H200."""
     return 3e-6 + 3 * problem.b.distinct().nbytes / 2.5e12
 
 

@@ -12,22 +12,28 @@ _ROW_DIGITS, _K_DIGITS = 5, 3
 
 class Digit(NamedTuple):
     base: int = 1
-    inverse: int = 2**62
+    bits: int = 0
+    inverse: int = 2**31
     bytes: int = 0
     y: int = 0
     x: int = 0
 
     @classmethod
     def of(cls, base: int, n_bytes: int = 0, y: int = 0, x: int = 0) -> "Digit":
-        return cls(base, -(-(2**62) // base), n_bytes, y, x)
+        bits = (base - 1).bit_length()
+        return cls(base, bits, -(-(2 ** (31 + bits)) // base), n_bytes, y, x)
+
+    @property
+    def step(self) -> tuple[int, int, int]:
+        return self.bytes, self.y, self.x
 
 
 def _merged(digits: Sequence[Digit], count: int) -> tuple[Digit, ...]:
     """The same walk in as few digits as possible, after enough idle ones to make `count`."""
     merged: list[Digit] = []
     for digit in (digit for digit in digits if digit.base > 1):
-        if merged and merged[-1][2:] == tuple(digit.base * step for step in digit[2:]):
-            digit = Digit.of(merged.pop().base * digit.base, *digit[2:])
+        if merged and merged[-1].step == tuple(digit.base * step for step in digit.step):
+            digit = Digit.of(merged.pop().base * digit.base, *digit.step)
         merged.append(digit)
     return (*[Digit()] * (count - len(merged)), *merged)
 
@@ -49,7 +55,7 @@ class Gather(NamedTuple):
         """`start` is the one step that leads to row 0."""
         along_k, length = _merged(k, _K_DIGITS), math.prod(digit.base for digit in k)
         is_straight = along_k[-1].base == length and along_k[-1].y == along_k[-1].x == 0
-        return cls(_merged(rows, _ROW_DIGITS), along_k, *start[2:], sides[0], sides[1], length, 0, is_straight)
+        return cls(_merged(rows, _ROW_DIGITS), along_k, *start.step, sides[0], sides[1], length, 0, is_straight)
 
     def matrix(self, x: Geometry, rows: int) -> Geometry:
         """For each group of `x`, a matrix of rows by k, whose strides are those of the nearest neighbours."""
@@ -88,16 +94,21 @@ def _pixel_digits(x: Geometry, counts: Sequence[int], steps: Sequence[int]) -> l
     ]
 
 
-def of_images(problem: Convolution, phases: Shape, grid: Shape, k: Sequence[Digit]) -> Gather:
-    """One row for each of the first taps (`phases`), each image and each place on the grid."""
-    x, (strides, dilations, before) = problem.a, zip(*problem.slides, strict=True)
-    rows = [*_pixel_digits(x, phases, dilations), Digit.of(x.shape[1], x.strides[1]), *_pixel_digits(x, grid, strides)]
-    start = Digit.of(1, -x.offset((0, 0, *before, 0)), -before[0], -before[1])
-    return Gather.of(rows, k, start, x.shape[2:4])
+def _places(x: Geometry, grid: Shape, steps: Sequence[int], images_last: bool = False) -> list[Digit]:
+    images, pixels = Digit.of(x.shape[1], x.strides[1]), _pixel_digits(x, grid, steps)
+    return [*pixels, images] if images_last else [images, *pixels]
 
 
-def of_pixels(problem: Convolution, phases: Shape, grid: Shape) -> Gather:
-    return of_images(problem, phases, grid, [Digit.of(problem.a.shape[4], problem.a.strides[4])])
+def _of_images(problem: Convolution, rows: Sequence[Digit], k: Sequence[Digit]) -> Gather:
+    x, (top, left) = problem.a, (slide.before for slide in problem.slides)
+    return Gather.of(rows, k, Digit.of(1, -x.offset((0, 0, top, left, 0)), -top, -left), x.shape[2:4])
+
+
+def of_pixels(problem: Convolution, planes: Shape, grid: Shape) -> Gather:
+    """One row for each plane, each image and each place on the grid."""
+    x, (strides, dilations, _) = problem.a, zip(*problem.slides, strict=True)
+    rows = [*_pixel_digits(x, planes, dilations), *_places(x, grid, strides)]
+    return _of_images(problem, rows, [Digit.of(x.shape[4], x.strides[4])])
 
 
 def of_padded_filters(problem: Convolution, channels: int) -> Gather:
@@ -108,17 +119,15 @@ def of_padded_filters(problem: Convolution, channels: int) -> Gather:
     return Gather.of([Digit.of(n, column)], k, Digit(), (1, real))
 
 
-def of_convolution(problem: Convolution, grid: Shape) -> Windows:
+def of_convolution(problem: Convolution, grid: Shape, images_last: bool) -> Windows:
     """Whole windows, with k in the images' order in memory. A grid larger than the result has rows to drop."""
     x, weight, out = problem.a, problem.b, problem.out
-    dilations = [slide.dilation for slide in problem.slides]
+    strides, dilations, _ = zip(*problem.slides, strict=True)
     in_image = [*_pixel_digits(x, problem.taps, dilations), Digit.of(x.shape[4], x.strides[4])]
     in_filter = list(map(Digit.of, weight.shape[1:4], weight.strides[1:4]))
     order = (0, 1, 2) if abs(x.strides[4]) < abs(x.strides[3]) else (2, 0, 1)
-    filters = [Digit.of(problem.n, weight.strides[4])]
-    places = [Digit.of(out.shape[1], out.strides[1]), *_pixel_digits(out, grid, (1, 1))]
     return Windows(
-        of_images(problem, (1, 1), grid, [in_image[axis] for axis in order]),
-        Gather.of(filters, [in_filter[axis] for axis in order], Digit(), (1, 1)),
-        Gather.of(places, [], Digit(), out.shape[2:4]),
+        _of_images(problem, _places(x, grid, strides, images_last), [in_image[axis] for axis in order]),
+        Gather.of([Digit.of(problem.n, weight.strides[4])], [in_filter[axis] for axis in order], Digit(), (1, 1)),
+        Gather.of(_places(out, grid, (1, 1), images_last), [], Digit(), out.shape[2:4]),
     )

@@ -16,6 +16,7 @@ from ape.epilogue import ACTIVATIONS
 from ape.problem import Problem
 
 BATCH_AXES = 4
+MAX_MATRICES = 2**24
 LINE_BYTES = 64  # of one piece of one row: the unit along k
 PATCH = (16, 32)  # the part of the result that one warp finishes at a time
 BLOCK = (64, 128)  # the part of the result that has one count of failures, and is repaired together

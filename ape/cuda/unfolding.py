@@ -71,7 +71,9 @@ class Unfolded(Problem):
 
 def _unfolded(problem: Convolution, sides: tuple[Side, ...], k: int, by_pixels: bool) -> Unfolded:
     grid = tuple(side.length for side in sides)
-    windows, m = gather.of_convolution(problem, grid), problem.out.shape[1] * math.prod(grid)
+    # Neighbouring rows should be neighbours in memory. In the gradient of a channels-last weight, those are images.
+    images_last = not by_pixels and abs(problem.a.strides[1]) < abs(problem.a.strides[3])
+    windows, m = gather.of_convolution(problem, grid, images_last), problem.out.shape[1] * math.prod(grid)
 
     def by_columns(x: Geometry) -> Geometry:  # with no row stride, a lane of the finish keeps to one row
         column = x.strides[-1] if problem.n > 1 else x.dtype.itemsize

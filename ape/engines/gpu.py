@@ -8,7 +8,6 @@ from ape.cuda.compiler import Kernel
 from ape.cuda.device import Gpu
 from ape.cuda.launch import Launches, Steps
 from ape.cuda.packing import Packing
-from ape.cuda.unfolding import Unfolded
 from ape.engines.protocol import Program, Splitter
 from ape.problem import Convolution, Pieces, Problem
 
@@ -85,7 +84,8 @@ class GpuEngine(ABC):
     def _packing(self, scheme: Scheme | IntegerScheme) -> Packing: ...
 
     @abstractmethod
-    def _unfolded(self, problem: Convolution, recipe: Recipe) -> Unfolded: ...
+    def _unfolded(self, problem: Convolution, recipe: Recipe) -> Problem:
+        """The product that this engine runs in its place, on the same addresses."""
 
     @abstractmethod
     def _seconds(self, problem: Problem, recipe: Recipe) -> float: ...

@@ -7,13 +7,12 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any, NamedTuple
 
-from ape.cuda.layout import BATCH_AXES, ceil_div, round_up
+from ape.cuda.layout import BATCH_AXES, MAX_MATRICES, ceil_div, round_up
 from ape.engines import Program
 from ape.errors import ApeMemoryError
 from ape.problem import ADDENDS, Operands, Problem, Shape
 
 _MAX_SIDE = 2**30  # the kernels count rows, columns, tiles and matrices in 32 bits
-_MAX_MATRICES = 2**24
 _MAX_ENTRIES = 2**33
 _TILE = 256
 _LEAST_K = 4096
@@ -85,7 +84,7 @@ def _halved(shape: Shape) -> Shape:
 def _is_addressable(panel: Problem) -> bool:
     parts = 1 + panel.is_complex
     small = max(panel.m, parts * panel.n) <= _MAX_SIDE and parts * panel.out.size <= _MAX_ENTRIES
-    return small and panel.matrices <= _MAX_MATRICES and math.prod(panel.batch[:-BATCH_AXES]) == 1
+    return small and panel.matrices <= MAX_MATRICES and math.prod(panel.batch[:-BATCH_AXES]) == 1
 
 
 def within_limit(problem: Problem, build: Callable[[Problem], Program], limit: int) -> tuple[Program, int]:

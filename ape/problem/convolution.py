@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from ape.arrays import Geometry
 from ape.problem.product import Problem, Shape
 
 
@@ -45,6 +46,25 @@ class Convolution(Problem):
     @property
     def taps(self) -> Shape:
         return self.b.shape[1:3]
+
+    def pointwise(self) -> Problem | None:
+        """The same as a batch of plain products, if each window is one pixel and an image's lie evenly apart."""
+        lengths = zip(self.slides, self.a.shape[2:4], self.out.shape[2:4], strict=True)
+        if self.taps != (1, 1) or any(slide.before or slide.span(n, 1) > inputs for slide, inputs, n in lengths):
+            return None
+        group, image, y, x, channel = self.a.strides
+        steps = group, image, y * self.slides[0].stride, x * self.slides[1].stride, channel
+        a = self.a._replace(shape=(*self.out.shape[:4], self.k), strides=steps)
+        if any(z.strides[2] != z.shape[3] * z.strides[3] for z in (a, self.out)):
+            return None
+
+        def by_pixels(z: Geometry) -> Geometry:
+            shape = (*z.shape[:2], z.shape[2] * z.shape[3], z.shape[4])
+            return z._replace(shape=shape, strides=(*z.strides[:2], *z.strides[3:]))
+
+        b = self.b._replace(shape=(*a.shape[:2], self.k, self.n), strides=(self.b.strides[0], 0, *self.b.strides[3:]))
+        c = self.c and by_pixels(self.c)
+        return Problem(by_pixels(a), b, c, by_pixels(self.out), self.algo, override=self.override)
 
     def part(self, origin: Shape, shape: Shape) -> tuple[Problem, int, int]:
         starts, lengths, slides = [], [], []

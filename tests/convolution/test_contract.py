@@ -20,7 +20,7 @@ from tests.support.convolution import (
     packed,
 )
 from tests.support.kits import CUPY, TORCH_CUDA, using
-from tests.support.targets import DEFAULT, EMULATED, NUMPY, on, under
+from tests.support.targets import DEFAULT, EMULATED, NUMPY, PLANNED, STREAMED, on, under
 
 RAGGED = Layer(3, 37, 45, (13, 11))
 LARGE = Layer(5, 32, 256, (61, 59))  # enough entries for `auto` to have its second pass
@@ -32,6 +32,16 @@ def test_any_geometry(target, layer, last, biased):
     x, weight, bias = layer.operands()
     x, weight = (channels_last(x), channels_last(weight)) if last else (x, weight)
     layer.run(target, x, weight, bias if biased else None)
+
+
+@on(NUMPY, STREAMED, PLANNED, DEFAULT)
+@pytest.mark.parametrize("kind", ["normal", "opposite_scales"])
+@pytest.mark.parametrize(("stride", "groups"), [((1, 1), 1), ((1, 1), 3), ((2, 3), 1), ((1, 2), 2)], ids=str)
+def test_pointwise_layers(target, kind, stride, groups):
+    layer = Layer(5, 37, 20, (31, 30), (1, 1), stride, (0, 0), groups=groups)
+    x, weight, bias = layer.operands(kind)
+    layer.run(target, x, weight, bias)
+    layer.run(target, channels_last(x), weight)
 
 
 @on(*EMULATING)
@@ -97,7 +107,8 @@ def test_a_large_filter_with_few_outputs(target):
     """The shape of a weight's gradient."""
     layer = Layer(5, 8, 20, (40, 38), taps=(40, 38))
     x, weight, _ = layer.operands()
-    layer.run(target, *(np.ascontiguousarray(y.swapaxes(0, 1)).swapaxes(0, 1) for y in (x, weight)))
+    for stored in (np.ascontiguousarray, channels_last):
+        layer.run(target, *(stored(y.swapaxes(0, 1)).swapaxes(0, 1) for y in (x, weight)))
 
 
 @on(*EVERY_WAY)
@@ -133,7 +144,7 @@ def test_panels_keep_the_workspace_limit(target, halvings, monkeypatch):
     monkeypatch.setattr(ape.api.conv2d, "execute", lambda call: plans.append(call.plan) or run(call))
     operands = layer.operands()
     layer.run(target, *operands)
-    ape.set_workspace_limit(limit := max(plans[0].workspace >> halvings, 1 << 18))
+    ape.set_workspace_limit(limit := max(plans[0].workspace >> halvings, 400_000))
     layer.run(target, *operands)
     assert plans[1].panels > 1
     assert plans[1].workspace <= limit

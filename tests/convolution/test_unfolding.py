@@ -9,10 +9,11 @@ from ape.algos import Algo
 from ape.api.images import convolution_for, options_of
 from ape.arrays import view_of
 from ape.cuda import unfolding
+from ape.cuda.gather import Digit
 from ape.cuda.layout import Role
 from ape.engines.hopper import convolution, packed
 from ape.problem import Override
-from tests.support.convolution import Layer, channels_last, layers
+from tests.support.convolution import Layer, layers
 from tests.support.problems import H100, recipe
 
 
@@ -20,9 +21,18 @@ def spots(digits, count):
     """The bytes, y and x of each index."""
     index, total = np.arange(count), np.zeros((3, count), int)
     for digit in digits[:0:-1]:
-        index, own = np.divmod(index, digit.base)
-        total += np.outer(digit[2:], own)
-    return total + np.outer(digits[0][2:], index)
+        quotient = 2 * index * digit.inverse >> 32 + digit.bits
+        index, own = quotient, index - quotient * digit.base
+        total += np.outer(digit.step, own)
+    return total + np.outer(digits[0].step, index)
+
+
+@given(base=st.integers(1, 2**31 - 1), index=st.integers(0, 2**31 - 1))
+def test_multiplying_by_the_inverse_divides(base, index):
+    digit = Digit.of(base)
+    assert digit.inverse < 2**32
+    for x in (index, max(index // base * base - 1, 0), 2**31 - 1):
+        assert 2 * x * digit.inverse >> 32 + digit.bits == x // base
 
 
 def gathered(gather, rows):
@@ -44,10 +54,10 @@ def problem_of(layer, x, weight, form=None):
 
 
 @pytest.mark.parametrize("form", ["windows", "pixels"])
-@given(layer=layers(), last=st.booleans())
-def test_the_packed_rows_multiply_to_the_convolution(form, layer, last):
+@given(layer=layers(), order=st.permutations(range(4)))
+def test_the_packed_rows_multiply_to_the_convolution(form, layer, order):
     x, weight, _ = layer.operands()
-    x = channels_last(x) if last else x
+    x = x.transpose(order).copy().transpose(np.argsort(order))
     problem, geometry = problem_of(layer, x, weight, form)
     launches = packed.schedule(convolution.unfolded(problem, recipe("fp32f"), H100), recipe("fp32f"), H100).launches
     first, main = (next(y.layout for y in launches if y.kernel.name == name) for name in ("pack", "packed"))

@@ -19,7 +19,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) convolve_thin(KERNEL_ARGUM
   const u64 own = blockIdx.x * (u64)(THREADS / team) + threadIdx.x / team;
   const bool is_wanted = own < (u64)m * channels;
   const u64 entry = is_wanted ? own : 0;
-  const u32 row = layout.swapped ? entry / channels : entry % m, channel = layout.swapped ? entry % channels : entry / m;
+  const u32 inner = layout.swapped ? channels : m, outer = entry >> 32 ? entry / inner : (u32)entry / inner;
+  const u32 row = layout.swapped ? outer : entry - outer * m, channel = layout.swapped ? entry - outer * channels : outer;
   const int matrix = channel / n, column = channel % n;
   const Row window(call, layout, 0, matrix, row), filter(call, layout, 1, matrix, column);
 
@@ -34,8 +35,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) convolve_thin(KERNEL_ARGUM
     __syncthreads();
     float sum = 0;
     _Pragma("unroll 4") for (int k = member; k < length; k += team) {
-      const float weight = *(const float *)(filter.base + filter.origin.bytes + in_filter[k]);
-      sum = fmaf(value_at(window.base, window.gather, window.origin + spots[k]), weight, sum);
+      const float weight = *(const float *)__cvta_global_to_generic(filter.origin.bytes + in_filter[k]);
+      sum = fmaf(value_at(window.gather, window.origin + spots[k]), weight, sum);
     }
     total += sum;
   }

@@ -1,15 +1,15 @@
-// A convolution in plain FP32, for windows too short to repay packing.
+// A convolution in plain FP32, for layers too small to repay packing.
 //
 // Work        A block takes WIDTH output channels of THREADS * PIXELS windows, and each thread all those channels of
 //             PIXELS windows. For each chunk of k, the weights and the taps' spots go to shared memory.
 // Order       That of k.
-// Parameters  THREADS, PIXELS and WIDTH.
+// Parameters  THREADS, PIXELS and WIDTH; BLOCKS, that share a multiprocessor.
 #define WINDOWS 1
 #include "rows.cuh"
 
-constexpr int CHUNK = 256;
+constexpr int CHUNK = 160;
 
-extern "C" __global__ void __launch_bounds__(THREADS) convolve_wide(KERNEL_ARGUMENTS) {
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) convolve_wide(KERNEL_ARGUMENTS) {
   __shared__ Spot spots[CHUNK];
   __shared__ __align__(16) float weights[CHUNK][WIDTH];
   await_predecessor();
@@ -22,7 +22,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) convolve_wide(KERNEL_ARGUM
 
   Spot origins[PIXELS];
   UNROLLED for (int p = 0; p < PIXELS; ++p) {
-    origins[p] = row + p * THREADS < layout.a.rows ? spot_of_row(windows, row + p * THREADS) : Spot{0, FAR};
+    origins[p] = row + p * THREADS < layout.a.rows ? spot_of_row(windows, row + p * THREADS, image) : Spot{0, FAR};
   }
   float sums[PIXELS][WIDTH] = {};
   ROLLED for (int first = 0; first < layout.k; first += CHUNK) {
@@ -36,7 +36,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) convolve_wide(KERNEL_ARGUM
     _Pragma("unroll 3") for (int k = 0; k < length; ++k) {
       const Spot tap = spots[k];
       float values[PIXELS];
-      UNROLLED for (int p = 0; p < PIXELS; ++p) values[p] = value_at(image, windows, origins[p] + tap);
+      UNROLLED for (int p = 0; p < PIXELS; ++p) values[p] = value_at(windows, origins[p] + tap);
       UNROLLED for (int j = 0; j < WIDTH; ++j) {
         UNROLLED for (int p = 0; p < PIXELS; ++p) sums[p][j] = fmaf(values[p], weights[k][j], sums[p][j]);
       }
@@ -52,8 +52,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) convolve_wide(KERNEL_ARGUM
   UNROLLED for (int p = 0; p < PIXELS; ++p) {
     if (row + p * THREADS >= layout.a.rows) break;
     char *out = result_at(call, layout, matrix, row + p * THREADS, column);
-    if (layout.out.column == 4 && columns >= WIDTH && (u64)out % 16 == 0) {
-      UNROLLED for (int j = 0; j < WIDTH; j += 4) *(float4 *)(out + 4 * j) = {sums[p][j], sums[p][j + 1], sums[p][j + 2], sums[p][j + 3]};
+    if (WIDTH % 4 == 0 && layout.out.column == 4 && columns >= WIDTH && (u64)out % 16 == 0) {
+      UNROLLED for (int j = 0; j + 3 < WIDTH; j += 4) *(float4 *)(out + 4 * j) = {sums[p][j], sums[p][j + 1], sums[p][j + 2], sums[p][j + 3]};
     } else {
       UNROLLED for (int j = 0; j < WIDTH; ++j, out += layout.out.column) {
         if (j < columns) *(float *)out = sums[p][j];

@@ -7,7 +7,8 @@
 
 struct Digit {
   i64 base;
-  i64 inverse;  // 2^62 / base, rounded up
+  i64 bits;     // that hold base - 1
+  i64 inverse;  // 2^(31 + bits) / base, rounded up
   i64 bytes;    // these three are what one step adds to a spot
   i64 y;
   i64 x;
@@ -57,7 +58,7 @@ struct alignas(16) Spot {
   int x;
 
   DEVICE Spot operator+(const Spot &other) const { return {bytes + other.bytes, y + other.y, x + other.x}; }
-  DEVICE bool is_inside(const Gather &gather) const { return (u32)y < (u32)gather.height && (u32)x < (u32)gather.width; }
+  DEVICE bool is_inside(const Gather &gather) const { return ((u32)y < (u32)gather.height) & ((u32)x < (u32)gather.width); }
 };
 
 constexpr int FAR = 1 << 29;  // a coordinate that is outside any image, even with another added
@@ -65,7 +66,7 @@ constexpr int FAR = 1 << 29;  // a coordinate that is outside any image, even wi
 // Takes the digit off an index below 2^31, and returns it.
 DEVICE u32 take_digit(u32 &index, const Digit &digit) {
   const u32 whole = index;
-  index = __umul64hi((u64)index << 2, digit.inverse);
+  index = __umulhi(2 * index, digit.inverse) >> (u32)digit.bits;
   return whole - index * (u32)digit.base;
 }
 
@@ -79,10 +80,16 @@ template <int COUNT> DEVICE Spot spot_of(const Digit (&digits)[COUNT], u32 index
   return spot + step_of(digits[0], index);
 }
 
-DEVICE Spot spot_of_row(const Gather &gather, u32 row) { return Spot{gather.bytes, (int)gather.y, (int)gather.x} + spot_of(gather.rows, row); }
+DEVICE Spot spot_of_row(const Gather &gather, u32 row, const char *base = nullptr) {
+  return Spot{(i64)base + gather.bytes, (int)gather.y, (int)gather.x} + spot_of(gather.rows, row);
+}
 
-DEVICE float value_at(const char *base, const Gather &gather, const Spot &spot) {
-  return spot.is_inside(gather) ? *(const float *)(base + spot.bytes) : 0;
+// The spot's bytes count from address 0. Left to itself, the compiler puts the whole address under the test.
+DEVICE float value_at(const Gather &gather, const Spot &spot) {
+  float value;
+  asm volatile("{ .reg .pred p; setp.lt.u32 p, %2, %3; setp.lt.and.u32 p, %4, %5, p; mov.f32 %0, 0f00000000; @p ld.global.f32 %0, [%1]; }"
+               : "=&f"(value) : "l"(spot.bytes), "r"(spot.y), "r"((u32)gather.height), "r"(spot.x), "r"((u32)gather.width));
+  return value;
 }
 
 DEVICE u32 rows_to_tap(const Taps &taps, u32 tap) {

@@ -109,6 +109,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, WINDOWS ? 3 : 4) pack(KERN
       pack_strip<S>(call, layout, strip, totals[strip.own]);
     });
   };
-  // Each side has a branch of its own only if their types differ.
-  Side<A_SIDE>::TYPE == Side<B_SIDE>::TYPE || blockIdx.y == 0 ? pack_as(Side<A_SIDE>()) : pack_as(Side<B_SIDE>());
+  // Each side has a branch of its own only if their types differ, or to make the many fields of its Gather constants.
+  (!WINDOWS && Side<A_SIDE>::TYPE == Side<B_SIDE>::TYPE) || blockIdx.y == 0 ? pack_as(Side<A_SIDE>()) : pack_as(Side<B_SIDE>());
 }

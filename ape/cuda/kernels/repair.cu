@@ -71,7 +71,6 @@ template <int SIDE, int ROWS, int TYPE> struct Feed {
   int slot;
   float values[COUNT];
 #if WINDOWS
-  const Gather *gather;
   const Spot *origins;
 #endif
 
@@ -84,18 +83,18 @@ template <int SIDE, int ROWS, int TYPE> struct Feed {
     slot = row * STRIDE + k;
 #if WINDOWS
     __shared__ Spot spots[ROWS];
-    gather = SIDE ? &layout.windows.b : &layout.windows.a;
     origins = spots + row;
-    if (t < ROWS) spots[t] = spot_of_row(*gather, first_row + t);
+    if (t < ROWS) spots[t] = spot_of_row(SIDE ? layout.windows.b : layout.windows.a, first_row + t, source);
     __syncthreads();
 #endif
   }
 
-  DEVICE void fetch() {
+  DEVICE void fetch(const Layout &layout) {
     const int available = k_left > 0 ? rows_left : 0;
 #if WINDOWS
-    const Spot tap = spot_of(gather->k, gather->length - k_left);
-    UNROLLED for (int q = 0; q < COUNT; ++q) values[q] = 8 * q < available ? value_at(source, *gather, origins[8 * q] + tap) : 0;
+    const Gather &gather = SIDE ? layout.windows.b : layout.windows.a;
+    const Spot tap = spot_of(gather.k, layout.k - k_left);
+    UNROLLED for (int q = 0; q < COUNT; ++q) values[q] = 8 * q < available ? value_at(gather, origins[8 * q] + tap) : 0;
 #else
     const char *from = source;
     UNROLLED for (int q = 0; q < COUNT; ++q, from += 8 * strides.row) values[q] = 8 * q < available ? load_float(from, TYPE) : 0;
@@ -116,15 +115,15 @@ DEVICE void repair_dense(const Call &call, const Layout &layout, const Block &bl
   const int warp = threadIdx.x / 32, group = threadIdx.x % 32 / 4, member = threadIdx.x % 4;
   const int own_row = warp / 2 * 32 + group, own_column = warp % 2 * 64;
   double sums[2][8][4] = {};
-  a.fetch();
-  b.fetch();
+  a.fetch(layout);
+  b.fetch(layout);
   ROLLED for (int step = 0; step < ceil_div(layout.k, DEPTH); ++step) {
     double *buffer = buffers + step % 2 * BUFFER;
     a.deliver(buffer);
     b.deliver(buffer + BLOCK_ROWS * STRIDE);
     __syncthreads();
-    a.fetch();
-    b.fetch();
+    a.fetch(layout);
+    b.fetch(layout);
     const double *left = buffer + own_row * STRIDE + member;
     const double *right = buffer + (BLOCK_ROWS + own_column + group) * STRIDE + member;
     UNROLLED for (int k = 0; k < DEPTH; k += 4) {

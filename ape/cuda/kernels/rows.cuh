@@ -6,15 +6,13 @@
 #if WINDOWS
 struct Row {
   const Gather &gather;
-  const char *base;
   Spot origin;
 
   DEVICE Row(const Call &call, const Layout &layout, int side, int matrix, int row)
       : gather(side ? layout.windows.b : layout.windows.a),
-        base((side ? call.b : call.a) + batch_offset(layout, (side ? layout.b : layout.a).strides, matrix)),
-        origin(spot_of_row(gather, row)) {}
+        origin(spot_of_row(gather, row, (side ? call.b : call.a) + batch_offset(layout, (side ? layout.b : layout.a).strides, matrix))) {}
 
-  DEVICE float at(int k, int) const { return value_at(base, gather, origin + spot_of(gather.k, k)); }
+  DEVICE float at(int k, int) const { return value_at(gather, origin + spot_of(gather.k, k)); }
 };
 #else
 struct Row {

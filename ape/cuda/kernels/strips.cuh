@@ -24,11 +24,16 @@ template <class Element, int VALUES> struct Strip {
   bool vectorised;
   const char *source;
 #if WINDOWS
-  const Gather *gather;  // null if the row is straight
+  const Gather &gather;
   Spot origin;
 #endif
 
-  DEVICE Strip(const Call &call, const Layout &layout, const Operand &operand, u32 index) : x(operand) {
+  DEVICE Strip(const Call &call, const Layout &layout, const Operand &operand, u32 index)
+#if WINDOWS
+      : x(operand), gather(blockIdx.y ? layout.windows.b : layout.windows.a) {
+#else
+      : x(operand) {
+#endif
     const u32 height = x.strip, team = x.team, per_matrix = quotient(x.padded_rows, height);
     matrix = index / per_matrix;
     own = threadIdx.x / 4 & height - 1;
@@ -36,13 +41,10 @@ template <class Element, int VALUES> struct Strip {
     first_line = quotient((blockIdx.x & team - 1) * MAX_STRIP + threadIdx.x / 4, height);
     line_step = quotient(team * MAX_STRIP, height);
 #if WINDOWS
-    gather = blockIdx.y ? &layout.windows.b : &layout.windows.a;
-    origin = spot_of_row(*gather, row);
-    lines = gather->lines;
-    length = row < x.rows && (!gather->is_straight || origin.is_inside(*gather)) ? gather->length : 0;
-    source = (blockIdx.y ? call.b : call.a) + batch_offset(layout, x.strides, matrix) + origin.bytes;
-    origin.bytes = 0;
-    if (gather->is_straight) gather = nullptr;
+    origin = spot_of_row(gather, row, (blockIdx.y ? call.b : call.a) + batch_offset(layout, x.strides, matrix));
+    lines = gather.lines;
+    length = row < x.rows && (!gather.is_straight || origin.is_inside(gather)) ? gather.length : 0;
+    source = (const char *)__cvta_global_to_generic(origin.bytes);
 #else
     lines = layout.lines;
     length = row < x.rows ? layout.k : 0;
@@ -58,21 +60,24 @@ template <class Element, int VALUES> struct Strip {
 
 #if WINDOWS
   DEVICE void load_window(Element (&values)[VALUES], int k) const {
-    const Digit &outer = gather->k[0], &middle = gather->k[1], &inner = gather->k[2];
-    u32 slow = k, fast = take_digit(slow, inner);
-    if (fast + VALUES <= (u32)inner.base && k < length) {  // no digit carries
-      Spot spot = origin + spot_of(gather->k, k);
-      UNROLLED for (int i = 0; i < VALUES; ++i, spot = spot + step_of(inner, 1)) values[i] = value_at(source, *gather, spot);
+    const Digit &outer = gather.k[0], &middle = gather.k[1], &inner = gather.k[2];
+    const Spot step = step_of(inner, 1);
+    u32 run = k;
+    const int left = (int)inner.base - take_digit(run, inner);  // before the innermost digit carries
+    Spot spot = k < length ? origin + spot_of(gather.k, k) : Spot{0, FAR};
+    if (left >= VALUES) {
+      UNROLLED for (int i = 0; i < VALUES; ++i, spot = spot + step) values[i] = value_at(gather, spot);
       return;
     }
-    u32 medium = take_digit(slow, middle);
-    UNROLLED for (int i = 0; i < VALUES; ++i) {
-      const Spot spot = origin + step_of(outer, slow) + step_of(middle, medium) + step_of(inner, fast);
-      values[i] = i < length - k ? value_at(source, *gather, spot) : 0;
-      const bool carries = ++fast == (u32)inner.base, carries_on = (medium += carries) == (u32)middle.base;
-      fast = carries ? 0 : fast;
-      medium = carries_on ? 0 : medium;
-      slow += carries_on;
+    int next = left;
+    UNROLLED for (int i = 0; i < VALUES; ++i, spot = spot + step) {
+      if (i && i == next) {
+        u32 slow = ++run;
+        const Spot start = step_of(middle, take_digit(slow, middle));
+        spot = i < length - k ? origin + start + step_of(outer, slow) : Spot{0, FAR};
+        next += (int)inner.base;
+      }
+      values[i] = value_at(gather, spot);
     }
   }
 #endif
@@ -81,7 +86,7 @@ template <class Element, int VALUES> struct Strip {
   DEVICE void load(Element (&values)[VALUES], int line) const {
     const int k = first_k(line);
 #if WINDOWS
-    if (gather) return load_window(values, k);
+    if (!gather.is_straight) return load_window(values, k);
 #endif
     const char *from = source + k * x.strides.column;
     if (vectorised && k + VALUES <= length) {

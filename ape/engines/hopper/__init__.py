@@ -1,6 +1,6 @@
 """The `hopper` engine: all of a scheme's products, and their recombination, in one kernel."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 
 import numpy as np
@@ -10,14 +10,16 @@ from ape.cuda import certified, device, integers
 from ape.cuda.compiler import Kernel
 from ape.cuda.device import Card, Gpu
 from ape.cuda.launch import Launches, Steps
+from ape.cuda.layout import MAX_MATRICES
 from ape.cuda.packing import Packing
 from ape.cuda.unfolding import Unfolded
 from ape.engines.gpu import GpuEngine
 from ape.engines.hopper import convolution, packed, streamed
 from ape.engines.protocol import Program
-from ape.problem import Convolution, Operands, Outcome, Problem
+from ape.problem import Convolution, Operands, Outcome, Override, Problem
 
 _TEAMS = range(1, streamed.MAX_TEAM + 1)
+_POINTWISE_MARGIN = 1.25  # the streamed kernel's estimate is this much too low for a short k
 
 
 @cache
@@ -31,6 +33,10 @@ def _seats(gpu: Gpu) -> tuple[int, ...]:
 def _typical_seats(card: Card) -> tuple[int, ...]:
     """Near enough for an estimate, and known before any kernel is compiled."""
     return tuple(card.sms // team if team <= 2 else card.sms * 9 // (10 * team) - (team > 4) for team in _TEAMS)
+
+
+def _streamed_kernels(recipe: Recipe) -> list[Kernel]:
+    return streamed.kernels() if streamed.recipe_for(recipe) else []
 
 
 def _streamed_shape(problem: Problem, recipe: Recipe, card: Card, seats: tuple[int, ...]) -> streamed.Shape | None:
@@ -79,13 +85,21 @@ class HopperEngine(GpuEngine):
         return super().refusal(problem, recipe)
 
     def kernels(self, recipe: Recipe) -> list[Kernel]:
-        return packed.kernels(recipe) + (streamed.kernels() if streamed.recipe_for(recipe) else [])
+        return packed.kernels(recipe) + _streamed_kernels(recipe)
 
     def convolution_kernels(self, recipe: Recipe) -> list[Kernel]:
-        return packed.kernels(recipe, windows=True)
+        return packed.kernels(recipe, windows=True) + _streamed_kernels(recipe)
 
-    def _unfolded(self, problem: Convolution, recipe: Recipe) -> Unfolded:
-        return convolution.unfolded(problem, recipe, device.card(problem.device))
+    def _unfolded(self, problem: Convolution, recipe: Recipe) -> Problem:
+        card = device.card(problem.device)
+        unfolded, plain = convolution.unfolded(problem, recipe, card), problem.pointwise()
+        if not plain or plain.matrices > MAX_MATRICES:
+            return unfolded
+        # With few output channels, reading the images once is faster than packing them.
+        shape = _streamed_shape(plain, recipe, card, _typical_seats(card))
+        if shape and (problem.override or _POINTWISE_MARGIN * shape.seconds < packed.seconds(unfolded, recipe, card)):
+            return replace(plain, override=problem.override or Override("streamed"))
+        return unfolded
 
     def _seconds(self, problem: Problem, recipe: Recipe) -> float:
         card = device.card(problem.device)
