@@ -64,11 +64,11 @@ def parse_algo(algo: object) -> Algo:
 
 
 def recipe_for(algo: Algo, dtype: np.dtype) -> Recipe | None:
-    """Return how `algo` emulates a product of a float `dtype`, or None for the vendor's own GEMM."""
+    """Return how `algo` emulates a real or complex product in FP32 or FP64, or None for the vendor's own GEMM."""
     if algo is Algo.NATIVE or (algo in AUTOMATIC and dtype in DOUBLES):
         return None
-    if dtype != np.float32 or algo not in _FLOAT32_RECIPES:
-        choices = FLOAT32_ALGOS if dtype == np.float32 else (*AUTOMATIC, Algo.NATIVE)
+    if dtype in DOUBLES or algo not in _FLOAT32_RECIPES:
+        choices = (*AUTOMATIC, Algo.NATIVE) if dtype in DOUBLES else FLOAT32_ALGOS
         raise ApeValueError(f"`algo` '{algo}' cannot multiply {dtype}. Choose from {', '.join(choices)}.")
     return _FLOAT32_RECIPES[algo]
 

@@ -124,7 +124,8 @@ class _Matmul(Signature):
                 raise ApeTypeError(f"`out_dtype` is {out_dtype}, but {a} times {b} gives {choices}.")
             result = out_dtype
         if given.get("out", result) != result:
-            way_out = " For a wider result, pass out_dtype too." * (given["out"].itemsize > result.itemsize)
+            widens = is_integer(given["out"]) if integers else given["out"] == FLOAT32
+            way_out = " For a wider result, pass out_dtype too." * (widens and given["out"].itemsize > result.itemsize)
             raise ApeTypeError(f"`out` is {given['out']}, but the result is {result}.{way_out}")
         return result
 

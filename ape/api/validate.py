@@ -51,6 +51,8 @@ class Request(NamedTuple):
 def problem_for(request: Request) -> tuple[Problem, Geometry]:
     """Return the problem, and the geometry of a new result."""
     given = {"a": request.a, "b": request.b, **request.addends, **({"out": request.out} if request.out else {})}
+    if request.epilogue and request.epilogue.rounds_to_tf32 and "c" in (request.a.dtype.kind, request.b.dtype.kind):
+        raise ApeTypeError("`out_dtype` 'tf32' is a rounded float32, and a complex product cannot give that.")
     dtype = request.signature.result({name: x.dtype for name, x in given.items()}, request.out_dtype)
     _check_options(request, dtype)
     for name, x in given.items():

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import NamedTuple
 
-from ape.algos import Algo, AnyRecipe, IntegerRecipe, IntegerScheme, Recipe, Scheme, Term
+from ape.algos import Algo, IntegerRecipe, IntegerScheme, Recipe, Scheme, Term
 from ape.cuda import blas, certified, integers, packing, unfolding
 from ape.cuda.compiler import Kernel
 from ape.cuda.device import Gpu
@@ -92,9 +92,7 @@ def _integer_parts(scheme: IntegerScheme, layout: Layout, slice_lines: int) -> I
 
 class CublasEngine(GpuEngine):
     name = "cublas"
-
-    def refusal(self, problem: Problem, recipe: AnyRecipe) -> str | None:
-        return super().refusal(problem, recipe) or blas.refusal()
+    emulates_on_cublas = True
 
     def kernels(self, recipe: Recipe) -> list[Kernel]:
         return [

@@ -16,13 +16,16 @@ _MAX_K = 2**31 - 2**16  # the kernels count along k in 32 bits, a little past it
 
 class GpuEngine(ABC):
     name: str
+    emulates_on_cublas = False
 
     def refusal(self, problem: Problem, recipe: AnyRecipe) -> str | None:
         if reason := device.refusal(problem.device):
             return reason
         if problem.k > (most := _MAX_K // (1 + problem.is_complex)):
             return f"k is {problem.k}, and the most is {most}"
-        return blas.refusal() if problem.k and recipe is None and not isinstance(problem, Convolution) else None
+        if recipe is None:
+            return blas.refusal() if problem.k and not isinstance(problem, Convolution) else None
+        return blas.refusal() if self.emulates_on_cublas else None
 
     def load(self, problem: Problem, recipe: AnyRecipe) -> None:
         """Compile every kernel that a problem of this kind can need, so that a new shape never causes a new compile."""

@@ -2,10 +2,9 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
-from typing import Any, NamedTuple
+from functools import cache
 
 from ape.cuda.layout import BATCH_AXES, MAX_MATRICES, ceil_div, round_up
 from ape.engines import Program
@@ -31,23 +30,42 @@ class LimitTooLowError(ApeMemoryError):
         return error
 
 
-class _Panel(NamedTuple):
-    program: Program
-    offsets: dict[str, int]  # of its arrays, from those of the whole
-
-
 @dataclass(frozen=True)
 class _Panels:
-    panels: list[_Panel]
+    """Of one shape, or smaller at the edges. There may be millions, so they are listed only as they run."""
 
-    @cached_property
+    problem: Problem
+    shape: Shape
+    programs: dict[Problem, Program]  # for each distinct part
+
+    @classmethod
+    def of(cls, problem: Problem, shape: Shape, build: Callable[[Problem], Program]) -> "_Panels":
+        origins = itertools.product(*map(problem.distinct_starts, itertools.count(), shape))
+        parts = (_part(problem, origin, shape)[0] for origin in origins)
+        return cls(problem, shape, {part: build(part) for part in parts})
+
+    @property
+    def count(self) -> int:
+        return math.prod(map(ceil_div, self.problem.out.shape, self.shape))
+
+    @property
     def workspace(self) -> int:
-        return max(panel.program.workspace for panel in self.panels)
+        return max(program.workspace for program in self.programs.values())
 
     def __call__(self, operands: Operands) -> None:
-        for program, offsets in self.panels:
-            moved: dict[str, Any] = {name: getattr(operands, name) + offset for name, offset in offsets.items()}
-            program(operands._replace(**moved))
+        problem, whole = self.problem, self.problem.out.shape
+        for origin in itertools.product(*map(range, [0] * len(whole), whole, self.shape)):
+            if problem.symmetric and origin[-1] >= origin[-2] + self.shape[-2]:
+                continue
+            part, a, b = _part(problem, origin, self.shape)
+            others = {name: x.offset(origin) for name in (*ADDENDS, "out") if (x := getattr(problem, name))}
+            moved = {name: getattr(operands, name) + offset for name, offset in {"a": a, "b": b, **others}.items()}
+            self.programs[part](operands._replace(**moved))
+
+
+def _part(problem: Problem, origin: Shape, shape: Shape) -> tuple[Problem, int, int]:
+    whole = problem.out.shape
+    return problem.part(origin, tuple(min(side, end - at) for side, end, at in zip(shape, whole, origin, strict=True)))
 
 
 @dataclass(frozen=True)
@@ -102,18 +120,6 @@ def within_limit(problem: Problem, build: Callable[[Problem], Program], limit: i
     ), first_count + second_count
 
 
-def _cut(problem: Problem, shape: Shape, build: Callable[[Problem], Program]) -> Iterator[_Panel]:
-    """The panels of this shape, or smaller at the edges."""
-    whole = problem.out.shape
-    for origin in itertools.product(*map(range, [0] * len(whole), whole, shape)):
-        if problem.symmetric and origin[-1] >= origin[-2] + shape[-2]:
-            continue
-        sides = tuple(min(side, end - at) for side, end, at in zip(shape, whole, origin, strict=True))
-        part, a, b = problem.part(origin, sides)
-        others = {name: x.offset(origin) for name in (*ADDENDS, "out") if (x := getattr(problem, name))}
-        yield _Panel(build(part), {"a": a, "b": b, **others})
-
-
 def _in_panels(problem: Problem, build: Callable[[Problem], Program], limit: int) -> tuple[Program, int]:
     shape, build = problem.out.shape, cache(build)
     if _is_addressable(problem) and (program := build(problem)).workspace <= limit:
@@ -123,9 +129,9 @@ def _in_panels(problem: Problem, build: Callable[[Problem], Program], limit: int
         if _is_addressable(first):
             needed = build(first).workspace
             if needed <= limit:
-                panels = _Panels(list(_cut(problem, shape, build)))
+                panels = _Panels.of(problem, shape, build)
                 if (needed := panels.workspace) <= limit:
-                    return panels, len(panels.panels)
+                    return panels, panels.count
             if first.out.size == 1:
                 raise LimitTooLowError.of(problem.k, needed, limit)
         shape = _halved(shape)

@@ -96,10 +96,10 @@ def _plan(problem: Problem, choice: Choice, limit: int) -> Plan:
             return engine.build(panel, recipe)
         return staging.Staged(panel, engine.build(staging.on_gpu(panel, ordinal), recipe), ordinal)
 
-    wanted = replace(problem, is_cramped=limit < _ROOMY, c=None if problem.symmetric else problem.c)
-    program, panels = within_limit(wanted, build, limit)
+    whole = replace(problem, is_cramped=limit < _ROOMY)
+    program, panels = within_limit(replace(whole, c=None) if problem.symmetric else whole, build, limit)
     if problem.symmetric:
-        program = _Mirrored(program, (NUMPY if problem.device == HOST else engine).mirror(problem))
+        program = _Mirrored(program, (NUMPY if problem.device == HOST else engine).mirror(whole))
     return Plan(problem, limit, engine.name, algo, reason, program, panels, program.workspace)
 
 

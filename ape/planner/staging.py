@@ -29,6 +29,8 @@ def _in_memory_order(x: Geometry) -> Geometry:
 def on_gpu(problem: Problem, ordinal: int) -> Problem:
     """The product of the operands' copies."""
     a, b, out = (_compact(x, ordinal) for x in (problem.a, problem.b, problem.out))
+    if problem.symmetric:  # one copy serves as both
+        b = a.transposed()
     epilogue = problem.epilogue and problem.epilogue.mapped(lambda x: _compact(x, ordinal))
     return replace(
         problem, a=a, b=b, c=problem.c and _compact(problem.c, ordinal), out=out, prepared=None, epilogue=epilogue
@@ -46,12 +48,12 @@ class Staged:
     @property
     def workspace(self) -> int:
         """Of GPU memory, the copies included. NumPy has no allocator for it, so the driver's serves."""
-        problem = self.problem
-        return self.program.workspace + sum(
-            x.distinct().nbytes
-            for x in (problem.a, problem.b, problem.c, problem.bias, problem.grad_at, problem.out)
-            if x
-        )
+        arrays = (getattr(self.problem, name) for name in (*self._inputs, "out"))
+        return self.program.workspace + sum(x.distinct().nbytes for x in arrays if x)
+
+    @property
+    def _inputs(self) -> tuple[str, ...]:
+        return ("a",) if self.problem.symmetric else ("a", "b", *ADDENDS)
 
     def __call__(self, operands: Operands) -> None:
         gpu, stream, problem = device.gpu(self.ordinal), PER_THREAD_STREAM, self.problem
@@ -74,8 +76,9 @@ class Staged:
             allocations.callback(gpu.wait, stream)  # the driver gives freed memory back at a wait
             out, workspace = allocate(problem.out.nbytes), allocate(self.program.workspace)
             copies: dict[str, Any] = {
-                name: upload(getattr(problem, name), getattr(operands, name)) for name in ("a", "b", *ADDENDS)
+                name: upload(getattr(problem, name), getattr(operands, name)) for name in self._inputs
             }
+            copies.setdefault("b", copies["a"])
             self.program(operands._replace(**copies, out=out, workspace=workspace, prepared=0, stream=stream))
             target = _in_memory_order(problem.out).at(operands.out)
             landing = target if target.flags.c_contiguous else np.empty(target.shape, target.dtype)

@@ -19,6 +19,14 @@ class Slide(NamedTuple):
         """How much of the padded input this many outputs cover."""
         return (outputs - 1) * self.stride + (taps - 1) * self.dilation + 1
 
+    def cropped(self, first: int, outputs: int, taps: int, inputs: int) -> tuple[int, int, "Slide"]:
+        """The first input that some outputs read, the number of inputs, and the slide over those."""
+        low, span = first * self.stride - self.before, self.span(outputs, taps)
+        start, stop = max(low, 0), min(low + span, inputs)
+        if start >= stop:  # they see only padding, so any one pixel just out of reach will do
+            return 0, 1, self._replace(before=-1)
+        return start, stop - start, self._replace(before=start - low)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Convolution(Problem):
@@ -67,20 +75,23 @@ class Convolution(Problem):
         return Problem(by_pixels(a), b, c, by_pixels(self.out), self.algo, override=self.override)
 
     def part(self, origin: Shape, shape: Shape) -> tuple[Problem, int, int]:
-        starts, lengths, slides = [], [], []
-        axes = zip(self.slides, self.taps, self.a.shape[2:4], origin[2:4], shape[2:4], strict=True)
-        for slide, taps, inputs, first, outputs in axes:
-            low = first * slide.stride - slide.before
-            start = min(max(low, 0), inputs - 1)  # a part that sees only padding still gets a pixel
-            starts.append(start)
-            lengths.append(max(min(low + slide.span(outputs, taps), inputs) - start, 1))
-            slides.append(slide._replace(before=start - low))
+        axes = map(Slide.cropped, self.slides, origin[2:4], shape[2:4], self.taps, self.a.shape[2:4])
+        starts, lengths, slides = zip(*axes, strict=True)
         part = replace(
             self,
             a=self.a._replace(shape=(*shape[:2], *lengths, self.a.shape[-1])),
             b=self.b._replace(shape=(shape[0], *self.b.shape[1:4], shape[-1])),
             c=self.c and self.c._replace(shape=shape),
             out=self.out._replace(shape=shape),
-            slides=(slides[0], slides[1]),
+            slides=slides,
         )
         return part, self.a.offset((*origin[:2], *starts, 0)), self.b.offset((origin[0], 0, 0, 0, origin[-1]))
+
+    def distinct_starts(self, axis: int, side: int) -> set[int]:
+        starts = super().distinct_starts(axis, side)
+        if axis not in (2, 3):
+            return starts
+        slide, taps, inputs = self.slides[axis - 2], self.taps[axis - 2], self.a.shape[axis]
+        low = (slide.before - slide.span(side, taps)) // slide.stride // side * side
+        near = range(max(low, 0), min((inputs + slide.before) // slide.stride + side + 1, max(starts)), side)
+        return starts | set({slide.cropped(first, side, taps, inputs)[1:]: first for first in near}.values())

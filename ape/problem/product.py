@@ -8,7 +8,7 @@ import numpy as np
 from ape.algos import Algo, AnyRecipe, IntegerRecipe, Recipe, integer_recipe, narrow_recipe, recipe_for
 from ape.arrays import Geometry
 from ape.epilogue import Epilogue
-from ape.formats import COMPLEX64, DOUBLES, FLOAT32
+from ape.formats import FLOAT64
 
 Shape = tuple[int, ...]
 
@@ -110,10 +110,8 @@ class Problem:
         if self.is_integer:
             result_bytes = None if self.exact_bits or self.epilogue else self.dtype.itemsize
             return integer_recipe(self.algo, self.a.dtype, self.b.dtype, result_bytes)
-        if self.dtype in DOUBLES:
+        if self.dtype == FLOAT64 or self.is_complex:
             return recipe_for(self.algo, self.dtype)
-        if self.dtype == COMPLEX64:
-            return recipe_for(self.algo, FLOAT32)
         return narrow_recipe(self.algo, self.a.dtype, self.b.dtype)
 
     @property
@@ -138,8 +136,12 @@ class Problem:
         *batch, i, j = origin
         return self.panel(shape), self.a.offset((*batch, i, 0)), self.b.offset((*batch, 0, j))
 
+    def distinct_starts(self, axis: int, side: int) -> set[int]:
+        """When an axis of `out` is cut into parts of this side, where one of each kind starts."""
+        return {0, (self.out.shape[axis] - 1) // side * side}
+
     def panel(self, shape: Shape) -> "Problem":
-        """The same, for any part of this shape."""
+        """The product that fills any part of `out` of this shape."""
         *batch, m, n = shape
         return replace(
             self,

@@ -137,6 +137,8 @@ def test_no_step_outside_an_array(target):
         (TypeError, "complex64 product takes no `activation`", "c8", {"activation": "relu"}),
         (TypeError, "`alpha` must be a real number", "c8", {"alpha": 1j}),
         (TypeError, "`out_dtype` is float32", "c8", {"out_dtype": "float32"}),
+        (TypeError, "`out_dtype` 'tf32'", "c8", {"out_dtype": "tf32"}),
+        (ValueError, "cannot multiply complex64", "c8", {"algo": "int16"}),
         (ValueError, "cannot multiply complex128", "c16", {"algo": "fp32f"}),
         (ValueError, "`batch_invariant` needs", "c16", {"batch_invariant": True}),
     ],

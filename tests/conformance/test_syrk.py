@@ -106,6 +106,15 @@ def test_panels_and_host_arrays(target):
         check(target.call(ape.syrk, a, c), a, c)
 
 
+@on_every_kernel
+def test_a_host_view_whose_strides_tie(target):
+    """Its spike sends many entries to the repair, which reads the same copy as a and as b."""
+    signal = data.normal(700)
+    signal[350] = 1e9
+    a = np.lib.stride_tricks.sliding_window_view(signal, 400)
+    check(target.call(ape.syrk, a, algo="fp32f"), a)
+
+
 @on_gpu_kernels
 @using(CUPY)
 def test_replays_on_new_values(target, kit):

@@ -1,5 +1,7 @@
 """Every way to convolve keeps the FP32 contract."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -148,6 +150,13 @@ def test_panels_keep_the_workspace_limit(target, halvings, monkeypatch):
     layer.run(target, *operands)
     assert plans[1].panels > 1
     assert plans[1].workspace <= limit
+
+
+@given(layer=layers(), entries=st.integers(1, 40))
+def test_panels_of_any_geometry(layer, entries):
+    layer = replace(layer, channels=2, outputs=1)
+    ape.set_workspace_limit((entries + 1) * 48 * (2 * layer.taps[0] * layer.taps[1] + 2))
+    layer.run(NUMPY, *layer.operands(), algo="native")
 
 
 @on(*EMULATING[1:])

@@ -44,6 +44,14 @@ def test_empty_arrays(target):
     assert_same_bits(only_bias, np.broadcast_to(BIAS[:, None, None], (2, 6, 6, 4)))
 
 
+def test_a_result_past_any_memory_is_refused_at_once():
+    ones = np.ones((1, 1, 3, 3), np.float32)
+    with refused(MemoryError, "Out of memory"):
+        ape.conv2d(ones, ones, padding=2**23)
+    with refused(MemoryError, "Out of memory"):
+        ape.matmul(np.ones((2 * 10**7, 1), np.float32), np.ones((1, 2 * 10**7), np.float32))
+
+
 @pytest.mark.parametrize(
     ("error", "pattern", "changes"),
     [

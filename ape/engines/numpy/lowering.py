@@ -14,8 +14,6 @@ from ape.problem import Convolution, Outcome
 # Multiplies a by b, given what was prepared of b, and finishes the product.
 Product = Callable[[NDArray[Any], NDArray[Any], Any, Finish], Outcome]
 
-_BLOCK = 256  # the side of a block that is transposed within the cache
-
 
 def multiply_complex(product: Product, a: NDArray[Any], b: NDArray[Any], prepared: Any, finish: Finish) -> Outcome:
     """With parts side by side, a row of `a` times the rows b and ib is a row of the result."""
@@ -30,9 +28,10 @@ def multiply_complex(product: Product, a: NDArray[Any], b: NDArray[Any], prepare
     return outcome
 
 
-def mirror(a: NDArray[Any], b: NDArray[Any], prepared: Any, finish: Finish) -> Outcome:
+def mirror(side: int, a: NDArray[Any], b: NDArray[Any], prepared: Any, finish: Finish) -> Outcome:
+    """Works on blocks of this side, so that each is transposed within the cache."""
     out = finish.out
-    blocks = [slice(start, start + _BLOCK) for start in range(0, len(out), _BLOCK)]
+    blocks = [slice(start, start + side) for start in range(0, len(out), side)]
     for i, rows in enumerate(blocks):
         for columns in blocks[: i + 1]:
             lower = out[rows, columns].copy()
