@@ -9,6 +9,7 @@ from ape.cuda import device
 from ape.engines.hopper import tiling
 from tests.support.errors import refused
 from tests.support.integers import assert_identical, draw
+from tests.support.problems import problem
 from tests.support.targets import HOPPER, on, on_every_engine, on_gpu_engines, under
 
 
@@ -118,7 +119,7 @@ def test_one_wide_value_in_the_last_corner_is_seen(target):
 @pytest.mark.parametrize("tile", tiling.TILES, ids=lambda tile: f"{tile.rows}x{tile.columns}")
 def test_each_tile(target, tile):
     def tile_for(side):
-        return tiling.choose(side, side + 34, 4, 1, IntegerScheme((2, 2), 8), device.card(0)).tile
+        return tiling.choose(problem(side, side + 34, 203), IntegerScheme((2, 2), 8), device.card(0)).tile
 
     side = next(side for side in range(259, 8192, 64) if tile_for(side) == tile)
     a, b = draw("i2", side, 203), draw("i2", 203, side + 34)
