@@ -36,6 +36,11 @@ class Geometry(NamedTuple):
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
 
+    @property
+    def runs_down(self) -> bool:
+        """Whether its matrices are nearer to column-major than to row-major."""
+        return abs(self.strides[-2]) < abs(self.strides[-1])
+
     def transposed(self) -> "Geometry":
         """Swap the last two axes."""
         *batch, rows, columns = self.shape

@@ -3,14 +3,13 @@
 import itertools
 from dataclasses import replace
 
-import numpy as np
-
 from ape.algos import FP32F, Algo
 from ape.arrays import Geometry
 from ape.cli.data import Size
 from ape.cuda import packing
 from ape.cuda.device import Card
 from ape.engines.hopper import streamed, tiling
+from ape.formats import FLOAT32
 from ape.planner.tuning import MOST_PARTS
 from ape.problem import Override, Problem
 
@@ -34,12 +33,11 @@ def _packed(size: Size, card: Card) -> list[Override]:
 
 def _streamed(size: Size, card: Card) -> list[Override]:
     m, n, k = size
-    a, b, out = (Geometry.dense(shape, np.dtype(np.float32), 0) for shape in ((m, k), (k, n), (m, n)))
-    problem, teams = Problem(a, b, None, out, Algo.AUTO), range(1, streamed.MAX_TEAM + 1)
-    seats, estimates = [card.sms // team for team in teams], {}
-    fitting = next((width for width in streamed.WIDTHS if width >= min(m, n)), streamed.WIDTHS[-1])
-    for width, team, planes in itertools.product(streamed.WIDTHS, teams, (None, 1, 2, 4)):
-        if width <= fitting and seats[team - 1]:
+    a, b, out = (Geometry.dense(shape, FLOAT32, 0) for shape in ((m, k), (k, n), (m, n)))
+    problem = Problem(a, b, None, out, Algo.AUTO)
+    seats, estimates = [card.sms // team for team in streamed.TEAMS], {}
+    for width, team, planes in itertools.product(streamed.useful_widths(min(m, n)), streamed.TEAMS, (None, 1, 2, 4)):
+        if seats[team - 1]:
             shape = streamed.choose(replace(problem, override=Override("streamed", width, team, planes)), seats)
             estimates[Override("streamed", shape.width, shape.team, min(shape.planes, MOST_PARTS))] = shape.seconds
     ranked = sorted(estimates, key=estimates.__getitem__)

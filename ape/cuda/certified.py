@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from ape.algos import Recipe, Scheme, Term, certificate
+from ape.cuda import packing, unfolding
 from ape.cuda.compiler import Kernel
 from ape.cuda.device import Card, Gpu
 from ape.cuda.launch import Launch
-from ape.cuda.layout import BLOCK, PATCH, Arena, Layout, Ledger, Operand, Role, Strides, ceil_div, type_code
+from ape.cuda.layout import BLOCK, PATCH, Arena, Layout, Ledger, Role, ceil_div, type_code
 from ape.problem import Operands, Outcome, Problem
 
 CERTIFICATE = {"GLANCE": certificate.GLANCE, "SAMPLES": certificate.SAMPLES, "HARD_SHARE": certificate.HARD_SHARE}
@@ -71,6 +72,18 @@ def records(problem: Problem, recipe: Recipe, arena: Arena) -> dict[str, Any]:
     }
 
 
+def pack(
+    problem: Problem, wanted: packing.Packing, card: Card, arena: Arena, fields: dict[str, Any]
+) -> tuple[list[Launch], Layout]:
+    """Return the launches that pack both operands, and the layout of those that follow, with `fields` set."""
+    assert isinstance(wanted.scheme, Scheme)
+    kernel = pack_kernel(wanted.scheme)
+    if isinstance(problem, unfolding.Unfolded):
+        return unfolding.pack(problem, kernel, wanted, card, arena, fields)
+    layout = packing.lay_out(problem, wanted, card, arena)._replace(**fields)
+    return [packing.launch(kernel, layout, card)], layout
+
+
 def with_planes(layout: Layout, count: int, arena: Arena) -> Layout:
     """Make room for partial sums that the finish kernel adds up."""
     return layout._replace(planes=arena.take(count * layout.plane_bytes), plane_count=count)
@@ -88,8 +101,7 @@ def repair_launch(scheme: Scheme, layout: Layout, card: Card) -> Launch:
 
 def in_doubles(problem: Problem, scheme: Scheme, card: Card) -> Launch:
     """The whole product by the repair kernel, which needs no workspace and adds in the order of k."""
-    a, b = (Operand(Strides.of(x), x.shape[-2]) for x in (problem.a, problem.b.transposed()))
-    return repair_launch(scheme, Layout.of_problem(problem)._replace(a=a, b=b, k=problem.k), card)
+    return repair_launch(scheme, Layout.unpacked(problem), card)
 
 
 def outcome(gpu: Gpu, layout: Layout, recipe: Recipe, operands: Operands) -> Outcome:

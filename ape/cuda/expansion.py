@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from ape.arrays import Geometry
-from ape.cuda import native
+from ape.cuda import passes
 from ape.cuda.compiler import Kernel
 from ape.cuda.device import Gpu
 from ape.cuda.launch import Launch, Launches, Step, Steps
@@ -19,7 +19,7 @@ from ape.problem import Operands, Problem
 _EXPAND = Kernel.of("expand")
 _THREADS = 256
 
-KERNELS = (_EXPAND, native.copy_kernel(COMPLEX64))
+KERNELS = (_EXPAND, passes.copy_kernel(COMPLEX64))
 
 
 def _has_parts_in_rows(x: Geometry) -> bool:
@@ -37,14 +37,10 @@ def _real(x: Geometry) -> Geometry:
     return Geometry((*x.shape[:-1], 2 * x.shape[-1]), (*x.strides[:-1], FLOAT32.itemsize), FLOAT32, x.device)
 
 
-def _runs_down(x: Geometry) -> bool:
-    return abs(x.strides[-2]) < abs(x.strides[-1])
-
-
 def real_problem(problem: Problem) -> Problem:
     a, out = (_real(x if _has_parts_in_rows(x) else _row_major(x)) for x in (problem.a, problem.out))
     b = problem.b
-    b = _real(_row_major(b.transposed(), 2)).transposed() if _runs_down(b) else _real(_row_major(b, 2))
+    b = _real(_row_major(b.transposed(), 2)).transposed() if b.runs_down else _real(_row_major(b, 2))
     return replace(problem, a=a, b=b, out=out, whole_n=2 * problem.whole_n, prepared=None)
 
 
@@ -60,7 +56,7 @@ def _once(x: Geometry, like: Geometry) -> Geometry:
 
 def _expand(gpu: Gpu, b: Geometry) -> tuple[Launches, int]:
     """Return the launch, and the bytes that it fills."""
-    swapped = _runs_down(b)
+    swapped = b.runs_down
     source = _once(b.transposed() if swapped else b, b)
     rows = _row_major(source, 2)
     pairs = rows._replace(shape=source.shape, strides=(*rows.strides[:-2], 2 * rows.strides[-2], rows.strides[-1]))
@@ -84,10 +80,10 @@ def program(gpu: Gpu, problem: Problem, multiply: Callable[[Operands], None], wo
     if not _has_parts_in_rows(problem.a):
         source = _once(problem.a, problem.a)
         places["a"] = arena.take(_row_major(source).nbytes)
-        steps.append(copy_in("a", native.copy(gpu, source, _row_major(source))))
+        steps.append(copy_in("a", passes.copy(gpu, source, _row_major(source))))
     steps.append(lambda x: multiply(x._replace(**{name: x.workspace + at for name, at in places.items()})))  # type: ignore[arg-type]
     if not _has_parts_in_rows(problem.out):
         places["out"] = arena.take(problem.out.nbytes)
-        copy_out = native.copy(gpu, _row_major(problem.out), problem.out)
+        copy_out = passes.copy(gpu, _row_major(problem.out), problem.out)
         steps.append(lambda x: copy_out(x._replace(c=x.workspace + places["out"], beta=1)))
     return Steps(steps, arena.size)

@@ -38,6 +38,11 @@ def type_code(x: Geometry | np.dtype | None) -> int:
     return dtype.itemsize | {"u": 0, "i": _SIGNED, "f": _FLOATING}.get(dtype.kind, _FLOATING | _VARIANT)  # or bfloat16
 
 
+def is_triangular(problem: Problem) -> bool:
+    """Whether there are squares above the diagonal to leave out."""
+    return problem.symmetric and problem.n > SQUARE
+
+
 def _last_axes(batch: list[int], filler: int) -> tuple[int, ...]:
     """The planner cuts a batch into panels until any axes before these have length 1."""
     return (*[filler] * BATCH_AXES, *batch)[-BATCH_AXES:]
@@ -147,6 +152,12 @@ class Layout(NamedTuple):
             Strides.of(bias), Strides.of(grad_at), type_code(bias), type_code(grad_at), activation, False
         )
         return layout._replace(epilogue=epilogue, out_type=layout.out_type | _VARIANT * steps.rounds_to_tf32)
+
+    @classmethod
+    def unpacked(cls, problem: Problem) -> "Layout":
+        """The same, with A and B as the caller holds them."""
+        a, b = (Operand(Strides.of(x), x.shape[-2]) for x in (problem.a, problem.b.transposed()))
+        return cls.of_problem(problem)._replace(a=a, b=b, k=problem.k)
 
     @property
     def plane_bytes(self) -> int:

@@ -1,68 +1,21 @@
-"""The vendor's own GEMM on operands of any stride, and the passes over a result that multiply nothing."""
+"""The vendor's own GEMM on operands of any stride."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ape.arrays import Geometry
-from ape.cuda import blas
-from ape.cuda.compiler import Kernel
-from ape.cuda.device import Card, Gpu
-from ape.cuda.launch import Launch, Launches, Step, Steps
-from ape.cuda.layout import Arena, Layout, ceil_div
-from ape.formats import BFLOAT16, COMPLEX64, COMPLEX128, FLOAT16, FLOAT32, FLOAT64
+from ape.cuda import blas, passes
+from ape.cuda.device import Gpu
+from ape.cuda.launch import Step, Steps
+from ape.cuda.layout import Arena
+from ape.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 from ape.problem import Operands, Problem
 
-_THREADS = 256
-_ELEMENTS = {FLOAT32: "float", FLOAT64: "double", COMPLEX64: "Complex<float>", COMPLEX128: "Complex<double>"}
 _FORMATS = {FLOAT16: "fp16", BFLOAT16: "bf16"}
 
-APPLY_EPILOGUE = Kernel.of("apply_epilogue", STEPS=1)
-MIRROR = Kernel.of("mirror")
-_MIRROR_SIDE = 64
 
-
-def copy_kernel(dtype: np.dtype) -> Kernel:
-    return Kernel.of("scaled_copy", ELEMENT="u16" if dtype in _FORMATS else _ELEMENTS[dtype])
-
-
-KERNELS = (copy_kernel(FLOAT16), copy_kernel(FLOAT32), APPLY_EPILOGUE)
-
-
-def _copy_launch(card: Card, source: Geometry | None, target: Geometry) -> Launch:
-    """out = beta * c, or zeros."""
-    if abs(target.strides[-2]) < abs(target.strides[-1]):  # threads run along the last axis
-        source, target = source and source.transposed(), target.transposed()
-    layout = Layout.of_result(source, target)
-    blocks = min(ceil_div(target.size, _THREADS), 32 * card.sms)
-    return Launch(copy_kernel(target.dtype), layout, (blocks, 1), _THREADS)
-
-
-def copy(gpu: Gpu, source: Geometry | None, target: Geometry) -> Launches:
-    gpu.load([copy_kernel(target.dtype)])
-    return Launches(gpu, _copy_launch(gpu.card, source, target))
-
-
-def _apply_epilogue(gpu: Gpu, problem: Problem) -> Launches:
-    gpu.load([APPLY_EPILOGUE])
-    blocks = min(ceil_div(problem.matrices * problem.m * ceil_div(problem.n, 4), _THREADS), 64 * gpu.card.sms)
-    return Launches(gpu, Launch(APPLY_EPILOGUE, Layout.of_problem(problem), (blocks, 1), _THREADS))
-
-
-def mirror(gpu: Gpu, problem: Problem) -> Steps:
-    gpu.load([MIRROR])
-    side = ceil_div(problem.n, _MIRROR_SIDE)
-    return Steps([Launches(gpu, Launch(MIRROR, Layout.of_problem(problem), (side * (side + 1) // 2, 1), _THREADS))])
-
-
-def scale_only(gpu: Gpu, problem: Problem) -> Steps:
-    if problem.epilogue:
-        launch = _apply_epilogue(gpu, problem)
-        return Steps([lambda operands: launch(operands._replace(a=0, alpha=1))])
-    return Steps([copy(gpu, problem.c, problem.out)])
-
-
-def as_blas_matrix(x: Geometry) -> blas.Matrix | None:
+def _as_blas_matrix(x: Geometry) -> blas.Matrix | None:
     """How cuBLAS can address `x`, if it can."""
     *batch, rows, columns = x.shape
     if any(stride % x.dtype.itemsize for stride in x.strides):
@@ -89,7 +42,7 @@ class _Place:
 
     @classmethod
     def of(cls, x: Geometry, dtype: np.dtype, arena: Arena) -> "_Place":
-        if x.dtype == dtype and (matrix := as_blas_matrix(x)):
+        if x.dtype == dtype and (matrix := _as_blas_matrix(x)):
             return cls(x, matrix)
         dense = Geometry.dense(x.shape, dtype, x.device)
         return replace(cls.of(dense, dtype, arena), offset=arena.take(dense.nbytes))
@@ -102,7 +55,7 @@ def build(gpu: Gpu, problem: Problem) -> Steps:
     """cuBLAS takes two operands of one type, and gives that type or FP32. An epilogue follows it, on FP32 sums."""
     inputs = problem.a.dtype if problem.a.dtype == problem.b.dtype and problem.dtype != FLOAT64 else problem.dtype
     sums = Geometry.dense(problem.out.shape, FLOAT32, problem.device) if problem.epilogue else problem.out
-    gpu.load([copy_kernel(inputs), copy_kernel(sums.dtype)])
+    gpu.load([passes.copy_kernel(inputs), passes.copy_kernel(sums.dtype)])
     arena = Arena()
     scratch_size = blas.scratch_bytes(problem)
     scratch = arena.take(scratch_size)
@@ -118,7 +71,7 @@ def build(gpu: Gpu, problem: Problem) -> Steps:
     gemm = blas.Gemm(kind, problem.m, problem.n, problem.k, a.matrix, b.matrix, out.matrix, problem.matrices)
 
     def copy_in(name: str, source: Geometry, place: _Place) -> Step:
-        launch = copy(gpu, source, place.geometry)
+        launch = passes.copy(gpu, source, place.geometry)
 
         def step(operands: Operands) -> None:
             address, target = getattr(operands, name), place.address(operands.out, operands)
@@ -139,9 +92,9 @@ def build(gpu: Gpu, problem: Problem) -> Steps:
         steps.append(copy_in("c", problem.c, out))
     steps.append(multiply)
     if problem.epilogue:
-        finish = _apply_epilogue(gpu, problem)
+        finish = passes.apply_epilogue(gpu, problem)
         steps.append(lambda operands: finish(operands._replace(a=out.address(0, operands))))
     elif out.offset is not None:
-        copy_out = copy(gpu, out.geometry, problem.out)
+        copy_out = passes.copy(gpu, out.geometry, problem.out)
         steps.append(lambda operands: copy_out(operands._replace(c=out.address(0, operands), beta=1.0)))
     return Steps(steps, arena.size)

@@ -17,15 +17,16 @@ from ape.cuda.layout import (
     Strides,
     Tally,
     ceil_div,
+    is_triangular,
     round_up,
     type_code,
 )
 from ape.problem import Problem
 
-THREADS = 256
 MAX_STRIP = 64  # four threads share a line, so this many rows keep a block busy; rows are padded to it
 SCAN_BYTES = {Scheme: 16, IntegerScheme: 32}
 
+_THREADS = 256
 _PREPARED_UNIT = 256
 _MAX_TEAM = 8  # the largest portable cluster
 _BLOCK_BYTES = 32 << 10  # of input for each block: little enough that its second reading comes from cache
@@ -104,10 +105,6 @@ def in_one_cluster_size(a: Operand, b: Operand) -> tuple[Operand, Operand]:
     return a._replace(team=team if a.team > 1 else 1), b._replace(team=team if b.team > 1 else 1)
 
 
-def is_triangular(problem: Problem) -> bool:
-    return problem.symmetric and problem.n > SQUARE
-
-
 def shares_pieces(problem: Problem, scheme: Scheme | IntegerScheme) -> bool:
     """Whether A's pieces serve as B's too."""
     return problem.symmetric and isinstance(scheme, Scheme) and not scheme.blend
@@ -139,4 +136,4 @@ def launch(kernel: Kernel, layout: Layout, card: Card) -> Launch:
     most = _BLOCKS_PER_SM * card.sms if layout.role == Role.SECOND else max(min(counts), _SPARE_BLOCKS * card.sms)
     team = max(a.team, b.team)
     blocks = round_up(min(max(counts), most, _MAX_BLOCKS), team)
-    return Launch(kernel, layout, (blocks, len(operands)), THREADS, cluster=team)
+    return Launch(kernel, layout, (blocks, len(operands)), _THREADS, cluster=team)

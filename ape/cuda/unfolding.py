@@ -11,15 +11,15 @@ from typing import Any, NamedTuple
 
 from ape.algos import Scheme, certificate
 from ape.arrays import Geometry
-from ape.cuda import certified, gather, packing
+from ape.cuda import gather, packing
 from ape.cuda.compiler import Kernel
 from ape.cuda.device import Card
 from ape.cuda.gather import Digit, TapAxis, Taps, Windows
 from ape.cuda.launch import Launch
-from ape.cuda.layout import LINE_BYTES, Arena, Layout, Operand, Strides, ceil_div, round_up
+from ape.cuda.layout import LINE_BYTES, Arena, Layout, ceil_div, round_up
 from ape.problem import Convolution, Problem, Shape, Slide
 
-_SKEW = 8  # rows that the main loop reads past its tile
+SKEW = 8  # rows that the main loop reads past its tile
 _JOIN_THREADS = 256
 
 
@@ -65,8 +65,7 @@ class Unfolded(Problem):
 
     def layout(self) -> Layout:
         """For the kernels that read the caller's arrays."""
-        a, b = (Operand(Strides.of(x), x.shape[-2]) for x in (self.a, self.b.transposed()))
-        return Layout.of_problem(self)._replace(a=a, b=b, k=self.source.k, windows=self.windows)
+        return Layout.unpacked(self)._replace(k=self.source.k, windows=self.windows)
 
 
 def _unfolded(problem: Convolution, sides: tuple[Side, ...], k: int, by_pixels: bool) -> Unfolded:
@@ -125,25 +124,22 @@ def _tap_axes(problem: Unfolded) -> tuple[tuple[TapAxis, ...], int]:
 
 def packed_rows(problem: Unfolded, unit: int) -> int:
     """Of A by pixels, for tiles of `unit` rows."""
-    return round_up(round_up(problem.m, unit) + _tap_axes(problem)[1] + _SKEW, packing.MAX_STRIP)
+    return round_up(round_up(problem.m, unit) + _tap_axes(problem)[1] + SKEW, packing.MAX_STRIP)
 
 
 def pack(
-    problem: Problem, wanted: packing.Packing, card: Card, arena: Arena, fields: dict[str, Any]
+    problem: Unfolded, kernel: Kernel, wanted: packing.Packing, card: Card, arena: Arena, fields: dict[str, Any]
 ) -> tuple[list[Launch], Layout]:
-    """Return the launches that pack both operands of a float product, and the layout of those that follow."""
-    assert isinstance(wanted.scheme, Scheme)
-    kernel, join = certified.pack_kernel(wanted.scheme), join_kernel(wanted.scheme)
-    if not isinstance(problem, Unfolded):
-        layout = packing.lay_out(problem, wanted, card, arena)._replace(**fields)
-        return [packing.launch(kernel, layout, card)], layout
+    """`certified.pack` for a convolution. By pixels, a second launch joins the pixels' scans into the windows'."""
+    scheme = wanted.scheme
+    assert isinstance(scheme, Scheme)
     source, lines = problem.source, wanted.lines(problem.k)
     count = math.prod(source.taps) if problem.by_pixels else 1
     taps = Taps(count, steps=Digit.of(lines // count // wanted.line_unit))
     a, b, rows = problem.windows.a, problem.windows.b, problem.m
     if problem.by_pixels:
         a = gather.of_pixels(source, problem.planes, problem.grid)
-        b = gather.of_padded_filters(source, lines // count * LINE_BYTES // wanted.scheme.itemsize)
+        b = gather.of_padded_filters(source, lines // count * LINE_BYTES // scheme.itemsize)
         rows, unit = rows * math.prod(problem.planes), wanted.row_units[0]
         wanted = replace(wanted, row_units=(packed_rows(problem, unit), wanted.row_units[1]))
 
@@ -165,5 +161,5 @@ def pack(
     layout = whole._replace(a=first, b=second, windows=problem.windows._replace(taps=taps))
     if problem.by_pixels:
         blocks = min(ceil_div(first.matrices * first.padded_rows, _JOIN_THREADS), 8 * card.sms)
-        launches.append(Launch(join, layout, (blocks, 1), _JOIN_THREADS))
+        launches.append(Launch(join_kernel(scheme), layout, (blocks, 1), _JOIN_THREADS))
     return launches, layout

@@ -130,7 +130,7 @@ class CublasEngine(GpuEngine):
         recipe, card, arena = recipe.in_one_pass(), gpu.card, Arena()
         scheme = recipe.scheme
         fields = certified.records(problem, recipe, arena)
-        packs, layout = unfolding.pack(problem, self._packing_for(problem, recipe), card, arena, fields)
+        packs, layout = certified.pack(problem, self._packing_for(problem, recipe), card, arena, fields)
         layout = certified.with_planes(layout, 1, arena)
         products = _Products(gpu, problem, scheme, layout, arena)
 

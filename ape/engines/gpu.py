@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 
 from ape.algos import AnyRecipe, IntegerRecipe, IntegerScheme, Recipe, Scheme
-from ape.cuda import blas, certified, device, direct, expansion, integers, native, prepared
+from ape.cuda import blas, certified, device, direct, expansion, integers, native, passes, prepared
 from ape.cuda.compiler import Kernel
 from ape.cuda.device import Gpu
 from ape.cuda.launch import Launches, Steps
@@ -37,7 +37,7 @@ class GpuEngine(ABC):
             kernels += direct.KERNELS
         elif recipe:
             kernels = [kernel.variant(steps=bool(problem.epilogue)) for kernel in self.kernels(recipe)]
-            kernels += [*native.KERNELS, *expansion.KERNELS * problem.is_complex]
+            kernels += [*passes.KERNELS, *expansion.KERNELS * problem.is_complex]
         device.gpu(problem.device).load(kernels)
 
     def build(self, problem: Problem, recipe: AnyRecipe) -> Program:
@@ -45,7 +45,7 @@ class GpuEngine(ABC):
         if problem.k == 0:
             if isinstance(recipe, IntegerRecipe):
                 return integers.scale_only(gpu, problem, recipe)
-            return native.scale_only(gpu, problem)
+            return passes.scale_only(gpu, problem)
         self.load(problem, recipe)
         if isinstance(recipe, IntegerRecipe):
             return self._multiply_integers(gpu, problem, recipe)
@@ -57,7 +57,7 @@ class GpuEngine(ABC):
         return expansion.program(gpu, problem, program, program.workspace) if problem.is_complex else program
 
     def mirror(self, problem: Problem) -> Program:
-        return native.mirror(device.gpu(problem.device), problem)
+        return passes.mirror(device.gpu(problem.device), problem)
 
     def seconds(self, problem: Problem, recipe: Recipe) -> float:
         """An estimate, on an H200, that the planner weighs against the native product's."""

@@ -28,7 +28,7 @@ MOST_PARTS = 256  # of k, as planes or slices
 FIELDS: dict[str, dict[str, Any]] = {  # that each kernel takes, and their values
     "native": {},
     "packed": {"tile": [(tile.rows, tile.columns) for tile in tiling.TILES], "slices": range(1, MOST_PARTS + 1)},
-    "streamed": {"width": streamed.WIDTHS, "team": range(1, streamed.MAX_TEAM + 1), "planes": range(1, MOST_PARTS + 1)},
+    "streamed": {"width": streamed.WIDTHS, "team": streamed.TEAMS, "planes": range(1, MOST_PARTS + 1)},
 }
 
 

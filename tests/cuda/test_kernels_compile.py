@@ -9,7 +9,7 @@ import pytest
 
 from ape.algos import Algo, narrow_recipe
 from ape.cli.dtypes import TYPES
-from ape.cuda import compiler, direct, expansion, measuring, native
+from ape.cuda import compiler, direct, expansion, measuring, passes
 from ape.errors import UnavailableError
 from ape.formats import BFLOAT16, FLOAT16, FLOAT32
 from ape.planner import ENGINES
@@ -34,9 +34,9 @@ def compile_all(engine, architecture):
     kernels += [kernel for x in (*narrow, recipe("fp16x2"), recipe("tf32")) for kernel in ENGINES[engine].kernels(x)]
     convolving = [kernel for algo in ("auto", "fp32t") for kernel in ENGINES[engine].convolution_kernels(recipe(algo))]
     kernels += [kernel.variant(windows=True) for kernel in convolving]
-    kernels += [*native.KERNELS, native.MIRROR, *direct.KERNELS, *expansion.KERNELS]
+    kernels += [*passes.KERNELS, passes.MIRROR, *direct.KERNELS, *expansion.KERNELS]
     kernels += ENGINES[engine].integer_kernels()
-    kernels = list(dict.fromkeys([*kernels, *(native.copy_kernel(np.dtype(x)) for x in ("float64", "complex128"))]))
+    kernels = list(dict.fromkeys([*kernels, *(passes.copy_kernel(np.dtype(x)) for x in ("float64", "complex128"))]))
     with ThreadPoolExecutor(4) as pool:
         return dict(zip(kernels, pool.map(lambda kernel: compile_once(kernel, architecture), kernels), strict=True))
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ape.algos import FLOAT32_ALGOS, Algo, IntegerRecipe, Recipe
 from ape.arrays import Geometry
-from ape.cuda import blas, native
+from ape.cuda import blas, passes
 from ape.cuda.compiler import Kernel
 from ape.engines.gpu import GpuEngine
 from ape.engines.hopper import streamed, tiling
@@ -95,7 +95,7 @@ def _engines(architecture: str) -> list[GpuEngine]:
 def kernels(architecture: str) -> list[Kernel]:
     """The kernels that the engines run on this architecture, less the fallbacks of narrow types."""
     recipes = [problem.recipe for problem in (*_products(), *map(_problem, FLOAT32_ALGOS))]
-    found = [*native.KERNELS, native.copy_kernel(FLOAT64)]
+    found = [*passes.KERNELS, passes.copy_kernel(FLOAT64)]
     for engine in _engines(architecture):
         found += [kernel for recipe in recipes if isinstance(recipe, Recipe) for kernel in engine.kernels(recipe)]
         found += engine.integer_kernels()
@@ -115,7 +115,7 @@ def cases(architecture: str, sms: int) -> Iterator[Case]:
             yield Case(CUBLAS, replace(short, batch_invariant=True), ("repair",))
     for dtype in (FLOAT16, FLOAT32, FLOAT64):
         yield Case(CUBLAS, _copying(dtype), ("scaled_copy",))
-    yield Case(CUBLAS, replace(_copying(FLOAT32), epilogue=_RELU), ("apply_epilogue",), native.APPLY_EPILOGUE)
+    yield Case(CUBLAS, replace(_copying(FLOAT32), epilogue=_RELU), ("apply_epilogue",), passes.APPLY_EPILOGUE)
 
 
 def _copying(dtype: np.dtype) -> Problem:

@@ -1,6 +1,10 @@
-"""The `hopper` engine: all of a scheme's products, and their recombination, in one kernel."""
+"""The `hopper` engine: all of a scheme's products, and their recombination, in one kernel.
 
-from dataclasses import dataclass, replace
+There are two main loops, whose launches `packed` and `streamed` lay out. `choice` picks one by the estimates of
+`rates`, and `convolution` picks the product that stands for a convolution. Only this module touches a device.
+"""
+
+from dataclasses import dataclass
 from functools import cache, partial
 
 import numpy as np
@@ -8,49 +12,28 @@ import numpy as np
 from ape.algos import AnyRecipe, IntegerRecipe, IntegerScheme, Recipe, Scheme
 from ape.cuda import certified, device, integers
 from ape.cuda.compiler import Kernel
-from ape.cuda.device import Card, Gpu
+from ape.cuda.device import Gpu
 from ape.cuda.launch import Launches, Steps
-from ape.cuda.layout import MAX_MATRICES
 from ape.cuda.packing import Packing
 from ape.cuda.unfolding import Unfolded
 from ape.engines.gpu import GpuEngine
-from ape.engines.hopper import convolution, packed, streamed
+from ape.engines.hopper import choice, convolution, packed, streamed
 from ape.engines.protocol import Program
-from ape.problem import Convolution, Operands, Outcome, Override, Problem
-
-_TEAMS = range(1, streamed.MAX_TEAM + 1)
-_POINTWISE_MARGIN = 1.25  # the streamed kernel's estimate is this much too low for a short k
+from ape.problem import Convolution, Operands, Outcome, Problem
 
 
 @cache
-def _seats(gpu: Gpu) -> tuple[int, ...]:
-    """How many clusters of each size run at once. Every width takes a whole multiprocessor."""
+def _seats(gpu: Gpu, has_epilogue: bool) -> tuple[int, ...]:
+    """How many clusters of each size run at once. Every form of the kernel takes a whole multiprocessor."""
     width = streamed.WIDTHS[-1]
-    launch = streamed.kernel(width), streamed.THREADS, streamed.shared_bytes(width)
-    return (gpu.card.sms, *(gpu.seats(*launch, team) for team in _TEAMS[1:]))
-
-
-def _typical_seats(card: Card) -> tuple[int, ...]:
-    """Near enough for an estimate, and known before any kernel is compiled."""
-    return tuple(card.sms // team if team <= 2 else card.sms * 9 // (10 * team) - (team > 4) for team in _TEAMS)
-
-
-def _streamed_kernels(recipe: Recipe) -> list[Kernel]:
-    return streamed.kernels() if streamed.recipe_for(recipe) else []
-
-
-def _streamed_shape(problem: Problem, recipe: Recipe, card: Card, seats: tuple[int, ...]) -> streamed.Shape | None:
-    """The streamed kernel's shape, if that is the kernel to use."""
-    wanted = problem.override.kernel if problem.override else None
-    if not streamed.recipe_for(recipe) or wanted == "packed" or isinstance(problem, Unfolded):
-        return None
-    shape = streamed.choose(problem, seats)
-    settled = wanted == "streamed" or problem.batch_invariant  # the choice of kernel must not depend on m
-    return shape if settled or shape.seconds < packed.seconds(problem, recipe, card) else None
+    launch = streamed.kernel(width).variant(steps=has_epilogue), streamed.THREADS, streamed.shared_bytes(width)
+    return (gpu.card.sms, *(gpu.seats(*launch, team) for team in streamed.TEAMS[1:]))
 
 
 @dataclass(frozen=True)
 class _Streamed:
+    """The streamed kernel keeps no ledger, so a run that is logged gets a counter of its repairs."""
+
     gpu: Gpu
     launches: Launches
     workspace: int
@@ -85,26 +68,16 @@ class HopperEngine(GpuEngine):
         return super().refusal(problem, recipe)
 
     def kernels(self, recipe: Recipe) -> list[Kernel]:
-        return packed.kernels(recipe) + _streamed_kernels(recipe)
+        return packed.kernels(recipe) + streamed.kernels(recipe)
 
     def convolution_kernels(self, recipe: Recipe) -> list[Kernel]:
-        return packed.kernels(recipe, windows=True) + _streamed_kernels(recipe)
+        return packed.kernels(recipe, windows=True) + streamed.kernels(recipe)
 
     def _unfolded(self, problem: Convolution, recipe: Recipe) -> Problem:
-        card = device.card(problem.device)
-        unfolded, plain = convolution.unfolded(problem, recipe, card), problem.pointwise()
-        if not plain or plain.matrices > MAX_MATRICES:
-            return unfolded
-        # With few output channels, reading the images once is faster than packing them.
-        shape = _streamed_shape(plain, recipe, card, _typical_seats(card))
-        if shape and (problem.override or _POINTWISE_MARGIN * shape.seconds < packed.seconds(unfolded, recipe, card)):
-            return replace(plain, override=problem.override or Override("streamed"))
-        return unfolded
+        return convolution.as_product(problem, recipe, device.card(problem.device))
 
     def _seconds(self, problem: Problem, recipe: Recipe) -> float:
-        card = device.card(problem.device)
-        shape = _streamed_shape(problem, recipe, card, _typical_seats(card))
-        return shape.seconds if shape else packed.seconds(problem, recipe, card)
+        return choice.seconds(problem, recipe, device.card(problem.device))
 
     def _first_pass(self, problem: Problem, recipe: Recipe) -> Recipe:
         return packed.fitted(problem, recipe, device.card(problem.device))
@@ -113,10 +86,11 @@ class HopperEngine(GpuEngine):
         return packed.packing_for(scheme)
 
     def _emulate(self, gpu: Gpu, problem: Problem, recipe: Recipe) -> Program:
-        in_its_place = None if isinstance(problem, Unfolded) else streamed.recipe_for(recipe)
-        if in_its_place and (shape := _streamed_shape(problem, recipe, gpu.card, _seats(gpu))):
-            launches, workspace = streamed.launches(problem, in_its_place, shape, gpu.card)
-            return _Streamed(gpu, Launches(gpu, *launches), workspace, problem.out.size)
+        if not isinstance(problem, Unfolded) and (in_its_place := streamed.recipe_for(recipe)):
+            seats = _seats(gpu, bool(problem.epilogue))
+            if shape := choice.streamed_shape(problem, recipe, gpu.card, seats):
+                launches, workspace = streamed.launches(problem, in_its_place, shape, gpu.card)
+                return _Streamed(gpu, Launches(gpu, *launches), workspace, problem.out.size)
         schedule = packed.schedule(problem, recipe, gpu.card)
         outcome = partial(certified.outcome, gpu, schedule.launches[-1].layout, schedule.recipe)
         return Steps([Launches(gpu, *schedule.launches)], schedule.workspace, outcome)

@@ -120,7 +120,7 @@ def _pass(
 ) -> tuple[list[Launch], Layout]:
     scheme, chosen = recipe.scheme, _tiling(problem, recipe.scheme, card)
     wanted = packing_for(scheme, chosen.tile, _reuses_b(problem, recipe))
-    launches, layout = unfolding.pack(problem, wanted, card, arena, fields)
+    launches, layout = certified.pack(problem, wanted, card, arena, fields)
     if chosen.slices > 1:
         layout = certified.with_planes(layout, chosen.slices, arena)
     launches.append(

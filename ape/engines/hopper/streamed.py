@@ -19,6 +19,7 @@ SCHEME = FP32T  # its range needs no scaling, and its pieces take the fewest ins
 HEIGHT = 128
 THREADS = 512
 MAX_TEAM = 8
+TEAMS = range(1, MAX_TEAM + 1)
 STEP = 32  # of k
 
 # By width: the stages of X's pieces, and how many panels of W and of X each warp keeps in flight.
@@ -65,8 +66,8 @@ def kernel(width: int) -> Kernel:
     )
 
 
-def kernels() -> list[Kernel]:
-    return [*map(kernel, WIDTHS), _ADD_PLANES]
+def kernels(recipe: Recipe) -> list[Kernel]:
+    return [*map(kernel, WIDTHS), _ADD_PLANES] if recipe_for(recipe) else []
 
 
 def shared_bytes(width: int) -> int:
@@ -75,13 +76,18 @@ def shared_bytes(width: int) -> int:
     return 1024 + pieces + 8 * (w_depth + x_depth) * _PANEL_BYTES + 16 * (HEIGHT + width) + 256
 
 
+def useful_widths(short: int) -> list[int]:
+    """Up to the first that covers the short operand's rows."""
+    fitting = next((width for width in WIDTHS if width >= short), WIDTHS[-1])
+    return [width for width in WIDTHS if width <= fitting]
+
+
 def _shapes(
     m: int, n: int, k: int, matrices: int, swapped: bool, seats: Sequence[int], wanted: Override
 ) -> Iterator[Shape]:
     long, short = (n, m) if swapped else (m, n)
     steps = ceil_div(k, STEP)
-    fitting = next((width for width in WIDTHS if width >= short), WIDTHS[-1])
-    widths = [wanted.width] if wanted.width else [width for width in WIDTHS if width <= fitting]
+    widths = [wanted.width] if wanted.width else useful_widths(short)
     teams = [min(wanted.team, steps)] if wanted.team else range(1, min(MAX_TEAM, steps) + 1)
     for width, team in itertools.product(widths, teams):
         tiles, at_once = matrices * ceil_div(long, HEIGHT) * ceil_div(short, width), seats[team - 1]

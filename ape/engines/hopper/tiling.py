@@ -6,8 +6,8 @@ from functools import cache
 from ape.algos import IntegerScheme, Scheme, Term
 from ape.cuda import packing
 from ape.cuda.device import Card
-from ape.cuda.layout import LINE_BYTES, SQUARE, ceil_div, round_up
-from ape.cuda.unfolding import Unfolded
+from ape.cuda.layout import LINE_BYTES, SQUARE, ceil_div, is_triangular, round_up
+from ape.cuda.unfolding import SKEW, Unfolded
 from ape.problem import Problem
 
 THREADS = 384
@@ -38,7 +38,7 @@ class Tile:
     columns: int
     efficiency: float  # the main loop's rate, relative to the largest tile's
     cluster: int = 2  # blocks side by side, which share their loads of A
-    has_taps: bool = False  # whether it is a convolution's, whose stages hold 8 more rows of A, and their factors
+    has_taps: bool = False  # whether it is a convolution's, whose stages hold SKEW more rows of A, and their factors
 
     @property
     def units(self) -> tuple[int, int]:
@@ -60,7 +60,7 @@ class Tile:
         return ceil_div(m, self.units[0]) * ceil_div(n, self.units[1])
 
     def _stage_bytes(self, stage: Stage) -> int:
-        lines = stage.slots[0] * (self.rows + 8 * self.has_taps) + stage.slots[1] * self.columns
+        lines = stage.slots[0] * (self.rows + SKEW * self.has_taps) + stage.slots[1] * self.columns
         return lines * LINE_BYTES + 4 * self.rows * self.has_taps
 
 
@@ -117,7 +117,7 @@ def choose(
 
     def tiling(tile: Tile) -> Tiling:
         clusters = card.sms // tile.cluster
-        tiles = problem.matrices * tile.count(m, n, packing.is_triangular(problem))
+        tiles = problem.matrices * tile.count(m, n, is_triangular(problem))
         rows, columns = round_up(m, tile.units[0]), round_up(n, tile.units[1])
         k = lines * LINE_BYTES // scheme.itemsize
         affordable = k * (rows + columns) // (2 * rows * columns)  # planes take at most half the operands' bytes
