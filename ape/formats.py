@@ -1,4 +1,4 @@
-"""The narrow number formats that tensor cores take."""
+"""The narrow number formats that tensor cores take, and the float dtypes of operands."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field

@@ -1,16 +1,11 @@
 """`conv2d`: the product of an image's windows and a bank of filters."""
 
-from functools import lru_cache
 from typing import Any
 
 from ape.algos import Algo
-from ape.api import checks, settings
-from ape.api.execute import Call, execute
-from ape.api.images import Options, convolution_for, options_of
-from ape.api.request import forget_on_fork
-from ape.arrays import Geometry, view_of
-from ape.planner import PLANS_KEPT, Plan, plan_for
-from ape.problem import Override
+from ape.api.execute import execute
+from ape.api.images import options_of
+from ape.api.request import planned_convolution
 
 
 def conv2d(
@@ -40,35 +35,5 @@ def conv2d(
     Returns:
         `out`, or a new array of `x`'s kind on its device. It is channels-last in memory if `x` is.
     """
-    call = planned(x, weight, bias, out, options_of(stride, padding, dilation, groups), algo, engine)
-    return execute(call)
-
-
-def planned(x: Any, weight: Any, bias: Any, out: Any, options: Options, algo: Any, engine: Any) -> Call:
-    a, b = view_of(x, "x"), view_of(weight, "weight")
-    c, target = None if bias is None else view_of(bias, "bias"), None if out is None else view_of(out, "out", True)
-    plan, result = _plan(
-        (a.geometry, b.geometry, c and c.geometry, target and target.geometry),
-        options,
-        checks.algo_option(algo),
-        checks.engine_option(engine),
-        settings.override,
-        settings.workspace_limit,
-    )
-    return Call(plan, result, a, b, c, target, 1, int(c is not None))
-
-
-@lru_cache(maxsize=PLANS_KEPT)
-def _plan(
-    arrays: tuple[Geometry, Geometry, Geometry | None, Geometry | None],
-    options: Options,
-    algo: Algo,
-    engine: str | None,
-    override: Override | None,
-    limit: int,
-) -> tuple[Plan, Geometry]:
-    problem, result = convolution_for(*arrays, options, algo, engine, override)
-    return plan_for(problem, limit), result
-
-
-forget_on_fork(_plan)
+    options = options_of(stride, padding, dilation, groups)
+    return execute(planned_convolution(x, weight, bias, out, options, algo, engine))

@@ -30,7 +30,7 @@ def gemm_fp32(
         c: A matrix of the result's shape. Not read if `beta` is 0, and not written unless it is `out`.
         alpha, beta: Rounded to float32. `beta` has no effect without `c`.
         trans_a, trans_b: Whether op transposes that operand.
-        algo: "auto", "auto_strict", "fp32f", "fp32b", "fp32t" or "native".
+        algo: "auto", "auto_strict", "fp32f", "fp32b", "fp32t" or "native"; or, with fewer bits, "fp16x2" or "tf32".
         engine: "hopper", "cublas" or "numpy". None takes the best one present.
         out: Where to write the result. It may be `c`, and may overlap any operand.
 

@@ -9,6 +9,7 @@ import numpy as np
 from ape.algos import Algo
 from ape.api import checks, settings
 from ape.api.execute import Call
+from ape.api.images import Options, convolution_for
 from ape.api.prepared import Prepared
 from ape.api.signatures import Signature, dtype_option, is_integer
 from ape.api.validate import Request, problem_for
@@ -18,6 +19,7 @@ from ape.epilogue import Epilogue
 from ape.errors import ApeValueError
 from ape.formats import FLOAT32
 from ape.planner import PLANS_KEPT, Plan, plan_for
+from ape.problem import Override
 
 Views = tuple[View, View | Prepared, View | None, View | None]
 
@@ -119,10 +121,35 @@ def _plan(*fields: Any) -> tuple[Plan, Geometry]:
     return plan_for(problem, request.limit), result
 
 
-def forget_on_fork(*caches: Any) -> None:
-    """A child cannot use its parent's GPU context, so it must plan again."""
-    for cached in caches if hasattr(os, "register_at_fork") else ():
+def planned_convolution(x: Any, weight: Any, bias: Any, out: Any, options: Options, algo: Any, engine: Any) -> Call:
+    """Check the other arguments, and plan the convolution."""
+    a, b = view_of(x, "x"), view_of(weight, "weight")
+    c = None if bias is None else view_of(bias, "bias")
+    target = None if out is None else view_of(out, "out", written=True)
+    plan, result = _plan_convolution(
+        (a.geometry, b.geometry, c and c.geometry, target and target.geometry),
+        options,
+        checks.algo_option(algo),
+        checks.engine_option(engine),
+        settings.override,
+        settings.workspace_limit,
+    )
+    return Call(plan, result, a, b, c, target, 1, int(c is not None))
+
+
+@lru_cache(maxsize=PLANS_KEPT)
+def _plan_convolution(
+    arrays: tuple[Geometry, Geometry, Geometry | None, Geometry | None],
+    options: Options,
+    algo: Algo,
+    engine: str | None,
+    override: Override | None,
+    limit: int,
+) -> tuple[Plan, Geometry]:
+    problem, result = convolution_for(*arrays, options, algo, engine, override)
+    return plan_for(problem, limit), result
+
+
+if hasattr(os, "register_at_fork"):  # a child cannot use its parent's GPU context, so it must plan again
+    for cached in (_plan, _plan_convolution, plan_for, *device.CACHES):
         os.register_at_fork(after_in_child=cached.cache_clear)
-
-
-forget_on_fork(_plan, plan_for, *device.CACHES)

@@ -13,7 +13,7 @@ from ape.api.signatures import Signature, is_integer
 from ape.arrays import Geometry
 from ape.epilogue import Epilogue
 from ape.errors import ApeMemoryError, ApeTypeError, ApeValueError
-from ape.formats import DOUBLES, FLOAT32, FLOAT64
+from ape.formats import DOUBLES, FLOAT64
 from ape.problem import Override, Pieces, Problem
 
 _MOST_EXACT_BITS = 192  # that the kernels compute in
@@ -51,6 +51,7 @@ class Request(NamedTuple):
 def problem_for(request: Request) -> tuple[Problem, Geometry]:
     """Return the problem, and the geometry of a new result."""
     given = {"a": request.a, "b": request.b, **request.addends, **({"out": request.out} if request.out else {})}
+    # "tf32" has become an `out_dtype` of float32, which the signature refuses to every product that cannot give it.
     if request.epilogue and request.epilogue.rounds_to_tf32 and "c" in (request.a.dtype.kind, request.b.dtype.kind):
         raise ApeTypeError("`out_dtype` 'tf32' is a rounded float32, and a complex product cannot give that.")
     dtype = request.signature.result({name: x.dtype for name, x in given.items()}, request.out_dtype)
@@ -108,8 +109,6 @@ def _check_options(request: Request, dtype: np.dtype) -> None:
         return
     if steps.grad_at and not steps.activation:
         raise ApeValueError("`grad_at` needs an `activation`, whose derivative is taken there.")
-    if steps.rounds_to_tf32 and dtype != FLOAT32:
-        raise ApeTypeError(f"`out_dtype` 'tf32' is a rounded float32, and {a} times {b} cannot give that.")
     asked = " or ".join(f"`{name}`" for name in (*request.addends, "activation" if steps.activation else "") if name)
     if dtype == FLOAT64 or dtype.kind == "c":
         raise ApeTypeError(f"A {dtype} product takes no {asked}.")

@@ -5,11 +5,11 @@ from abc import ABC, abstractmethod
 from functools import cache
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from ape.arrays.geometry import HOST, Geometry
 from ape.errors import ApeTypeError, ApeValueError, UnavailableError
+from ape.formats import BFLOAT16
 
 _DLPACK_HOST = (1, 3)  # kDLCPU, kDLCUDAHost
 _DLPACK_CUDA = (2, 13)  # kDLCUDA, kDLCUDAManaged
@@ -109,7 +109,7 @@ class _Torch(Framework):
         self.memory_errors = (MemoryError, torch.cuda.OutOfMemoryError)
         names = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 complex64 complex128"
         self._to_numpy = {getattr(torch, name): np.dtype(name) for name in names.split() if hasattr(torch, name)}
-        self._to_numpy[torch.bfloat16] = np.dtype(ml_dtypes.bfloat16)
+        self._to_numpy[torch.bfloat16] = BFLOAT16
         self._from_numpy = {ours: theirs for theirs, ours in self._to_numpy.items()}
         # The private form, which PyTorch's own compiler calls, builds no Stream object.
         self._raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)

@@ -41,7 +41,7 @@ class Operands(NamedTuple):
     out: int
     workspace: int
     prepared: Any  # what the engine made of a prepared B: an address on a GPU. Else 0.
-    counter: int
+    counter: int  # where the streamed kernel counts its repairs, or 0
     alpha: float  # an int in an integer product, as is beta
     beta: float
     bias: int = 0

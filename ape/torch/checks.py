@@ -7,8 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ape.algos import parse_algo
-from ape.algos.recipes import FLOAT32_ALGOS
+from ape.algos import FLOAT32_ALGOS, parse_algo
 from ape.errors import ApeTypeError, ApeValueError
 
 _NAMES = tuple(algo.value for algo in FLOAT32_ALGOS)

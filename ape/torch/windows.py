@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from ape.api.conv2d import planned
 from ape.api.execute import execute
 from ape.api.images import Options
+from ape.api.request import planned_convolution
 
 
 class Axis(NamedTuple):
@@ -31,7 +31,7 @@ def output(
         return
     stride, padding, dilation = zip(*axes, strict=True)
     options = Options(stride, padding, dilation, groups, (y.shape[2], y.shape[3]))
-    execute(planned(x, weight, bias, y, options, algo, None))
+    execute(planned_convolution(x, weight, bias, y, options, algo, None))
 
 
 def input_gradient(

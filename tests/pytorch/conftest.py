@@ -16,7 +16,7 @@ def algos(monkeypatch):
     import ape
     from tests.pytorch.support import ape_torch
 
-    seen, matmul, planned = [], ape.matmul, ape_torch.windows.planned
+    seen, matmul, planned = [], ape.matmul, ape_torch.windows.planned_convolution
 
     def product(a, b, **options):
         seen.append(options["algo"])
@@ -27,5 +27,5 @@ def algos(monkeypatch):
         return planned(x, weight, bias, out, options, algo, engine)
 
     monkeypatch.setattr(ape, "matmul", product)
-    monkeypatch.setattr(ape_torch.windows, "planned", convolution)
+    monkeypatch.setattr(ape_torch.windows, "planned_convolution", convolution)
     return seen

@@ -110,7 +110,7 @@ def test_the_memory_format_is_pytorchs(device, taps, last):
 
 @pytest.mark.parametrize("name", ["plain", "stride 2", "stem", "shortcut", "patches", "same"])
 def test_no_activation_is_copied(device, monkeypatch, name):
-    (shapes, options), read, planned = LAYERS[name], set(), ape_torch.windows.planned
+    (shapes, options), read, planned = LAYERS[name], set(), ape_torch.windows.planned_convolution
     x, weight = leaves(device, *shapes[:2])
     result = ape_torch.conv2d(x, weight, **options)
     grad = torch.randn_like(result)
@@ -119,7 +119,7 @@ def test_no_activation_is_copied(device, monkeypatch, name):
         read.add(images.untyped_storage().data_ptr())
         return planned(images, *others)
 
-    monkeypatch.setattr(ape_torch.windows, "planned", recording)
+    monkeypatch.setattr(ape_torch.windows, "planned_convolution", recording)
     torch.autograd.grad(result, (x, weight), grad)
     assert read == {x.untyped_storage().data_ptr(), grad.untyped_storage().data_ptr()}
 
