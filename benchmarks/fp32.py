@@ -4,7 +4,6 @@ Each row times the whole public call against SGEMM on N(0,1) data of the same si
 result against FP64. The exit status is 1 if a target is missed or the contract is broken.
 """
 
-import argparse
 import os
 import subprocess
 import sys
@@ -18,13 +17,13 @@ from ape.cli import data, machine, timing
 from ape.cli.data import Size
 from ape.cli.machine import Place
 from ape.cli.trial import Measurement, Trial, summary
-from benchmarks.report import report
+from ape.cli.validation import FROBENIUS_LIMITS
+from benchmarks.command import SHRINK, exit_with, parser_for
+from benchmarks.report import Line, report
 
-_FROBENIUS_LIMITS = {"hopper": 4e-7, "cublas": 3e-6}  # or SGEMM's error, if that is larger
 _FIRST_CALL_SECONDS = {"cold": 10.0, "warm": 0.5}
 _WORKSPACE_SIZES = (8192, 4097)
 _PADDING = 256  # the largest tile's side
-_SHRINK = 128  # what --tiny divides sizes by
 
 
 @dataclass(frozen=True)
@@ -58,8 +57,6 @@ ROWS = (
     ),
 )
 
-Verdict = tuple[bool, str]
-
 
 class Benchmark:
     def __init__(self, place: Place) -> None:
@@ -68,7 +65,7 @@ class Benchmark:
         self._peers: dict[tuple[int, str], Measurement] = {}
         self._latest: dict[tuple[int, str, str], Trial] = {}
 
-    def speed(self, row: Row) -> Verdict:
+    def speed(self, row: Row) -> Line:
         if (row.n, row.layout) not in self._peers:
             self._peers[row.n, row.layout] = self._trial(row.n, "normal", row.layout).peer(self._budget)
         peer, trial = self._peers[row.n, row.layout], self._trial(row.n, row.kind, row.layout)
@@ -76,15 +73,15 @@ class Benchmark:
         ran = trial.explain(row.algo, self._engine(row.engine))
         ratio = peer.seconds / ours.seconds
         kept = ours.error.worst <= trial.size.k + 22
-        if row.kind == "normal" and ran.engine in _FROBENIUS_LIMITS:
-            kept = kept and ours.error.frobenius <= max(peer.error.frobenius, _FROBENIUS_LIMITS[ran.engine])
+        if row.kind == "normal" and ran.engine in FROBENIUS_LIMITS:
+            kept = kept and ours.error.frobenius <= max(peer.error.frobenius, FROBENIUS_LIMITS[ran.engine])
         return ratio >= row.target and kept, (
             "{:<7} {:<5} {:<7} {} {} {:<10}".format(*row.words)
             + f" {ratio:5.2f}x of {row.target}x {ours.tflops:5.1f}/{peer.tflops:4.1f} TFLOP/s"
             + f" {ours.error.frobenius:.1e} {ours.error.worst:5.1f}u {'kept' if kept else 'BROKEN'}; {summary(ran)}"
         )
 
-    def workspace(self, n: int) -> Verdict:
+    def workspace(self, n: int) -> Line:
         size = self._size(n)
         a = self._place.xp.zeros((size.m, size.k), "float32")
         used = ape.explain(a, a.copy(), engine=self._engine("hopper")).workspace
@@ -92,7 +89,7 @@ class Benchmark:
         limit = 1.6 * 2 * padded**2 * a.itemsize + size.m * size.n / 8
         return used <= limit, f"workspace {n}: {used / 2**20:.1f} MiB of {limit / 2**20:.1f} MiB"
 
-    def first_calls(self) -> Iterator[Verdict]:
+    def first_calls(self) -> Iterator[Line]:
         command = [sys.executable, "-m", "benchmarks.first_call", self._place.xp.__name__, str(self._size(4096).n)]
         with tempfile.TemporaryDirectory() as folder:
             # NVRTC has a cache of its own, in the driver, which would make a cold start look warm.
@@ -109,7 +106,7 @@ class Benchmark:
         return self._latest[n, kind, layout]
 
     def _size(self, n: int) -> Size:
-        side = n if self._place.is_gpu else n // _SHRINK + n % _SHRINK
+        side = n if self._place.is_gpu else n // SHRINK + n % SHRINK
         return Size(side, side, side)
 
     def _engine(self, engine: str | None) -> str | None:
@@ -121,7 +118,7 @@ def _selects(selectors: list[str], words: tuple[str, ...]) -> bool:
     return not selectors or any(set(selector.lower().split("+")) <= present for selector in selectors)
 
 
-def _verdicts(benchmark: Benchmark, selectors: list[str]) -> Iterator[Verdict]:
+def _lines(benchmark: Benchmark, selectors: list[str]) -> Iterator[Line]:
     yield from (benchmark.speed(row) for row in ROWS if _selects(selectors, row.words))
     if _selects(selectors, ("workspace",)):
         yield from map(benchmark.workspace, _WORKSPACE_SIZES)
@@ -132,9 +129,8 @@ def _verdicts(benchmark: Benchmark, selectors: list[str]) -> Iterator[Verdict]:
 def main() -> int:
     known = [*(row.words for row in ROWS), ("workspace",), ("first",)]
     vocabulary = ", ".join(dict.fromkeys(word for words in known for word in words))
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.fp32", description=__doc__)
+    parser = parser_for("fp32", __doc__)
     parser.add_argument("words", nargs="*", help=f"run the rows with any of these; a+b needs both: {vocabulary}")
-    parser.add_argument("--tiny", action="store_true", help="only exercise this script: small, on the CPU, no targets")
     options = parser.parse_args()
     for selector in options.words:
         if not any(_selects([selector], words) for words in known):
@@ -144,11 +140,8 @@ def main() -> int:
         sys.exit(f"This benchmark needs a GPU: {reason}.")
     print(f"ape {ape.__version__} on the {place.name}, against {place.peer}")
     print("Columns: row, speed-up, our rate/theirs, Frobenius error, worst entry in u|A||B|, contract; what ran")
-    return report(_verdicts(Benchmark(place), options.words), options.tiny)
+    return report(_lines(Benchmark(place), options.words), options.tiny)
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except ape.ApeError as error:
-        sys.exit(f"ape: {error}")
+    exit_with(main)

@@ -4,7 +4,6 @@ Each row times the whole public call against its peer, and checks that the two a
 row runs. The exit status is 1 if a target is missed or a result differs.
 """
 
-import argparse
 import os
 import subprocess
 import sys
@@ -18,6 +17,7 @@ import numpy as np
 import ape
 from ape.cli import machine, timing
 from ape.cli.machine import Place
+from benchmarks.command import exit_with, parser_for
 
 
 def _through_doubles(a: Any, b: Any) -> Any:
@@ -74,8 +74,7 @@ def measure(row: Row, place: Place, n: int, budget: float) -> tuple[bool, bool]:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.integers", description=__doc__)
-    parser.add_argument("--tiny", action="store_true", help="only exercise this script: small, on the CPU, no targets")
+    parser = parser_for("integers", __doc__)
     if parser.parse_args().tiny:
         rows = [row for row in (*GPU_ROWS, CPU_ROW) if "engine" not in row.options]
         return 0 if all(measure(row, machine.CPU, 48, 1e-3)[1] for row in rows) else 1
@@ -93,4 +92,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    exit_with(main)

@@ -4,27 +4,24 @@ Each row times `ape.matmul` against its peer on the same operands, by graph repl
 rows against FP64. The exit status is 1 if a target is missed, a result is wrong or a row fails.
 """
 
-import argparse
 import math
 import statistics
-import sys
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import torch
 
 import ape
+from benchmarks.command import SHRINK, exit_with, parser_for
 from benchmarks.replay import Replayer, Step
+from benchmarks.report import Line, report
 from benchmarks.setting import place_to_measure
-from benchmarks.shapes import Shape, deepbench_shapes
+from benchmarks.shapes import deepbench_shapes, operands
 
-_COLD_BYTES = 150_000_000  # three times the H100's L2 cache
 _POOL = 1 << 28  # elements
-_ALIGNMENT = 256  # elements
-_SHRINK = 128  # what --tiny divides sizes by
 _SAMPLED_ROWS = 128
 _FROBENIUS_LIMITS = {"float16": 3e-4, "bfloat16": 2.4e-3}  # about 1.4 times what the last rounding alone costs
 
@@ -52,9 +49,8 @@ class Benchmark:
         """The calls of a graph take turns among more operands than the cache holds."""
         pool, speedups, errors = self._normal(1 << 16 if self._tiny else _POOL, dtype=dtype), {}, []
         for full in deepbench_shapes():
-            shape = replace(full, m=self._sized(full.m), n=self._sized(full.n), k=self._sized(full.k))
-            turns = 1 if self._tiny else max(2, math.ceil(_COLD_BYTES / (2 * (shape.m + shape.n) * shape.k)))
-            pairs, out = _pairs(pool, shape, turns), pool.new_empty((shape.m, shape.n))
+            shape, turns = (full.shrunk(), 1) if self._tiny else (full, full.cold_turns(itemsize=2))
+            pairs, out = operands(pool, shape, turns), pool.new_empty((shape.m, shape.n))
             theirs = self._seconds([partial(torch.mm, a, b, out=out) for a, b in pairs], 0.002)
             out.fill_(math.nan)
             ours = self._seconds([partial(ape.matmul, a, b, engine=self._engine, out=out) for a, b in pairs], 0.002)
@@ -128,20 +124,7 @@ class Benchmark:
         return torch.randn(shape, dtype=getattr(torch, dtype), device=self._device)
 
     def _sized(self, side: int) -> int:
-        return math.ceil(side / _SHRINK) if self._tiny else side
-
-
-def _pairs(pool: Any, shape: Shape, count: int) -> list[tuple[Any, Any]]:
-    """Pairs of operands that lie one after another in `pool`."""
-    start = 0
-
-    def take(rows: int, columns: int, op: str) -> Any:
-        nonlocal start
-        flat = pool[start : start + rows * columns]
-        start += math.ceil(rows * columns / _ALIGNMENT) * _ALIGNMENT
-        return flat.view(columns, rows).T if op == "T" else flat.view(rows, columns)
-
-    return [(take(shape.m, shape.k, shape.op[0]), take(shape.k, shape.n, shape.op[1])) for _ in range(count)]
+        return math.ceil(side / SHRINK) if self._tiny else side
 
 
 def _error(result: Any, a: Any, b: Any, finish: Callable[[Any, slice], Any] | None = None) -> float:
@@ -168,33 +151,32 @@ ROWS: tuple[tuple[str, float, Callable[[Benchmark], Result]], ...] = (
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.narrow", description=__doc__)
+    parser = parser_for("narrow", __doc__)
     parser.add_argument("words", nargs="*", help="run only the rows whose title holds one of these")
-    parser.add_argument("--tiny", action="store_true", help="only exercise this script: small, on the CPU, no targets")
     options = parser.parse_args(arguments)
     rows = [row for row in ROWS if not options.words or any(word in row[0] for word in options.words)]
     if not rows:
         parser.error(f"no row matches. The rows are: {'; '.join(row[0] for row in ROWS)}.")
     place_to_measure(options.tiny)
     print("Times are ours/theirs.")
-    began, benchmark, passed = time.perf_counter(), Benchmark(options.tiny), 0
-    for title, target, measure in rows:
-        try:
-            result = measure(benchmark)
-        except Exception as error:  # the other rows are still worth their time
-            print(f"FAIL {title:<39} {type(error).__name__}: {' '.join(str(error).split())[:300]}", flush=True)
-            continue
-        met = result.right and (options.tiny or result.speedup >= target)
-        passed += met
-        verdict = "-" if options.tiny else "met" if met else "MISS"
-        print(
-            f"{verdict:<4} {title:<39} {result.speedup:6.3f}x of {target:.3g}x"
-            f" {'right' if result.right else 'WRONG'}; {result.detail}",
-            flush=True,
-        )
-    print(f"{len(rows)} rows in {time.perf_counter() - began:.0f} s: {passed} {'right' if options.tiny else 'met'}")
-    return 0 if passed == len(rows) else 1
+    benchmark, wrong = Benchmark(options.tiny), []
+
+    def lines() -> Iterator[Line]:
+        for title, target, measure in rows:
+            try:
+                result = measure(benchmark)
+            except Exception as error:  # the other rows are still worth their time
+                wrong.append(title)
+                yield False, f"{title:<39} FAILED; {type(error).__name__}: {' '.join(str(error).split())[:300]}"
+                continue
+            if not result.right:
+                wrong.append(title)
+            speed, check = f"{result.speedup:6.3f}x of {target:.3g}x", "right" if result.right else "WRONG"
+            yield result.right and result.speedup >= target, f"{title:<39} {speed} {check}; {result.detail}"
+
+    status = report(lines(), options.tiny)
+    return 1 if wrong else status  # even in a tiny run
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    exit_with(main)

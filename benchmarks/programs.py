@@ -4,12 +4,10 @@ Each row times plain calls against PyTorch's in FP32, and measures both results 
 target is missed or a result is wrong.
 """
 
-import argparse
 import contextlib
 import copy
 import math
 import statistics
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -21,12 +19,13 @@ from torch.nn import functional
 import ape
 import ape.torch
 from ape.cli import timing
+from ape.cli.validation import FROBENIUS_LIMITS
+from benchmarks.command import exit_with, parser_for
 from benchmarks.gpt2 import Decoder
 from benchmarks.layers import NETWORKS, Layer
 from benchmarks.report import Line, report
 from benchmarks.setting import place_to_measure
 
-_FROBENIUS_LIMIT = 4e-7  # or the peer's error, if that is larger
 _CHECKED_IMAGES = 2
 
 
@@ -45,7 +44,7 @@ class Result(NamedTuple):
 
     @property
     def is_right(self) -> bool:
-        return self.errors[0] <= max(self.errors[1], _FROBENIUS_LIMIT)
+        return self.errors[0] <= max(self.errors[1], FROBENIUS_LIMITS["hopper"])
 
     def __str__(self) -> str:
         times = "{:.3f}/{:.3f} ms".format(*(1e3 * x for x in self.seconds))
@@ -146,9 +145,8 @@ ON_REQUEST: dict[str, Callable[[Benchmark], Iterator[Line]]] = {
 
 def main() -> int:
     groups = GROUPS | ON_REQUEST
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.programs", description=__doc__)
+    parser = parser_for("programs", __doc__)
     parser.add_argument("groups", nargs="*", help=f"{', '.join(GROUPS)}; and for conv2d {', '.join(ON_REQUEST)}")
-    parser.add_argument("--tiny", action="store_true", help="only exercise this script: small, on the CPU, no targets")
     options = parser.parse_args()
     if unknown := [name for name in options.groups if name not in groups]:
         parser.error(f"there is no group {unknown[0]!r}. The groups are {', '.join(groups)}.")
@@ -158,7 +156,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except ape.ApeError as error:
-        sys.exit(f"ape: {error}")
+    exit_with(main)

@@ -7,12 +7,10 @@ deepbench.csv holds the 78 shapes of Baidu's DeepBench, as listed by openai-gemm
 m by k.
 """
 
-import argparse
 import csv
 import math
 import random
 import statistics
-import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -24,18 +22,18 @@ from typing import Any
 import torch
 
 import ape
+from ape.algos.certificate import U
 from ape.cli import machine
-from ape.cli.accuracy import U
 from ape.cli.trial import summary
+from ape.cli.validation import FROBENIUS_LIMITS
+from benchmarks.command import SHRINK, exit_with, parser_for
 from benchmarks.replay import Replayer, Step
 from benchmarks.report import Line, report
 from benchmarks.setting import place_to_measure
 
-_FROBENIUS_LIMITS = {"hopper": 4e-7, "cublas": 3e-6}  # or SGEMM's error, if that is larger
 _COLD_BYTES = 150_000_000  # three times the H100's L2 cache
 _LONGEST_SIDE = 16384
-_ALIGNMENT = 128  # elements: that of a fresh tensor
-_SHRINK = 128  # what --tiny divides sizes by
+_ALIGNMENT = 512  # bytes: that of a fresh tensor
 _SLOWEST_SHOWN = 8
 
 
@@ -54,9 +52,30 @@ class Shape:
     def flops(self) -> int:
         return 2 * math.prod(self.batch) * self.m * self.n * self.k
 
-    @property
-    def input_bytes(self) -> int:
-        return 4 * math.prod(self.batch) * (self.m + self.n) * self.k
+    def cold_turns(self, itemsize: int) -> int:
+        """How many pairs of operands it takes for each to have left the cache before its next turn."""
+        return max(2, math.ceil(_COLD_BYTES / (itemsize * math.prod(self.batch) * (self.m + self.n) * self.k)))
+
+    def shrunk(self) -> "Shape":
+        """For --tiny."""
+        m, n, k = (math.ceil(side / SHRINK) for side in (self.m, self.n, self.k))
+        return replace(self, m=m, n=n, k=k)
+
+
+def operands(pool: Any, shape: Shape, count: int) -> list[tuple[Any, Any]]:
+    """Pairs of operands that lie one after another in a pool of random numbers."""
+    start, unit = 0, _ALIGNMENT // pool.element_size()
+
+    def take(rows: int, columns: int, op: str) -> Any:
+        nonlocal start
+        size = math.prod(shape.batch) * rows * columns
+        flat = pool[start : start + size]
+        start += math.ceil(size / unit) * unit
+        if op == "T":
+            return flat.view(*shape.batch, columns, rows).mT
+        return flat.view(*shape.batch, rows, columns)
+
+    return [(take(shape.m, shape.k, shape.op[0]), take(shape.k, shape.n, shape.op[1])) for _ in range(count)]
 
 
 @dataclass(frozen=True)
@@ -103,26 +122,26 @@ class Benchmark:
         self._replayer = None if tiny else Replayer()
         device, size = ("cpu", 1 << 20) if tiny else ("cuda", _LONGEST_SIDE**2)
         torch.manual_seed(0)
-        self._inputs = torch.randn(2 * (size + _ALIGNMENT), device=device)
+        self._inputs = torch.randn(2 * (size + _ALIGNMENT // 4), device=device)
         self._outputs = torch.empty(size, device=device)
 
     def replayed(self, shape: Shape, *, cold: bool = False, budget: float = 0.02) -> Result:
         """Time a graph of several calls. With `cold`, they take turns among more operands than the cache holds."""
         shape = self._sized(shape)
-        turns = max(2, math.ceil(_COLD_BYTES / shape.input_bytes)) if cold and not self._tiny else 1
+        turns = shape.cold_turns(itemsize=4) if cold and not self._tiny else 1
         calls = 1 if self._tiny else min(max(2, 20_000_000_000 // shape.flops), 20)
         timer = partial(self._replayer.seconds, budget=budget) if self._replayer else self._wall_seconds
-        return self._compare(shape, self._operands(shape, turns) * math.ceil(calls / turns), timer)
+        return self._compare(shape, operands(self._inputs, shape, turns) * math.ceil(calls / turns), timer)
 
     def called(self, shape: Shape, *, prepared: bool = False) -> Result:
         """Time plain Python calls, back to back."""
         shape = self._sized(shape)
-        return self._compare(shape, self._operands(shape, 1), self._wall_seconds, prepared)
+        return self._compare(shape, operands(self._inputs, shape, 1), self._wall_seconds, prepared)
 
     def on_the_host(self, shape: Shape) -> Result:
         """Time only the host's part of a call on CuPy arrays, against that of `cupy.matmul`."""
         shape, xp = self._sized(shape), (machine.CPU if self._tiny else machine.gpu()).xp
-        (pair,) = self._operands(shape, 1)
+        (pair,) = operands(self._inputs, shape, 1)
         reference, (a, b) = Reference(*pair), map(xp.from_dlpack, pair)
         ours, theirs = partial(ape.matmul, a, b, engine=self._engine), partial(xp.matmul, a, b)
         peer_error, error = (reference.error(torch.from_dlpack(step())) for step in (theirs, ours))
@@ -143,21 +162,6 @@ class Benchmark:
         ours = min(ours, timer(our_steps))
         error = reference.error(out)
         return _judged(shape, ours, theirs, error, peer_error, ape.explain(*pairs[-1], engine=self._engine))
-
-    def _operands(self, shape: Shape, count: int) -> list[tuple[Any, Any]]:
-        """Pairs of operands that lie one after another in the pool of random numbers."""
-        start = 0
-
-        def take(rows: int, columns: int, op: str) -> Any:
-            nonlocal start
-            size = math.prod(shape.batch) * rows * columns
-            flat = self._inputs[start : start + size]
-            start += math.ceil(size / _ALIGNMENT) * _ALIGNMENT
-            if op == "T":
-                return flat.view(*shape.batch, columns, rows).mT
-            return flat.view(*shape.batch, rows, columns)
-
-        return [(take(shape.m, shape.k, shape.op[0]), take(shape.k, shape.n, shape.op[1])) for _ in range(count)]
 
     def _wall_seconds(self, steps: Sequence[Step]) -> float:
         def mean(rounds: int) -> float:
@@ -189,10 +193,7 @@ class Benchmark:
             torch.cuda.synchronize()
 
     def _sized(self, shape: Shape) -> Shape:
-        if not self._tiny:
-            return shape
-        m, n, k = (math.ceil(side / _SHRINK) for side in (shape.m, shape.n, shape.k))
-        return replace(shape, m=m, n=n, k=k)
+        return shape.shrunk() if self._tiny else shape
 
 
 def _judged(
@@ -200,8 +201,8 @@ def _judged(
 ) -> Result:
     frobenius, worst = error
     kept = worst <= shape.k + 22
-    if min(shape.m, shape.n) >= 64 and ran.engine in _FROBENIUS_LIMITS:
-        kept = kept and frobenius <= max(peer_frobenius, _FROBENIUS_LIMITS[ran.engine])
+    if min(shape.m, shape.n) >= 64 and ran.engine in FROBENIUS_LIMITS:
+        kept = kept and frobenius <= max(peer_frobenius, FROBENIUS_LIMITS[ran.engine])
     return Result(shape, ours, theirs, frobenius, kept, summary(ran) + ", streamed" * ("streamed" in ran.reason))
 
 
@@ -281,10 +282,9 @@ GROUPS = {"deepbench": _deepbench, "squares": _squares, "random": _random, "host
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.shapes", description=__doc__)
+    parser = parser_for("shapes", __doc__)
     parser.add_argument("groups", nargs="*", help=f"run only these: {', '.join(GROUPS)}")
     parser.add_argument("--verbose", action="store_true", help="print every shape, not only the slowest")
-    parser.add_argument("--tiny", action="store_true", help="only exercise this script: small, on the CPU, no targets")
     options = parser.parse_args()
     if unknown := [name for name in options.groups if name not in GROUPS]:
         parser.error(f"there is no group {unknown[0]!r}. The groups are {', '.join(GROUPS)}.")
@@ -296,7 +296,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except ape.ApeError as error:
-        sys.exit(f"ape: {error}")
+    exit_with(main)

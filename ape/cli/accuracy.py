@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ape.algos.certificate import U
 from ape.cli.dtypes import float_limits
 
-U = 2.0**-24
 _LEAST = np.float64(2.0**-149)
 
 

@@ -158,14 +158,14 @@ KINDS: dict[str, Callable[[_Source], Pair]] = {
     "nan": partial(_constant, np.nan),
     "inf": partial(_constant, np.inf),
 }
-_RANDOM_KINDS = ("normal", "random", "uniform")  # for integers, each is uniform over the whole type
-INTEGER_KINDS = (*_RANDOM_KINDS, "zero", "ones", "pattern")
+RANDOM_KINDS = ("normal", "random", "uniform")  # for integers, each is uniform over the whole type
+INTEGER_KINDS = (*RANDOM_KINDS, "zero", "ones", "pattern")
 
 
 def operands(kind: str, size: Size, xp: Any, types: Types = FP32) -> Pair:
     """Return row-major op(A) and op(B), as arrays of `xp`. The same arguments give the same values."""
     source = _Source(xp, xp.random.default_rng(0), size)
-    if types.is_integer and kind in _RANDOM_KINDS:
+    if types.is_integer and kind in RANDOM_KINDS:
         rng, span = np.random.default_rng(0), np.iinfo(types.a)
         a, b = (xp.asarray(rng.integers(span.min, span.max, shape, types.a, endpoint=True)) for shape in source.shapes)
         return a, b

@@ -2,13 +2,14 @@
 
 import math
 
-from ape.cli.accuracy import Error, U
-from ape.cli.data import Size
+from ape.algos.certificate import U
+from ape.cli.accuracy import Error
+from ape.cli.data import RANDOM_KINDS, Size
 from ape.cli.dtypes import FP32, Types, float_limits
 
-_TYPICAL_KINDS = ("normal", "random", "uniform")
+FROBENIUS_LIMITS = {"hopper": 4e-7, "cublas": 3e-6}  # of the contract, or SGEMM's error if that is larger
+
 _ENOUGH_ENTRIES = 64  # among fewer, one sum that cancels decides the relative error
-_HOPPER_ERROR = 4e-7
 
 # What the algorithms that keep fewer bits than FP32 add to the limits.
 _BY_DESIGN = {"tf32": Error(1e-3, 2**14 + 2**5), "fp16x2": Error(2e-5, 2**10)}
@@ -28,13 +29,13 @@ def limits(types: Types, algo: str, size: Size, kind: str, threshold: float | No
     if types.out != FP32.out:
         rounding = float(float_limits(types.out).eps) / 2
         frobenius, worst = frobenius + rounding, worst + rounding / U
-    is_typical = kind in _TYPICAL_KINDS and size.m * size.n >= _ENOUGH_ENTRIES
+    is_typical = kind in RANDOM_KINDS and size.m * size.n >= _ENOUGH_ENTRIES
     return Error(frobenius if is_typical else math.inf, worst)
 
 
 def contract(size: Size, sgemm: Error) -> Error:
     """The limits of the hopper engine on U(0,1) and N(0,1), where SGEMM makes this error."""
-    return Error(max(sgemm.frobenius, _HOPPER_ERROR), size.k + 22)
+    return Error(max(sgemm.frobenius, FROBENIUS_LIMITS["hopper"]), size.k + 22)
 
 
 def passes(error: Error, limit: Error) -> bool:

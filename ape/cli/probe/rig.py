@@ -7,17 +7,17 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 from ape.cuda.compiler import Kernel
 from ape.cuda.device import Gpu, check
+from ape.formats import BFLOAT16, FLOAT16, FLOAT32
 
 Action = Callable[[], object]
 
 STREAM = 0
-STORAGE = {"fp16": np.dtype(np.float16), "bf16": np.dtype(ml_dtypes.bfloat16), "tf32": np.dtype(np.float32)}
+STORAGE = {"fp16": FLOAT16, "bf16": BFLOAT16, "tf32": FLOAT32}
 
 _ROUNDS = 7
 _DELAY_BYTES = 128 << 20  # more than any L2 cache
