@@ -1,7 +1,8 @@
 // A convolution in plain FP32, for few channels in a group or few entries in all.
 //
-// Work   A team of threads takes one entry, and neighbouring teams take entries that are neighbours in memory. For each
-//        chunk of k, the taps' spots in the image and in the filter go to shared memory.
+// Work   A team of threads takes one entry, and neighbouring teams take entries that are neighbours in memory: along the
+//        channels if `swapped`, and else along the pixels. For each chunk of k, the taps' spots in the image and in
+//        the filter go to shared memory.
 // Order  Each member sums its share of a chunk, and then its chunks. The members' totals are added as a tree.
 #define WINDOWS 1
 #include "rows.cuh"

@@ -46,7 +46,7 @@ struct Operand {
   i64 padded_rows;
   i64 matrices;      // that are packed: 1 if the whole batch shares one
   i64 strip;         // rows that are packed together
-  i64 team;          // blocks that pack one strip, or that share a tile of streamed.cu
+  i64 team;          // blocks that pack one strip or share a tile of streamed.cu; threads in convolve_thin.cu
   i64 scans;         // workspace offset of one Scan for each padded row
   i64 pieces;        // workspace offset of the lines, which lie the following distances apart
   i64 matrix_bytes;
@@ -93,7 +93,8 @@ struct Layout {
   i64 swizzle;       // whether lines are stored in wgmma's 64-byte swizzle
   i64 strict;        // whether any lost value fails its row or column
   i64 invariant;     // whether an entry's treatment must not depend on other rows
-  i64 swapped;       // whether `a` describes B, and `c` and `out` are transposed
+  i64 swapped;       // in streamed.cu, whether `a` describes B, and `c` and `out` are transposed.
+                     // expand.cu and convolve_thin.cu each give it a meaning of their own.
   i64 triangular;    // whether the squares above the diagonal are left out: see triangle.cuh
   i64 first_row;     // of `a` that a launch of streamed.cu starts at
   i64 role;

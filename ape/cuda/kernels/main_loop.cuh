@@ -10,7 +10,7 @@
 // Taps        In a convolution each step reads A some rows further on. It is copied from a multiple of 8 rows, which
 //             keeps the swizzle in step with the address, and wgmma starts at the row within. The tap's factors, from
 //             join_taps.cu, come with it and multiply the sums on their way to the total.
-// Parameters  FORMAT, A_SLOTS, B_SLOTS, LINES and TERMS; TILE_ROWS, TILE_COLUMNS, CLUSTER and STAGES.
+// Parameters  FORMAT, A_SLOTS, B_SLOTS, LINES and TERMS; TILE_ROWS, TILE_COLUMNS, CLUSTER and STAGES; WINDOWS.
 #pragma once
 #include "hopper.cuh"
 #include "layout.cuh"

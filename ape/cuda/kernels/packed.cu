@@ -1,11 +1,11 @@
 // out = epilogue(sum over the scheme's terms of A[term.a] * B[term.b]^T)
 //
 // Input       Pieces and scans from pack.cu.
-// Loop        main_loop.cuh, with one line of every piece in a stage's slots, or two of a lone piece.
+// Loop        main_loop.cuh, with one line of every piece in a stage's slots, or two in a scheme of few terms.
 // Output      Certified entries; or, if k is cut into slices, one plane of scaled sums for each.
 // Passes      A first pass gives way at once if it expects many failures. A second one then does every tile, and
 //             otherwise only those where the first left a crowded block.
-// Parameters  Those of main_loop.cuh and certify.cuh.
+// Parameters  Those of main_loop.cuh and certify.cuh, and STEPS for epilogue.cuh.
 #include "quick_finish.cuh"
 
 static_assert(THREADS == SAMPLES, "each thread takes one sample");

@@ -1,15 +1,13 @@
 // The tensor instructions that the probe measures. Each covers 32 bytes of k, with A in four registers a thread:
 // the first two hold word `lane % 4` of two rows, and the others the word four further on.
 #pragma once
-#include "common.cuh"
+#include "warpgroup.cuh"
 
 struct Fp16 { using Sum = float; };
 struct Bf16 { using Sum = float; };
 struct Tf32 { using Sum = float; };
 struct Int8 { using Sum = int; };
 
-#define FOUR(kind, i) kind(d[i]), kind(d[i + 1]), kind(d[i + 2]), kind(d[i + 3])
-#define SIXTEEN(kind, i) FOUR(kind, i), FOUR(kind, i + 4), FOUR(kind, i + 8), FOUR(kind, i + 12)
 #define A_WORDS "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3])
 
 // d += a * b^T for a warp: 16 rows by 8 columns.
@@ -25,11 +23,6 @@ DEFINE_MMA(Tf32, "+f", "m16n8k8.row.col.f32.tf32.tf32.f32")
 DEFINE_MMA(Int8, "+r", "m16n8k32.row.col.s32.s8.s8.s32")
 
 #if WGMMA
-#define PLACES_64                                                                    \
-  "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "           \
-  "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, " \
-  "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
-  "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
 #define WGMMA_TEXT(instruction) "{ .reg .pred keep; setp.eq.b32 keep, 0, 0; wgmma.mma_async.sync.aligned." instruction "; }"
 
 // d += a * b^T for a warpgroup: 64 rows by 8 or by 128 columns. `b` describes a tile in shared memory.
@@ -40,7 +33,7 @@ DEFINE_MMA(Int8, "+r", "m16n8k32.row.col.s32.s8.s8.s32")
   }                                                                                                             \
   DEVICE void wgmma(Type, Type::Sum (&d)[64], const u32 (&a)[4], u64 b) {                                       \
     asm volatile(WGMMA_TEXT("m64n128" types " {" PLACES_64 "}, {%64, %65, %66, %67}, %68, keep" options)        \
-                 : SIXTEEN(kind, 0), SIXTEEN(kind, 16), SIXTEEN(kind, 32), SIXTEEN(kind, 48) : A_WORDS, "l"(b)); \
+                 : SUMS_64(kind) : A_WORDS, "l"(b));                                                            \
   }
 
 DEFINE_WGMMA(Fp16, "+f", "k16.f32.f16.f16", ", 1, 1, 0")
@@ -51,23 +44,5 @@ DEFINE_WGMMA(Int8, "+r", "k32.s32.s8.s8", "")
 // Of a k-major tile. Distances are in bytes: between the halves of k, and between groups of eight rows.
 DEVICE u64 describe(const void *tile, u64 along_k, u64 along_rows, u64 swizzle) {
   return swizzle << 62 | along_rows / 16 << 32 | along_k / 16 << 16 | (shared_address(tile) & 0x3FFFF) / 16;
-}
-
-DEVICE void show_to_tensor_cores() {
-  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-  __syncthreads();
-}
-
-DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
-template <int PENDING> DEVICE void wgmma_wait() { asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory"); }
-
-// Keeps the compiler from moving uses of registers across the asynchronous instructions that own them.
-template <int N> DEVICE void pin(float (&registers)[N]) {
-  UNROLLED for (int i = 0; i < N; ++i) asm volatile("" : "+f"(registers[i])::"memory");
-}
-
-template <class Word, int N> DEVICE void pin(Word (&registers)[N]) {
-  UNROLLED for (int i = 0; i < N; ++i) asm volatile("" : "+r"(registers[i])::"memory");
 }
 #endif

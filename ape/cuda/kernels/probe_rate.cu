@@ -3,6 +3,7 @@
 // Input       WORDS words of random values of the type. Successive instructions take different ones.
 // Output      Each thread's total, which only keeps the work from being optimised away.
 // Parameters  TYPE, WGMMA, THREADS, WORDS, and PER_ROUND: the multiply-adds of one thread in one round.
+#include "doubles.cuh"
 #include "probe_instructions.cuh"
 
 struct Fp32 {};
@@ -36,6 +37,7 @@ template <class Type> DEVICE double multiply(Type type, const u32 *random, int r
   __shared__ __align__(1024) u32 tiles[TILES * TILE_WORDS];
   for (int i = threadIdx.x; i < TILES * TILE_WORDS; i += THREADS) tiles[i] = random[i];
   show_to_tensor_cores();
+  __syncthreads();
   u32 a[4][4];
   UNROLLED for (int i = 0; i < 4; ++i) {
     fill(a[i], random, i);
@@ -70,26 +72,13 @@ template <class Type> DEVICE double multiply(Type type, const u32 *random, int r
 }
 #endif
 
-// 16 rows, 8 columns and 4 of k.
-DEVICE void mma(double (&d)[4], const double (&a)[2], double b) {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
-               : FOUR("+d", 0) : "d"(a[0]), "d"(a[1]), "d"(b));
-#else
-  UNROLLED for (int h = 0; h < 2; ++h) {
-    asm volatile("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
-                 : "+d"(d[2 * h]), "+d"(d[2 * h + 1]) : "d"(a[h]), "d"(b));
-  }
-#endif
-}
-
 DEVICE double multiply(Fp64, const u32 *random, int rounds) {
   double a[2][2], b[4], sums[8][4] = {};
   fill(a[0], random, 0);
   fill(a[1], random, 1);
   fill(b, random, 1);
   ROLLED for (int round = 0; round < rounds; ++round) {
-    UNROLLED for (int i = 0; i < PER_ROUND / 16; ++i) mma(sums[i % 8], a[i / 4 % 2], b[i % 4]);
+    UNROLLED for (int i = 0; i < PER_ROUND / 16; ++i) multiply_add(sums[i % 8], a[i / 4 % 2], b[i % 4]);
   }
   return total(sums);
 }

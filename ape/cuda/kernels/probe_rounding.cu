@@ -18,6 +18,7 @@ extern "C" __global__ void __launch_bounds__(128) probe_rounding(Dot *dot) {
   __shared__ __align__(128) u32 tile[64];  // unswizzled: 16 bytes of each of 8 columns, and then the other 16
   if (threadIdx.x < 64) tile[threadIdx.x] = dot->b[threadIdx.x / 32 * 4 + word];
   show_to_tensor_cores();
+  __syncthreads();
   pin(a);
   pin(d);
   wgmma_fence();

@@ -1,6 +1,7 @@
 // Hopper's warpgroup multiply-add: 64 rows by 16 to 128 columns, over 32 bytes of k.
 #pragma once
 #include "pieces.cuh"
+#include "warpgroup.cuh"
 
 struct Term {
   int a;
@@ -13,42 +14,10 @@ template <class Shared> DEVICE Shared &aligned_shared_memory() {
   return *(Shared *)(memory + (-shared_address(memory) & 1023));
 }
 
-// Ordinary stores to shared memory need this before wgmma may read them.
-DEVICE void show_to_tensor_cores() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
-
 // A k-major tile of 64-byte lines in the 64-byte swizzle, with 512 bytes between groups of eight rows. Only the
 // descriptor's low word varies, and it counts 16 bytes.
 DEVICE u32 descriptor(u32 address) { return (address & 0x3FFFF) >> 4 | 1 << 16; }
 DEVICE u64 widened(u32 low_word) { return 2ull << 62 | 32ull << 32 | low_word; }
-
-DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
-template <int PENDING> DEVICE void wgmma_wait() { asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory"); }
-
-// Keeps the compiler from moving uses of registers across the asynchronous instructions that own them.
-template <int N> DEVICE void pin(float (&registers)[N]) {
-  UNROLLED for (int i = 0; i < N; ++i) asm volatile("" : "+f"(registers[i])::"memory");
-}
-
-template <class Word, int N> DEVICE void pin(Word (&registers)[N]) {
-  UNROLLED for (int i = 0; i < N; ++i) asm volatile("" : "+r"(registers[i])::"memory");
-}
-
-#define PLACES_8 "%0, %1, %2, %3, %4, %5, %6, %7"
-#define PLACES_16 PLACES_8 ", %8, %9, %10, %11, %12, %13, %14, %15"
-#define PLACES_24 PLACES_16 ", %16, %17, %18, %19, %20, %21, %22, %23"
-#define PLACES_32 PLACES_24 ", %24, %25, %26, %27, %28, %29, %30, %31"
-#define PLACES_64 \
-  PLACES_32 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
-  "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-
-#define FOUR(kind, i) kind(d[i]), kind(d[i + 1]), kind(d[i + 2]), kind(d[i + 3])
-#define SIXTEEN(kind, i) FOUR(kind, i), FOUR(kind, i + 4), FOUR(kind, i + 8), FOUR(kind, i + 12)
-#define SUMS_8(kind) FOUR(kind, 0), FOUR(kind, 4)
-#define SUMS_16(kind) SIXTEEN(kind, 0)
-#define SUMS_24(kind) SUMS_16(kind), FOUR(kind, 16), FOUR(kind, 20)
-#define SUMS_32(kind) SUMS_16(kind), SIXTEEN(kind, 16)
-#define SUMS_64(kind) SUMS_32(kind), SIXTEEN(kind, 32), SIXTEEN(kind, 48)
 
 // d = a * b^T, plus d if `keep`.
 #define DEFINE_WGMMA(Format, Sum, kind, count, instruction, options, descriptors, flag)                        \
