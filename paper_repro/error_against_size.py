@@ -1,55 +1,45 @@
-"""Maximum and mean relative error of each algorithm against FP64, by size, on U(0,1) square matrices.
+"""Maximum and mean of each entry's error relative to its FP64 value, by size, as the tests of the original APE take it.
 
-Runs on a GPU where there is one, and on the CPU otherwise.
+On N(0,1) a few entries cancel almost to zero, and those decide the maximum for every method.
 """
 
-import argparse
-import sys
+from collections.abc import Iterator
+from operator import itemgetter
 
-import numpy as np
+from matplotlib.figure import Figure
 
-import ape
-
-ROW = "{:>6}  {:<12}{:>10}{:>10}  {}"
-
-
-def best_engine() -> str:
-    """Small products of host arrays stay on the CPU unless an engine is named, so find one to name."""
-    one = np.ones((1, 1), np.float32)
-    for engine in ("hopper", "cublas"):
-        try:
-            ape.gemm_fp32(one, one, engine=engine)
-        except ape.ApeError:
-            continue
-        return engine
-    return "numpy"
+from paper_repro import command, methods, plots
+from paper_repro.machine import Machine
+from paper_repro.results import Result, Row, Rows, grouped
 
 
-def print_errors(n: int, engine: str) -> None:
-    a, b = np.random.default_rng(0).random((2, n, n), dtype=np.float32)
-    exact = a.astype(np.float64) @ b.astype(np.float64)
-    for algo in ("auto", "auto_strict", "fp32f", "fp32b", "fp32t", "native"):
-        relative = abs(ape.gemm_fp32(a, b, algo=algo, engine=engine) - exact) / exact
-        ran = ape.explain(a, b, algo=algo, engine=engine)
-        errors = f"{relative.max():.2e}", f"{relative.mean():.2e}"
-        print(ROW.format(n, algo, *errors, f"{ran.algo} on {ran.engine}"), flush=True)
+def measure(machine: Machine) -> Iterator[Row]:
+    compared = methods.of_ape(machine, "auto", "fp32f", "fp32b", "fp32t") | methods.of_pytorch(machine)
+    for data in ("U(0,1)", "N(0,1)"):
+        for n in machine.sizes(128, 16384):
+            a, b = machine.random(data, 2, n, n)
+            exact = a.double() @ b.double()
+            for name, method in compared.items():
+                errors = (method(a, b)() - exact).div_(exact).abs_()
+                yield {
+                    "data": data,
+                    "n": n,
+                    "method": name,
+                    "maximum": float(errors.max()),
+                    "mean": float(errors.mean()),
+                }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("--size", nargs="+", type=int, default=[128, 256, 512, 1024, 2048], help="default: %(default)s")
-    parser.add_argument("--engine", choices=("hopper", "cublas", "numpy"), help="default: the best one present")
-    options = parser.parse_args()
-    if min(options.size) < 1:
-        parser.error("every --size must be at least 1")
-    engine = options.engine or best_engine()
-    print(ROW.format("size", "algo", "maximum", "mean", "ran"))
-    for n in options.size:
-        print_errors(n, engine)
+def plot(rows: Rows, figure: Figure) -> None:
+    figure.set_figheight(7)
+    for column, (data, own) in zip(figure.subplots(2, 2).T, grouped(rows, "data").items(), strict=True):
+        for axes, statistic in zip(column, ("maximum", "mean"), strict=True):
+            plots.by_size(axes, own, itemgetter(statistic))
+            axes.set(yscale="log", title=f"{data}: {statistic} relative error")
+    figure.axes[0].legend()
 
+
+RESULT = Result("error_against_size", "Error against size", measure, plot, plots_speed=False)
 
 if __name__ == "__main__":
-    try:
-        main()
-    except (ape.ApeError, MemoryError) as error:
-        sys.exit(f"ape: {error}")
+    command.main([RESULT], __doc__)

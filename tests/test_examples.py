@@ -1,26 +1,12 @@
 """The programs beside the package run, and print what they promise."""
 
-import os
+import importlib
 import re
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
-from tests.support.targets import ALGOS
-
-ROOT = Path(__file__).parents[1]
-
-
-def python(*arguments, status=0):
-    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
-    done = subprocess.run(
-        [sys.executable, *arguments], cwd=ROOT, env={**os.environ, "PYTHONPATH": path}, capture_output=True, text=True
-    )
-    assert done.returncode == status, done.stderr
-    assert "Traceback" not in done.stderr
-    return done.stdout
+import ape
+from tests.support.programs import ROOT, python
 
 
 def quick_start(output):
@@ -48,21 +34,53 @@ def dask_blocks(output):
     assert "Agrees with FP64: True" in output
 
 
-CHECKS = {check.__name__: check for check in (quick_start, c_interface, explain_hard_data, dask_blocks)}
-NEEDS = {"dask_blocks": ("dask.array", "distributed")}
+def pretrained(output):
+    errors = {name: float(error) for name, error in re.findall(r"(\w+) +relative error (\S+),", output)}
+    assert 0 < errors["fp32f"] < 3e-6 < errors["tf32"]  # so the model's products did go through ape
+    assert "predicts the same tokens: True" in output
 
 
-@pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.stem)
-def test_example(example):
-    for module in NEEDS.get(example.stem, ()):
+CHECKS = {check.__name__: check for check in (quick_start, c_interface, explain_hard_data, dask_blocks, pretrained)}
+NEEDS = {"dask_blocks": ("dask.array", "distributed"), "pretrained": ("torch", "transformers")}
+APPLICATIONS = ("knn", "kmeans", "bert", "cnn", "lu")
+
+
+def test_every_example_is_tested():
+    names = {path.stem for path in (ROOT / "examples").glob("*.py")}
+    assert names == {*CHECKS, *APPLICATIONS, "__init__", "comparison"}
+
+
+@pytest.mark.parametrize("name", CHECKS)
+def test_example(name):
+    for module in NEEDS.get(name, ()):
         pytest.importorskip(module, reason=f"{module} is not installed: it comes with the dev extra")
-    CHECKS[example.stem](python(example))
+    CHECKS[name](python("-m", f"examples.{name}"))
 
 
-def test_error_against_size():
-    rows = [line.split() for line in python("paper_repro/error_against_size.py", "--size", "16", "65").splitlines()[1:]]
-    assert [row[:2] for row in rows] == [[size, algo] for size in ("16", "65") for algo in ALGOS]
-    assert all(0 < float(mean) <= float(maximum) < 87 * 2**-24 for _, _, maximum, mean, *_ in rows)
+@pytest.fixture
+def torch():
+    """PyTorch, with the flags that a comparison sets put back afterwards."""
+    torch = pytest.importorskip("torch")
+    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+    before = matmul.fp32_precision, cudnn.conv.fp32_precision, cudnn.benchmark
+    yield torch
+    matmul.fp32_precision, cudnn.conv.fp32_precision, cudnn.benchmark = before
+
+
+@pytest.mark.parametrize("name", APPLICATIONS)
+def test_an_application_agrees_and_would_notice_if_not(name, torch, monkeypatch):
+    application, compare = (importlib.import_module(f"examples.{x}") for x in (name, "comparison"))
+    assert compare.compare(application.APPLICATION, small=True).agrees
+    right = ape.matmul
+    monkeypatch.setattr(ape, "matmul", lambda a, b, **options: right(a * (1 + 0.2 * torch.randn_like(a)), b, **options))
+    assert not compare.compare(application.APPLICATION, small=True).agrees
+
+
+def test_an_application_as_a_program():
+    pytest.importorskip("torch")
+    output = python("-m", "examples.kmeans", CUDA_VISIBLE_DEVICES="")
+    assert "the answers agree" in output
+    assert "Speed was not measured" in output
 
 
 def test_benchmark_runs_every_row():

@@ -1,0 +1,69 @@
+"""One large product by every method: ape's, cuBLAS's, and those of JAX and Triton where they are installed.
+
+JAX runs its split presets. Triton runs a plain kernel of ours, with the best of four tilings and `tl.dot`'s splits.
+"""
+
+from collections.abc import Iterator
+
+import torch
+from matplotlib.figure import Figure
+
+from paper_repro import command, methods, plots
+from paper_repro.machine import Machine, frobenius_error
+from paper_repro.results import Result, Row, Rows
+
+_LIBRARIES = {"ape": (plots.OURS, "o"), "JAX": ("#0072b2", "^"), "Triton": ("#009e73", "v")}
+
+
+def measure(machine: Machine) -> Iterator[Row]:
+    n = 256 if machine.is_small else 8192
+    a, b = machine.random("N(0,1)", 2, n, n)
+    exact = a.double() @ b.double()
+    ours, others = methods.of_ape(machine, "auto", "fp32b", "fp32t", "fp16x2"), methods.of_other_libraries(machine)
+    for name, method in (ours | methods.of_pytorch(machine, tf32=True) | others).items():
+        try:
+            step = method(a, b)
+            result = torch.from_dlpack(step())
+        except Exception as error:
+            if name not in others:
+                raise
+            yield {
+                "method": name,
+                "failed": f"{type(error).__name__}: {str(error).strip()[:200]}",
+            }  # an old release, say
+            continue
+        yield {"method": name, "n": n, "error": frobenius_error(result, exact), "seconds": machine.seconds(step, 0.3)}
+
+
+def plot(rows: Rows, figure: Figure) -> None:
+    figure.set_size_inches(9, 5.4)
+    axes, points = (
+        figure.subplots(),
+        {row["method"]: (plots.teraflops(row), row["error"]) for row in rows if "error" in row},
+    )
+    native = points[methods.NATIVE]
+    axes.set(yscale="log", xlim=(0, 1.18 * max(x for x, _ in points.values())), ylim=(5e-8, 1e-3))
+    axes.axhspan(5e-8, native[1], color=plots.OURS, alpha=0.07, linewidth=0)
+    axes.text(axes.get_xlim()[1] * 0.99, native[1] * 0.85, "At least as accurate as SGEMM", ha="right", va="top")
+    for name, point in points.items():
+        colour, marker = _LIBRARIES.get(name.split()[0], (plots.THEIRS, "s"))
+        is_auto, label = name == "ape auto", "cuBLAS SGEMM" if name == methods.NATIVE else name
+        axes.scatter(*point, s=170 if is_auto else 45, color=colour, marker=marker, zorder=3)
+        text = f"{label}: {point[0] / native[0]:.1f}x SGEMM" if is_auto else label
+        axes.annotate(
+            text,
+            point,
+            (11 if is_auto else 6, 0),
+            textcoords="offset points",
+            va="center",
+            color=colour,
+            size=12 if is_auto else 9,
+        )
+    axes.set_xlabel(f"TFLOP/s of whole calls, n = {rows[0]['n']}, N(0,1) data (faster to the right)")
+    axes.set_ylabel("Relative Frobenius error against FP64 (better below)")
+
+
+RESULT = Result("accuracy_against_speed", "Accuracy against speed", measure, plot)
+
+if __name__ == "__main__":
+    command.main([RESULT], __doc__)

@@ -1,0 +1,28 @@
+"""The five applications in examples/, each as a whole program against itself in native FP32."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+
+from matplotlib.figure import Figure
+
+from examples import bert, cnn, kmeans, knn, lu
+from examples.comparison import compare
+from paper_repro import command, plots
+from paper_repro.machine import Machine
+from paper_repro.results import Result, Row, Rows
+
+
+def measure(machine: Machine) -> Iterator[Row]:
+    for module in (knn, kmeans, bert, cnn, lu):
+        yield asdict(compare(module.APPLICATION, machine.is_small))
+
+
+def plot(rows: Rows, figure: Figure) -> None:
+    figure.set_size_inches(7, 3.6)
+    plots.speedups(figure.subplots(), rows, lambda row: row["name"], rotation=0)
+
+
+RESULT = Result("applications", "Applications", measure, plot)
+
+if __name__ == "__main__":
+    command.main([RESULT], __doc__)

@@ -1,0 +1,45 @@
+"""The distinct layers of ResNet-50 and VGG-16 at batch 64, in NCHW, against PyTorch with cuDNN's autotuner on."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import torch
+from matplotlib.figure import Figure
+
+import ape
+from benchmarks.layers import NETWORKS
+from paper_repro import command, plots
+from paper_repro.machine import Machine, frobenius_error
+from paper_repro.results import Result, Row, Rows, grouped
+
+
+def measure(machine: Machine) -> Iterator[Row]:
+    torch.backends.cudnn.benchmark, images = True, 1 if machine.is_small else 64
+    for network, layers in NETWORKS.items():
+        for layer in layers[-1:] if machine.is_small else layers:
+            x = machine.random("N(0,1)", images, layer.channels, layer.side, layer.side)
+            weight = machine.random("N(0,1)", layer.outputs, layer.channels, layer.taps, layer.taps)
+            options: dict[str, Any] = {"stride": layer.stride, "padding": layer.taps // 2}
+            exact = torch.conv2d(x[-2:].double(), weight.double(), **options)
+            row: Row = {"network": network, "layer": str(layer), "images": images}
+            for prefix, function in (("", partial(ape.conv2d, engine=machine.engine)), ("native_", torch.conv2d)):
+                step = partial(function, x, weight, **options)
+                row[f"{prefix}error"] = frobenius_error(step()[-2:], exact)
+                row[f"{prefix}seconds"] = machine.seconds(step, 0.05)
+            yield row
+
+
+def plot(rows: Rows, figure: Figure) -> None:
+    networks = grouped(rows, "network")
+    panels = figure.subplots(1, len(networks), sharey=True, width_ratios=list(map(len, networks.values())))
+    for axes, (network, own) in zip(panels, networks.items(), strict=True):
+        plots.speedups(axes, own, lambda row: row["layer"])
+        axes.set_title(network)
+        axes.label_outer()
+
+
+RESULT = Result("convolution", "Convolution", measure, plot)
+
+if __name__ == "__main__":
+    command.main([RESULT], __doc__)

@@ -1,0 +1,50 @@
+"""The 78 shapes of Baidu's DeepBench, by graph replay, with the calls taking turns among more inputs than L2 holds."""
+
+import csv
+from collections.abc import Iterator
+from functools import partial
+from importlib import resources
+
+import torch
+from matplotlib.figure import Figure
+from torch import Tensor
+
+import ape
+from benchmarks.replay import Replayer
+from paper_repro import command, plots
+from paper_repro.machine import Machine, frobenius_error
+from paper_repro.results import Result, Row, Rows
+
+_COLD_BYTES = 150_000_000
+
+
+def _matrices(machine: Machine, count: int, rows: int, columns: int, op: str) -> Tensor:
+    if op == "T":
+        return machine.random("N(0,1)", count, columns, rows).mT
+    return machine.random("N(0,1)", count, rows, columns)
+
+
+def measure(machine: Machine) -> Iterator[Row]:
+    replayer = Replayer()
+    shapes = list(csv.DictReader((resources.files("benchmarks") / "deepbench.csv").read_text().splitlines()))
+    for shape in shapes[:3] if machine.is_small else shapes:
+        (m, n, k), op = (int(shape[side]) for side in "mnk"), shape["op"]
+        turns = max(2, -(-_COLD_BYTES // (4 * (m + n) * k)))
+        pairs = list(zip(_matrices(machine, turns, m, k, op[0]), _matrices(machine, turns, k, n, op[1]), strict=True))
+        exact, row = pairs[-1][0].double() @ pairs[-1][1].double(), {"m": m, "n": n, "k": k, "op": op}
+        for prefix, function in (("", ape.matmul), ("native_", torch.mm)):
+            out = torch.full_like(exact, torch.nan, dtype=torch.float32)
+            row[f"{prefix}seconds"] = replayer.seconds([partial(function, *pair, out=out) for pair in pairs])
+            row[f"{prefix}error"] = frobenius_error(out, exact)
+        yield row
+
+
+def plot(rows: Rows, figure: Figure) -> None:
+    by_work = sorted(rows, key=lambda row: row["m"] * row["n"] * row["k"])
+    plots.speedups(figure.subplots(), by_work, lambda row: "{m}x{n}x{k} {op}".format(**row))
+
+
+RESULT = Result("deepbench", "DeepBench, from the least work to the most", measure, plot, measures_accuracy=False)
+
+if __name__ == "__main__":
+    command.main([RESULT], __doc__)

@@ -1,0 +1,81 @@
+"""Where a run takes place, and how it measures."""
+
+import importlib.metadata
+import platform
+import re
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import ape
+
+Step = Callable[[], Any]
+
+_PACKAGES = ("torch", "numpy", "jax", "triton", "nvmath-python", "nvidia-cublas", "nvidia-cuda-nvrtc")
+
+
+@dataclass(frozen=True)
+class Machine:
+    on_gpu: bool
+    is_small: bool
+
+    @classmethod
+    def present(cls, small: bool) -> "Machine":
+        """The first GPU with TF32 off, or else the CPU, where every size is small."""
+        torch.backends.cuda.matmul.fp32_precision = torch.backends.cudnn.conv.fp32_precision = "ieee"
+        return cls(torch.cuda.is_available(), small or not torch.cuda.is_available())
+
+    @property
+    def name(self) -> str:
+        return torch.cuda.get_device_name() if self.on_gpu else "CPU"
+
+    @property
+    def folder_name(self) -> str:
+        words = re.findall(r"[a-z0-9]+", self.name.lower().removeprefix("nvidia"))
+        return "-".join(words + ["small"] * (self.on_gpu and self.is_small))
+
+    @property
+    def engine(self) -> str | None:
+        """On a CPU `auto` emulates only under a named engine."""
+        return None if self.on_gpu else "numpy"
+
+    def versions(self) -> dict[str, str]:
+        installed = {x.name.lower().replace("_", "-"): x.version for x in importlib.metadata.distributions()}
+        found = {"ape": ape.__version__, "python": platform.python_version()}
+        if self.on_gpu:
+            found |= {"cuda": torch.version.cuda, "cudnn": str(torch.backends.cudnn.version())}
+        return found | {name: installed[name] for name in _PACKAGES if name in installed}
+
+    def sizes(self, first: int, last: int) -> list[int]:
+        """Powers of two: all of them, or in a small run the first two."""
+        return [first << i for i in range(2 if self.is_small else (last // first).bit_length())]
+
+    def random(self, distribution: str, *shape: int) -> Tensor:
+        draw = {"U(0,1)": torch.rand, "N(0,1)": torch.randn}[distribution]
+        return draw(shape, device="cuda" if self.on_gpu else "cpu")
+
+    def seconds(self, step: Step, budget: float = 0.15) -> float | None:
+        """The mean of back-to-back calls by the wall clock, over about `budget` seconds. None without a GPU."""
+        if not self.on_gpu:
+            return None
+        _mean_seconds(step, 1)  # which compiles and allocates
+        return _mean_seconds(step, max(2, round(budget / _mean_seconds(step, 2))))
+
+
+def _mean_seconds(step: Step, count: int) -> float:
+    torch.cuda.synchronize()
+    began = time.perf_counter()
+    for _ in range(count):
+        result = step()
+    if hasattr(result, "block_until_ready"):  # JAX launches from a thread of its own
+        result.block_until_ready()
+    torch.cuda.synchronize()
+    return (time.perf_counter() - began) / count
+
+
+def frobenius_error(result: Tensor, exact: Tensor) -> float:
+    return float((result - exact).norm() / exact.norm())

@@ -1,0 +1,104 @@
+"""One result: its rows as JSON, and a plot drawn from that file alone."""
+
+import datetime
+import json
+import shlex
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from matplotlib.figure import Figure
+
+from paper_repro.machine import Machine
+
+Row = dict[str, Any]
+Rows = list[Row]
+
+FORMAT, VERSION = "ape-result", 1
+
+
+class ResultError(Exception):
+    """A result's file cannot be used."""
+
+
+def grouped(rows: Iterable[Row], key: str) -> dict[Any, Rows]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[row[key]].append(row)
+    return groups
+
+
+def speedup(row: Row) -> float:
+    return float(row["native_seconds"] / row["seconds"])
+
+
+def _in_words(row: Row) -> str:
+    return ", ".join(f"{k} {x:.3g}" if isinstance(x, float) else f"{k} {x}" for k, x in row.items() if x is not None)
+
+
+@dataclass(frozen=True)
+class Result:
+    name: str
+    title: str
+    measure: Callable[[Machine], Iterator[Row]]
+    plot: Callable[[Rows, Figure], None]
+    measures_accuracy: bool = True  # so that it runs without a GPU
+    plots_speed: bool = True  # so that it has no plot without one
+
+    def run(self, machine: Machine, folder: Path) -> None:
+        """Print each row as it comes, and replace the file only once all have."""
+        began, rows = time.perf_counter(), []
+        torch.manual_seed(0)
+        for row in self.measure(machine):
+            print(f"  {_in_words(row)}", flush=True)
+            rows.append(row)
+        document = {
+            "format": FORMAT,
+            "version": VERSION,
+            "card": machine.name,
+            "versions": machine.versions(),
+            "command": shlex.join(["python", *sys.orig_argv[1:]]),
+            "date": datetime.date.today().isoformat(),
+            "seconds": round(time.perf_counter() - began, 1),
+            "speeds_measured": machine.on_gpu,
+        }
+        lines = [f" {json.dumps(key)}: {json.dumps(value)}," for key, value in document.items()]
+        table = ",\n".join(f"  {json.dumps(row, allow_nan=False)}" for row in rows)
+        draft = folder / f"{self.name}.draft"
+        draft.write_text("\n".join(["{", *lines, ' "rows": [', table, " ]", "}", ""]), encoding="utf-8")
+        draft.replace(folder / f"{self.name}.json")
+
+    def load(self, folder: Path) -> dict[str, Any] | None:
+        """The saved result, or None if there is none."""
+        path = folder / f"{self.name}.json"
+        try:
+            document = json.loads(path.read_bytes())
+        except FileNotFoundError:
+            return None
+        except (OSError, ValueError) as error:
+            raise ResultError(f"{path} cannot be read: {error}") from error
+        if not isinstance(document, dict) or (document.get("format"), document.get("version")) != (FORMAT, VERSION):
+            raise ResultError(f"{path} is not a result of format '{FORMAT}', version {VERSION}.")
+        return document
+
+    def draw(self, folder: Path) -> None:
+        document, path = self.load(folder), folder / f"{self.name}.png"
+        if document is None or (self.plots_speed and not document["speeds_measured"]):
+            path.unlink(missing_ok=True)
+            return
+        figure = Figure(figsize=(10, 4.6), dpi=110, layout="constrained")
+        try:
+            self.plot(document["rows"], figure)
+            figure.suptitle(f"{self.title} ({document['card']})", fontweight="bold")
+        except (KeyError, TypeError, ValueError) as error:
+            raise ResultError(f"{path.with_suffix('.json')} has a missing or wrong field: {error!r}") from error
+        for axes in figure.axes:
+            axes.grid(alpha=0.25)
+            axes.set_axisbelow(True)
+            axes.spines[["top", "right"]].set_visible(False)
+        figure.savefig(path, metadata={"Software": None})

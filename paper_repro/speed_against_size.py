@@ -1,0 +1,36 @@
+"""Speed against size, on square N(0,1) matrices from 128 to 16384."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from matplotlib.figure import Figure
+
+from benchmarks.replay import Replayer
+from paper_repro import command, methods, plots
+from paper_repro.machine import Machine
+from paper_repro.results import Result, Row, Rows
+
+
+def measure(machine: Machine) -> Iterator[Row]:
+    replayer = Replayer()
+    for n in machine.sizes(128, 16384):
+        a, b = machine.random("N(0,1)", 2, n, n)
+        for name, method in (methods.of_ape(machine, "auto", "fp32b", "fp32t") | methods.of_pytorch(machine)).items():
+            step = method(a, b)
+            called, replayed = machine.seconds(step), replayer.seconds([step] * (10 if n <= 2048 else 1), budget=0.1)
+            yield {"n": n, "method": name, "seconds": called, "replayed_seconds": replayed}
+
+
+def plot(rows: Rows, figure: Figure) -> None:
+    titles = {"seconds": "Plain calls from Python", "replayed_seconds": "Replays of a CUDA graph"}
+    for axes, (clock, title) in zip(figure.subplots(1, 2, sharey=True), titles.items(), strict=True):
+        plots.by_size(axes, rows, partial(plots.teraflops, seconds=clock))
+        axes.set_title(title)
+    figure.axes[0].set_ylabel("TFLOP/s")
+    figure.axes[0].legend()
+
+
+RESULT = Result("speed_against_size", "Speed against size", measure, plot, measures_accuracy=False)
+
+if __name__ == "__main__":
+    command.main([RESULT], __doc__)

@@ -1,0 +1,82 @@
+import ast
+import json
+import shutil
+
+import pytest
+
+import ape
+from tests.support.programs import ROOT, python
+
+pytest.importorskip("torch")
+pytest.importorskip("matplotlib", reason="matplotlib is not installed: it comes with the repro extra")
+
+COMMITTED = ROOT / "paper_repro" / "results" / "h200"
+SPEED_ONLY = {"speed_against_size", "deepbench"}
+
+
+def documents(folder):
+    return {path.stem: json.loads(path.read_bytes()) for path in folder.glob("*.json")}
+
+
+def check_the_ranges(rows):
+    """Every bare split fails somewhere, and nothing of ape's does."""
+    worst = {row["method"]: 0 for row in rows}
+    for row in rows:
+        worst[row["method"]] = max(worst[row["method"]], row["error"])
+    assert all(error < 1e-6 for method, error in worst.items() if method.startswith("ape"))
+    assert [error > 3e-6 for method, error in worst.items() if method.startswith("bare")] == [True] * 3
+
+
+def test_without_a_gpu_it_measures_accuracy_and_says_so(tmp_path):
+    output = python("-m", "paper_repro", "--out", tmp_path, CUDA_VISIBLE_DEVICES="")
+    saved = documents(tmp_path)
+    assert "Speeds were not measured" in output
+    assert "Speeds were not measured" in (tmp_path / "README.md").read_text()
+    assert saved.keys() == documents(COMMITTED).keys() - SPEED_ONLY
+    assert {row.get("seconds") for document in saved.values() for row in document["rows"]} == {None}
+    assert {path.stem for path in tmp_path.glob("*.png")} == {"error_against_size", "error_against_range"}
+    assert all(0 < row["mean"] < 1e-6 for row in saved["error_against_size"]["rows"] if row["data"] == "U(0,1)")
+    assert {row["wrong"] for row in saved["int16"]["rows"]} == {0, None}
+    check_the_ranges(saved["error_against_range"]["rows"])
+
+
+@pytest.mark.gpu
+def test_on_a_gpu_it_draws_everything(tmp_path):
+    python("-m", "paper_repro", "--small", "--out", tmp_path)
+    assert {path.name for path in tmp_path.iterdir()} == {path.name for path in COMMITTED.iterdir()}
+
+
+def test_the_committed_page_follows_from_the_committed_rows(tmp_path):
+    for path in COMMITTED.glob("*.json"):
+        shutil.copy(path, tmp_path)
+    python("-m", "paper_repro", "--redraw", tmp_path)
+    assert {path.name for path in tmp_path.iterdir()} == {path.name for path in COMMITTED.iterdir()}
+    assert (tmp_path / "README.md").read_bytes() == (COMMITTED / "README.md").read_bytes()
+    assert all(x["speeds_measured"] and x["card"] == "NVIDIA H200" for x in documents(COMMITTED).values())
+    check_the_ranges(documents(COMMITTED)["error_against_range"]["rows"])
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda text: text[:200], "cannot be read"),
+        (lambda text: text.replace('"version": 1', '"version": 2'), "not a result of format"),
+        (lambda text: text.replace('"method"', '"way"'), "missing or wrong field"),
+        (lambda text: text.replace('"wrong": 0', '"wrong": 1'), "An answer was wrong in: int16"),
+    ],
+)
+def test_a_bad_result_is_named(tmp_path, change, message):
+    (tmp_path / "int16.json").write_text(change((COMMITTED / "int16.json").read_text()))
+    assert message in python("-m", "paper_repro.int16", "--redraw", tmp_path, status=1)
+
+
+def test_it_and_the_examples_use_only_the_public_interface():
+    helpers = [ROOT / "benchmarks" / name for name in ("replay.py", "layers.py")]
+    for path in [*ROOT.glob("paper_repro/*.py"), *ROOT.glob("examples/*.py"), *helpers]:
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                names = [node.module] if isinstance(node, ast.ImportFrom) else [x.name for x in node.names]
+                ours = {name for name in names if name.partition(".")[0] in ("ape", "benchmarks")}
+                assert ours <= {"ape", "ape.torch", "benchmarks.replay", "benchmarks.layers"}, path
+            elif isinstance(node, ast.Attribute) and getattr(node.value, "id", None) == "ape":
+                assert node.attr in (*ape.__all__, "torch", "__version__"), path
