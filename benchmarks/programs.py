@@ -87,8 +87,8 @@ class Benchmark:
             result = Result(seconds, (ours, theirs))
             yield result.speedup >= 1.8 and ours <= 1.5 * theirs, f"GPT-2 medium, target 1.8x; {name}: {result}"
 
-    def convolutions(self, memory_format: Any = torch.contiguous_format, autotuned: bool = False) -> Iterator[Line]:
-        results, torch.backends.cudnn.benchmark = [], autotuned
+    def convolutions(self, memory_format: Any = torch.contiguous_format) -> Iterator[Line]:
+        results = []
         for network, layers in NETWORKS.items():
             for layer in layers:
                 results.append(result := self._convolution(layer, memory_format))
@@ -139,7 +139,6 @@ GROUPS: dict[str, Callable[[Benchmark], Iterator[Line]]] = {
 }
 ON_REQUEST: dict[str, Callable[[Benchmark], Iterator[Line]]] = {
     "channels-last": partial(Benchmark.convolutions, memory_format=torch.channels_last),
-    "autotuned": partial(Benchmark.convolutions, autotuned=True),
 }
 
 

@@ -6,15 +6,27 @@ from torch import Tensor, nn
 from examples.comparison import Agreement, Application, main
 
 
+class Layer(nn.Module):  # type: ignore[misc]
+    """Not `nn.TransformerEncoderLayer`, whose fused path on a GPU takes an approximate GELU."""
+
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads, self.project, self.merge = heads, nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.feed = nn.Sequential(nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width))
+        self.first_norm, self.second_norm = nn.LayerNorm(width), nn.LayerNorm(width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        query, key, value = self.project(x).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        attended = nn.functional.scaled_dot_product_attention(query, key, value)
+        x = self.first_norm(x + self.merge(attended.transpose(1, 2).flatten(2)))
+        return self.second_norm(x + self.feed(x))
+
+
 class Encoder(nn.Module):  # type: ignore[misc]
     def __init__(self, words: int, width: int, heads: int, depth: int) -> None:
         super().__init__()
         self.words, self.places = nn.Embedding(words, width), nn.Embedding(512, width)
-        layers = (
-            nn.TransformerEncoderLayer(width, heads, 4 * width, activation="gelu", batch_first=True)
-            for _ in range(depth)
-        )
-        self.layers = nn.Sequential(nn.LayerNorm(width), *layers)
+        self.layers = nn.Sequential(nn.LayerNorm(width), *(Layer(width, heads) for _ in range(depth)))
 
     def forward(self, tokens: Tensor) -> Tensor:
         return self.layers(self.words(tokens) + self.places.weight[: tokens.shape[1]])

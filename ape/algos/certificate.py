@@ -11,6 +11,10 @@ ALLOWANCE = 7 * U
 # An entry too small to vouch for itself gets a second chance: the sum of this many terms of |a||b|.
 GLANCE = 64
 
+# A longer row loses more values, so it gets one term in this many. One thread sums those in the time that the repair's
+# 128 take for the whole row.
+GLANCE_RATIO = 128
+
 # If the scan expects more than this share of entries to fail, AUTO starts with its fallback scheme.
 HARD_SHARE = 0.005
 

@@ -14,7 +14,7 @@ from ape.cuda.launch import Launch
 from ape.cuda.layout import BLOCK, PATCH, Arena, Layout, Ledger, Role, ceil_div, type_code
 from ape.problem import Operands, Outcome, Problem
 
-CERTIFICATE = {"GLANCE": certificate.GLANCE, "SAMPLES": certificate.SAMPLES, "HARD_SHARE": certificate.HARD_SHARE}
+CERTIFICATE = {name: getattr(certificate, name) for name in ("GLANCE", "GLANCE_RATIO", "SAMPLES", "HARD_SHARE")}
 
 FINISH = Kernel.of("finish", **CERTIFICATE)
 

@@ -1,6 +1,6 @@
 // The certificate: which entries of an emulated product can be trusted, and storing those.
 //
-// Parameters  GLANCE, SAMPLES and HARD_SHARE, from ../../algos/certificate.py.
+// Parameters  GLANCE, GLANCE_RATIO, SAMPLES and HARD_SHARE, from ../../algos/certificate.py.
 #pragma once
 #include "epilogue.cuh"
 #include "ledger.cuh"
@@ -18,17 +18,21 @@ DEVICE bool passes_at_a_glance(const Call &call, const Layout &layout, int matri
   constexpr int AHEAD = WINDOWS ? 4 : 8;
   const Scan x = scans_of<Scan>(call, layout.a, matrix)[i], y = scans_of<Scan>(call, layout.b, matrix)[j];
   const Row a(call, layout, 0, matrix, i), b(call, layout, 1, matrix, j);
-  const int terms = min(layout.k, (i64)GLANCE);
-  const int gap = WINDOWS ? max((int)layout.k / GLANCE - 1, 0) | 1 : 1;  // a window's first terms may all be padding
+  const int terms = min((int)layout.k, max((int)layout.k / GLANCE_RATIO, GLANCE));
+  const int gap = WINDOWS ? (int)layout.k / terms - 1 | 1 : 1;  // a window's first terms may all be padding
   double missing = loss_bound(x, y) * x.factor() * y.factor();
-  ROLLED for (int first = 0; first < terms && missing > 0; first += AHEAD) {
-    float left[AHEAD], right[AHEAD];
-    UNROLLED for (int t = 0; t < AHEAD; ++t) {
-      left[t] = first + t < terms ? a.at((first + t) * gap, layout.a.type) : 0;
-      right[t] = first + t < terms ? b.at((first + t) * gap, layout.b.type) : 0;
+  const auto subtract_terms = [&](int a_type, int b_type) {
+    ROLLED for (int first = 0; first < terms && missing > 0; first += AHEAD) {
+      float left[AHEAD], right[AHEAD];
+      UNROLLED for (int t = 0; t < AHEAD; ++t) {
+        left[t] = first + t < terms ? a.at((first + t) * gap, a_type) : 0;
+        right[t] = first + t < terms ? b.at((first + t) * gap, b_type) : 0;
+      }
+      UNROLLED for (int t = 0; t < AHEAD; ++t) missing = fma(-(double)fabsf(left[t]), (double)fabsf(right[t]), missing);
     }
-    UNROLLED for (int t = 0; t < AHEAD; ++t) missing = fma(-(double)fabsf(left[t]), (double)fabsf(right[t]), missing);
-  }
+  };
+  // The loads overlap only if their types are constants.
+  WINDOWS || (layout.a.type == FLOAT32 && layout.b.type == FLOAT32) ? subtract_terms(FLOAT32, FLOAT32) : subtract_terms(layout.a.type, layout.b.type);
   return missing <= 0;
 }
 

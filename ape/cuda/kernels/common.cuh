@@ -21,6 +21,16 @@ DEVICE bool is_finite(float x) { return fabsf(x) < __uint_as_float(INFINITY_BITS
 // Tells the compiler that a value is the same across the warp, so that it may use the uniform registers.
 template <class T> DEVICE T uniform(T value) { return __shfl_sync(ALL_LANES, value, 0); }
 
+// Keeps a value in a register. The compiler would derive a shared address again at each use, from special registers
+// that are slow to read, and in the main loop that leaves the tensor cores waiting.
+DEVICE u32 kept(u32 value) { return __shfl_sync(ALL_LANES, value, threadIdx.x % 32); }
+
+DEVICE u32 load_shared(u32 address) {
+  u32 value;
+  asm volatile("ld.shared.u32 %0, [%1];" : "=r"(value) : "r"(address) : "memory");
+  return value;
+}
+
 // From Hopper on, a kernel may start while its predecessor in the stream still runs. Every thread must call this
 // before it touches global memory, and before it exits, so that finishing implies that the predecessor has too.
 DEVICE void await_predecessor() {

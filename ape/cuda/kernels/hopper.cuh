@@ -14,9 +14,8 @@ DEVICE void barrier_expect(u32 barrier, int bytes) {
 
 DEVICE void barrier_arrive(u32 barrier) { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory"); }
 
-DEVICE void barrier_arrive_at(u32 barrier, int block) {
-  asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_block(barrier, block)) : "memory");
-}
+// At an address from `in_block`.
+DEVICE void barrier_arrive_in_cluster(u32 barrier) { asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(barrier) : "memory"); }
 
 DEVICE void barrier_wait(u32 barrier, int phase) {
   asm volatile("{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra again; }"

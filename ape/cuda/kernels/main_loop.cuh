@@ -130,24 +130,32 @@ struct alignas(16) Pipeline {
     }
   }
 
-  DEVICE void release(int stage) {
-    if (threadIdx.x % 32 < CLUSTER) barrier_arrive_at(shared_address(empty + stage), threadIdx.x % 32);
-  }
-
   // Adds the job's steps to the totals.
   template <class Sum> DEVICE void multiply(const Layout &layout, Ring<STAGES> &ring, const Job &job, Sum (&totals)[WAVES][SUMS]) {
     constexpr bool PROMOTES = Sum(0.5) != 0;
     constexpr Term terms[] = {TERMS};
-    const int group = uniform(threadIdx.x / 128);
+    const int group = uniform(threadIdx.x / 128), lane = threadIdx.x % 32;
+    const u32 base = uniform(shared_address(stages)), first_stage = descriptor(base);
+    const auto address_of = [&](const void *member) { return base + u32((const char *)member - stages[0]); };
+
+    // One lane of each warp arrives at each block.
+    const u32 own_empty = kept(in_block(address_of(empty), lane % CLUSTER)), arrives = kept(lane < CLUSTER);
+    const auto release = [&](int stage) {
+      if (arrives) barrier_arrive_in_cluster(own_empty + stage * sizeof(u64));
+    };
+#if WINDOWS
+    const u32 own_factors = kept(address_of(factors[0] + threadIdx.x / 32 * 16 + lane / 4));
+#endif
+
     Sum fresh[SUMS];
     int previous = 0;
     ROLLED for (int step = 0; step < job.steps; ++step, ring.advance()) {
-      const u32 stage = uniform(descriptor(shared_address(stages[ring.stage])));
+      const u32 stage = uniform(first_stage + ring.stage * (STAGE_BYTES / 16));
       u32 a = stage + group * 64 * LINE_BYTES / 16;
       const u32 b = stage + A_SLOTS * A_BYTES / 16;
-      barrier_wait(shared_address(full + ring.stage), ring.phase);
+      barrier_wait(address_of(full) + ring.stage * sizeof(u64), ring.phase);
 #if WINDOWS
-      a += uniform(first_rows[ring.stage]) * (LINE_BYTES / 16);
+      a += uniform(load_shared(address_of(first_rows) + ring.stage * sizeof(u32))) * (LINE_BYTES / 16);
 #endif
       UNROLLED for (int wave = 0; wave < WAVES; ++wave) {
         Sum (&sums)[SUMS] = PROMOTES ? fresh : totals[wave];
@@ -162,9 +170,11 @@ struct alignas(16) Pipeline {
         if (PROMOTES) {
           wgmma_commit();
 #if WINDOWS
-          const float *own = factors[ring.stage] + wave * 128 + threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4;
-          const bool is_tapped = layout.windows.taps.count > 1;
-          const float scales[2] = {is_tapped ? own[0] : 1, is_tapped ? own[8] : 1};
+          float scales[2] = {1, 1};
+          UNROLLED for (int h = 0; h < 2; ++h) {
+            const u32 at = own_factors + (ring.stage * TILE_ROWS + wave * 128 + 8 * h) * sizeof(float);
+            if (layout.windows.taps.count > 1) scales[h] = __uint_as_float(load_shared(at));
+          }
           __syncwarp();
 #endif
           wgmma_wait<0>();

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ape.algos import Recipe, Scheme
-from ape.algos.certificate import GLANCE, HARD_SHARE, SAMPLES, loss_weight
+from ape.algos.certificate import GLANCE, GLANCE_RATIO, HARD_SHARE, SAMPLES, loss_weight
 from ape.formats import Floats
 from ape.problem import Outcome
 
@@ -62,7 +62,7 @@ def split(x: Floats, scheme: Scheme, strict: bool = False, side: int = 0) -> Spl
         top=np.where(np.isinf(largest), 1.0, np.ldexp(largest.astype(np.float64), shift)),
         lost=np.where(count, 2.0**200, 0.0) if strict else count * loss_weight(scheme),
         norm=np.sqrt(np.einsum("...k,...k", scaled, scaled, dtype=np.float64))[..., None],
-        head=np.abs(scaled[..., :GLANCE]).astype(np.float64),
+        head=np.abs(scaled[..., : max(x.shape[-1] // GLANCE_RATIO, GLANCE)]).astype(np.float64),
     )
 
 
