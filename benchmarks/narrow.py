@@ -16,10 +16,11 @@ import torch
 
 import ape
 from benchmarks.command import SHRINK, exit_with, parser_for
+from benchmarks.deepbench import deepbench_shapes
 from benchmarks.replay import Replayer, Step
 from benchmarks.report import Line, report
 from benchmarks.setting import place_to_measure
-from benchmarks.shapes import deepbench_shapes, operands
+from benchmarks.shapes import operands
 
 _POOL = 1 << 28  # elements
 _SAMPLED_ROWS = 128
@@ -49,7 +50,7 @@ class Benchmark:
         """The calls of a graph take turns among more operands than the cache holds."""
         pool, speedups, errors = self._normal(1 << 16 if self._tiny else _POOL, dtype=dtype), {}, []
         for full in deepbench_shapes():
-            shape, turns = (full.shrunk(), 1) if self._tiny else (full, full.cold_turns(itemsize=2))
+            shape, turns = (full.shrunk(SHRINK), 1) if self._tiny else (full, full.cold_turns(itemsize=2))
             pairs, out = operands(pool, shape, turns), pool.new_empty((shape.m, shape.n))
             theirs = self._seconds([partial(torch.mm, a, b, out=out) for a, b in pairs], 0.002)
             out.fill_(math.nan)

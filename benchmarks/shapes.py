@@ -2,21 +2,16 @@
 
 Each row times `ape.matmul` against cuBLAS SGEMM, through PyTorch, on the same N(0,1) operands, and checks the result
 against FP64. The exit status is 1 if a target is missed or the contract is broken.
-
-deepbench.csv holds the 78 shapes of Baidu's DeepBench, as listed by openai-gemm. They are row-major, and op(A) is
-m by k.
 """
 
-import csv
 import math
 import random
 import statistics
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -27,39 +22,14 @@ from ape.cli import machine
 from ape.cli.trial import summary
 from ape.cli.validation import FROBENIUS_LIMITS
 from benchmarks.command import SHRINK, exit_with, parser_for
+from benchmarks.deepbench import Shape, deepbench_shapes
 from benchmarks.replay import Replayer, Step
 from benchmarks.report import Line, report
 from benchmarks.setting import place_to_measure
 
-_COLD_BYTES = 150_000_000  # three times the H100's L2 cache
 _LONGEST_SIDE = 16384
 _ALIGNMENT = 512  # bytes: that of a fresh tensor
 _SLOWEST_SHOWN = 8
-
-
-@dataclass(frozen=True)
-class Shape:
-    m: int
-    n: int
-    k: int
-    op: str = "NN"
-    batch: tuple[int, ...] = ()
-
-    def __str__(self) -> str:
-        return "x".join(map(str, (*self.batch, self.m, self.n, self.k))) + f" {self.op}"
-
-    @property
-    def flops(self) -> int:
-        return 2 * math.prod(self.batch) * self.m * self.n * self.k
-
-    def cold_turns(self, itemsize: int) -> int:
-        """How many pairs of operands it takes for each to have left the cache before its next turn."""
-        return max(2, math.ceil(_COLD_BYTES / (itemsize * math.prod(self.batch) * (self.m + self.n) * self.k)))
-
-    def shrunk(self) -> "Shape":
-        """For --tiny."""
-        m, n, k = (math.ceil(side / SHRINK) for side in (self.m, self.n, self.k))
-        return replace(self, m=m, n=n, k=k)
 
 
 def operands(pool: Any, shape: Shape, count: int) -> list[tuple[Any, Any]]:
@@ -193,7 +163,7 @@ class Benchmark:
             torch.cuda.synchronize()
 
     def _sized(self, shape: Shape) -> Shape:
-        return shape.shrunk() if self._tiny else shape
+        return shape.shrunk(SHRINK) if self._tiny else shape
 
 
 def _judged(
@@ -204,11 +174,6 @@ def _judged(
     if min(shape.m, shape.n) >= 64 and ran.engine in FROBENIUS_LIMITS:
         kept = kept and frobenius <= max(peer_frobenius, FROBENIUS_LIMITS[ran.engine])
     return Result(shape, ours, theirs, frobenius, kept, summary(ran) + ", streamed" * ("streamed" in ran.reason))
-
-
-def deepbench_shapes() -> list[Shape]:
-    with Path(__file__).with_name("deepbench.csv").open(encoding="utf-8") as file:
-        return [Shape(int(row["m"]), int(row["n"]), int(row["k"]), row["op"]) for row in csv.DictReader(file)]
 
 
 def random_shapes() -> list[Shape]:

@@ -10,7 +10,7 @@ CHUNK = 2**17  # points compared with all the queries at a time
 
 
 def inputs(small: bool) -> tuple[Tensor, Tensor]:
-    queries, points, dimensions = (64, 3000, 48) if small else (8192, 2**20, 768)
+    queries, points, dimensions = (1024, 3000, 48) if small else (8192, 2**20, 768)
     return torch.randn(queries, dimensions), torch.randn(points, dimensions)
 
 

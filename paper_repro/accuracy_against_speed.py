@@ -24,23 +24,20 @@ def measure(machine: Machine) -> Iterator[Row]:
         try:
             step = method(a, b)
             result = torch.from_dlpack(step())
-        except Exception as error:
+        except Exception as error:  # another library's release may lack a preset
             if name not in others:
                 raise
-            yield {
-                "method": name,
-                "failed": f"{type(error).__name__}: {str(error).strip()[:200]}",
-            }  # an old release, say
+            yield {"method": name, "failed": type(error).__name__}
             continue
         yield {"method": name, "n": n, "error": frobenius_error(result, exact), "seconds": machine.seconds(step, 0.3)}
 
 
 def plot(rows: Rows, figure: Figure) -> None:
     figure.set_size_inches(9, 5.4)
-    axes, points = (
-        figure.subplots(),
-        {row["method"]: (plots.teraflops(row), row["error"]) for row in rows if "error" in row},
-    )
+    axes = figure.subplots()
+    points = {row["method"]: (plots.teraflops(row), row["error"]) for row in rows if "error" in row}
+    if failed := [f"{row['method']} ({row['failed']})" for row in rows if "failed" in row]:
+        axes.set_title(f"Failed to run: {', '.join(failed)}", fontsize=8)
     native = points[methods.NATIVE]
     axes.set(yscale="log", xlim=(0, 1.18 * max(x for x, _ in points.values())), ylim=(5e-8, 1e-3))
     axes.axhspan(5e-8, native[1], color=plots.OURS, alpha=0.07, linewidth=0)

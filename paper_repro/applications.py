@@ -1,4 +1,8 @@
-"""The five applications in examples/, each as a whole program against itself in native FP32."""
+"""The five applications in examples/, each as a whole program against itself in native FP32.
+
+Their data is synthetic, and BERT's weights are random. They are sized so that products take most of the time: the
+network has 128 to 512 channels, and the LU, written for blocks, inverts those of a heavy diagonal.
+"""
 
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -22,7 +26,7 @@ def plot(rows: Rows, figure: Figure) -> None:
     plots.speedups(figure.subplots(), rows, lambda row: row["name"], rotation=0)
 
 
-RESULT = Result("applications", "Applications", measure, plot)
+RESULT = Result("applications", "Applications", measure, plot, lambda row: not row["agrees"])
 
 if __name__ == "__main__":
     command.main([RESULT], __doc__)

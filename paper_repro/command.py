@@ -28,15 +28,6 @@ def _measure(results: Sequence[Result], machine: Machine, folder: Path) -> None:
     print(f"Measured in {time.perf_counter() - began:.0f} s.")
 
 
-def _failures(results: Sequence[Result], folder: Path) -> list[str]:
-    documents = {result.name: result.load(folder) or {"rows": []} for result in results}
-    return [
-        name
-        for name, x in documents.items()
-        if any(row.get("wrong") or row.get("agrees") is False for row in x["rows"])
-    ]
-
-
 def main(results: Sequence[Result], description: str | None, summarise: Callable[[Path], None] | None = None) -> None:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--small", action="store_true", help="use small sizes, as it always does without a GPU")
@@ -58,9 +49,7 @@ def main(results: Sequence[Result], description: str | None, summarise: Callable
         if summarise:
             summarise(folder)
     except torch.OutOfMemoryError:
-        sys.exit("The GPU is out of memory. The full sizes need about 40 GB; --small needs little.")
+        sys.exit("The GPU is out of memory. The full sizes need tens of GB; --small needs little.")
     except (ape.ApeError, ResultError, OSError) as error:
         sys.exit(str(error))
     print(f"The results are in {folder}.")
-    if failures := _failures(results, folder):
-        sys.exit(f"An answer was wrong in: {', '.join(failures)}.")

@@ -1,21 +1,18 @@
 """The 78 shapes of Baidu's DeepBench, by graph replay, with the calls taking turns among more inputs than L2 holds."""
 
-import csv
 from collections.abc import Iterator
 from functools import partial
-from importlib import resources
 
 import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
 import ape
+from benchmarks.deepbench import deepbench_shapes
 from benchmarks.replay import Replayer
 from paper_repro import command, plots
 from paper_repro.machine import Machine, frobenius_error
 from paper_repro.results import Result, Row, Rows
-
-_COLD_BYTES = 150_000_000
 
 
 def _matrices(machine: Machine, count: int, rows: int, columns: int, op: str) -> Tensor:
@@ -26,10 +23,8 @@ def _matrices(machine: Machine, count: int, rows: int, columns: int, op: str) ->
 
 def measure(machine: Machine) -> Iterator[Row]:
     replayer = Replayer()
-    shapes = list(csv.DictReader((resources.files("benchmarks") / "deepbench.csv").read_text().splitlines()))
-    for shape in shapes[:3] if machine.is_small else shapes:
-        (m, n, k), op = (int(shape[side]) for side in "mnk"), shape["op"]
-        turns = max(2, -(-_COLD_BYTES // (4 * (m + n) * k)))
+    for shape in deepbench_shapes()[: 3 if machine.is_small else None]:
+        m, n, k, op, turns = shape.m, shape.n, shape.k, shape.op, shape.cold_turns(itemsize=4)
         pairs = list(zip(_matrices(machine, turns, m, k, op[0]), _matrices(machine, turns, k, n, op[1]), strict=True))
         exact, row = pairs[-1][0].double() @ pairs[-1][1].double(), {"m": m, "n": n, "k": k, "op": op}
         for prefix, function in (("", ape.matmul), ("native_", torch.mm)):

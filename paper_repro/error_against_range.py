@@ -45,7 +45,7 @@ def bare_product(a: Tensor, b: Tensor, rounded: Callable[[Tensor], Tensor], coun
 def _operands(machine: Machine) -> Iterator[tuple[str, int, Tensor, Tensor]]:
     n, step = (128, 20) if machine.is_small else (4096, 4)
     a, b = machine.random("N(0,1)", 2, n, n)
-    for e in range(-120, 117, step):
+    for e in range(-128, 117, step):
         yield MAGNITUDE, e, a * 2.0**e, b
     for e in range(0, 101, step):
         scales = torch.linspace(-e, e, n, device=a.device).round().exp2()[torch.randperm(n, device=a.device)]
@@ -79,7 +79,7 @@ def plot(rows: Rows, figure: Figure) -> None:
         repairs.set_xlabel("e")
     columns[0][0].set_ylabel("Worst entry's error, relative to |A||B|")
     columns[0][1].set_ylabel("Repaired, %")
-    columns[1][0].legend(loc="center right")
+    columns[1][0].legend(loc="center right", bbox_to_anchor=(1, 0.66))
 
 
 RESULT = Result("error_against_range", "Error against exponent range", measure, plot, plots_speed=False)

@@ -1,6 +1,6 @@
 """Maximum and mean of each entry's error relative to its FP64 value, by size, as the tests of the original APE take it.
 
-On N(0,1) a few entries cancel almost to zero, and those decide the maximum for every method.
+On N(0,1) a few entries cancel almost to zero, and for every method those decide the maximum and sway the mean.
 """
 
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from paper_repro import command, methods, plots
 from paper_repro.machine import Machine
-from paper_repro.results import Result, Row, Rows, grouped
+from paper_repro.results import Result, Row, Rows, grouped, is_inaccurate
 
 
 def measure(machine: Machine) -> Iterator[Row]:
@@ -39,7 +39,11 @@ def plot(rows: Rows, figure: Figure) -> None:
     figure.axes[0].legend()
 
 
-RESULT = Result("error_against_size", "Error against size", measure, plot, plots_speed=False)
+def is_wrong(row: Row) -> bool:
+    return row["maximum"] is None or (row["data"] == "U(0,1)" and is_inaccurate(row, "mean"))
+
+
+RESULT = Result("error_against_size", "Error against size", measure, plot, is_wrong, plots_speed=False)
 
 if __name__ == "__main__":
     command.main([RESULT], __doc__)

@@ -41,7 +41,7 @@ def plot(rows: Rows, figure: Figure) -> None:
     axes.legend()
 
 
-RESULT = Result("int16", "INT16", measure, plot)
+RESULT = Result("int16", "INT16", measure, plot, lambda row: bool(row["wrong"]))
 
 if __name__ == "__main__":
     command.main([RESULT], __doc__)

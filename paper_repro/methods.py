@@ -15,7 +15,8 @@ Method = Callable[[Tensor, Tensor], Step]  # does what is not to be timed, and r
 
 NATIVE = "native FP32"
 
-_JAX_PRESETS = ("BF16_BF16_F32_X3", "BF16_BF16_F32_X6", "BF16_BF16_F32_X9", "TF32_TF32_F32_X3")
+# BF16_BF16_F32_X9 is left out: on Hopper it gives plain TF32's result.
+_JAX_PRESETS = ("BF16_BF16_F32_X3", "BF16_BF16_F32_X6", "TF32_TF32_F32_X3")
 _TRITON_PRECISIONS = ("bf16x3", "bf16x6", "tf32x3")
 
 

@@ -1,7 +1,9 @@
 """One result: its rows as JSON, and a plot drawn from that file alone."""
 
+import contextlib
 import datetime
 import json
+import math
 import shlex
 import sys
 import time
@@ -21,9 +23,26 @@ Rows = list[Row]
 
 FORMAT, VERSION = "ape-result", 1
 
+_MOST_ERROR = 3e-6  # relative: what ape's contract allows on ordinary data, on any engine
+
 
 class ResultError(Exception):
     """A result's file cannot be used."""
+
+
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Blame the saved fields for what goes wrong in using them."""
+    try:
+        yield
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        raise ResultError(f"{path} has a missing or wrong field: {error!r}") from error
+
+
+def is_inaccurate(row: Row, field: str = "error") -> bool:
+    """Whether a row that promises FP32's accuracy lacks it. An error that was not finite is saved as None."""
+    promises = row.get("method", "ape auto") in ("ape auto", "ape fp32f", "ape fp32b", "ape fp32t")
+    return promises and (row[field] is None or row[field] > _MOST_ERROR)
 
 
 def grouped(rows: Iterable[Row], key: str) -> dict[Any, Rows]:
@@ -47,6 +66,7 @@ class Result:
     title: str
     measure: Callable[[Machine], Iterator[Row]]
     plot: Callable[[Rows, Figure], None]
+    is_wrong: Callable[[Row], bool] = is_inaccurate
     measures_accuracy: bool = True  # so that it runs without a GPU
     plots_speed: bool = True  # so that it has no plot without one
 
@@ -54,9 +74,11 @@ class Result:
         """Print each row as it comes, and replace the file only once all have."""
         began, rows = time.perf_counter(), []
         torch.manual_seed(0)
+        if machine.on_gpu:
+            torch.cuda.reset_peak_memory_stats()
         for row in self.measure(machine):
             print(f"  {_in_words(row)}", flush=True)
-            rows.append(row)
+            rows.append({key: None if isinstance(x, float) and not math.isfinite(x) else x for key, x in row.items()})
         document = {
             "format": FORMAT,
             "version": VERSION,
@@ -65,6 +87,7 @@ class Result:
             "command": shlex.join(["python", *sys.orig_argv[1:]]),
             "date": datetime.date.today().isoformat(),
             "seconds": round(time.perf_counter() - began, 1),
+            "peak_gpu_bytes": torch.cuda.max_memory_allocated() if machine.on_gpu else 0,
             "speeds_measured": machine.on_gpu,
         }
         lines = [f" {json.dumps(key)}: {json.dumps(value)}," for key, value in document.items()]
@@ -87,16 +110,19 @@ class Result:
         return document
 
     def draw(self, folder: Path) -> None:
+        """Refuse to, if an answer was wrong: its speed would mean nothing."""
         document, path = self.load(folder), folder / f"{self.name}.png"
-        if document is None or (self.plots_speed and not document["speeds_measured"]):
-            path.unlink(missing_ok=True)
+        if document is None:
             return
         figure = Figure(figsize=(10, 4.6), dpi=110, layout="constrained")
-        try:
+        with reading(path.with_suffix(".json")):
+            if wrong := next(filter(self.is_wrong, document["rows"]), None):
+                raise ResultError(f"An answer was wrong in {path.with_suffix('.json')}: {json.dumps(wrong)}")
+            if self.plots_speed and not document["speeds_measured"]:
+                path.unlink(missing_ok=True)  # it would be of the rows that these replaced
+                return
             self.plot(document["rows"], figure)
             figure.suptitle(f"{self.title} ({document['card']})", fontweight="bold")
-        except (KeyError, TypeError, ValueError) as error:
-            raise ResultError(f"{path.with_suffix('.json')} has a missing or wrong field: {error!r}") from error
         for axes in figure.axes:
             axes.grid(alpha=0.25)
             axes.set_axisbelow(True)

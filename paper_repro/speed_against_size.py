@@ -7,18 +7,22 @@ from matplotlib.figure import Figure
 
 from benchmarks.replay import Replayer
 from paper_repro import command, methods, plots
-from paper_repro.machine import Machine
+from paper_repro.machine import Machine, frobenius_error
 from paper_repro.results import Result, Row, Rows
+
+_CHECKED_ROWS = 128
 
 
 def measure(machine: Machine) -> Iterator[Row]:
     replayer = Replayer()
     for n in machine.sizes(128, 16384):
         a, b = machine.random("N(0,1)", 2, n, n)
+        exact = a[-_CHECKED_ROWS:].double() @ b.double()
         for name, method in (methods.of_ape(machine, "auto", "fp32b", "fp32t") | methods.of_pytorch(machine)).items():
             step = method(a, b)
             called, replayed = machine.seconds(step), replayer.seconds([step] * (10 if n <= 2048 else 1), budget=0.1)
-            yield {"n": n, "method": name, "seconds": called, "replayed_seconds": replayed}
+            error = frobenius_error(step()[-_CHECKED_ROWS:], exact)
+            yield {"n": n, "method": name, "error": error, "seconds": called, "replayed_seconds": replayed}
 
 
 def plot(rows: Rows, figure: Figure) -> None:

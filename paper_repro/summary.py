@@ -15,7 +15,7 @@ from paper_repro import (
     speed_against_size,
 )
 from paper_repro.methods import NATIVE
-from paper_repro.results import ResultError, Rows, grouped, speedup
+from paper_repro.results import ResultError, Rows, grouped, reading, speedup
 
 _MODULES = (
     accuracy_against_speed,
@@ -29,27 +29,28 @@ _MODULES = (
 )
 RESULTS = [module.RESULT for module in _MODULES]
 
+_HEADING = "# Results:"
 _PAPER = """The paper's figures are those of its abstract (Ma et al., ICS 2022). **The cards differ**: it was
 written before Hopper GPUs were sold, and how far tensor cores outrun the FP32 units depends on the card. The layers and
 the applications are our own choice and our own code, too. So the table compares speed-ups over each card's native FP32,
 not the two libraries on one card."""
 
-Speedups = dict[str, float]
+Speedups = list[tuple[str, float]]
 
 
 def _by_size(rows: Rows, ours: str, peer: str) -> Speedups:
     times = {n: {row["method"]: row["seconds"] for row in own} for n, own in grouped(rows, "n").items()}
-    return {f"n = {n}": seconds[peer] / seconds[ours] for n, seconds in times.items()}
+    return [(f"n = {n}", seconds[peer] / seconds[ours]) for n, seconds in times.items()]
 
 
 def _by_name(pattern: str) -> Callable[[Rows], Speedups]:
-    return lambda rows: {pattern.format(**row): speedup(row) for row in rows}
+    return lambda rows: [(pattern.format(**row), speedup(row)) for row in rows]
 
 
 # By result: its line's title, its speed-ups, and the paper's best and mean.
 _LINES: dict[str, tuple[str, Callable[[Rows], Speedups], float | None, float | None]] = {
     "speed_against_size": ("FP32 GEMM, plain calls", lambda rows: _by_size(rows, "ape auto", NATIVE), 3.12, None),
-    "deepbench": ("DeepBench", _by_name("{m} x {n} x {k}"), None, None),
+    "deepbench": ("DeepBench", _by_name("{m} x {n} x {k} {op}"), None, None),
     "int16": ("INT16, against DGEMM", lambda rows: _by_size(rows, int16.EXACT, int16.PEER), None, None),
     "convolution": ("Convolution", _by_name("{layer}"), 1.86, None),
     "applications": ("Applications", _by_name("{name}"), 1.78, 1.65),
@@ -63,9 +64,13 @@ def _table(saved: dict[str, Rows]) -> Iterator[str]:
         if name not in saved:
             continue
         ours = find(saved[name])
-        figures = max(ours.values()), geometric_mean(ours.values()), min(ours.values())
-        short = [f"{case} is slower than native" for case, x in ours.items() if x < 1]
-        short += [f"{case} is under the paper's mean" for case, x in ours.items() if 1 <= x < (mean or 0)]
+        ratios = [x for _, x in ours]
+        figures = max(ratios), geometric_mean(ratios), min(ratios)
+        cases = {
+            "slower than native": [case for case, x in ours if x < 1],
+            "under the paper's mean": [case for case, x in ours if 1 <= x < (mean or 0)],
+        }
+        short = [f"{how}: {', '.join(names)}" for how, names in cases.items() if names]
         short += ["our best is under the paper's"] * (figures[0] < (best or 0))
         cells = [f"{x:.2f}x" if x else "not given" for x in (best, mean, *figures)]
         yield f"| {title} | {' | '.join(cells)} | {'; '.join(short)} |"
@@ -83,7 +88,7 @@ def _page(folder: Path) -> Iterator[str]:
     documents = {result.name: document for result in RESULTS if (document := result.load(folder))}
     cards = ", ".join(dict.fromkeys(document["card"] for document in documents.values()))
     seconds = sum(document["seconds"] for document in documents.values())
-    yield f"# Results: {cards}\n"
+    yield f"{_HEADING} {cards}\n"
     yield f"Written by `python -m paper_repro`, which took {seconds:.0f} s to measure them."
     yield "Each JSON file has the rows, the versions and the command.\n"
     yield "## Beside the paper\n"
@@ -101,8 +106,9 @@ def _page(folder: Path) -> Iterator[str]:
 
 
 def write(folder: Path) -> None:
-    try:
+    path = folder / "README.md"
+    if path.exists() and not path.read_bytes().startswith(_HEADING.encode()):
+        raise ResultError(f"{path} is not a page of results, so it was left as it is. Use a folder of their own.")
+    with reading(folder):
         page = "\n".join(_page(folder))
-    except (KeyError, TypeError, ValueError) as error:
-        raise ResultError(f"A result in {folder} has a missing or wrong field: {error!r}") from error
-    (folder / "README.md").write_text(page.strip() + "\n", encoding="utf-8")
+    path.write_text(page.strip() + "\n", encoding="utf-8")

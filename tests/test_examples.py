@@ -1,6 +1,7 @@
 """The programs beside the package run, and print what they promise."""
 
 import importlib
+import os
 import re
 
 import pytest
@@ -54,6 +55,8 @@ def test_every_example_is_tested():
 def test_example(name):
     for module in NEEDS.get(name, ()):
         pytest.importorskip(module, reason=f"{module} is not installed: it comes with the dev extra")
+    if name == "pretrained" and os.environ.get("HF_HUB_OFFLINE"):
+        pytest.skip("HF_HUB_OFFLINE is set, and the example downloads a model")
     CHECKS[name](python("-m", f"examples.{name}"))
 
 
@@ -68,11 +71,11 @@ def torch():
 
 
 @pytest.mark.parametrize("name", APPLICATIONS)
-def test_an_application_agrees_and_would_notice_if_not(name, torch, monkeypatch):
+def test_an_application_agrees_and_would_not_under_tf32(name, torch, monkeypatch):
     application, compare = (importlib.import_module(f"examples.{x}") for x in (name, "comparison"))
     assert compare.compare(application.APPLICATION, small=True).agrees
-    right = ape.matmul
-    monkeypatch.setattr(ape, "matmul", lambda a, b, **options: right(a * (1 + 0.2 * torch.randn_like(a)), b, **options))
+    precision = ape.torch.precision
+    monkeypatch.setattr(ape.torch, "precision", lambda algo: precision("tf32"))
     assert not compare.compare(application.APPLICATION, small=True).agrees
 
 

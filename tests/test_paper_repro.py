@@ -1,6 +1,8 @@
 import ast
 import json
+import re
 import shutil
+import statistics
 
 import pytest
 
@@ -62,7 +64,9 @@ def test_the_committed_page_follows_from_the_committed_rows(tmp_path):
         (lambda text: text[:200], "cannot be read"),
         (lambda text: text.replace('"version": 1', '"version": 2'), "not a result of format"),
         (lambda text: text.replace('"method"', '"way"'), "missing or wrong field"),
-        (lambda text: text.replace('"wrong": 0', '"wrong": 1'), "An answer was wrong in: int16"),
+        (lambda text: text.replace('"wrong": 0', '"wrong": 1'), "An answer was wrong"),
+        (lambda text: text.replace('"speeds_measured"', '"timed"'), "missing or wrong field"),
+        (lambda text: re.sub(r'"seconds": [\d.e-]+', '"seconds": 0', text), "missing or wrong field"),
     ],
 )
 def test_a_bad_result_is_named(tmp_path, change, message):
@@ -70,13 +74,35 @@ def test_a_bad_result_is_named(tmp_path, change, message):
     assert message in python("-m", "paper_repro.int16", "--redraw", tmp_path, status=1)
 
 
+@pytest.mark.parametrize("error", ["0.01", "null"])
+def test_an_inaccurate_result_is_not_drawn(tmp_path, error):
+    text = (COMMITTED / "convolution.json").read_text()
+    (tmp_path / "convolution.json").write_text(re.sub(r'"error": [^,]+', f'"error": {error}', text, count=1))
+    assert "An answer was wrong" in python("-m", "paper_repro", "--redraw", tmp_path, status=1)
+    assert [path.name for path in tmp_path.iterdir()] == ["convolution.json"]
+
+
+def test_files_that_are_not_results_are_kept(tmp_path):
+    shutil.copy(COMMITTED / "int16.json", tmp_path)
+    for name in ("README.md", "convolution.png"):
+        (tmp_path / name).write_text("mine")
+    assert "left as it is" in python("-m", "paper_repro", "--redraw", tmp_path, status=1)
+    assert [(tmp_path / name).read_text() for name in ("README.md", "convolution.png")] == ["mine"] * 2
+
+
+def test_the_table_counts_every_shape():
+    ratios = [row["native_seconds"] / row["seconds"] for row in documents(COMMITTED)["deepbench"]["rows"]]
+    assert len(ratios) == 78
+    assert f"| {statistics.geometric_mean(ratios):.2f}x | {min(ratios):.2f}x |" in (COMMITTED / "README.md").read_text()
+
+
 def test_it_and_the_examples_use_only_the_public_interface():
-    helpers = [ROOT / "benchmarks" / name for name in ("replay.py", "layers.py")]
+    helpers = [ROOT / "benchmarks" / name for name in ("deepbench.py", "layers.py", "replay.py")]
     for path in [*ROOT.glob("paper_repro/*.py"), *ROOT.glob("examples/*.py"), *helpers]:
         for node in ast.walk(ast.parse(path.read_bytes())):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 names = [node.module] if isinstance(node, ast.ImportFrom) else [x.name for x in node.names]
                 ours = {name for name in names if name.partition(".")[0] in ("ape", "benchmarks")}
-                assert ours <= {"ape", "ape.torch", "benchmarks.replay", "benchmarks.layers"}, path
+                assert ours <= {"ape", "ape.torch", *(f"benchmarks.{helper.stem}" for helper in helpers)}, path
             elif isinstance(node, ast.Attribute) and getattr(node.value, "id", None) == "ape":
                 assert node.attr in (*ape.__all__, "torch", "__version__"), path
