@@ -49,7 +49,7 @@ def main(results: Sequence[Result], description: str | None, summarise: Callable
         if summarise:
             summarise(folder)
     except torch.OutOfMemoryError:
-        sys.exit("The GPU is out of memory. The full sizes need tens of GB; --small needs little.")
+        sys.exit("The GPU is out of memory. The full sizes allocate up to 18 GB; --small needs little.")
     except (ape.ApeError, ResultError, OSError) as error:
         sys.exit(str(error))
     print(f"The results are in {folder}.")

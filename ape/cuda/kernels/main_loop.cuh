@@ -175,7 +175,7 @@ struct alignas(16) Pipeline {
             const u32 at = own_factors + (ring.stage * TILE_ROWS + wave * 128 + 8 * h) * sizeof(float);
             if (layout.windows.taps.count > 1) scales[h] = __uint_as_float(load_shared(at));
           }
-          __syncwarp();
+          __syncwarp();  // orders these reads before another lane's release, though racecheck does not see that
 #endif
           wgmma_wait<0>();
           pin(sums);
