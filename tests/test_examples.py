@@ -72,6 +72,7 @@ def torch():
 
 @pytest.mark.parametrize("name", APPLICATIONS)
 def test_an_application_agrees_and_would_not_under_tf32(name, torch, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)  # a GPU draws other inputs, with other near-ties
     application, compare = (importlib.import_module(f"examples.{x}") for x in (name, "comparison"))
     assert compare.compare(application.APPLICATION, small=True).agrees
     precision = ape.torch.precision
