@@ -48,6 +48,8 @@ def test_a_command_names_real_modules_and_flags(code):
     for module, *words in map(shlex.split, commands):
         assert importlib.util.find_spec(module)
         if flags := [word for word in words if word.startswith("--")]:
+            if module != "ape":
+                pytest.importorskip("torch")
             known = python("-m", module, *words[: words.index(flags[0])], "--help")
             assert set(flags) <= set(re.findall(r"--[\w-]+", known))
 
