@@ -74,7 +74,10 @@ def _slide(axis: int, inputs: int, taps: int, options: Options) -> tuple[Slide, 
     """Return how the window moves along an axis, and how many outputs that makes."""
     stride, dilation, name = options.stride[axis], options.dilation[axis], ("height", "width")[axis]
     if options.outputs and options.padding:
-        return Slide(stride, dilation, options.padding[axis]), options.outputs[axis]
+        slide, outputs = Slide(stride, dilation, options.padding[axis]), options.outputs[axis]
+        if (reach := max(inputs, slide.span(outputs, taps), *map(abs, slide))) > _MOST_PIXELS:
+            raise ApeValueError(f"The convolution reaches {reach} pixels in {name}, and the most is {_MOST_PIXELS}.")
+        return slide, outputs
     window = (taps - 1) * dilation + 1
     zeros = window - 1 if options.padding is None else 2 * options.padding[axis]
     if not window <= inputs + zeros <= _MOST_PIXELS:

@@ -216,3 +216,9 @@ def test_errors(builtin, pattern, changes):
     with ape_torch.precision("auto"), pytest.raises(expected.type) as raised:
         torch.conv2d(**arguments)
     assert str(raised.value) == str(expected.value)
+
+
+def test_a_reach_past_the_kernels_indices_is_refused(device):
+    x = torch.ones(1, 1, 3, 3, device=device)
+    with refused(ValueError, "pixels in height, and the most is"):
+        ape_torch.conv2d(x, x, stride=2**32, padding=2**32)
