@@ -8,7 +8,7 @@ import shlex
 import pytest
 
 import ape
-from tests.support.programs import ROOT, python
+from tests.support.process import ROOT, python
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("paper_repro/**/README.md"))]
 

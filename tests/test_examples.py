@@ -7,7 +7,7 @@ import re
 import pytest
 
 import ape
-from tests.support.programs import ROOT, python
+from tests.support.process import ROOT, python
 
 
 def quick_start(output):

@@ -7,7 +7,7 @@ import statistics
 import pytest
 
 import ape
-from tests.support.programs import ROOT, python
+from tests.support.process import ROOT, python
 
 pytest.importorskip("torch")
 pytest.importorskip("matplotlib", reason="matplotlib is not installed: it comes with the repro extra")

@@ -1,7 +1,9 @@
 """Argument checks that the public functions share."""
 
 import contextlib
+import math
 import operator
+import sys
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,7 @@ import numpy as np
 from ape.algos import Algo, parse_algo
 from ape.arrays import Geometry, device_name
 from ape.epilogue import ACTIVATIONS
-from ape.errors import ApeTypeError, ApeValueError
+from ape.errors import ApeMemoryError, ApeTypeError, ApeValueError
 from ape.planner import ENGINES
 
 _ALGOS = {algo.value: algo for algo in Algo}
@@ -66,6 +68,11 @@ def on_one_device(**arrays: Geometry | None) -> None:
 def has_shape(name: str, x: Geometry, shape: tuple[int, ...]) -> None:
     if x.shape != shape:
         raise ApeValueError(f"`{name}` has shape {x.shape}, but the product has shape {shape}.")
+
+
+def fits_in_memory(shape: tuple[int, ...], dtype: np.dtype) -> None:
+    if math.prod(shape) * dtype.itemsize > sys.maxsize:
+        raise ApeMemoryError(f"A result of shape {shape} is larger than any memory.")
 
 
 def writable(name: str, x: Geometry) -> None:

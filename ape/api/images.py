@@ -1,14 +1,12 @@
 """From the arguments of `conv2d` to a validated `Convolution`."""
 
-import math
-import sys
 from typing import Any, NamedTuple
 
 from ape.algos import Algo
 from ape.api import checks
 from ape.api.signatures import require
 from ape.arrays import Geometry
-from ape.errors import ApeMemoryError, ApeValueError
+from ape.errors import ApeValueError
 from ape.formats import FLOAT32
 from ape.problem import Convolution, Override, Slide
 
@@ -122,8 +120,7 @@ def convolution_for(
     _check_channels(x, weight, bias, groups)
     (down, height), (across, width) = (_slide(i, x.shape[i - 2], weight.shape[i - 2], options) for i in (0, 1))
     shape = (*x.shape[:-3], weight.shape[0], height, width)
-    if math.prod(shape) * FLOAT32.itemsize > sys.maxsize:
-        raise ApeMemoryError(f"A result of shape {shape} is larger than any memory.")
+    checks.fits_in_memory(shape, FLOAT32)
     result = _new_result(x, shape)
     if out:
         checks.has_shape("out", out, shape)

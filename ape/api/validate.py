@@ -1,7 +1,5 @@
 """From what a call asks for to a validated `Problem`."""
 
-import math
-import sys
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,7 +10,7 @@ from ape.api import checks, shapes
 from ape.api.signatures import Signature, is_integer
 from ape.arrays import Geometry
 from ape.epilogue import Epilogue
-from ape.errors import ApeMemoryError, ApeTypeError, ApeValueError
+from ape.errors import ApeTypeError, ApeValueError
 from ape.formats import DOUBLES, FLOAT64
 from ape.problem import Override, Pieces, Problem
 
@@ -127,8 +125,7 @@ def _shape(request: Request, a: Geometry, b: Geometry, dtype: np.dtype) -> tuple
     shape = shapes.result_shape(a, b)
     if request.out and request.signature.broadcasts:
         shape = shapes.widened(shape, request.out.shape, core=(len(a.shape) > 1) + (len(b.shape) > 1))
-    if math.prod(shape) * dtype.itemsize > sys.maxsize:
-        raise ApeMemoryError(f"A result of shape {shape} is larger than any memory.")
+    checks.fits_in_memory(shape, dtype)
     for name, x in request.addends.items():
         if not (request.epilogue and shapes.broadcasts_to(x.shape, shape)):
             checks.has_shape(name, x, shape)

@@ -67,7 +67,6 @@ def _expand(gpu: Gpu, b: Geometry) -> tuple[Launches, int]:
 
 def program(gpu: Gpu, problem: Problem, multiply: Callable[[Operands], None], workspace: int) -> Steps:
     """Wrap the program of `real_problem`, whose workspace comes first."""
-    gpu.load(KERNELS)
     arena = Arena()
     arena.take(workspace)
     expand, n_bytes = _expand(gpu, problem.b)
