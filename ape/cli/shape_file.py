@@ -3,7 +3,8 @@
 import csv
 import io
 import re
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +15,13 @@ _DELIMITERS = ",;\t|"
 _SIDES = ("m", "n", "k")
 _ALIASES = {"op": "layout"}
 _UNSUPPORTED = re.compile(r"trans.*|[ab]_t|batch.*")  # ignoring these would measure another product
+_SUMMARY = re.compile(  # a whole cell, so that layers such as total_loss_head and mean_pool are shapes
+    r"""[\s*=-]*
+    (?: (?:\S+\s+)? (?:sub-?|grand)?totals? (?:\s+\S+)?  # with a group's name, as a spreadsheet's subtotals have
+      | sums? | averages? | avg | (?:geo)?mean | median | min(?:imum)? | max(?:imum)? )
+    (?: \s+(?:of|for)\s.* | \s+\(.*\) )? [\s*=:.-]*""",
+    re.IGNORECASE | re.VERBOSE,
+)
 
 _Rows = Iterator[tuple[int, list[str]]]
 
@@ -29,7 +37,7 @@ def read(path: Path) -> list[Shape]:
         text = path.read_text(encoding="utf-8-sig", errors="replace")
         if "\0" in text:
             raise ValueError("it is UTF-16 or a workbook. Save it as CSV in UTF-8")
-        return _shapes(*_table(text))
+        return _shapes(*_table(text), warn=lambda message: print(f"ape: {path}: {message}.", file=sys.stderr))
     except OSError as error:
         raise ApeValueError(f"{path} cannot be read: {error.strerror}.") from None
     except (ValueError, csv.Error) as error:
@@ -59,22 +67,34 @@ def _table(text: str) -> tuple[list[str], _Rows]:
     raise ValueError("no row names the columns m, n and k. Put a header such as `m,n,k,layout` above the shapes")
 
 
-def _shapes(names: list[str], rows: _Rows) -> list[Shape]:
+def _shapes(names: list[str], rows: _Rows, warn: Callable[[str], None]) -> list[Shape]:
     for name in names:
         if name in (*_SIDES, "layout") and names.count(name) > 1:
             raise ValueError(f"two columns give `{name}`")
         if _UNSUPPORTED.fullmatch(name):
             raise ValueError(f"the column `{name}` is not supported: a shape is m, n, k and a layout such as NT")
-    shapes = []
+    shapes = {}
     for line, cells in rows:
+        if _names(cells) == names:  # files that were joined repeat their header
+            continue
+        if label := next(filter(_SUMMARY.fullmatch, cells), None):
+            warn(f"line {line} is skipped, because {label!r} marks a summary. If it is a shape, change that cell")
+            continue
         try:
-            if _names(cells) != names:  # files that were joined repeat their header
-                shapes.append(_shape(names, cells))
+            shapes[line] = _shape(names, cells)
         except ValueError as error:
             raise ValueError(f"on line {line}, {error}") from None
     if not shapes:
         raise ValueError("there are no shapes below the header")
-    return shapes
+    if _ends_in_sums([shape.size for shape in shapes.values()]):
+        warn(f"line {max(shapes)} is read as a shape, but holds the sums of the rows above. Delete it if it is a total")
+    return list(shapes.values())
+
+
+def _ends_in_sums(sizes: list[Size]) -> bool:
+    """A total may have any label or none. Square sweeps such as 1000, 2000, 3000 add up by chance."""
+    *above, last = sizes
+    return len(above) > 1 and len(set(last)) > 1 and last == tuple(map(sum, zip(*above, strict=True)))
 
 
 def _shape(names: list[str], cells: list[str]) -> Shape:

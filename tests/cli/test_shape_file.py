@@ -60,6 +60,51 @@ def test_a_refusal_names_its_cause(contents, cause, read):
         read(contents)
 
 
-def test_deepbench():
+LAYERS = "layer,m,n,k,layout\nfirst,16,1760,32,NT\nsecond,3,5,7,\n"
+SHAPES = [(Size(16, 1760, 32), "NT"), (Size(3, 5, 7), None)]
+
+
+@pytest.mark.parametrize(
+    "label",
+    [
+        *("Total", "TOTALS:", "Subtotal", "Sub-total", "Grand total", "**Total**", "Encoder Total", "Total FLOPs"),
+        *("Total (2 layers)", "sum", "Sum of all layers", "Average", "Avg.", "Mean", "Median", "Min", "Maximum"),
+    ],
+)
+def test_a_summary_is_skipped_and_named(label, read, capsys):
+    assert read(f"{LAYERS}\n{label},19,1765,39,\nthird,1,2,3,\n") == [*SHAPES, (Size(1, 2, 3), None)]
+    output, warning = capsys.readouterr()
+    assert (output, warning.count("\n")) == ("", 1)
+    assert f"shapes.csv: line 5 is skipped, because {label!r}" in warning
+
+
+@pytest.mark.parametrize("row", ["Average,9.5,882.5,19.5,", ",19,1765,39,Total", ",Total,1765,39,", "Total,,,,"])
+def test_a_summary_may_hold_anything(row, read, capsys):
+    assert read(LAYERS + row) == SHAPES
+    assert "line 4 is skipped" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "name", ["total_loss_head", "mean_pool", "loss_total", "mean pool", "global average", "sum.0", "summary", "max-2"]
+)
+def test_a_layer_is_no_summary(name, read, capsys):
+    assert read(f"{LAYERS}{name},1,2,3,") == [*SHAPES, (Size(1, 2, 3), None)]
+    assert capsys.readouterr().err == ""
+
+
+@pytest.mark.parametrize("label", ["", "Gesamt"])
+def test_sums_without_a_known_label_are_named(label, read, capsys):
+    assert read(f"{LAYERS}{label},19,1765,39,") == [*SHAPES, (Size(19, 1765, 39), None)]
+    assert "line 4 is read as a shape, but holds the sums" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("rows", ["1,1,1\n2,2,2\n3,3,3", "1,2,3\n1,2,3"])
+def test_a_sweep_is_no_sum(rows, read, capsys):
+    assert len(read(f"m,n,k\n{rows}")) == len(rows.split())
+    assert capsys.readouterr().err == ""
+
+
+def test_deepbench(capsys):
     shapes = shape_file.read(Path(__file__).parents[2] / "benchmarks" / "deepbench.csv")
     assert (len(shapes), shapes[0]) == (78, (Size(16, 1760, 1760), "NN"))
+    assert capsys.readouterr().err == ""
