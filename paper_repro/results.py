@@ -4,8 +4,11 @@ import contextlib
 import datetime
 import json
 import math
+import os
 import shlex
+import shutil
 import sys
+import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -60,6 +63,23 @@ def _in_words(row: Row) -> str:
     return ", ".join(f"{k} {x:.3g}" if isinstance(x, float) else f"{k} {x}" for k, x in row.items() if x is not None)
 
 
+def _replace(path: Path, text: str) -> None:
+    """Write the whole file or none of it. It keeps its group, owner and mode, each where that may be set."""
+    path = Path(os.path.realpath(path))  # a link stays a link
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        draft = Path(folder) / path.name
+        draft.write_text(text, encoding="utf-8")
+        if sys.platform != "win32":
+            with contextlib.suppress(OSError):
+                os.chown(draft, -1, path.stat().st_gid)
+            with contextlib.suppress(OSError):
+                os.chown(draft, path.stat().st_uid, -1)
+        with contextlib.suppress(OSError):
+            shutil.copystat(path, draft)
+            os.utime(draft)  # copystat brings the old time too
+        draft.replace(path)
+
+
 @dataclass(frozen=True)
 class Result:
     name: str
@@ -92,9 +112,7 @@ class Result:
         }
         lines = [f" {json.dumps(key)}: {json.dumps(value)}," for key, value in document.items()]
         table = ",\n".join(f"  {json.dumps(row, allow_nan=False)}" for row in rows)
-        draft = folder / f"{self.name}.draft"
-        draft.write_text("\n".join(["{", *lines, ' "rows": [', table, " ]", "}", ""]), encoding="utf-8")
-        draft.replace(folder / f"{self.name}.json")
+        _replace(folder / f"{self.name}.json", "\n".join(["{", *lines, ' "rows": [', table, " ]", "}", ""]))
 
     def load(self, folder: Path) -> dict[str, Any] | None:
         """The saved result, or None if there is none."""

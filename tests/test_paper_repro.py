@@ -1,5 +1,7 @@
 import ast
+import contextlib
 import json
+import os
 import re
 import shutil
 import statistics
@@ -88,6 +90,27 @@ def test_files_that_are_not_results_are_kept(tmp_path):
         (tmp_path / name).write_text("mine")
     assert "left as it is" in python("-m", "paper_repro", "--redraw", tmp_path, status=1)
     assert [(tmp_path / name).read_text() for name in ("README.md", "convolution.png")] == ["mine"] * 2
+
+
+def test_replaced_files_keep_their_mode_owner_and_links(tmp_path):
+    def access():
+        return [(status.st_mode, status.st_uid, status.st_gid) for status in map(os.stat, files)]
+
+    files = [shutil.copy(COMMITTED / f"error_against_range.{kind}", tmp_path) for kind in ("json", "png")]
+    for path in files:
+        os.chmod(path, 0o600)
+        os.utime(path, (0, 0))
+        with contextlib.suppress(OSError):
+            os.chown(path, 1234, 5678)
+    before, link = access(), tmp_path / "out" / "error_against_range.json"
+    link.parent.mkdir()
+    for path in files:
+        (link.parent / os.path.basename(path)).symlink_to(path)
+    python("-m", "paper_repro.error_against_range", "--out", link.parent, CUDA_VISIBLE_DEVICES="")
+    assert access() == before
+    assert all(os.stat(path).st_mtime > 0 for path in files)
+    assert link.is_symlink()
+    assert not documents(tmp_path)[link.stem]["speeds_measured"]
 
 
 def test_the_table_counts_every_shape():

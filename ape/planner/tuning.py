@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import sys
 import tempfile
 import warnings
@@ -142,12 +143,24 @@ def save(path: Path, changes: Mapping[Key, Override | None]) -> None:
             entries = [{**key._asdict(), **fields_of(found)} for key in sorted(table) if (found := table[key])]
             draft = Path(folder) / path.name
             with draft.open("w", encoding="utf-8") as file:
+                _copy_access(path, draft)  # before writing, which renews the time that this copies too
                 print(json.dumps({"format": FORMAT, "version": VERSION, "entries": entries}, indent=2), file=file)
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(path)
     except OSError as error:
         raise ApeValueError(f"The tuning file {path} cannot be written: {error}.") from error
+
+
+def _copy_access(old: Path, new: Path) -> None:
+    """Copy the group, the owner, the mode and any access list, each where it exists and may be set."""
+    if sys.platform != "win32":
+        with contextlib.suppress(OSError):
+            os.chown(new, -1, old.stat().st_gid)
+        with contextlib.suppress(OSError):
+            os.chown(new, old.stat().st_uid, -1)
+    with contextlib.suppress(OSError):
+        shutil.copystat(old, new)
 
 
 @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 import json
 import os
+import stat
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -120,6 +121,40 @@ def test_saving_merges_and_keeps_a_link(file):
     link.symlink_to(file)
     tuning.save(link, {first: None, second: Override("native"), new: TABLE[second]})
     assert tuning.read(file) == {second: Override("native"), third: TABLE[third], new: TABLE[second]}
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o664, 0o400], ids=oct)
+def test_saving_keeps_the_mode_but_not_the_time(file, mode):
+    file.chmod(mode)
+    os.utime(file, (0, 0))
+    tuning.save(file, dict.fromkeys(TABLE))
+    assert (tuning.read(file), stat.S_IMODE(file.stat().st_mode)) == ({}, mode)
+    assert file.stat().st_mtime > 0
+
+
+def test_a_new_file_has_the_usual_mode(tmp_path):
+    (tmp_path / "usual").touch()
+    tuning.save(tmp_path / "new.json", TABLE)
+    assert (tmp_path / "new.json").stat().st_mode == (tmp_path / "usual").stat().st_mode
+
+
+@pytest.mark.parametrize("is_permitted", [True, False])
+def test_saving_keeps_the_group_and_if_permitted_the_owner(file, monkeypatch, is_permitted):
+    def only_the_group(path, owner, group, chown=os.chown):
+        if owner != -1:
+            raise PermissionError
+        chown(path, owner, group)
+
+    file.chmod(0o660)
+    try:
+        os.chown(file, 1234, 5678)
+    except OSError:
+        pytest.skip("this user cannot give a file away")
+    if not is_permitted:
+        monkeypatch.setattr(os, "chown", only_the_group)
+    tuning.save(file, {})
+    now = file.stat()
+    assert (now.st_uid, now.st_gid, stat.S_IMODE(now.st_mode)) == (1234 if is_permitted else os.getuid(), 5678, 0o660)
 
 
 def test_writers_at_the_same_time_lose_nothing(tmp_path):
