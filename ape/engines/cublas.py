@@ -6,9 +6,9 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from ape.algos import Algo, IntegerRecipe, IntegerScheme, Recipe, Scheme, Term
-from ape.cuda import blas, certified, integers, packing, unfolding
+from ape.cuda import blas, certified, device, integers, packing, unfolding
 from ape.cuda.compiler import Kernel
-from ape.cuda.device import Gpu
+from ape.cuda.device import Card, Gpu
 from ape.cuda.launch import Launches, Steps
 from ape.cuda.layout import LINE_BYTES, SQUARE, Arena, Layout, Operand, ceil_div, round_up
 from ape.engines.gpu import GpuEngine
@@ -17,7 +17,10 @@ from ape.problem import Convolution, Operands, Outcome, Pieces, Problem
 
 # Tensor cores truncate as they accumulate, and cuBLAS rounds to nearest only between calls. This many lines of the
 # leading term in each call (384 of k for 16-bit pieces) keep the bias on positive data under the contract's 3e-6.
-_LEADING_LINES = 12
+_LEADING_LINES_ON_HOPPER = 12
+
+# An A100 keeps one bit less and truncates twice as often. Every card but Hopper is taken to sum as it does.
+_LEADING_LINES_ELSEWHERE = 8
 
 _BANDS, _LEAST_BAND = 8, 1024
 
@@ -78,10 +81,18 @@ def _cut(lines: int, length: int) -> Iterator[range]:
     return (range(start, min(start + length, lines)) for start in range(0, lines, length))
 
 
-def _float_parts(scheme: Scheme, lines: int) -> Iterator[_Part]:
+def _leading_lines(card: Card) -> int:
+    return _LEADING_LINES_ON_HOPPER if card.capability == (9, 0) else _LEADING_LINES_ELSEWHERE
+
+
+def _float_part_count(scheme: Scheme, lines: int, card: Card) -> int:
+    return len(scheme.terms) - 1 + ceil_div(lines, _leading_lines(card))
+
+
+def _float_parts(scheme: Scheme, lines: int, card: Card) -> Iterator[_Part]:
     *corrections, leading = scheme.terms
     yield from (_Part(term, range(lines), 0) for term in corrections)
-    yield from (_Part(leading, chunk, 0) for chunk in _cut(lines, _LEADING_LINES))
+    yield from (_Part(leading, chunk, 0) for chunk in _cut(lines, _leading_lines(card)))
 
 
 def _integer_parts(scheme: IntegerScheme, layout: Layout, slice_lines: int) -> Iterator[_Part]:
@@ -115,7 +126,7 @@ class CublasEngine(GpuEngine):
 
     def _seconds(self, problem: Problem, recipe: Recipe) -> float:
         scheme = recipe.in_one_pass().scheme
-        calls = len(scheme.terms) + packing.line_count(problem.k, scheme) // _LEADING_LINES
+        calls = _float_part_count(scheme, packing.line_count(problem.k, scheme), device.card(problem.device))
         moved = 3 * (problem.a.nbytes + problem.b.nbytes) + 2 * calls * problem.out.nbytes
         return (calls + 3) * 8e-6 + moved / 4e12 + 2 * problem.out.size * problem.k * len(scheme.terms) / 6e14
 
@@ -135,7 +146,7 @@ class CublasEngine(GpuEngine):
         products = _Products(gpu, problem, scheme, layout, arena)
 
         def multiply(operands: Operands) -> None:
-            products(operands, _float_parts(scheme, layout.lines))
+            products(operands, _float_parts(scheme, layout.lines, card))
 
         before = Launches(gpu, *packs)
         after = Launches(gpu, certified.finish_launch(layout, card), certified.repair_launch(scheme, layout, card))

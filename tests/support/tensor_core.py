@@ -1,16 +1,36 @@
-"""A bit-level model of the H100's tensor core. A host BLAS rounds to nearest, so it hides what truncation costs.
+"""A bit-level model of tensor cores. A host BLAS rounds to nearest, so it hides what truncation costs.
 
 The steps are those of Khattak and Mikaitis (arXiv 2512.07004). Values are held in float64, where all of them are exact.
 """
 
+import itertools
+from dataclasses import dataclass
+
 import numpy as np
 
-_INSTRUCTION_BYTES = 32  # of k: 16 values of a 16-bit format, or 8 of tf32
+from ape.cuda.device import Card
+from ape.engines import cublas
+
 _LINE_BYTES = 64
-_ALIGNED_BITS = 25
-_EXPONENT_FLOOR = -133
 _FP32_MIN_EXPONENT = -126
 _PRODUCTS_AT_ONCE = 1 << 17
+
+
+@dataclass(frozen=True)
+class Core:
+    """How one card's tensor cores sum."""
+
+    card: Card
+    block_bytes: int  # of k in one sum: 32 are 16 values of a 16-bit format, or 8 of tf32
+    aligned_bits: int
+    exponent_floor: int
+
+    def __str__(self):
+        return self.card.name
+
+
+H100 = Core(Card("H100", (9, 0), 132), block_bytes=32, aligned_bits=25, exponent_floor=-133)
+A100 = Core(Card("A100", (8, 0), 108), block_bytes=16, aligned_bits=24, exponent_floor=-132)
 
 
 def _binade(x, min_exponent):
@@ -26,13 +46,13 @@ def _read(x, piece_format):
     return x.astype(np.float64)
 
 
-def instruction(a, b, c, piece_format):
+def instruction(a, b, c, piece_format, core=H100):
     """c + a @ b.T for one block of k, where a is [..., m, k], b is [..., n, k] and c is float32."""
     with np.errstate(all="ignore"):
         a, b, c = _read(a, piece_format)[..., :, None], _read(b, piece_format)[..., None, :], c.astype(np.float64)
         largest = (_binade(a, piece_format.min_exponent) * _binade(b, piece_format.min_exponent)).max(axis=0)
-        largest = np.maximum(np.maximum(largest, _binade(c, _FP32_MIN_EXPONENT)), 2.0**_EXPONENT_FLOOR)
-        steps = 2.0**_ALIGNED_BITS / largest
+        largest = np.maximum(np.maximum(largest, _binade(c, _FP32_MIN_EXPONENT)), 2.0**core.exponent_floor)
+        steps = 2.0**core.aligned_bits / largest
         products = a * b
         products *= steps
         total = (np.trunc(products, out=products).sum(axis=0) + np.trunc(c * steps)) / steps
@@ -50,7 +70,7 @@ def sum_terms(a, b, scheme, dot=None):
     if a[0].ndim > 2:
         pairs = (([x[i] for x in a], [x[i] if x.ndim > 2 else x for x in b]) for i in range(len(a[0])))
         return np.stack([sum_terms(*pair, scheme) for pair in pairs])
-    block, line = _INSTRUCTION_BYTES // scheme.format.itemsize, _LINE_BYTES // scheme.format.itemsize
+    block, line = H100.block_bytes // scheme.format.itemsize, _LINE_BYTES // scheme.format.itemsize
     total = np.zeros((len(a[0]), len(b[0])), np.float32)
     used = min(line, a[0].shape[1])  # an instruction on padding alone changes nothing
     a, b = ([_in_lines(piece, line) for piece in pieces] for pieces in (a, b))
@@ -63,4 +83,26 @@ def sum_terms(a, b, scheme, dot=None):
                 sums = instruction(a[term.a][part], b[term.b][part], sums, scheme.format)
         for line_sum in sums:
             total += line_sum
+    return total
+
+
+def sum_terms_on_cublas(a, b, scheme, dot=None, *, core):
+    """The cublas engine's sum of two matrices: each call starts from zero in the tensor core, then joins the total.
+
+    A call is taken to sum all its k in one accumulator. Where cuBLAS cuts k itself, it truncates less.
+    """
+    block, line = core.block_bytes // scheme.format.itemsize, _LINE_BYTES // scheme.format.itemsize
+    total = np.zeros((len(a[0]), len(b[0])), np.float32)
+    a, b = ([_in_lines(piece, line) for piece in pieces] for pieces in (a, b))
+    parts = cublas._float_parts(scheme, len(a[0]), core.card)
+    for length, alike in itertools.groupby(parts, lambda part: len(part.lines)):  # these calls run side by side
+        calls = list(alike)
+        left = np.stack([a[part.term.a][part.lines] for part in calls])
+        right = np.stack([b[part.term.b][part.lines] for part in calls])
+        sums = np.zeros((), np.float32)
+        for index, start in itertools.product(range(length), range(0, line, block)):
+            at = np.s_[:, index, :, start : start + block]
+            sums = instruction(left[at], right[at], sums, scheme.format, core)
+        for call_sum in sums:
+            total += call_sum
     return total

@@ -5,10 +5,11 @@ from ape.algos import SCHEMES
 from ape.formats import BF16, FP16, TF32
 from tests.support import tensor_core
 from tests.support.data import floats
+from tests.support.tensor_core import A100, H100
 
 
-def dot(a, b, c=0.0, piece_format=BF16):
-    return tensor_core.instruction(floats([a]), floats([b]), floats([[c]]), piece_format).item()
+def dot(a, b, c=0.0, piece_format=BF16, core=H100):
+    return tensor_core.instruction(floats([a]), floats([b]), floats([[c]]), piece_format, core).item()
 
 
 @pytest.mark.parametrize("sign", [1, -1])
@@ -19,6 +20,11 @@ def test_the_sum_is_truncated_toward_zero(sign):
 def test_terms_keep_25_bits_below_the_largest_exponent():
     assert dot([1, *[2**-25] * 8], [1] * 9) == 1 + 2**-22
     assert dot([1, *[2**-26] * 8], [1] * 9) == 1
+
+
+def test_an_a100_keeps_24():
+    assert dot([1, *[2**-24] * 4], [1] * 5, core=A100) == 1 + 2**-22
+    assert dot([1, *[2**-25] * 4], [1] * 5, core=A100) == 1
 
 
 def test_the_accumulator_is_aligned_like_a_term():
@@ -48,9 +54,11 @@ def test_the_ends_of_the_range():
 @pytest.mark.parametrize("scheme", SCHEMES, ids=lambda scheme: scheme.name)
 def test_every_term_and_line_is_summed(scheme):
     rng = np.random.default_rng(0)
-    a, b = ([floats(rng.integers(-9, 9, (rows, 77))) for _ in scheme.pieces] for rows in (3, 5))
+    a, b = ([floats(rng.integers(-9, 9, (rows, 477))) for _ in scheme.pieces] for rows in (3, 5))
     expected = sum(a[term.a] @ b[term.b].T for term in scheme.terms)
     np.testing.assert_array_equal(tensor_core.sum_terms(a, b, scheme), expected)
+    for core in (H100, A100):
+        np.testing.assert_array_equal(tensor_core.sum_terms_on_cublas(a, b, scheme, core=core), expected)
 
 
 @pytest.mark.parametrize("scheme", SCHEMES, ids=lambda scheme: scheme.name)

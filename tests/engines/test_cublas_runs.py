@@ -1,0 +1,69 @@
+"""How much of k the cublas engine leaves to the truncating tensor core, on the models of two cards."""
+
+from dataclasses import replace
+from functools import partial
+
+import pytest
+
+from ape.algos import FP32F, SCHEMES
+from ape.cuda import device
+from ape.engines import cublas
+from ape.engines.numpy import floats
+from tests.support import data, problems, targets, tensor_core
+from tests.support.contract import assert_contract, frobenius_error
+from tests.support.targets import NUMPY, under
+from tests.support.tensor_core import A100, H100
+
+on_each_core = pytest.mark.parametrize("core", [H100, A100], ids=str)
+
+
+@pytest.fixture
+def gemm(core, monkeypatch):
+    monkeypatch.setattr(floats, "sum_terms", partial(tensor_core.sum_terms_on_cublas, core=core))
+    return NUMPY.gemm
+
+
+@on_each_core
+@under(*targets.SCHEMES)
+@pytest.mark.parametrize(("kind", "side", "k"), [("uniform", 16, 768), ("uniform", 4, 16384), ("normal", 8, 1543)])
+def test_every_scheme_keeps_the_contracts_norm(gemm, algo, kind, side, k):
+    a, b = data.operands(kind, side, side, k)
+    assert frobenius_error(gemm(a, b, algo=algo), a, b) < 3e-6
+
+
+@pytest.mark.parametrize("core", [replace(A100, card=H100.card)], ids=["A100"])
+def test_hoppers_runs_would_be_too_long_for_an_a100(gemm):
+    a, b = data.operands("uniform", 16, 16, 768)
+    assert frobenius_error(gemm(a, b, algo="fp32f"), a, b) == pytest.approx(4.1e-6, rel=0.02)
+
+
+@on_each_core
+@pytest.mark.parametrize("kind", data.KINDS)
+def test_any_values(gemm, kind):
+    a, b = data.operands(kind, 12, 13, 403)
+    assert_contract(gemm(a, b), a, b)
+
+
+@pytest.mark.parametrize(
+    ("capability", "runs"), [((9, 0), [12, 12, 1]), ((8, 0), [8, 8, 8, 1]), ((10, 0), [8, 8, 8, 1])], ids=str
+)
+def test_only_hopper_takes_long_runs(capability, runs):
+    parts = cublas._float_parts(FP32F, 25, replace(H100.card, capability=capability))
+    assert [len(part.lines) for part in parts] == [25, 25, *runs]
+
+
+@on_each_core
+@pytest.mark.parametrize("scheme", SCHEMES, ids=lambda scheme: scheme.name)
+def test_the_estimate_counts_the_real_calls(core, scheme):
+    for lines in range(1, 50):
+        parts = list(cublas._float_parts(scheme, lines, core.card))
+        assert cublas._float_part_count(scheme, lines, core.card) == len(parts)
+
+
+def test_the_estimate_is_for_the_problems_own_card(monkeypatch):
+    def seconds(core, k):
+        monkeypatch.setattr(device, "card", lambda ordinal: core.card)
+        return cublas.CublasEngine().seconds(problems.problem(512, 512, k), problems.recipe("fp32f"))
+
+    assert seconds(A100, 256) == seconds(H100, 256)
+    assert seconds(A100, 257) > seconds(H100, 257)
