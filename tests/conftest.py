@@ -1,11 +1,13 @@
 import importlib.util
 import os
 import tempfile
+from unittest import mock
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 import ape
+from ape.algos import Algo, recipes
 from ape.cuda import device
 from ape.planner import tuning
 from tests.support.targets import STREAMED_ALGOS
@@ -22,7 +24,19 @@ _MARKERS = (
 )
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--stand-in",
+        choices=("tf32", "fp16x2"),
+        help="run this rougher scheme wherever `auto` emulates, to see which tests notice",
+    )
+
+
 def pytest_configure(config):
+    if stand_in := config.getoption("--stand-in"):
+        swap = mock.patch.dict(recipes._FLOAT32_RECIPES, {Algo.AUTO: recipes._FLOAT32_RECIPES[Algo(stand_in)]})
+        swap.start()
+        config.add_cleanup(swap.stop)
     folder = tempfile.TemporaryDirectory()  # the user's own tuning file must neither steer a test nor be changed by one
     config.add_cleanup(folder.cleanup)
     os.environ["APE_TUNING_FILE"] = os.path.join(folder.name, "tuning.json")

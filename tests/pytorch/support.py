@@ -50,7 +50,7 @@ def derivatives(function, inputs):
 
 
 def agree(ours, exact):
-    """To FP32's accuracy: TF32 would be about a hundred times too far off."""
+    """To FP32's accuracy: fp16x2 is off by 5e-6 on N(0,1), and TF32 by 3e-4."""
     for x, y in zip(ours, exact, strict=True):
         assert (x.shape, x.dtype, x.device) == (y.shape, torch.float32, y.device)
-        assert (x.double() - y).norm() <= 5e-6 * y.norm()
+        assert (x.double() - y).norm() <= 3e-6 * y.norm()

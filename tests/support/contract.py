@@ -1,10 +1,17 @@
-"""The accuracy contract, entry by entry. References are computed on the host: CuPy's kernels flush subnormals."""
+"""The accuracy contract, by entry and in norm. References are computed on the host: CuPy flushes subnormals."""
 
 import numpy as np
 
 U = 2.0**-24
 
 _NEAR_OVERFLOW = float(np.finfo(np.float32).max) * (1 - 2.0**-12)
+
+# On N(0,1), in units of u, the schemes' errors are 5 to 9, SGEMM's is 0.3 sqrt(k), and that of fp16x2 is 89.
+_NOISE = 40
+# Truncation takes up to 50u from a sum of U(0,1) products, and more from one whose first terms dwarf the rest.
+_BIAS = 100
+_LUCK = 4  # how many usual errors one entry may have on top, which matters when there are few
+_MOST_ENTRIES = 1 << 17  # of a larger result, the norm takes evenly spaced rows
 
 
 def exact(a, b):
@@ -42,6 +49,55 @@ def violations(result, a, b, c=None, *, alpha=1.0, beta=1.0, algo="auto"):
     return ~right, expected
 
 
+def usual_error(a, b, algo="auto"):
+    """For each entry of a @ b, a size that an FP32 sum's error keeps under in the mean square.
+
+    The contract's bound allows for k errors of one sign, which at a long k is more than TF32 loses. Errors of random
+    sign follow the terms' root sum of squares, or the partial sums where those are larger. Truncation adds a bias, as
+    far as the terms share their sign. Where `auto` may choose SGEMM and k is over 16384, pass `native`.
+    """
+    k = a.shape[-1]
+    a, b = (np.where(np.isfinite(x), x, 0).astype(np.float64) for x in (a, b))
+    partial = peak = 0.0
+    for quarter in range(4):
+        terms = slice(quarter * k // 4, (quarter + 1) * k // 4)
+        partial = partial + a[..., terms] @ b[..., terms, :]
+        peak = np.maximum(peak, np.abs(partial))
+    spread = np.maximum(np.sqrt(a**2 @ b**2), peak)
+    same_signed = np.divide(peak**2, np.abs(a) @ np.abs(b), out=np.zeros_like(peak), where=peak > 0)
+    if algo == "native":  # k roundings, which repeated or very small terms make alike
+        return U * (max(_NOISE, k**0.5) * spread + max(_BIAS, k / 4) * same_signed)
+    return U * (max(_NOISE, k**0.5 / 8) * spread + _BIAS * same_signed)
+
+
+def share_of_usual(error, usual):
+    """The Frobenius norm of the errors, as a share of what is allowed.
+
+    Each is measured against its own usual error, so that large entries cannot hide the others.
+    """
+    counted = np.isfinite(error) & (usual > 0)
+    return np.linalg.norm(error[counted] / usual[counted]) / (np.count_nonzero(counted) ** 0.5 + _LUCK)
+
+
+def norm_share(result, expected, a, b, c=None, *, alpha=1.0, beta=1.0, algo="auto"):
+    """`share_of_usual` for alpha * a @ b + beta * c, less what underflow and adding c may cost."""
+    rows = np.s_[..., :: result.size // _MOST_ENTRIES | 1, :]
+    k, alpha, beta = a.shape[-1], abs(float(np.float32(alpha))), abs(float(np.float32(beta)))
+    with np.errstate(all="ignore"):
+        usual = alpha * usual_error(a[rows], b, algo)
+        excused = (k + 2) * (max(alpha, 1) * 2.0**-126 if algo == "native" else 2.0**-149)
+        if c is not None and beta != 0:
+            added = beta * _finite_part(np.broadcast_to(c, result.shape)[rows]).astype(np.float64)
+            excused = excused + (k + 4 if algo == "native" else 2) * U * added
+        error = np.maximum(np.abs(result[rows] - expected[rows]) - excused, 0)
+        return share_of_usual(error, np.broadcast_to(usual, error.shape))
+
+
+def assert_usual(share):
+    if not share <= 1:
+        raise AssertionError(f"precision was lost: the error's norm is {share:.3g} times the most that is usual")
+
+
 def assert_contract(result, a, b, c=None, **options):
     """Check a host copy of alpha * a @ b + beta * c. The options are `alpha`, `beta` and `algo`."""
     assert result.dtype == np.float32
@@ -49,6 +105,7 @@ def assert_contract(result, a, b, c=None, **options):
     assert result.shape == expected.shape
     if wrong.any():
         raise AssertionError(_report("break the contract", wrong, result, expected))
+    assert_usual(norm_share(result, expected, a, b, c, **options))
 
 
 def assert_same_bits(result, expected):

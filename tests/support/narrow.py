@@ -130,13 +130,16 @@ def _size(x):
 
 
 def reference(a, b, *, algo="auto", alpha=1, bias=None, activation=None, grad_at=None, residual=None):
-    """The result in FP64, and how far from it an entry may lie before its last rounding."""
+    """The result in FP64, and how far from it an entry lies before its last rounding: at most, and usually."""
     is_integer, k = a.dtype.kind in "iu", a.shape[-1]
     a, b = (np.zeros(x.shape) if alpha == 0 else x.astype(np.float64) for x in (a, b))
-    u, z, slack = 2.0**-50 if is_integer else U, alpha * (a @ b), 0.0
-    if not is_integer:
-        slack = ((k + 22) * U + _SPLIT_ERRORS.get(algo, 0)) * abs(alpha) * (_size(a) @ _size(b))
-        slack = slack + (k + 2) * 2.0 ** (-126 if algo == "native" else -149)
+    u, z = 2.0**-50 if is_integer else U, alpha * (a @ b)
+    if is_integer:
+        slack = np.zeros((2, *np.shape(z)))
+    else:
+        most = ((k + 22) * U + _SPLIT_ERRORS.get(algo, 0)) * (_size(a) @ _size(b))
+        usual = contract.usual_error(np.atleast_2d(a), b[:, None] if b.ndim == 1 else b, algo).reshape(np.shape(z))
+        slack = abs(alpha) * np.stack([most, usual]) + (k + 2) * 2.0 ** (-126 if algo == "native" else -149)
     if bias is not None:
         slack = slack + 2 * u * (_size(z) + _size(bias.astype(np.float64)))
         z = z + bias.astype(np.float64)
@@ -147,14 +150,17 @@ def reference(a, b, *, algo="auto", alpha=1, bias=None, activation=None, grad_at
     if residual is not None:
         slack = slack + 2 * u * (_size(z) + _size(residual.astype(np.float64)))
         z = z + residual.astype(np.float64)
-    return z, slack
+    return z, *slack
 
 
 def assert_right(result, a, b, *, out_dtype=None, batch_invariant=False, **options):
-    """Each entry must be the rounding of some value within the slack. The options are those of `ape.matmul`."""
+    """Each entry must be the rounding of some value within the slack, and the error's norm must be usual.
+
+    The options are those of `ape.matmul`.
+    """
     name = str(out_dtype if out_dtype is not None else a.dtype if a.dtype == b.dtype else FP32)
     with np.errstate(all="ignore"):
-        expected, slack = map(np.atleast_1d, reference(a, b, **options))
+        expected, slack, usual = map(np.atleast_1d, reference(a, b, **options))
         result = np.atleast_1d(result)
         if (result.dtype.name, result.shape) != (name.replace("tf32", "float32"), expected.shape):
             raise AssertionError(f"the result is {result.dtype} {result.shape}, not {name} {expected.shape}")
@@ -164,6 +170,11 @@ def assert_right(result, a, b, *, out_dtype=None, batch_invariant=False, **optio
             right &= (rounded(values, name) == values) | np.isnan(values)
     if not right.all():
         raise AssertionError(contract._report("are wrong", ~right, values, expected))
+    # Two 16-bit operands are left out: cuBLAS may sum all their k in the tensor core, whose bias then grows with k.
+    if FP32 in (a.dtype, b.dtype) and options.get("algo") not in _SPLIT_ERRORS:
+        with np.errstate(all="ignore"):
+            beyond_rounding = np.abs(values - expected) - np.abs(rounded(expected, name) - expected)
+            contract.assert_usual(contract.share_of_usual(beyond_rounding, usual))
 
 
 def check(target, a, b, **options):
