@@ -14,7 +14,12 @@ from ape.errors import UnavailableError
 from ape.formats import BFLOAT16, FLOAT16, FLOAT32
 from ape.planner import ENGINES
 from tests.support.problems import recipe
+from tests.support.process import ROOT
 from tests.support.targets import EMULATED
+
+PINNED_NVRTC = (13, 0)
+MAIN_LOOPS = ("packed", "streamed")
+SPILL_ALLOWANCE = 16  # bytes of stores, and of loads: four registers
 
 compile_once = cache(compiler.compile_kernel)
 
@@ -41,9 +46,19 @@ def compile_all(engine, architecture):
         return dict(zip(kernels, pool.map(lambda kernel: compile_once(kernel, architecture), kernels), strict=True))
 
 
+def allowed_spill(kernel):
+    """Releases of NVRTC allocate registers differently, so with all but the pinned one a pass may spill a few."""
+    return 0 if compiler.version() == PINNED_NVRTC or kernel.name in MAIN_LOOPS else SPILL_ALLOWANCE
+
+
+def test_ci_pins_the_nvrtc_that_may_not_spill():
+    assert "nvidia-cuda-nvrtc=={}.{}.*".format(*PINNED_NVRTC) in (ROOT / ".ci" / "run").read_text()
+
+
 def test_hopper_kernels_neither_spill_nor_serialize():
     for kernel, (_, report) in compile_all("hopper", "sm_90a").items():
-        assert set(re.findall(r"(\d+) bytes spill", report)) == {"0"}, f"{kernel}\n{report}"
+        spilled = max(map(int, re.findall(r"(\d+) bytes spill", report)))
+        assert spilled <= allowed_spill(kernel), f"{kernel}\n{report}"
         assert not re.search(r"C75\d\d", report), f"{kernel}\n{report}"
 
 
