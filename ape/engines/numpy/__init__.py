@@ -55,7 +55,7 @@ class _Splitter:
         with np.errstate(all="ignore"):
             if isinstance(recipe, IntegerRecipe):
                 return integers.split(rows, recipe)
-            return floats.split(rows, recipe.scheme, recipe.strict, side=1)
+            return floats.split_to_keep(rows, recipe.scheme, recipe.strict)
 
 
 def _emulated(recipe: Recipe, invariant: bool) -> Product:
@@ -70,6 +70,9 @@ def _emulated(recipe: Recipe, invariant: bool) -> Product:
 def _of_integers(recipe: IntegerRecipe, checked: bool) -> Product:
     def product(a: NDArray[Any], b: NDArray[Any], prepared: Any, finish: Finish) -> Outcome:
         k = a.shape[-1]
+        if not (k or checked or finish.epilogue) and finish.c is not None and finish.beta == 1:  # a plain copy
+            finish.out[...] = finish.c
+            return Outcome(recipe.scheme.name, products=0)
         kind: type = np.uint64
         if checked:
             in_a, in_b, in_c = map(integers.largest_magnitude, (a, b, finish.c))
@@ -119,10 +122,15 @@ class NumpyEngine:
         if k == 0:
             return _Matrices(problem, _without_terms, boxed)
         if isinstance(problem, Convolution):
-            product = _emulated(recipe, False) if recipe else native.multiply
+            if recipe is None and lowering.has_few_long_filters(problem):
+                values, sums = lowering.correlate_sizes(problem)
+                workspace = _OPERAND_BYTES * values + _RESULT_BYTES * sums
+                return _Matrices(problem, partial(lowering.correlate, problem), workspace)
+            product = _emulated(recipe, False) if recipe else partial(native.multiply, floats.REPAIR_CHUNK)
             return _Matrices(problem, partial(lowering.convolve, problem, product), workspace)
         if recipe is None:
-            return _Matrices(problem, native.multiply, native.workspace(problem) + boxed)
+            product = partial(native.multiply, native.repair_chunk(problem))
+            return _Matrices(problem, product, native.workspace(problem) + boxed)
         if problem.is_complex:
             product = partial(lowering.multiply_complex, _emulated(recipe, problem.batch_invariant))
             return _Matrices(problem, product, 5 * workspace)

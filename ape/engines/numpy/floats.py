@@ -9,14 +9,18 @@ from numpy.typing import NDArray
 
 from ape.algos import Recipe, Scheme
 from ape.algos.certificate import GLANCE, GLANCE_RATIO, HARD_SHARE, SAMPLES, loss_weight
-from ape.formats import Floats
+from ape.engines.numpy.views import once, reduce_rows, stack_height, stacks
+from ape.formats import BF16, BFLOAT16, FLOAT16, FLOAT32, FP16, Floats
 from ape.problem import Outcome
 
 Doubles = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 Dot = Callable[[NDArray[Any], NDArray[Any]], NDArray[Any]]  # x @ y.mT
 
-REPAIR_CHUNK = 1024  # of k, widened to FP64 at a time
+REPAIR_CHUNK = 1024  # the least of k that is widened to FP64 at a time
+_PARTS = 16  # that a large operand is taken in, to keep the temporaries small
+_LEAST_PART = 1 << 15  # entries of a batch that repay a repair of their own
+_STORAGE = {FP16: FLOAT16, BF16: BFLOAT16}  # tf32 has no type of its own
 _CHUNK = 256  # terms summed in FP32 at a time, so that long sums do not depend on how the host BLAS blocks k
 
 
@@ -24,12 +28,18 @@ _CHUNK = 256  # terms summed in FP32 at a time, so that long sums do not depend 
 class Split:
     """An operand as rows by k. Each statistic is a column, with one value for each row, in scaled units."""
 
-    pieces: tuple[Floats, ...]
-    unscale: Doubles  # the factor that undoes the row's scaling
+    values: NDArray[Any]  # the operand itself, not a copy
+    pieces: tuple[NDArray[Any], ...]
+    shift: NDArray[np.intc]  # the exponent of the row's scaling
+    unscale: Doubles  # the factor that undoes it
     top: Doubles  # the largest magnitude; NaN in a row with a NaN
     lost: Doubles  # the count of values lost to underflow, times the scheme's loss weight
     norm: Doubles
-    head: Doubles  # the first magnitudes of each row, for the glance
+
+    def head(self, rows: Any = ...) -> Doubles:
+        """The first magnitudes of these rows, for the glance."""
+        first = self.values[..., : max(self.values.shape[-1] // GLANCE_RATIO, GLANCE)][rows]
+        return np.asarray(np.abs(np.ldexp(first.astype(np.float32), self.shift[rows])), np.float64)
 
 
 def _by_blas(x: NDArray[Any], y: NDArray[Any]) -> NDArray[Any]:
@@ -41,14 +51,14 @@ def _in_fixed_order(x: NDArray[Any], y: NDArray[Any]) -> NDArray[Any]:
     return np.einsum("...ik,...jk->...ij", np.ascontiguousarray(x), np.ascontiguousarray(y))  # type: ignore[no-any-return]
 
 
-def split(x: Floats, scheme: Scheme, strict: bool = False, side: int = 0) -> Split:
+def split(values: NDArray[Any], scheme: Scheme, strict: bool = False, side: int = 0) -> Split:
     """Split the rows of A (side 0), or of B's transpose (side 1)."""
-    x = x.astype(np.float32, copy=False)
-    largest = np.abs(x).max(axis=-1, keepdims=True)
+    x = values.astype(np.float32, copy=False)
+    largest = reduce_rows(np.maximum, np.abs(x))
     finite = np.isfinite(largest)
     shift = np.where(finite, scheme.window.top - np.frexp(largest)[1], 0)
     scaled = np.ascontiguousarray(np.ldexp(x, shift))
-    count = np.count_nonzero((x != 0) & (np.abs(scaled) < 2.0 ** scheme.floor(side)), axis=-1, keepdims=True) * finite
+    count = reduce_rows(np.add, (x != 0) & (np.abs(scaled) < 2.0 ** scheme.floor(side))) * finite
     pieces, rest, weight = [], scaled, 1.0
     for piece_format in scheme.pieces[: scheme.counts[side]]:
         pieces.append(piece_format.round(rest))
@@ -57,21 +67,34 @@ def split(x: Floats, scheme: Scheme, strict: bool = False, side: int = 0) -> Spl
             rest = (scaled + (scheme.blend - 1) * rest) * np.float32(1 if side else 1 / (scheme.blend - 1))
             weight = 1.0 if side else 1 - 1 / scheme.blend
     return Split(
+        values=values,
         pieces=tuple(pieces),
+        shift=shift,
         unscale=np.ldexp(weight, -shift),
         top=np.where(np.isinf(largest), 1.0, np.ldexp(largest.astype(np.float64), shift)),
         lost=np.where(count, 2.0**200, 0.0) if strict else count * loss_weight(scheme),
         norm=np.sqrt(np.einsum("...k,...k", scaled, scaled, dtype=np.float64))[..., None],
-        head=np.abs(scaled[..., : max(x.shape[-1] // GLANCE_RATIO, GLANCE)]).astype(np.float64),
     )
+
+
+def split_to_keep(rows: NDArray[Any], scheme: Scheme, strict: bool) -> Split:
+    """The split of one matrix B, given its transpose, with the pieces in their own narrow type."""
+    pieces = np.empty((scheme.counts[1], *rows.shape), _STORAGE.get(scheme.format, FLOAT32))
+    statistics, step = [], -(-len(rows) // _PARTS)
+    for start in range(0, len(rows), step):
+        part = split(rows[start : start + step], scheme, strict, side=1)
+        pieces[:, start : start + step] = part.pieces
+        statistics.append((part.shift, part.unscale, part.top, part.lost, part.norm))
+    return Split(rows, tuple(pieces), *map(np.concatenate, zip(*statistics, strict=True)))
 
 
 def sum_terms(a: tuple[Floats, ...], b: tuple[Floats, ...], scheme: Scheme, dot: Dot = _by_blas) -> NDArray[Any]:
     """The tensor cores' part: the sum over the scheme's terms of a[term.a] @ b[term.b].mT."""
     total = np.zeros((*a[0].shape[:-1], b[0].shape[-2]))
-    for start in range(0, a[0].shape[-1], _CHUNK):
-        chunk = np.s_[..., start : start + _CHUNK]
-        total += sum(dot(a[term.a][chunk], b[term.b][chunk]) for term in scheme.terms)
+    height = 1 if dot is _in_fixed_order else stack_height(total.size)
+    for left, right in zip(stacks(a, _CHUNK, height), stacks(b, _CHUNK, height), strict=True):
+        sums = sum(dot(left[term.a], right[term.b]) for term in scheme.terms)
+        total += np.sum(sums, axis=-3, dtype=np.float64)
     return total
 
 
@@ -82,32 +105,59 @@ def _expects_many_failures(a: Split, b: Split) -> bool:
     j = (*first[: b.top.ndim - 2], sample * 149 % SAMPLES * b.top.shape[-2] // SAMPLES)
     bound = a.lost[i] * b.top[j] + b.lost[j] * a.top[i]
     typical = a.norm[i] * b.norm[j] / np.sqrt(a.pieces[0].shape[-1])
-    doubtful = bound > (a.head[i] * b.head[j]).sum(axis=1, keepdims=True)
+    doubtful = bound > (a.head(i) * b.head(j)).sum(axis=1, keepdims=True)
     return bool(np.minimum(bound / typical, 1).sum(where=doubtful) > HARD_SHARE * SAMPLES)
 
 
-def _multiply(a: Split, b: Split, scheme: Scheme, dot: Dot) -> tuple[Doubles, Mask]:
+def _widened(x: Split, batch: tuple[int, ...]) -> tuple[Floats, ...]:
+    """The pieces in FP32, for each matrix of a batch."""
+    return tuple(np.broadcast_to(piece.astype(np.float32, copy=False), batch + piece.shape[-2:]) for piece in x.pieces)
+
+
+def _multiply(a: Split, b: Split, batch: tuple[int, ...], scheme: Scheme, dot: Dot) -> tuple[Doubles, Mask]:
     """Return the product, and which of its entries have no certificate."""
-    total = sum_terms(a.pieces, b.pieces, scheme, dot)
+    total = sum_terms(_widened(a, batch), _widened(b, batch), scheme, dot)
     bound = a.lost * b.top.mT + a.top * b.lost.mT
     failed = bound > np.abs(total)
     if failed.any():
-        failed &= bound > dot(a.head, b.head)
+        failed &= bound > dot(a.head(), b.head())
     failed |= ~np.isfinite(total) & ~np.isnan(bound)  # an entry whose row or column holds a NaN is rightly NaN
     return total * a.unscale * b.unscale.mT, failed
 
 
+def _picked(x: NDArray[Any], wanted: list[Mask]) -> NDArray[Any]:
+    """`x` at the wanted places along each of its first axes, except those that broadcast."""
+    for axis, mask in enumerate(wanted):
+        if x.shape[axis] > 1 and not mask.all():
+            x = x[(slice(None),) * axis + (mask,)]
+    return x
+
+
+def _repair_block(product: Doubles, failed: Mask, a: Floats, b: Floats, length: int, dot: Dot) -> None:
+    """One batched product covers the matrices, rows and columns that hold a failure."""
+    axes = set(range(failed.ndim))
+    *batch, rows, columns = wanted = [np.asarray(failed.any(axis=tuple(axes - {axis}))) for axis in sorted(axes)]
+    block, sides = _picked(failed, wanted), ((once(a), [*batch, rows]), (once(b).mT, [*batch, columns]))
+    exact = np.zeros(block.shape, product.dtype)
+    for start in range(0, a.shape[-1], length):
+        exact += dot(*(_picked(x[..., start : start + length], at).astype(exact.dtype) for x, at in sides))
+    product[failed] = exact[block]
+
+
+def repair_by_chunks(product: Doubles, failed: Mask, a: Floats, b: Floats, length: int, dot: Dot = _by_blas) -> int:
+    """Repair a batch in a few parts, widening `length` of k at a time."""
+    b = np.broadcast_to(b, (*a.shape[:-2], *b.shape[-2:]))
+    parts = min(_PARTS, len(a), -(-failed.size // _LEAST_PART)) if a.ndim > 2 else 1
+    for i in range(parts):
+        at = np.s_[i * len(a) // parts : (i + 1) * len(a) // parts] if parts > 1 else ...
+        if failed[at].any():
+            _repair_block(product[at], failed[at], a[at], b[at], length, dot)
+    return int(np.count_nonzero(failed))
+
+
 def repair(product: Doubles, failed: Mask, a: Floats, b: Floats, dot: Dot = _by_blas) -> int:
     """Redo the failed entries in FP64, from the original operands, and count them."""
-    b = np.broadcast_to(b, (*a.shape[:-2], *b.shape[-2:]))
-    for at in map(tuple, np.argwhere(failed.any(axis=(-2, -1)))):
-        rows, columns = np.flatnonzero(failed[at].any(axis=1)), np.flatnonzero(failed[at].any(axis=0))
-        block, exact = np.ix_(rows, columns), np.zeros((len(rows), len(columns)), product.dtype)
-        for start in range(0, a.shape[-1], REPAIR_CHUNK):
-            parts = a[at][rows, start : start + REPAIR_CHUNK], b[at].T[columns, start : start + REPAIR_CHUNK]
-            exact += dot(*(np.ascontiguousarray(part, product.dtype) for part in parts))
-        product[at][block] = np.where(failed[at][block], exact, product[at][block])
-    return int(np.count_nonzero(failed))
+    return repair_by_chunks(product, failed, a, b, max(REPAIR_CHUNK, a.shape[-1] // _PARTS), dot)
 
 
 def emulate(a: Floats, b: Floats, recipe: Recipe, invariant: bool, prepared: Split | None) -> tuple[Doubles, Outcome]:
@@ -115,10 +165,10 @@ def emulate(a: Floats, b: Floats, recipe: Recipe, invariant: bool, prepared: Spl
     is_symmetric = a.dtype == b.dtype and a.__array_interface__ == b.mT.__array_interface__
 
     def split_both(scheme: Scheme, right: Split | None = None) -> tuple[Split, Split]:
-        left = split(a, scheme, recipe.strict)
+        left = split(once(a), scheme, recipe.strict)
         if is_symmetric and not scheme.blend:
             return left, left
-        return left, right or split(b.mT, scheme, recipe.strict, side=1)
+        return left, right or split(once(b).mT, scheme, recipe.strict, side=1)
 
     dot = _in_fixed_order if invariant else _by_blas
     scheme, fallback, predicted, redone = recipe.scheme, recipe.fallback, False, False
@@ -126,10 +176,10 @@ def emulate(a: Floats, b: Floats, recipe: Recipe, invariant: bool, prepared: Spl
     if fallback and _expects_many_failures(*operands):
         del operands
         scheme, operands, predicted = fallback, split_both(fallback), True
-    product, failed = _multiply(*operands, scheme, dot)
+    product, failed = _multiply(*operands, a.shape[:-2], scheme, dot)
     del operands
     if fallback and not predicted and np.mean(failed & np.isfinite(product)) > HARD_SHARE:
-        second, failed_again = _multiply(*split_both(fallback), fallback, dot)
+        second, failed_again = _multiply(*split_both(fallback), a.shape[:-2], fallback, dot)
         np.copyto(product, second, where=failed)
         failed &= failed_again
         redone = True
