@@ -5,6 +5,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C._dynamo import eval_frame
+from torch._dynamo.types import FrameAction, FrameExecStrategy
 from torch.overrides import TorchFunctionMode
 
 from ape.algos import Algo
@@ -90,3 +92,10 @@ class _Router(TorchFunctionMode):  # type: ignore[misc]
         # A checkpoint that began inside this context is recomputed outside it, by PyTorch, and the tensors saved
         # then would be taken for ours. Its hooks give it away.
         return _saving_hooks() in (None, self.hooks)
+
+
+# After a graph break, Dynamo would compile this method as a frame of its own, with no guard on `func`, and then run
+# the first function's code for every later one. Within a graph it still traces the method, as routing needs.
+eval_frame.set_code_exec_strategy(
+    _Router.__torch_function__.__code__, FrameExecStrategy(FrameAction.SKIP, FrameAction.SKIP)
+)

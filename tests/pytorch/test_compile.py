@@ -1,5 +1,6 @@
 import copy
 import gc
+from functools import partial
 
 import pytest
 
@@ -122,3 +123,40 @@ def test_a_checkpoint_of_compiled_code_needs_the_context_inside(device, algos):
         result = checkpoint(block, *inputs, use_reentrant=False)
     agree(torch.autograd.grad(result.square().sum(), inputs), derivatives(torch.mm, doubles(inputs))[1:3])
     assert algos == ["fp32b"] * 4
+
+
+def _breaks_in_a_loop(x, w):
+    for _ in range(1):
+        torch._dynamo.graph_break()
+    return x + x, x * x, x - 1, x.sin(), x.cos(), x @ w, torch.mm(w, x), torch.nn.functional.linear(x, w)
+
+
+def _breaks_between_graphs(x, w):
+    y = x @ w
+    print(end="")
+    return y + y, y * y, y @ w, x + x
+
+
+@torch.compiler.disable(recursive=False)
+def _is_skipped(x, w):
+    return x + x, x * x, x @ w, w @ x, x / 2
+
+
+@pytest.mark.parametrize(
+    ("function", "products"), [(_breaks_in_a_loop, 3), (_breaks_between_graphs, 2), (lambda *x: _is_skipped(*x), 2)]
+)
+@pytest.mark.parametrize("is_inside", [False, True], ids=["around", "inside"])
+def test_code_with_graph_breaks_keeps_its_meaning(device, algos, function, products, is_inside):
+    def within(function):
+        def routed(*inputs):
+            with ape_torch.precision("fp32f"):
+                return function(*inputs)
+
+        return routed
+
+    torch.compiler.reset()
+    compile = partial(torch.compile, backend="aot_eager")
+    fast = compile(within(function)) if is_inside else within(compile(function))
+    for inputs in torch.randn(2, 2, 4, 4, device=device):
+        agree(fast(*inputs), function(*inputs.double()))
+    assert algos == ["fp32f"] * 2 * products
