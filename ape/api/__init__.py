@@ -4,5 +4,6 @@ gemm, matmul, conv2d, blas, prepare, explain, settings   the functions themselve
 request                                                  from their arguments to a plan, through a cache
 validate, images                                         on a miss, to a `Problem` or a `Convolution`,
 checks, signatures, shapes                               by these rules for options, dtypes and shapes
-execute                                                  running a plan on the caller's arrays
+execute, streams                                         running a plan on the caller's arrays, in their streams' order
+uncompiled                                               keeping torch.compile out of all this
 """

@@ -1,4 +1,4 @@
-"""The C interface of the original APE library: BLAS's arguments, in place, column-major."""
+"""Python functions with the arguments of the original APE library, which are BLAS's: in place, column-major."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +10,7 @@ from ape.api import checks
 from ape.api.execute import execute
 from ape.api.request import planned
 from ape.api.signatures import GEMM_FP32, GEMM_FP64, GEMM_INT16, INT16, INT32, Signature, require
+from ape.api.uncompiled import uncompiled
 from ape.arrays import View, view_of
 from ape.errors import ApeTypeError, ApeValueError
 from ape.formats import FLOAT32, FLOAT64
@@ -117,6 +118,7 @@ def apeGemmINT16(
     _gemm("apeGemmINT16", handle, (transa, transb), (m, n, k), alpha, (A, B, C), (lda, ldb, ldc), beta, algo)
 
 
+@uncompiled
 def _gemm(
     function: str,
     handle: Any,
@@ -161,8 +163,10 @@ def _at_least(value: Any, name: str, least: int) -> int:
 def _buffer(x: Any, name: str) -> View:
     """Leading dimensions describe the caller's own memory, so it must hold the values as they are."""
     view = view_of(x, name)
-    if view.array is not x and view.foreign is None:
-        raise ApeValueError(f"`{name}` is byte-swapped or lazily negated. Pass a plain copy.")
+    if view.is_lazy:
+        raise ApeValueError(
+            f"`{name}` is byte-swapped or lazily negated, or is zeros with no memory. Pass a plain copy."
+        )
     return view_of(x, name, written=True) if name == "C" else view
 
 

@@ -6,8 +6,10 @@ from ape.algos import Algo
 from ape.api.execute import execute
 from ape.api.images import options_of
 from ape.api.request import planned_convolution
+from ape.api.uncompiled import uncompiled
 
 
+@uncompiled
 def conv2d(
     x: Any,
     weight: Any,

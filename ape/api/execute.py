@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from ape.api import streams
 from ape.arrays import HOST, Framework, Geometry, View, device_name
 from ape.cuda import device
 from ape.cuda.device import Gpu
@@ -32,28 +33,28 @@ def execute(call: Call, log: list[Outcome] | None = None) -> Any:
     """Run the call, and return its result."""
     ordinal = call.plan.problem.device
     if ordinal == HOST:
-        return _run(call, None, 0, log)
+        return _returned(call, _run(call, None, 0, log))
     gpu, framework = device.gpu(ordinal), call.a.framework
     pushed = gpu.enter()
     try:
         stream = framework.stream(ordinal)
-        # Each framework has a current stream of its own.
-        others = [
-            x.framework.stream(ordinal)
-            for x in (call.b, call.c, call.out, call.bias, call.grad_at)
-            if x and x.framework is not framework
-        ]
-        if not others or gpu.is_capturing(stream):
-            return _run(call, gpu, stream, log)
-        for other in set(others) - {stream}:
-            gpu.order(other, stream)
-        result = _run(call, gpu, stream, log)
-        for other in set(others) - {stream}:
-            gpu.order(stream, other)
+        views = [x for x in (call.a, call.b, call.c, call.out, call.bias, call.grad_at) if x]
+        if all(streams.is_at_home(x, framework, stream) for x in views):
+            return _returned(call, _run(call, gpu, stream, log))
+        with streams.joined(gpu, stream, views, call.out):
+            result = _run(call, gpu, stream, log)
+        return _returned(call, result)
     finally:
         if pushed:
             gpu.leave()
-    return result
+
+
+def _returned(call: Call, result: Any) -> Any:
+    """What the caller gets. The framework of `out` may work on it here, so its stream must have waited for ours."""
+    if call.out is None:
+        return result if call.result.shape else call.a.framework.scalar(result)
+    call.out.framework.mark_written(result)
+    return result if call.out.foreign is None else call.out.foreign
 
 
 @contextlib.contextmanager
@@ -90,8 +91,8 @@ def _run(call: Call, gpu: Gpu | None, stream: int, log: list[Outcome] | None) ->
     n_bytes, workspace, graph_owned = scratch_bytes + detour_bytes, 0, None
     try:
         result, target = (out.array, out.address) if out else framework.empty(geometry)
-        if gpu and n_bytes and not framework.reserves_for_graphs and gpu.is_capturing(stream):
-            # CuPy's pool would hand this memory out again between replays, so the graph owns it instead.
+        if gpu and n_bytes and gpu.is_capturing(stream) and not streams.is_reserved(gpu, framework, stream):
+            # The framework would hand this memory out again between replays, so the graph owns it instead.
             workspace, graph_owned = gpu.allocate(n_bytes, stream), gpu
         elif n_bytes:
             _owner, workspace = framework.workspace(n_bytes, problem.device)
@@ -114,10 +115,7 @@ def _run(call: Call, gpu: Gpu | None, stream: int, log: list[Outcome] | None) ->
     finally:
         if graph_owned:
             graph_owned.free(workspace, stream)
-    if out is None:
-        return result if geometry.shape else framework.scalar(result)
-    out.framework.mark_written(result)
-    return result if out.foreign is None else out.foreign
+    return result
 
 
 def _out_overlaps_an_input(call: Call, out: View) -> bool:

@@ -8,6 +8,7 @@ from ape.api.execute import execute, on_device
 from ape.api.prepared import Prepared
 from ape.api.request import Views, planned, views_of
 from ape.api.signatures import GEMM_FP32, GEMM_INT16, INT16, INT32, INT64, MATMUL, Signature, dtype_option, is_integer
+from ape.api.uncompiled import uncompiled
 from ape.arrays import HOST
 from ape.cuda import device
 from ape.errors import ApeTypeError, ApeValueError
@@ -54,6 +55,7 @@ def _signature(views: Views, options: dict[str, Any]) -> Signature:
     return MATMUL
 
 
+@uncompiled
 def explain(a: Any, b: Any, **options: Any) -> Explanation:
     """Run the product, wait for it, and say what ran and why.
 
@@ -85,7 +87,7 @@ def explain(a: Any, b: Any, **options: Any) -> Explanation:
     )
     return Explanation(
         algo=Algo(max(dict.fromkeys(algos), key=algos.count)),
-        engine=plan.engine,
+        engine=next((outcome.engine for outcome in log if outcome.engine), plan.engine),
         reason="; ".join([plan.reason, *notes, *panels]),
         products=max((outcome.products for outcome in log), default=int(bool(plan.program and plan.problem.k))),
         repaired=sum(outcome.repaired for outcome in log),

@@ -7,9 +7,11 @@ from ape.api import checks
 from ape.api.execute import execute
 from ape.api.request import planned, views_of
 from ape.api.signatures import GEMM_FP32, GEMM_INT16, SYRK
+from ape.api.uncompiled import uncompiled
 from ape.arrays import view_of
 
 
+@uncompiled
 def gemm_fp32(
     a: Any,
     b: Any,
@@ -43,6 +45,7 @@ def gemm_fp32(
     )
 
 
+@uncompiled
 def gemm_int16(
     a: Any,
     b: Any,
@@ -73,6 +76,7 @@ def gemm_int16(
     return execute(planned(GEMM_INT16, views_of(a, b, c, out), algo=algo, engine=engine, **options))
 
 
+@uncompiled
 def syrk(
     a: Any,
     c: Any = None,

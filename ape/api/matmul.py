@@ -6,8 +6,10 @@ from ape.algos import Algo
 from ape.api.execute import execute
 from ape.api.request import planned, views_of
 from ape.api.signatures import MATMUL
+from ape.api.uncompiled import uncompiled
 
 
+@uncompiled
 def matmul(
     a: Any,
     b: Any,

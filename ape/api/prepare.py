@@ -7,7 +7,9 @@ from ape.api import checks, settings
 from ape.api.execute import Call, execute, on_device, out_of_memory
 from ape.api.prepared import Prepared
 from ape.api.signatures import is_integer
+from ape.api.uncompiled import uncompiled
 from ape.arrays import HOST, Geometry, View, view_of
+from ape.cuda import device
 from ape.errors import ApeTypeError, ApeValueError
 from ape.formats import PRECISIONS
 from ape.planner import plan_for, splitter_for
@@ -16,6 +18,7 @@ from ape.problem import Operands, Problem
 _TYPICAL_ROWS = 4096  # of the products that the split is made for
 
 
+@uncompiled
 def prepare(b: Any, *, algo: Algo | str = "auto", engine: str | None = None) -> Prepared:
     """Split `b`, a float or integer matrix of k by n, so that later products need not. For weights, pass `w.T`.
 
@@ -38,16 +41,15 @@ def prepare(b: Any, *, algo: Algo | str = "auto", engine: str | None = None) -> 
     with on_device(framework, x.device) as stream:
         copy = Problem.copying(x.transposed(), stored)
         array = execute(Call(plan_for(copy, settings.workspace_limit), stored, source, source, source, None, 0, 1))
-        prepared._view = View(array, framework, view_of(array, "b").address, stored.transposed())
+        address, owner = view_of(array, "b").address, None
         if splitter:
             try:
-                prepared._owner, address = (
-                    (None, 0) if x.device == HOST else framework.workspace(splitter.size, x.device)
-                )
-                prepared._contents = splitter(
-                    Operands(0, prepared._view.address, 0, 0, address, 0, 0, 1, 0, stream=stream)
-                )
+                owner, pieces = (None, 0) if x.device == HOST else framework.workspace(splitter.size, x.device)
+                prepared._contents = splitter(Operands(0, address, 0, 0, pieces, 0, 0, 1, 0, stream=stream))
             except framework.memory_errors as error:
                 raise out_of_memory(x.device, x.nbytes, splitter.size) from error
             prepared._pieces = splitter.pieces
+        is_queued = x.device != HOST and not device.gpu(x.device).is_capturing(stream)
+        made = device.Event(stream) if is_queued else None
+    prepared._view = View((array, owner), framework, address, stored.transposed(), made=made)
     return prepared

@@ -12,14 +12,13 @@ from ape.problem import Pieces
 class Prepared:
     """A right-hand operand, split once by `ape.prepare`. Pass it as `b`. It owns its memory, and never changes."""
 
-    __slots__ = ("_algo", "_contents", "_engine", "_owner", "_pieces", "_view")
+    __slots__ = ("_algo", "_contents", "_engine", "_pieces", "_view")
 
-    _view: View  # of a copy of the values, for repairs and for the kernels that take them as they are
+    _view: View  # of a copy of the values, for repairs and for kernels that take them as they are; it owns the pieces
     _algo: Algo
     _engine: str | None
     _pieces: Pieces | None
     _contents: Any  # what the engine made: an address on a GPU
-    _owner: Any
 
     def __init__(self) -> None:
         raise TypeError("Call ape.prepare to make a Prepared.")

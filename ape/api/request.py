@@ -107,11 +107,13 @@ def _agrees(b: Prepared, algo: Algo, engine: str | None, trans_b: Any) -> None:
         raise ApeValueError("`trans_b` cannot transpose a prepared `b`. Prepare its transpose instead.")
 
 
-def _bound(x: float) -> int:
-    """As much as a plan needs to know of a scalar: 0, or a power of two that an integer's magnitude does not pass."""
+def _bound(x: float) -> float:
+    """As much as a plan needs to know of a scalar: 0, a power of two over an integer, or a float's side of 1."""
     if x == 0:
         return 0
-    return 1 << (abs(x) - 1).bit_length() if isinstance(x, int) else 1 if abs(x) <= 1 else 2
+    if isinstance(x, int):
+        return 1 << (abs(x) - 1).bit_length()
+    return 0.5 if abs(x) < 1 else 1 if abs(x) == 1 else 2
 
 
 @lru_cache(maxsize=PLANS_KEPT)

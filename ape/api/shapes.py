@@ -1,6 +1,6 @@
 """numpy.matmul's rules for shapes, reduced to matrices with as few batch axes as their strides allow."""
 
-import numpy as np
+from itertools import zip_longest
 
 from ape.arrays import Geometry
 from ape.errors import ApeValueError
@@ -12,10 +12,10 @@ def result_shape(a: Geometry, b: Geometry) -> tuple[int, ...]:
             raise ApeValueError(f"`{name}` has no axes, and a product needs at least one.")
     if a.shape[-1] != b.shape[-2 if len(b.shape) > 1 else 0]:
         raise ApeValueError(f"The inner dimensions differ: `a` has shape {a.shape}, and `b` {b.shape}.")
-    try:
-        batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2]) if len(a.shape) > 2 or len(b.shape) > 2 else ()
-    except ValueError:
-        raise ApeValueError(f"The batch axes do not broadcast: `a` has shape {a.shape}, and `b` {b.shape}.") from None
+    pairs = list(zip_longest(a.shape[:-2][::-1], b.shape[:-2][::-1], fillvalue=1))[::-1]  # NumPy's stops at 32 axes
+    if any(x != y and 1 not in (x, y) for x, y in pairs):
+        raise ApeValueError(f"The batch axes do not broadcast: `a` has shape {a.shape}, and `b` {b.shape}.")
+    batch = (y if x == 1 else x for x, y in pairs)
     return (*batch, *a.shape[-2:-1], *(b.shape[-1:] if len(b.shape) > 1 else ()))
 
 

@@ -31,9 +31,28 @@ def is_integer(dtype: np.dtype) -> bool:
 
 def require(function: str, name: str, found: np.dtype, wanted: np.dtype) -> None:
     if found != wanted:
-        cast = f'Cast it with {name}.astype("{wanted}"), or {name}.to(torch.{wanted}) for a tensor.'
-        way_out = cast if wanted.kind == "f" else "Cast it if its values fit, or call ape.gemm_int16 or ape.matmul."
-        raise ApeTypeError(f"{function} takes {wanted}, but `{name}` is {found}. {way_out}")
+        raise ApeTypeError(
+            f"{function} takes {wanted}, but `{name}` is {found}. {_way_out(function, name, found, wanted)}"
+        )
+
+
+def _way_out(function: str, name: str, found: np.dtype, wanted: np.dtype) -> str:
+    """A cast is advised without a warning only if it keeps every value."""
+    cast = f'with {name}.astype("{wanted}"), or {name}.to(torch.{wanted}) for a tensor.'
+    if name == "out_dtype":
+        return "Leave it out."
+    if name in ("out", "C"):
+        return f"The result is written there, so pass an array of {wanted}."
+    if np.can_cast(found, wanted):
+        return f"Cast it {cast}"
+    if function == "conv2d":
+        return (
+            "Convolve its real and imaginary parts apart." if found.kind == "c" else f"If it may round, cast it {cast}"
+        )
+    call = "ape.matmul(a, a.T)" if function == "syrk" else "ape.matmul"
+    if found.kind == "c":
+        return f"Call {call}, which takes complex numbers."
+    return f"Call {call}, which keeps {found}. Or, if {wanted} holds its values well enough, cast it {cast}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,7 +128,9 @@ class _Matmul(Signature):
                 raise ApeTypeError(f"matmul takes {', '.join(map(str, floats))} and integers, but `{name}` is {dtype}.")
         integers = is_integer(a) and is_integer(b)
         if is_integer(a) != is_integer(b):
-            raise ApeTypeError(f"`a` is {a} and `b` is {b}, and integers do not mix with floats. Cast one of them.")
+            raise ApeTypeError(
+                f"`a` is {a} and `b` is {b}, and integers do not mix with floats. Cast the integers to floats."
+            )
         result = np.result_type(a, b) if integers or a == b else _mixed(a, b)
         if out_dtype is not None and out_dtype != result:
             if integers:

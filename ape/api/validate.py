@@ -27,8 +27,8 @@ class Request(NamedTuple):
     out: Geometry | None
     trans_a: bool
     trans_b: bool
-    alpha_bound: int
-    beta_bound: int
+    alpha_bound: float
+    beta_bound: float
     algo: Algo
     engine: str | None
     out_dtype: np.dtype | None
@@ -75,6 +75,7 @@ def problem_for(request: Request) -> tuple[Problem, Geometry]:
         request.algo,
         request.engine,
         amplifies=request.alpha_bound > 1,
+        attenuates=request.alpha_bound < 1,
         batch_invariant=request.batch_invariant and not is_integer(dtype),  # integers always are
         prepared=request.prepared,
         override=request.override,
@@ -85,7 +86,7 @@ def problem_for(request: Request) -> tuple[Problem, Geometry]:
         problem = problem.with_k(0)
     wraps = request.algo is Algo.INT16 or (request.algo is Algo.AUTO and request.signature.auto_wraps)
     if problem.is_integer and not wraps and not epilogue:
-        problem = replace(problem, exact_bits=_exact_bits(problem, request.alpha_bound, request.beta_bound))
+        problem = replace(problem, exact_bits=_exact_bits(problem, int(request.alpha_bound), int(request.beta_bound)))
     if problem.exact_bits > _MOST_EXACT_BITS:
         raise ApeValueError(
             f"`alpha` is too large for '{request.algo}' to check a product of these types for overflow."

@@ -1,6 +1,14 @@
-"""Arrays of every framework, reduced to an address and a geometry."""
+"""Arrays of every framework, reduced to an address and a geometry.
 
-from ape.arrays.frameworks import Framework, View, view_of
+geometry                      where the elements lie
+framework                     what ape needs from a framework
+of_numpy, of_cupy, of_torch   the three that it knows. Each is imported only once one of its arrays has arrived.
+dlpack                        any other array, as NumPy's or CuPy's
+views                         from an argument to the one of these that describes it
+"""
+
+from ape.arrays.framework import Framework, View
 from ape.arrays.geometry import HOST, Geometry, device_name
+from ape.arrays.views import view_of
 
 __all__ = ["HOST", "Framework", "Geometry", "View", "device_name", "view_of"]

@@ -96,6 +96,8 @@ class Geometry(NamedTuple):
         """Whether two indices may reach the same byte, as they do in a broadcast view."""
         if self.size == 0:
             return False
+        if 1 in self.shape:  # PyTorch allows more axes than NumPy does
+            return self.permuted(tuple(i for i, length in enumerate(self.shape) if length > 1)).repeats_elements()
         origin = 1 - self.extent()[0]
         for axis, length in enumerate(self.shape):
             # Two indices first differ along some axis, and one of them can be shifted to 0 there.

@@ -7,7 +7,7 @@ from ape.algos import FP32F, Algo
 from ape.arrays import Geometry
 from ape.cli.data import Size
 from ape.cuda import packing
-from ape.cuda.device import Card
+from ape.cuda.cards import Card
 from ape.engines.hopper import streamed, tiling
 from ape.formats import FLOAT32
 from ape.planner.tuning import MOST_PARTS
@@ -38,7 +38,7 @@ def _streamed(size: Size, card: Card) -> list[Override]:
     seats, estimates = [card.sms // team for team in streamed.TEAMS], {}
     for width, team, planes in itertools.product(streamed.useful_widths(min(m, n)), streamed.TEAMS, (None, 1, 2, 4)):
         if seats[team - 1]:
-            shape = streamed.choose(replace(problem, override=Override("streamed", width, team, planes)), seats)
+            shape = streamed.choose(replace(problem, override=Override("streamed", width, team, planes)), card, seats)
             estimates[Override("streamed", shape.width, shape.team, min(shape.planes, MOST_PARTS))] = shape.seconds
     ranked = sorted(estimates, key=estimates.__getitem__)
     return [x for x in ranked[:_MOST_STREAMED] if estimates[x] <= _HOPELESS * estimates[ranked[0]]]

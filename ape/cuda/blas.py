@@ -1,6 +1,7 @@
 """cuBLAS, through `nvmath.bindings`."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -14,11 +15,12 @@ from ape.errors import ApeMemoryError, DeviceError
 from ape.problem import Problem
 
 # By the inputs' format, and the result's if it is narrow: their cudaDataTypes, the cublasComputeType, and the
-# scalars' dtype.
+# scalars' dtype. FP32 is pedantic: that costs no time, and neither NVIDIA_TF32_OVERRIDE nor
+# CUBLAS_EMULATE_SINGLE_PRECISION reaches it.
 _TYPES = {
-    "float32": (0, 0, 68, np.float32),
+    "float32": (0, 0, 69, np.float32),
     "float64": (1, 1, 70, np.float64),
-    "complex64": (4, 4, 68, np.complex64),
+    "complex64": (4, 4, 69, np.complex64),
     "complex128": (5, 5, 70, np.complex128),
     "fp16": (2, 0, 68, np.float32),
     "bf16": (14, 0, 68, np.float32),
@@ -27,6 +29,7 @@ _TYPES = {
     "bf16 to bf16": (14, 14, 68, np.float32),
     "int8": (3, 10, 72, np.int32),
 }
+_FP64, _PEDANTIC_FP64 = 70, 71
 _DEFAULT_ALGORITHM = -1
 _NO_REDUCED_PRECISION_REDUCTION = 16
 _ALLOCATION_FAILED = 3
@@ -80,6 +83,8 @@ class Gemm:
     def __call__(self, handle: int, a: int, b: int, out: int, alpha: float, beta: float) -> None:
         cublas = _bindings_or_reason()
         source, result, compute, scalar = _TYPES[self.format]
+        if compute == _FP64 and os.environ.get("CUBLAS_EMULATE_DOUBLE_PRECISION", "0") != "0":
+            compute = _PEDANTIC_FP64
         scalars = np.array((alpha, beta), scalar)
         at = scalars.__array_interface__["data"][0]
         # cuBLAS is column-major, so a row-major result is computed as its transpose.

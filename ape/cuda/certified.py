@@ -8,8 +8,9 @@ import numpy as np
 
 from ape.algos import Recipe, Scheme, Term, certificate
 from ape.cuda import packing, unfolding
+from ape.cuda.cards import Card
 from ape.cuda.compiler import Kernel
-from ape.cuda.device import Card, Gpu
+from ape.cuda.device import Gpu
 from ape.cuda.launch import Launch
 from ape.cuda.layout import BLOCK, PATCH, Arena, Layout, Ledger, Role, ceil_div, type_code
 from ape.problem import Operands, Outcome, Problem

@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from ape.cuda import INSTALL_HINT
+from ape.cuda.cards import Card
 from ape.errors import DeviceError, UnavailableError
 
-_TAKE_STEPS = ("packed", "streamed", "add_planes", "finish", "repair")
+_TAKE_STEPS = ("apply_epilogue", "packed", "streamed", "add_planes", "finish", "repair")
 _TAKE_WINDOWS = ("pack", "packed", "finish", "repair")
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
@@ -52,6 +53,22 @@ def version() -> tuple[int, int]:
 
 
 @cache
+def known_capabilities() -> frozenset[tuple[int, int]]:
+    return frozenset(divmod(number, 10) for number in _nvrtc().nvrtcGetSupportedArchs()[1])
+
+
+def target(card: Card) -> str:
+    """What to compile for. A card that NVRTC does not know gets PTX, which its driver compiles."""
+    known = known_capabilities()
+    if card.capability in known:
+        return card.architecture
+    older = (9, 0) if card.has_clusters else (8, 0)
+    if older not in known:
+        raise UnavailableError("NVRTC {}.{} cannot compile for the {}: {}".format(*version(), card.name, INSTALL_HINT))
+    return "compute_{}{}".format(*older)
+
+
+@cache
 def _sources() -> dict[str, bytes]:
     files = sorted((resources.files(__package__) / "kernels").iterdir(), key=lambda file: file.name)
     return {file.name: file.read_bytes() for file in files if file.name.endswith((".cu", ".cuh"))}
@@ -73,7 +90,7 @@ def _options(kernel: Kernel, architecture: str) -> list[bytes]:
 
 
 def compile_kernel(kernel: Kernel, architecture: str) -> tuple[bytes, str]:
-    """Return the cubin and the compiler's report, bypassing the cache. Needs no GPU."""
+    """Return the cubin, or PTX for a virtual architecture, and the compiler's report. Needs no GPU."""
     nvrtc, sources, file = _nvrtc(), _sources(), f"{kernel.name}.cu"
     names = [name.encode() for name in sources]
     status, program = nvrtc.nvrtcCreateProgram(sources[file], file.encode(), len(names), [*sources.values()], names)
@@ -87,8 +104,9 @@ def compile_kernel(kernel: Kernel, architecture: str) -> tuple[bytes, str]:
         report = log.rstrip(b"\0").decode(errors="replace")
         if status:
             raise DeviceError(f"NVRTC {version()} cannot compile {file} for {architecture}:\n{report}")
-        image = bytearray(nvrtc.nvrtcGetCUBINSize(program)[1])
-        nvrtc.nvrtcGetCUBIN(program, image)
+        form = "PTX" if architecture.startswith("compute_") else "CUBIN"
+        image = bytearray(getattr(nvrtc, f"nvrtcGet{form}Size")(program)[1])
+        getattr(nvrtc, f"nvrtcGet{form}")(program, image)
         return bytes(image), report
     finally:
         nvrtc.nvrtcDestroyProgram(program)

@@ -2,37 +2,19 @@
 
 import contextlib
 import threading
+import weakref
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 from numpy.typing import NDArray
 
-from ape.cuda import INSTALL_HINT, compiler
+from ape.cuda import INSTALL_HINT, background, compiler
+from ape.cuda.cards import Card
 from ape.cuda.compiler import Kernel
 from ape.errors import ApeMemoryError, DeviceError, UnavailableError
 
 PER_THREAD_STREAM = 2
-
-
-@dataclass(frozen=True)
-class Card:
-    """What planning needs to know about a GPU."""
-
-    name: str
-    capability: tuple[int, int]
-    sms: int
-
-    @property
-    def architecture(self) -> str:
-        return "sm_90a" if self.capability == (9, 0) else "sm_{}{}".format(*self.capability)
-
-    @property
-    def has_clusters(self) -> bool:
-        """Thread block clusters, and overlapping launches, which came with them."""
-        return self.capability >= (9, 0)
 
 
 def check(result: tuple[Any, ...]) -> Any:
@@ -77,18 +59,43 @@ def card(ordinal: int) -> Card:
     """Describe a GPU without creating a context on it."""
     cuda = driver()
     device = check(cuda.cuDeviceGet(ordinal))
-    major, minor, sms = (
-        check(cuda.cuDeviceGetAttribute(getattr(cuda.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), device))
-        for name in ("COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR", "MULTIPROCESSOR_COUNT")
+
+    def attribute(name: str) -> int:
+        code = getattr(cuda.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(check(cuda.cuDeviceGetAttribute(code, device)))
+
+    return Card(
+        name=check(cuda.cuDeviceGetName(128, device)).partition(b"\0")[0].decode().strip(),
+        capability=(attribute("COMPUTE_CAPABILITY_MAJOR"), attribute("COMPUTE_CAPABILITY_MINOR")),
+        sms=attribute("MULTIPROCESSOR_COUNT"),
+        clock=1e3 * attribute("CLOCK_RATE") or Card.clock,
+        bandwidth=2e3 * attribute("MEMORY_CLOCK_RATE") * attribute("GLOBAL_MEMORY_BUS_WIDTH") / 8 or Card.bandwidth,
+        has_memory_pools=bool(attribute("MEMORY_POOLS_SUPPORTED")),
     )
-    return Card(check(cuda.cuDeviceGetName(128, device)).partition(b"\0")[0].decode().strip(), (major, minor), sms)
+
+
+class Event:
+    """The end of what has been queued on a stream so far."""
+
+    def __init__(self, stream: int) -> None:
+        self._cuda, self.stream = driver(), stream
+        flags = self._cuda.CUevent_flags
+        self._event = check(self._cuda.cuEventCreate(flags.CU_EVENT_DISABLE_TIMING | flags.CU_EVENT_BLOCKING_SYNC))
+        weakref.finalize(self, self._cuda.cuEventDestroy, self._event).atexit = False
+        check(self._cuda.cuEventRecord(self._event, stream))
+
+    def hold_back(self, stream: int) -> None:
+        check(self._cuda.cuStreamWaitEvent(stream, self._event, 0))
+
+    def wait(self) -> None:
+        check(self._cuda.cuEventSynchronize(self._event))
 
 
 class Gpu:
     """A GPU's primary context, which CuPy and PyTorch use too. The methods below `enter` need it current."""
 
     def __init__(self, ordinal: int) -> None:
-        self.card = card(ordinal)
+        self.ordinal, self.card = ordinal, card(ordinal)
         self.cuda = driver()
         self._context = check(self.cuda.cuDevicePrimaryCtxRetain(check(self.cuda.cuDeviceGet(ordinal))))
         self._context_id = int(self._context)
@@ -124,8 +131,8 @@ class Gpu:
             missing = [kernel for kernel in dict.fromkeys(kernels) if kernel not in self._functions]
             if not missing:
                 return
-            with ThreadPoolExecutor() as pool:
-                images = list(pool.map(lambda kernel: compiler.cubin(kernel, self.card.architecture), missing))
+            compiles = [background.start(compiler.cubin, kernel, compiler.target(self.card)) for kernel in missing]
+            images = [result() for result in compiles]
             with self.current():
                 for kernel, image in zip(missing, images, strict=True):
                     module = check(self.cuda.cuModuleLoadData(image))
@@ -172,14 +179,22 @@ class Gpu:
     def is_capturing(self, stream: int) -> bool:
         return bool(stream) and bool(check(self.cuda.cuStreamIsCapturing(stream)))
 
+    def capture_id(self, stream: int) -> int:
+        """Of a stream that is being captured. No two captures share one."""
+        status, _, number, *_ = self.cuda.cuStreamGetCaptureInfo(stream)
+        return int(check((status, number)))
+
     def order(self, first: int, then: int) -> None:
         """Make the stream `then` wait for what is queued on the stream `first`."""
-        event = check(self.cuda.cuEventCreate(self.cuda.CUevent_flags.CU_EVENT_DISABLE_TIMING))
-        try:
-            check(self.cuda.cuEventRecord(event, first))
-            check(self.cuda.cuStreamWaitEvent(then, event, 0))
-        finally:
-            self.cuda.cuEventDestroy(event)
+        Event(first).hold_back(then)
+
+    def keep(self, owner: object, stream: int) -> None:
+        """Keep an object alive until the stream has passed what is queued on it. Another thread does the waiting."""
+        background.start(self._outlast, Event(stream), owner, threads=1)
+
+    def _outlast(self, event: Event, owner: object) -> None:
+        with self.current():
+            event.wait()
 
     def allocate(self, n_bytes: int, stream: int) -> int:
         """Stream-ordered memory. During a capture it belongs to the graph."""
@@ -211,16 +226,18 @@ def gpu(ordinal: int) -> Gpu:
     return Gpu(ordinal)
 
 
-CACHES = (_driver_or_reason, card, gpu)
+CACHES = (_driver_or_reason, card, gpu, background.pool)
 
 
 def refusal(ordinal: int) -> str | None:
     """Return why our kernels cannot run on this GPU, or None."""
     try:
         found = card(ordinal)
-        compiler.version()
-    except UnavailableError as error:
+        if found.capability < (8, 0):
+            return "it needs compute capability 8.0 or later, and the {} has {}.{}".format(
+                found.name, *found.capability
+            )
+        compiler.target(found)
+    except (UnavailableError, DeviceError) as error:
         return str(error)
-    if found.capability < (8, 0):
-        return "it needs compute capability 8.0 or later, and the {} has {}.{}".format(found.name, *found.capability)
     return None

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from ape.cuda import unfolding
+from ape.cuda.cards import Card
 from ape.cuda.compiler import Kernel
 from ape.cuda.launch import Launch
 from ape.cuda.layout import ceil_div
@@ -34,38 +35,38 @@ KERNELS = (*(block.kernel for block in BLOCKS), THIN)
 
 
 class Way(NamedTuple):
-    seconds: float  # an estimate, on an H200
+    seconds: float  # an estimate
     kernel: Kernel
     blocks: int
     threads: int
     team: int = 1
 
 
-def _wide(problem: Convolution, block: Block) -> Way:
+def _wide(problem: Convolution, block: Block, card: Card) -> Way:
     x, rows = problem.a, _WIDE_THREADS * block.pixels
     blocks = problem.matrices * ceil_div(problem.m, rows) * ceil_div(problem.n, block.width)
     is_scattered = abs(x.strides[-2]) >= 32  # a warp then reads 32 sectors at a time
     step = max(5.7e-14 * block.width + 4e-13, 4e-12 * is_scattered)
-    busy = blocks * rows * (1.2e-11 + 2.7e-13 * block.width + problem.k * step)
+    busy = blocks * rows * (1.2e-11 + 2.7e-13 * block.width + problem.k * step) / card.rates.fp32
     return Way(5e-6 + max(busy, 1.5e-7 * problem.k), block.kernel, blocks, _WIDE_THREADS)
 
 
-def _thin(problem: Convolution) -> Way:
+def _thin(problem: Convolution, card: Card) -> Way:
     entries = problem.out.size
     team = 1 << max(min(_BUSY_THREADS // entries, problem.k // _LEAST_SHARE, _THIN_THREADS), 1).bit_length() - 1
-    busy = entries * (2e-11 + problem.k * 1.2e-12 * (1 + 3 * team / _THIN_THREADS))
+    busy = entries * (2e-11 + problem.k * 1.2e-12 * (1 + 3 * team / _THIN_THREADS)) / card.rates.fp32
     blocks = ceil_div(entries * team, _THIN_THREADS)
     return Way(4e-6 + max(busy, 2e-7 * problem.k / team), THIN, blocks, _THIN_THREADS, team)
 
 
-def choose(problem: Convolution) -> Way:
-    ways = {"wide": [_wide(problem, block) for block in BLOCKS], "thin": [_thin(problem)]}
+def choose(problem: Convolution, card: Card) -> Way:
+    ways = {"wide": [_wide(problem, block, card) for block in BLOCKS], "thin": [_thin(problem, card)]}
     wanted = problem.override and ways.get(problem.override.form or "")
     return min(wanted or [*ways["wide"], *ways["thin"]], key=lambda way: way.seconds)
 
 
-def launch(problem: Convolution) -> Launch:
-    way, layout, out = choose(problem), unfolding.by_windows(problem).layout(), problem.out
+def launch(problem: Convolution, card: Card) -> Launch:
+    way, layout, out = choose(problem, card), unfolding.by_windows(problem).layout(), problem.out
     channel_stride = abs(out.strides[-1] if problem.n > 1 else out.strides[0])
     layout = layout._replace(a=layout.a._replace(team=way.team), swapped=channel_stride < abs(out.strides[-2]))
     return Launch(way.kernel, layout, (way.blocks, 1), way.threads)

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from ape.arrays import Geometry
 from ape.cuda import passes
+from ape.cuda.cards import Card
 from ape.cuda.compiler import Kernel
 from ape.cuda.device import Gpu
 from ape.cuda.launch import Launch, Launches, Step, Steps
@@ -44,9 +45,9 @@ def real_problem(problem: Problem) -> Problem:
     return replace(problem, a=a, b=b, out=out, whole_n=2 * problem.whole_n, prepared=None)
 
 
-def seconds(problem: Problem) -> float:
-    """Of the expansion, on an H200."""
-    return 3e-6 + 3 * problem.b.distinct().nbytes / 2.5e12
+def seconds(problem: Problem, card: Card) -> float:
+    """Of the expansion."""
+    return 3e-6 + 3 * problem.b.distinct().nbytes / (2.5e12 * card.rates.memory)
 
 
 def _once(x: Geometry, like: Geometry) -> Geometry:

@@ -4,8 +4,9 @@ import numpy as np
 
 from ape.algos import IntegerRecipe, IntegerScheme
 from ape.cuda import packing
+from ape.cuda.cards import Card
 from ape.cuda.compiler import Kernel
-from ape.cuda.device import Card, Gpu
+from ape.cuda.device import Gpu
 from ape.cuda.launch import Launch, Launches, Step, Steps
 from ape.cuda.layout import LINE_BYTES, Arena, Integers, Layout, Tally, ceil_div
 from ape.epilogue import overflow_error

@@ -4,12 +4,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ape.algos import AUTOMATIC
 from ape.arrays import Geometry
 from ape.cuda import blas, passes
 from ape.cuda.device import Gpu
 from ape.cuda.launch import Step, Steps
 from ape.cuda.layout import Arena
-from ape.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
+from ape.formats import BFLOAT16, DOUBLES, FLOAT16, FLOAT32, FLOAT64
 from ape.problem import Operands, Problem
 
 _FORMATS = {FLOAT16: "fp16", BFLOAT16: "bf16"}
@@ -51,10 +52,21 @@ class _Place:
         return own if self.offset is None else operands.workspace + self.offset
 
 
+def finishes_apart(problem: Problem) -> bool:
+    """Whether a pass of ours follows cuBLAS's plain sums, for an epilogue or for `alpha`.
+
+    Some of cuBLAS's kernels multiply an operand by `alpha` first, and a small one then underflows.
+    """
+    guards_alpha = problem.attenuates and problem.algo in AUTOMATIC and problem.dtype not in DOUBLES
+    return guards_alpha or problem.epilogue is not None
+
+
 def build(gpu: Gpu, problem: Problem) -> Steps:
     """cuBLAS takes two operands of one type, and gives that type or FP32. An epilogue follows it, on FP32 sums."""
     inputs = problem.a.dtype if problem.a.dtype == problem.b.dtype and problem.dtype != FLOAT64 else problem.dtype
-    sums = Geometry.dense(problem.out.shape, FLOAT32, problem.device) if problem.epilogue else problem.out
+    is_apart, sums = finishes_apart(problem), problem.out
+    if is_apart:
+        sums = Geometry.dense(sums.shape, sums.dtype if problem.is_complex else FLOAT32, problem.device)
     gpu.load([passes.copy_kernel(inputs), passes.copy_kernel(sums.dtype)])
     arena = Arena()
     scratch_size = blas.scratch_bytes(problem)
@@ -64,7 +76,7 @@ def build(gpu: Gpu, problem: Problem) -> Steps:
         _Place.of(problem.b, inputs, arena),
         _Place.of(sums, sums.dtype, arena),
     )
-    if problem.epilogue:
+    if is_apart:
         out = replace(out, offset=arena.take(sums.nbytes))
     name = _FORMATS.get(inputs, inputs.name)
     kind = f"{name} to {name}" if sums.dtype.itemsize == 2 else name
@@ -83,18 +95,18 @@ def build(gpu: Gpu, problem: Problem) -> Steps:
     def multiply(operands: Operands) -> None:
         addresses = a.address(operands.a, operands), b.address(operands.b, operands)
         with blas.borrowed_handle(gpu, operands.stream, operands.workspace + scratch, scratch_size) as handle:
-            scalars = (1, 0) if problem.epilogue else (operands.alpha, operands.beta)
+            scalars = (1, 0) if is_apart else (operands.alpha, operands.beta)
             gemm(handle, *addresses, out.address(operands.out, operands), *scalars)
 
     operands = (("a", problem.a, a), ("b", problem.b, b))
     steps = [copy_in(name, source, place) for name, source, place in operands if place.offset is not None]
-    if problem.c and not problem.epilogue:
+    if problem.c and not is_apart:
         steps.append(copy_in("c", problem.c, out))
     steps.append(multiply)
-    if problem.epilogue:
+    if is_apart and not problem.is_complex:
         finish = passes.apply_epilogue(gpu, problem)
         steps.append(lambda operands: finish(operands._replace(a=out.address(0, operands))))
     elif out.offset is not None:
         copy_out = passes.copy(gpu, out.geometry, problem.out)
-        steps.append(lambda operands: copy_out(operands._replace(c=out.address(0, operands), beta=1.0)))
+        steps.append(lambda x: copy_out(x._replace(c=out.address(0, x), beta=x.alpha if is_apart else 1.0)))
     return Steps(steps, arena.size)

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 from ape.algos import IntegerScheme, Scheme
 from ape.arrays import Geometry
+from ape.cuda.cards import Card
 from ape.cuda.compiler import Kernel
-from ape.cuda.device import Card
 from ape.cuda.launch import Launch
 from ape.cuda.layout import (
     LINE_BYTES,

@@ -3,8 +3,9 @@
 import numpy as np
 
 from ape.arrays import Geometry
+from ape.cuda.cards import Card
 from ape.cuda.compiler import Kernel
-from ape.cuda.device import Card, Gpu
+from ape.cuda.device import Gpu
 from ape.cuda.launch import Launch, Launches, Steps
 from ape.cuda.layout import Layout, ceil_div
 from ape.formats import BFLOAT16, COMPLEX64, COMPLEX128, FLOAT16, FLOAT32, FLOAT64
@@ -20,7 +21,7 @@ _ELEMENTS = {
     COMPLEX128: "Complex<double>",
 }
 
-APPLY_EPILOGUE = Kernel.of("apply_epilogue", STEPS=1)
+APPLY_EPILOGUE = Kernel.of("apply_epilogue")
 MIRROR = Kernel.of("mirror")
 _MIRROR_SIDE = 64
 
@@ -29,7 +30,7 @@ def copy_kernel(dtype: np.dtype) -> Kernel:
     return Kernel.of("scaled_copy", ELEMENT=_ELEMENTS[dtype])
 
 
-KERNELS = (copy_kernel(FLOAT16), copy_kernel(FLOAT32), APPLY_EPILOGUE)
+KERNELS = (copy_kernel(FLOAT16), copy_kernel(FLOAT32), APPLY_EPILOGUE, APPLY_EPILOGUE.variant(steps=True))
 
 
 def _copy_launch(card: Card, source: Geometry | None, target: Geometry) -> Launch:
@@ -47,7 +48,7 @@ def copy(gpu: Gpu, source: Geometry | None, target: Geometry) -> Launches:
 
 
 def apply_epilogue(gpu: Gpu, problem: Problem) -> Launches:
-    gpu.load([APPLY_EPILOGUE])
+    gpu.load([APPLY_EPILOGUE.variant(steps=bool(problem.epilogue))])
     blocks = min(ceil_div(problem.matrices * problem.m * ceil_div(problem.n, 4), _THREADS), 64 * gpu.card.sms)
     return Launches(gpu, Launch(APPLY_EPILOGUE, Layout.of_problem(problem), (blocks, 1), _THREADS))
 

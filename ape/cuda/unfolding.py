@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 from ape.algos import Scheme, certificate
 from ape.arrays import Geometry
 from ape.cuda import gather, packing
+from ape.cuda.cards import Card
 from ape.cuda.compiler import Kernel
-from ape.cuda.device import Card
 from ape.cuda.gather import Digit, TapAxis, Taps, Windows
 from ape.cuda.launch import Launch
 from ape.cuda.layout import LINE_BYTES, Arena, Layout, ceil_div, round_up

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from ape.algos import Algo, IntegerRecipe, IntegerScheme, Recipe, Scheme, Term
 from ape.cuda import blas, certified, device, integers, packing, unfolding
+from ape.cuda.cards import Card
 from ape.cuda.compiler import Kernel
-from ape.cuda.device import Card, Gpu
+from ape.cuda.device import Gpu
 from ape.cuda.launch import Launches, Steps
 from ape.cuda.layout import LINE_BYTES, SQUARE, Arena, Layout, Operand, ceil_div, round_up
 from ape.engines.gpu import GpuEngine
@@ -125,10 +126,11 @@ class CublasEngine(GpuEngine):
         return unfolding.by_windows(problem)
 
     def _seconds(self, problem: Problem, recipe: Recipe) -> float:
-        scheme = recipe.in_one_pass().scheme
-        calls = _float_part_count(scheme, packing.line_count(problem.k, scheme), device.card(problem.device))
+        scheme, card = recipe.in_one_pass().scheme, device.card(problem.device)
+        calls = _float_part_count(scheme, packing.line_count(problem.k, scheme), card)
         moved = 3 * (problem.a.nbytes + problem.b.nbytes) + 2 * calls * problem.out.nbytes
-        return (calls + 3) * 8e-6 + moved / 4e12 + 2 * problem.out.size * problem.k * len(scheme.terms) / 6e14
+        work = 2 * problem.out.size * problem.k * len(scheme.terms)
+        return (calls + 3) * 8e-6 + moved / (4e12 * card.rates.memory) + work / (6e14 * card.rates.tensor)
 
     def _emulate(self, gpu: Gpu, problem: Problem, recipe: Recipe) -> Program:
         if problem.batch_invariant:  # cuBLAS orders its sums by the whole shape, and promises nothing about that

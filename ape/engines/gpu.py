@@ -51,7 +51,7 @@ class GpuEngine(ABC):
             return self._multiply_integers(gpu, problem, recipe)
         if recipe is None:
             if isinstance(problem, Convolution):
-                return Steps([Launches(gpu, direct.launch(problem))])
+                return Steps([Launches(gpu, direct.launch(problem, gpu.card))])
             return native.build(gpu, problem)
         program = self._emulate(gpu, self._as_matrices(problem, recipe), recipe)
         return expansion.program(gpu, problem, program, program.workspace) if problem.is_complex else program
@@ -60,8 +60,8 @@ class GpuEngine(ABC):
         return passes.mirror(device.gpu(problem.device), problem)
 
     def seconds(self, problem: Problem, recipe: Recipe) -> float:
-        """An estimate, on an H200, that the planner weighs against the native product's."""
-        before = expansion.seconds(problem) if problem.is_complex else 0
+        """An estimate, which the planner weighs against the native product's."""
+        before = expansion.seconds(problem, device.card(problem.device)) if problem.is_complex else 0
         return before + self._seconds(self._as_matrices(problem, recipe), recipe)
 
     def _as_matrices(self, problem: Problem, recipe: Recipe) -> Problem:

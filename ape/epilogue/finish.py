@@ -27,11 +27,13 @@ class Epilogue:
 
 
 def overflow_error(dtype: np.dtype) -> ApeOverflowError:
-    ways = ["pass algo='int16' to let it wrap"]
-    if dtype != np.int64:
-        ways.insert(0, "ask gemm_int16 or matmul for an int64 result")
+    if dtype.itemsize < 8:
+        way_out = "ask gemm_int16 or matmul for an int64 result"
+    else:
+        way_out = "multiply as float64 for a rounded result, since no integer type is wider"
     return ApeOverflowError(
-        f"An entry of the result does not fit {dtype}, so nothing was written: {', or '.join(ways)}."
+        f"An entry of the result does not fit {dtype}, so nothing was written: {way_out}, or pass algo='int16' to "
+        "let it wrap."
     )
 
 

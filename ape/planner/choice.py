@@ -1,5 +1,6 @@
 """Which engine runs a problem, and whether it emulates."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -36,7 +37,11 @@ class Choice:
         return replace(problem, out=problem.out._replace(device=GPU_FOR_HOST_ARRAYS))
 
     def refusal(self, problem: Problem) -> str | None:
-        return self.engine.refusal(self.placed(problem), self.recipe)
+        placed = self.placed(problem)
+        reason = self.engine.refusal(placed, self.recipe)
+        if not reason and placed.device != problem.device and not device.card(placed.device).has_memory_pools:
+            return "the GPU has no memory pools, which the copies of host arrays need"
+        return reason
 
 
 def choices(problem: Problem) -> Iterator[Choice]:
@@ -63,21 +68,36 @@ def _candidates(problem: Problem, recipe: AnyRecipe) -> Iterator[Choice]:
     if problem.device != HOST:
         yield from _gpu_candidates(problem, recipe, problem.device)
         return
-    on_host, how = recipe, ""
-    if problem.algo in AUTOMATIC and isinstance(recipe, IntegerRecipe):
-        on_host, how = replace(recipe, scheme=recipe.scheme.paired()), "; the host's floating-point BLAS is exact here"
-    elif problem.algo in AUTOMATIC and not problem.batch_invariant:
-        on_host, how = None, "; on a CPU the native product is the fastest"
     # For batch invariance the choice must not depend on the rows, so it is made as for many.
     rows = problem.panel((_MANY_ROWS, problem.n)) if problem.batch_invariant else problem
-    if cost.copies_pay(rows, on_host):
-        unusable = device.refusal(GPU_FOR_HOST_ARRAYS)
-        if not unusable:
-            yield from _gpu_candidates(problem, recipe, GPU_FOR_HOST_ARRAYS)
-        reason = f"no GPU can be used ({unusable})" if unusable else "no GPU engine can run it"
-    else:
+    if not cost.copies_pay(rows, on_the_cpu(problem, "").recipe):
         reason = "the operands are on the host, and too small for copying to a GPU to pay"
-    yield Choice(NUMPY, on_host, reason + how)
+    elif not _may_offload():
+        reason = "APE_OFFLOAD is 0, which keeps host arrays on the host"
+    elif unusable := device.refusal(GPU_FOR_HOST_ARRAYS):
+        reason = f"no GPU can be used ({unusable})"
+    else:
+        yield from _gpu_candidates(problem, recipe, GPU_FOR_HOST_ARRAYS)
+        reason = "no GPU engine can run it"
+    yield on_the_cpu(problem, reason)
+
+
+def _may_offload() -> bool:
+    value = os.environ.get("APE_OFFLOAD") or "1"
+    if value not in ("0", "1"):
+        raise ApeValueError(f"APE_OFFLOAD is {value!r}. Set it to 0 to keep host arrays on the host, or else to 1.")
+    return value == "1"
+
+
+def on_the_cpu(problem: Problem, reason: str) -> Choice:
+    """The fastest way to run a product of host arrays where they are."""
+    recipe = problem.recipe
+    if problem.algo in AUTOMATIC and isinstance(recipe, IntegerRecipe):
+        paired = replace(recipe, scheme=recipe.scheme.paired())
+        return Choice(NUMPY, paired, f"{reason}; the host's floating-point BLAS is exact here")
+    if problem.algo in AUTOMATIC and not problem.batch_invariant:
+        return Choice(NUMPY, None, f"{reason}; on a CPU the native product is the fastest")
+    return Choice(NUMPY, recipe, reason)
 
 
 def _gpu_candidates(problem: Problem, recipe: AnyRecipe, ordinal: int) -> Iterator[Choice]:

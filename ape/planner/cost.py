@@ -1,8 +1,8 @@
 """Rough estimates of time, in seconds. They are constants, so that the same call always takes the same path."""
 
 from ape.algos import AnyRecipe
-from ape.cuda import direct
-from ape.cuda.device import Card
+from ape.cuda import direct, native
+from ape.cuda.cards import Card, Rates
 from ape.cuda.layout import round_up
 from ape.problem import Convolution, Problem
 
@@ -10,14 +10,11 @@ _HOST_FLOPS = 3e11
 _COPY_BYTES_PER_SECOND = 8e9
 _COPY_LATENCY = 1e-3
 
-# The cards whose tensor cores are over ten times as fast as their FP32 units. On the others it is two to four times.
-_FAST_TENSOR_CORES = ((8, 0), (9, 0), (10, 0), (10, 3))
-_SLOWER_TENSOR_CORES = 4
-
 # SGEMM's time strays far from any simple model, and most where launches dominate. So emulation must win clearly.
 _MARGIN = 1.2
 _THIN_MARGIN = 1.8  # cuBLAS has kernels for a few rows, which some shapes get
 _MARGIN_SECONDS = 1.5e-6
+_LITTLE_FP64_MARGIN = 1.5  # on such a card, hard data would cost far more than easy data gains
 
 
 def copies_pay(problem: Problem, recipe: AnyRecipe) -> bool:
@@ -28,35 +25,37 @@ def copies_pay(problem: Problem, recipe: AnyRecipe) -> bool:
     return on_host > _COPY_LATENCY + moved / _COPY_BYTES_PER_SECOND
 
 
-def sgemm_seconds(problem: Problem, parts: int = 1) -> float:
+def sgemm_seconds(problem: Problem, rates: Rates, parts: int = 1) -> float:
     """Fitted to graph replays of about a thousand random shapes on an H200."""
     m, n, k = problem.m, problem.n, problem.k
-    megabytes = 4e-6 * parts * problem.matrices * ((m + n) * k + m * n)
+    megabytes = 4e-6 * parts * problem.matrices * ((m + n) * k + m * n) / rates.memory
     if min(m, n) == 1:
         return 1e-6 * (2.3 + 0.6 * min(k / 128, 1) + 0.6 * min(k / 2048, 1) + 0.25 * megabytes)
-    megaflops = 2e-6 * parts**2 * problem.matrices * round_up(m, 16) * round_up(n, 16) * k
+    megaflops = 2e-6 * parts**2 * problem.matrices * round_up(m, 16) * round_up(n, 16) * k / rates.fp32
     return 1e-6 * (2.7 + 2.0 * min(k / 128, 1) + 4.4 * min(k / 2048, 1) + 0.02 * megaflops + 0.34 * megabytes)
 
 
-def native_seconds(problem: Problem) -> float:
+def native_seconds(problem: Problem, card: Card) -> float:
     """With the casts before cuBLAS and the epilogue after it, which are passes over memory."""
     if isinstance(problem, Convolution):
-        return direct.choose(problem).seconds
+        return direct.choose(problem, card).seconds
+    a, b, rates, passes = problem.a, problem.b, card.rates, []
     if problem.is_complex:  # four real products, but only twice the bytes
-        return sgemm_seconds(problem, parts=2)
-    a, b, passes = problem.a, problem.b, []
-    if a.dtype == b.dtype and a.dtype.itemsize == 2:
-        seconds = 3e-6 + max(2 * problem.out.size * problem.k / 7e14, (a.nbytes + b.nbytes + problem.out.nbytes) / 4e12)
+        seconds = sgemm_seconds(problem, rates, parts=2)
+    elif a.dtype == b.dtype and a.dtype.itemsize == 2:
+        multiplying = 2 * problem.out.size * problem.k / (7e14 * rates.tensor)
+        seconds = 3e-6 + max(multiplying, (a.nbytes + b.nbytes + problem.out.nbytes) / (4e12 * rates.memory))
     else:
-        seconds = sgemm_seconds(problem)
+        seconds = sgemm_seconds(problem, rates)
         passes = [12 * x.size for x in (a, b) if x.dtype.itemsize == 2]
-    passes += [8 * problem.out.size] * bool(problem.epilogue)
-    return seconds + sum(2e-6 + n_bytes / 3e12 for n_bytes in passes)
+    passes += [8 * problem.out.size] * native.finishes_apart(problem)
+    return seconds + sum(2e-6 + n_bytes / (3e12 * rates.memory) for n_bytes in passes)
 
 
 def emulation_pays(problem: Problem, seconds: float, card: Card) -> bool:
-    is_fast = card.capability in _FAST_TENSOR_CORES
+    if card.rates.fp64_per_sm < 1:
+        seconds *= _LITTLE_FP64_MARGIN
     if isinstance(problem, Convolution):  # whose plain kernels are our own, and easier to predict
-        return seconds * (1 if is_fast else _SLOWER_TENSOR_CORES) < native_seconds(problem)
+        return seconds < native_seconds(problem, card)
     margin = _MARGIN if min(problem.m, problem.n) >= 16 else _THIN_MARGIN
-    return is_fast and margin * seconds + _MARGIN_SECONDS < native_seconds(problem)
+    return margin * seconds + _MARGIN_SECONDS < native_seconds(problem, card)

@@ -16,6 +16,9 @@ _MAX_ENTRIES = 2**33
 _TILE = 256
 _LEAST_K = 4096
 
+# More panels than this, each with fewer multiply-adds than that, would spend minutes or days in Python alone.
+_MANY_PANELS, _LITTLE_WORK = 2**16, 2**20
+
 
 class LimitTooLowError(ApeMemoryError):
     needed: int
@@ -25,6 +28,15 @@ class LimitTooLowError(ApeMemoryError):
         error = cls(
             f"With k = {k}, even the smallest panel needs {needed} bytes of workspace, and the limit is {limit}. "
             "Raise it with ape.set_workspace_limit."
+        )
+        error.needed = needed
+        return error
+
+    @classmethod
+    def of_many(cls, count: int, needed: int, limit: int) -> "LimitTooLowError":
+        error = cls(
+            f"A workspace limit of {limit} bytes would cut this product into {count} tiny panels, and the most is "
+            f"{_MANY_PANELS}. Raise it with ape.set_workspace_limit."
         )
         error.needed = needed
         return error
@@ -105,19 +117,34 @@ def _is_addressable(panel: Problem) -> bool:
     return small and panel.matrices <= MAX_MATRICES and math.prod(panel.batch[:-BATCH_AXES]) == 1
 
 
+def _fewest_panels(problem: Problem) -> int:
+    """That the kernels' indices need, whatever the limit."""
+    shape = problem.out.shape
+    while not _is_addressable(problem.part((0,) * len(shape), shape)[0]):
+        shape = _halved(shape)
+    return math.prod(map(ceil_div, problem.out.shape, shape))
+
+
 def within_limit(problem: Problem, build: Callable[[Problem], Program], limit: int) -> tuple[Program, int]:
     """Return a program whose workspace fits the limit, and its number of panels."""
-    try:
-        return _in_panels(problem, build, limit)
-    except LimitTooLowError:
-        if not problem.is_integer or problem.exact_bits or problem.epilogue or problem.k <= _LEAST_K:
-            raise
-    half = problem.k // 2
-    first, first_count = within_limit(problem.with_k(half), build, limit)
-    second, second_count = within_limit(replace(problem.with_k(problem.k - half), c=problem.out), build, limit)
-    return _Halves(
-        first, second, half * problem.a.strides[-1], half * problem.b.strides[-2]
-    ), first_count + second_count
+
+    @cache  # halving k again and again gives only two lengths at each depth
+    def fitted(part: Problem) -> tuple[Program, int]:
+        try:
+            return _in_panels(part, build, limit)
+        except LimitTooLowError:
+            if not part.is_integer or part.exact_bits or part.epilogue or part.k <= _LEAST_K:
+                raise
+        half = part.k // 2
+        first, first_count = fitted(part.with_k(half))
+        second, second_count = fitted(replace(part.with_k(part.k - half), c=part.out))
+        return _Halves(first, second, half * part.a.strides[-1], half * part.b.strides[-2]), first_count + second_count
+
+    program, count = fitted(problem)
+    work = problem.out.size * max(problem.k, 1)
+    if count > max(_MANY_PANELS, work // _LITTLE_WORK) and count > _fewest_panels(problem):
+        raise LimitTooLowError.of_many(count, limit + 1, limit)
+    return program, count
 
 
 def _in_panels(problem: Problem, build: Callable[[Problem], Program], limit: int) -> tuple[Program, int]:

@@ -1,18 +1,20 @@
 """A problem's choice and program, built once."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 
 from ape.algos import Algo
 from ape.arrays import HOST, Geometry
 from ape.engines import Program, Splitter
+from ape.errors import ApeValueError
 from ape.planner import staging, tuning
-from ape.planner.choice import NUMPY, Choice, choices
+from ape.planner.choice import NUMPY, Choice, choices, on_the_cpu
 from ape.planner.panels import LimitTooLowError, within_limit
 from ape.problem import Operands, Problem
 
 PLANS_KEPT = 1024
 _ROOMY = 128 << 20
+_MAX_K = 2**36  # only a broadcast is likely to be longer, and its sum would run for hours
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,8 @@ class _Mirrored:
 
 @lru_cache(maxsize=PLANS_KEPT)
 def plan_for(problem: Problem, limit: int) -> Plan:
+    if problem.k > _MAX_K and problem.out.size:
+        raise ApeValueError(f"Each entry would sum k = {problem.k} terms, and the most is {_MAX_K}. Multiply in parts.")
     problem = tuning.applied(problem)
     too_large = []
     for choice in choices(problem):
@@ -76,9 +80,30 @@ def plan_for(problem: Problem, limit: int) -> Plan:
             return _plan(problem, choice, limit)
         except LimitTooLowError as error:
             too_large.append(error)
+        except staging.GPU_TROUBLES as error:
+            if choice.engine is NUMPY or not _may_stay_on_the_host(problem):
+                raise
+            return _plan_on_the_cpu(problem, limit, error)
         if problem.batch_invariant:  # whether a panel fits must not decide the bits
             break
     raise min(too_large, key=lambda error: error.needed)
+
+
+def _may_stay_on_the_host(problem: Problem) -> bool:
+    """Whether the CPU may stand in for a GPU in trouble. Its bits differ, which batch invariance forbids."""
+    return problem.device == HOST and problem.engine is None and not problem.batch_invariant
+
+
+def _plan_on_the_cpu(problem: Problem, limit: int, trouble: Exception) -> Plan:
+    return _plan(problem, on_the_cpu(problem, f"the GPU failed ({trouble})"), limit)
+
+
+def _run_on_the_cpu(problem: Problem, limit: int, trouble: Exception, operands: Operands) -> None:
+    plan = _plan_on_the_cpu(problem, limit, trouble)
+    assert plan.program
+    plan.program(operands)
+    if operands.log:
+        operands.log[-1] = replace(operands.log[-1], engine=plan.engine, note=plan.reason)
 
 
 def _plan(problem: Problem, choice: Choice, limit: int) -> Plan:
@@ -94,7 +119,8 @@ def _plan(problem: Problem, choice: Choice, limit: int) -> Plan:
     def build(panel: Problem) -> Program:
         if ordinal == problem.device:
             return engine.build(panel, recipe)
-        return staging.Staged(panel, engine.build(staging.on_gpu(panel, ordinal), recipe), ordinal)
+        fallback = partial(_run_on_the_cpu, panel, limit) if _may_stay_on_the_host(problem) else None
+        return staging.Staged(panel, engine.build(staging.on_gpu(panel, ordinal), recipe), ordinal, fallback)
 
     whole = replace(problem, is_cramped=limit < _ROOMY)
     program, panels = within_limit(replace(whole, c=None) if problem.symmetric else whole, build, limit)

@@ -1,6 +1,7 @@
 """Running a product of host arrays on a GPU."""
 
 import contextlib
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +11,10 @@ from ape.arrays import Geometry
 from ape.cuda import device
 from ape.cuda.device import PER_THREAD_STREAM
 from ape.engines import Program
+from ape.errors import ApeMemoryError, DeviceError
 from ape.problem import ADDENDS, Operands, Problem
+
+GPU_TROUBLES = (ApeMemoryError, DeviceError)  # it is full, another process has taken it, or it has failed
 
 
 def _nesting(x: Geometry) -> tuple[int, ...]:
@@ -37,6 +41,10 @@ def on_gpu(problem: Problem, ordinal: int) -> Problem:
     )
 
 
+class _Progress:
+    has_written = False
+
+
 @dataclass(frozen=True)
 class Staged:
     """Copies the operands in, runs `program` on the copies, and waits for the result."""
@@ -44,6 +52,7 @@ class Staged:
     problem: Problem
     program: Program
     ordinal: int
+    fallback: Callable[[Exception, Operands], None] | None  # for when the GPU is in trouble
 
     @property
     def workspace(self) -> int:
@@ -56,6 +65,15 @@ class Staged:
         return ("a",) if self.problem.symmetric else ("a", "b", *ADDENDS)
 
     def __call__(self, operands: Operands) -> None:
+        progress = _Progress()
+        try:
+            self._run(operands, progress)
+        except GPU_TROUBLES as error:
+            if not self.fallback or progress.has_written:  # `out` may be `c`
+                raise
+            self.fallback(error, operands)
+
+    def _run(self, operands: Operands, progress: _Progress) -> None:
         gpu, stream, problem = device.gpu(self.ordinal), PER_THREAD_STREAM, self.problem
         with gpu.current(), contextlib.ExitStack() as allocations:
 
@@ -82,6 +100,8 @@ class Staged:
             self.program(operands._replace(**copies, out=out, workspace=workspace, prepared=0, stream=stream))
             target = _in_memory_order(problem.out).at(operands.out)
             landing = target if target.flags.c_contiguous else np.empty(target.shape, target.dtype)
+            gpu.wait(stream)
+            progress.has_written = True
             gpu.download(landing, out, stream)
             if landing is not target:
                 target[...] = landing

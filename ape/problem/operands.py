@@ -14,6 +14,7 @@ class Outcome:
     products: int
     repaired: int = 0
     note: str = ""
+    engine: str = ""  # if it is not the plan's
 
     @classmethod
     def of(cls, recipe: Recipe, repaired: int, *, predicted: bool, redone: bool) -> "Outcome":

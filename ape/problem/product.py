@@ -56,6 +56,7 @@ class Problem:
     algo: Algo
     engine: str | None = None
     amplifies: bool = False  # |alpha| > 1, which would magnify an underflow inside a plain FP32 sum
+    attenuates: bool = False  # |alpha| < 1, which could make an operand underflow if it were applied to that
     exact_bits: int = 0  # that hold any entry of an integer result which might overflow, and must not; else 0
     batch_invariant: bool = False
     is_cramped: bool = False  # whether the workspace limit is low enough to save memory at the cost of time

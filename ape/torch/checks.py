@@ -30,7 +30,9 @@ def tensors(**named: Any) -> None:
         if not isinstance(x, Tensor):
             raise ApeTypeError(f"`{name}` must be a tensor, not {type(x).__name__}.")
         if x.dtype != torch.float32:
-            raise ApeTypeError(f"ape.torch takes float32, but `{name}` is {x.dtype}. Pass {name}.float().")
+            is_exact = x.element_size() <= 2
+            way_out = f"Pass {name}.float()." if is_exact else "Call PyTorch's own function, which keeps that type."
+            raise ApeTypeError(f"ape.torch takes float32, but `{name}` is {x.dtype}. {way_out}")
         if not is_dense(x):
             raise ApeTypeError(f"`{name}` is sparse or nested, and ape multiplies dense tensors.")
         if x.device != named[first].device:

@@ -91,3 +91,28 @@ def test_a_tracer_is_refused(jax, put, transform):
     b = put(B)
     with refused(TypeError, "`a` is a JAX tracer.*outside jax.jit"):
         getattr(jax, transform)(lambda a: ape.matmul(a, b).sum())(put(A))
+
+
+@pytest.mark.parametrize("argument", ["a", "b", "residual"])
+def test_temporaries_outlive_the_kernels_that_read_them(put, get, platform, argument):
+    n = 4096 if platform == "cuda" else 16
+    x = put(np.ones((n, n), np.float32))
+    results = [ape.matmul(**{"a": x, "b": x, argument: x * i}) for i in range(16)]
+    expected = [n + i if argument == "residual" else n * i for i in range(16)]
+    assert [get(result)[[0, -1], [0, -1]].tolist() for result in results] == [[value] * 2 for value in expected]
+
+
+def test_an_operand_may_be_donated_straight_after_the_call(jax, put, get, platform):
+    n, double = 4096 if platform == "cuda" else 16, jax.jit(lambda x: 2 * x, donate_argnums=0)
+    x, results = put(np.ones((n, n), np.float32)), []
+    for _ in range(6):
+        results.append(ape.matmul(x, x))
+        x = double(x)
+    assert [get(result)[-1, -1] for result in results] == [n * 4**i for i in range(6)]
+
+
+def test_a_deleted_array(put):
+    x = put(A)
+    x.delete()
+    with refused(ValueError, "`a` is a JAX array that has been deleted"):
+        ape.matmul(x, put(B))

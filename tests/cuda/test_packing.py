@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ape.cuda import packing
-from ape.cuda.device import Card
+from ape.cuda.cards import Card
 from tests.support.problems import H100, dense
 
 A100 = Card("A100", (8, 0), 108)

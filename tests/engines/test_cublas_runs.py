@@ -65,5 +65,5 @@ def test_the_estimate_is_for_the_problems_own_card(monkeypatch):
         monkeypatch.setattr(device, "card", lambda ordinal: core.card)
         return cublas.CublasEngine().seconds(problems.problem(512, 512, k), problems.recipe("fp32f"))
 
-    assert seconds(A100, 256) == seconds(H100, 256)
-    assert seconds(A100, 257) > seconds(H100, 257)
+    for core, run in ((A100, 256), (H100, 384)):  # one more value of k makes one more call
+        assert seconds(core, run + 1) - seconds(core, run) > 8e-6 > seconds(core, run) - seconds(core, run - 1)

@@ -6,7 +6,7 @@ import pytest
 
 from ape.arrays import HOST
 from ape.cuda import blas, compiler, device
-from ape.cuda.device import Card
+from ape.cuda.cards import Card
 from ape.planner.choice import choices
 from tests.support.errors import refused
 from tests.support.problems import problem
@@ -16,7 +16,7 @@ from tests.support.problems import problem
 def install(monkeypatch):
     def card(capability, without_cublas=None):
         monkeypatch.setattr(device, "card", lambda ordinal: Card("paper card", capability, 132))
-        monkeypatch.setattr(compiler, "version", lambda: (13, 0))
+        monkeypatch.setattr(compiler, "target", lambda card: card.architecture)
         monkeypatch.setattr(blas, "refusal", lambda: without_cublas)
 
     return card

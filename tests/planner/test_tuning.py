@@ -30,7 +30,7 @@ TUNED = problem(2048, 2048, 2048)
 @pytest.fixture(autouse=True)
 def file(tuning_file, monkeypatch):
     monkeypatch.setattr(device, "card", lambda ordinal: H100)
-    monkeypatch.setattr(compiler, "version", lambda: (13, 0))
+    monkeypatch.setattr(compiler, "target", lambda card: card.architecture)
     monkeypatch.setattr(blas, "refusal", lambda: None)
     tuning_file.write_bytes(SAMPLE)
     return tuning_file

@@ -28,13 +28,23 @@ class CuPyKit:
     def owns(self, x):
         return type(x) is CUBLAS.xp.ndarray
 
+    def new_stream(self):
+        """Return a function whose context makes a new stream current, and yields its handle. Nothing waits for it."""
+        stream = CUBLAS.xp.cuda.Stream(non_blocking=True)
+
+        @contextlib.contextmanager
+        def current():
+            with stream:
+                yield stream.ptr
+
+        return current
+
     @contextlib.contextmanager
     def side_stream(self):
         """Make current a stream that is not ordered with the default one, and yield its handle."""
-        stream = CUBLAS.xp.cuda.Stream(non_blocking=True)
-        with stream:
-            yield stream.ptr
-        stream.synchronize()
+        with self.new_stream()() as handle:
+            yield handle
+            CUBLAS.xp.cuda.get_current_stream().synchronize()
 
     def capture(self, function):
         """Inside `side_stream`: return the function's result, and a function that replays its work."""
@@ -67,21 +77,30 @@ class TorchKit:
     def owns(self, x):
         return type(x) is self.torch.Tensor and x.device.type == self.device
 
+    def new_stream(self):
+        stream = self.torch.cuda.Stream()
+
+        @contextlib.contextmanager
+        def current():
+            with self.torch.cuda.stream(stream):
+                yield stream.cuda_stream
+
+        return current
+
     @contextlib.contextmanager
     def side_stream(self):
         if not self.on_gpu:
             yield None
             return
-        stream = self.torch.cuda.Stream()
-        with self.torch.cuda.stream(stream):
-            yield stream.cuda_stream
-        stream.synchronize()
+        with self.new_stream()() as handle:
+            yield handle
+            self.torch.cuda.current_stream().synchronize()
 
     def capture(self, function):
-        graph = self.torch.cuda.CUDAGraph()
+        graph, current = self.torch.cuda.CUDAGraph(), self.torch.cuda.current_stream()
         gc.disable()  # collecting an earlier test's graph or stream would invalidate the capture
         try:
-            with self.torch.cuda.graph(graph):
+            with self.torch.cuda.graph(graph, stream=current if current.cuda_stream else None):
                 result = function()
         finally:
             gc.enable()

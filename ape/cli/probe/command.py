@@ -7,6 +7,7 @@ import sys
 
 from ape.cli.probe import cases, report, tables
 from ape.cuda import device
+from ape.cuda.cards import Card
 from ape.cuda.compiler import Kernel
 from ape.errors import ApeValueError
 
@@ -50,4 +51,4 @@ def _architecture(text: str) -> str:
     match = re.fullmatch(r"sm_([0-9]{2,3})a?", text.lower())
     if not match or int(match[1]) < 80:
         raise argparse.ArgumentTypeError(f"{text!r} is not an architecture from sm_80 on, such as sm_89 or sm_90a")
-    return device.Card("", divmod(int(match[1]), 10), 0).architecture
+    return Card("", divmod(int(match[1]), 10), 0).architecture

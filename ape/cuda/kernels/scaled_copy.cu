@@ -1,7 +1,7 @@
 // out = beta * c, or zeros without a `c`, at any strides. With beta = 1 it copies the bits.
 //
-// Parameters  ELEMENT, the type of `out`, to which `c` is cast. u16 stands for either 16-bit float. Those and
-//             complex numbers are never scaled.
+// Parameters  ELEMENT, the type of `out`, to which `c` is cast. u16 stands for either 16-bit float, and is never
+//             scaled. A complex number is scaled part by part.
 #include "elements.cuh"
 #include "layout.cuh"
 
@@ -10,8 +10,9 @@ template <class Real> DEVICE void load(Real &value, const char *from, const Layo
   if (beta != 1) value *= (Real)beta;
 }
 
-template <class Real> DEVICE void load(Complex<Real> &value, const char *from, const Layout &layout, double) {
+template <class Real> DEVICE void load(Complex<Real> &value, const char *from, const Layout &layout, double beta) {
   value = load_complex<Real>(from, layout.c_type);
+  if (beta != 1) value = {value.real * (Real)beta, value.imaginary * (Real)beta};
 }
 
 extern "C" __global__ void scaled_copy(KERNEL_ARGUMENTS) {

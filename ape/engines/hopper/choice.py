@@ -1,7 +1,7 @@
 """Which of the two main loops runs a product. Pure: nothing here touches a device."""
 
 from ape.algos import Recipe
-from ape.cuda.device import Card
+from ape.cuda.cards import Card
 from ape.cuda.unfolding import Unfolded
 from ape.engines.hopper import packed, streamed
 from ape.problem import Problem
@@ -20,7 +20,7 @@ def streamed_shape(
     wanted = problem.override.kernel if problem.override else None
     if not streamed.recipe_for(recipe) or wanted == "packed" or isinstance(problem, Unfolded):
         return None
-    shape = streamed.choose(problem, seats or _typical_seats(card))
+    shape = streamed.choose(problem, card, seats or _typical_seats(card))
     settled = wanted == "streamed" or problem.batch_invariant  # the choice of kernel must not depend on m
     return shape if settled or shape.seconds < packed.seconds(problem, recipe, card) else None
 

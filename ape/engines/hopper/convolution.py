@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ape.algos import Recipe
 from ape.cuda import unfolding
-from ape.cuda.device import Card
+from ape.cuda.cards import Card
 from ape.cuda.layout import LINE_BYTES, MAX_MATRICES
 from ape.cuda.unfolding import Unfolded
 from ape.engines.hopper import choice, packed, tiling

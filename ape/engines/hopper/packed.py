@@ -8,8 +8,8 @@ import numpy as np
 
 from ape.algos import AUTOMATIC, IntegerRecipe, IntegerScheme, Recipe, Scheme
 from ape.cuda import certified, integers, packing, unfolding
+from ape.cuda.cards import Card
 from ape.cuda.compiler import Kernel
-from ape.cuda.device import Card
 from ape.cuda.launch import Launch
 from ape.cuda.layout import Arena, Layout, Role, ceil_div, round_up
 from ape.cuda.unfolding import Unfolded
@@ -88,11 +88,18 @@ def _tiling(problem: Problem, scheme: Scheme, card: Card) -> tiling.Tiling:
     return tiling.choose(problem, scheme, card, min(wanted.slices or slices, steps), wanted.tile)
 
 
+def _crowd(card: Card) -> int:
+    """How many blocks the repair kernel redoes in the time that a pass of the fallback takes to start."""
+    return round(certified.repair_wave(card) * card.rates.fp64_per_sm)
+
+
 def fitted(problem: Problem, recipe: Recipe, card: Card) -> Recipe:
-    """The fallback pays only where it saves the repair kernel more than one wave. Such a result is never sliced."""
-    pays = certified.block_count(problem) > 2 * certified.repair_wave(card) and problem.k >= _LEAST_K_FOR_FALLBACK
-    sliced = problem.override and (problem.override.slices or 1) > 1
-    return recipe if pays and not (problem.batch_invariant or sliced) else recipe.in_one_pass()
+    """The fallback pays only where it saves the repair kernel more than that. It cannot follow a sliced pass."""
+    pays = certified.block_count(problem) > 2 * _crowd(card) and problem.k >= _LEAST_K_FOR_FALLBACK
+    if not (recipe.fallback and pays) or problem.batch_invariant:
+        return recipe.in_one_pass()
+    is_sliced = any(_tiling(problem, scheme, card).slices > 1 for scheme in (recipe.scheme, recipe.fallback))
+    return recipe.in_one_pass() if is_sliced else recipe
 
 
 def seconds(problem: Problem, recipe: Recipe, card: Card) -> float:
@@ -107,6 +114,7 @@ def seconds(problem: Problem, recipe: Recipe, card: Card) -> float:
     sides = zip((in_a, in_b), scheme.operands, scheme.counts, strict=True)
     pack_bytes = problem.matrices * sum(values * (x.itemsize + count * scheme.itemsize) for values, x, count in sides)
     return rates.packed(
+        card.rates,
         pack_bytes=pack_bytes,
         work=chosen.work,
         k=problem.k,
@@ -137,7 +145,7 @@ def schedule(problem: Problem, recipe: Recipe, card: Card) -> Schedule:
     if recipe.fallback:
         passes = [(recipe.scheme, Role.FIRST), (recipe.fallback, Role.SECOND)]
     shared = Arena()
-    fields = {**certified.records(problem, recipe, shared), "crowd": certified.repair_wave(card)}
+    fields = {**certified.records(problem, recipe, shared), "crowd": _crowd(card)}
     launches, layouts, workspace = [], [], 0
     for scheme, role in passes:
         arena = Arena()  # the second pass's pieces replace the first's

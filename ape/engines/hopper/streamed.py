@@ -8,8 +8,8 @@ from functools import cache, partial
 from ape.algos import FP32T, Recipe, certificate
 from ape.arrays import Geometry
 from ape.cuda import certified
+from ape.cuda.cards import Card
 from ape.cuda.compiler import Kernel
-from ape.cuda.device import Card
 from ape.cuda.launch import Launch
 from ape.cuda.layout import Arena, Layout, Operand, Strides, ceil_div, round_up
 from ape.engines.hopper import rates
@@ -83,7 +83,7 @@ def useful_widths(short: int) -> list[int]:
 
 
 def _shapes(
-    m: int, n: int, k: int, matrices: int, swapped: bool, seats: Sequence[int], wanted: Override
+    m: int, n: int, k: int, matrices: int, swapped: bool, card: Card, seats: Sequence[int], wanted: Override
 ) -> Iterator[Shape]:
     long, short = (n, m) if swapped else (m, n)
     steps = ceil_div(k, STEP)
@@ -93,7 +93,12 @@ def _shapes(
         tiles, at_once = matrices * ceil_div(long, HEIGHT) * ceil_div(short, width), seats[team - 1]
         options = [wanted.planes] if wanted.planes else [1, 2, 4, at_once // tiles]
         estimate = partial(
-            rates.streamed, width=width, used=min(width, short), ragged=bool(k % 4 or n % 4), entries=matrices * m * n
+            rates.streamed,
+            card.rates,
+            width=width,
+            used=min(width, short),
+            ragged=bool(k % 4 or n % 4),
+            entries=matrices * m * n,
         )
         n_bytes = 4 * matrices * ((m + n) * k + m * n)
         for planes in {max(1, min(planes, steps // team)) for planes in options} if at_once else ():
@@ -113,12 +118,12 @@ def _shapes(
             yield Shape(swapped, width, team, 1, seconds, tail)
 
 
-def choose(problem: Problem, seats: Sequence[int]) -> Shape:
+def choose(problem: Problem, card: Card, seats: Sequence[int]) -> Shape:
     """Pick the shape that finishes soonest. `seats[t - 1]` clusters of t blocks run at once."""
     m, n, k, wanted = problem.m, problem.n, problem.k, problem.override or Override("streamed")
 
     def best(m: int, n: int, matrices: int, swapped: bool, wanted: Override) -> Shape:
-        return min(_shapes(m, n, k, matrices, swapped, seats, wanted), key=lambda shape: shape.seconds)
+        return min(_shapes(m, n, k, matrices, swapped, card, seats, wanted), key=lambda shape: shape.seconds)
 
     if not problem.batch_invariant:
         return best(m, n, problem.matrices, n > m, wanted)

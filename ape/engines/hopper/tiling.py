@@ -5,7 +5,7 @@ from functools import cache
 
 from ape.algos import IntegerScheme, Scheme, Term
 from ape.cuda import packing
-from ape.cuda.device import Card
+from ape.cuda.cards import Card
 from ape.cuda.layout import LINE_BYTES, SQUARE, ceil_div, is_triangular, round_up
 from ape.cuda.unfolding import SKEW, Unfolded
 from ape.problem import Problem

@@ -1,0 +1,62 @@
+"""What ape needs from a framework, and what it knows about one of its arrays."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ape.arrays.geometry import Geometry
+from ape.errors import ApeTypeError
+
+
+class View(NamedTuple):
+    array: Any  # keeps the memory alive
+    framework: "Framework"
+    address: int
+    geometry: Geometry
+    foreign: Any = None  # the caller's own object, if `array` is a DLPack view of it
+    is_lazy: bool = False  # whether the framework converts the values, before ape reads them or after it writes them
+    made: Any = None  # for a prepared operand on a GPU, the event that follows its making
+
+
+class Framework(ABC):
+    memory_errors: tuple[type[BaseException], ...] = (MemoryError,)
+
+    @abstractmethod
+    def view(self, x: Any, name: str, written: bool) -> View:
+        """Describe the argument called `name`, or say why it cannot be read or written."""
+
+    @abstractmethod
+    def empty(self, geometry: Geometry) -> tuple[Any, int]:
+        """Return a new array with these strides, which leave no gaps, and its address."""
+
+    def workspace(self, n_bytes: int, device: int) -> tuple[Any, int]:
+        """Return the owner and the address of scratch memory that is safe to drop once the work is queued."""
+        return self.empty(Geometry.dense((n_bytes,), np.dtype(np.uint8), device))
+
+    def stream(self, device: int) -> int:
+        """The caller's current CUDA stream."""
+        return 0
+
+    def reserves_for(self, capture: int, device: int) -> bool:
+        """Whether memory freed during this capture of the current stream stays reserved for the graph's replays."""
+        return False
+
+    def scalar(self, array: Any) -> Any:
+        """What the framework's own matmul makes of a result with no axes."""
+        return array
+
+    def mark_written(self, array: Any) -> None:  # noqa: B027
+        """Tell the framework that ape has stored a result in the memory of `array`."""
+
+
+def refuse_own_arithmetic(x: Any, base: type, name: str) -> None:
+    """Refuse a subclass that redefines products, as arrays with units do: ape would see its bare values."""
+    for hook in ("__array_ufunc__", "__array_function__", "__torch_function__", "__torch_dispatch__", "__matmul__"):
+        owner = next((kind for kind in type(x).__mro__ if hook in vars(kind)), base)
+        is_switched_off = getattr(getattr(owner, hook, None), "__name__", "").startswith("_disabled_torch")
+        if owner not in base.__mro__ and not is_switched_off:
+            raise ApeTypeError(
+                f"`{name}` is a {type(x).__name__}, whose own {hook} gives its values a meaning that ape would "
+                f"ignore. Pass the plain {base.__name__} that holds them, and wrap the result yourself."
+            )

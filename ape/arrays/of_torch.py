@@ -1,0 +1,144 @@
+"""PyTorch's tensors."""
+
+import sys
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+
+from ape.arrays.framework import Framework, View, refuse_own_arithmetic
+from ape.arrays.geometry import HOST, Geometry
+from ape.errors import ApeTypeError, ApeValueError
+from ape.formats import BFLOAT16
+
+_NAMES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 complex64 complex128"
+_TO_NUMPY = {torch.bfloat16: BFLOAT16} | {getattr(torch, name): np.dtype(name) for name in _NAMES.split()}
+_FROM_NUMPY = {ours: theirs for theirs, ours in _TO_NUMPY.items()}
+
+# The private form, which PyTorch's own compiler calls, builds no Stream object.
+_raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+
+
+def _is_traced() -> bool:
+    """Whether a tracer is recording PyTorch's operators, or faking them. Either would miss a write to raw memory."""
+    if torch._C._is_tracing():
+        return True
+    if not (torch._C._len_torch_dispatch_stack() or torch._C._len_torch_function_stack()):
+        return False
+    keys = torch._C._TorchDispatchModeKey
+    modes = (
+        *map(torch._C._get_dispatch_mode, (keys.PROXY, keys.FAKE)),
+        torch._ops._get_dispatch_mode_pre_dispatch(keys.PROXY),
+    )
+    return any(mode is not None for mode in modes)
+
+
+def _needs_a_gradient(x: Any) -> bool:
+    if x.requires_grad and torch.is_grad_enabled():
+        return True
+    return torch._C._is_fwd_grad_enabled() and torch.autograd.forward_ad.unpack_dual(x).tangent is not None
+
+
+def _plain(x: Any, name: str) -> Any:
+    """The tensor that holds the values of an instance of a subclass."""
+    collectives = sys.modules.get("torch.distributed._functional_collectives")
+    if collectives and type(x) is collectives.AsyncCollectiveTensor:
+        return x.wait()
+    if torch._C._is_torch_function_enabled():  # or else its own hook has had its turn, and has passed the call on
+        refuse_own_arithmetic(x, torch.Tensor, name)
+    return x
+
+
+def _located(x: Any, name: str, dtype: np.dtype) -> tuple[int, Geometry]:
+    """The address and the geometry, once it is sure that the tensor's storage holds every element."""
+    try:
+        address, shape, strides = x.data_ptr(), tuple(x.shape), tuple([step * dtype.itemsize for step in x.stride()])
+        offset, held = x.storage_offset() * dtype.itemsize, x.untyped_storage().nbytes()
+    except RuntimeError as error:
+        raise ApeTypeError(f"`{name}` is not a dense tensor with memory of its own: {error}") from None
+    geometry = Geometry(shape, strides, dtype, x.get_device())
+    if 0 not in shape:
+        if (needed := offset + geometry.extent()[1]) > held:
+            raise ApeValueError(
+                f"`{name}` reaches {needed} bytes into a storage of {held}, which has been freed or shrunk. "
+                "A sharded parameter must be gathered first."
+            )
+        if address in (0, offset):
+            raise ApeTypeError(f"`{name}` is a {type(x).__name__} with no memory of its own. Pass a plain tensor.")
+    return address, geometry
+
+
+@lru_cache(maxsize=16)
+def _allocates_from_a_private_pool(capture: int, device: int) -> bool:
+    """It does so in the captures that PyTorch itself began, and knows nothing of the others."""
+    probe = torch.empty(1, device=device)
+    try:
+        segments = torch.cuda.memory_snapshot()
+    except RuntimeError:  # another allocator is in use
+        return False
+    return any(any(x["segment_pool_id"]) for x in segments if 0 <= probe.data_ptr() - x["address"] < x["total_size"])
+
+
+class Torch(Framework):
+    memory_errors = (MemoryError, torch.cuda.OutOfMemoryError)
+
+    def view(self, x: Any, name: str, written: bool) -> View:
+        if _is_traced():
+            raise ApeTypeError(
+                f"`{name}` is being traced, and the trace would miss this function's work. Call ape.torch, whose "
+                "functions are PyTorch operators."
+            )
+        if _needs_a_gradient(x):
+            raise ApeTypeError(
+                f"`{name}` requires a gradient, which this function would not record: autograd belongs to ape.torch. "
+                f"Pass {name}.detach(), or call under torch.no_grad()."
+            )
+        if type(x) is not torch.Tensor:
+            x = _plain(x, name)
+        if not (x.is_cuda or x.is_cpu):
+            raise ApeValueError(f"`{name}` is on the device '{x.device}', and ape runs on CPUs and CUDA GPUs.")
+        dtype = _TO_NUMPY.get(x.dtype)
+        if dtype is None:
+            raise ApeTypeError(f"`{name}` is {x.dtype}, which ape does not multiply.")
+        is_lazy = x.is_neg() or x.is_conj()
+        if x._is_zerotensor():  # which autograd makes, with no memory behind it
+            if written:
+                raise ApeValueError(f"`{name}` is an immutable tensor of zeros, and the result must be written to it.")
+            x, is_lazy = torch.zeros((), dtype=x.dtype, device=x.device).expand(x.shape), True
+        address, geometry = _located(x, name, dtype)
+        if is_lazy and not written:
+            x = x.resolve_neg().resolve_conj()
+            address, geometry = _located(x, name, dtype)
+        return View(x, self, address, geometry, None, is_lazy)
+
+    def empty(self, geometry: Geometry) -> tuple[Any, int]:
+        dtype, itemsize = _FROM_NUMPY[geometry.dtype], geometry.dtype.itemsize
+        strides = [stride // itemsize or 1 for stride in geometry.strides]
+        if geometry.device != HOST:
+            tensor = torch.empty_strided(geometry.shape, strides, dtype=dtype, device=geometry.device)
+        else:
+            try:
+                tensor = torch.empty_strided(geometry.shape, strides, dtype=dtype, device="cpu")
+            except RuntimeError as error:  # how its host allocator reports running out
+                raise MemoryError(str(error)) from error
+        return tensor, tensor.data_ptr()
+
+    def stream(self, device: int) -> int:
+        if _raw_stream:
+            return _raw_stream(device)  # type: ignore[no-any-return]
+        return int(torch.cuda.current_stream(device).cuda_stream)
+
+    def reserves_for(self, capture: int, device: int) -> bool:
+        return _allocates_from_a_private_pool(capture, device)
+
+    def mark_written(self, array: Any) -> None:
+        if array.is_neg():  # the tensor shows the negative of its memory
+            array.neg_()
+        if array.is_conj():
+            array.conj().conj_physical_()
+        if not array.is_inference():  # so that autograd notices if it had saved the old values
+            torch.autograd.graph.increment_version(array)
+
+
+FRAMEWORK = Torch()

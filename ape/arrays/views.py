@@ -1,0 +1,26 @@
+"""From an argument to its view, by way of the framework that owns it."""
+
+import importlib
+import sys
+from typing import Any
+
+from ape.arrays import dlpack
+from ape.arrays.framework import Framework, View
+
+_ARRAY_CLASSES = {"numpy": "ndarray", "cupy": "ndarray", "torch": "Tensor"}
+_BY_TYPE: dict[type, Framework] = {}
+
+
+def view_of(x: Any, name: str, written: bool = False) -> View:
+    """Describe the argument called `name`. An unknown kind of array is seen through DLPack, as NumPy's or CuPy's."""
+    framework = _BY_TYPE.get(type(x)) or _recognise(type(x))
+    if framework is None:
+        return view_of(dlpack.imported(x, name, written), name, written)._replace(foreign=x)
+    return framework.view(x, name, written)
+
+
+def _recognise(kind: type) -> Framework | None:
+    for module, base in _ARRAY_CLASSES.items():
+        if issubclass(kind, getattr(sys.modules.get(module), base, ())):
+            return _BY_TYPE.setdefault(kind, importlib.import_module(f"ape.arrays.of_{module}").FRAMEWORK)
+    return None

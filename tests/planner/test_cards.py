@@ -1,0 +1,119 @@
+"""Plans follow the card's own rates, and a card that NVRTC does not know still runs."""
+
+from dataclasses import replace
+
+import pytest
+
+from ape.api import request
+from ape.cuda import blas, compiler, device
+from ape.cuda.cards import Card
+from ape.errors import UnavailableError
+from ape.planner import cost, plan_for
+from ape.planner.choice import HOPPER, choices
+from tests.support import data
+from tests.support.contract import assert_contract
+from tests.support.problems import kernel_names, problem, recipe, schedule
+from tests.support.process import run_python
+from tests.support.targets import HOPPER as PACKED
+from tests.support.targets import on
+
+H200 = Card("NVIDIA H200", (9, 0), 132)
+H20 = Card("NVIDIA H20", (9, 0), 78, bandwidth=4e12)
+H800 = Card("NVIDIA H800", (9, 0), 132, bandwidth=3.35e12)
+SLICE = Card("NVIDIA H200 MIG 1g.18gb", (9, 0), 16, bandwidth=6e11)
+
+
+@pytest.fixture
+def install(monkeypatch):
+    def install(card):
+        monkeypatch.setattr(device, "card", lambda ordinal: card)
+        monkeypatch.setattr(compiler, "target", lambda card: card.architecture)
+        monkeypatch.setattr(blas, "refusal", lambda: None)
+
+    return install
+
+
+def emulates(m, n, k):
+    return next(choices(problem(m, n, k))).recipe is not None
+
+
+@pytest.mark.parametrize(
+    ("card", "expected"),
+    [
+        (H200, True),
+        (replace(H200, name="NVIDIA GH200 480GB"), True),
+        (H800, True),
+        (SLICE, True),
+        (H20, False),
+        (replace(H20, name="NVIDIA H20-3e"), False),
+        (Card("NVIDIA A100 MIG 1g.5gb", (8, 0), 14, 1.41e9, 1.9e11), True),
+        (Card("NVIDIA L4", (8, 9), 58, 2.04e9, 3e11), False),
+        (Card("A card of the future", (14, 0), 200), False),
+    ],
+    ids=lambda x: getattr(x, "name", x),
+)
+@pytest.mark.parametrize("n", [4096, 8192])
+def test_auto_emulates_where_the_tensor_cores_are_fast_enough(install, card, expected, n):
+    install(card)
+    assert emulates(n, n, n) == expected
+
+
+@pytest.mark.parametrize("shape", [(8192, 8192, 8192), (64, 8192, 8192), (10**6, 128, 128)], ids=str)
+def test_on_a_slice_both_ways_take_longer_by_about_its_share(install, shape):
+    def estimates(card):
+        install(card)
+        return HOPPER.seconds(problem(*shape), recipe("auto")), cost.native_seconds(problem(*shape), card)
+
+    for on_the_slice, on_the_whole in zip(estimates(SLICE), estimates(H200), strict=True):
+        assert 5 < on_the_slice / on_the_whole < 9
+
+
+def test_with_little_fp64_the_fallback_takes_over_from_the_repair_sooner():
+    assert [kernel_names(schedule(1024, 1024, 256, card=card)).count("packed") for card in (H200, H800)] == [1, 2]
+    assert "finish" in kernel_names(schedule(512, 512, 65536, card=H800))  # a sliced product has one pass
+
+
+@on(PACKED)
+def test_that_early_fallback_is_right(target, monkeypatch):
+    monkeypatch.setattr(device.gpu(0), "card", replace(device.card(0), name=H800.name))
+    try:
+        for kind in ("lognormal4", "hidden_failures", "normal"):
+            a, b = data.operands(kind, 517, 1031, 263)
+            assert_contract(target.gemm(a, b), a, b)
+            assert ("fp32b" in str(target.explain(a, b))) == (kind != "normal")
+    finally:
+        request._plan.cache_clear()
+        plan_for.cache_clear()
+
+
+@pytest.mark.parametrize(
+    ("capability", "expected"), [((9, 0), "sm_90a"), ((8, 6), "sm_86"), ((8, 8), "compute_80"), ((14, 0), "compute_90")]
+)
+def test_an_unknown_card_gets_ptx(monkeypatch, capability, expected):
+    monkeypatch.setattr(compiler, "known_capabilities", lambda: {(8, 0), (8, 6), (9, 0)})
+    assert compiler.target(Card("paper card", capability, 132)) == expected
+
+
+def test_a_compiler_too_old_for_the_card_is_named(monkeypatch):
+    monkeypatch.setattr(compiler, "known_capabilities", lambda: {(8, 0)})
+    monkeypatch.setattr(compiler, "version", lambda: (11, 2))
+    with pytest.raises(UnavailableError, match=r"NVRTC 11\.2 cannot compile for the NVIDIA H200"):
+        compiler.target(H200)
+
+
+@on(PACKED)
+def test_the_driver_compiles_that_ptx(target):
+    code = """
+        from dataclasses import replace
+
+        from ape.cuda import device
+        from tests.support import contract, data, targets
+
+        unknown = replace(device.card(0), capability=(9, 9))
+        device.card = lambda ordinal: unknown
+        a, b = data.operands("hidden_failures", 300, 260, 200)
+        for algo in ("auto", "fp32f"):
+            contract.assert_contract(targets.DEFAULT.gemm(a, b, algo=algo), a, b)
+            print(targets.DEFAULT.explain(a, b, algo=algo).algo)
+    """
+    assert run_python(code).split() == ["native", "fp32f"]
