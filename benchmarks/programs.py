@@ -106,8 +106,17 @@ class Benchmark:
 
     def syrk(self) -> Iterator[Line]:
         a = self._normal(*[48 if self._tiny else 8192] * 2)
-        result = self._compare((partial(ape.syrk, a, algo=self._algo), lambda: a @ a.T), a.double() @ a.double().T)
-        yield result.speedup >= 6 and result.is_right, f"syrk, target 6x: {result}"
+        ours, exact = partial(ape.syrk, a, algo=self._algo), a.double() @ a.double().T
+        result = self._compare((ours, lambda: a @ a.T), exact)
+        yield result.speedup >= 6 and result.is_right, f"syrk against a full GEMM, target 6x: {result}"
+        if not self._tiny:
+            from cupy import asarray, cublas
+
+            x, triangle = asarray(a), torch.zeros_like(a)
+            theirs = partial(cublas.syrk, "N", x, out=asarray(triangle), lower=True)
+            seconds = self._seconds((ours, theirs), 0.3)
+            result = Result(seconds, (result.errors[0], _error([triangle.tril()], [exact.tril()])))
+            yield None, f"syrk against cuBLAS's SSYRK, which writes one triangle: {result}"
 
     def _convolution(self, layer: Layer, memory_format: Any) -> Result:
         channels, outputs, side, taps, stride = layer

@@ -1,4 +1,4 @@
-"""The C interface of the original APE library: flat, column-major buffers with leading dimensions, updated in place."""
+"""The original APE library's arguments: flat, column-major buffers with leading dimensions, updated in place."""
 
 import numpy as np
 
