@@ -163,7 +163,7 @@ def _at_least(value: Any, name: str, least: int) -> int:
 def _buffer(x: Any, name: str) -> View:
     """Leading dimensions describe the caller's own memory, so it must hold the values as they are."""
     view = view_of(x, name)
-    if view.is_lazy:
+    if view.is_lazy and view.foreign is None:
         raise ApeValueError(
             f"`{name}` is byte-swapped or lazily negated, or is zeros with no memory. Pass a plain copy."
         )

@@ -47,6 +47,6 @@ def joined(gpu: Gpu, stream: int, views: Sequence[View], out: View | None) -> It
 def _refuse_lazy_arrays(gpu: Gpu, views: Sequence[View]) -> None:
     if any(x.is_lazy and not is_reserved(gpu, x.framework, x.framework.stream(gpu.ordinal)) for x in views):
         raise ApeValueError(
-            "A tensor is lazily conjugated, negated or zero, and a graph that PyTorch did not begin cannot own its "
-            "resolved copy. Capture with torch.cuda.graph, or pass a clone that was made beforehand."
+            "An operand is a lazily conjugated, negated or zero tensor, or a JAX array, so ape reads a copy of it, "
+            "which this graph cannot own. Pass a plain tensor or CuPy array, or capture tensors with torch.cuda.graph."
         )

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import ParamSpec, TypeVar
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -14,17 +14,20 @@ def uncompiled(function: Callable[_P, _R]) -> Callable[_P, _R]:
 
     @wraps(function)
     def call(*arguments: _P.args, **options: _P.kwargs) -> _R:
-        if "torch._dynamo" in sys.modules and _is_watched(sys.modules["torch"]):
-            return _disabled(function)(*arguments, **options)  # type: ignore[no-any-return]
-        return function(*arguments, **options)
+        return _out_of_sight(function)(*arguments, **options)
 
     call._torchdynamo_disable = True  # type: ignore[attr-defined]
     return call
 
 
-def _is_watched(torch: Any) -> bool:
-    return bool(torch.compiler.is_dynamo_compiling() or torch._C._dynamo.eval_frame.get_eval_frame_callback())
+def _out_of_sight(function: Callable[_P, _R]) -> Callable[_P, _R]:
+    """Dynamo never traces this: it is marked against inlining, and as a frame of its own it holds no tensor."""
+    if "torch._dynamo" not in sys.modules:
+        return function
+    library = sys.modules["torch"]
+    if not library._C._dynamo.eval_frame.get_eval_frame_callback():
+        return function
+    return library.compiler.disable(function)  # type: ignore[no-any-return]
 
 
-def _disabled(function: Callable[..., Any]) -> Any:
-    return sys.modules["torch"].compiler.disable(function)
+_out_of_sight._torchdynamo_disable = True  # type: ignore[attr-defined]

@@ -39,18 +39,22 @@ class _Watched:
         return capsule
 
 
-def imported(x: Any, name: str, written: bool) -> Any:
-    """Return a NumPy or CuPy array over the memory of `x`."""
+def imported(x: Any, name: str, written: bool) -> tuple[Any, bool]:
+    """Return a NumPy or CuPy array with the values of `x`, and whether its memory is a temporary copy."""
     is_jax = isinstance(x, getattr(sys.modules.get("jax"), "Array", ()))
     _refuse_what_is_no_array(x, name, is_jax)
     if written and (is_jax or isinstance(x, np.generic)):
         kind = "JAX array" if is_jax else "NumPy scalar"
         raise ApeValueError(f"`{name}` is a {kind}, and those are immutable. Use the array that ape returns.")
     if isinstance(x, np.generic):
-        return np.asarray(x)
+        return np.asarray(x), False
     try:
-        convert = _importer(x.__dlpack_device__()[0], name, is_jax)
-        return _in_place(x, name, convert) if written else convert(x)
+        device_type = x.__dlpack_device__()[0]
+        convert = _importer(device_type, name, is_jax)
+        if is_jax and device_type in _CUDA:  # JAX cannot donate an array while ape holds on to its export
+            with sys.modules["jax"].ensure_compile_time_eval():
+                return convert(x.copy()), True
+        return _in_place(x, name, convert) if written else convert(x), False
     except UnavailableError:
         raise
     except (BufferError, RuntimeError, TypeError) as error:

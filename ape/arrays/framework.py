@@ -15,7 +15,7 @@ class View(NamedTuple):
     address: int
     geometry: Geometry
     foreign: Any = None  # the caller's own object, if `array` is a DLPack view of it
-    is_lazy: bool = False  # whether the framework converts the values, before ape reads them or after it writes them
+    is_lazy: bool = False  # whether its framework copies it before ape reads it, or converts what ape writes
     made: Any = None  # for a prepared operand on a GPU, the event that follows its making
 
 

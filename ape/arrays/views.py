@@ -15,7 +15,8 @@ def view_of(x: Any, name: str, written: bool = False) -> View:
     """Describe the argument called `name`. An unknown kind of array is seen through DLPack, as NumPy's or CuPy's."""
     framework = _BY_TYPE.get(type(x)) or _recognise(type(x))
     if framework is None:
-        return view_of(dlpack.imported(x, name, written), name, written)._replace(foreign=x)
+        array, is_a_copy = dlpack.imported(x, name, written)
+        return view_of(array, name, written)._replace(foreign=x, is_lazy=is_a_copy)
     return framework.view(x, name, written)
 
 

@@ -30,7 +30,7 @@ def copy_kernel(dtype: np.dtype) -> Kernel:
     return Kernel.of("scaled_copy", ELEMENT=_ELEMENTS[dtype])
 
 
-KERNELS = (copy_kernel(FLOAT16), copy_kernel(FLOAT32), APPLY_EPILOGUE, APPLY_EPILOGUE.variant(steps=True))
+KERNELS = (copy_kernel(FLOAT16), copy_kernel(FLOAT32), APPLY_EPILOGUE.variant(steps=True))
 
 
 def _copy_launch(card: Card, source: Geometry | None, target: Geometry) -> Launch:

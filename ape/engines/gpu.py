@@ -38,6 +38,7 @@ class GpuEngine(ABC):
         elif recipe:
             kernels = [kernel.variant(steps=bool(problem.epilogue)) for kernel in self.kernels(recipe)]
             kernels += [*passes.KERNELS, *expansion.KERNELS * problem.is_complex]
+            kernels += [passes.APPLY_EPILOGUE] * problem.attenuates
         device.gpu(problem.device).load(kernels)
 
     def build(self, problem: Problem, recipe: AnyRecipe) -> Program:

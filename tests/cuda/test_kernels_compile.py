@@ -39,7 +39,7 @@ def compile_all(engine, architecture):
     kernels += [kernel for x in (*narrow, recipe("fp16x2"), recipe("tf32")) for kernel in ENGINES[engine].kernels(x)]
     convolving = [kernel for algo in ("auto", "fp32t") for kernel in ENGINES[engine].convolution_kernels(recipe(algo))]
     kernels += [kernel.variant(windows=True) for kernel in convolving]
-    kernels += [*passes.KERNELS, passes.MIRROR, *direct.KERNELS, *expansion.KERNELS]
+    kernels += [*passes.KERNELS, passes.APPLY_EPILOGUE, passes.MIRROR, *direct.KERNELS, *expansion.KERNELS]
     kernels += ENGINES[engine].integer_kernels()
     kernels = list(dict.fromkeys([*kernels, *(passes.copy_kernel(np.dtype(x)) for x in ("float64", "complex128"))]))
     with ThreadPoolExecutor(4) as pool:

@@ -200,5 +200,8 @@ def test_tiles_just_past_a_wave_get_a_launch_of_their_own(target, long):
     rows = kernel.HEIGHT * 66 + 9
     a, b = data.operands("normal", rows, 35, 2000) if long == "a" else data.operands("normal", 35, rows, 2000)
     a[-1, -1], b[0, -1] = np.inf, 1e35
-    assert kernel.choose(problems.problem(len(a), b.shape[1], 2000), (132, 66, 39, 30, 22, 17, 15, 15)).tail == 1
+    assert (
+        kernel.choose(problems.problem(len(a), b.shape[1], 2000), problems.H100, (132, 66, 39, 30, 22, 17, 15, 15)).tail
+        == 1
+    )
     assert_contract(target.gemm(a, b), a, b)

@@ -115,7 +115,12 @@ def cases(architecture: str, sms: int) -> Iterator[Case]:
             yield Case(CUBLAS, replace(short, batch_invariant=True), ("repair",))
     for dtype in (FLOAT16, FLOAT32, FLOAT64):
         yield Case(CUBLAS, _copying(dtype), ("scaled_copy",))
-    yield Case(CUBLAS, replace(_copying(FLOAT32), epilogue=_RELU), ("apply_epilogue",), passes.APPLY_EPILOGUE)
+    yield Case(
+        CUBLAS,
+        replace(_copying(FLOAT32), epilogue=_RELU),
+        ("apply_epilogue",),
+        passes.APPLY_EPILOGUE.variant(steps=True),
+    )
 
 
 def _copying(dtype: np.dtype) -> Problem:
