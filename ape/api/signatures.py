@@ -51,8 +51,8 @@ def _way_out(function: str, name: str, found: np.dtype, wanted: np.dtype) -> str
         )
     call = "ape.matmul(a, a.T)" if function == "syrk" else "ape.matmul"
     if found.kind == "c":
-        return f"Call {call}, which takes complex numbers."
-    return f"Call {call}, which keeps {found}. Or, if {wanted} holds its values well enough, cast it {cast}"
+        return f"Call {call}, which takes complex numbers, and add any `c` yourself."
+    return f"Call {call}, which keeps {found}, and add any `c` yourself. Or, if {wanted} will do, cast it {cast}"
 
 
 @dataclass(frozen=True, eq=False)

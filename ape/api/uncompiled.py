@@ -2,8 +2,8 @@
 
 import sys
 from collections.abc import Callable
-from functools import wraps
-from typing import ParamSpec, TypeVar
+from functools import cache, wraps
+from typing import Any, ParamSpec, TypeVar
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -24,10 +24,18 @@ def _out_of_sight(function: Callable[_P, _R]) -> Callable[_P, _R]:
     """Dynamo never traces this: it is marked against inlining, and as a frame of its own it holds no tensor."""
     if "torch._dynamo" not in sys.modules:
         return function
+    is_watched, hidden = _for_dynamo(function)
+    return hidden if is_watched() else function
+
+
+@cache
+def _for_dynamo(function: Callable[..., Any]) -> tuple[Callable[[], Any], Any]:
+    """A quick test of whether Dynamo is watching, and the function hidden from it. Older releases' test is unsafe."""
     library = sys.modules["torch"]
-    if not library._C._dynamo.eval_frame.get_eval_frame_callback():
-        return function
-    return library.compiler.disable(function)  # type: ignore[no-any-return]
+    is_watched = (
+        library._C._dynamo.eval_frame.get_eval_frame_callback if library.__version__ >= "2.10" else lambda: True
+    )
+    return is_watched, library.compiler.disable(function)
 
 
 _out_of_sight._torchdynamo_disable = True  # type: ignore[attr-defined]

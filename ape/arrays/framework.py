@@ -8,6 +8,10 @@ import numpy as np
 from ape.arrays.geometry import Geometry
 from ape.errors import ApeTypeError
 
+_HOOKS = [
+    f"__{x}__" for x in ("array_ufunc", "array_function", "torch_function", "torch_dispatch", "matmul", "rmatmul")
+]
+
 
 class View(NamedTuple):
     array: Any  # keeps the memory alive
@@ -52,7 +56,7 @@ class Framework(ABC):
 
 def refuse_own_arithmetic(x: Any, base: type, name: str) -> None:
     """Refuse a subclass that redefines products, as arrays with units do: ape would see its bare values."""
-    for hook in ("__array_ufunc__", "__array_function__", "__torch_function__", "__torch_dispatch__", "__matmul__"):
+    for hook in _HOOKS:
         owner = next((kind for kind in type(x).__mro__ if hook in vars(kind)), base)
         is_switched_off = getattr(getattr(owner, hook, None), "__name__", "").startswith("_disabled_torch")
         if owner not in base.__mro__ and not is_switched_off:

@@ -13,7 +13,9 @@ from ape.errors import ApeTypeError, ApeValueError
 from ape.formats import BFLOAT16
 
 _NAMES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 complex64 complex128"
-_TO_NUMPY = {torch.bfloat16: BFLOAT16} | {getattr(torch, name): np.dtype(name) for name in _NAMES.split()}
+_TO_NUMPY = {torch.bfloat16: BFLOAT16} | {
+    getattr(torch, name): np.dtype(name) for name in _NAMES.split() if hasattr(torch, name)
+}
 _FROM_NUMPY = {ours: theirs for theirs, ours in _TO_NUMPY.items()}
 
 # The private form, which PyTorch's own compiler calls, builds no Stream object.
@@ -22,8 +24,8 @@ _raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
 
 def _is_traced() -> bool:
     """Whether a tracer is recording PyTorch's operators, or faking them. Either would miss a write to raw memory."""
-    if torch._C._is_tracing():
-        return True
+    if torch._C._is_tracing():  # which keeps an autograd.Function whole. Only inside one is forward mode off alone.
+        return bool(torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
     if not (torch._C._len_torch_dispatch_stack() or torch._C._len_torch_function_stack()):
         return False
     keys = torch._C._TorchDispatchModeKey

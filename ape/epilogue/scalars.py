@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ape.arrays.framework import refuse_own_arithmetic
 from ape.errors import ApeOverflowError, ApeTypeError, ApeValueError
 from ape.formats import BFLOAT16
 
@@ -16,6 +17,7 @@ def scalar(value: Any, name: str, dtype: np.dtype) -> float:
     if type(value) in (int, float) and value in (0, 1):
         return int(value)
     if isinstance(value, np.ndarray) and value.ndim == 0:
+        refuse_own_arithmetic(value, np.ndarray, name)
         value = value[()]
     if isinstance(value, BFLOAT16.type):
         value = float(value)

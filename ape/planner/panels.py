@@ -35,7 +35,7 @@ class LimitTooLowError(ApeMemoryError):
     @classmethod
     def of_many(cls, count: int, needed: int, limit: int) -> "LimitTooLowError":
         error = cls(
-            f"A workspace limit of {limit} bytes would cut this product into {count} tiny panels, and the most is "
+            f"A workspace limit of {limit} bytes would cut this call into {count} small panels, and the most is "
             f"{_MANY_PANELS}. Raise it with ape.set_workspace_limit."
         )
         error.needed = needed

@@ -57,6 +57,7 @@ class Problem:
     engine: str | None = None
     amplifies: bool = False  # |alpha| > 1, which would magnify an underflow inside a plain FP32 sum
     attenuates: bool = False  # |alpha| < 1, which could make an operand underflow if it were applied to that
+    is_a_copy: bool = False  # whether it came from `copying`
     exact_bits: int = 0  # that hold any entry of an integer result which might overflow, and must not; else 0
     batch_invariant: bool = False
     is_cramped: bool = False  # whether the workspace limit is low enough to save memory at the cost of time
@@ -71,7 +72,7 @@ class Problem:
         """out = c, with alpha = 0 and beta = 1."""
         *batch, m, n = target.shape
         a, b = (Geometry.dense((*batch, *shape), target.dtype, target.device) for shape in ((m, 0), (0, n)))
-        return cls(a, b, source, target, Algo.AUTO)
+        return cls(a, b, source, target, Algo.AUTO, is_a_copy=True)
 
     @property
     def m(self) -> int:

@@ -40,6 +40,11 @@ def test_an_endless_sum_that_nothing_reads():
     assert ape.matmul(ones(1, 2**60), ones(2**60, 1), alpha=0) == 0
 
 
+def test_a_plain_copy_needs_no_workspace():
+    ape.set_workspace_limit(1000)
+    assert ape.prepare(ones(3000, 3000, dtype="i2")).shape == (3000, 3000)
+
+
 def test_preparing_an_endless_operand():
     with refused(MemoryError, "Out of memory"):
         ape.prepare(ones(2**60, 1))
@@ -58,7 +63,7 @@ def test_preparing_an_endless_operand():
 )
 def test_a_limit_that_would_make_countless_tiny_panels(limit, call):
     ape.set_workspace_limit(limit)
-    with refused(MemoryError, "tiny panels, and the most is 65536.*set_workspace_limit"):
+    with refused(MemoryError, "small panels, and the most is 65536.*set_workspace_limit"):
         call()
 
 
@@ -94,7 +99,7 @@ def test_no_cast_is_advised_that_would_lose_data(call, advice):
 
 
 def test_a_cast_that_rounds_comes_second():
-    with refused(TypeError, r"Call ape\.matmul, which keeps float64\. Or, if .*astype"):
+    with refused(TypeError, r"Call ape\.matmul, which keeps float64, and add any `c` yourself\. Or, if .*astype"):
         ape.gemm_fp32(X.astype("d"), X)
 
 

@@ -58,3 +58,14 @@ def test_in_ape_torch_the_subclass_has_its_say(kit):
     result = pytest.importorskip("ape.torch").matmul(x, x)
     assert type(result) is type(x)
     assert_contract(result.numpy(), X, X)
+
+
+@pytest.mark.parametrize("name", ["alpha", "beta"])
+def test_a_scalar_with_units(name):
+    with refused(TypeError, f"`{name}` is a Metres"):
+        ape.gemm_fp32(X, X, X, **{name: as_subclass(np.array(2.0), __array_ufunc__=None)})
+
+
+def test_a_right_operand_with_a_product_of_its_own():
+    with refused(TypeError, "`b` is a Metres, whose own __rmatmul__"):
+        ape.matmul(X, as_subclass(X, __rmatmul__=lambda self, other: NotImplemented))

@@ -31,7 +31,9 @@ def test_these_tests_reach_every_width_and_the_shape_that_they_ask_for():
     seats = [problems.H100.sms // team for team in range(1, kernel.MAX_TEAM + 1)]
     for long, width, team, planes in itertools.product("ab", WIDTHS, TEAMS, (1, 5)):
         override = streamed(width=width, team=team, planes=planes).override
-        shape = kernel.choose(replace(problems.problem(*sides(long, 131, width), 1536), override=override), seats)
+        shape = kernel.choose(
+            replace(problems.problem(*sides(long, 131, width), 1536), override=override), problems.H100, seats
+        )
         assert (shape.swapped, shape.width, shape.team, shape.planes) == (long == "b", width, team, planes)
 
 

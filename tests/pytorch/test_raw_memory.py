@@ -58,6 +58,20 @@ def test_a_trace_of_ape_torch_replays_on_new_values(device, trace):
     agree([trace(lambda x: ape_torch.matmul(x, x) + 1, old)(new)], [new.double() @ new.double() + 1])
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace", "ignore::torch.jit.TracerWarning")
+def test_torchscripts_tracer_keeps_a_function_of_the_users_own(device):
+    class Square(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            return ape.matmul(x, x)
+
+    old, new = torch.randn(2, 8, 8, device=device)
+    agree([torch.jit.trace(lambda x: Square.apply(x) + 1, old)(new)], [new.double() @ new.double() + 1])
+    for mode in (torch.no_grad, torch.inference_mode):
+        with mode(), refused(TypeError, "traced"):
+            torch.jit.trace(lambda x: ape.matmul(x, x) + 1, old)
+
+
 def test_a_mode_that_only_watches_is_no_tracer(device):
     x = torch.randn(8, 8, device=device)
     with pytest.importorskip("torch.utils.flop_counter").FlopCounterMode(display=False), torch.device(device):

@@ -70,9 +70,6 @@ def _emulated(recipe: Recipe, invariant: bool) -> Product:
 def _of_integers(recipe: IntegerRecipe, checked: bool) -> Product:
     def product(a: NDArray[Any], b: NDArray[Any], prepared: Any, finish: Finish) -> Outcome:
         k = a.shape[-1]
-        if not (k or checked or finish.epilogue) and finish.c is not None and finish.beta == 1:  # a plain copy
-            finish.out[...] = finish.c
-            return Outcome(recipe.scheme.name, products=0)
         kind: type = np.uint64
         if checked:
             in_a, in_b, in_c = map(integers.largest_magnitude, (a, b, finish.c))
@@ -117,6 +114,8 @@ class NumpyEngine:
         operands = _OPERAND_BYTES * problem.matrices * (m + n) * k
         boxed = _UNBOUNDED_RESULT_BYTES * problem.out.size * bool(problem.exact_bits or problem.epilogue)
         workspace = operands + (boxed or _RESULT_BYTES * problem.out.size)
+        if problem.is_a_copy:
+            return _Matrices(problem, _without_terms, 0)
         if isinstance(recipe, IntegerRecipe):
             return _Matrices(problem, _of_integers(recipe, bool(problem.exact_bits)), workspace, reuses_b)
         if k == 0:
