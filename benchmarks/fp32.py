@@ -13,11 +13,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import ape
-from ape.cli import data, machine, timing
-from ape.cli.data import Size
-from ape.cli.machine import Place
-from ape.cli.trial import Measurement, Trial, summary
-from ape.cli.validation import FROBENIUS_LIMITS
+from ape.measure import data, machine, timing
+from ape.measure.data import Size
+from ape.measure.machine import Place
+from ape.measure.trial import Measurement, Trial, summary
+from ape.measure.validation import FROBENIUS_LIMITS
 from benchmarks.command import SHRINK, exit_with, parser_for
 from benchmarks.report import Line, report
 

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import ape
-from ape.cli import machine, timing
+from ape.measure import machine, timing
 from benchmarks.command import SHRINK, exit_with, parser_for
 from benchmarks.report import Line, report
 

@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 
 import ape
-from ape.cli import machine, timing
-from ape.cli.machine import Place
+from ape.measure import machine, timing
+from ape.measure.machine import Place
 from benchmarks.command import exit_with, parser_for
 
 

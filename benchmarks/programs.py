@@ -18,8 +18,8 @@ from torch.nn import functional
 
 import ape
 import ape.torch
-from ape.cli import timing
-from ape.cli.validation import FROBENIUS_LIMITS
+from ape.measure import timing
+from ape.measure.validation import FROBENIUS_LIMITS
 from benchmarks.command import exit_with, parser_for
 from benchmarks.gpt2 import Decoder
 from benchmarks.layers import NETWORKS, Layer

@@ -5,8 +5,8 @@ import sys
 import torch
 
 import ape
-from ape.cli import machine
-from ape.cli.machine import Place
+from ape.measure import machine
+from ape.measure.machine import Place
 
 
 def place_to_measure(tiny: bool) -> Place:

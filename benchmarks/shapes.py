@@ -18,9 +18,9 @@ import torch
 
 import ape
 from ape.algos.certificate import U
-from ape.cli import machine
-from ape.cli.trial import summary
-from ape.cli.validation import FROBENIUS_LIMITS
+from ape.measure import machine
+from ape.measure.trial import summary
+from ape.measure.validation import FROBENIUS_LIMITS
 from benchmarks.command import SHRINK, exit_with, parser_for
 from benchmarks.deepbench import Shape, deepbench_shapes
 from benchmarks.replay import Replayer, Step

@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, settings
 
 import ape
 from ape.algos import Algo, recipes
-from ape.cuda import device
+from ape.cuda.runtime import device
 from ape.planner import tuning
 from tests.support.targets import STREAMED_ALGOS
 

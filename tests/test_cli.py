@@ -11,12 +11,12 @@ import pytest
 
 import ape
 from ape.algos import FLOAT32_ALGOS
-from ape.cli import data, machine, timing
-from ape.cli.accuracy import Error, Reference, U
-from ape.cli.data import Size
 from ape.cli.main import main
-from ape.cli.trial import Trial
-from ape.cuda import device
+from ape.cuda.runtime import device
+from ape.measure import data, machine, timing
+from ape.measure.accuracy import Error, Reference, U
+from ape.measure.data import Size
+from ape.measure.trial import Trial
 from tests.support.targets import ALGOS
 
 QUICK = ["--seconds", "0.001"]

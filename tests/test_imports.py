@@ -16,11 +16,13 @@ LAYERS = [
     "arrays",
     "epilogue",
     "problem",
+    "costs",
     "cuda",
     "engines",
     "planner",
     "api",
     "torch",
+    "measure",
     "cli",
 ]
 ENGINES = {"numpy", "cublas", "hopper"}
@@ -66,7 +68,7 @@ def test_the_engines_never_import_each_other():
 
 
 def test_only_the_compiler_calls_nvrtc():
-    assert {module for module, name in IMPORTS if "nvrtc" in name} == {("ape", "cuda", "compiler")}
+    assert {module for module, name in IMPORTS if "nvrtc" in name} == {("ape", "cuda", "runtime", "compiler")}
 
 
 def test_neither_importing_nor_a_small_product_loads_a_gpu_library():

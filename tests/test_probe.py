@@ -16,7 +16,7 @@ from ape.cli.probe import cases, ceilings, disassembly, instruction, resources, 
 from ape.cli.probe.rig import Rig, random_values
 from ape.cli.probe.rounding import Rounding
 from ape.cli.probe.shares import Share
-from ape.cuda import compiler, device
+from ape.cuda.runtime import compiler, device
 from ape.errors import UnavailableError
 from ape.formats import BF16, FP16, TF32
 from tests.support import tensor_core

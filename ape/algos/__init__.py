@@ -12,7 +12,7 @@ from ape.algos.recipes import (
     parse_algo,
     recipe_for,
 )
-from ape.algos.schemes import FP32B, FP32F, FP32T, SCHEMES, Scheme, Term, Window
+from ape.algos.schemes import FP32B, FP32F, FP32T, SCHEMES, ExponentRange, Scheme, Term
 
 __all__ = [
     "AUTOMATIC",
@@ -23,12 +23,12 @@ __all__ = [
     "SCHEMES",
     "Algo",
     "AnyRecipe",
+    "ExponentRange",
     "IntegerRecipe",
     "IntegerScheme",
     "Recipe",
     "Scheme",
     "Term",
-    "Window",
     "integer_recipe",
     "narrow_recipe",
     "parse_algo",

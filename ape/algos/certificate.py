@@ -9,11 +9,11 @@ U = 2.0**-24
 ALLOWANCE = 7 * U
 
 # An entry too small to vouch for itself gets a second chance: the sum of this many terms of |a||b|.
-GLANCE = 64
+PARTIAL_BOUND_TERMS = 64
 
 # A longer row loses more values, so it gets one term in this many. One thread sums those in the time that the repair's
 # 128 take for the whole row.
-GLANCE_RATIO = 128
+PARTIAL_BOUND_RATIO = 128
 
 # If the scan expects more than this share of entries to fail, AUTO starts with its fallback scheme.
 HARD_SHARE = 0.005
@@ -24,4 +24,4 @@ SAMPLES = 384
 
 def loss_weight(scheme: Scheme) -> float:
     """The least |entry| that absorbs one lost value, per unit of the other operand's largest magnitude."""
-    return float(2.0 ** (scheme.window.loss - scheme.slack) / ALLOWANCE)
+    return float(2.0 ** (scheme.exponents.loss - scheme.slack) / ALLOWANCE)

@@ -16,7 +16,7 @@ class Term:
 
 
 @dataclass(frozen=True)
-class Window:
+class ExponentRange:
     """Where a row's values must lie, once scaled, to be multiplied at full precision. All are exponents of two."""
 
     top: int  # a row is scaled so that its largest magnitude lies in [2**(top - 1), 2**top)
@@ -31,7 +31,7 @@ class Scheme:
     name: str
     pieces: tuple[Format, ...]
     terms: tuple[Term, ...]  # smallest first: tensor cores truncate, so the leading term comes last
-    window: Window
+    exponents: ExponentRange
     blend: int = 0  # if nonzero, piece 1 is piece 0 plus this many times what remains: see FP16X2
     slack: int = 0  # bits that it gives up anyway, and that underflow may therefore take too
     operands: tuple[np.dtype, np.dtype] = (FLOAT32, FLOAT32)
@@ -52,9 +52,9 @@ class Scheme:
         return a, b
 
     def floor(self, side: int) -> int:
-        """The window's floor for A (0) or B (1). A value with fewer bits keeps them all further down."""
+        """The floor of the range for A (0) or B (1). A value with fewer bits keeps them all further down."""
         spare = PRECISIONS[FLOAT32] - PRECISIONS[self.operands[side]]
-        return max(self.window.floor - spare, self.format.min_exponent)
+        return max(self.exponents.floor - spare, self.format.min_exponent)
 
     def for_operands(self, a: np.dtype, b: np.dtype) -> "Scheme":
         """The scheme without the terms of pieces that these types do not have."""
@@ -64,30 +64,32 @@ class Scheme:
 
 
 # Below 2**-2 the low piece runs out of subnormals, whose spacing is 2**-24.
-_HALF_WINDOW = Window(top=15, floor=-2, loss=-25)
+_HALF_RANGE = ExponentRange(top=15, floor=-2, loss=-25)
 
 # With FP32's exponents the accumulator sets the limits: 2**31 products under 2**94 cannot overflow it, and the
 # last bits of two values over 2**-39 multiply to a normal number. The loss covers flushing every piece and term.
-_WIDE_WINDOW = Window(top=47, floor=-39, loss=-120)
+_WIDE_RANGE = ExponentRange(top=47, floor=-39, loss=-120)
 
 # low * low is at most 2**-22 of the product, so it is left out.
 _THREE_TERMS = (Term(a=1, b=0), Term(a=0, b=1), Term(a=0, b=0))
 
-FP32F = Scheme("fp32f", pieces=(FP16, FP16), terms=_THREE_TERMS, window=_HALF_WINDOW)
-FP32T = Scheme("fp32t", pieces=(TF32, TF32), terms=_THREE_TERMS, window=_WIDE_WINDOW)
+FP32F = Scheme("fp32f", pieces=(FP16, FP16), terms=_THREE_TERMS, exponents=_HALF_RANGE)
+FP32T = Scheme("fp32t", pieces=(TF32, TF32), terms=_THREE_TERMS, exponents=_WIDE_RANGE)
 
 # Three pieces hold all 24 bits. The three terms left out come to about 2**-24 of the product.
 FP32B = Scheme(
     "fp32b",
     pieces=(BF16, BF16, BF16),
     terms=(Term(a=2, b=0), Term(a=1, b=1), Term(a=0, b=2), *_THREE_TERMS),
-    window=_WIDE_WINDOW,
+    exponents=_WIDE_RANGE,
 )
 
 SCHEMES = (FP32F, FP32B, FP32T)  # those that keep the whole contract
 
 # With h = fp16(x) and g = fp16(h + 64(x - h)), ab is close to (63/64)(h_a h_b + (g_a / 63) g_b): about 17 bits from two
 # products. A's second piece is divided before it is rounded, so that both terms share one accumulator.
-FP16X2 = Scheme("fp16x2", (FP16, FP16), terms=(Term(a=1, b=1), Term(a=0, b=0)), window=_HALF_WINDOW, blend=64, slack=4)
+FP16X2 = Scheme(
+    "fp16x2", (FP16, FP16), terms=(Term(a=1, b=1), Term(a=0, b=0)), exponents=_HALF_RANGE, blend=64, slack=4
+)
 
-PLAIN_TF32 = Scheme("tf32", pieces=(TF32,), terms=(Term(a=0, b=0),), window=_WIDE_WINDOW)
+PLAIN_TF32 = Scheme("tf32", pieces=(TF32,), terms=(Term(a=0, b=0),), exponents=_WIDE_RANGE)

@@ -7,9 +7,9 @@ import numpy as np
 
 from ape.algos import Algo
 from ape.api import checks
+from ape.api.checks.signatures import GEMM_FP32, GEMM_FP64, GEMM_INT16, INT16, INT32, Signature, require
 from ape.api.execute import execute
 from ape.api.request import planned
-from ape.api.signatures import GEMM_FP32, GEMM_FP64, GEMM_INT16, INT16, INT32, Signature, require
 from ape.api.uncompiled import uncompiled
 from ape.arrays import View, view_of
 from ape.errors import ApeTypeError, ApeValueError

@@ -3,8 +3,8 @@
 from typing import Any
 
 from ape.algos import Algo
+from ape.api.checks.images import options_of
 from ape.api.execute import execute
-from ape.api.images import options_of
 from ape.api.request import planned_convolution
 from ape.api.uncompiled import uncompiled
 

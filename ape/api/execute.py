@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from ape.api import streams
 from ape.arrays import HOST, Framework, Geometry, View, device_name
-from ape.cuda import device
-from ape.cuda.device import Gpu
+from ape.cuda.runtime import device
+from ape.cuda.runtime.device import Gpu
 from ape.errors import ApeMemoryError, ApeValueError
 from ape.planner import Plan
 from ape.problem import ADDENDS, Operands, Outcome
@@ -83,12 +83,12 @@ def _run(call: Call, gpu: Gpu | None, stream: int, log: list[Outcome] | None) ->
             "cannot be captured in a CUDA graph. Use algo='int16', which wraps, or a wider result."
         )
     if out and (problem.exact_bits or _out_overlaps_an_input(call, out)):  # an overflow must leave `out` as it was
-        plan, copy_back = plan.detour
+        plan, copy_back = plan.via_temporary
     program = plan.program
     # On the host, NumPy allocates as it goes.
     scratch_bytes = max(x.workspace for x in (plan, copy_back or plan)) if gpu else 0
-    detour_bytes = problem.out.nbytes if copy_back else 0
-    n_bytes, workspace, graph_owned = scratch_bytes + detour_bytes, 0, None
+    temporary_bytes = problem.out.nbytes if copy_back else 0
+    n_bytes, workspace, graph_owned = scratch_bytes + temporary_bytes, 0, None
     try:
         result, target = (out.array, out.address) if out else framework.empty(geometry)
         if gpu and n_bytes and gpu.is_capturing(stream) and not streams.is_reserved(gpu, framework, stream):
@@ -99,17 +99,28 @@ def _run(call: Call, gpu: Gpu | None, stream: int, log: list[Outcome] | None) ->
     except framework.memory_errors as error:
         raise out_of_memory(problem.device, problem.out.nbytes, n_bytes) from error
     try:
-        landing = workspace + scratch_bytes if copy_back else target
+        destination = workspace + scratch_bytes if copy_back else target
         c_address = c.address if c and problem.c else 0
         addends = bias.address if bias else 0, grad_at.address if grad_at else 0
         if program:
             program(
                 Operands(
-                    a.address, b.address, c_address, landing, workspace, prepared, 0, alpha, beta, *addends, stream, log
+                    a.address,
+                    b.address,
+                    c_address,
+                    destination,
+                    workspace,
+                    prepared,
+                    0,
+                    alpha,
+                    beta,
+                    *addends,
+                    stream,
+                    log,
                 )
             )
         if copy_back and copy_back.program:
-            copy_back.program(Operands(0, 0, landing, target, workspace, 0, 0, 0, 1, stream=stream))
+            copy_back.program(Operands(0, 0, destination, target, workspace, 0, 0, 0, 1, stream=stream))
     except MemoryError as error:
         raise ApeMemoryError(f"Out of memory: {error}") from error
     finally:

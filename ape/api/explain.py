@@ -4,13 +4,23 @@ from dataclasses import dataclass
 from typing import Any
 
 from ape.algos import Algo
+from ape.api.checks.signatures import (
+    GEMM_FP32,
+    GEMM_INT16,
+    INT16,
+    INT32,
+    INT64,
+    MATMUL,
+    Signature,
+    dtype_option,
+    is_integer,
+)
 from ape.api.execute import execute, on_device
 from ape.api.prepared import Prepared
 from ape.api.request import Views, planned, views_of
-from ape.api.signatures import GEMM_FP32, GEMM_INT16, INT16, INT32, INT64, MATMUL, Signature, dtype_option, is_integer
 from ape.api.uncompiled import uncompiled
 from ape.arrays import HOST
-from ape.cuda import device
+from ape.cuda.runtime import device
 from ape.errors import ApeTypeError, ApeValueError
 from ape.problem import Outcome
 

@@ -4,9 +4,9 @@ from typing import Any
 
 from ape.algos import Algo
 from ape.api import checks
+from ape.api.checks.signatures import GEMM_FP32, GEMM_INT16, SYRK
 from ape.api.execute import execute
 from ape.api.request import planned, views_of
-from ape.api.signatures import GEMM_FP32, GEMM_INT16, SYRK
 from ape.api.uncompiled import uncompiled
 from ape.arrays import view_of
 

@@ -3,9 +3,9 @@
 from typing import Any
 
 from ape.algos import Algo
+from ape.api.checks.signatures import MATMUL
 from ape.api.execute import execute
 from ape.api.request import planned, views_of
-from ape.api.signatures import MATMUL
 from ape.api.uncompiled import uncompiled
 
 

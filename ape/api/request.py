@@ -8,13 +8,13 @@ import numpy as np
 
 from ape.algos import Algo
 from ape.api import checks, settings
+from ape.api.checks.images import Options, convolution_for
+from ape.api.checks.products import Request, problem_for
+from ape.api.checks.signatures import Signature, dtype_option, is_integer
 from ape.api.execute import Call
-from ape.api.images import Options, convolution_for
 from ape.api.prepared import Prepared
-from ape.api.signatures import Signature, dtype_option, is_integer
-from ape.api.validate import Request, problem_for
 from ape.arrays import Geometry, View, view_of
-from ape.cuda import device
+from ape.cuda.runtime import device
 from ape.epilogue import Epilogue
 from ape.errors import ApeValueError
 from ape.formats import FLOAT32

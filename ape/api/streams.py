@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 
 from ape.arrays import Framework, View
-from ape.cuda.device import PER_THREAD_STREAM, Gpu
+from ape.cuda.runtime.device import PER_THREAD_STREAM, Gpu
 from ape.errors import ApeValueError
 
 

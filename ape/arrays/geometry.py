@@ -37,7 +37,7 @@ class Geometry(NamedTuple):
         return self.size * self.dtype.itemsize
 
     @property
-    def runs_down(self) -> bool:
+    def is_column_major(self) -> bool:
         """Whether its matrices are nearer to column-major than to row-major."""
         return abs(self.strides[-2]) < abs(self.strides[-1])
 

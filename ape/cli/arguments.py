@@ -6,8 +6,9 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from ape.cli import data, shape_file
-from ape.cli.data import Size
+from ape.cli import shape_file
+from ape.measure import data
+from ape.measure.data import Size
 
 
 def add_several(parser: argparse.ArgumentParser, flag: str, choices: Iterable[str], what: str, default: str) -> None:

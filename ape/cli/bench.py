@@ -11,12 +11,13 @@ import numpy as np
 
 import ape
 from ape.algos import FLOAT32_ALGOS, Algo
-from ape.cli import arguments, data, machine, overrides, progress, report, timing, validation
-from ape.cli.data import Size
-from ape.cli.dtypes import FP32, TYPES, Types
-from ape.cli.machine import Place
-from ape.cli.trial import NAIVE, Trial, summary
+from ape.cli import arguments, overrides, progress, report
 from ape.errors import ApeError, ApeValueError, UnavailableError
+from ape.measure import data, machine, timing, validation
+from ape.measure.data import Size
+from ape.measure.dtypes import FP32, TYPES, Types
+from ape.measure.machine import Place
+from ape.measure.trial import NAIVE, Trial, summary
 from ape.planner import ENGINES, tuning
 
 _GPU_SIZE, _CPU_SIZE = Size(4096, 4096, 4096), Size(512, 512, 512)

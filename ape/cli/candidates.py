@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from ape.algos import FP32F, Algo
 from ape.arrays import Geometry
-from ape.cli.data import Size
-from ape.cuda import packing
-from ape.cuda.cards import Card
+from ape.costs.cards import Card
+from ape.cuda.lower import packing
 from ape.engines.hopper import streamed, tiling
 from ape.formats import FLOAT32
+from ape.measure.data import Size
 from ape.planner.tuning import MOST_PARTS
 from ape.problem import Override, Problem
 
@@ -35,10 +35,16 @@ def _streamed(size: Size, card: Card) -> list[Override]:
     m, n, k = size
     a, b, out = (Geometry.dense(shape, FLOAT32, 0) for shape in ((m, k), (k, n), (m, n)))
     problem = Problem(a, b, None, out, Algo.AUTO)
-    seats, estimates = [card.sms // team for team in streamed.TEAMS], {}
-    for width, team, planes in itertools.product(streamed.useful_widths(min(m, n)), streamed.TEAMS, (None, 1, 2, 4)):
-        if seats[team - 1]:
-            shape = streamed.choose(replace(problem, override=Override("streamed", width, team, planes)), card, seats)
-            estimates[Override("streamed", shape.width, shape.team, min(shape.planes, MOST_PARTS))] = shape.seconds
+    resident_clusters, estimates = [card.sms // cluster_size for cluster_size in streamed.CLUSTER_SIZES], {}
+    for width, cluster_size, planes in itertools.product(
+        streamed.useful_widths(min(m, n)), streamed.CLUSTER_SIZES, (None, 1, 2, 4)
+    ):
+        if resident_clusters[cluster_size - 1]:
+            shape = streamed.choose(
+                replace(problem, override=Override("streamed", width, cluster_size, planes)), card, resident_clusters
+            )
+            estimates[Override("streamed", shape.width, shape.cluster_size, min(shape.planes, MOST_PARTS))] = (
+                shape.seconds
+            )
     ranked = sorted(estimates, key=estimates.__getitem__)
     return [x for x in ranked[:_MOST_STREAMED] if estimates[x] <= _HOPELESS * estimates[ranked[0]]]

@@ -4,10 +4,10 @@ import argparse
 
 import ape
 from ape.algos import FLOAT32_ALGOS
-from ape.cli import machine
-from ape.cli.data import Size
-from ape.cli.machine import Place
-from ape.cli.trial import Trial, summary
+from ape.measure import machine
+from ape.measure.data import Size
+from ape.measure.machine import Place
+from ape.measure.trial import Trial, summary
 
 _DATA = {"uniform": "U(0,1)", "normal": "N(0,1)", "lognormal4": "log-normal", "opposed": "scales 2^+-60"}
 _GPU_ERRORS, _CPU_ERRORS, _SPEEDS = Size(2048, 2048, 2048), Size(256, 256, 1024), Size(4096, 4096, 4096)

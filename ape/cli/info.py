@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from importlib import metadata
 
 import ape
-from ape.cli import machine
-from ape.cuda import compiler, device
+from ape.cuda.runtime import compiler, device
+from ape.measure import machine
 from ape.planner import ENGINES, tuning
 
 _DISTRIBUTIONS = (

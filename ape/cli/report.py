@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import ape
-from ape.cli.data import Size
-from ape.cli.trial import Measurement
+from ape.measure.data import Size
+from ape.measure.trial import Measurement
 
 _COLUMNS = "{:>16}  {:<6}  {:<10}  {:<11}  {:>9}  {:>8}  {:>8}  {:>7}  {:>7}  {}"
 

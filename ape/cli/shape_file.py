@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from ape.cli.data import LAYOUTS, Size
 from ape.errors import ApeValueError
+from ape.measure.data import LAYOUTS, Size
 
 _DELIMITERS = ",;\t|"
 _SIDES = ("m", "n", "k")

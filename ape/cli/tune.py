@@ -6,12 +6,13 @@ import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from ape.cli import arguments, candidates, machine, overrides, progress, timing, validation
-from ape.cli.data import Size
-from ape.cli.machine import Place
-from ape.cli.trial import Trial
-from ape.cuda import device
+from ape.cli import arguments, candidates, overrides, progress
+from ape.cuda.runtime import device
 from ape.errors import ApeValueError, UnavailableError
+from ape.measure import machine, timing, validation
+from ape.measure.data import Size
+from ape.measure.machine import Place
+from ape.measure.trial import Trial
 from ape.planner import tuning
 from ape.planner.tuning import UNTUNED
 from ape.problem import Override

@@ -6,12 +6,13 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from ape.algos import Algo, IntegerRecipe, IntegerScheme, Recipe, Scheme, Term
-from ape.cuda import blas, certified, device, integers, packing, unfolding
-from ape.cuda.cards import Card
-from ape.cuda.compiler import Kernel
-from ape.cuda.device import Gpu
-from ape.cuda.launch import Launches, Steps
-from ape.cuda.layout import LINE_BYTES, SQUARE, Arena, Layout, Operand, ceil_div, round_up
+from ape.costs.cards import Card
+from ape.cuda.lower import floats, integers, packing, unfolding
+from ape.cuda.lower.layout import LINE_BYTES, SQUARE, Arena, Layout, Operand, ceil_div, round_up
+from ape.cuda.runtime import cublas, device
+from ape.cuda.runtime.compiler import Kernel
+from ape.cuda.runtime.device import Gpu
+from ape.cuda.runtime.program import Launches, Steps
 from ape.engines.gpu import GpuEngine
 from ape.engines.protocol import Program
 from ape.problem import Convolution, Operands, Outcome, Pieces, Problem
@@ -42,15 +43,15 @@ def _bands(layout: Layout) -> list[tuple[range, int]]:
     return [(band, band.stop) for band in _cut(rows, max(round_up(rows // _BANDS, SQUARE), _LEAST_BAND))]
 
 
-def _gemm(layout: Layout, scheme: Scheme | IntegerScheme, m: int, n: int, lines: int) -> blas.Gemm:
+def _gemm(layout: Layout, scheme: Scheme | IntegerScheme, m: int, n: int, lines: int) -> cublas.Gemm:
     size, name = scheme.itemsize, scheme.format.name if isinstance(scheme, Scheme) else "int8"
 
-    def matrix(x: Operand, transposed: bool) -> blas.Matrix:
-        return blas.Matrix(transposed, x.row_bytes // size, x.matrix_bytes // size if x.matrices > 1 else 0)
+    def matrix(x: Operand, transposed: bool) -> cublas.Matrix:
+        return cublas.Matrix(transposed, x.row_bytes // size, x.matrix_bytes // size if x.matrices > 1 else 0)
 
     rows, columns = layout.a.padded_rows, layout.b.padded_rows
-    matrices = matrix(layout.a, False), matrix(layout.b, True), blas.Matrix(False, columns, rows * columns)
-    return blas.Gemm(name, m, n, lines * LINE_BYTES // size, *matrices, layout.matrices)
+    matrices = matrix(layout.a, False), matrix(layout.b, True), cublas.Matrix(False, columns, rows * columns)
+    return cublas.Gemm(name, m, n, lines * LINE_BYTES // size, *matrices, layout.matrices)
 
 
 class _Products:
@@ -61,13 +62,13 @@ class _Products:
     ) -> None:
         self._gpu, self._layout, self._bands = gpu, layout, _bands(layout)
         self._gemm = cache(partial(_gemm, layout, scheme))
-        self._scratch_size = blas.scratch_bytes(problem)
+        self._scratch_size = cublas.scratch_bytes(problem)
         self._scratch = arena.take(self._scratch_size)
 
     def __call__(self, operands: Operands, parts: Iterable[_Part]) -> None:
         base, layout, started = operands.workspace, self._layout, set()
         b_base = operands.prepared if layout.b.is_prepared else base
-        with blas.borrowed_handle(self._gpu, operands.stream, base + self._scratch, self._scratch_size) as handle:
+        with cublas.borrowed_handle(self._gpu, operands.stream, base + self._scratch, self._scratch_size) as handle:
             for term, lines, plane in parts:
                 a = base + layout.a.pieces + term.a * layout.a.piece_bytes + lines.start * LINE_BYTES
                 b = b_base + layout.b.pieces + term.b * layout.b.piece_bytes + lines.start * LINE_BYTES
@@ -108,9 +109,9 @@ class CublasEngine(GpuEngine):
 
     def kernels(self, recipe: Recipe) -> list[Kernel]:
         return [
-            certified.pack_kernel(recipe.in_one_pass().scheme),
-            certified.FINISH,
-            certified.repair_kernel(recipe.scheme),
+            floats.pack_kernel(recipe.in_one_pass().scheme),
+            floats.FINISH,
+            floats.repair_kernel(recipe.scheme),
         ]
 
     def _first_pass(self, problem: Problem, recipe: Recipe) -> Recipe:
@@ -138,21 +139,21 @@ class CublasEngine(GpuEngine):
                 Algo.NATIVE, 1, note="for batch invariance, this engine multiplies in FP64 with its own kernel"
             )
             return Steps(
-                [Launches(gpu, certified.in_doubles(problem, recipe.scheme, gpu.card))], outcome=lambda _: outcome
+                [Launches(gpu, floats.in_doubles(problem, recipe.scheme, gpu.card))], outcome=lambda _: outcome
             )
         recipe, card, arena = recipe.in_one_pass(), gpu.card, Arena()
         scheme = recipe.scheme
-        fields = certified.records(problem, recipe, arena)
-        packs, layout = certified.pack(problem, self._packing_for(problem, recipe), card, arena, fields)
-        layout = certified.with_planes(layout, 1, arena)
+        fields = floats.records(problem, recipe, arena)
+        packs, layout = floats.pack(problem, self._packing_for(problem, recipe), card, arena, fields)
+        layout = floats.with_planes(layout, 1, arena)
         products = _Products(gpu, problem, scheme, layout, arena)
 
         def multiply(operands: Operands) -> None:
             products(operands, _float_parts(scheme, layout.lines, card))
 
         before = Launches(gpu, *packs)
-        after = Launches(gpu, certified.finish_launch(layout, card), certified.repair_launch(scheme, layout, card))
-        return Steps([before, multiply, after], arena.size, partial(certified.outcome, gpu, layout, recipe))
+        after = Launches(gpu, floats.finish_launch(layout, card), floats.repair_launch(scheme, layout, card))
+        return Steps([before, multiply, after], arena.size, partial(floats.outcome, gpu, layout, recipe))
 
     def _multiply_integers(self, gpu: Gpu, problem: Problem, recipe: IntegerRecipe) -> Program:
         arena, slice_lines = Arena(), integers.longest_slice(recipe.scheme)
@@ -164,8 +165,8 @@ class CublasEngine(GpuEngine):
             scheme = recipe.scheme
             # Only the host can leave out a call of cuBLAS, so it waits for the scan. A graph keeps every call.
             if recipe.narrows and len(scheme.terms) > 1 and not gpu.is_capturing(operands.stream):
-                tally = integers.read_tally(gpu, layout, operands)
-                scheme = scheme.narrowed((tally.a_pieces, tally.b_pieces))
+                piece_counts = integers.read_piece_counts(gpu, layout, operands)
+                scheme = scheme.narrowed((piece_counts.a_pieces, piece_counts.b_pieces))
             products(operands, _integer_parts(scheme, layout, slice_lines))
 
         return integers.program(gpu, problem, recipe, layout, multiply, arena.size)

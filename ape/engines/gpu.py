@@ -3,11 +3,12 @@
 from abc import ABC, abstractmethod
 
 from ape.algos import AnyRecipe, IntegerRecipe, IntegerScheme, Recipe, Scheme
-from ape.cuda import blas, certified, device, direct, expansion, integers, native, passes, prepared
-from ape.cuda.compiler import Kernel
-from ape.cuda.device import Gpu
-from ape.cuda.launch import Launches, Steps
-from ape.cuda.packing import Packing
+from ape.cuda.lower import complexes, direct, floats, integers, native, passes, prepared
+from ape.cuda.lower.packing import Packing
+from ape.cuda.runtime import cublas, device
+from ape.cuda.runtime.compiler import Kernel
+from ape.cuda.runtime.device import Gpu
+from ape.cuda.runtime.program import Launches, Steps
 from ape.engines.protocol import Program, Splitter
 from ape.problem import Convolution, Pieces, Problem
 
@@ -24,8 +25,8 @@ class GpuEngine(ABC):
         if problem.k > (most := _MAX_K // (1 + problem.is_complex)):
             return f"k is {problem.k}, and the most is {most}"
         if recipe is None:
-            return blas.refusal() if problem.k and not isinstance(problem, Convolution) else None
-        return blas.refusal() if self.emulates_on_cublas else None
+            return cublas.refusal() if problem.k and not isinstance(problem, Convolution) else None
+        return cublas.refusal() if self.emulates_on_cublas else None
 
     def load(self, problem: Problem, recipe: AnyRecipe) -> None:
         """Compile every kernel that a problem of this kind can need, so that a new shape never causes a new compile."""
@@ -33,11 +34,13 @@ class GpuEngine(ABC):
         if isinstance(recipe, IntegerRecipe):
             kernels = self.integer_kernels()
         elif isinstance(problem, Convolution):
-            kernels = [kernel.variant(windows=True) for kernel in self.convolution_kernels(recipe)] if recipe else []
+            kernels = (
+                [kernel.variant(is_convolution=True) for kernel in self.convolution_kernels(recipe)] if recipe else []
+            )
             kernels += direct.KERNELS
         elif recipe:
-            kernels = [kernel.variant(steps=bool(problem.epilogue)) for kernel in self.kernels(recipe)]
-            kernels += [*passes.KERNELS, *expansion.KERNELS * problem.is_complex]
+            kernels = [kernel.variant(has_epilogue=bool(problem.epilogue)) for kernel in self.kernels(recipe)]
+            kernels += [*passes.KERNELS, *complexes.KERNELS * problem.is_complex]
             kernels += [passes.APPLY_EPILOGUE] * problem.attenuates
         device.gpu(problem.device).load(kernels)
 
@@ -55,20 +58,20 @@ class GpuEngine(ABC):
                 return Steps([Launches(gpu, direct.launch(problem, gpu.card))])
             return native.build(gpu, problem)
         program = self._emulate(gpu, self._as_matrices(problem, recipe), recipe)
-        return expansion.program(gpu, problem, program, program.workspace) if problem.is_complex else program
+        return complexes.program(gpu, problem, program, program.workspace) if problem.is_complex else program
 
     def mirror(self, problem: Problem) -> Program:
         return passes.mirror(device.gpu(problem.device), problem)
 
     def seconds(self, problem: Problem, recipe: Recipe) -> float:
         """An estimate, which the planner weighs against the native product's."""
-        before = expansion.seconds(problem, device.card(problem.device)) if problem.is_complex else 0
+        before = complexes.seconds(problem, device.card(problem.device)) if problem.is_complex else 0
         return before + self._seconds(self._as_matrices(problem, recipe), recipe)
 
     def _as_matrices(self, problem: Problem, recipe: Recipe) -> Problem:
         if isinstance(problem, Convolution):
             return self._unfolded(problem, recipe)
-        return expansion.real_problem(problem) if problem.is_complex else problem
+        return complexes.real_problem(problem) if problem.is_complex else problem
 
     def splitter(self, problem: Problem, recipe: Recipe | IntegerRecipe) -> Splitter:
         gpu = device.gpu(problem.device)
@@ -76,7 +79,7 @@ class GpuEngine(ABC):
             kernel = integers.pack_kernel(recipe.scheme)
         else:
             recipe = self._first_pass(problem, recipe)
-            kernel = certified.pack_kernel(recipe.scheme)
+            kernel = floats.pack_kernel(recipe.scheme)
         gpu.load([kernel])
         return prepared.splitter(gpu, problem, Pieces.of(self.name, recipe), self._packing(recipe.scheme), kernel)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from ape.algos import AUTOMATIC, AnyRecipe, IntegerRecipe, Recipe
 from ape.arrays import HOST
-from ape.cuda import device
+from ape.cuda.runtime import device
 from ape.engines import Engine
 from ape.engines.cublas import CublasEngine
 from ape.engines.gpu import GpuEngine
@@ -28,7 +28,7 @@ class Choice:
     engine: Engine
     recipe: AnyRecipe
     reason: str
-    rival: GpuEngine | None = None  # that another shape would take. Loading it now keeps that from compiling.
+    preload_engine: GpuEngine | None = None  # that another shape would take. Loading it now keeps that from compiling.
 
     def placed(self, problem: Problem) -> Problem:
         """The problem as the engine sees it."""
@@ -117,7 +117,7 @@ def _gpu_candidates(problem: Problem, recipe: AnyRecipe, ordinal: int) -> Iterat
             if problem.override.kernel == "native" if problem.override else not pays:
                 plain = "cuBLAS's own product" if is_cublas else "plain FP32"
                 reason = f"at this size, on this GPU, {plain} is the fastest"
-                yield Choice(CUBLAS if is_cublas else engine, None, reason, rival=engine)
+                yield Choice(CUBLAS if is_cublas else engine, None, reason, preload_engine=engine)
         yield choice
     if may_go_native:
         yield Choice(CUBLAS, None, "no emulation fits the workspace limit")

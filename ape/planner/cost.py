@@ -1,9 +1,9 @@
 """Rough estimates of time, in seconds. They are constants, so that the same call always takes the same path."""
 
 from ape.algos import AnyRecipe
-from ape.cuda import direct, native
-from ape.cuda.cards import Card, Rates
-from ape.cuda.layout import round_up
+from ape.costs.cards import Card, Rates
+from ape.cuda.lower import direct, native
+from ape.cuda.lower.layout import round_up
 from ape.problem import Convolution, Problem
 
 _HOST_FLOPS = 3e11

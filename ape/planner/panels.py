@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
 
-from ape.cuda.layout import BATCH_AXES, MAX_MATRICES, ceil_div, round_up
+from ape.cuda.lower.layout import BATCH_AXES, MAX_MATRICES, ceil_div, round_up
 from ape.engines import Program
 from ape.errors import ApeMemoryError
 from ape.problem import ADDENDS, Operands, Problem, Shape

@@ -47,7 +47,7 @@ class Plan:
         return plan_for(replace(self.problem, out=Geometry.dense(out.shape, out.dtype, out.device)), self.limit)
 
     @cached_property
-    def detour(self) -> tuple["Plan", "Plan"]:
+    def via_temporary(self) -> tuple["Plan", "Plan"]:
         """A plan that writes to a dense temporary, and one that copies that to `out`."""
         first = self.with_dense_result()
         return first, plan_for(Problem.copying(first.problem.out, self.problem.out), self.limit)
@@ -113,8 +113,8 @@ def _plan(problem: Problem, choice: Choice, limit: int) -> Plan:
         return Plan(problem, limit, engine.name, algo, "the result is empty", None)
     reason = choice.reason if problem.k else "k or alpha is 0, so there is nothing to multiply"
     ordinal = choice.placed(problem).device
-    if choice.rival:
-        choice.rival.load(choice.placed(problem), problem.recipe)
+    if choice.preload_engine:
+        choice.preload_engine.load(choice.placed(problem), problem.recipe)
 
     def build(panel: Problem) -> Program:
         if ordinal == problem.device:
@@ -122,7 +122,7 @@ def _plan(problem: Problem, choice: Choice, limit: int) -> Plan:
         fallback = partial(_run_on_the_cpu, panel, limit) if _may_stay_on_the_host(problem) else None
         return staging.Staged(panel, engine.build(staging.on_gpu(panel, ordinal), recipe), ordinal, fallback)
 
-    whole = replace(problem, is_cramped=limit < _ROOMY)
+    whole = replace(problem, low_workspace=limit < _ROOMY)
     program, panels = within_limit(replace(whole, c=None) if problem.symmetric else whole, build, limit)
     if problem.symmetric:
         program = _Mirrored(program, (NUMPY if problem.device == HOST else engine).mirror(whole))

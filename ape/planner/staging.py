@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from ape.arrays import Geometry
-from ape.cuda import device
-from ape.cuda.device import PER_THREAD_STREAM
+from ape.cuda.runtime import device
+from ape.cuda.runtime.device import PER_THREAD_STREAM
 from ape.engines import Program
 from ape.errors import ApeMemoryError, DeviceError
 from ape.problem import ADDENDS, Operands, Problem
@@ -99,9 +99,9 @@ class Staged:
             copies.setdefault("b", copies["a"])
             self.program(operands._replace(**copies, out=out, workspace=workspace, prepared=0, stream=stream))
             target = _in_memory_order(problem.out).at(operands.out)
-            landing = target if target.flags.c_contiguous else np.empty(target.shape, target.dtype)
+            destination = target if target.flags.c_contiguous else np.empty(target.shape, target.dtype)
             gpu.wait(stream)
             progress.has_written = True
-            gpu.download(landing, out, stream)
-            if landing is not target:
-                target[...] = landing
+            gpu.download(destination, out, stream)
+            if destination is not target:
+                target[...] = destination

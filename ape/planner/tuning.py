@@ -17,7 +17,7 @@ import numpy as np
 
 from ape.algos import Algo
 from ape.arrays import HOST
-from ape.cuda import device
+from ape.cuda.runtime import device
 from ape.engines.hopper import streamed, tiling
 from ape.errors import ApeValueError
 from ape.problem import Convolution, Override, Problem
@@ -29,7 +29,7 @@ MOST_PARTS = 256  # of k, as planes or slices
 FIELDS: dict[str, dict[str, Any]] = {  # that each kernel takes, and their values
     "native": {},
     "packed": {"tile": [(tile.rows, tile.columns) for tile in tiling.TILES], "slices": range(1, MOST_PARTS + 1)},
-    "streamed": {"width": streamed.WIDTHS, "team": streamed.TEAMS, "planes": range(1, MOST_PARTS + 1)},
+    "streamed": {"width": streamed.WIDTHS, "team": streamed.CLUSTER_SIZES, "planes": range(1, MOST_PARTS + 1)},
 }
 
 

@@ -60,7 +60,7 @@ class Problem:
     is_a_copy: bool = False  # whether it came from `copying`
     exact_bits: int = 0  # that hold any entry of an integer result which might overflow, and must not; else 0
     batch_invariant: bool = False
-    is_cramped: bool = False  # whether the workspace limit is low enough to save memory at the cost of time
+    low_workspace: bool = False  # whether the workspace limit is low enough to save memory at the cost of time
     whole_n: int = 0  # in a panel, the n of the product that it was cut from
     prepared: Pieces | None = None
     override: Override | None = None

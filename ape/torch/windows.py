@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from ape.api.checks.images import Options
 from ape.api.execute import execute
-from ape.api.images import Options
 from ape.api.request import planned_convolution
 
 

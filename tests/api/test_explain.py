@@ -1,7 +1,7 @@
 import pytest
 
 import ape
-from ape.cuda import device
+from ape.cuda.runtime import device
 from tests.support import data
 from tests.support.contract import assert_same_bits
 from tests.support.errors import refused

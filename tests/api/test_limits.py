@@ -144,7 +144,7 @@ def test_a_first_call_from_a_thread_that_outlives_the_main_one(arrays, early):
 def test_work_for_other_threads_is_done_even_after_the_main_one_has_ended():
     code = """
         import threading
-        from ape.cuda import background
+        from ape.cuda.runtime import background
 
         def work():
             threading.main_thread().join()

@@ -9,11 +9,11 @@ import pytest
 
 import ape
 from ape.api import settings
-from ape.cli import data, machine, timing
-from ape.cli.accuracy import IntegerReference, Reference
-from ape.cli.dtypes import TYPES
 from ape.cli.main import main
-from ape.cuda import device, measuring
+from ape.cuda.runtime import device
+from ape.measure import data, kernels, machine, timing
+from ape.measure.accuracy import IntegerReference, Reference
+from ape.measure.dtypes import TYPES
 from tests.support.errors import refused
 
 
@@ -117,7 +117,7 @@ def test_the_queued_clock_delays_until_the_host_is_ahead(monkeypatch):
     stream = SimpleNamespace(get_current_stream=lambda: SimpleNamespace(ptr=0))
     place = machine.Place("paper card", SimpleNamespace(cuda=stream), "SGEMM", 0)
     monkeypatch.setattr(device, "gpu", lambda ordinal: None)
-    monkeypatch.setattr(measuring, "delay", lambda gpu, seconds, stream: delays.append(seconds))
+    monkeypatch.setattr(kernels, "delay", lambda gpu, seconds, stream: delays.append(seconds))
     monkeypatch.setattr(
         timing, "_between_events", lambda step, place, n: (2.0 * n, True) if delays[-1] > enough[0] else (1e9, False)
     )

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from ape.cli import shape_file
-from ape.cli.data import Size
+from ape.measure.data import Size
 from tests.support.errors import refused
 
 PLAIN = "m,n,k,layout\n16,1760,32,NT\n3,5,7,\n"

@@ -7,11 +7,12 @@ import pytest
 
 import ape
 from ape.api import settings
-from ape.cli import candidates, machine, timing, tune
-from ape.cli.data import Size
+from ape.cli import candidates, tune
 from ape.cli.main import main
-from ape.cuda import device
+from ape.cuda.runtime import device
 from ape.engines.hopper import packed
+from ape.measure import machine, timing
+from ape.measure.data import Size
 from ape.planner import tuning
 from ape.planner.tuning import UNTUNED, Key
 from ape.problem import Override

@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ape.algos import Algo
-from ape.api.images import convolution_for, options_of
+from ape.api.checks.images import convolution_for, options_of
 from ape.arrays import view_of
-from ape.cuda import unfolding
-from ape.cuda.gather import Digit
-from ape.cuda.layout import Role
+from ape.cuda.lower import unfolding
+from ape.cuda.lower.gather import Digit
+from ape.cuda.lower.layout import Role
 from ape.engines.hopper import convolution, packed
 from ape.problem import Override
 from tests.support.convolution import Layer, layers

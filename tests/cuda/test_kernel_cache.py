@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from ape.cuda import compiler
-from ape.cuda.compiler import Kernel
+from ape.cuda.runtime import compiler
+from ape.cuda.runtime.compiler import Kernel
 
 KERNEL, IMAGE = Kernel.of("repair"), b"a compiled kernel"
 

@@ -8,10 +8,12 @@ import numpy as np
 import pytest
 
 from ape.algos import Algo, narrow_recipe
-from ape.cli.dtypes import TYPES
-from ape.cuda import compiler, direct, expansion, measuring, passes
+from ape.cuda.lower import complexes, direct, passes
+from ape.cuda.runtime import compiler
 from ape.errors import UnavailableError
 from ape.formats import BFLOAT16, FLOAT16, FLOAT32
+from ape.measure import kernels
+from ape.measure.dtypes import TYPES
 from ape.planner import ENGINES
 from tests.support.problems import recipe
 from tests.support.process import ROOT
@@ -34,12 +36,12 @@ def _nvrtc():
 
 def compile_all(engine, architecture):
     kernels = [kernel for algo in EMULATED for kernel in ENGINES[engine].kernels(recipe(algo))]
-    kernels += [kernel.variant(steps=True) for kernel in ENGINES[engine].kernels(recipe("auto"))]
+    kernels += [kernel.variant(has_epilogue=True) for kernel in ENGINES[engine].kernels(recipe("auto"))]
     narrow = [narrow_recipe(Algo.AUTO, *types) for types in ((FLOAT16, FLOAT16), (BFLOAT16, FLOAT32))]
     kernels += [kernel for x in (*narrow, recipe("fp16x2"), recipe("tf32")) for kernel in ENGINES[engine].kernels(x)]
     convolving = [kernel for algo in ("auto", "fp32t") for kernel in ENGINES[engine].convolution_kernels(recipe(algo))]
-    kernels += [kernel.variant(windows=True) for kernel in convolving]
-    kernels += [*passes.KERNELS, passes.APPLY_EPILOGUE, passes.MIRROR, *direct.KERNELS, *expansion.KERNELS]
+    kernels += [kernel.variant(is_convolution=True) for kernel in convolving]
+    kernels += [*passes.KERNELS, passes.APPLY_EPILOGUE, passes.MIRROR, *direct.KERNELS, *complexes.KERNELS]
     kernels += ENGINES[engine].integer_kernels()
     kernels = list(dict.fromkeys([*kernels, *(passes.copy_kernel(np.dtype(x)) for x in ("float64", "complex128"))]))
     with ThreadPoolExecutor(4) as pool:
@@ -71,5 +73,5 @@ def test_the_cublas_engine_compiles_from_ampere_on(architecture):
 
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90a"])
 def test_the_kernels_for_measuring_compile(architecture):
-    for kernel in (measuring.DELAY, *(measuring.naive_kernel(x.a, x.b, x.out) for x in TYPES.values())):
+    for kernel in (kernels.DELAY, *(kernels.naive_kernel(x.a, x.b, x.out) for x in TYPES.values())):
         assert f".text.{kernel.name}\0".encode() in compile_once(kernel, architecture)[0]

@@ -5,12 +5,12 @@ from importlib import resources
 
 import pytest
 
-from ape.cuda import gather, layout
+from ape.cuda.lower import gather, layout
 from ape.problem import Operands
 from tests.support.problems import schedule
 
 
-def declared_fields(struct, file="layout.cuh"):
+def declared_fields(struct, file="common/layout.cuh"):
     source = re.sub(r"//.*|#.*", "", (resources.files("ape.cuda") / "kernels" / file).read_text())
     body = source[re.search(rf"struct {struct}\s*\{{", source).end() :]
     body = body[: re.search(r"^\};", body, re.MULTILINE).start()]
@@ -31,15 +31,15 @@ def test_structs_have_the_same_fields_in_the_same_order(struct):
 
 @pytest.mark.parametrize("struct", [gather.Digit, gather.Gather, gather.TapAxis, gather.Taps, gather.Windows])
 def test_so_have_those_of_a_convolution(struct):
-    assert declared_fields(struct.__name__, "gather.cuh") == struct._fields
+    assert declared_fields(struct.__name__, "convolution/gather.cuh") == struct._fields
 
 
 def test_the_ledger_starts_with_the_same_words():
-    assert declared_fields("Ledger", "ledger.cuh") == (*layout.Ledger._fields, "counts")
+    assert declared_fields("FailureCounts", "common/failure_counts.cuh") == (*layout.FailureCounts._fields, "blocks")
 
 
 def test_the_tally_has_the_same_words():
-    assert declared_fields("Tally", "tally.cuh") == layout.Tally._fields
+    assert declared_fields("PieceCounts", "common/piece_counts.cuh") == layout.PieceCounts._fields
 
 
 def test_the_call_is_the_start_of_the_operands():

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ape.cuda import packing
-from ape.cuda.cards import Card
+from ape.costs.cards import Card
+from ape.cuda.lower import packing
 from tests.support.problems import H100, dense
 
 A100 = Card("A100", (8, 0), 108)
@@ -13,9 +13,9 @@ A100 = Card("A100", (8, 0), 108)
 @given(strips=st.integers(1, 2000), k=st.integers(1, 300) | st.integers(1, 10**7), k_major=st.booleans())
 def test_strips_divide_the_rows_and_teams_fit_a_cluster(card, strips, k, k_major):
     rows = strips * packing.MAX_STRIP
-    strip, team = packing.share_out(dense(rows, k) if k_major else dense(k, rows).transposed(), rows, card)
+    strip, cluster_size = packing.share_out(dense(rows, k) if k_major else dense(k, rows).transposed(), rows, card)
     assert packing.MAX_STRIP % strip == 0
-    assert team in ((1, 2, 4, 8) if card.has_clusters else (1,))
+    assert cluster_size in ((1, 2, 4, 8) if card.has_clusters else (1,))
 
 
 def test_neighbouring_rows_in_memory_are_packed_together():

@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 
 from ape.algos import FP32F, SCHEMES
-from ape.cuda import device
+from ape.cuda.runtime import device
 from ape.engines import cublas
 from ape.engines.numpy import floats
 from tests.support import data, problems, targets, tensor_core

@@ -5,7 +5,7 @@ import pytest
 
 import ape
 from ape.algos import SCHEMES
-from ape.cuda import device
+from ape.cuda.runtime import device
 from ape.engines.hopper import tiling
 from tests.support import data, problems
 from tests.support.contract import exact

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ape.algos import SCHEMES, Scheme
-from ape.cuda.layout import LINE_BYTES, Role, round_up
-from ape.cuda.packing import SCAN_BYTES
+from ape.cuda.lower.layout import LINE_BYTES, Role, round_up
+from ape.cuda.lower.packing import SCAN_BYTES
 from ape.engines.hopper import packed, tiling
 from tests.support.problems import H100, first_tile, kernel_names, recipe, schedule
 from tests.support.targets import EMULATED, under
@@ -66,7 +66,7 @@ def test_the_parts_of_the_workspace_are_aligned_and_apart(algo, shape):
     plan, (m, n, _) = schedule(*shape, algo), shape
     for launch in plan.launches:
         x = launch.layout
-        parts = [(x.ledger, 4 * x.ledger_words), (x.mask, m * n // 8), (plan.workspace, 0)]
+        parts = [(x.failure_counts, 4 * x.failure_words), (x.mask, m * n // 8), (plan.workspace, 0)]
         for operand in (x.a, x.b):
             assert operand.matrix_bytes >= 2 * operand.rows * x.lines * LINE_BYTES
             parts += [(operand.scans, operand.padded_rows * SCAN_BYTES[Scheme]), (operand.pieces, operand.matrix_bytes)]

@@ -27,14 +27,16 @@ def sides(long, length, width):
 
 
 def test_these_tests_reach_every_width_and_the_shape_that_they_ask_for():
-    assert (WIDTHS, max(TEAMS)) == (kernel.WIDTHS, kernel.MAX_TEAM)
-    seats = [problems.H100.sms // team for team in range(1, kernel.MAX_TEAM + 1)]
+    assert (WIDTHS, max(TEAMS)) == (kernel.WIDTHS, kernel.MAX_CLUSTER_SIZE)
+    resident_clusters = [problems.H100.sms // team for team in range(1, kernel.MAX_CLUSTER_SIZE + 1)]
     for long, width, team, planes in itertools.product("ab", WIDTHS, TEAMS, (1, 5)):
         override = streamed(width=width, team=team, planes=planes).override
         shape = kernel.choose(
-            replace(problems.problem(*sides(long, 131, width), 1536), override=override), problems.H100, seats
+            replace(problems.problem(*sides(long, 131, width), 1536), override=override),
+            problems.H100,
+            resident_clusters,
         )
-        assert (shape.swapped, shape.width, shape.team, shape.planes) == (long == "b", width, team, planes)
+        assert (shape.swapped, shape.width, shape.cluster_size, shape.planes) == (long == "b", width, team, planes)
 
 
 @on(STREAMED)

@@ -5,7 +5,7 @@ import pytest
 
 import ape
 from ape.algos import IntegerScheme
-from ape.cuda import device
+from ape.cuda.runtime import device
 from ape.engines.hopper import tiling
 from tests.support.errors import refused
 from tests.support.integers import assert_identical, draw

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from ape.api import request
-from ape.cuda import blas, compiler, device
-from ape.cuda.cards import Card
+from ape.costs.cards import Card
+from ape.cuda.runtime import compiler, cublas, device
 from ape.errors import UnavailableError
 from ape.planner import cost, plan_for
 from ape.planner.choice import HOPPER, choices
@@ -28,7 +28,7 @@ def install(monkeypatch):
     def install(card):
         monkeypatch.setattr(device, "card", lambda ordinal: card)
         monkeypatch.setattr(compiler, "target", lambda card: card.architecture)
-        monkeypatch.setattr(blas, "refusal", lambda: None)
+        monkeypatch.setattr(cublas, "refusal", lambda: None)
 
     return install
 
@@ -106,7 +106,7 @@ def test_the_driver_compiles_that_ptx(target):
     code = """
         from dataclasses import replace
 
-        from ape.cuda import device
+        from ape.cuda.runtime import device
         from tests.support import contract, data, targets
 
         unknown = replace(device.card(0), capability=(9, 9))

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from ape.arrays import HOST
-from ape.cuda import blas, compiler, device
-from ape.cuda.cards import Card
+from ape.costs.cards import Card
+from ape.cuda.runtime import compiler, cublas, device
 from ape.planner.choice import choices
 from tests.support.errors import refused
 from tests.support.problems import problem
@@ -17,7 +17,7 @@ def install(monkeypatch):
     def card(capability, without_cublas=None):
         monkeypatch.setattr(device, "card", lambda ordinal: Card("paper card", capability, 132))
         monkeypatch.setattr(compiler, "target", lambda card: card.architecture)
-        monkeypatch.setattr(blas, "refusal", lambda: without_cublas)
+        monkeypatch.setattr(cublas, "refusal", lambda: without_cublas)
 
     return card
 

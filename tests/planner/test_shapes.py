@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ape
-from ape.cuda import compiler, device
+from ape.cuda.runtime import compiler, device
 from tests.support.contract import U
 from tests.support.kits import CUPY
 from tests.support.targets import CUBLAS, DEFAULT, HOPPER, PLANNED, STREAMED, on

@@ -8,7 +8,7 @@ import pytest
 
 import ape
 from ape.api import request
-from ape.cuda import blas, compiler, device
+from ape.cuda.runtime import compiler, cublas, device
 from ape.errors import ApeMemoryError, DeviceError
 from ape.planner import choice, cost, plan_for
 from tests.support import data
@@ -44,7 +44,7 @@ def install(monkeypatch):
         monkeypatch.setattr(device, "card", lambda ordinal: card)
         monkeypatch.setattr(device, "gpu", gpu)
         monkeypatch.setattr(compiler, "target", lambda card: card.architecture)
-        monkeypatch.setattr(blas, "refusal", lambda: None)
+        monkeypatch.setattr(cublas, "refusal", lambda: None)
         monkeypatch.setattr(cost, "copies_pay", lambda problem, recipe: True)
         for engine in (choice.HOPPER, choice.CUBLAS) * plans:
             monkeypatch.setattr(engine, "load", lambda problem, recipe: None)

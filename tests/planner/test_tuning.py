@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from ape.arrays import HOST
-from ape.cuda import blas, compiler, device
+from ape.cuda.runtime import compiler, cublas, device
 from ape.planner import plan, tuning
 from ape.planner.tuning import Key
 from ape.problem import Override
@@ -31,7 +31,7 @@ TUNED = problem(2048, 2048, 2048)
 def file(tuning_file, monkeypatch):
     monkeypatch.setattr(device, "card", lambda ordinal: H100)
     monkeypatch.setattr(compiler, "target", lambda card: card.architecture)
-    monkeypatch.setattr(blas, "refusal", lambda: None)
+    monkeypatch.setattr(cublas, "refusal", lambda: None)
     tuning_file.write_bytes(SAMPLE)
     return tuning_file
 

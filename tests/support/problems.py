@@ -4,7 +4,7 @@ import numpy as np
 
 from ape.algos import Algo, recipe_for
 from ape.arrays import Geometry
-from ape.cuda.cards import Card
+from ape.costs.cards import Card
 from ape.engines.hopper import packed
 from ape.problem import Problem
 

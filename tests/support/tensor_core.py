@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ape.cuda.cards import Card
+from ape.costs.cards import Card
 from ape.engines import cublas
 
 _LINE_BYTES = 64

@@ -8,8 +8,9 @@ import numpy as np
 
 from ape.algos import FLOAT32_ALGOS, Algo, IntegerRecipe, Recipe
 from ape.arrays import Geometry
-from ape.cuda import blas, passes
-from ape.cuda.compiler import Kernel
+from ape.cuda.lower import passes
+from ape.cuda.runtime import cublas
+from ape.cuda.runtime.compiler import Kernel
 from ape.engines.gpu import GpuEngine
 from ape.engines.hopper import streamed, tiling
 from ape.epilogue import Epilogue
@@ -64,7 +65,9 @@ class Case:
         if name in _PACKS:
             return {MEMORY: inputs + pieces}
         # A finish reads the planes, which are nearly all that the workspace holds besides these.
-        others = (0 if name == "add_planes" else pieces) + (blas.scratch_bytes(problem) if self.engine is CUBLAS else 0)
+        others = (0 if name == "add_planes" else pieces) + (
+            cublas.scratch_bytes(problem) if self.engine is CUBLAS else 0
+        )
         return {MEMORY: workspace - others + result}
 
 
@@ -119,7 +122,7 @@ def cases(architecture: str, sms: int) -> Iterator[Case]:
         CUBLAS,
         replace(_copying(FLOAT32), epilogue=_RELU),
         ("apply_epilogue",),
-        passes.APPLY_EPILOGUE.variant(steps=True),
+        passes.APPLY_EPILOGUE.variant(has_epilogue=True),
     )
 
 

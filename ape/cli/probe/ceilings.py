@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ape.cli.probe.rig import STORAGE, STREAM, Action, Rig, random_values
-from ape.cuda.compiler import Kernel
+from ape.cuda.runtime.compiler import Kernel
 
 _RATE_THREADS = 512
 _RATE_WORDS = 8192

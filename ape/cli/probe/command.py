@@ -6,9 +6,9 @@ import re
 import sys
 
 from ape.cli.probe import cases, report, tables
-from ape.cuda import device
-from ape.cuda.cards import Card
-from ape.cuda.compiler import Kernel
+from ape.costs.cards import Card
+from ape.cuda.runtime import device
+from ape.cuda.runtime.compiler import Kernel
 from ape.errors import ApeValueError
 
 _DEFAULT_ARCHITECTURE = "sm_90a"

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ape.cuda.compiler import Kernel
-from ape.cuda.device import Gpu, check
+from ape.cuda.runtime.compiler import Kernel
+from ape.cuda.runtime.device import Gpu, check
 from ape.formats import BFLOAT16, FLOAT16, FLOAT32
 
 Action = Callable[[], object]

@@ -7,10 +7,10 @@ from typing import Any
 
 from ape.cli.probe.cases import Case, cases
 from ape.cli.probe.rig import STREAM, Rig, random_values
-from ape.cuda import blas
-from ape.cuda.compiler import Kernel
-from ape.cuda.device import Gpu
-from ape.cuda.launch import Launches, Step
+from ape.cuda.runtime import cublas
+from ape.cuda.runtime.compiler import Kernel
+from ape.cuda.runtime.device import Gpu
+from ape.cuda.runtime.program import Launches, Step
 from ape.engines import Program
 from ape.problem import Operands
 
@@ -44,7 +44,7 @@ def measure(rig: Rig, wanted: Collection[Kernel], ceilings: Mapping[str, float])
         if case.wrapped:
             kernels = (case.wrapped,)
         new = [x for x in kernels if x in wanted and x.name in case.busy and x not in found]
-        if not new or (None in kernels and case.engine.name == "cublas" and blas.refusal()):
+        if not new or (None in kernels and case.engine.name == "cublas" and cublas.refusal()):
             continue
         with rig.scope():
             operands = _operands(rig, case, program, pattern)

@@ -10,12 +10,13 @@ from functools import cache, partial
 import numpy as np
 
 from ape.algos import AnyRecipe, IntegerRecipe, IntegerScheme, Recipe, Scheme
-from ape.cuda import certified, device, integers
-from ape.cuda.compiler import Kernel
-from ape.cuda.device import Gpu
-from ape.cuda.launch import Launches, Steps
-from ape.cuda.packing import Packing
-from ape.cuda.unfolding import Unfolded
+from ape.cuda.lower import floats, integers
+from ape.cuda.lower.packing import Packing
+from ape.cuda.lower.unfolding import Unfolded
+from ape.cuda.runtime import device
+from ape.cuda.runtime.compiler import Kernel
+from ape.cuda.runtime.device import Gpu
+from ape.cuda.runtime.program import Launches, Steps
 from ape.engines.gpu import GpuEngine
 from ape.engines.hopper import choice, convolution, packed, streamed
 from ape.engines.protocol import Program
@@ -23,11 +24,14 @@ from ape.problem import Convolution, Operands, Outcome, Problem
 
 
 @cache
-def _seats(gpu: Gpu, has_epilogue: bool) -> tuple[int, ...]:
+def _resident_clusters(gpu: Gpu, has_epilogue: bool) -> tuple[int, ...]:
     """How many clusters of each size run at once. Every form of the kernel takes a whole multiprocessor."""
     width = streamed.WIDTHS[-1]
-    launch = streamed.kernel(width).variant(steps=has_epilogue), streamed.THREADS, streamed.shared_bytes(width)
-    return (gpu.card.sms, *(gpu.seats(*launch, team) for team in streamed.TEAMS[1:]))
+    launch = streamed.kernel(width).variant(has_epilogue=has_epilogue), streamed.THREADS, streamed.shared_bytes(width)
+    return (
+        gpu.card.sms,
+        *(gpu.resident_clusters(*launch, cluster_size) for cluster_size in streamed.CLUSTER_SIZES[1:]),
+    )
 
 
 @dataclass(frozen=True)
@@ -87,12 +91,12 @@ class HopperEngine(GpuEngine):
 
     def _emulate(self, gpu: Gpu, problem: Problem, recipe: Recipe) -> Program:
         if not isinstance(problem, Unfolded) and (in_its_place := streamed.recipe_for(recipe)):
-            seats = _seats(gpu, bool(problem.epilogue))
-            if shape := choice.streamed_shape(problem, recipe, gpu.card, seats):
+            resident_clusters = _resident_clusters(gpu, bool(problem.epilogue))
+            if shape := choice.streamed_shape(problem, recipe, gpu.card, resident_clusters):
                 launches, workspace = streamed.launches(problem, in_its_place, shape, gpu.card)
                 return _Streamed(gpu, Launches(gpu, *launches), workspace, problem.out.size)
         schedule = packed.schedule(problem, recipe, gpu.card)
-        outcome = partial(certified.outcome, gpu, schedule.launches[-1].layout, schedule.recipe)
+        outcome = partial(floats.outcome, gpu, schedule.launches[-1].layout, schedule.recipe)
         return Steps([Launches(gpu, *schedule.launches)], schedule.workspace, outcome)
 
     def integer_kernels(self) -> list[Kernel]:

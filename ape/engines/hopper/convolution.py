@@ -4,10 +4,10 @@ import math
 from dataclasses import replace
 
 from ape.algos import Recipe
-from ape.cuda import unfolding
-from ape.cuda.cards import Card
-from ape.cuda.layout import LINE_BYTES, MAX_MATRICES
-from ape.cuda.unfolding import Unfolded
+from ape.costs.cards import Card
+from ape.cuda.lower import unfolding
+from ape.cuda.lower.layout import LINE_BYTES, MAX_MATRICES
+from ape.cuda.lower.unfolding import Unfolded
 from ape.engines.hopper import choice, packed, tiling
 from ape.problem import Convolution, Override, Problem
 

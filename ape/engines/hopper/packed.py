@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from ape.algos import AUTOMATIC, IntegerRecipe, IntegerScheme, Recipe, Scheme
-from ape.cuda import certified, integers, packing, unfolding
-from ape.cuda.cards import Card
-from ape.cuda.compiler import Kernel
-from ape.cuda.launch import Launch
-from ape.cuda.layout import Arena, Layout, Role, ceil_div, round_up
-from ape.cuda.unfolding import Unfolded
+from ape.costs.cards import Card
+from ape.cuda.lower import floats, integers, packing, unfolding
+from ape.cuda.lower.layout import Arena, Layout, Role, ceil_div, round_up
+from ape.cuda.lower.unfolding import Unfolded
+from ape.cuda.runtime.compiler import Kernel
+from ape.cuda.runtime.program import Launch
 from ape.engines.hopper import rates, tiling
 from ape.engines.hopper.tiling import ONE_PIECE, Stage, Tile
 from ape.problem import Override, Pieces, Problem
@@ -32,7 +32,7 @@ def _loop_defines(tile: Tile, stage: Stage) -> dict[str, object]:
         "A_SLOTS": stage.slots[0],
         "B_SLOTS": stage.slots[1],
         "LINES": stage.lines,
-        "TERMS": certified.term_list(stage.terms),
+        "TERMS": floats.term_list(stage.terms),
         "TILE_ROWS": tile.rows,
         "TILE_COLUMNS": tile.columns,
         "CLUSTER": tile.cluster,
@@ -43,7 +43,7 @@ def _loop_defines(tile: Tile, stage: Stage) -> dict[str, object]:
 @cache
 def _main_kernel(scheme: Scheme, tile: Tile) -> Kernel:
     loop = _loop_defines(tile, tiling.stage_for(scheme))
-    return Kernel.of("packed", FORMAT=certified.format_name(scheme), **loop, **certified.CERTIFICATE)
+    return Kernel.of("packed", FORMAT=floats.format_name(scheme), **loop, **floats.CERTIFICATE)
 
 
 @cache
@@ -58,8 +58,8 @@ def integer_kernels() -> list[Kernel]:
 def kernels(recipe: Recipe, windows: bool = False) -> list[Kernel]:
     schemes = [scheme for scheme in (recipe.scheme, recipe.fallback) if scheme]
     mains = [_main_kernel(scheme, tile) for scheme in schemes for tile in tiling.tiles_for(scheme, windows)]
-    before = [*map(certified.pack_kernel, schemes), *map(unfolding.join_kernel, schemes * windows)]
-    return [*mains, *before, certified.FINISH, certified.repair_kernel(recipe.scheme)]
+    before = [*map(floats.pack_kernel, schemes), *map(unfolding.join_kernel, schemes * windows)]
+    return [*mains, *before, floats.FINISH, floats.repair_kernel(recipe.scheme)]
 
 
 def _main_launch(kernel: Kernel, stage: Stage, tile: Tile, layout: Layout, card: Card) -> Launch:
@@ -88,14 +88,14 @@ def _tiling(problem: Problem, scheme: Scheme, card: Card) -> tiling.Tiling:
     return tiling.choose(problem, scheme, card, min(wanted.slices or slices, steps), wanted.tile)
 
 
-def _crowd(card: Card) -> int:
+def _fallback_threshold(card: Card) -> int:
     """How many blocks the repair kernel redoes in the time that a pass of the fallback takes to start."""
-    return round(certified.repair_wave(card) * card.rates.fp64_per_sm)
+    return round(floats.repair_wave(card) * card.rates.fp64_per_sm)
 
 
 def fitted(problem: Problem, recipe: Recipe, card: Card) -> Recipe:
     """The fallback pays only where it saves the repair kernel more than that. It cannot follow a sliced pass."""
-    pays = certified.block_count(problem) > 2 * _crowd(card) and problem.k >= _LEAST_K_FOR_FALLBACK
+    pays = floats.block_count(problem) > 2 * _fallback_threshold(card) and problem.k >= _LEAST_K_FOR_FALLBACK
     if not (recipe.fallback and pays) or problem.batch_invariant:
         return recipe.in_one_pass()
     is_sliced = any(_tiling(problem, scheme, card).slices > 1 for scheme in (recipe.scheme, recipe.fallback))
@@ -128,14 +128,14 @@ def _pass(
 ) -> tuple[list[Launch], Layout]:
     scheme, chosen = recipe.scheme, _tiling(problem, recipe.scheme, card)
     wanted = packing_for(scheme, chosen.tile, _reuses_b(problem, recipe))
-    launches, layout = certified.pack(problem, wanted, card, arena, fields)
+    launches, layout = floats.pack(problem, wanted, card, arena, fields)
     if chosen.slices > 1:
-        layout = certified.with_planes(layout, chosen.slices, arena)
+        layout = floats.with_planes(layout, chosen.slices, arena)
     launches.append(
         _main_launch(_main_kernel(scheme, chosen.tile), tiling.stage_for(scheme), chosen.tile, layout, card)
     )
     if chosen.slices > 1:
-        launches.append(certified.finish_launch(layout, card))
+        launches.append(floats.finish_launch(layout, card))
     return launches, layout
 
 
@@ -145,7 +145,7 @@ def schedule(problem: Problem, recipe: Recipe, card: Card) -> Schedule:
     if recipe.fallback:
         passes = [(recipe.scheme, Role.FIRST), (recipe.fallback, Role.SECOND)]
     shared = Arena()
-    fields = {**certified.records(problem, recipe, shared), "crowd": _crowd(card)}
+    fields = {**floats.records(problem, recipe, shared), "fallback_threshold": _fallback_threshold(card)}
     launches, layouts, workspace = [], [], 0
     for scheme, role in passes:
         arena = Arena()  # the second pass's pieces replace the first's
@@ -154,7 +154,7 @@ def schedule(problem: Problem, recipe: Recipe, card: Card) -> Schedule:
         launches += own
         layouts.append(layout)
         workspace = max(workspace, arena.size)
-    return Schedule(recipe, [*launches, certified.repair_launch(recipe.scheme, layouts[0], card)], workspace)
+    return Schedule(recipe, [*launches, floats.repair_launch(recipe.scheme, layouts[0], card)], workspace)
 
 
 def integer_launch(problem: Problem, recipe: IntegerRecipe, card: Card) -> tuple[Launch, int]:

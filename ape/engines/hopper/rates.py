@@ -5,7 +5,7 @@ for the streamed kernel adjusted to DeepBench's shapes. They rank choices, and d
 them by their rates. No term depends on strides or addresses, so a view takes the same path as its copy.
 """
 
-from ape.cuda.cards import Rates
+from ape.costs.cards import Rates
 
 _US = 1e-6
 _BYTES_PER_SECOND = 3.8e12

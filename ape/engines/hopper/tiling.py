@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from functools import cache
 
 from ape.algos import IntegerScheme, Scheme, Term
-from ape.cuda import packing
-from ape.cuda.cards import Card
-from ape.cuda.layout import LINE_BYTES, SQUARE, ceil_div, is_triangular, round_up
-from ape.cuda.unfolding import SKEW, Unfolded
+from ape.costs.cards import Card
+from ape.cuda.lower import packing
+from ape.cuda.lower.layout import LINE_BYTES, SQUARE, ceil_div, is_triangular, round_up
+from ape.cuda.lower.unfolding import SKEW, Unfolded
 from ape.problem import Problem
 
 THREADS = 384

@@ -136,7 +136,7 @@ class NumpyEngine:
         return _Matrices(problem, _emulated(recipe, problem.batch_invariant), workspace, reuses_b)
 
     def mirror(self, problem: Problem) -> Program:
-        return _Matrices(problem, partial(lowering.mirror, 32 if problem.is_cramped else 256), 0)
+        return _Matrices(problem, partial(lowering.mirror, 32 if problem.low_workspace else 256), 0)
 
     def splitter(self, problem: Problem, recipe: Recipe | IntegerRecipe) -> Splitter:
         return _Splitter(problem.b, recipe, Pieces.of(self.name, recipe))

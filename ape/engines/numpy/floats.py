@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ape.algos import Recipe, Scheme
-from ape.algos.certificate import GLANCE, GLANCE_RATIO, HARD_SHARE, SAMPLES, loss_weight
+from ape.algos.certificate import HARD_SHARE, PARTIAL_BOUND_RATIO, PARTIAL_BOUND_TERMS, SAMPLES, loss_weight
 from ape.engines.numpy.views import once, reduce_rows, stack_height, stacks
 from ape.formats import BF16, BFLOAT16, FLOAT16, FLOAT32, FP16, Floats
 from ape.problem import Outcome
@@ -38,7 +38,7 @@ class Split:
 
     def head(self, rows: Any = ...) -> Doubles:
         """The first magnitudes of these rows, for the glance."""
-        first = self.values[..., : max(self.values.shape[-1] // GLANCE_RATIO, GLANCE)][rows]
+        first = self.values[..., : max(self.values.shape[-1] // PARTIAL_BOUND_RATIO, PARTIAL_BOUND_TERMS)][rows]
         return np.asarray(np.abs(np.ldexp(first.astype(np.float32), self.shift[rows])), np.float64)
 
 
@@ -56,7 +56,7 @@ def split(values: NDArray[Any], scheme: Scheme, strict: bool = False, side: int 
     x = values.astype(np.float32, copy=False)
     largest = reduce_rows(np.maximum, np.abs(x))
     finite = np.isfinite(largest)
-    shift = np.where(finite, scheme.window.top - np.frexp(largest)[1], 0)
+    shift = np.where(finite, scheme.exponents.top - np.frexp(largest)[1], 0)
     scaled = np.ascontiguousarray(np.ldexp(x, shift))
     count = reduce_rows(np.add, (x != 0) & (np.abs(scaled) < 2.0 ** scheme.floor(side))) * finite
     pieces, rest, weight = [], scaled, 1.0

@@ -39,7 +39,7 @@ def _rows(problem: Problem) -> int:
 
 
 def repair_chunk(problem: Problem) -> int:
-    return min(problem.k, REPAIR_CHUNK if problem.is_cramped else max(REPAIR_CHUNK, _WIDENED // _rows(problem)))
+    return min(problem.k, REPAIR_CHUNK if problem.low_workspace else max(REPAIR_CHUNK, _WIDENED // _rows(problem)))
 
 
 def workspace(problem: Problem) -> int:

@@ -1,0 +1,16 @@
+// What the range scan records about a row of A or a column of B.
+#pragma once
+#include "common/common.cuh"
+
+// Magnitudes are in scaled units.
+struct alignas(16) Scan {
+  float top;    // the largest magnitude; NaN in a row with a NaN
+  float lost;   // the count of values lost to underflow, times the scheme's loss weight
+  int unscale;  // the high word of the FP64 factor that undoes the scaling
+  float norm;
+
+  DEVICE double factor() const { return __hiloint2double(unscale, 0); }
+};
+
+// The least value of |A||B| at which an entry can absorb what underflow took from its row and column.
+DEVICE float loss_bound(const Scan &x, const Scan &y) { return x.lost * y.top + y.lost * x.top; }

@@ -1,0 +1,63 @@
+// A convolution in plain FP32, for layers too small to repay packing.
+//
+// Work        A block takes WIDTH output channels of THREADS * PIXELS windows, and each thread all those channels of
+//             PIXELS windows. For each chunk of k, the weights and the taps' spots go to shared memory.
+// Order       That of k.
+// Parameters  THREADS, PIXELS and WIDTH; BLOCKS, that share a multiprocessor.
+#define IS_CONVOLUTION 1
+#include "common/rows.cuh"
+
+constexpr int CHUNK = 160;
+
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) convolve_wide(KERNEL_ARGUMENTS) {
+  __shared__ Spot spots[CHUNK];
+  __shared__ __align__(16) float weights[CHUNK][WIDTH];
+  grid_dependency_wait();
+  const Gather &windows = layout.windows.a;
+  const u32 across = ceil_div(layout.b.rows, WIDTH), down = ceil_div(layout.a.rows, THREADS * PIXELS);
+  const int column = blockIdx.x % across * WIDTH, matrix = blockIdx.x / across / down;
+  const int row = blockIdx.x / across % down * THREADS * PIXELS + threadIdx.x, columns = layout.b.rows - column;
+  const char *image = call.a + batch_offset(layout, layout.a.strides, matrix);
+  const Row filter(call, layout, 1, matrix, column + threadIdx.x % WIDTH);
+
+  Spot origins[PIXELS];
+  UNROLLED for (int p = 0; p < PIXELS; ++p) {
+    origins[p] = row + p * THREADS < layout.a.rows ? spot_of_row(windows, row + p * THREADS, image) : Spot{0, FAR};
+  }
+  float sums[PIXELS][WIDTH] = {};
+  ROLLED for (int first = 0; first < layout.k; first += CHUNK) {
+    const int length = min(CHUNK, (int)layout.k - first);
+    __syncthreads();
+    for (int k = threadIdx.x; k < length; k += THREADS) spots[k] = spot_of(windows.k, first + k);
+    _Pragma("unroll 4") for (int k = threadIdx.x / WIDTH; k < length; k += THREADS / WIDTH) {
+      weights[k][threadIdx.x % WIDTH] = (int)threadIdx.x % WIDTH < columns ? filter.at(first + k, FLOAT32) : 0;
+    }
+    __syncthreads();
+    _Pragma("unroll 3") for (int k = 0; k < length; ++k) {
+      const Spot tap = spots[k];
+      float values[PIXELS];
+      UNROLLED for (int p = 0; p < PIXELS; ++p) values[p] = value_at(windows, origins[p] + tap);
+      UNROLLED for (int j = 0; j < WIDTH; ++j) {
+        UNROLLED for (int p = 0; p < PIXELS; ++p) sums[p][j] = fmaf(values[p], weights[k][j], sums[p][j]);
+      }
+    }
+  }
+
+  if (call.c) {
+    UNROLLED for (int j = 0; j < WIDTH; ++j) {
+      const float bias = j < columns ? *(const float *)(call.c + offset_of(layout, layout.c, matrix, 0, column + j)) : 0;
+      UNROLLED for (int p = 0; p < PIXELS; ++p) sums[p][j] += bias;
+    }
+  }
+  UNROLLED for (int p = 0; p < PIXELS; ++p) {
+    if (row + p * THREADS >= layout.a.rows) break;
+    char *out = result_at(call, layout, matrix, row + p * THREADS, column);
+    if (WIDTH % 4 == 0 && layout.out.column == 4 && columns >= WIDTH && (u64)out % 16 == 0) {
+      UNROLLED for (int j = 0; j + 3 < WIDTH; j += 4) *(float4 *)(out + 4 * j) = {sums[p][j], sums[p][j + 1], sums[p][j + 2], sums[p][j + 3]};
+    } else {
+      UNROLLED for (int j = 0; j < WIDTH; ++j, out += layout.out.column) {
+        if (j < columns) *(float *)out = sums[p][j];
+      }
+    }
+  }
+}

@@ -1,0 +1,152 @@
+// A whole product in one launch, reading each operand as FP32 and splitting it on the way to the tensor cores.
+//
+// Operands    layout.a is the long one, W, which is read once. layout.b is the short one, X. A cluster computes
+//             128 rows of W by WIDTH rows of X, and each of its blocks takes a slice of k.
+// Scheme      One with FP32's range, so that nothing need be scanned or scaled beforehand.
+// Roles       Eight warps each split 16 rows of W into registers, and multiply. Up to eight more split X into shared memory.
+// Barriers    full[s]: X's pieces for stage s are written. empty[s]: every multiplying warp has left them.
+// Rounding    32 of k are summed in the tensor core, and then added to a round-to-nearest total. The blocks' totals
+//             are added in order, through the cluster's shared memory.
+// Repair      streamed_finish.cuh certifies each entry. If any fails, the cluster makes a second sweep in FP64.
+// Parameters  FORMAT, PIECES, TERMS, FLOOR and LOSS_WEIGHT; WIDTH, STAGES, W_DEPTH and X_DEPTH.
+#include "hopper/streamed_finish.cuh"
+#include "hopper/wgmma.cuh"
+
+static_assert(FORMAT::PER_WORD == 1, "a line is 16 of k");
+
+// The magnitudes that a lane has seen in its two rows. Their sum bounds the largest, and is cheaper to keep. But X's
+// sums would depend on how its steps are dealt out, and so on the width, which batch invariance forbids.
+template <bool SUMS> struct Ranges {
+  float top[2] = {};
+  u32 least[2] = {~0u, ~0u};
+
+  DEVICE void add(const float (&values)[8][2]) {
+    UNROLLED for (int i = 0; i < 16; ++i) {
+      const float value = values[i / 2][i % 2];
+      if (SUMS) {
+        top[i % 2] += fabsf(value);
+      } else {
+        asm("max.NaN.f32 %0, %0, %1;" : "+f"(top[i % 2]) : "f"(fabsf(value)));
+      }
+      least[i % 2] = min(least[i % 2], rank_above_zero(value));
+    }
+  }
+
+  DEVICE void record(Range *fragment) const {
+    UNROLLED for (int h = 0; h < 2; ++h) {
+      Range &range = fragment[threadIdx.x % 32 / 4 * 2 + h];
+      atomicMax(&range.top, __float_as_uint(top[h]));
+      if (least[h] < rank_above_zero(FLOOR_VALUE)) range.loses = 1;
+    }
+  }
+};
+
+DEVICE u32 take_piece(int piece, float &rest) { return piece + 1 < PIECES ? FORMAT::take_by_multiplying(rest) : __float_as_uint(rest); }
+
+// Each splitting warp keeps to one fragment's rows of X, and takes every INTERLEAVED-th step. Row 2g + h of a fragment goes
+// to row g + 8h of the tile, as W's do.
+template <class A> DEVICE void split_short(const Rows &x, Shared &shared, int warp) {
+  constexpr int INTERLEAVED = SPLITTERS / FRAGMENTS < STAGES ? SPLITTERS / FRAGMENTS : STAGES;
+  static_assert(STAGES % INTERLEAVED == 0, "a warp must see every phase of the barriers that it waits on");
+  if (warp >= INTERLEAVED * FRAGMENTS) return;
+  const int row = warp % FRAGMENTS * FRAGMENT_ROWS, lane = threadIdx.x % 32, steps = ceil_div(x.k, FRAGMENT_K);
+  const u32 fragments = shared_address(shared.x_fragments[warp]);
+  char *tile = shared.pieces[0][0][0] + (row + lane / 4) * LINE_BYTES + 16 * (lane % 4 ^ lane / 8);
+  Feed<A> feed(x, row, warp / FRAGMENTS * FRAGMENT_K, INTERLEAVED * FRAGMENT_K);
+  ROLLED for (int slot = 0; slot < X_DEPTH; ++slot) feed.fetch(fragments + slot * FRAGMENT_BYTES);
+  Ranges<false> ranges;
+  Ring<X_DEPTH> ring;
+  ROLLED for (u32 step = warp / FRAGMENTS; step < steps; step += INTERLEAVED, ring.advance()) {
+    const u32 stage = step % STAGES;
+    float values[8][2];
+    await_copies<X_DEPTH - 1>();
+    read_runs<A::DOWN>(values, fragments + ring.stage * FRAGMENT_BYTES);
+    ranges.add(values);
+    barrier_wait(shared_address(shared.empty + stage), step / STAGES % 2 ^ 1);
+    char *to = tile + stage * sizeof(shared.pieces[0]);
+    UNROLLED for (int run = 0; run < 4; ++run) {
+      const int line = run / 2, h = run % 2;
+      UNROLLED for (int piece = 0; piece < PIECES; ++piece) {
+        u32 words[4];
+        UNROLLED for (int i = 0; i < 4; ++i) words[i] = take_piece(piece, values[4 * line + i][h]);
+        *(uint4 *)(to + ((line * PIECES + piece) * WIDTH + 8 * h) * LINE_BYTES) = {words[0], words[1], words[2], words[3]};
+      }
+    }
+    show_to_tensor_cores();
+    __syncwarp();
+    if (lane == 0) barrier_arrive(shared_address(shared.full + stage));
+    feed.fetch(fragments + ring.stage * FRAGMENT_BYTES);
+  }
+  ranges.record(shared.ranges + HEIGHT + row);
+}
+
+template <class A> DEVICE void multiply_long(const Rows &w, Shared &shared, int warp, float (&totals)[WIDTH / 2]) {
+  constexpr Term terms[] = {TERMS};
+  const u32 fragments = shared_address(shared.w_fragments[warp]);
+  Feed<A> feed(w, warp * FRAGMENT_ROWS, 0, FRAGMENT_K);
+  ROLLED for (int slot = 0; slot < W_DEPTH; ++slot) feed.fetch(fragments + slot * FRAGMENT_BYTES);
+  Ranges<true> ranges;
+  Ring<W_DEPTH> slots;
+  Ring<STAGES> ring;
+  ROLLED for (int k = 0; k < w.k; k += FRAGMENT_K, slots.advance(), ring.advance()) {
+    float values[8][2], sums[WIDTH / 2];
+    u32 pieces[PIECES][4][4];
+    await_copies<W_DEPTH - 1>();
+    read_spread<A::DOWN>(values, fragments + slots.stage * FRAGMENT_BYTES);
+    ranges.add(values);
+    UNROLLED for (int piece = 0; piece < PIECES; ++piece) {
+      UNROLLED for (int i = 0; i < 16; ++i) pieces[piece][i / 4][i % 4] = take_piece(piece, values[i / 2][i % 2]);
+      UNROLLED for (int q = 0; q < 4; ++q) pin(pieces[piece][q]);
+    }
+    const u32 x = uniform(descriptor(shared_address(shared.pieces[ring.stage])));
+    barrier_wait(shared_address(shared.full + ring.stage), ring.phase);
+    pin(sums);
+    wgmma_fence();
+    UNROLLED for (int t = 0; t < sizeof(terms) / sizeof(Term); ++t) {
+      UNROLLED for (int q = 0; q < 4; ++q) {
+        const int in_x = (q / 2 * PIECES + terms[t].b) * WIDTH * LINE_BYTES + q % 2 * 32;
+        wgmma(FORMAT(), sums, pieces[terms[t].a][q], x + in_x / 16, t || q);
+      }
+    }
+    wgmma_commit();
+    __syncwarp();
+    feed.fetch(fragments + slots.stage * FRAGMENT_BYTES);
+    wgmma_wait<0>();
+    pin(sums);
+    if (threadIdx.x % 32 == 0) barrier_arrive(shared_address(shared.empty + ring.stage));
+    UNROLLED for (int i = 0; i < WIDTH / 2; ++i) totals[i] += sums[i];
+  }
+  ranges.record(shared.ranges + warp * FRAGMENT_ROWS);
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 1) streamed(KERNEL_ARGUMENTS) {
+  Shared &shared = aligned_shared_memory<Shared>();
+  if (threadIdx.x < STAGES) {
+    barrier_init(shared_address(shared.full + threadIdx.x), FRAGMENTS);
+    barrier_init(shared_address(shared.empty + threadIdx.x), WARPS);
+  }
+  if (threadIdx.x < HEIGHT + WIDTH) shared.ranges[threadIdx.x] = {};
+  if (threadIdx.x == 0) shared.doubtful = shared.failed_fragments = 0;
+  const int warp = uniform(threadIdx.x / 32);
+  const Job job(layout);
+  cluster_arrive();  // no block may announce anything to another that has not come this far
+  __syncthreads();
+  grid_dependency_wait();
+
+  if (warp >= WARPS) {
+    give_up_registers<64>();
+    const Rows x = job.short_rows(call, layout);
+    x.with_access([&](auto access) { split_short<decltype(access)>(x, shared, warp - WARPS); });
+    __threadfence_block();
+    asm volatile("bar.arrive 1, %0;" ::"n"(THREADS) : "memory");
+    cluster_wait();  // second, because without a cluster it waits for every thread of the block
+  } else {
+    claim_registers<192>();
+    const Rows w = job.long_rows(call, layout);
+    float totals[WIDTH / 2] = {};
+    w.with_access([&](auto access) { multiply_long<decltype(access)>(w, shared, warp, totals); });
+    asm volatile("bar.sync 1, %0;" ::"n"(THREADS) : "memory");  // the pieces' memory is free, and the ranges are in
+    cluster_wait();
+    finish(call, layout, job, shared, totals);
+  }
+}

@@ -1,0 +1,169 @@
+// How the pack kernels walk an operand of any stride.
+//
+// A cluster_size of blocks (one block, or a cluster) owns a strip of rows over all of k. It reads the strip twice: once to
+// find each row's range, and again, backwards and so from cache, to write the pieces. Four threads share a line,
+// each making 16 bytes of every piece.
+#pragma once
+#include "common/layout.cuh"
+
+constexpr int THREADS = 256;
+constexpr int MAX_STRIP = THREADS / 4;
+
+// Strips, teams and steps are powers of two.
+DEVICE u32 quotient(u32 x, u32 power_of_two) { return x >> 31 - __clz(power_of_two); }
+
+template <class Element, int VALUES> struct Strip {
+  const Operand &x;
+  int matrix;
+  int own;  // this thread's row within the strip
+  int row;
+  int first_line;
+  int line_step;
+  int lines;
+  int length;  // k, or 0 in a row of padding
+  bool vectorised;
+  const char *source;
+#if IS_CONVOLUTION
+  const Gather &gather;
+  Spot origin;
+#endif
+
+  DEVICE Strip(const Call &call, const Layout &layout, const Operand &operand, u32 index)
+#if IS_CONVOLUTION
+      : x(operand), gather(blockIdx.y ? layout.windows.b : layout.windows.a) {
+#else
+      : x(operand) {
+#endif
+    const u32 height = x.strip, cluster_size = x.cluster_size, per_matrix = quotient(x.padded_rows, height);
+    matrix = index / per_matrix;
+    own = threadIdx.x / 4 & height - 1;
+    row = index % per_matrix * height + own;
+    first_line = quotient((blockIdx.x & cluster_size - 1) * MAX_STRIP + threadIdx.x / 4, height);
+    line_step = quotient(cluster_size * MAX_STRIP, height);
+#if IS_CONVOLUTION
+    origin = spot_of_row(gather, row, (blockIdx.y ? call.b : call.a) + batch_offset(layout, x.strides, matrix));
+    lines = gather.lines;
+    length = row < x.rows && (!gather.is_straight || origin.is_inside(gather)) ? gather.length : 0;
+    source = (const char *)__cvta_global_to_generic(origin.bytes);
+#else
+    lines = layout.lines;
+    length = row < x.rows ? layout.k : 0;
+    source = (blockIdx.y ? call.b : call.a) + offset_of(layout, x.strides, matrix, row, 0);
+#endif
+    vectorised = x.strides.column == sizeof(Element) && (u64)source % 16 == 0;
+  }
+
+  // Whether this thread writes its row's record.
+  DEVICE bool is_recorder() const { return first_line == 0 && threadIdx.x % 4 == 0; }
+
+  DEVICE int first_k(int line) const { return (line * 4 + threadIdx.x % 4) * VALUES; }
+
+#if IS_CONVOLUTION
+  DEVICE void load_window(Element (&values)[VALUES], int k) const {
+    const Digit &outer = gather.k[0], &middle = gather.k[1], &inner = gather.k[2];
+    const Spot step = step_of(inner, 1);
+    u32 run = k;
+    const int left = (int)inner.base - take_digit(run, inner);  // before the innermost digit carries
+    Spot spot = k < length ? origin + spot_of(gather.k, k) : Spot{0, FAR};
+    if (left >= VALUES) {
+      UNROLLED for (int i = 0; i < VALUES; ++i, spot = spot + step) values[i] = value_at(gather, spot);
+      return;
+    }
+    int next = left;
+    UNROLLED for (int i = 0; i < VALUES; ++i, spot = spot + step) {
+      if (i && i == next) {
+        u32 slow = ++run;
+        const Spot start = step_of(middle, take_digit(slow, middle));
+        spot = i < length - k ? origin + start + step_of(outer, slow) : Spot{0, FAR};
+        next += (int)inner.base;
+      }
+      values[i] = value_at(gather, spot);
+    }
+  }
+#endif
+
+  // Values past the end of the row are zero.
+  DEVICE void load(Element (&values)[VALUES], int line) const {
+    const int k = first_k(line);
+#if IS_CONVOLUTION
+    if (!gather.is_straight) return load_window(values, k);
+#endif
+    const char *from = source + k * x.strides.column;
+    if (vectorised && k + VALUES <= length) {
+      if (sizeof(values) == 8) {
+        const uint2 vector = *(const uint2 *)from;
+        memcpy(values, &vector, 8);
+      }
+      UNROLLED for (int i = 0; i < (int)sizeof(values) / 16; ++i) {
+        const uint4 vector = ((const uint4 *)from)[i];
+        memcpy((char *)values + 16 * i, &vector, 16);
+      }
+    } else {
+      UNROLLED for (int i = 0; i < VALUES; ++i, from += x.strides.column) {
+        values[i] = i < length - k ? *(const Element *)from : 0;
+      }
+    }
+  }
+
+  // Calls visit(values, line) on this thread's lines, with the loads of AHEAD lines in flight.
+  template <int AHEAD, class Visit> DEVICE void for_each_line(bool backwards, Visit visit) const {
+    const int count = quotient(lines - first_line + line_step - 1, line_step), step = backwards ? -line_step : line_step;
+    int line = backwards ? first_line + (count - 1) * line_step : first_line;
+    ROLLED for (int done = 0; done < count; done += AHEAD, line += AHEAD * step) {
+      Element values[AHEAD][VALUES] = {};
+      UNROLLED for (int i = 0; i < AHEAD; ++i) {
+        if (done + i < count) load(values[i], line + i * step);
+      }
+      UNROLLED for (int i = 0; i < AHEAD; ++i) {
+        if (done + i < count) visit(values[i], line + i * step);
+      }
+    }
+  }
+
+  // How many of this thread's values in a line are not padding. May be negative, or over VALUES.
+  DEVICE int valid(int line) const { return length - first_k(line); }
+
+  // Where this thread's 16 bytes of piece 0 of line 0 go.
+  DEVICE char *target(const Call &call, const Layout &layout) const {
+    const int chunk = threadIdx.x % 4 ^ (layout.swizzle ? row / 2 % 4 : 0);
+    return pieces_of(call, x, matrix) + row * x.row_bytes + 16 * chunk;
+  }
+
+  DEVICE void sync_cluster() const {
+#if __CUDA_ARCH__ >= 900
+    if (x.cluster_size > 1) return cluster_sync();
+#endif
+    __syncthreads();
+  }
+
+  // Combines `value` over the warp's lanes that share a row. Returns whether this lane speaks for them.
+  template <class T, class Combine> DEVICE bool combine_in_warp(T &value, Combine combine) const {
+    const u32 row_bits = 4 * ((u32)x.strip - 1);
+    UNROLLED for (int bit = 1; bit < 32; bit *= 2) {
+      if (!(bit & row_bits)) value = combine(value, __shfl_xor_sync(ALL_LANES, value, bit));
+    }
+    return (threadIdx.x % 32 & ~row_bits) == 0;
+  }
+
+  // Combines a shared variable over the cluster_size's blocks.
+  template <class T, class Combine> DEVICE T combine_in_cluster(const T &variable, Combine combine) const {
+#if __CUDA_ARCH__ >= 900
+    if (x.cluster_size > 1) {
+      const auto in_member = [&](int member) { return load_from_block(variable, member); };
+      T total = in_member(0);
+      _Pragma("unroll 4") for (int member = 1; member < (int)x.cluster_size; ++member) total = combine(total, in_member(member));
+      return total;
+    }
+#endif
+    return variable;
+  }
+};
+
+// Calls visit(strip) on this block's strips. The grid's second axis chooses the operand.
+template <class Element, int VALUES, class Visit> DEVICE void for_each_strip(const Call &call, const Layout &layout, Visit visit) {
+  const Operand &x = blockIdx.y ? layout.b : layout.a;
+  const u32 cluster_size = x.cluster_size, count = x.matrices * quotient(x.padded_rows, x.strip);
+  ROLLED for (u32 index = quotient(blockIdx.x, cluster_size); index < count; index += quotient(gridDim.x, cluster_size)) {
+    visit(Strip<Element, VALUES>(call, layout, x, index));
+  }
+}

@@ -1,0 +1,1 @@
+"""From a problem and a recipe to a program."""

@@ -1,0 +1,141 @@
+"""Where the pack kernel puts an operand's pieces, and how its work is shared out."""
+
+from dataclasses import dataclass, replace
+
+from ape.algos import IntegerScheme, Scheme
+from ape.arrays import Geometry
+from ape.costs.cards import Card
+from ape.cuda.lower.layout import (
+    LINE_BYTES,
+    SQUARE,
+    Arena,
+    Layout,
+    Operand,
+    PieceCounts,
+    Role,
+    Strides,
+    ceil_div,
+    is_triangular,
+    round_up,
+    type_code,
+)
+from ape.cuda.runtime.compiler import Kernel
+from ape.cuda.runtime.program import Launch
+from ape.problem import Problem
+
+MAX_STRIP = 64  # four threads share a line, so this many rows keep a block busy; rows are padded to it
+SCAN_BYTES = {Scheme: 16, IntegerScheme: 32}
+
+_THREADS = 256
+_PREPARED_UNIT = 256
+_MAX_CLUSTER_SIZE = 8  # the largest portable cluster
+_BLOCK_BYTES = 32 << 10  # of input for each block: little enough that its second reading comes from cache
+_BLOCKS_PER_SM = 2
+_SPARE_BLOCKS = 48  # for each multiprocessor
+_MAX_BLOCKS = 1 << 20
+
+
+@dataclass(frozen=True)
+class Packing:
+    """The shape that a main loop wants its operands in."""
+
+    scheme: Scheme | IntegerScheme
+    row_units: tuple[int, int]  # the rows of A and the columns of B are padded to multiples of these
+    swizzled: bool  # [line][piece][row] for wgmma, rather than [piece][row][line] for cuBLAS
+    line_unit: int = 1  # k is padded to a multiple of this many lines
+    reuses_b: bool = False  # whether B's pieces are those of `prepared_operand`
+
+    def lines(self, k: int) -> int:
+        return round_up(line_count(k, self.scheme), self.line_unit)
+
+
+def _power_of_two_below(x: int) -> int:
+    return 1 << max(x, 1).bit_length() - 1
+
+
+def share_out(x: Geometry, rows: int, card: Card) -> tuple[int, int]:
+    """Return how many of the `rows` make a strip, and how many blocks work on one strip."""
+    *_, row_stride, k_stride = x.strides
+    row_bytes = x.shape[-1] * x.dtype.itemsize
+    most = _MAX_CLUSTER_SIZE if card.has_clusters else 1
+    plenty = 2 * card.sms
+    if abs(k_stride) <= abs(row_stride):
+        least = 1
+    else:  # neighbouring rows share sectors and cache lines
+        least = 8 if rows * most < 16 * plenty else 16 if rows * most < 32 * plenty or row_bytes <= 8192 else 32
+    busy = _power_of_two_below(MAX_STRIP * 32 // x.shape[-1])  # fewer rows than this would leave threads idle
+    strip = _power_of_two_below(min(_BLOCK_BYTES // row_bytes, rows // plenty))
+    strip = min(max(strip, least, busy), MAX_STRIP)
+    wanted = max(strip * row_bytes // _BLOCK_BYTES, min(plenty * strip // rows, strip * row_bytes // (16 << 10)))
+    return strip, min(_power_of_two_below(wanted), most)
+
+
+def operand(x: Geometry, side: int, lines: int, packing: Packing, card: Card, arena: Arena) -> Operand:
+    rows, count = x.shape[-2], packing.scheme.counts[side]
+    padded = round_up(rows, packing.row_units[side])
+    matrices = x.size // (rows * x.shape[-1]) if any(x.strides[:-2]) else 1
+    strip, cluster_size = share_out(x, padded * matrices, card)
+    matrix_bytes = count * padded * lines * LINE_BYTES
+    if packing.swizzled:
+        piece_bytes, line_bytes, row_bytes = padded * LINE_BYTES, count * padded * LINE_BYTES, LINE_BYTES
+    else:
+        piece_bytes, line_bytes, row_bytes = padded * lines * LINE_BYTES, LINE_BYTES, lines * LINE_BYTES
+    scans, pieces = (
+        arena.take(matrices * padded * SCAN_BYTES[type(packing.scheme)]),
+        arena.take(matrices * matrix_bytes),
+    )
+    distances = (matrix_bytes, piece_bytes, line_bytes, row_bytes)
+    return Operand(Strides.of(x), rows, padded, matrices, strip, cluster_size, scans, pieces, *distances, type_code(x))
+
+
+def line_count(k: int, scheme: Scheme | IntegerScheme) -> int:
+    return ceil_div(k * scheme.itemsize, LINE_BYTES)
+
+
+def prepared_operand(problem: Problem, packing: Packing, card: Card, arena: Arena) -> Operand:
+    """Lay out B by itself, padded to suit any tile. An integer product's piece_counts comes first."""
+    arena.take(4 * len(PieceCounts._fields))
+    padded = replace(packing, row_units=(0, _PREPARED_UNIT))
+    return operand(problem.b.transposed(), 1, packing.lines(problem.k), padded, card, arena)
+
+
+def in_one_cluster_size(a: Operand, b: Operand) -> tuple[Operand, Operand]:
+    """One launch packs both, so those that need a cluster_size get the larger."""
+    cluster_size = max(a.cluster_size, b.cluster_size)
+    return a._replace(cluster_size=cluster_size if a.cluster_size > 1 else 1), b._replace(
+        cluster_size=cluster_size if b.cluster_size > 1 else 1
+    )
+
+
+def shares_pieces(problem: Problem, scheme: Scheme | IntegerScheme) -> bool:
+    """Whether A's pieces serve as B's too."""
+    return problem.symmetric and isinstance(scheme, Scheme) and not scheme.blend
+
+
+def lay_out(problem: Problem, packing: Packing, card: Card, arena: Arena) -> Layout:
+    """Make room for both operands' pieces and scans."""
+    lines, triangular = packing.lines(problem.k), is_triangular(problem)
+    if problem.symmetric:
+        unit = SQUARE if triangular else max(packing.row_units)
+        packing = replace(packing, row_units=(unit, unit))
+    a = operand(problem.a, 0, lines, packing, card, arena)
+    if shares_pieces(problem, packing.scheme):
+        b = a
+    elif packing.reuses_b:
+        b = prepared_operand(problem, packing, card, Arena())._replace(is_prepared=True, cluster_size=1)
+    else:
+        b = operand(problem.b.transposed(), 1, lines, packing, card, arena)
+    a, b = in_one_cluster_size(a, b)
+    result = Layout.of_problem(problem)
+    return result._replace(a=a, b=b, k=problem.k, lines=lines, swizzle=packing.swizzled, triangular=triangular)
+
+
+def launch(kernel: Kernel, layout: Layout, card: Card) -> Launch:
+    a, b = layout.a, layout.b
+    operands = (a,) if b.is_prepared or b == a else (a, b)
+    counts = [x.matrices * x.padded_rows // x.strip * x.cluster_size for x in operands]
+    # A block with nothing to do still costs time: a second pass's usually, and those beyond the smaller operand's.
+    most = _BLOCKS_PER_SM * card.sms if layout.role == Role.SECOND else max(min(counts), _SPARE_BLOCKS * card.sms)
+    cluster_size = max(a.cluster_size, b.cluster_size)
+    blocks = round_up(min(max(counts), most, _MAX_BLOCKS), cluster_size)
+    return Launch(kernel, layout, (blocks, len(operands)), _THREADS, cluster=cluster_size)

@@ -1,0 +1,1 @@
+"""NVRTC, the driver and cuBLAS; programs, and their executor."""

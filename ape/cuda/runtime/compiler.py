@@ -1,0 +1,139 @@
+"""The only caller of NVRTC, and the disk cache in front of it."""
+
+import contextlib
+import hashlib
+import os
+import tempfile
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from ape.costs.cards import Card
+from ape.cuda import INSTALL_HINT
+from ape.errors import DeviceError, UnavailableError
+
+_TAKE_STEPS = ("apply_epilogue", "packed", "streamed", "add_planes", "finish", "repair")
+_TAKE_WINDOWS = ("pack", "packed", "finish", "repair")
+_DIGEST_BYTES = hashlib.sha256().digest_size
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """The function `name` in `kernels/*/<name>.cu`, with its compile-time parameters."""
+
+    name: str
+    defines: tuple[tuple[str, object], ...] = ()
+
+    @classmethod
+    def of(cls, name: str, /, **defines: object) -> "Kernel":
+        return cls(name, tuple(defines.items()))
+
+    def variant(self, *, has_epilogue: bool = False, is_convolution: bool = False) -> "Kernel":
+        """The form of this kernel that a product with an epilogue needs, or a convolution."""
+        wanted = {
+            "HAS_EPILOGUE": has_epilogue and self.name in _TAKE_STEPS,
+            "IS_CONVOLUTION": is_convolution and self.name in _TAKE_WINDOWS,
+        }
+        return Kernel(self.name, (*self.defines, *((name, 1) for name, is_on in wanted.items() if is_on)))
+
+
+@cache
+def _nvrtc() -> Any:
+    try:
+        from cuda.bindings import nvrtc
+
+        nvrtc.nvrtcVersion()
+    except (ImportError, RuntimeError, OSError) as error:
+        raise UnavailableError(f"NVRTC cannot be loaded ({str(error).splitlines()[0]}): {INSTALL_HINT}") from error
+    return nvrtc
+
+
+def version() -> tuple[int, int]:
+    _, major, minor = _nvrtc().nvrtcVersion()
+    return major, minor
+
+
+@cache
+def known_capabilities() -> frozenset[tuple[int, int]]:
+    return frozenset(divmod(number, 10) for number in _nvrtc().nvrtcGetSupportedArchs()[1])
+
+
+def target(card: Card) -> str:
+    """What to compile for. A card that NVRTC does not know gets PTX, which its driver compiles."""
+    known = known_capabilities()
+    if card.capability in known:
+        return card.architecture
+    older = (9, 0) if card.has_clusters else (8, 0)
+    if older not in known:
+        raise UnavailableError("NVRTC {}.{} cannot compile for the {}: {}".format(*version(), card.name, INSTALL_HINT))
+    return "compute_{}{}".format(*older)
+
+
+@cache
+def _sources() -> dict[str, bytes]:
+    folder = Path(__file__).parents[1] / "kernels"
+    return {file.relative_to(folder).as_posix(): file.read_bytes() for file in sorted(folder.glob("*/*.cu*"))}
+
+
+def _options(kernel: Kernel, architecture: str) -> list[bytes]:
+    # Splitting needs subnormals, and only the fused multiply-adds that the source spells out.
+    options = [
+        f"-arch={architecture}",
+        "-std=c++17",
+        "-default-device",
+        "-ftz=false",
+        "-fmad=false",
+        "--ptxas-options=-v",
+    ]
+    if version() >= (12, 9):  # a second cache would hold the same cubins, and a hit in it returns no report
+        options.append("--no-cache")
+    return [option.encode() for option in (*options, *(f"-D{name}={value}" for name, value in kernel.defines))]
+
+
+def compile_kernel(kernel: Kernel, architecture: str) -> tuple[bytes, str]:
+    """Return the cubin, or PTX for a virtual architecture, and the compiler's report. Needs no GPU."""
+    nvrtc, sources = _nvrtc(), _sources()
+    file = next(name for name in sources if name.endswith(f"/{kernel.name}.cu"))
+    names = [name.encode() for name in sources]
+    status, program = nvrtc.nvrtcCreateProgram(sources[file], file.encode(), len(names), [*sources.values()], names)
+    if status:
+        raise DeviceError(f"NVRTC cannot open {file}: {status.name}")
+    try:
+        options = _options(kernel, architecture)
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
+        log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
+        nvrtc.nvrtcGetProgramLog(program, log)
+        report = log.rstrip(b"\0").decode(errors="replace")
+        if status:
+            raise DeviceError(f"NVRTC {version()} cannot compile {file} for {architecture}:\n{report}")
+        form = "PTX" if architecture.startswith("compute_") else "CUBIN"
+        image = bytearray(getattr(nvrtc, f"nvrtcGet{form}Size")(program)[1])
+        getattr(nvrtc, f"nvrtcGet{form}")(program, image)
+        return bytes(image), report
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("APE_CACHE_DIR"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "ape"
+
+
+def cubin(kernel: Kernel, architecture: str) -> bytes:
+    """Return the compiled kernel. A cache that is damaged or cannot be written costs only a compile."""
+    key = repr((kernel.name, _options(kernel, architecture), version(), _sources()))
+    path = cache_folder() / "kernels" / f"{kernel.name}-{hashlib.sha256(key.encode()).hexdigest()[:32]}"
+    with contextlib.suppress(OSError):
+        stored = path.read_bytes()
+        if hashlib.sha256(stored[_DIGEST_BYTES:]).digest() == stored[:_DIGEST_BYTES]:
+            return stored[_DIGEST_BYTES:]
+    image, _ = compile_kernel(kernel, architecture)
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+            draft = Path(folder) / path.name
+            draft.write_bytes(hashlib.sha256(image).digest() + image)
+            draft.replace(path)
+    return image

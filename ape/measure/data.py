@@ -1,0 +1,182 @@
+"""Operands to measure on, from easy to hostile, made on the device that will multiply them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ape.measure.dtypes import FP32, Types
+
+LAYOUTS = ("NN", "NT", "TN", "TT")
+
+Pair = tuple[Any, Any]
+
+_MOST_ENTRIES = 2**48  # past any memory, and short of where array libraries report something other than that
+_OUTLIERS = 8
+_BLOCKS = 16
+_SUBNORMAL_BITS = int(np.float32(1e-42).view(np.int32))
+
+
+class Size(NamedTuple):
+    """op(A) is m by k, and op(B) is k by n."""
+
+    m: int
+    n: int
+    k: int
+
+    def __str__(self) -> str:
+        return str(self.n) if self.m == self.n == self.k else f"{self.m}x{self.n}x{self.k}"
+
+    @property
+    def flops(self) -> int:
+        return 2 * self.m * self.n * self.k
+
+    def refusal(self) -> str | None:
+        """Return why this size cannot be measured, or None."""
+        m, n, k = self
+        if 0 in self:
+            return "is empty: every side must be at least 1"
+        return "is too large for any memory" if max(m * n, m * k, k * n) > _MOST_ENTRIES else None
+
+
+@dataclass(frozen=True)
+class _Source:
+    xp: Any
+    rng: Any
+    size: Size
+
+    @property
+    def shapes(self) -> Pair:
+        m, n, k = self.size
+        return (m, k), (k, n)
+
+    def draw(self, distribution: Callable[..., Any]) -> Pair:
+        a, b = (distribution(shape, dtype=np.float32) for shape in self.shapes)
+        return a, b
+
+
+def _normal(source: _Source) -> Pair:
+    return source.draw(source.rng.standard_normal)
+
+
+def _uniform(source: _Source) -> Pair:
+    return source.draw(source.rng.random)
+
+
+def _relu(source: _Source) -> Pair:
+    a, b = _normal(source)
+    return source.xp.maximum(a, np.float32(0)), b
+
+
+def _outliers(source: _Source) -> Pair:
+    """A few columns of A are 1000 times larger, as in a language model's activations."""
+    a, b = _normal(source)
+    scales = np.ones(source.size.k, np.float32)
+    scales[:: max(source.size.k // _OUTLIERS, _OUTLIERS)] = 1000
+    return a * source.xp.asarray(scales), b
+
+
+def _lognormal(sigma: float, source: _Source) -> Pair:
+    """N(0,1) values, each with a log-normal scale of its own. Mixed signs make the sums cancel."""
+    values, exponents = _normal(source), _normal(source)
+    a, b = (x * source.xp.exp(e * np.float32(sigma)) for x, e in zip(values, exponents, strict=True))
+    return a, b
+
+
+def _softmax(source: _Source) -> Pair:
+    """Each row of A is the softmax of logits with a standard deviation of 4."""
+    logits, b = _normal(source)
+    weights = source.xp.exp(logits * np.float32(4))
+    return weights / weights.sum(axis=1, keepdims=True), b
+
+
+def _masked(xp: Any, x: Any, keep: Callable[[Any, Any], Any], rows: Any, columns: Any) -> Any:
+    return xp.where(keep(xp.asarray(rows)[:, None], xp.asarray(columns)[None, :]), x, np.float32(0))
+
+
+def _triangular(source: _Source) -> Pair:
+    """Both are lower triangular, so half of the result is exactly zero."""
+    xp = source.xp
+    a, b = (_masked(xp, x, xp.greater_equal, *map(np.arange, x.shape)) for x in _normal(source))
+    return a, b
+
+
+def _opposed(source: _Source) -> Pair:
+    """Along k, A is scaled by 2^60 or 2^-60 and B by the inverse: every term matters, and no one scale fits."""
+    a, b = _normal(source)
+    scales = np.random.default_rng(0).choice(np.array([2.0**-60, 2.0**60], np.float32), source.size.k)
+    return a * source.xp.asarray(scales), b * source.xp.asarray(1 / scales)[:, None]
+
+
+def _blocks(source: _Source) -> Pair:
+    """Block diagonal, with a 1e-42 in every row and column: each has a loss, and most of the result is zero."""
+    xp = source.xp
+
+    def block_diagonal(x: Any) -> Any:
+        x = _masked(xp, x, xp.equal, *(np.arange(length) * _BLOCKS // length for length in x.shape))
+        steps = max(x.shape)
+        rows, columns = (xp.asarray(np.arange(steps) * length // steps) for length in x.shape)
+        x.view(np.int32)[rows, columns] = _SUBNORMAL_BITS  # as bits, because CuPy's kernels flush subnormals
+        return x
+
+    a, b = map(block_diagonal, _normal(source))
+    return a, b
+
+
+def _constant(value: float, source: _Source) -> Pair:
+    a, b = (source.xp.full(shape, value, np.float32) for shape in source.shapes)
+    return a, b
+
+
+def _pattern(source: _Source) -> Pair:
+    """Whole numbers from -3 to 3, the same on every device."""
+
+    def matrix(shape: tuple[int, int], step: int) -> Any:
+        rows, columns = (source.xp.asarray((np.arange(length) % 7).astype(np.int32)) for length in shape)
+        return ((rows[:, None] + step * columns[None, :]) % 7 - 3).astype(np.float32)
+
+    return matrix(source.shapes[0], 2), matrix(source.shapes[1], 3)
+
+
+KINDS: dict[str, Callable[[_Source], Pair]] = {
+    "normal": _normal,
+    "random": _normal,
+    "uniform": _uniform,
+    "zero": partial(_constant, 0),
+    "ones": partial(_constant, 1),
+    "pattern": _pattern,
+    "relu": _relu,
+    "outliers": _outliers,
+    "lognormal2": partial(_lognormal, 2),
+    "lognormal4": partial(_lognormal, 4),
+    "softmax": _softmax,
+    "triangular": _triangular,
+    "opposed": _opposed,
+    "blocks": _blocks,
+    "nan": partial(_constant, np.nan),
+    "inf": partial(_constant, np.inf),
+}
+RANDOM_KINDS = ("normal", "random", "uniform")  # for integers, each is uniform over the whole type
+INTEGER_KINDS = (*RANDOM_KINDS, "zero", "ones", "pattern")
+
+
+def operands(kind: str, size: Size, xp: Any, types: Types = FP32) -> Pair:
+    """Return row-major op(A) and op(B), as arrays of `xp`. The same arguments give the same values."""
+    source = _Source(xp, xp.random.default_rng(0), size)
+    if types.is_integer and kind in RANDOM_KINDS:
+        rng, span = np.random.default_rng(0), np.iinfo(types.a)
+        a, b = (xp.asarray(rng.integers(span.min, span.max, shape, types.a, endpoint=True)) for shape in source.shapes)
+        return a, b
+    a, b = KINDS[kind](source)
+    if types.is_integer:  # from a float, a negative value has no defined unsigned form
+        a, b = a.astype(np.int32), b.astype(np.int32)
+    with np.errstate(over="ignore"):
+        return a.astype(types.a, copy=False), b.astype(types.b, copy=False)
+
+
+def laid_out(a: Any, b: Any, layout: str) -> Pair:
+    """The same matrices, where each that `layout` marks T is the transpose of a row-major array."""
+    a, b = (x.T.copy(order="C").T if letter == "T" else x for x, letter in zip((a, b), layout, strict=True))
+    return a, b

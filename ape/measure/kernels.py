@@ -1,0 +1,52 @@
+"""The kernels that serve only measurements: the naive product, and a delay."""
+
+from array import array
+from collections.abc import Sequence
+
+import numpy as np
+
+from ape.arrays import View
+from ape.cuda.lower.layout import ceil_div
+from ape.cuda.runtime.compiler import Kernel
+from ape.cuda.runtime.device import Gpu, check
+
+DELAY = Kernel.of("delay")
+
+_THREADS = 256
+_ELEMENTS = {
+    "float32": "float",
+    "float16": "Half",
+    "bfloat16": "Bfloat",
+    "int8": "signed char",
+    "uint8": "unsigned char",
+    "int16": "short",
+    "int32": "int",
+    "int64": "i64",
+}
+
+
+def naive_kernel(a: np.dtype, b: np.dtype, out: np.dtype) -> Kernel:
+    left, right, result = (_ELEMENTS[dtype.name] for dtype in (a, b, out))
+    return Kernel.of("naive", LEFT=left, RIGHT=right, RESULT=result, SUM="u64" if out.kind in "iu" else "float")
+
+
+def naive(gpu: Gpu, a: View, b: View, out: View, stream: int) -> None:
+    """Queue out = a @ b, for matrices that are not empty."""
+    kernel = naive_kernel(a.geometry.dtype, b.geometry.dtype, out.geometry.dtype)
+    words = [word for x in (a, b, out) for word in (x.address, *x.geometry.strides)]
+    words += [*out.geometry.shape, a.geometry.shape[1]]
+    _launch(gpu, kernel, ceil_div(out.geometry.size, _THREADS), _THREADS, words, stream)
+
+
+def delay(gpu: Gpu, seconds: float, stream: int) -> None:
+    _launch(gpu, DELAY, 1, 1, [round(seconds * 1e9)], stream)
+
+
+def _launch(gpu: Gpu, kernel: Kernel, blocks: int, threads: int, words: Sequence[int], stream: int) -> None:
+    """Queue a kernel whose one argument is made of 64-bit words. It never overlaps its predecessor."""
+    gpu.load([kernel])
+    argument = array("q", words)
+    pointers = array("Q", [argument.buffer_info()[0]])
+    function, queue = gpu.function(kernel, 0), gpu.cuda.CUstream(stream)
+    with gpu.current():
+        check(gpu.cuda.cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, queue, pointers.buffer_info()[0], 0))

@@ -1,0 +1,75 @@
+"""Where a measurement's arrays live, and which engines run here."""
+
+import contextlib
+import platform
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ape.algos import Algo, recipe_for
+from ape.arrays import HOST, Geometry
+from ape.cuda import INSTALL_HINT
+from ape.cuda.runtime import device
+from ape.errors import UnavailableError
+from ape.measure.dtypes import FP32, Types
+from ape.planner import ENGINES
+from ape.problem import Problem
+
+
+@dataclass(frozen=True)
+class Place:
+    name: str
+    xp: Any  # numpy or cupy
+    peer: str  # what `xp.matmul` is, in FP32
+    ordinal: int = HOST
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.xp is not np
+
+    def peer_for(self, types: Types) -> str:
+        return "CuPy" if self.is_gpu and types != FP32 else self.peer
+
+    def current(self) -> Any:
+        """A context in which new arrays, events and launches belong here."""
+        return self.xp.cuda.Device(self.ordinal) if self.is_gpu else contextlib.nullcontext()
+
+    def wait(self) -> None:
+        if self.is_gpu:
+            self.xp.cuda.get_current_stream().synchronize()
+
+
+CPU = Place(f"{platform.machine()} CPU", np, "NumPy")
+
+
+def gpu(ordinal: int = 0) -> Place:
+    """A GPU, or an `UnavailableError` that says why it cannot be measured."""
+    if reason := _absence(ordinal) or device.refusal(ordinal):
+        raise UnavailableError(reason)
+    try:
+        import cupy
+    except ImportError as error:
+        raise UnavailableError(f"measuring a GPU needs CuPy, which cannot be imported: {INSTALL_HINT}") from error
+    return Place(device.card(ordinal).name, cupy, "SGEMM", ordinal)
+
+
+def _absence(ordinal: int) -> str | None:
+    if ordinal and not device.refusal(0) and ordinal >= (count := device.gpu_count()):
+        return f"there is no GPU {ordinal}: the last is {count - 1}"
+    return None
+
+
+def best_place() -> tuple[Place, str | None]:
+    """The GPU, or else the CPU and the reason."""
+    try:
+        return gpu(), None
+    except UnavailableError as error:
+        return CPU, str(error)
+
+
+def engine_refusal(engine: str, ordinal: int = 0) -> str | None:
+    """Return why this engine cannot run an ordinary product here, or None."""
+    matrix = Geometry.dense((1024, 1024), np.dtype(np.float32), HOST if engine == "numpy" else ordinal)
+    problem = Problem(matrix, matrix, None, matrix, Algo.AUTO, engine)
+    return _absence(ordinal) or ENGINES[engine].refusal(problem, recipe_for(problem.algo, problem.dtype))

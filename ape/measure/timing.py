@@ -1,0 +1,85 @@
+"""The time of one call: by events or the wall clock, with or without the host's share."""
+
+import time
+from collections.abc import Callable
+
+from ape.cuda.runtime import device
+from ape.errors import ApeValueError
+from ape.measure import kernels
+from ape.measure.machine import Place
+
+BUDGET = 0.15
+CLOCKS = {"events": "events", "wall": "the wall clock", "queued": "events, without the host's time"}
+
+_QUEUE = 32  # calls, whose launches fit the driver's queue
+_HOST_SECONDS = 1e-4  # for one call: a first guess, which grows until it is enough
+_PATIENCE = (1, 4, 16, 64, 256)
+
+Step = Callable[[], object]
+
+
+def seconds(
+    step: Step, place: Place, budget: float = BUDGET, *, calls: int | None = None, clock: str = "events"
+) -> float:
+    """Return the mean of back-to-back calls: `calls` of them, or about `budget` seconds, so that a power limit shows.
+
+    One call goes first, untimed, to compile and allocate. A CPU has only the wall clock.
+    """
+    total = {"events": _by_events, "wall": _by_wall, "queued": _queued}[clock if place.is_gpu else "wall"]
+
+    def mean(count: int) -> float:
+        return max(total(step, place, count), 1e-7) / count  # a clock may not tick during a tiny call
+
+    step()
+    if calls:
+        return mean(calls)
+    estimate = mean(1)
+    if estimate >= budget:
+        return estimate
+    if (count := int(budget / 10 / estimate)) > 1:  # one short call says little about the pace of many
+        estimate = mean(count)
+    return mean(max(2, round(budget / estimate)))
+
+
+def _by_wall(step: Step, place: Place, count: int) -> float:
+    place.wait()
+    began = time.perf_counter()
+    for _ in range(count):
+        step()
+    place.wait()
+    return time.perf_counter() - began
+
+
+def _by_events(step: Step, place: Place, count: int) -> float:
+    return _between_events(step, place, count)[0]
+
+
+def _between_events(step: Step, place: Place, count: int) -> tuple[float, bool]:
+    """Return the seconds, and whether every call was queued before the first began."""
+    cuda = place.xp.cuda
+    start, stop = cuda.Event(), cuda.Event()
+    start.record()
+    for _ in range(count):
+        step()
+    stop.record()
+    was_ahead = not start.done
+    stop.synchronize()
+    return float(cuda.get_elapsed_time(start, stop)) / 1e3, was_ahead
+
+
+def _queued(step: Step, place: Place, count: int) -> float:
+    """Queue the calls behind a delay, so that the GPU never waits for the host.
+
+    A graph would do that too, but under CuPy it has nodes that allocate workspace, and those cost only some kernels.
+    """
+
+    def batch(calls: int) -> float:
+        gpu, stream = device.gpu(place.ordinal), place.xp.cuda.get_current_stream().ptr
+        for patience in _PATIENCE:
+            kernels.delay(gpu, patience * (calls + 1) * _HOST_SECONDS, stream)
+            elapsed, was_ahead = _between_events(step, place, calls)
+            if was_ahead:
+                return elapsed
+        raise ApeValueError("This call waits for the GPU, so the host's time cannot be left out. Use --timing events.")
+
+    return sum(batch(min(_QUEUE, count - done)) for done in range(0, count, _QUEUE))
