@@ -1,18 +1,8 @@
 """The mathematics as frozen data. Every engine reads it, and none branches on a scheme's name."""
 
-from ape.algos.integers import IntegerRecipe, IntegerScheme
-from ape.algos.recipes import (
-    AUTOMATIC,
-    FLOAT32_ALGOS,
-    Algo,
-    AnyRecipe,
-    Recipe,
-    integer_recipe,
-    narrow_recipe,
-    parse_algo,
-    recipe_for,
-)
-from ape.algos.schemes import FP32B, FP32F, FP32T, SCHEMES, ExponentRange, Scheme, Term
+from ape.algos.integers import IntegerScheme
+from ape.algos.recipes import AUTOMATIC, FLOAT32_ALGOS, NATIVE, Algo, AnyRecipe, IntegerRecipe, Recipe, parse_algo
+from ape.algos.schemes import FP32B, FP32F, FP32T, SCHEMES, Piece, Scheme, Term
 
 __all__ = [
     "AUTOMATIC",
@@ -20,17 +10,15 @@ __all__ = [
     "FP32B",
     "FP32F",
     "FP32T",
+    "NATIVE",
     "SCHEMES",
     "Algo",
     "AnyRecipe",
-    "ExponentRange",
     "IntegerRecipe",
     "IntegerScheme",
+    "Piece",
     "Recipe",
     "Scheme",
     "Term",
-    "integer_recipe",
-    "narrow_recipe",
     "parse_algo",
-    "recipe_for",
 ]

@@ -8,13 +8,15 @@ from ape.algos.schemes import Term
 
 @dataclass(frozen=True)
 class IntegerScheme:
-    """A value is its row's offset plus signed digits, lowest first. Term (a, b) has the weight radix**(a + b).
+    """A value is its row's offset plus signed digits, lowest first.
 
     The offset centres the row's range on what its digits can hold, so every value of a type is exact, and a row that
     spans little needs few digits. The offsets come back in the epilogue, through the sums of rows and columns.
     """
 
+    kind: ClassVar[str] = "integers"
     name: ClassVar[str] = "int16"
+    blend: ClassVar[int] = 0
 
     counts: tuple[int, int]  # of A's pieces and of B's
     result_bytes: int | None  # if the result wraps, terms too heavy to reach it are left out
@@ -25,7 +27,8 @@ class IntegerScheme:
         """The terms, grouped by weight, lightest first."""
         a, b = self.counts
         count = a + b - 1 if self.result_bytes is None else min(a + b - 1, -(-self.result_bytes // self.itemsize))
-        return tuple(tuple(Term(i, level - i) for i in range(a) if 0 <= level - i < b) for level in range(count))
+        radix = 256**self.itemsize
+        return tuple(tuple(Term(i, x - i, radix**x) for i in range(a) if 0 <= x - i < b) for x in range(count))
 
     @property
     def terms(self) -> tuple[Term, ...]:
@@ -43,9 +46,3 @@ class IntegerScheme:
         """The same with 16-bit digits, whose products FP64 holds exactly: a quarter of the terms."""
         a, b = self.counts
         return self if a == b == 1 else replace(self, counts=(-(-a // 2), -(-b // 2)), itemsize=2)
-
-
-@dataclass(frozen=True)
-class IntegerRecipe:
-    scheme: IntegerScheme
-    narrows: bool  # whether a range scan drops the pieces that the values do not need

@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cache
+from typing import ClassVar
 
 import numpy as np
 
-from ape.algos.integers import IntegerRecipe, IntegerScheme
-from ape.algos.schemes import FP16X2, FP32B, FP32F, FP32T, PLAIN_TF32, SCHEMES, Scheme
+from ape.algos.integers import IntegerScheme
+from ape.algos.schemes import FP16X2, FP32B, FP32F, FP32T, PLAIN_TF32, SCHEMES, Scheme, Term
 from ape.errors import ApeTypeError, ApeValueError
 from ape.formats import BFLOAT16, DOUBLES, FLOAT16, FLOAT32
 
@@ -33,9 +34,16 @@ AUTOMATIC = (Algo.AUTO, Algo.AUTO_STRICT)
 class Recipe:
     """An emulated product: `scheme` first, `fallback` where many entries fail, and then the repair."""
 
+    kind: ClassVar[str] = "floats"
+
     scheme: Scheme
     fallback: Scheme | None = None
     strict: bool = False  # fail every entry whose row or column lost a value
+
+    @property
+    def split(self) -> tuple[object, ...]:
+        """Two recipes that agree in this can share an operand's pieces."""
+        return self.scheme.name, self.strict
 
     def in_one_pass(self) -> "Recipe":
         """The recipe for an engine that will not multiply twice."""
@@ -44,7 +52,33 @@ class Recipe:
         return Recipe(self.scheme, strict=self.strict)
 
 
-AnyRecipe = Recipe | IntegerRecipe | None  # None is the vendor's own GEMM
+@dataclass(frozen=True)
+class IntegerRecipe:
+    kind: ClassVar[str] = "integers"
+
+    scheme: IntegerScheme
+    narrows: bool  # whether a range scan drops the pieces that the values do not need
+
+    @property
+    def split(self) -> tuple[object, ...]:
+        return (self.scheme.itemsize,)
+
+
+class _Unsplit:
+    name, terms = "native", (Term(a=0, b=0),)
+
+
+@dataclass(frozen=True)
+class NativeRecipe:
+    """The plain product in the operands' own type: the vendor's GEMM, wherever there is one."""
+
+    kind: ClassVar[str] = "native"
+    split: ClassVar[tuple[object, ...]] = ()
+    scheme: ClassVar[_Unsplit] = _Unsplit()
+
+
+AnyRecipe = Recipe | IntegerRecipe | NativeRecipe
+NATIVE = NativeRecipe()
 
 _FLOAT32_RECIPES = {
     Algo.AUTO: Recipe(FP32F, FP32B),
@@ -63,10 +97,10 @@ def parse_algo(algo: object) -> Algo:
         raise ApeValueError(f"Unknown `algo` {algo!r}. Choose from {', '.join(Algo)}.") from None
 
 
-def recipe_for(algo: Algo, dtype: np.dtype) -> Recipe | None:
-    """Return how `algo` emulates a real or complex product in FP32 or FP64, or None for the vendor's own GEMM."""
+def recipe_for(algo: Algo, dtype: np.dtype) -> Recipe | NativeRecipe:
+    """Return how `algo` computes a real or complex product in FP32 or FP64."""
     if algo is Algo.NATIVE or (algo in AUTOMATIC and dtype in DOUBLES):
-        return None
+        return NATIVE
     if dtype in DOUBLES or algo not in _FLOAT32_RECIPES:
         choices = (*AUTOMATIC, Algo.NATIVE) if dtype in DOUBLES else FLOAT32_ALGOS
         raise ApeValueError(f"`algo` '{algo}' cannot multiply {dtype}. Choose from {', '.join(choices)}.")
@@ -74,11 +108,11 @@ def recipe_for(algo: Algo, dtype: np.dtype) -> Recipe | None:
 
 
 @cache
-def narrow_recipe(algo: Algo, a: np.dtype, b: np.dtype) -> Recipe | None:
+def narrow_recipe(algo: Algo, a: np.dtype, b: np.dtype) -> Recipe | NativeRecipe:
     """The same for float operands of any widths up to float32: the schemes less the pieces that do not exist."""
-    recipe = recipe_for(algo, FLOAT32)
-    if recipe is None or a == b == FLOAT32:
-        return recipe
+    if recipe_for(algo, FLOAT32) is NATIVE or a == b == FLOAT32:
+        return recipe_for(algo, FLOAT32)
+    recipe = _FLOAT32_RECIPES[algo]
     if recipe.scheme.blend:
         raise ApeValueError(f"`algo` '{algo}' splits float32, and cannot multiply {a} by {b}. Use 'auto'.")
     first, second = recipe.scheme, recipe.fallback

@@ -1,18 +1,31 @@
 """How each scheme cuts a value into pieces, and which products of pieces it sums."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate
+from typing import ClassVar
 
 import numpy as np
 
+from ape.errors import ApeValueError
 from ape.formats import BF16, FLOAT32, FP16, PRECISIONS, TF32, Format
 
 
 @dataclass(frozen=True)
 class Term:
-    """Piece `a` of the left operand times piece `b` of the right one."""
+    """`weight` times piece `a` of the left operand times piece `b` of the right one."""
 
     a: int
     b: int
+    weight: float = 1
+
+
+@dataclass(frozen=True)
+class Piece:
+    """What the earlier pieces left of a value, times `gain`, rounded to `format`. A term's weight undoes the gain."""
+
+    format: Format
+    gain: float = 1
 
 
 @dataclass(frozen=True)
@@ -26,35 +39,48 @@ class ExponentRange:
 
 @dataclass(frozen=True)
 class Scheme:
-    """Piece 0 is the value rounded to its format, and each later piece is what remains, rounded likewise."""
+    kind: ClassVar[str] = "floats"
 
     name: str
-    pieces: tuple[Format, ...]
+    pieces: tuple[Piece, ...]
     terms: tuple[Term, ...]  # smallest first: tensor cores truncate, so the leading term comes last
     exponents: ExponentRange
     blend: int = 0  # if nonzero, piece 1 is piece 0 plus this many times what remains: see FP16X2
     slack: int = 0  # bits that it gives up anyway, and that underflow may therefore take too
     operands: tuple[np.dtype, np.dtype] = (FLOAT32, FLOAT32)
 
-    @property
+    def __post_init__(self) -> None:
+        if strays := [
+            term for term in self.terms if not 0 <= min(term.a, term.b) <= max(term.a, term.b) < len(self.pieces)
+        ]:
+            raise ApeValueError(f"The scheme '{self.name}' has {len(self.pieces)} pieces, too few for {strays[0]}.")
+
+    @cached_property
     def format(self) -> Format:
-        """The format that all the pieces share."""
-        return self.pieces[0]
+        """The one format of a scheme that the kernels can run. Everything on a GPU starts by asking for it."""
+        if len({piece.format for piece in self.pieces}) > 1:
+            cause = "its pieces differ in format"
+        elif any(piece.gain != 1 for piece in self.pieces) or any(term.weight != 1 for term in self.terms):
+            cause = "it has a gain or a weight other than 1"
+        else:
+            return self.pieces[0].format
+        raise ApeValueError(f"The kernels cannot run the scheme '{self.name}': {cause}. Use engine='numpy'.")
 
     @property
     def itemsize(self) -> int:
         return self.format.itemsize
 
-    @property
+    @cached_property
     def counts(self) -> tuple[int, int]:
         """Of A's pieces and of B's. A narrow type runs out of bits sooner."""
-        a, b = (min(len(self.pieces), -(-PRECISIONS[dtype] // self.format.precision)) for dtype in self.operands)
+        held = list(accumulate((piece.format.precision for piece in self.pieces[:-1]), initial=0))
+        a, b = (sum(bits < PRECISIONS[dtype] for bits in held) for dtype in self.operands)
         return a, b
 
     def floor(self, side: int) -> int:
         """The floor of the range for A (0) or B (1). A value with fewer bits keeps them all further down."""
         spare = PRECISIONS[FLOAT32] - PRECISIONS[self.operands[side]]
-        return max(self.exponents.floor - spare, self.format.min_exponent)
+        return max(self.exponents.floor - spare, self.pieces[0].format.min_exponent)
 
     def for_operands(self, a: np.dtype, b: np.dtype) -> "Scheme":
         """The scheme without the terms of pieces that these types do not have."""
@@ -73,13 +99,13 @@ _WIDE_RANGE = ExponentRange(top=47, floor=-39, loss=-120)
 # low * low is at most 2**-22 of the product, so it is left out.
 _THREE_TERMS = (Term(a=1, b=0), Term(a=0, b=1), Term(a=0, b=0))
 
-FP32F = Scheme("fp32f", pieces=(FP16, FP16), terms=_THREE_TERMS, exponents=_HALF_RANGE)
-FP32T = Scheme("fp32t", pieces=(TF32, TF32), terms=_THREE_TERMS, exponents=_WIDE_RANGE)
+FP32F = Scheme("fp32f", pieces=(Piece(FP16),) * 2, terms=_THREE_TERMS, exponents=_HALF_RANGE)
+FP32T = Scheme("fp32t", pieces=(Piece(TF32),) * 2, terms=_THREE_TERMS, exponents=_WIDE_RANGE)
 
 # Three pieces hold all 24 bits. The three terms left out come to about 2**-24 of the product.
 FP32B = Scheme(
     "fp32b",
-    pieces=(BF16, BF16, BF16),
+    pieces=(Piece(BF16),) * 3,
     terms=(Term(a=2, b=0), Term(a=1, b=1), Term(a=0, b=2), *_THREE_TERMS),
     exponents=_WIDE_RANGE,
 )
@@ -89,7 +115,7 @@ SCHEMES = (FP32F, FP32B, FP32T)  # those that keep the whole contract
 # With h = fp16(x) and g = fp16(h + 64(x - h)), ab is close to (63/64)(h_a h_b + (g_a / 63) g_b): about 17 bits from two
 # products. A's second piece is divided before it is rounded, so that both terms share one accumulator.
 FP16X2 = Scheme(
-    "fp16x2", (FP16, FP16), terms=(Term(a=1, b=1), Term(a=0, b=0)), exponents=_HALF_RANGE, blend=64, slack=4
+    "fp16x2", FP32F.pieces, terms=(Term(a=1, b=1), Term(a=0, b=0)), exponents=_HALF_RANGE, blend=64, slack=4
 )
 
-PLAIN_TF32 = Scheme("tf32", pieces=(TF32,), terms=(Term(a=0, b=0),), exponents=_WIDE_RANGE)
+PLAIN_TF32 = Scheme("tf32", pieces=(Piece(TF32),), terms=(Term(a=0, b=0),), exponents=_WIDE_RANGE)

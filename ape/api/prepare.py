@@ -13,7 +13,7 @@ from ape.cuda.runtime import device
 from ape.errors import ApeTypeError, ApeValueError
 from ape.formats import PRECISIONS
 from ape.planner import plan_for, splitter_for
-from ape.problem import Operands, Problem
+from ape.problem import Operands, Product
 
 _TYPICAL_ROWS = 4096  # of the products that the split is made for
 
@@ -35,17 +35,17 @@ def prepare(b: Any, *, algo: Algo | str = "auto", engine: str | None = None) -> 
     a, out, stored = (
         Geometry.dense(shape, x.dtype, x.device) for shape in ((_TYPICAL_ROWS, k), (_TYPICAL_ROWS, n), (n, k))
     )
-    splitter = splitter_for(Problem(a, stored.transposed(), None, out, algo, engine))
+    splitter = splitter_for(Product(a, stored.transposed(), None, out, algo, engine))
     prepared = object.__new__(Prepared)
     prepared._algo, prepared._engine, prepared._pieces, prepared._contents = algo, engine, None, 0
     with on_device(framework, x.device) as stream:
-        copy = Problem.copying(x.transposed(), stored)
+        copy = Product.copying(x.transposed(), stored)
         array = execute(Call(plan_for(copy, settings.workspace_limit), stored, source, source, source, None, 0, 1))
         address, owner = view_of(array, "b").address, None
         if splitter:
             try:
                 owner, pieces = (None, 0) if x.device == HOST else framework.workspace(splitter.size, x.device)
-                prepared._contents = splitter(Operands(0, address, 0, 0, pieces, 0, 0, 1, 0, stream=stream))
+                prepared._contents = splitter.run(Operands(0, address, 0, 0, pieces, 0, 0, 1, 0, stream=stream))
             except framework.memory_errors as error:
                 raise out_of_memory(x.device, x.nbytes, splitter.size) from error
             prepared._pieces = splitter.pieces

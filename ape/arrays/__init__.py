@@ -8,7 +8,7 @@ views                         from an argument to the one of these that describe
 """
 
 from ape.arrays.framework import Framework, View
-from ape.arrays.geometry import HOST, Geometry, device_name
+from ape.arrays.geometry import HOST, Geometry, ceil_div, device_name, round_up
 from ape.arrays.views import view_of
 
-__all__ = ["HOST", "Framework", "Geometry", "View", "device_name", "view_of"]
+__all__ = ["HOST", "Framework", "Geometry", "View", "ceil_div", "device_name", "round_up", "view_of"]

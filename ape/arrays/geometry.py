@@ -12,6 +12,14 @@ HOST = -1  # any other device is a CUDA ordinal
 _OVERLAP_EFFORT = 10_000  # candidate solutions that NumPy may try before we assume an overlap
 
 
+def ceil_div(x: int, unit: int) -> int:
+    return -(-x // unit)
+
+
+def round_up(x: int, unit: int) -> int:
+    return ceil_div(x, unit) * unit
+
+
 def device_name(device: int) -> str:
     return "the host" if device == HOST else f"GPU {device}"
 

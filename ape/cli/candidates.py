@@ -11,7 +11,7 @@ from ape.engines.hopper import streamed, tiling
 from ape.formats import FLOAT32
 from ape.measure.data import Size
 from ape.planner.tuning import MOST_PARTS
-from ape.problem import Override, Problem
+from ape.problem import Override, Product
 
 _MOST_STREAMED = 24
 _HOPELESS = 2  # times the best estimate: the model is seldom that far off
@@ -34,7 +34,7 @@ def _packed(size: Size, card: Card) -> list[Override]:
 def _streamed(size: Size, card: Card) -> list[Override]:
     m, n, k = size
     a, b, out = (Geometry.dense(shape, FLOAT32, 0) for shape in ((m, k), (k, n), (m, n)))
-    problem = Problem(a, b, None, out, Algo.AUTO)
+    problem = Product(a, b, None, out, Algo.AUTO)
     resident_clusters, estimates = [card.sms // cluster_size for cluster_size in streamed.CLUSTER_SIZES], {}
     for width, cluster_size, planes in itertools.product(
         streamed.useful_widths(min(m, n)), streamed.CLUSTER_SIZES, (None, 1, 2, 4)

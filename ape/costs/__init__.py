@@ -1,1 +1,6 @@
-"""Estimates of time."""
+"""Every cost constant. They are fixed, so that the same call always takes the same path.
+
+cards     a GPU's rates, relative to the H200's
+device    the time of each kernel and of cuBLAS
+host      the time of queueing those, and of a product on the CPU; and how the two times combine
+"""

@@ -1,12 +1,8 @@
-"""The CUDA kernels, their compiler and a thin interface to the device.
+"""Everything that runs on a GPU but the main loops, which the engines supply.
 
-compiler, device, blas       NVRTC, the driver and cuBLAS
-layout, gather, launch       what a kernel is given, and how it is queued
-packing, prepared            where the pieces go, for one call or for many
-certified, integers          the kernels around a main loop, for floats and for integers
-unfolding, expansion         convolutions and complex products, as real matrices
-native, direct, passes       what runs unemulated: cuBLAS, plain FP32 convolutions, and copies
-measuring                    kernels for the command line alone
+runtime   NVRTC, the driver and cuBLAS; a program, which is data, and its executor
+lower     from a problem and a recipe to a program
+kernels   the CUDA sources
 
 Importing any module here loads no GPU library: that happens on first use.
 """

@@ -1,5 +1,5 @@
 """One protocol and its three implementations, which never import each other."""
 
-from ape.engines.protocol import Engine, Program, Splitter
+from ape.engines.protocol import Engine, Runnable, Splitter
 
-__all__ = ["Engine", "Program", "Splitter"]
+__all__ = ["Engine", "Runnable", "Splitter"]

@@ -1,21 +1,21 @@
 """The `cublas` engine: our pack, finish and repair kernels around cuBLAS's tensor-core GEMMs."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
-from functools import cache, partial
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ape.algos import Algo, IntegerRecipe, IntegerScheme, Recipe, Scheme, Term
+from ape.arrays import ceil_div, round_up
+from ape.costs import device as costs
 from ape.costs.cards import Card
+from ape.costs.host import Estimate
 from ape.cuda.lower import floats, integers, packing, unfolding
-from ape.cuda.lower.layout import LINE_BYTES, SQUARE, Arena, Layout, Operand, ceil_div, round_up
-from ape.cuda.runtime import cublas, device
+from ape.cuda.lower.arguments import LINE_BYTES, SQUARE, Operand, PackedArgs
+from ape.cuda.runtime import cublas
 from ape.cuda.runtime.compiler import Kernel
-from ape.cuda.runtime.device import Gpu
-from ape.cuda.runtime.program import Launches, Steps
+from ape.cuda.runtime.program import ONE, ZERO, Arena, GemmCall, Gemms, Program, Rebound, Ref, in_workspace, rebound
 from ape.engines.gpu import GpuEngine
-from ape.engines.protocol import Program
-from ape.problem import Convolution, Operands, Outcome, Pieces, Problem
+from ape.problem import Convolution, Outcome, Pieces, Product
 
 # Tensor cores truncate as they accumulate, and cuBLAS rounds to nearest only between calls. This many lines of the
 # leading term in each call (384 of k for 16-bit pieces) keep the bias on positive data under the contract's 3e-6.
@@ -27,146 +27,121 @@ _LEADING_LINES_ELSEWHERE = 8
 _BANDS, _LEAST_BAND = 8, 1024
 
 
-class _Part(NamedTuple):
-    """One call of cuBLAS: a term over some lines of k, added to a plane."""
+class Part(NamedTuple):
+    """A term over some lines of k, as calls of cuBLAS that each take the next `length` lines."""
 
     term: Term
-    lines: range
-    plane: int
+    start: int
+    length: int
+    repeats: int = 1
 
 
-def _bands(layout: Layout) -> list[tuple[range, int]]:
-    """The rows that each call of cuBLAS takes, and how many columns: in a triangle, those up to the diagonal."""
-    rows = layout.a.padded_rows
-    if not layout.triangular:
-        return [(range(rows), layout.b.padded_rows)]
-    return [(band, band.stop) for band in _cut(rows, max(round_up(rows // _BANDS, SQUARE), _LEAST_BAND))]
+def _cut(term: Term, lines: int, length: int) -> list[Part]:
+    whole, rest = divmod(lines, length)
+    return [
+        part for part in (Part(term, 0, length, whole), Part(term, lines - rest, rest)) if part.length and part.repeats
+    ]
 
 
-def _gemm(layout: Layout, scheme: Scheme | IntegerScheme, m: int, n: int, lines: int) -> cublas.Gemm:
-    size, name = scheme.itemsize, scheme.format.name if isinstance(scheme, Scheme) else "int8"
+def float_parts(scheme: Scheme, lines: int, card: Card) -> list[Part]:
+    *corrections, leading = scheme.terms
+    length = _LEADING_LINES_ON_HOPPER if card.capability == (9, 0) else _LEADING_LINES_ELSEWHERE
+    return [*(Part(term, 0, lines) for term in corrections), *_cut(leading, lines, length)]
+
+
+def _bands(args: PackedArgs) -> list[tuple[int, int, int]]:
+    """Each call's first row, and its numbers of rows and columns: in a triangle, those up to the diagonal."""
+    rows = args.a.padded_rows
+    if not args.triangular:
+        return [(0, rows, args.b.padded_rows)]
+    height = max(round_up(rows // _BANDS, SQUARE), _LEAST_BAND)
+    return [(first, min(height, rows - first), min(first + height, rows)) for first in range(0, rows, height)]
+
+
+def _calls(
+    args: PackedArgs, name: str, itemsize: int, part: Part, plane: int = 0, planes_on: int = 0
+) -> Iterable[GemmCall]:
+    """Multiply a part into a plane, which moves on by `planes_on` with each repeat."""
 
     def matrix(x: Operand, transposed: bool) -> cublas.Matrix:
-        return cublas.Matrix(transposed, x.row_bytes // size, x.matrix_bytes // size if x.matrices > 1 else 0)
+        return cublas.Matrix(transposed, x.row_bytes // itemsize, x.matrix_bytes // itemsize if x.matrices > 1 else 0)
 
-    rows, columns = layout.a.padded_rows, layout.b.padded_rows
-    matrices = matrix(layout.a, False), matrix(layout.b, True), cublas.Matrix(False, columns, rows * columns)
-    return cublas.Gemm(name, m, n, lines * LINE_BYTES // size, *matrices, layout.matrices)
-
-
-class _Products:
-    """Multiplies parts of the packed pieces into planes."""
-
-    def __init__(
-        self, gpu: Gpu, problem: Problem, scheme: Scheme | IntegerScheme, layout: Layout, arena: Arena
-    ) -> None:
-        self._gpu, self._layout, self._bands = gpu, layout, _bands(layout)
-        self._gemm = cache(partial(_gemm, layout, scheme))
-        self._scratch_size = cublas.scratch_bytes(problem)
-        self._scratch = arena.take(self._scratch_size)
-
-    def __call__(self, operands: Operands, parts: Iterable[_Part]) -> None:
-        base, layout, started = operands.workspace, self._layout, set()
-        b_base = operands.prepared if layout.b.is_prepared else base
-        with cublas.borrowed_handle(self._gpu, operands.stream, base + self._scratch, self._scratch_size) as handle:
-            for term, lines, plane in parts:
-                a = base + layout.a.pieces + term.a * layout.a.piece_bytes + lines.start * LINE_BYTES
-                b = b_base + layout.b.pieces + term.b * layout.b.piece_bytes + lines.start * LINE_BYTES
-                out = base + layout.planes + plane * layout.plane_bytes
-                for rows, columns in self._bands:
-                    in_a, in_out = rows.start * layout.a.row_bytes, rows.start * 4 * layout.b.padded_rows
-                    self._gemm(len(rows), columns, len(lines))(handle, a + in_a, b, out + in_out, 1, plane in started)
-                started.add(plane)
+    width, term, run_bytes = args.b.padded_rows, part.term, part.length * LINE_BYTES
+    matrices = matrix(args.a, False), matrix(args.b, True), cublas.Matrix(False, width, args.a.padded_rows * width)
+    a, b = (
+        x.pieces + piece * x.piece_bytes + part.start * LINE_BYTES for x, piece in ((args.a, term.a), (args.b, term.b))
+    )
+    for first, m, n in _bands(args):
+        gemm = cublas.Gemm(name, m, n, run_bytes // itemsize, *matrices, args.matrices)
+        places = a + first * args.a.row_bytes, b, args.planes + plane * args.plane_bytes + first * 4 * width
+        yield GemmCall(gemm, *places, part.repeats, run_bytes, planes_on * args.plane_bytes, (term.a, term.b))
 
 
-def _cut(lines: int, length: int) -> Iterator[range]:
-    return (range(start, min(start + length, lines)) for start in range(0, lines, length))
+def _multiply(
+    problem: Product, args: PackedArgs, calls: list[GemmCall], arena: Arena, counts: int | None = None
+) -> Rebound:
+    size, start = cublas.scratch_bytes(problem.low_workspace), in_workspace(0)
+    gemms = Gemms(tuple(calls), arena.take(size), size, counts)
+    return rebound(gemms, a=start, b=Ref("prepared") if args.b.is_prepared else start, out=start, alpha=ONE, beta=ZERO)
 
 
-def _leading_lines(card: Card) -> int:
-    return _LEADING_LINES_ON_HOPPER if card.capability == (9, 0) else _LEADING_LINES_ELSEWHERE
+@dataclass(frozen=True)
+class _InDoubles:
+    place = (0, 0)
 
-
-def _float_part_count(scheme: Scheme, lines: int, card: Card) -> int:
-    return len(scheme.terms) - 1 + ceil_div(lines, _leading_lines(card))
-
-
-def _float_parts(scheme: Scheme, lines: int, card: Card) -> Iterator[_Part]:
-    *corrections, leading = scheme.terms
-    yield from (_Part(term, range(lines), 0) for term in corrections)
-    yield from (_Part(leading, chunk, 0) for chunk in _cut(lines, _leading_lines(card)))
-
-
-def _integer_parts(scheme: IntegerScheme, layout: Layout, slice_lines: int) -> Iterator[_Part]:
-    for index, chunk in enumerate(_cut(layout.lines, slice_lines)):
-        for level, terms in enumerate(scheme.levels):
-            yield from (_Part(term, chunk, index * layout.integers.levels + level) for term in terms)
+    def outcome(self, words: list[int], counted: int) -> Outcome:
+        return Outcome(Algo.NATIVE, 1, note="for batch invariance, this engine multiplies in FP64 with its own kernel")
 
 
 class CublasEngine(GpuEngine):
     name = "cublas"
     emulates_on_cublas = True
 
-    def kernels(self, recipe: Recipe) -> list[Kernel]:
-        return [
-            floats.pack_kernel(recipe.in_one_pass().scheme),
-            floats.FINISH,
-            floats.repair_kernel(recipe.scheme),
-        ]
+    def float_kernels(self, recipe: Recipe, is_convolution: bool = False) -> list[Kernel]:
+        return [floats.pack_kernel(recipe.in_one_pass().scheme), floats.FINISH, floats.repair_kernel(recipe.scheme)]
 
-    def _first_pass(self, problem: Problem, recipe: Recipe) -> Recipe:
+    def estimate_floats(self, problem: Product, recipe: Recipe, card: Card) -> Estimate:
+        scheme = recipe.in_one_pass().scheme
+        calls = sum(part.repeats for part in float_parts(scheme, packing.line_count(problem.k, scheme), card))
+        return Estimate(costs.pieces_on_cublas(card.rates, problem, calls, len(scheme.terms)), launches=3, gemms=calls)
+
+    def multiply_floats(self, problem: Product, recipe: Recipe, card: Card) -> Program:
+        if problem.batch_invariant:  # cuBLAS orders its sums by the whole shape, and promises nothing about that
+            return Program((floats.in_doubles(problem, recipe.scheme, card),), report=_InDoubles())
+        recipe, arena = recipe.in_one_pass(), Arena()
+        scheme, fields = recipe.scheme, floats.records(problem, recipe, arena)
+        packs, args = floats.pack(problem, scheme, self._packing_for(problem, recipe), card, arena, fields)
+        args = floats.with_planes(args, 1, arena)
+        parts = float_parts(scheme, args.lines, card)
+        calls = [call for part in parts for call in _calls(args, scheme.format.name, scheme.itemsize, part)]
+        after = floats.finish_launch(args, card), floats.repair_launch(scheme, args, card)
+        multiply = _multiply(problem, args, calls, arena)
+        return Program((*packs, multiply, *after), arena.size, floats.FailureReport(recipe, args))
+
+    def unfold(self, problem: Convolution, recipe: Recipe, card: Card) -> Product:
+        return unfolding.by_windows(problem)
+
+    def integer_kernels(self) -> list[Kernel]:
+        return []
+
+    def multiply_integers(self, problem: Product, recipe: IntegerRecipe, card: Card) -> Program:
+        scheme, arena, length = recipe.scheme, Arena(), integers.longest_slice(recipe.scheme)
+        packed = packing.lay_out(problem, self._packing_for(problem, recipe), card, arena)
+        args = integers.arguments(problem, recipe, packed, arena, ceil_div(packed["lines"], length), folds=False)
+        calls: list[GemmCall] = []
+        for part in (part for term in scheme.terms for part in _cut(term, args.lines, length)):
+            plane = part.start // length * args.levels + part.term.a + part.term.b
+            calls += _calls(args, "int8", 1, part, plane, args.levels)
+        # Only the host can leave out a call of cuBLAS, so it waits for the scan.
+        counts = args.piece_counts if recipe.narrows and len(scheme.terms) > 1 else None
+        multiply = _multiply(problem, args, calls, arena, counts)
+        return integers.around(multiply, problem, recipe, args, card, arena.size)
+
+    def _first_pass(self, problem: Product, recipe: Recipe, card: Card) -> Recipe:
         return recipe.in_one_pass()
 
     def _packing(self, scheme: Scheme | IntegerScheme) -> packing.Packing:
         return packing.Packing(scheme, (packing.MAX_STRIP, packing.MAX_STRIP), swizzled=False)
 
-    def _packing_for(self, problem: Problem, recipe: Recipe | IntegerRecipe) -> packing.Packing:
-        return replace(self._packing(recipe.scheme), reuses_b=problem.prepared == Pieces.of(self.name, recipe))
-
-    def _unfolded(self, problem: Convolution, recipe: Recipe) -> unfolding.Unfolded:
-        return unfolding.by_windows(problem)
-
-    def _seconds(self, problem: Problem, recipe: Recipe) -> float:
-        scheme, card = recipe.in_one_pass().scheme, device.card(problem.device)
-        calls = _float_part_count(scheme, packing.line_count(problem.k, scheme), card)
-        moved = 3 * (problem.a.nbytes + problem.b.nbytes) + 2 * calls * problem.out.nbytes
-        work = 2 * problem.out.size * problem.k * len(scheme.terms)
-        return (calls + 3) * 8e-6 + moved / (4e12 * card.rates.memory) + work / (6e14 * card.rates.tensor)
-
-    def _emulate(self, gpu: Gpu, problem: Problem, recipe: Recipe) -> Program:
-        if problem.batch_invariant:  # cuBLAS orders its sums by the whole shape, and promises nothing about that
-            outcome = Outcome(
-                Algo.NATIVE, 1, note="for batch invariance, this engine multiplies in FP64 with its own kernel"
-            )
-            return Steps(
-                [Launches(gpu, floats.in_doubles(problem, recipe.scheme, gpu.card))], outcome=lambda _: outcome
-            )
-        recipe, card, arena = recipe.in_one_pass(), gpu.card, Arena()
-        scheme = recipe.scheme
-        fields = floats.records(problem, recipe, arena)
-        packs, layout = floats.pack(problem, self._packing_for(problem, recipe), card, arena, fields)
-        layout = floats.with_planes(layout, 1, arena)
-        products = _Products(gpu, problem, scheme, layout, arena)
-
-        def multiply(operands: Operands) -> None:
-            products(operands, _float_parts(scheme, layout.lines, card))
-
-        before = Launches(gpu, *packs)
-        after = Launches(gpu, floats.finish_launch(layout, card), floats.repair_launch(scheme, layout, card))
-        return Steps([before, multiply, after], arena.size, partial(floats.outcome, gpu, layout, recipe))
-
-    def _multiply_integers(self, gpu: Gpu, problem: Problem, recipe: IntegerRecipe) -> Program:
-        arena, slice_lines = Arena(), integers.longest_slice(recipe.scheme)
-        layout = packing.lay_out(problem, self._packing_for(problem, recipe), gpu.card, arena)
-        layout = integers.completed(layout, problem, recipe, arena, ceil_div(layout.lines, slice_lines), folds=False)
-        products = _Products(gpu, problem, recipe.scheme, layout, arena)
-
-        def multiply(operands: Operands) -> None:
-            scheme = recipe.scheme
-            # Only the host can leave out a call of cuBLAS, so it waits for the scan. A graph keeps every call.
-            if recipe.narrows and len(scheme.terms) > 1 and not gpu.is_capturing(operands.stream):
-                piece_counts = integers.read_piece_counts(gpu, layout, operands)
-                scheme = scheme.narrowed((piece_counts.a_pieces, piece_counts.b_pieces))
-            products(operands, _integer_parts(scheme, layout, slice_lines))
-
-        return integers.program(gpu, problem, recipe, layout, multiply, arena.size)
+    def _packing_for(self, problem: Product, recipe: Recipe | IntegerRecipe) -> packing.Packing:
+        return replace(self._packing(recipe.scheme), reuses_b=problem.prepared == Pieces(self.name, recipe.split))

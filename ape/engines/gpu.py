@@ -1,21 +1,24 @@
-"""What the GPU engines have in common."""
+"""What the GPU engines have in common: all but their main loops."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
+from typing import Any
 
-from ape.algos import AnyRecipe, IntegerRecipe, IntegerScheme, Recipe, Scheme
-from ape.cuda.lower import complexes, direct, floats, integers, native, passes, prepared
+from ape.algos import NATIVE, AnyRecipe, IntegerScheme, Recipe, Scheme
+from ape.costs.cards import Card
+from ape.costs.host import Estimate
+from ape.cuda.lower import passes, prepared
+from ape.cuda.lower.main_loops import MainLoops
 from ape.cuda.lower.packing import Packing
+from ape.cuda.lower.table import LOWERINGS
 from ape.cuda.runtime import cublas, device
-from ape.cuda.runtime.compiler import Kernel
-from ape.cuda.runtime.device import Gpu
-from ape.cuda.runtime.program import Launches, Steps
-from ape.engines.protocol import Program, Splitter
-from ape.problem import Convolution, Pieces, Problem
+from ape.cuda.runtime.executor import Executable
+from ape.engines.protocol import Splitter
+from ape.problem import Operands, Pieces, Problem, Product
 
 _MAX_K = 2**31 - 2**16  # the kernels count along k in 32 bits, a little past its end
 
 
-class GpuEngine(ABC):
+class GpuEngine(MainLoops):
     name: str
     emulates_on_cublas = False
 
@@ -24,92 +27,40 @@ class GpuEngine(ABC):
             return reason
         if problem.k > (most := _MAX_K // (1 + problem.is_complex)):
             return f"k is {problem.k}, and the most is {most}"
-        if recipe is None:
-            return cublas.refusal() if problem.k and not isinstance(problem, Convolution) else None
-        return cublas.refusal() if self.emulates_on_cublas else None
+        calls_cublas = (
+            LOWERINGS[problem.kind, recipe.kind].calls_cublas if recipe is NATIVE else self.emulates_on_cublas
+        )
+        return cublas.refusal() if calls_cublas else None
+
+    def estimate(self, problem: Problem, recipe: AnyRecipe) -> Estimate | None:
+        estimate = LOWERINGS[problem.kind, recipe.kind].estimate
+        return estimate(problem, recipe, device.card(problem.device), self) if estimate else None
 
     def load(self, problem: Problem, recipe: AnyRecipe) -> None:
-        """Compile every kernel that a problem of this kind can need, so that a new shape never causes a new compile."""
-        kernels: list[Kernel] = []
-        if isinstance(recipe, IntegerRecipe):
-            kernels = self.integer_kernels()
-        elif isinstance(problem, Convolution):
-            kernels = (
-                [kernel.variant(is_convolution=True) for kernel in self.convolution_kernels(recipe)] if recipe else []
-            )
-            kernels += direct.KERNELS
-        elif recipe:
-            kernels = [kernel.variant(has_epilogue=bool(problem.epilogue)) for kernel in self.kernels(recipe)]
-            kernels += [*passes.KERNELS, *complexes.KERNELS * problem.is_complex]
-            kernels += [passes.APPLY_EPILOGUE] * problem.attenuates
-        device.gpu(problem.device).load(kernels)
+        device.gpu(problem.device).load(LOWERINGS[problem.kind, recipe.kind].kernels(problem, recipe, self))
 
-    def build(self, problem: Problem, recipe: AnyRecipe) -> Program:
-        gpu = device.gpu(problem.device)
-        if problem.k == 0:
-            if isinstance(recipe, IntegerRecipe):
-                return integers.scale_only(gpu, problem, recipe)
-            return passes.scale_only(gpu, problem)
+    def build(self, problem: Problem, recipe: AnyRecipe) -> Executable:
         self.load(problem, recipe)
-        if isinstance(recipe, IntegerRecipe):
-            return self._multiply_integers(gpu, problem, recipe)
-        if recipe is None:
-            if isinstance(problem, Convolution):
-                return Steps([Launches(gpu, direct.launch(problem, gpu.card))])
-            return native.build(gpu, problem)
-        program = self._emulate(gpu, self._as_matrices(problem, recipe), recipe)
-        return complexes.program(gpu, problem, program, program.workspace) if problem.is_complex else program
-
-    def mirror(self, problem: Problem) -> Program:
-        return passes.mirror(device.gpu(problem.device), problem)
-
-    def seconds(self, problem: Problem, recipe: Recipe) -> float:
-        """An estimate, which the planner weighs against the native product's."""
-        before = complexes.seconds(problem, device.card(problem.device)) if problem.is_complex else 0
-        return before + self._seconds(self._as_matrices(problem, recipe), recipe)
-
-    def _as_matrices(self, problem: Problem, recipe: Recipe) -> Problem:
-        if isinstance(problem, Convolution):
-            return self._unfolded(problem, recipe)
-        return complexes.real_problem(problem) if problem.is_complex else problem
-
-    def splitter(self, problem: Problem, recipe: Recipe | IntegerRecipe) -> Splitter:
         gpu = device.gpu(problem.device)
-        if isinstance(recipe, IntegerRecipe):
-            kernel = integers.pack_kernel(recipe.scheme)
-        else:
-            recipe = self._first_pass(problem, recipe)
-            kernel = floats.pack_kernel(recipe.scheme)
-        gpu.load([kernel])
-        return prepared.splitter(gpu, problem, Pieces.of(self.name, recipe), self._packing(recipe.scheme), kernel)
+        return Executable(gpu, LOWERINGS[problem.kind, recipe.kind].program(problem, recipe, gpu.card, self))
+
+    def mirror(self, problem: Problem) -> Executable:
+        return Executable(device.gpu(problem.device), passes.mirror(problem))
+
+    def splitter(self, problem: Product, recipe: Any) -> Splitter:
+        gpu = device.gpu(problem.device)
+        recipe = recipe if problem.is_integer else self._first_pass(problem, recipe, gpu.card)
+        pack = Executable(gpu, prepared.program(problem, recipe, self._packing(recipe.scheme), gpu.card))
+
+        def run(operands: Operands) -> int:
+            pack(operands)
+            return operands.workspace
+
+        return Splitter(Pieces(self.name, recipe.split), pack.workspace, run)
 
     @abstractmethod
-    def _first_pass(self, problem: Problem, recipe: Recipe) -> Recipe:
+    def _first_pass(self, problem: Product, recipe: Recipe, card: Card) -> Recipe:
         """The recipe whose scheme this engine would pack for."""
 
     @abstractmethod
     def _packing(self, scheme: Scheme | IntegerScheme) -> Packing: ...
-
-    @abstractmethod
-    def _unfolded(self, problem: Convolution, recipe: Recipe) -> Problem:
-        """The product that this engine runs in its place, on the same addresses."""
-
-    @abstractmethod
-    def _seconds(self, problem: Problem, recipe: Recipe) -> float: ...
-
-    @abstractmethod
-    def kernels(self, recipe: Recipe) -> list[Kernel]:
-        """Every kernel that the recipe can need."""
-
-    def convolution_kernels(self, recipe: Recipe) -> list[Kernel]:
-        return self.kernels(recipe)
-
-    @abstractmethod
-    def _emulate(self, gpu: Gpu, problem: Problem, recipe: Recipe) -> Program: ...
-
-    def integer_kernels(self) -> list[Kernel]:
-        """The same kernels serve every integer type."""
-        return list(integers.KERNELS)
-
-    @abstractmethod
-    def _multiply_integers(self, gpu: Gpu, problem: Problem, recipe: IntegerRecipe) -> Program: ...

@@ -1,13 +1,15 @@
-"""What the planner asks of an engine."""
+"""All that the planner asks of an engine."""
 
-from typing import Any, Protocol
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
 
-from ape.algos import AnyRecipe, IntegerRecipe, Recipe
-from ape.problem import Operands, Pieces, Problem
+from ape.algos import AnyRecipe
+from ape.costs.host import Estimate
+from ape.problem import Operands, Pieces, Problem, Product
 
 
-class Program(Protocol):
-    """A product ready to run. It writes only `out` and the workspace, and keeps no operand alive."""
+class Runnable(Protocol):
+    """A problem ready to run. It writes only `out` and the workspace, and keeps no operand alive."""
 
     @property
     def workspace(self) -> int:
@@ -16,17 +18,12 @@ class Program(Protocol):
     def __call__(self, operands: Operands) -> None: ...
 
 
-class Splitter(Protocol):
-    """Splits B beforehand. What a call returns comes back as `Operands.prepared`."""
+class Splitter(NamedTuple):
+    """Splits B beforehand."""
 
-    @property
-    def pieces(self) -> Pieces: ...
-
-    @property
-    def size(self) -> int:
-        """The bytes of GPU memory that it fills, at `Operands.workspace`."""
-
-    def __call__(self, operands: Operands) -> Any: ...
+    pieces: Pieces
+    size: int  # the bytes of GPU memory that it fills, at `Operands.workspace`
+    run: Callable[[Operands], Any]  # what it returns comes back as `Operands.prepared`
 
 
 class Engine(Protocol):
@@ -35,11 +32,16 @@ class Engine(Protocol):
     def refusal(self, problem: Problem, recipe: AnyRecipe) -> str | None:
         """Return why this engine cannot run the problem, or None."""
 
-    def build(self, problem: Problem, recipe: AnyRecipe) -> Program:
-        """Compile once. With no recipe, the program is the vendor's own GEMM."""
+    def estimate(self, problem: Problem, recipe: AnyRecipe) -> Estimate | None:
+        """What `build`'s result would take, if `auto` may weigh that against another way. It compiles nothing."""
 
-    def mirror(self, problem: Problem) -> Program:
+    def load(self, problem: Problem, recipe: AnyRecipe) -> None:
+        """Compile all that a problem of this kind can need, so that a new shape never causes a new compile."""
+
+    def build(self, problem: Problem, recipe: AnyRecipe) -> Runnable: ...
+
+    def mirror(self, problem: Problem) -> Runnable:
         """out = the symmetric matrix whose lower triangle `out` holds, plus beta * c."""
 
-    def splitter(self, problem: Problem, recipe: Recipe | IntegerRecipe) -> Splitter:
-        """Split B as `build` would, for products like this one with any number of rows."""
+    def splitter(self, problem: Product, recipe: Any) -> Splitter:
+        """Split B by a float or an integer recipe as `build` would, for such products with any number of rows."""

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ape.arrays import View
-from ape.cuda.lower.layout import ceil_div
+from ape.arrays import View, ceil_div
 from ape.cuda.runtime.compiler import Kernel
 from ape.cuda.runtime.device import Gpu, check
 

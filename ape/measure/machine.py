@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from ape.algos import Algo, recipe_for
+from ape.algos import Algo
+from ape.algos.recipes import recipe_for
 from ape.arrays import HOST, Geometry
 from ape.cuda import INSTALL_HINT
 from ape.cuda.runtime import device
 from ape.errors import UnavailableError
 from ape.measure.dtypes import FP32, Types
 from ape.planner import ENGINES
-from ape.problem import Problem
+from ape.problem import Product
 
 
 @dataclass(frozen=True)
@@ -71,5 +72,5 @@ def best_place() -> tuple[Place, str | None]:
 def engine_refusal(engine: str, ordinal: int = 0) -> str | None:
     """Return why this engine cannot run an ordinary product here, or None."""
     matrix = Geometry.dense((1024, 1024), np.dtype(np.float32), HOST if engine == "numpy" else ordinal)
-    problem = Problem(matrix, matrix, None, matrix, Algo.AUTO, engine)
+    problem = Product(matrix, matrix, None, matrix, Algo.AUTO, engine)
     return _absence(ordinal) or ENGINES[engine].refusal(problem, recipe_for(problem.algo, problem.dtype))

@@ -3,18 +3,18 @@
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
-from ape.algos import AUTOMATIC, AnyRecipe, IntegerRecipe, Recipe
+from ape.algos import AUTOMATIC, NATIVE, AnyRecipe
 from ape.arrays import HOST
+from ape.costs import host as costs
 from ape.cuda.runtime import device
 from ape.engines import Engine
 from ape.engines.cublas import CublasEngine
-from ape.engines.gpu import GpuEngine
 from ape.engines.hopper import HopperEngine
 from ape.engines.numpy import NumpyEngine
 from ape.errors import ApeValueError, UnavailableError
-from ape.planner import cost
-from ape.problem import Convolution, Problem
+from ape.problem import Problem
 
 HOPPER, CUBLAS, NUMPY = HopperEngine(), CublasEngine(), NumpyEngine()
 ENGINES: dict[str, Engine] = {engine.name: engine for engine in (HOPPER, CUBLAS, NUMPY)}
@@ -28,7 +28,7 @@ class Choice:
     engine: Engine
     recipe: AnyRecipe
     reason: str
-    preload_engine: GpuEngine | None = None  # that another shape would take. Loading it now keeps that from compiling.
+    preload_engine: Engine | None = None  # that another shape would take. Loading it now keeps that from compiling.
 
     def placed(self, problem: Problem) -> Problem:
         """The problem as the engine sees it."""
@@ -66,18 +66,19 @@ def choices(problem: Problem) -> Iterator[Choice]:
 def _candidates(problem: Problem, recipe: AnyRecipe) -> Iterator[Choice]:
     """Yield the ways to run a problem, best first. Nothing is loaded for a way that is not reached."""
     if problem.device != HOST:
-        yield from _gpu_candidates(problem, recipe, problem.device)
+        yield from _gpu_candidates(problem, recipe)
         return
     # For batch invariance the choice must not depend on the rows, so it is made as for many.
-    rows = problem.panel((_MANY_ROWS, problem.n)) if problem.batch_invariant else problem
-    if not cost.copies_pay(rows, on_the_cpu(problem, "").recipe):
+    shape = (*[1] * len(problem.batch), _MANY_ROWS, problem.n)
+    rows = problem.part((0,) * len(shape), shape)[0] if problem.batch_invariant else problem
+    if not costs.copies_pay(rows, NUMPY.estimate(rows, on_the_cpu(problem, "").recipe)):
         reason = "the operands are on the host, and too small for copying to a GPU to pay"
     elif not _may_offload():
         reason = "APE_OFFLOAD is 0, which keeps host arrays on the host"
     elif unusable := device.refusal(GPU_FOR_HOST_ARRAYS):
         reason = f"no GPU can be used ({unusable})"
     else:
-        yield from _gpu_candidates(problem, recipe, GPU_FOR_HOST_ARRAYS)
+        yield from _gpu_candidates(problem, recipe)
         reason = "no GPU engine can run it"
     yield on_the_cpu(problem, reason)
 
@@ -91,33 +92,38 @@ def _may_offload() -> bool:
 
 def on_the_cpu(problem: Problem, reason: str) -> Choice:
     """The fastest way to run a product of host arrays where they are."""
-    recipe = problem.recipe
-    if problem.algo in AUTOMATIC and isinstance(recipe, IntegerRecipe):
+    recipe: Any = problem.recipe
+    if problem.algo in AUTOMATIC and problem.is_integer:
         paired = replace(recipe, scheme=recipe.scheme.paired())
         return Choice(NUMPY, paired, f"{reason}; the host's floating-point BLAS is exact here")
     if problem.algo in AUTOMATIC and not problem.batch_invariant:
-        return Choice(NUMPY, None, f"{reason}; on a CPU the native product is the fastest")
+        return Choice(NUMPY, NATIVE, f"{reason}; on a CPU the native product is the fastest")
     return Choice(NUMPY, recipe, reason)
 
 
-def _gpu_candidates(problem: Problem, recipe: AnyRecipe, ordinal: int) -> Iterator[Choice]:
-    is_cublas = not isinstance(problem, Convolution)  # a convolution has plain FP32 kernels of our own
-    if recipe is None:
-        yield Choice(CUBLAS, None, "the native product is cuBLAS's")
-        yield Choice(HOPPER, None, "cuBLAS is missing")  # which still serves when there is nothing to multiply
+def _gpu_candidates(problem: Problem, recipe: AnyRecipe) -> Iterator[Choice]:
+    if recipe is NATIVE:
+        yield Choice(CUBLAS, NATIVE, "the native product is cuBLAS's")
         return
     may_go_native = problem.algo in AUTOMATIC and not (
         problem.is_integer or problem.amplifies or problem.batch_invariant
     )
     for engine in (HOPPER, CUBLAS):
         choice = Choice(engine, recipe, f"{engine.name} is the fastest engine that this GPU runs")
-        if may_go_native and isinstance(recipe, Recipe) and problem.out.size and not choice.refusal(problem):
-            seconds = engine.seconds(choice.placed(problem), recipe) if problem.k else 0
-            pays = cost.emulation_pays(problem, seconds, device.card(ordinal))
-            if problem.override.kernel == "native" if problem.override else not pays:
-                plain = "cuBLAS's own product" if is_cublas else "plain FP32"
-                reason = f"at this size, on this GPU, {plain} is the fastest"
-                yield Choice(CUBLAS if is_cublas else engine, None, reason, preload_engine=engine)
+        if may_go_native and problem.out.size and not choice.refusal(problem):
+            yield from _native_if_faster(choice.placed(problem), choice)
         yield choice
     if may_go_native:
-        yield Choice(CUBLAS, None, "no emulation fits the workspace limit")
+        yield Choice(CUBLAS, NATIVE, "no emulation fits the workspace limit")
+
+
+def _native_if_faster(problem: Problem, emulating: Choice) -> Iterator[Choice]:
+    engine = emulating.engine
+    emulated, native = engine.estimate(problem, emulating.recipe), engine.estimate(problem, NATIVE)
+    if emulated is None or native is None:
+        return
+    pays = costs.emulation_pays(problem, emulated, native, device.card(problem.device))
+    if problem.override.kernel == "native" if problem.override else not pays:
+        plain = "cuBLAS's own product" if native.gemms else "plain FP32"
+        reason = f"at this size, on this GPU, {plain} is the fastest"
+        yield Choice(CUBLAS if native.gemms else engine, NATIVE, reason, preload_engine=engine)

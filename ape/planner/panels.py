@@ -5,9 +5,11 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import Any
 
-from ape.cuda.lower.layout import BATCH_AXES, MAX_MATRICES, ceil_div, round_up
-from ape.engines import Program
+from ape.arrays import ceil_div, round_up
+from ape.cuda.lower.arguments import BATCH_AXES, MAX_MATRICES
+from ape.engines import Runnable
 from ape.errors import ApeMemoryError
 from ape.problem import ADDENDS, Operands, Problem, Shape
 
@@ -48,10 +50,10 @@ class _Panels:
 
     problem: Problem
     shape: Shape
-    programs: dict[Problem, Program]  # for each distinct part
+    programs: dict[Problem, Runnable]  # for each distinct part
 
     @classmethod
-    def of(cls, problem: Problem, shape: Shape, build: Callable[[Problem], Program]) -> "_Panels":
+    def of(cls, problem: Problem, shape: Shape, build: Callable[[Problem], Runnable]) -> "_Panels":
         origins = itertools.product(*map(problem.distinct_starts, itertools.count(), shape))
         parts = (_part(problem, origin, shape)[0] for origin in origins)
         return cls(problem, shape, {part: build(part) for part in parts})
@@ -84,8 +86,8 @@ def _part(problem: Problem, origin: Shape, shape: Shape) -> tuple[Problem, int, 
 class _Halves:
     """The first half of k, and then the second added to it. Only wrapping integer sums can be cut so at no cost."""
 
-    first: Program
-    second: Program
+    first: Runnable
+    second: Runnable
     a_offset: int
     b_offset: int
 
@@ -125,11 +127,11 @@ def _fewest_panels(problem: Problem) -> int:
     return math.prod(map(ceil_div, problem.out.shape, shape))
 
 
-def within_limit(problem: Problem, build: Callable[[Problem], Program], limit: int) -> tuple[Program, int]:
+def within_limit(problem: Problem, build: Callable[[Problem], Runnable], limit: int) -> tuple[Runnable, int]:
     """Return a program whose workspace fits the limit, and its number of panels."""
 
     @cache  # halving k again and again gives only two lengths at each depth
-    def fitted(part: Problem) -> tuple[Program, int]:
+    def fitted(part: Any) -> tuple[Runnable, int]:
         try:
             return _in_panels(part, build, limit)
         except LimitTooLowError:
@@ -147,7 +149,7 @@ def within_limit(problem: Problem, build: Callable[[Problem], Program], limit: i
     return program, count
 
 
-def _in_panels(problem: Problem, build: Callable[[Problem], Program], limit: int) -> tuple[Program, int]:
+def _in_panels(problem: Problem, build: Callable[[Problem], Runnable], limit: int) -> tuple[Runnable, int]:
     shape, build = problem.out.shape, cache(build)
     if _is_addressable(problem) and (program := build(problem)).workspace <= limit:
         return program, 1

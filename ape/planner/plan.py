@@ -3,14 +3,14 @@
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 
-from ape.algos import Algo
+from ape.algos import NATIVE
 from ape.arrays import HOST, Geometry
-from ape.engines import Program, Splitter
+from ape.engines import Runnable, Splitter
 from ape.errors import ApeValueError
 from ape.planner import staging, tuning
 from ape.planner.choice import NUMPY, Choice, choices, on_the_cpu
 from ape.planner.panels import LimitTooLowError, within_limit
-from ape.problem import Operands, Problem
+from ape.problem import Operands, Problem, Product
 
 PLANS_KEPT = 1024
 _ROOMY = 128 << 20
@@ -24,7 +24,7 @@ class Plan:
     engine: str
     algo: str  # what runs, unless the values decide otherwise
     reason: str
-    program: Program | None  # None when the result is empty
+    program: Runnable | None  # None when the result is empty
     panels: int = 1
     workspace: int = 0  # on the device that multiplies
 
@@ -50,15 +50,15 @@ class Plan:
     def via_temporary(self) -> tuple["Plan", "Plan"]:
         """A plan that writes to a dense temporary, and one that copies that to `out`."""
         first = self.with_dense_result()
-        return first, plan_for(Problem.copying(first.problem.out, self.problem.out), self.limit)
+        return first, plan_for(Product.copying(first.problem.out, self.problem.out), self.limit)
 
 
 @dataclass(frozen=True)
 class _Mirrored:
     """One triangle of a symmetric product, and then a pass that fills in the other and adds `c` to both."""
 
-    triangle: Program
-    mirror: Program
+    triangle: Runnable
+    mirror: Runnable
 
     @property
     def workspace(self) -> int:
@@ -108,7 +108,7 @@ def _run_on_the_cpu(problem: Problem, limit: int, trouble: Exception, operands: 
 
 def _plan(problem: Problem, choice: Choice, limit: int) -> Plan:
     engine, recipe = choice.engine, choice.recipe
-    algo = recipe.scheme.name if recipe else Algo.NATIVE
+    algo = recipe.scheme.name
     if problem.out.size == 0:
         return Plan(problem, limit, engine.name, algo, "the result is empty", None)
     reason = choice.reason if problem.k else "k or alpha is 0, so there is nothing to multiply"
@@ -116,7 +116,7 @@ def _plan(problem: Problem, choice: Choice, limit: int) -> Plan:
     if choice.preload_engine:
         choice.preload_engine.load(choice.placed(problem), problem.recipe)
 
-    def build(panel: Problem) -> Program:
+    def build(panel: Problem) -> Runnable:
         if ordinal == problem.device:
             return engine.build(panel, recipe)
         fallback = partial(_run_on_the_cpu, panel, limit) if _may_stay_on_the_host(problem) else None
@@ -129,9 +129,9 @@ def _plan(problem: Problem, choice: Choice, limit: int) -> Plan:
     return Plan(problem, limit, engine.name, algo, reason, program, panels, program.workspace)
 
 
-def splitter_for(problem: Problem) -> Splitter | None:
+def splitter_for(problem: Product) -> Splitter | None:
     """How to split B beforehand, if the way that this problem would run has a use for that."""
     choice = next(choices(problem))
-    if choice.recipe is None or problem.b.size == 0 or choice.placed(problem).device != problem.device:
+    if choice.recipe is NATIVE or problem.b.size == 0 or choice.placed(problem).device != problem.device:
         return None
     return choice.engine.splitter(problem, choice.recipe)

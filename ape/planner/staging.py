@@ -10,7 +10,7 @@ import numpy as np
 from ape.arrays import Geometry
 from ape.cuda.runtime import device
 from ape.cuda.runtime.device import PER_THREAD_STREAM
-from ape.engines import Program
+from ape.engines import Runnable
 from ape.errors import ApeMemoryError, DeviceError
 from ape.problem import ADDENDS, Operands, Problem
 
@@ -32,13 +32,9 @@ def _in_memory_order(x: Geometry) -> Geometry:
 
 def on_gpu(problem: Problem, ordinal: int) -> Problem:
     """The product of the operands' copies."""
-    a, b, out = (_compact(x, ordinal) for x in (problem.a, problem.b, problem.out))
-    if problem.symmetric:  # one copy serves as both
-        b = a.transposed()
-    epilogue = problem.epilogue and problem.epilogue.mapped(lambda x: _compact(x, ordinal))
-    return replace(
-        problem, a=a, b=b, c=problem.c and _compact(problem.c, ordinal), out=out, prepared=None, epilogue=epilogue
-    )
+    a, moved = _compact(problem.a, ordinal), problem.mapped(lambda x: _compact(x, ordinal))
+    b = a.transposed() if problem.symmetric else _compact(problem.b, ordinal)  # one copy may serve as both
+    return replace(moved, a=a, b=b, prepared=None)
 
 
 class _Progress:
@@ -50,7 +46,7 @@ class Staged:
     """Copies the operands in, runs `program` on the copies, and waits for the result."""
 
     problem: Problem
-    program: Program
+    program: Runnable
     ordinal: int
     fallback: Callable[[Exception, Operands], None] | None  # for when the GPU is in trouble
 

@@ -20,7 +20,7 @@ from ape.arrays import HOST
 from ape.cuda.runtime import device
 from ape.engines.hopper import streamed, tiling
 from ape.errors import ApeValueError
-from ape.problem import Convolution, Override, Problem
+from ape.problem import Override, Problem
 
 FORMAT, VERSION = "ape-tuning", 1
 UNTUNED = Override("model")  # asks for the cost model's own choice, whatever the file says
@@ -57,7 +57,7 @@ def applied(problem: Problem) -> Problem:
 def _is_tunable(problem: Problem) -> bool:
     is_free = not (problem.override or problem.batch_invariant or problem.prepared)
     is_plain = problem.matrices == 1 and all(x.dtype == np.float32 for x in (problem.a, problem.b, problem.out))
-    is_plain = is_plain and not (problem.symmetric or isinstance(problem, Convolution))
+    is_plain = is_plain and problem.kind == "product" and not problem.symmetric
     on_hopper = problem.device != HOST and problem.engine in (None, "hopper")
     return problem.algo is Algo.AUTO and on_hopper and is_free and is_plain
 

@@ -1,7 +1,19 @@
-"""One validated product, without its data, and the data that goes with it."""
+"""One validated operation, without its data, and the data that goes with it."""
 
+from ape.problem.base import ADDENDS, Override, Pieces, Problem, Shape
 from ape.problem.convolution import Convolution, Slide
 from ape.problem.operands import Operands, Outcome
-from ape.problem.product import ADDENDS, Override, Pieces, Problem, Shape
+from ape.problem.product import Product
 
-__all__ = ["ADDENDS", "Convolution", "Operands", "Outcome", "Override", "Pieces", "Problem", "Shape", "Slide"]
+__all__ = [
+    "ADDENDS",
+    "Convolution",
+    "Operands",
+    "Outcome",
+    "Override",
+    "Pieces",
+    "Problem",
+    "Product",
+    "Shape",
+    "Slide",
+]

@@ -2,10 +2,11 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from ape.arrays import Geometry
-from ape.problem.product import Problem, Shape
+from ape.problem.base import Problem, Shape
+from ape.problem.product import Product
 
 
 class Slide(NamedTuple):
@@ -40,6 +41,10 @@ class Convolution(Problem):
     slides: tuple[Slide, Slide]  # along y and x
 
     @property
+    def kind(self) -> str:
+        return "convolution" if self.k else "scaling"
+
+    @property
     def m(self) -> int:
         return math.prod(self.out.shape[1:4])
 
@@ -55,7 +60,7 @@ class Convolution(Problem):
     def taps(self) -> Shape:
         return self.b.shape[1:3]
 
-    def pointwise(self) -> Problem | None:
+    def pointwise(self) -> Product | None:
         """The same as a batch of plain products, if each window is one pixel and an image's lie evenly apart."""
         lengths = zip(self.slides, self.a.shape[2:4], self.out.shape[2:4], strict=True)
         if self.taps != (1, 1) or any(slide.before or slide.span(n, 1) > inputs for slide, inputs, n in lengths):
@@ -72,17 +77,15 @@ class Convolution(Problem):
 
         b = self.b._replace(shape=(*a.shape[:2], self.k, self.n), strides=(self.b.strides[0], 0, *self.b.strides[3:]))
         c = self.c and by_pixels(self.c)
-        return Problem(by_pixels(a), b, c, by_pixels(self.out), self.algo, override=self.override)
+        return Product(by_pixels(a), b, c, by_pixels(self.out), self.algo, override=self.override)
 
-    def part(self, origin: Shape, shape: Shape) -> tuple[Problem, int, int]:
+    def part(self, origin: Shape, shape: Shape) -> tuple[Self, int, int]:
         axes = map(Slide.cropped, self.slides, origin[2:4], shape[2:4], self.taps, self.a.shape[2:4])
         starts, lengths, slides = zip(*axes, strict=True)
         part = replace(
-            self,
+            self.mapped(lambda x: x._replace(shape=shape)),
             a=self.a._replace(shape=(*shape[:2], *lengths, self.a.shape[-1])),
             b=self.b._replace(shape=(shape[0], *self.b.shape[1:4], shape[-1])),
-            c=self.c and self.c._replace(shape=shape),
-            out=self.out._replace(shape=shape),
             slides=slides,
         )
         return part, self.a.offset((*origin[:2], *starts, 0)), self.b.offset((origin[0], 0, 0, 0, origin[-1]))

@@ -9,9 +9,9 @@ from ape.algos import Algo
 from ape.api.checks.images import convolution_for, options_of
 from ape.arrays import view_of
 from ape.cuda.lower import unfolding
+from ape.cuda.lower.arguments import Role
 from ape.cuda.lower.gather import Digit
-from ape.cuda.lower.layout import Role
-from ape.engines.hopper import convolution, packed
+from ape.engines.hopper import choice, packed
 from ape.problem import Override
 from tests.support.convolution import Layer, layers
 from tests.support.problems import H100, recipe
@@ -59,8 +59,8 @@ def test_the_packed_rows_multiply_to_the_convolution(form, layer, order):
     x, weight, _ = layer.operands()
     x = x.transpose(order).copy().transpose(np.argsort(order))
     problem, geometry = problem_of(layer, x, weight, form)
-    launches = packed.schedule(convolution.unfolded(problem, recipe("fp32f"), H100), recipe("fp32f"), H100).launches
-    first, main = (next(y.layout for y in launches if y.kernel.name == name) for name in ("pack", "packed"))
+    launches = packed.program(choice.unfolded(problem, recipe("fp32f"), H100), recipe("fp32f"), H100).steps
+    first, main = (next(y.args for y in launches if y.kernel.name == name) for name in ("pack", "packed"))
     taps, rows, flat = main.windows.taps, main.a.padded_rows, np.full(geometry.size, np.nan, np.float32)
     places, wanted = (y[:, 0] for y in gathered(main.windows.out, main.a.rows))
     for matrix in range(layer.groups):
@@ -68,7 +68,9 @@ def test_the_packed_rows_multiply_to_the_convolution(form, layer, order):
         total = np.zeros((rows, len(b)))
         for tap, part in enumerate(np.split(b, taps.count, axis=1)):
             along = zip(divmod(tap, taps.across.base), taps.axes, strict=True)
-            shift = sum(t % axis.period.base * axis.phase + t // axis.period.base * axis.shift for t, axis in along)
+            shift = sum(
+                t % axis.period.base * axis.phase_rows + t // axis.period.base * axis.shift for t, axis in along
+            )
             assert taps.count == 1 or shift + rows + 8 <= len(a) == taps.pixel_rows
             total += a[shift : shift + rows].astype(np.float64) @ part.T
         columns = (matrix * main.out.batch[-1] + np.arange(layer.outputs) * main.out.column) // 4
@@ -79,15 +81,13 @@ def test_the_packed_rows_multiply_to_the_convolution(form, layer, order):
 @pytest.mark.parametrize(("stride", "grid"), [((1, 1), (15, 15)), ((2, 2), (8, 8))])
 def test_neighbours_share_their_padding(stride, grid):
     layer = Layer(1, 1, 1, (14, 14), stride=stride)
-    assert unfolding.by_pixels(problem_of(layer, *layer.operands()[:2])[0], 32).grid == grid
+    assert unfolding.by_pixels(problem_of(layer, *layer.operands()[:2])[0], 32).unfolding.grid == grid
 
 
 def test_each_pass_joins_its_own_taps():
     layer = Layer(64, 64, 64, (56, 56))
     x, weight = np.empty((64, 64, 56, 56), np.float32), np.empty((64, 64, 3, 3), np.float32)
-    plan = packed.schedule(
-        convolution.unfolded(problem_of(layer, x, weight)[0], recipe("auto"), H100), recipe("auto"), H100
-    )
+    plan = packed.program(choice.unfolded(problem_of(layer, x, weight)[0], recipe("auto"), H100), recipe("auto"), H100)
     steps = [(name, role) for role in (Role.FIRST, Role.SECOND) for name in ("pack", "join_taps", "packed")]
-    assert [(y.kernel.name, y.layout.role) for y in plan.launches] == [*steps, ("repair", Role.FIRST)]
+    assert [(y.kernel.name, y.args.role) for y in plan.steps] == [*steps, ("repair", Role.FIRST)]
     assert plan.workspace < 2 * x.nbytes

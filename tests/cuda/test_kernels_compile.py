@@ -7,8 +7,10 @@ from functools import cache
 import numpy as np
 import pytest
 
-from ape.algos import Algo, narrow_recipe
-from ape.cuda.lower import complexes, direct, passes
+from ape.algos import Algo
+from ape.algos.recipes import narrow_recipe
+from ape.cuda.lower import complexes, direct, integers, passes
+from ape.cuda.lower.arguments import variant
 from ape.cuda.runtime import compiler
 from ape.errors import UnavailableError
 from ape.formats import BFLOAT16, FLOAT16, FLOAT32
@@ -35,14 +37,16 @@ def _nvrtc():
 
 
 def compile_all(engine, architecture):
-    kernels = [kernel for algo in EMULATED for kernel in ENGINES[engine].kernels(recipe(algo))]
-    kernels += [kernel.variant(has_epilogue=True) for kernel in ENGINES[engine].kernels(recipe("auto"))]
+    kernels = [kernel for algo in EMULATED for kernel in ENGINES[engine].float_kernels(recipe(algo))]
+    kernels += [variant(kernel, has_epilogue=True) for kernel in ENGINES[engine].float_kernels(recipe("auto"))]
     narrow = [narrow_recipe(Algo.AUTO, *types) for types in ((FLOAT16, FLOAT16), (BFLOAT16, FLOAT32))]
-    kernels += [kernel for x in (*narrow, recipe("fp16x2"), recipe("tf32")) for kernel in ENGINES[engine].kernels(x)]
-    convolving = [kernel for algo in ("auto", "fp32t") for kernel in ENGINES[engine].convolution_kernels(recipe(algo))]
-    kernels += [kernel.variant(is_convolution=True) for kernel in convolving]
+    kernels += [
+        kernel for x in (*narrow, recipe("fp16x2"), recipe("tf32")) for kernel in ENGINES[engine].float_kernels(x)
+    ]
+    convolving = [kernel for algo in ("auto", "fp32t") for kernel in ENGINES[engine].float_kernels(recipe(algo), True)]
+    kernels += [variant(kernel, is_convolution=True) for kernel in convolving]
     kernels += [*passes.KERNELS, passes.APPLY_EPILOGUE, passes.MIRROR, *direct.KERNELS, *complexes.KERNELS]
-    kernels += ENGINES[engine].integer_kernels()
+    kernels += [*ENGINES[engine].integer_kernels(), *integers.KERNELS]
     kernels = list(dict.fromkeys([*kernels, *(passes.copy_kernel(np.dtype(x)) for x in ("float64", "complex128"))]))
     with ThreadPoolExecutor(4) as pool:
         return dict(zip(kernels, pool.map(lambda kernel: compile_once(kernel, architecture), kernels), strict=True))

@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from ape.algos import FP32F, SCHEMES
+from ape.algos import FP32F, SCHEMES, Recipe
 from ape.cuda.runtime import device
 from ape.engines import cublas
 from ape.engines.numpy import floats
@@ -48,22 +48,23 @@ def test_any_values(gemm, kind):
     ("capability", "runs"), [((9, 0), [12, 12, 1]), ((8, 0), [8, 8, 8, 1]), ((10, 0), [8, 8, 8, 1])], ids=str
 )
 def test_only_hopper_takes_long_runs(capability, runs):
-    parts = cublas._float_parts(FP32F, 25, replace(H100.card, capability=capability))
-    assert [len(part.lines) for part in parts] == [25, 25, *runs]
+    parts = cublas.float_parts(FP32F, 25, replace(H100.card, capability=capability))
+    assert [part.length for part in parts for _ in range(part.repeats)] == [25, 25, *runs]
 
 
 @on_each_core
 @pytest.mark.parametrize("scheme", SCHEMES, ids=lambda scheme: scheme.name)
 def test_the_estimate_counts_the_real_calls(core, scheme):
     for lines in range(1, 50):
-        parts = list(cublas._float_parts(scheme, lines, core.card))
-        assert cublas._float_part_count(scheme, lines, core.card) == len(parts)
+        product, engine = problems.problem(64, 64, lines * 64 // scheme.itemsize), cublas.CublasEngine()
+        (gemms,) = engine.multiply_floats(product, Recipe(scheme), core.card).steps[1].steps
+        assert engine.estimate_floats(product, Recipe(scheme), core.card).gemms == sum(x.repeats for x in gemms.calls)
 
 
 def test_the_estimate_is_for_the_problems_own_card(monkeypatch):
     def seconds(core, k):
         monkeypatch.setattr(device, "card", lambda ordinal: core.card)
-        return cublas.CublasEngine().seconds(problems.problem(512, 512, k), problems.recipe("fp32f"))
+        return cublas.CublasEngine().estimate(problems.problem(512, 512, k), problems.recipe("fp32f")).device
 
     for core, run in ((A100, 256), (H100, 384)):  # one more value of k makes one more call
         assert seconds(core, run + 1) - seconds(core, run) > 8e-6 > seconds(core, run) - seconds(core, run - 1)

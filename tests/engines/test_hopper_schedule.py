@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ape.algos import SCHEMES, Scheme
-from ape.cuda.lower.layout import LINE_BYTES, Role, round_up
+from ape.algos import SCHEMES
+from ape.arrays import round_up
+from ape.cuda.lower.arguments import LINE_BYTES, Role
 from ape.cuda.lower.packing import SCAN_BYTES
 from ape.engines.hopper import packed, tiling
 from tests.support.problems import H100, first_tile, kernel_names, recipe, schedule
@@ -30,18 +31,18 @@ def test_every_tile_fits_in_shared_memory(scheme):
 def test_a_small_result_with_long_sums_is_sliced():
     plan = schedule(64, 64, 16384)
     assert kernel_names(plan) == ["pack", "packed", "finish", "repair"]
-    assert plan.launches[1].layout.plane_count > 1
+    assert plan.steps[1].args.plane_count > 1
 
 
 def test_only_a_result_of_over_two_waves_of_repairs_has_a_second_pass():
     assert kernel_names(schedule(64 * 24, 128 * 22, 256)) == ["pack", "packed", "repair"]
     plan = schedule(64 * 23, 128 * 23, 256)
     assert kernel_names(plan) == ["pack", "packed", "pack", "packed", "repair"]
-    assert [launch.layout.role for launch in plan.launches[:4]] == [Role.FIRST] * 2 + [Role.SECOND] * 2
+    assert [launch.args.role for launch in plan.steps[:4]] == [Role.FIRST] * 2 + [Role.SECOND] * 2
 
 
 def test_strict_in_one_pass_takes_the_wide_scheme():
-    chosen = schedule(256, 256, 256, "auto_strict").recipe
+    chosen = schedule(256, 256, 256, "auto_strict").report.recipe
     assert (chosen.scheme.name, chosen.strict) == ("fp32b", True)
 
 
@@ -49,12 +50,12 @@ def test_strict_in_one_pass_takes_the_wide_scheme():
 @given(shape=shapes)
 def test_every_launch_is_valid(algo, shape):
     plan = schedule(*shape, algo)
-    for launch in plan.launches:
+    for launch in plan.steps:
         assert launch.kernel in packed.kernels(recipe(algo))
         assert min(launch.grid) > 0
-        assert launch.grid[0] % launch.cluster == 0
-        assert launch.layout.plane_count <= launch.layout.lines
-        assert launch.layout.role == Role.ONLY or launch.layout.plane_count == 0
+        assert launch.grid[0] % launch.cluster_size == 0
+        assert launch.args.plane_count <= launch.args.lines
+        assert launch.args.role == Role.ONLY or launch.args.plane_count == 0
         if launch.kernel.name == "packed":
             assert launch.grid[0] % dict(launch.kernel.defines)["CLUSTER"] == 0
             assert launch.grid[0] <= H100.sms
@@ -64,12 +65,15 @@ def test_every_launch_is_valid(algo, shape):
 @given(shape=shapes)
 def test_the_parts_of_the_workspace_are_aligned_and_apart(algo, shape):
     plan, (m, n, _) = schedule(*shape, algo), shape
-    for launch in plan.launches:
-        x = launch.layout
+    for launch in plan.steps:
+        x = launch.args
         parts = [(x.failure_counts, 4 * x.failure_words), (x.mask, m * n // 8), (plan.workspace, 0)]
         for operand in (x.a, x.b):
             assert operand.matrix_bytes >= 2 * operand.rows * x.lines * LINE_BYTES
-            parts += [(operand.scans, operand.padded_rows * SCAN_BYTES[Scheme]), (operand.pieces, operand.matrix_bytes)]
+            parts += [
+                (operand.scans, operand.padded_rows * SCAN_BYTES["floats"]),
+                (operand.pieces, operand.matrix_bytes),
+            ]
         if x.plane_count:
             parts.append((x.planes, 4 * x.plane_count * x.a.padded_rows * x.b.padded_rows))
         assert max(parts) == (plan.workspace, 0)

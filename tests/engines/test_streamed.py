@@ -36,7 +36,7 @@ def test_these_tests_reach_every_width_and_the_shape_that_they_ask_for():
             problems.H100,
             resident_clusters,
         )
-        assert (shape.swapped, shape.width, shape.cluster_size, shape.planes) == (long == "b", width, team, planes)
+        assert (shape.is_swapped, shape.width, shape.cluster_size, shape.planes) == (long == "b", width, team, planes)
 
 
 @on(STREAMED)

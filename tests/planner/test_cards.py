@@ -4,11 +4,12 @@ from dataclasses import replace
 
 import pytest
 
+from ape.algos import NATIVE
 from ape.api import request
 from ape.costs.cards import Card
 from ape.cuda.runtime import compiler, cublas, device
 from ape.errors import UnavailableError
-from ape.planner import cost, plan_for
+from ape.planner import plan_for
 from ape.planner.choice import HOPPER, choices
 from tests.support import data
 from tests.support.contract import assert_contract
@@ -34,7 +35,7 @@ def install(monkeypatch):
 
 
 def emulates(m, n, k):
-    return next(choices(problem(m, n, k))).recipe is not None
+    return next(choices(problem(m, n, k))).recipe is not NATIVE
 
 
 @pytest.mark.parametrize(
@@ -62,7 +63,7 @@ def test_auto_emulates_where_the_tensor_cores_are_fast_enough(install, card, exp
 def test_on_a_slice_both_ways_take_longer_by_about_its_share(install, shape):
     def estimates(card):
         install(card)
-        return HOPPER.seconds(problem(*shape), recipe("auto")), cost.native_seconds(problem(*shape), card)
+        return [HOPPER.estimate(problem(*shape), way).device for way in (recipe("auto"), NATIVE)]
 
     for on_the_slice, on_the_whole in zip(estimates(SLICE), estimates(H200), strict=True):
         assert 5 < on_the_slice / on_the_whole < 9

@@ -28,7 +28,7 @@ def choose(product):
 
 def chosen(product):
     choice = choose(product)
-    return choice.engine.name, choice.recipe.scheme.name if choice.recipe else "native"
+    return choice.engine.name, choice.recipe.scheme.name
 
 
 @pytest.mark.parametrize(

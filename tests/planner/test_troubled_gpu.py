@@ -8,9 +8,10 @@ import pytest
 
 import ape
 from ape.api import request
+from ape.costs import host as costs
 from ape.cuda.runtime import compiler, cublas, device
 from ape.errors import ApeMemoryError, DeviceError
-from ape.planner import choice, cost, plan_for
+from ape.planner import choice, plan_for
 from tests.support import data
 from tests.support.contract import assert_contract
 from tests.support.errors import refused
@@ -45,7 +46,7 @@ def install(monkeypatch):
         monkeypatch.setattr(device, "gpu", gpu)
         monkeypatch.setattr(compiler, "target", lambda card: card.architecture)
         monkeypatch.setattr(cublas, "refusal", lambda: None)
-        monkeypatch.setattr(cost, "copies_pay", lambda problem, recipe: True)
+        monkeypatch.setattr(costs, "copies_pay", lambda problem, on_the_host: True)
         for engine in (choice.HOPPER, choice.CUBLAS) * plans:
             monkeypatch.setattr(engine, "load", lambda problem, recipe: None)
             monkeypatch.setattr(engine, "build", lambda problem, recipe: SimpleNamespace(workspace=0))

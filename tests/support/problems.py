@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from ape.algos import Algo, recipe_for
+from ape.algos import Algo
+from ape.algos.recipes import recipe_for
 from ape.arrays import Geometry
 from ape.costs.cards import Card
 from ape.engines.hopper import packed
-from ape.problem import Problem
+from ape.problem import Product
 
 FLOAT32 = np.dtype(np.float32)
 H100 = Card("H100", (9, 0), 132)
@@ -18,7 +19,7 @@ def dense(*shape, device=0):
 
 def problem(m, n, k, algo="auto", engine=None, device=0):
     a, b, out = (dense(*shape, device=device) for shape in ((m, k), (k, n), (m, n)))
-    return Problem(a, b, None, out, Algo(algo), engine)
+    return Product(a, b, None, out, Algo(algo), engine)
 
 
 def recipe(algo):
@@ -26,15 +27,15 @@ def recipe(algo):
 
 
 def schedule(m, n, k, algo="auto", card=H100):
-    return packed.schedule(problem(m, n, k, algo), recipe(algo), card)
+    return packed.program(problem(m, n, k, algo), recipe(algo), card)
 
 
 def kernel_names(plan):
-    return [launch.kernel.name for launch in plan.launches]
+    return [launch.kernel.name for launch in plan.steps]
 
 
 def first_tile(plan):
-    defines = dict(next(launch for launch in plan.launches if launch.kernel.name == "packed").kernel.defines)
+    defines = dict(next(launch for launch in plan.steps if launch.kernel.name == "packed").kernel.defines)
     return defines["TILE_ROWS"], defines["TILE_COLUMNS"]
 
 

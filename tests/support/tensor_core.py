@@ -94,11 +94,9 @@ def sum_terms_on_cublas(a, b, scheme, dot=None, *, core):
     block, line = core.block_bytes // scheme.format.itemsize, _LINE_BYTES // scheme.format.itemsize
     total = np.zeros((len(a[0]), len(b[0])), np.float32)
     a, b = ([_in_lines(piece, line) for piece in pieces] for pieces in (a, b))
-    parts = cublas._float_parts(scheme, len(a[0]), core.card)
-    for length, alike in itertools.groupby(parts, lambda part: len(part.lines)):  # these calls run side by side
-        calls = list(alike)
-        left = np.stack([a[part.term.a][part.lines] for part in calls])
-        right = np.stack([b[part.term.b][part.lines] for part in calls])
+    for term, first, length, repeats in cublas.float_parts(scheme, len(a[0]), core.card):
+        lines = first + np.arange(repeats * length).reshape(repeats, length)  # a part's calls run side by side
+        left, right = a[term.a][lines], b[term.b][lines]
         sums = np.zeros((), np.float32)
         for index, start in itertools.product(range(length), range(0, line, block)):
             at = np.s_[:, index, :, start : start + block]

@@ -128,4 +128,4 @@ def convolution_for(
     filters = _by_groups(weight.permuted((1, 0, 2, 3)), groups).permuted((0, 2, 3, 1, 4))
     added = bias and _by_groups(bias._replace(shape=shape, strides=(0, *bias.strides, 0, 0)[-len(shape) :]), groups)
     images, target = _by_groups(x, groups), _by_groups(out or result, groups)
-    return Convolution(images, filters, added, target, algo, engine, override=override, slides=(down, across)), result
+    return Convolution(images, filters, added, target, algo, engine, override, slides=(down, across)), result

@@ -1,4 +1,4 @@
-"""From what a call asks for to a validated `Problem`."""
+"""From what a call asks for to a validated `Product`."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from ape.arrays import Geometry
 from ape.epilogue import Epilogue
 from ape.errors import ApeTypeError, ApeValueError
 from ape.formats import DOUBLES, FLOAT64
-from ape.problem import Override, Pieces, Problem
+from ape.problem import Override, Pieces, Product
 
 _MOST_EXACT_BITS = 192  # that the kernels compute in
 
@@ -47,7 +47,7 @@ class Request(NamedTuple):
         return {name: x for name, x in named.items() if x}
 
 
-def problem_for(request: Request) -> tuple[Problem, Geometry]:
+def problem_for(request: Request) -> tuple[Product, Geometry]:
     """Return the problem, and the geometry of a new result."""
     given = {"a": request.a, "b": request.b, **request.addends, **({"out": request.out} if request.out else {})}
     # "tf32" has become an `out_dtype` of float32, which the signature refuses to every product that cannot give it.
@@ -68,7 +68,7 @@ def problem_for(request: Request) -> tuple[Problem, Geometry]:
     a, b, (out, *flattened) = shapes.as_matrices(a, b, [request.out or result, *addends.values()])
     addends = dict(zip(addends, flattened, strict=True))
     epilogue = request.epilogue and replace(request.epilogue, bias=addends.get("bias"), grad_at=addends.get("grad_at"))
-    problem = Problem(
+    problem = Product(
         a,
         b,
         addends.get("residual" if epilogue else "c") if request.beta_bound else None,
@@ -137,7 +137,7 @@ def _shape(request: Request, a: Geometry, b: Geometry, dtype: np.dtype) -> tuple
     return shape
 
 
-def _exact_bits(problem: Problem, alpha: int, beta: int) -> int:
+def _exact_bits(problem: Product, alpha: int, beta: int) -> int:
     """The bits that hold any exact entry, or 0 if the result's type is sure to."""
     a, b, c = (
         max(-np.iinfo(x.dtype).min, np.iinfo(x.dtype).max) if x else 0 for x in (problem.a, problem.b, problem.c)

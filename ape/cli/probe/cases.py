@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ape.algos import FLOAT32_ALGOS, Algo, IntegerRecipe, Recipe
+from ape.algos import FLOAT32_ALGOS, Algo, Recipe
 from ape.arrays import Geometry
-from ape.cuda.lower import passes
+from ape.cuda.lower import integers, passes
 from ape.cuda.runtime import cublas
 from ape.cuda.runtime.compiler import Kernel
 from ape.engines.gpu import GpuEngine
@@ -16,7 +16,7 @@ from ape.engines.hopper import streamed, tiling
 from ape.epilogue import Epilogue
 from ape.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 from ape.planner.choice import CUBLAS, HOPPER
-from ape.problem import Override, Problem
+from ape.problem import Override, Product
 
 ORDINAL = 0
 MEMORY = "memory"
@@ -37,9 +37,8 @@ _FINISHES = ("finish", "finish_integers", "add_planes")
 @dataclass(frozen=True)
 class Case:
     engine: GpuEngine
-    problem: Problem
+    problem: Product
     busy: tuple[str, ...]  # the names of the kernels that it is a fair measure of
-    wrapped: Kernel | None = None  # the kernel of a plan whose only step does not show it
 
     def __str__(self) -> str:
         problem = self.problem
@@ -55,31 +54,27 @@ class Case:
             return {MEMORY: 2 * result}
         if name == "repair":
             return {"fp64": operations}
-        recipe = problem.recipe
-        assert recipe
-        scheme = recipe.scheme
+        scheme: Any = problem.recipe.scheme
         pieces = scheme.itemsize * (scheme.counts[0] * problem.a.size + scheme.counts[1] * problem.b.size)
         if name in _MAIN_LOOPS:  # a narrow product waits for memory instead
-            unit = recipe.scheme.format.name if isinstance(recipe, Recipe) else "int8"
+            unit = "int8" if problem.is_integer else scheme.format.name
             return {unit: len(scheme.terms) * operations, MEMORY: (inputs if name == "streamed" else pieces) + result}
         if name in _PACKS:
             return {MEMORY: inputs + pieces}
         # A finish reads the planes, which are nearly all that the workspace holds besides these.
-        others = (0 if name == "add_planes" else pieces) + (
-            cublas.scratch_bytes(problem) if self.engine is CUBLAS else 0
-        )
+        others = (0 if name == "add_planes" else pieces) + (cublas.scratch_bytes(False) if self.engine is CUBLAS else 0)
         return {MEMORY: workspace - others + result}
 
 
 def _problem(
     algo: Algo, types: tuple[Any, Any, Any] = ("f4",) * 3, m: int = _SIDE, n: int = _SIDE, k: int = _SIDE
-) -> Problem:
+) -> Product:
     shapes = (m, k), (k, n), (m, n)
     a, b, out = (Geometry.dense(shape, np.dtype(x), ORDINAL) for shape, x in zip(shapes, types, strict=True))
-    return Problem(a=a, b=b, c=None, out=out, algo=algo)
+    return Product(a=a, b=b, c=None, out=out, algo=algo)
 
 
-def _products() -> list[Problem]:
+def _products() -> list[Product]:
     """One for each way to split and multiply. Those with a fallback only combine the kernels of others."""
     floats = [_problem(algo) for algo in FLOAT32_ALGOS]
     return [
@@ -100,8 +95,8 @@ def kernels(architecture: str) -> list[Kernel]:
     recipes = [problem.recipe for problem in (*_products(), *map(_problem, FLOAT32_ALGOS))]
     found = [*passes.KERNELS, passes.copy_kernel(FLOAT64)]
     for engine in _engines(architecture):
-        found += [kernel for recipe in recipes if isinstance(recipe, Recipe) for kernel in engine.kernels(recipe)]
-        found += engine.integer_kernels()
+        found += [kernel for recipe in recipes if isinstance(recipe, Recipe) for kernel in engine.float_kernels(recipe)]
+        found += [*engine.integer_kernels(), *integers.KERNELS]
     return sorted(dict.fromkeys(found), key=lambda kernel: kernel.name)
 
 
@@ -118,28 +113,23 @@ def cases(architecture: str, sms: int) -> Iterator[Case]:
             yield Case(CUBLAS, replace(short, batch_invariant=True), ("repair",))
     for dtype in (FLOAT16, FLOAT32, FLOAT64):
         yield Case(CUBLAS, _copying(dtype), ("scaled_copy",))
-    yield Case(
-        CUBLAS,
-        replace(_copying(FLOAT32), epilogue=_RELU),
-        ("apply_epilogue",),
-        passes.APPLY_EPILOGUE.variant(has_epilogue=True),
-    )
+    yield Case(CUBLAS, replace(_copying(FLOAT32), epilogue=_RELU), ("apply_epilogue",))
 
 
-def _copying(dtype: np.dtype) -> Problem:
+def _copying(dtype: np.dtype) -> Product:
     matrix = Geometry.dense((2 * _SIDE, _SIDE), dtype, ORDINAL)
-    return Problem.copying(matrix, matrix)
+    return Product.copying(matrix, matrix)
 
 
 def _hopper_cases(sms: int) -> Iterator[Case]:
-    def case(problem: Problem, override: Override, *busy: str) -> Case:
+    def case(problem: Product, override: Override, *busy: str) -> Case:
         return Case(HOPPER, replace(problem, override=override), busy)
 
     for problem in _products():
         for tile in tiling.TILES:
             whole = Override("packed", tile=(tile.rows, tile.columns), slices=1)
             yield case(problem, whole, *_MAIN_LOOPS, *_PACKS, *_FINISHES)
-        if not isinstance(problem.recipe, IntegerRecipe):
+        if not problem.is_integer:
             yield case(problem, Override("packed", slices=2), *_FINISHES)
     algo = Algo(streamed.SCHEME.name)
     for width in streamed.WIDTHS:  # one tile for each multiprocessor

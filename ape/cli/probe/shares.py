@@ -1,6 +1,6 @@
 """Timing the launches of real plans, and comparing each with the ceiling that it comes nearest to."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
@@ -9,9 +9,8 @@ from ape.cli.probe.cases import Case, cases
 from ape.cli.probe.rig import STREAM, Rig, random_values
 from ape.cuda.runtime import cublas
 from ape.cuda.runtime.compiler import Kernel
-from ape.cuda.runtime.device import Gpu
-from ape.cuda.runtime.program import Launches, Step
-from ape.engines import Program
+from ape.cuda.runtime.executor import Executable
+from ape.cuda.runtime.program import Program
 from ape.problem import Operands
 
 _PATTERN = 262_139  # values that an operand repeats: a prime, so that its rows differ
@@ -39,29 +38,19 @@ def measure(rig: Rig, wanted: Collection[Kernel], ceilings: Mapping[str, float])
     for case in cases(rig.gpu.card.architecture, rig.gpu.card.sms):
         if not any(kernel.name in case.busy and kernel not in found for kernel in wanted):
             continue
-        program = case.engine.build(case.problem, case.problem.recipe)
-        kernels, steps = zip(*_single_steps(rig.gpu, program), strict=True)
-        if case.wrapped:
-            kernels = (case.wrapped,)
-        new = [x for x in kernels if x in wanted and x.name in case.busy and x not in found]
+        program = case.engine.build(case.problem, case.problem.recipe).program
+        steps = [Program((step,)) for step in program.steps]
+        kernels = [next((launch.kernel for launch in step.launches()), None) for step in steps]
+        new = [x for x in kernels if x and x in wanted and x.name in case.busy and x not in found]
         if not new or (None in kernels and case.engine.name == "cublas" and cublas.refusal()):
             continue
         with rig.scope():
             operands = _operands(rig, case, program, pattern)
-            times = rig.seconds([partial(step, operands) for step in steps])
+            times = rig.seconds([partial(Executable(rig.gpu, step), operands) for step in steps])
         for kernel in new:
             work = case.work(kernel.name, program.workspace)
             found[kernel] = Share.of(str(case), times[kernels.index(kernel)], work, ceilings)
     return found
-
-
-def _single_steps(gpu: Gpu, program: Any) -> Iterator[tuple[Kernel | None, Step]]:
-    """A program's steps, with one for each launch. Those of the host or of cuBLAS have no kernel."""
-    for step in program.steps if hasattr(program, "steps") else [program.launches]:
-        if isinstance(step, Launches):
-            yield from ((launch.kernel, Launches(gpu, launch)) for launch in step.launches)
-        else:
-            yield None, step
 
 
 def _operands(rig: Rig, case: Case, program: Program, pattern: Any) -> Operands:

@@ -4,20 +4,22 @@ With real and imaginary parts side by side, A and the result already are real ma
 block of four, as in the 1m method of BLIS.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 
-from ape.arrays import Geometry
+from ape.algos import Recipe
+from ape.arrays import Geometry, ceil_div
+from ape.costs import device as costs
 from ape.costs.cards import Card
-from ape.cuda.lower import passes
-from ape.cuda.lower.layout import Arena, Layout, ceil_div
+from ape.costs.host import Estimate
+from ape.cuda.lower import floats, passes
+from ape.cuda.lower.arguments import ExpandArgs
+from ape.cuda.lower.main_loops import MainLoops
 from ape.cuda.runtime.compiler import Kernel
-from ape.cuda.runtime.device import Gpu
-from ape.cuda.runtime.program import Launch, Launches, Step, Steps
+from ape.cuda.runtime.program import Arena, Launch, Program, Ref, in_workspace, rebound
 from ape.formats import COMPLEX64, FLOAT32
-from ape.problem import Operands, Problem
+from ape.problem import Product
 
-_EXPAND = Kernel.of("expand")
+_EXPAND = Kernel.of("expand", ExpandArgs)
 _THREADS = 256
 
 KERNELS = (_EXPAND, passes.copy_kernel(COMPLEX64))
@@ -38,16 +40,20 @@ def _real(x: Geometry) -> Geometry:
     return Geometry((*x.shape[:-1], 2 * x.shape[-1]), (*x.strides[:-1], FLOAT32.itemsize), FLOAT32, x.device)
 
 
-def real_problem(problem: Problem) -> Problem:
+def _real_problem(problem: Product) -> Product:
     a, out = (_real(x if _has_parts_in_rows(x) else _row_major(x)) for x in (problem.a, problem.out))
     b = problem.b
     b = _real(_row_major(b.transposed(), 2)).transposed() if b.is_column_major else _real(_row_major(b, 2))
     return replace(problem, a=a, b=b, out=out, whole_n=2 * problem.whole_n, prepared=None)
 
 
-def seconds(problem: Problem, card: Card) -> float:
-    """Of the expansion."""
-    return 3e-6 + 3 * problem.b.distinct().nbytes / (2.5e12 * card.rates.memory)
+def kernels(problem: Product, recipe: Recipe, loops: MainLoops) -> list[Kernel]:
+    return [*floats.kernels(problem, recipe, loops), *KERNELS]
+
+
+def estimate(problem: Product, recipe: Recipe, card: Card, loops: MainLoops) -> Estimate:
+    expanding = costs.expand(card.rates, problem.b.distinct().nbytes)
+    return loops.estimate_floats(_real_problem(problem), recipe, card).after(expanding)
 
 
 def _once(x: Geometry, like: Geometry) -> Geometry:
@@ -55,35 +61,26 @@ def _once(x: Geometry, like: Geometry) -> Geometry:
     return x._replace(shape=(*like.distinct().shape[:-2], *x.shape[-2:]))
 
 
-def _expand(gpu: Gpu, b: Geometry) -> tuple[Launches, int]:
+def _expand(card: Card, b: Geometry) -> tuple[Launch, int]:
     """Return the launch, and the bytes that it fills."""
-    swapped = b.is_column_major
-    source = _once(b.transposed() if swapped else b, b)
+    source = _once(b.transposed() if b.is_column_major else b, b)
     rows = _row_major(source, 2)
     pairs = rows._replace(shape=source.shape, strides=(*rows.strides[:-2], 2 * rows.strides[-2], rows.strides[-1]))
-    layout = Layout.of_result(source, pairs)._replace(swapped=swapped)
-    blocks = min(ceil_div(source.size, 4 * _THREADS), 64 * gpu.card.sms)
-    return Launches(gpu, Launch(_EXPAND, layout, (blocks, 1), _THREADS)), rows.nbytes
+    args = ExpandArgs.of_result(source, pairs, is_transposed=b.is_column_major)
+    return args.launch(_EXPAND, (min(ceil_div(source.size, 4 * _THREADS), 64 * card.sms), 1), _THREADS), rows.nbytes
 
 
-def program(gpu: Gpu, problem: Problem, multiply: Callable[[Operands], None], workspace: int) -> Steps:
-    """Wrap the program of `real_problem`, whose workspace comes first."""
-    arena = Arena()
-    arena.take(workspace)
-    expand, n_bytes = _expand(gpu, problem.b)
-    places = {"b": arena.take(n_bytes)}
-
-    def copy_in(name: str, launch: Launches) -> Step:
-        return lambda x: launch(x._replace(c=getattr(x, name), out=x.workspace + places[name], beta=1))
-
-    steps = [copy_in("b", expand)]
+def program(problem: Product, recipe: Recipe, card: Card, loops: MainLoops) -> Program:
+    """The real product's workspace comes first, and then the copies."""
+    real, (expand, n_bytes) = loops.multiply_floats(_real_problem(problem), recipe, card), _expand(card, problem.b)
+    arena = Arena(real.workspace)
+    places = {"b": in_workspace(arena.take(n_bytes))}
+    before, after = [rebound(expand, c=Ref("b"), out=places["b"])], []
     if not _has_parts_in_rows(problem.a):
         source = _once(problem.a, problem.a)
-        places["a"] = arena.take(_row_major(source).nbytes)
-        steps.append(copy_in("a", passes.copy(gpu, source, _row_major(source))))
-    steps.append(lambda x: multiply(x._replace(**{name: x.workspace + at for name, at in places.items()})))  # type: ignore[arg-type]
+        places["a"] = in_workspace(arena.take(_row_major(source).nbytes))
+        before.append(passes.copy(card, source, Ref("a"), _row_major(source), places["a"]))
     if not _has_parts_in_rows(problem.out):
-        places["out"] = arena.take(problem.out.nbytes)
-        copy_out = passes.copy(gpu, _row_major(problem.out), problem.out)
-        steps.append(lambda x: copy_out(x._replace(c=x.workspace + places["out"], beta=1)))
-    return Steps(steps, arena.size)
+        places["out"] = in_workspace(arena.take(problem.out.nbytes))
+        after.append(passes.copy(card, _row_major(problem.out), places["out"], problem.out, Ref("out")))
+    return Program((*before, rebound(*real.steps, **places), *after), arena.size, real.report)

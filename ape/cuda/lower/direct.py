@@ -1,20 +1,25 @@
-"""A convolution in plain FP32, with no workspace. Pure: nothing here touches a device."""
+"""A convolution in plain FP32, with no workspace."""
 
 from typing import NamedTuple
 
+from ape.algos import AnyRecipe
+from ape.arrays import ceil_div
+from ape.costs import device as costs
 from ape.costs.cards import Card
+from ape.costs.host import Estimate
 from ape.cuda.lower import unfolding
-from ape.cuda.lower.layout import ceil_div
+from ape.cuda.lower.arguments import DirectArgs, Source, Strides
+from ape.cuda.lower.main_loops import MainLoops
 from ape.cuda.runtime.compiler import Kernel
-from ape.cuda.runtime.program import Launch
+from ape.cuda.runtime.program import Program
 from ape.problem import Convolution
 
 _WIDE_THREADS = 128
 _THIN_THREADS = 256
 _BUSY_THREADS = 1 << 18  # that keep a large GPU busy
-_LEAST_SHARE = 16  # of k, for a member of a team
+_LEAST_SHARE = 16  # of k, for one thread
 
-THIN = Kernel.of("convolve_thin")
+THIN = Kernel.of("convolve_thin", DirectArgs)
 
 
 class Block(NamedTuple):
@@ -27,7 +32,7 @@ class Block(NamedTuple):
     @property
     def kernel(self) -> Kernel:
         shape = {"PIXELS": self.pixels, "WIDTH": self.width, "BLOCKS": self.neighbours}
-        return Kernel.of("convolve_wide", THREADS=_WIDE_THREADS, **shape)
+        return Kernel.of("convolve_wide", DirectArgs, THREADS=_WIDE_THREADS, **shape)
 
 
 BLOCKS = (Block(2, 32, 4), Block(2, 16, 6), Block(4, 4, 6), Block(4, 1, 8))
@@ -43,34 +48,41 @@ class Way(NamedTuple):
 
 
 def _wide(problem: Convolution, block: Block, card: Card) -> Way:
-    x, rows = problem.a, _WIDE_THREADS * block.pixels
+    rows = _WIDE_THREADS * block.pixels
     blocks = problem.matrices * ceil_div(problem.m, rows) * ceil_div(problem.n, block.width)
-    is_scattered = abs(x.strides[-2]) >= 32  # a warp then reads 32 sectors at a time
-    step = max(5.7e-14 * block.width + 4e-13, 4e-12 * is_scattered)
-    busy = blocks * rows * (1.2e-11 + 2.7e-13 * block.width + problem.k * step) / card.rates.fp32
-    return Way(5e-6 + max(busy, 1.5e-7 * problem.k), block.kernel, blocks, _WIDE_THREADS)
+    is_scattered = abs(problem.a.strides[-2]) >= 32  # a warp then reads 32 sectors at a time
+    seconds = costs.convolve_wide(
+        card.rates, windows=blocks * rows, width=block.width, k=problem.k, is_scattered=is_scattered
+    )
+    return Way(seconds, block.kernel, blocks, _WIDE_THREADS)
 
 
 def _thin(problem: Convolution, card: Card) -> Way:
     entries = problem.out.size
-    threads_per_entry = (
-        1 << max(min(_BUSY_THREADS // entries, problem.k // _LEAST_SHARE, _THIN_THREADS), 1).bit_length() - 1
-    )
-    busy = entries * (2e-11 + problem.k * 1.2e-12 * (1 + 3 * threads_per_entry / _THIN_THREADS)) / card.rates.fp32
-    blocks = ceil_div(entries * threads_per_entry, _THIN_THREADS)
-    return Way(4e-6 + max(busy, 2e-7 * problem.k / threads_per_entry), THIN, blocks, _THIN_THREADS, threads_per_entry)
+    threads = 1 << max(min(_BUSY_THREADS // entries, problem.k // _LEAST_SHARE, _THIN_THREADS), 1).bit_length() - 1
+    seconds = costs.convolve_thin(card.rates, entries=entries, k=problem.k, threads_per_entry=threads)
+    return Way(seconds, THIN, ceil_div(entries * threads, _THIN_THREADS), _THIN_THREADS, threads)
 
 
-def choose(problem: Convolution, card: Card) -> Way:
+def _choose(problem: Convolution, card: Card) -> Way:
     ways = {"wide": [_wide(problem, block, card) for block in BLOCKS], "thin": [_thin(problem, card)]}
     wanted = problem.override and ways.get(problem.override.form or "")
     return min(wanted or [*ways["wide"], *ways["thin"]], key=lambda way: way.seconds)
 
 
-def launch(problem: Convolution, card: Card) -> Launch:
-    way, layout, out = choose(problem, card), unfolding.by_windows(problem).layout(), problem.out
-    channel_stride = abs(out.strides[-1] if problem.n > 1 else out.strides[0])
-    layout = layout._replace(
-        a=layout.a._replace(cluster_size=way.threads_per_entry), swapped=channel_stride < abs(out.strides[-2])
+def estimate(problem: Convolution, recipe: AnyRecipe, card: Card, loops: MainLoops) -> Estimate:
+    return Estimate(_choose(problem, card).seconds, launches=1)
+
+
+def program(problem: Convolution, recipe: AnyRecipe, card: Card, loops: MainLoops) -> Program:
+    way, product, out = _choose(problem, card), unfolding.by_windows(problem), problem.out
+    args = DirectArgs.of(
+        product,
+        a=Source(Strides.of(product.a)),
+        b=Source(Strides.of(product.b.transposed())),
+        k=problem.k,
+        windows=product.unfolding.windows,
+        threads_per_entry=way.threads_per_entry,
+        is_channels_last=abs(out.strides[-1] if problem.n > 1 else out.strides[0]) < abs(out.strides[-2]),
     )
-    return Launch(way.kernel, layout, (way.blocks, 1), way.threads)
+    return Program((args.launch(way.kernel, (way.blocks, 1), way.threads),))

@@ -1,8 +1,12 @@
-"""A convolution's arrays as matrices. `kernels/gather.cuh` declares and explains the same fields."""
+"""A convolution's arrays as matrices. `kernels/convolution/gather.cuh` reads these structs.
+
+A row's index, and an index along k, are each a few digits. Every digit moves a spot in memory and in an image, and a
+spot outside the image stands for zero. That covers padding, strides, dilation and any layout.
+"""
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 from ape.arrays import Geometry
 from ape.problem import Convolution, Shape
@@ -12,9 +16,9 @@ _ROW_DIGITS, _K_DIGITS = 5, 3
 
 class Digit(NamedTuple):
     base: int = 1
-    bits: int = 0
-    inverse: int = 2**31
-    bytes: int = 0
+    bits: int = 0  # that hold base - 1
+    inverse: int = 2**31  # 2^(31 + bits) / base, rounded up
+    bytes: int = 0  # these three are what one step adds to a spot
     y: int = 0
     x: int = 0
 
@@ -39,16 +43,16 @@ def _merged(digits: Sequence[Digit], count: int) -> tuple[Digit, ...]:
 
 
 class Gather(NamedTuple):
-    rows: tuple[Digit, ...]
-    k: tuple[Digit, ...]
-    bytes: int
+    rows: Annotated[tuple[Digit, ...], _ROW_DIGITS]  # the most significant first
+    k: Annotated[tuple[Digit, ...], _K_DIGITS]
+    bytes: int  # these three are the spot of row 0 at k = 0
     y: int
     x: int
     height: int
     width: int
-    length: int
-    lines: int
-    is_straight: int
+    length: int  # of a row
+    lines: int  # that a packed row takes
+    is_straight: bool  # whether a row stays on one pixel, and its values are evenly spaced
 
     @classmethod
     def of(cls, rows: Sequence[Digit], k: Sequence[Digit], start: Digit, sides: Shape) -> "Gather":
@@ -64,25 +68,29 @@ class Gather(NamedTuple):
 
 
 class TapAxis(NamedTuple):
+    """Tap t reads the packed pixel that lies (t % period) * phase_rows + (t // period) * shift rows further on."""
+
     period: Digit = Digit()
-    phase: int = 0
+    phase_rows: int = 0
     shift: int = 0
 
 
 class Taps(NamedTuple):
+    """When each pixel is packed once, a window is several packed rows: one for each tap."""
+
     count: int = 1  # type: ignore[assignment]
     across: Digit = Digit()
-    steps: Digit = Digit()
-    axes: tuple[TapAxis, ...] = (TapAxis(), TapAxis())
-    pixel_rows: int = 0
-    pixel_scans: int = 0
-    factors: int = 0
+    steps: Digit = Digit()  # of the main loop, for one tap
+    axes: Annotated[tuple[TapAxis, ...], 2] = (TapAxis(), TapAxis())
+    pixel_rows: int = 0  # that are packed, for each matrix
+    pixel_scans: int = 0  # workspace offset of their scans
+    factors: int = 0  # workspace offset of [matrix][tap][padded row]: from a pixel's scale to its window's
 
 
 class Windows(NamedTuple):
     a: Gather
     b: Gather
-    out: Gather
+    out: Gather  # by rows alone. Those outside it lie between two rows of an image, and are dropped.
     taps: Taps = Taps()
 
 
@@ -104,10 +112,10 @@ def _of_images(problem: Convolution, rows: Sequence[Digit], k: Sequence[Digit]) 
     return Gather.of(rows, k, Digit.of(1, -x.offset((0, 0, top, left, 0)), -top, -left), x.shape[2:4])
 
 
-def of_pixels(problem: Convolution, planes: Shape, grid: Shape) -> Gather:
-    """One row for each plane, each image and each place on the grid."""
+def of_pixels(problem: Convolution, phases: Shape, grid: Shape) -> Gather:
+    """One row for each phase, each image and each place on the grid."""
     x, (strides, dilations, _) = problem.a, zip(*problem.slides, strict=True)
-    rows = [*_pixel_digits(x, planes, dilations), *_places(x, grid, strides)]
+    rows = [*_pixel_digits(x, phases, dilations), *_places(x, grid, strides)]
     return _of_images(problem, rows, [Digit.of(x.shape[4], x.strides[4])])
 
 

@@ -1,18 +1,20 @@
 """The vendor's own GEMM on operands of any stride."""
 
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from ape.algos import AUTOMATIC
+from ape.algos import AUTOMATIC, AnyRecipe
 from ape.arrays import Geometry
+from ape.costs import device as costs
+from ape.costs.cards import Card
+from ape.costs.host import Estimate
 from ape.cuda.lower import passes
-from ape.cuda.lower.layout import Arena
+from ape.cuda.lower.main_loops import MainLoops
 from ape.cuda.runtime import cublas
-from ape.cuda.runtime.device import Gpu
-from ape.cuda.runtime.program import Step, Steps
+from ape.cuda.runtime.program import ONE, ZERO, Arena, GemmCall, Gemms, Program, Ref, Step, in_workspace, rebound
 from ape.formats import BFLOAT16, DOUBLES, FLOAT16, FLOAT32, FLOAT64
-from ape.problem import Operands, Problem
+from ape.problem import Product
 
 _FORMATS = {FLOAT16: "fp16", BFLOAT16: "bf16"}
 
@@ -34,26 +36,22 @@ def _as_blas_matrix(x: Geometry) -> cublas.Matrix | None:
     return None
 
 
-@dataclass(frozen=True)
-class _Place:
+class _Place(NamedTuple):
     """Where cuBLAS finds a matrix: in the caller's array, or in a dense copy in the workspace."""
 
     geometry: Geometry
     matrix: cublas.Matrix
-    offset: int | None = None
+    address: Ref
 
     @classmethod
-    def of(cls, x: Geometry, dtype: np.dtype, arena: Arena) -> "_Place":
-        if x.dtype == dtype and (matrix := _as_blas_matrix(x)):
-            return cls(x, matrix)
+    def of(cls, x: Geometry, name: str, dtype: np.dtype, arena: Arena, is_apart: bool = False) -> "_Place":
+        if not is_apart and x.dtype == dtype and (matrix := _as_blas_matrix(x)):
+            return cls(x, matrix, Ref(name))
         dense = Geometry.dense(x.shape, dtype, x.device)
-        return replace(cls.of(dense, dtype, arena), offset=arena.take(dense.nbytes))
-
-    def address(self, own: int, operands: Operands) -> int:
-        return own if self.offset is None else operands.workspace + self.offset
+        return cls.of(dense, name, dtype, arena)._replace(address=in_workspace(arena.take(dense.nbytes)))
 
 
-def finishes_apart(problem: Problem) -> bool:
+def _finishes_apart(problem: Product) -> bool:
     """Whether a pass of ours follows cuBLAS's plain sums, for an epilogue or for `alpha`.
 
     Some of cuBLAS's kernels multiply an operand by `alpha` first, and a small one then underflows.
@@ -62,52 +60,41 @@ def finishes_apart(problem: Problem) -> bool:
     return guards_alpha or problem.epilogue is not None
 
 
-def build(gpu: Gpu, problem: Problem) -> Steps:
+def program(problem: Product, recipe: AnyRecipe, card: Card, loops: MainLoops) -> Program:
     """cuBLAS takes two operands of one type, and gives that type or FP32. An epilogue follows it, on FP32 sums."""
     inputs = problem.a.dtype if problem.a.dtype == problem.b.dtype and problem.dtype != FLOAT64 else problem.dtype
-    is_apart, sums = finishes_apart(problem), problem.out
-    if is_apart:
-        sums = Geometry.dense(sums.shape, sums.dtype if problem.is_complex else FLOAT32, problem.device)
-    gpu.load([passes.copy_kernel(inputs), passes.copy_kernel(sums.dtype)])
-    arena = Arena()
-    scratch_size = cublas.scratch_bytes(problem)
-    scratch = arena.take(scratch_size)
-    a, b, out = (
-        _Place.of(problem.a, inputs, arena),
-        _Place.of(problem.b, inputs, arena),
-        _Place.of(sums, sums.dtype, arena),
-    )
-    if is_apart:
-        out = replace(out, offset=arena.take(sums.nbytes))
+    is_apart = _finishes_apart(problem)
+    sums = FLOAT32 if is_apart and not problem.is_complex else problem.dtype
+    arena = Arena(scratch_bytes := cublas.scratch_bytes(problem.low_workspace))
+    a, b = _Place.of(problem.a, "a", inputs, arena), _Place.of(problem.b, "b", inputs, arena)
+    out = _Place.of(problem.out, "out", sums, arena, is_apart)
     name = _FORMATS.get(inputs, inputs.name)
-    kind = f"{name} to {name}" if sums.dtype.itemsize == 2 else name
+    kind = f"{name} to {name}" if sums.itemsize == 2 else name
     gemm = cublas.Gemm(kind, problem.m, problem.n, problem.k, a.matrix, b.matrix, out.matrix, problem.matrices)
+    multiply = Gemms((GemmCall(gemm),), 0, scratch_bytes)
 
-    def copy_in(name: str, source: Geometry, place: _Place) -> Step:
-        launch = passes.copy(gpu, source, place.geometry)
-
-        def step(operands: Operands) -> None:
-            address, target = getattr(operands, name), place.address(operands.out, operands)
-            if address != target:  # `out` may be `c`
-                launch(operands._replace(c=address, out=target, beta=1.0))
-
-        return step
-
-    def multiply(operands: Operands) -> None:
-        addresses = a.address(operands.a, operands), b.address(operands.b, operands)
-        with cublas.borrowed_handle(gpu, operands.stream, operands.workspace + scratch, scratch_size) as handle:
-            scalars = (1, 0) if is_apart else (operands.alpha, operands.beta)
-            gemm(handle, *addresses, out.address(operands.out, operands), *scalars)
-
-    operands = (("a", problem.a, a), ("b", problem.b, b))
-    steps = [copy_in(name, source, place) for name, source, place in operands if place.offset is not None]
-    if problem.c and not is_apart:
-        steps.append(copy_in("c", problem.c, out))
-    steps.append(multiply)
+    moved = {name: x for name, x in (("a", a), ("b", b), ("out", out)) if x.address != Ref(name)}
+    copied = {name: x for name, x in moved.items() if name != "out"} | (
+        {"c": out} if problem.c and not is_apart else {}
+    )
+    steps: list[Step] = [
+        passes.copy(card, getattr(problem, name), Ref(name), x.geometry, x.address) for name, x in copied.items()
+    ]
+    bindings = {name: x.address for name, x in moved.items()} | ({"alpha": ONE, "beta": ZERO} if is_apart else {})
+    steps.append(rebound(multiply, **bindings) if bindings else multiply)
     if is_apart and not problem.is_complex:
-        finish = passes.apply_epilogue(gpu, problem)
-        steps.append(lambda operands: finish(operands._replace(a=out.address(0, operands))))
-    elif out.offset is not None:
-        copy_out = passes.copy(gpu, out.geometry, problem.out)
-        steps.append(lambda x: copy_out(x._replace(c=out.address(0, x), beta=x.alpha if is_apart else 1.0)))
-    return Steps(steps, arena.size)
+        steps.append(passes.apply_epilogue(card, problem, out.address.offset))
+    elif "out" in moved:
+        scale = Ref("alpha") if is_apart else ONE
+        steps.append(passes.copy(card, out.geometry, out.address, problem.out, Ref("out"), scale))
+    return Program(tuple(steps), arena.size)
+
+
+def estimate(problem: Product, recipe: AnyRecipe, card: Card, loops: MainLoops) -> Estimate:
+    """With the casts before cuBLAS and the epilogue after it, which are passes over memory."""
+    a, b = problem.a, problem.b
+    is_narrow = a.dtype == b.dtype and a.dtype.itemsize == 2
+    moved = [12 * x.size for x in (a, b) if x.dtype.itemsize == 2 and not is_narrow]
+    moved += [8 * problem.out.size] * _finishes_apart(problem)
+    seconds = (costs.hgemm if is_narrow else costs.sgemm)(card.rates, problem)
+    return Estimate(seconds + sum(costs.memory_pass(card.rates, n_bytes) for n_bytes in moved), len(moved), gemms=1)

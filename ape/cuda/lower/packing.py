@@ -1,30 +1,19 @@
 """Where the pack kernel puts an operand's pieces, and how its work is shared out."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 from ape.algos import IntegerScheme, Scheme
-from ape.arrays import Geometry
+from ape.arrays import Geometry, ceil_div, round_up
 from ape.costs.cards import Card
-from ape.cuda.lower.layout import (
-    LINE_BYTES,
-    SQUARE,
-    Arena,
-    Layout,
-    Operand,
-    PieceCounts,
-    Role,
-    Strides,
-    ceil_div,
-    is_triangular,
-    round_up,
-    type_code,
-)
+from ape.cuda.lower.arguments import LINE_BYTES, SQUARE, Operand, PackedArgs, Strides, type_code
 from ape.cuda.runtime.compiler import Kernel
-from ape.cuda.runtime.program import Launch
+from ape.cuda.runtime.program import Arena, Launch
 from ape.problem import Problem
 
 MAX_STRIP = 64  # four threads share a line, so this many rows keep a block busy; rows are padded to it
-SCAN_BYTES = {Scheme: 16, IntegerScheme: 32}
+SCAN_BYTES = {"floats": 16, "integers": 32}
+PIECE_COUNTS = ("a_pieces", "b_pieces", "overflowed")  # the 32-bit words of piece_counts.cuh
 
 _THREADS = 256
 _PREPARED_UNIT = 256
@@ -81,7 +70,7 @@ def operand(x: Geometry, side: int, lines: int, packing: Packing, card: Card, ar
     else:
         piece_bytes, line_bytes, row_bytes = padded * lines * LINE_BYTES, LINE_BYTES, lines * LINE_BYTES
     scans, pieces = (
-        arena.take(matrices * padded * SCAN_BYTES[type(packing.scheme)]),
+        arena.take(matrices * padded * SCAN_BYTES[packing.scheme.kind]),
         arena.take(matrices * matrix_bytes),
     )
     distances = (matrix_bytes, piece_bytes, line_bytes, row_bytes)
@@ -93,27 +82,29 @@ def line_count(k: int, scheme: Scheme | IntegerScheme) -> int:
 
 
 def prepared_operand(problem: Problem, packing: Packing, card: Card, arena: Arena) -> Operand:
-    """Lay out B by itself, padded to suit any tile. An integer product's piece_counts comes first."""
-    arena.take(4 * len(PieceCounts._fields))
+    """Lay out B by itself, padded to suit any tile. An integer product's piece counts come first."""
+    arena.take(4 * len(PIECE_COUNTS))
     padded = replace(packing, row_units=(0, _PREPARED_UNIT))
     return operand(problem.b.transposed(), 1, packing.lines(problem.k), padded, card, arena)
 
 
-def in_one_cluster_size(a: Operand, b: Operand) -> tuple[Operand, Operand]:
-    """One launch packs both, so those that need a cluster_size get the larger."""
-    cluster_size = max(a.cluster_size, b.cluster_size)
-    return a._replace(cluster_size=cluster_size if a.cluster_size > 1 else 1), b._replace(
-        cluster_size=cluster_size if b.cluster_size > 1 else 1
-    )
+def in_one_cluster_size(a: Operand, b: Operand) -> list[Operand]:
+    """One launch packs both, so those that need a cluster get the larger."""
+    return [x._replace(cluster_size=max(a.cluster_size, b.cluster_size)) if x.cluster_size > 1 else x for x in (a, b)]
+
+
+def is_triangular(problem: Problem) -> bool:
+    """Whether there are squares above the diagonal to leave out."""
+    return problem.symmetric and problem.n > SQUARE
 
 
 def shares_pieces(problem: Problem, scheme: Scheme | IntegerScheme) -> bool:
     """Whether A's pieces serve as B's too."""
-    return problem.symmetric and isinstance(scheme, Scheme) and not scheme.blend
+    return problem.symmetric and not scheme.blend
 
 
-def lay_out(problem: Problem, packing: Packing, card: Card, arena: Arena) -> Layout:
-    """Make room for both operands' pieces and scans."""
+def lay_out(problem: Problem, packing: Packing, card: Card, arena: Arena) -> dict[str, Any]:
+    """Make room for both operands' pieces and scans, and return the fields of `PackedArgs` that describe them."""
     lines, triangular = packing.lines(problem.k), is_triangular(problem)
     if problem.symmetric:
         unit = SQUARE if triangular else max(packing.row_units)
@@ -126,16 +117,15 @@ def lay_out(problem: Problem, packing: Packing, card: Card, arena: Arena) -> Lay
     else:
         b = operand(problem.b.transposed(), 1, lines, packing, card, arena)
     a, b = in_one_cluster_size(a, b)
-    result = Layout.of_problem(problem)
-    return result._replace(a=a, b=b, k=problem.k, lines=lines, swizzle=packing.swizzled, triangular=triangular)
+    return {"a": a, "b": b, "k": problem.k, "lines": lines, "swizzle": packing.swizzled, "triangular": triangular}
 
 
-def launch(kernel: Kernel, layout: Layout, card: Card) -> Launch:
-    a, b = layout.a, layout.b
+def launch(kernel: Kernel, args: PackedArgs, card: Card, is_usually_idle: bool = False) -> Launch:
+    a, b = args.a, args.b
     operands = (a,) if b.is_prepared or b == a else (a, b)
     counts = [x.matrices * x.padded_rows // x.strip * x.cluster_size for x in operands]
     # A block with nothing to do still costs time: a second pass's usually, and those beyond the smaller operand's.
-    most = _BLOCKS_PER_SM * card.sms if layout.role == Role.SECOND else max(min(counts), _SPARE_BLOCKS * card.sms)
+    most = _BLOCKS_PER_SM * card.sms if is_usually_idle else max(min(counts), _SPARE_BLOCKS * card.sms)
     cluster_size = max(a.cluster_size, b.cluster_size)
     blocks = round_up(min(max(counts), most, _MAX_BLOCKS), cluster_size)
-    return Launch(kernel, layout, (blocks, len(operands)), _THREADS, cluster=cluster_size)
+    return args.launch(kernel, (blocks, len(operands)), _THREADS, cluster=cluster_size)

@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from ape.arrays import Geometry
+from ape.algos import AnyRecipe
+from ape.arrays import Geometry, ceil_div
 from ape.costs.cards import Card
-from ape.cuda.lower.layout import Layout, ceil_div
+from ape.cuda.lower.arguments import EpilogueArgs, ResultArgs, variant
+from ape.cuda.lower.main_loops import MainLoops
 from ape.cuda.runtime.compiler import Kernel
-from ape.cuda.runtime.device import Gpu
-from ape.cuda.runtime.program import Launch, Launches, Steps
+from ape.cuda.runtime.program import ONE, Launch, Program, Rebound, Ref, rebound
 from ape.formats import BFLOAT16, COMPLEX64, COMPLEX128, FLOAT16, FLOAT32, FLOAT64
 from ape.problem import Problem
 
@@ -21,47 +22,45 @@ _ELEMENTS = {
     COMPLEX128: "Complex<double>",
 }
 
-APPLY_EPILOGUE = Kernel.of("apply_epilogue")
-MIRROR = Kernel.of("mirror")
+APPLY_EPILOGUE = Kernel.of("apply_epilogue", EpilogueArgs)
+MIRROR = Kernel.of("mirror", ResultArgs)
 _MIRROR_SIDE = 64
 
 
 def copy_kernel(dtype: np.dtype) -> Kernel:
-    return Kernel.of("scaled_copy", ELEMENT=_ELEMENTS[dtype])
+    return Kernel.of("scaled_copy", ResultArgs, ELEMENT=_ELEMENTS[dtype])
 
 
-KERNELS = (copy_kernel(FLOAT16), copy_kernel(FLOAT32), APPLY_EPILOGUE.variant(has_epilogue=True))
+KERNELS = (copy_kernel(FLOAT16), copy_kernel(FLOAT32), variant(APPLY_EPILOGUE, has_epilogue=True))
 
 
-def _copy_launch(card: Card, source: Geometry | None, target: Geometry) -> Launch:
+def _scaled_copy(card: Card, source: Geometry | None, target: Geometry) -> Launch:
     """out = beta * c, or zeros."""
     if target.is_column_major:  # threads run along the last axis
         source, target = source and source.transposed(), target.transposed()
-    layout = Layout.of_result(source, target)
     blocks = min(ceil_div(target.size, _THREADS), 32 * card.sms)
-    return Launch(copy_kernel(target.dtype), layout, (blocks, 1), _THREADS)
+    return ResultArgs.of_result(source, target).launch(copy_kernel(target.dtype), (blocks, 1), _THREADS)
 
 
-def copy(gpu: Gpu, source: Geometry | None, target: Geometry) -> Launches:
-    gpu.load([copy_kernel(target.dtype)])
-    return Launches(gpu, _copy_launch(gpu.card, source, target))
+def copy(card: Card, source: Geometry, at: Ref, target: Geometry, to: Ref, scale: Ref = ONE) -> Rebound:
+    return Rebound({"c": at, "out": to, "beta": scale}, (_scaled_copy(card, source, target),), unless_in_place=True)
 
 
-def apply_epilogue(gpu: Gpu, problem: Problem) -> Launches:
-    gpu.load([APPLY_EPILOGUE.variant(has_epilogue=bool(problem.epilogue))])
-    blocks = min(ceil_div(problem.matrices * problem.m * ceil_div(problem.n, 4), _THREADS), 64 * gpu.card.sms)
-    return Launches(gpu, Launch(APPLY_EPILOGUE, Layout.of_problem(problem), (blocks, 1), _THREADS))
+def apply_epilogue(card: Card, problem: Problem, sums: int | None) -> Launch:
+    """Finish the dense sums at this offset in the workspace, or zeros."""
+    blocks = min(ceil_div(problem.matrices * problem.m * ceil_div(problem.n, 4), _THREADS), 64 * card.sms)
+    return EpilogueArgs.of(problem, has_sums=sums is not None, sums=sums or 0).launch(
+        APPLY_EPILOGUE, (blocks, 1), _THREADS
+    )
 
 
-def mirror(gpu: Gpu, problem: Problem) -> Steps:
-    gpu.load([MIRROR])
+def mirror(problem: Problem) -> Program:
     side = ceil_div(problem.n, _MIRROR_SIDE)
-    return Steps([Launches(gpu, Launch(MIRROR, Layout.of_problem(problem), (side * (side + 1) // 2, 1), _THREADS))])
+    return Program((ResultArgs.of(problem).launch(MIRROR, (side * (side + 1) // 2, 1), _THREADS),))
 
 
-def scale_only(gpu: Gpu, problem: Problem) -> Steps:
+def scaling(problem: Problem, recipe: AnyRecipe, card: Card, loops: MainLoops) -> Program:
     """A float product with nothing to multiply."""
     if problem.epilogue:
-        launch = apply_epilogue(gpu, problem)
-        return Steps([lambda operands: launch(operands._replace(a=0, alpha=1))])
-    return Steps([copy(gpu, problem.c, problem.out)])
+        return Program((rebound(apply_epilogue(card, problem, None), alpha=ONE),))
+    return Program((_scaled_copy(card, problem.c, problem.out),))

@@ -1,38 +1,30 @@
-"""Packing B alone, into memory that outlives the call."""
+"""Packing B alone, into a workspace that outlives the call."""
 
-from dataclasses import dataclass
+from typing import Any
 
-from ape.cuda.lower import packing
-from ape.cuda.lower.layout import Arena, Integers, Layout, Operand, PieceCounts
+from ape.algos import IntegerRecipe, Recipe
+from ape.costs.cards import Card
+from ape.cuda.lower import floats, integers, packing
+from ape.cuda.lower.arguments import FloatArgs, IntegerArgs, Operand, PackedArgs
 from ape.cuda.runtime.compiler import Kernel
-from ape.cuda.runtime.device import Gpu
-from ape.cuda.runtime.program import Launches
-from ape.problem import Operands, Pieces, Problem
+from ape.cuda.runtime.program import Arena, Fill, Program
+from ape.problem import Product
 
 
-@dataclass(frozen=True)
-class GpuSplitter:
-    gpu: Gpu
-    pieces: Pieces
-    pack: Launches
-    size: int
-
-    def __call__(self, operands: Operands) -> int:
-        self.gpu.zero(operands.workspace, len(PieceCounts._fields), operands.stream)
-        self.pack(operands)
-        return operands.workspace
+def _of_floats(problem: Product, recipe: Recipe, fields: dict[str, Any]) -> tuple[Kernel, PackedArgs]:
+    return floats.pack_kernel(recipe.scheme), FloatArgs.of(problem, **fields, strict=recipe.strict)
 
 
-def splitter(gpu: Gpu, problem: Problem, pieces: Pieces, wanted: packing.Packing, kernel: Kernel) -> GpuSplitter:
+def _of_integers(problem: Product, recipe: IntegerRecipe, fields: dict[str, Any]) -> tuple[Kernel, PackedArgs]:
+    return integers.pack_kernel(recipe.scheme), IntegerArgs.of(problem, **fields, narrows=recipe.narrows)
+
+
+_PACKS: dict[str, Any] = {"floats": _of_floats, "integers": _of_integers}
+
+
+def program(problem: Product, recipe: Recipe | IntegerRecipe, wanted: packing.Packing, card: Card) -> Program:
     arena = Arena()
-    b = packing.prepared_operand(problem, wanted, gpu.card, arena)
-    layout = Layout.of_result(None, problem.out)._replace(
-        a=Operand(strip=1, cluster_size=1),
-        b=b,
-        k=problem.k,
-        lines=wanted.lines(problem.k),
-        swizzle=wanted.swizzled,
-        strict=pieces.strict,
-        integers=Integers(narrows=pieces.narrows),
-    )
-    return GpuSplitter(gpu, pieces, Launches(gpu, packing.launch(kernel, layout, gpu.card)), arena.size)
+    b = packing.prepared_operand(problem, wanted, card, arena)
+    fields = {"a": Operand(), "b": b, "k": problem.k, "lines": wanted.lines(problem.k), "swizzle": wanted.swizzled}
+    kernel, args = _PACKS[recipe.kind](problem, recipe, fields)
+    return Program((Fill(0, len(packing.PIECE_COUNTS)), packing.launch(kernel, args, card)), arena.size)

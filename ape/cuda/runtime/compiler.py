@@ -11,10 +11,9 @@ from typing import Any
 
 from ape.costs.cards import Card
 from ape.cuda import INSTALL_HINT
+from ape.cuda.runtime import structs
 from ape.errors import DeviceError, UnavailableError
 
-_TAKE_STEPS = ("apply_epilogue", "packed", "streamed", "add_planes", "finish", "repair")
-_TAKE_WINDOWS = ("pack", "packed", "finish", "repair")
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
@@ -24,18 +23,11 @@ class Kernel:
 
     name: str
     defines: tuple[tuple[str, object], ...] = ()
+    arguments: type | None = None  # the struct of its family
 
     @classmethod
-    def of(cls, name: str, /, **defines: object) -> "Kernel":
-        return cls(name, tuple(defines.items()))
-
-    def variant(self, *, has_epilogue: bool = False, is_convolution: bool = False) -> "Kernel":
-        """The form of this kernel that a product with an epilogue needs, or a convolution."""
-        wanted = {
-            "HAS_EPILOGUE": has_epilogue and self.name in _TAKE_STEPS,
-            "IS_CONVOLUTION": is_convolution and self.name in _TAKE_WINDOWS,
-        }
-        return Kernel(self.name, (*self.defines, *((name, 1) for name, is_on in wanted.items() if is_on)))
+    def of(cls, name: str, arguments: type | None = None, /, **defines: object) -> "Kernel":
+        return cls(name, tuple(defines.items()), arguments)
 
 
 @cache
@@ -93,7 +85,7 @@ def _options(kernel: Kernel, architecture: str) -> list[bytes]:
 
 def compile_kernel(kernel: Kernel, architecture: str) -> tuple[bytes, str]:
     """Return the cubin, or PTX for a virtual architecture, and the compiler's report. Needs no GPU."""
-    nvrtc, sources = _nvrtc(), _sources()
+    nvrtc, sources = _nvrtc(), {**_sources(), "generated/structs.cuh": structs.header(kernel.arguments)}
     file = next(name for name in sources if name.endswith(f"/{kernel.name}.cu"))
     names = [name.encode() for name in sources]
     status, program = nvrtc.nvrtcCreateProgram(sources[file], file.encode(), len(names), [*sources.values()], names)
@@ -123,7 +115,7 @@ def cache_folder() -> Path:
 
 def cubin(kernel: Kernel, architecture: str) -> bytes:
     """Return the compiled kernel. A cache that is damaged or cannot be written costs only a compile."""
-    key = repr((kernel.name, _options(kernel, architecture), version(), _sources()))
+    key = repr((kernel.name, _options(kernel, architecture), version(), _sources(), structs.header(kernel.arguments)))
     path = cache_folder() / "kernels" / f"{kernel.name}-{hashlib.sha256(key.encode()).hexdigest()[:32]}"
     with contextlib.suppress(OSError):
         stored = path.read_bytes()

@@ -1,38 +1,31 @@
 """cuBLAS, through `nvmath.bindings`."""
 
-import contextlib
 import os
-from collections.abc import Iterator
+import struct
+from array import array
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from ape.cuda import INSTALL_HINT
 from ape.cuda.runtime.device import Gpu
 from ape.errors import ApeMemoryError, DeviceError
-from ape.problem import Problem
 
-# By the inputs' format, and the result's if it is narrow: their cudaDataTypes, the cublasComputeType, and the
-# scalars' dtype. FP32 is pedantic: that costs no time, and neither NVIDIA_TF32_OVERRIDE nor
-# CUBLAS_EMULATE_SINGLE_PRECISION reaches it.
+# By the inputs' format, and the result's if it is narrow: their cudaDataTypes, and the cublasComputeType. FP32 is
+# pedantic: that costs no time, and neither NVIDIA_TF32_OVERRIDE nor CUBLAS_EMULATE_SINGLE_PRECISION reaches it.
 _TYPES = {
-    "float32": (0, 0, 69, np.float32),
-    "float64": (1, 1, 70, np.float64),
-    "complex64": (4, 4, 69, np.complex64),
-    "complex128": (5, 5, 70, np.complex128),
-    "fp16": (2, 0, 68, np.float32),
-    "bf16": (14, 0, 68, np.float32),
-    "tf32": (0, 0, 77, np.float32),
-    "fp16 to fp16": (2, 2, 68, np.float32),
-    "bf16 to bf16": (14, 14, 68, np.float32),
-    "int8": (3, 10, 72, np.int32),
+    "float32": ("R_32F", "R_32F", "32F_PEDANTIC"),
+    "float64": ("R_64F", "R_64F", "64F"),
+    "complex64": ("C_32F", "C_32F", "32F_PEDANTIC"),
+    "complex128": ("C_64F", "C_64F", "64F"),
+    "fp16": ("R_16F", "R_32F", "32F"),
+    "bf16": ("R_16BF", "R_32F", "32F"),
+    "tf32": ("R_32F", "R_32F", "32F_FAST_TF32"),
+    "fp16 to fp16": ("R_16F", "R_16F", "32F"),
+    "bf16 to bf16": ("R_16BF", "R_16BF", "32F"),
+    "int8": ("R_8I", "R_32I", "32I"),
 }
-_FP64, _PEDANTIC_FP64 = 70, 71
-_DEFAULT_ALGORITHM = -1
-_NO_REDUCED_PRECISION_REDUCTION = 16
-_ALLOCATION_FAILED = 3
+_SCALARS = {"32F": "f12x", "64F": "d8x", "32I": "i12x"}  # 16 bytes each, in which an imaginary part is zero
 
 MAX_DIMENSION = 2**31 - 1
 
@@ -54,9 +47,49 @@ def refusal() -> str | None:
     return found if isinstance(found, str) else None
 
 
-def scratch_bytes(problem: Problem) -> int:
+def scratch_bytes(low_workspace: bool) -> int:
     """The workspace to give cuBLAS. With less than its advised 32 MiB, small products can take ten times as long."""
-    return 64 << 10 if problem.low_workspace else 32 << 20
+    return 64 << 10 if low_workspace else 32 << 20
+
+
+class Handle:
+    """A context manager that gives the handle back, and turns cuBLAS's errors into ours."""
+
+    def __init__(self, gpu: Gpu, idle: list["Handle"]) -> None:
+        self.cublas, self._idle, self.scalars = _bindings_or_reason(), idle, array("B", bytes(32))
+        self.alpha, self.beta = (self.scalars.buffer_info()[0] + offset for offset in (0, 16))
+        try:
+            with gpu.current():
+                self.raw = self.cublas.create()
+        except self.cublas.cuBLASError as error:
+            raise self._ours(error) from error
+        self.cublas.set_math_mode(self.raw, self.cublas.Math.DISALLOW_REDUCED_PRECISION_REDUCTION)
+
+    def __enter__(self) -> "Handle":
+        return self
+
+    def __exit__(self, kind: type | None, error: Any, traceback: object) -> None:
+        self._idle.append(self)
+        if kind is self.cublas.cuBLASError:
+            raise self._ours(error) from error
+
+    def _ours(self, error: Any) -> Exception:
+        kind = ApeMemoryError if error.status == self.cublas.Status.ALLOC_FAILED else DeviceError
+        return kind(f"cuBLAS reported {error}.")
+
+
+_idle_handles: dict[Gpu, list[Handle]] = {}
+
+
+def borrow(gpu: Gpu, stream: int, scratch: int, scratch_size: int) -> Handle:
+    """A handle that no other thread is using. With a workspace of its own, each call repeats its bits."""
+    try:
+        handle = _idle_handles[gpu].pop()
+    except LookupError:
+        handle = Handle(gpu, _idle_handles.setdefault(gpu, []))
+    handle.cublas.set_stream(handle.raw, stream)
+    handle.cublas.set_workspace(handle.raw, scratch, scratch_size)  # second, as setting the stream discards it
+    return handle
 
 
 class Matrix(NamedTuple):
@@ -80,49 +113,28 @@ class Gemm:
     out: Matrix
     matrices: int = 1
 
-    def __call__(self, handle: int, a: int, b: int, out: int, alpha: float, beta: float) -> None:
-        cublas = _bindings_or_reason()
-        source, result, compute, scalar = _TYPES[self.format]
-        if compute == _FP64 and os.environ.get("CUBLAS_EMULATE_DOUBLE_PRECISION", "0") != "0":
-            compute = _PEDANTIC_FP64
-        scalars = np.array((alpha, beta), scalar)
-        at = scalars.__array_interface__["data"][0]
-        # cuBLAS is column-major, so a row-major result is computed as its transpose.
-        flip = self.out.transposed
-        (x, left, rows), (y, right, columns) = ((b, self.b, self.n), (a, self.a, self.m))[:: -1 if flip else 1]
-        head = (handle, left.transposed != flip, right.transposed != flip, rows, columns, self.k, at)
-        tail = (at + scalars.itemsize, out, result, self.out.leading)
-        if self.matrices == 1:
-            cublas.gemm_ex(*head, x, source, left.leading, y, source, right.leading, *tail, compute, _DEFAULT_ALGORITHM)
-        else:
-            cublas.gemm_strided_batched_ex(
-                *head,
-                *(x, source, left.leading, left.batch_stride, y, source, right.leading, right.batch_stride),
-                *(*tail, self.out.batch_stride, self.matrices, compute, _DEFAULT_ALGORITHM),
-            )
+    @cached_property
+    def _fixed(self) -> tuple[Any, ...]:
+        """The arguments that come before alpha, and after each of the three addresses."""
+        from nvmath import CudaDataType
 
+        cublas, (source, result, compute) = _bindings_or_reason(), _TYPES[self.format]
+        if compute == "64F" and os.environ.get("CUBLAS_EMULATE_DOUBLE_PRECISION", "0") != "0":
+            compute += "_PEDANTIC"
+        flip, is_batch = self.out.transposed, self.matrices > 1  # cuBLAS is column-major, and we are row-major
+        (left, rows), (right, columns) = ((self.b, self.n), (self.a, self.m))[:: -1 if flip else 1]
+        operations = (int(cublas.Operation.T if x.transposed != flip else cublas.Operation.N) for x in (left, right))
+        after_left, after_right, after_out = (
+            (int(CudaDataType[f"CUDA_{kind}"]), x.leading, *[x.batch_stride] * is_batch)
+            for kind, x in ((source, left), (source, right), (result, self.out))
+        )
+        last = *[self.matrices] * is_batch, int(cublas.ComputeType[f"COMPUTE_{compute}"]), int(cublas.GemmAlgo.DEFAULT)
+        function = cublas.gemm_strided_batched_ex if is_batch else cublas.gemm_ex
+        pack = struct.Struct("=" + 2 * _SCALARS[compute[:3]]).pack_into
+        return function, pack, (*operations, rows, columns, self.k), after_left, after_right, after_out + last
 
-_idle_handles: dict[Gpu, list[int]] = {}
-
-
-@contextlib.contextmanager
-def borrowed_handle(gpu: Gpu, stream: int, scratch: int, scratch_size: int) -> Iterator[int]:
-    """A handle that no other thread is using. With a workspace of its own, each call repeats its bits."""
-    cublas = _bindings_or_reason()
-    idle = _idle_handles.setdefault(gpu, [])
-    try:
-        try:
-            handle = idle.pop()
-        except IndexError:
-            with gpu.current():
-                handle = cublas.create()
-            cublas.set_math_mode(handle, _NO_REDUCED_PRECISION_REDUCTION)
-        try:
-            cublas.set_stream(handle, stream)
-            cublas.set_workspace(handle, scratch, scratch_size)  # second, as setting the stream discards it
-            yield handle
-        finally:
-            idle.append(handle)
-    except cublas.cuBLASError as error:
-        kind = ApeMemoryError if error.status == _ALLOCATION_FAILED else DeviceError
-        raise kind(f"cuBLAS reported {error}.") from error
+    def queue(self, handle: Handle, a: int, b: int, out: int, alpha: float, beta: float) -> None:
+        function, pack, head, after_left, after_right, after_out = self._fixed
+        pack(handle.scalars, 0, alpha, beta)
+        left, right = (a, b) if self.out.transposed else (b, a)
+        function(handle.raw, *head, handle.alpha, left, *after_left, right, *after_right, handle.beta, out, *after_out)

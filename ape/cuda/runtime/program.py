@@ -1,77 +1,131 @@
-"""Kernel launches as data, and the program that queues them."""
+"""Work for a GPU, as data: launches, calls of cuBLAS, and the offsets that they use. `executor` runs it."""
 
-from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
-from ape.cuda.lower.layout import Layout
+import numpy as np
+
+from ape.arrays import round_up
 from ape.cuda.runtime.compiler import Kernel
-from ape.cuda.runtime.device import Gpu, check
-from ape.problem import Operands, Outcome
+from ape.cuda.runtime.cublas import Gemm
+from ape.problem import Outcome
 
-Step = Callable[[Operands], None]
 
-_STREAMS_REMEMBERED = 8
+class Ref(NamedTuple):
+    """A field of the call's `Operands`, plus an offset. With no field, it is a constant."""
+
+    field: str | None
+    offset: int = 0
+
+
+def in_workspace(offset: int) -> Ref:
+    return Ref("workspace", offset)
+
+
+ZERO, ONE = Ref(None, 0), Ref(None, 1)
 
 
 @dataclass(frozen=True)
 class Launch:
     kernel: Kernel
-    layout: Layout
+    args: Any  # of the type `kernel.arguments`
     grid: tuple[int, int]
     threads: int
     shared_bytes: int = 0
-    cluster: int = 1
+    cluster_size: int = 1
+    has_integer_scalars: bool = False
 
 
-class Launches:
-    """A step that queues several kernels, each of which takes the call and its own layout."""
+class GemmCall(NamedTuple):
+    """A GEMM, at these offsets from the call's `a`, `b` and `out`."""
 
-    def __init__(self, gpu: Gpu, *launches: Launch) -> None:
-        self._gpu = gpu
-        self.launches = launches
-        self._layouts = [launch.layout.encode() for launch in launches]
-        self._functions = [gpu.function(x.layout.variant(x.kernel), x.shared_bytes) for x in launches]
-        self._pack = launches[0].layout.call.pack
-        self._queue = gpu.cuda.cuLaunchKernelEx
-        self._by_stream: dict[int, list[tuple[Any, Any, int]]] = {}
-
-    def __call__(self, operands: Operands) -> None:
-        prepared = self._by_stream.get(operands.stream) or self._prepare(operands.stream)
-        call = array("B", self._pack(*operands[:11]))
-        arguments = array("Q", (call.buffer_info()[0], 0))
-        address = arguments.buffer_info()[0]
-        for config, function, layout in prepared:
-            arguments[1] = layout  # the driver copies both structs before it returns
-            result = self._queue(config, function, address, 0)
-            if result[0]:
-                check(result)
-
-    def _prepare(self, stream: int) -> list[tuple[Any, Any, int]]:
-        if len(self._by_stream) >= _STREAMS_REMEMBERED:
-            self._by_stream.clear()
-        self._by_stream[stream] = prepared = [
-            (
-                self._gpu.launch_config(x.grid, x.threads, x.shared_bytes, x.cluster, stream),
-                function,
-                layout.buffer_info()[0],
-            )
-            for x, function, layout in zip(self.launches, self._functions, self._layouts, strict=True)
-        ]
-        return prepared
+    gemm: Gemm
+    a: int = 0
+    b: int = 0
+    out: int = 0
+    repeats: int = 1  # each moves on by the next two
+    operand_step: int = 0
+    out_step: int = 0
+    pieces: tuple[int, int] = (0, 0)  # of A and of B, that it multiplies
 
 
 @dataclass(frozen=True)
-class Steps:
-    """The program that every GPU engine builds."""
+class Gemms:
+    """Calls of cuBLAS. The first that reaches a result takes the call's `beta`, and later ones add to it."""
 
-    steps: Sequence[Step]
+    calls: tuple[GemmCall, ...]
+    scratch: int  # workspace offset of cuBLAS's own
+    scratch_bytes: int
+    piece_counts: int | None = None  # workspace offset. If given, the host waits for them, and skips empty pieces.
+
+
+@dataclass(frozen=True)
+class Fill:
+    """Set some 32-bit words of the workspace to a copy of others, or to zero."""
+
+    offset: int
+    words: int
+    source: Ref | None = None
+
+
+@dataclass(frozen=True)
+class CheckOverflow:
+    """Wait for the device, and raise if this word of the workspace is set."""
+
+    offset: int
+    dtype: np.dtype
+
+
+@dataclass(frozen=True)
+class Rebound:
+    """Steps that see other addresses and scalars than the call's own."""
+
+    bindings: Mapping[str, Ref]
+    steps: tuple["Step", ...]
+    unless_in_place: bool = False  # whether to skip them if `c` is then `out`
+
+
+Step = Launch | Gemms | Fill | CheckOverflow | Rebound
+
+
+def rebound(*steps: Step, **bindings: Ref) -> Rebound:
+    return Rebound(bindings, steps)
+
+
+class Report(Protocol):
+    """How to tell what a run did."""
+
+    @property
+    def place(self) -> tuple[int, int]:
+        """The workspace offset of the 32-bit words that say so, and their number."""
+
+    def outcome(self, words: list[int], counted: int) -> Outcome:
+        """`counted` is what the kernels added to `Operands.counter`."""
+
+
+@dataclass(frozen=True)
+class Program:
+    steps: tuple[Step, ...]
     workspace: int = 0
-    outcome: Callable[[Operands], Outcome] | None = None  # waits for the device
+    report: Report | None = None
 
-    def __call__(self, operands: Operands) -> None:
-        for step in self.steps:
-            step(operands)
-        if operands.log is not None and self.outcome:
-            operands.log.append(self.outcome(operands))
+    def launches(self, steps: tuple[Step, ...] | None = None) -> Iterator[Launch]:
+        for step in self.steps if steps is None else steps:
+            match step:
+                case Launch():
+                    yield step
+                case Rebound():
+                    yield from self.launches(step.steps)
+
+
+class Arena:
+    """Hands out offsets into a workspace."""
+
+    def __init__(self, size: int = 0) -> None:
+        self.size = size
+
+    def take(self, n_bytes: int) -> int:
+        offset = self.size
+        self.size += round_up(n_bytes, 256)  # cuBLAS wants this alignment
+        return offset

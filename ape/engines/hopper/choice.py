@@ -1,33 +1,58 @@
-"""Which of the two main loops runs a product. Pure: nothing here touches a device."""
+"""Which of the two main loops runs a product, and which product stands for a convolution."""
+
+import math
+from dataclasses import replace
 
 from ape.algos import Recipe
 from ape.costs.cards import Card
-from ape.cuda.lower.unfolding import Unfolded
-from ape.engines.hopper import packed, streamed
-from ape.problem import Problem
+from ape.costs.device import POINTWISE_MARGIN
+from ape.cuda.lower import unfolding
+from ape.cuda.lower.arguments import LINE_BYTES, MAX_MATRICES
+from ape.engines.hopper import packed, streamed, tiling
+from ape.problem import Convolution, Override, Product
+
+_MOST_PACKED = 2**30  # rows of all groups, and values in a row of B: the kernels count them in 32 bits
 
 
 def _typical_resident_clusters(card: Card) -> tuple[int, ...]:
     """Near enough for an estimate, and known before any kernel is compiled."""
     sms = card.sms
-    return tuple(
-        sms // cluster_size if cluster_size <= 2 else sms * 9 // (10 * cluster_size) - (cluster_size > 4)
-        for cluster_size in streamed.CLUSTER_SIZES
-    )
+    return tuple(sms // size if size <= 2 else sms * 9 // (10 * size) - (size > 4) for size in streamed.CLUSTER_SIZES)
 
 
-def streamed_shape(
-    problem: Problem, recipe: Recipe, card: Card, resident_clusters: tuple[int, ...] | None = None
+def streamed_tiling(
+    problem: Product, recipe: Recipe, card: Card, resident_clusters: tuple[int, ...] | None = None
 ) -> streamed.Tiling | None:
-    """The streamed kernel's shape, if it is the one to use. Without the GPU's own count, an estimate."""
+    """The streamed kernel's tiling, if that is the kernel to use. Without the GPU's own counts, it is an estimate."""
     wanted = problem.override.kernel if problem.override else None
-    if not streamed.recipe_for(recipe) or wanted == "packed" or isinstance(problem, Unfolded):
+    if not streamed.takes(problem, recipe) or wanted == "packed":
         return None
-    shape = streamed.choose(problem, card, resident_clusters or _typical_resident_clusters(card))
-    settled = wanted == "streamed" or problem.batch_invariant  # the choice of kernel must not depend on m
-    return shape if settled or shape.seconds < packed.seconds(problem, recipe, card) else None
+    best = streamed.choose(problem, card, resident_clusters or _typical_resident_clusters(card))
+    if wanted == "streamed" or problem.batch_invariant:  # the choice of kernel must not depend on m
+        return best
+    return best if best.estimate.seconds(problem) < packed.estimate(problem, recipe, card).seconds(problem) else None
 
 
-def seconds(problem: Problem, recipe: Recipe, card: Card) -> float:
-    shape = streamed_shape(problem, recipe, card)
-    return shape.seconds if shape else packed.seconds(problem, recipe, card)
+def as_product(problem: Convolution, recipe: Recipe, card: Card) -> Product:
+    """Unfolded for the packed kernel, or for the streamed one a batch of plain products."""
+    to_pack, plain = unfolded(problem, recipe, card), problem.pointwise()
+    if not plain or plain.matrices > MAX_MATRICES:
+        return to_pack
+    # With few output channels, reading the images once is faster than packing them.
+    best, packing = streamed_tiling(plain, recipe, card), packed.estimate(to_pack, recipe, card)
+    if best and (problem.override or best.estimate.seconds(problem, POINTWISE_MARGIN) < packing.seconds(problem)):
+        return replace(plain, override=problem.override or Override("streamed"))
+    return to_pack
+
+
+def unfolded(problem: Convolution, recipe: Recipe, card: Card) -> Product:
+    """The way to pack that finishes soonest."""
+    ways = {"windows": unfolding.by_windows(problem)}
+    if math.prod(problem.taps) > 1:
+        step = tiling.stage_for(recipe.scheme).lines * LINE_BYTES // recipe.scheme.itemsize
+        pixels = unfolding.by_pixels(problem, step)
+        if max(problem.matrices * unfolding.packed_rows(pixels, tiling.TILES[0].rows), pixels.k) <= _MOST_PACKED:
+            ways["pixels"] = pixels
+    if problem.override and problem.override.form in ways:
+        return ways[problem.override.form]
+    return min(ways.values(), key=lambda way: packed.estimate(way, recipe, card).seconds(problem))

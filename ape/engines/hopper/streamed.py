@@ -1,19 +1,21 @@
-"""The launch of a product that is split on its way to the tensor cores. Pure: nothing here touches a device."""
+"""The launches of a product that is split on its way to the tensor cores."""
 
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from typing import NamedTuple
 
 from ape.algos import FP32T, Recipe, certificate
-from ape.arrays import Geometry
+from ape.arrays import Geometry, ceil_div, round_up
+from ape.costs import device as costs
 from ape.costs.cards import Card
+from ape.costs.host import Estimate
 from ape.cuda.lower import floats
-from ape.cuda.lower.layout import Arena, Layout, Operand, Strides, ceil_div, round_up
+from ape.cuda.lower.arguments import StreamedArgs, Strides
 from ape.cuda.runtime.compiler import Kernel
-from ape.cuda.runtime.program import Launch
-from ape.engines.hopper import rates
-from ape.problem import Override, Problem
+from ape.cuda.runtime.program import Arena, Launch, Program
+from ape.problem import Outcome, Override, Product
 
 SCHEME = FP32T  # its range needs no scaling, and its pieces take the fewest instructions to cut
 HEIGHT = 128
@@ -27,26 +29,31 @@ _DEPTHS = {16: (4, 8, 3), 32: (4, 8, 3), 48: (4, 6, 3), 64: (4, 6, 3), 128: (3, 
 WIDTHS = tuple(_DEPTHS)
 
 _FRAGMENT_BYTES = 2048
-_ADD_PLANES = Kernel.of("add_planes")
+_ADD_PLANES = Kernel.of("add_planes", StreamedArgs)
 _ADD_THREADS = 128
 _INVARIANT_PLANES_K = 32768
 _INVARIANT_ROWS = 16  # the batch that a batch-invariant product's slices are chosen for
 
 
-@dataclass(frozen=True)
-class Tiling:
-    swapped: bool  # whether B is the long operand
+class Tiling(NamedTuple):
+    seconds: float
+    is_swapped: bool  # whether B is the long operand
     width: int
-    cluster_size: int  # blocks in a cluster, each with a slice of k
+    cluster_size: int  # blocks that each take a slice of k
     planes: int  # clusters that share a tile
-    seconds: float = 0
     tail: int = 0  # last tiles of the long operand, left to a launch of their own rather than to a second wave
 
+    @property
+    def estimate(self) -> Estimate:
+        return Estimate(self.seconds, launches=1 + (self.planes > 1 or self.tail > 0))
 
-def recipe_for(recipe: Recipe) -> Recipe | None:
-    """What the streamed kernel would run in place of this recipe, if it may."""
-    may = recipe.scheme.operands == SCHEME.operands and (recipe.fallback or recipe.scheme is SCHEME)
-    return Recipe(SCHEME, strict=recipe.strict) if may else None
+
+def _may_stand_in(recipe: Recipe) -> bool:
+    return recipe.scheme.operands == SCHEME.operands and bool(recipe.fallback or recipe.scheme is SCHEME)
+
+
+def takes(problem: Product, recipe: Recipe) -> bool:
+    return _may_stand_in(recipe) and not problem.unfolding
 
 
 @cache
@@ -54,6 +61,7 @@ def kernel(width: int) -> Kernel:
     stages, w_depth, x_depth = _DEPTHS[width]
     return Kernel.of(
         "streamed",
+        StreamedArgs,
         FORMAT=floats.format_name(SCHEME),
         PIECES=len(SCHEME.pieces),
         TERMS=floats.term_list(SCHEME.terms),
@@ -67,7 +75,7 @@ def kernel(width: int) -> Kernel:
 
 
 def kernels(recipe: Recipe) -> list[Kernel]:
-    return [*map(kernel, WIDTHS), _ADD_PLANES] if recipe_for(recipe) else []
+    return [*map(kernel, WIDTHS), _ADD_PLANES] if _may_stand_in(recipe) else []
 
 
 def shared_bytes(width: int) -> int:
@@ -82,50 +90,39 @@ def useful_widths(short: int) -> list[int]:
     return [width for width in WIDTHS if width <= fitting]
 
 
-def _shapes(
-    m: int, n: int, k: int, matrices: int, swapped: bool, card: Card, resident_clusters: Sequence[int], wanted: Override
+def _tilings(
+    sides: tuple[int, int, int], matrices: int, is_swapped: bool, card: Card, resident: Sequence[int], wanted: Override
 ) -> Iterator[Tiling]:
-    long, short = (n, m) if swapped else (m, n)
-    steps = ceil_div(k, STEP)
+    m, n, k = sides
+    long, short = (n, m) if is_swapped else (m, n)
+    steps, n_bytes = ceil_div(k, STEP), 4 * matrices * ((m + n) * k + m * n)
     widths = [wanted.width] if wanted.width else useful_widths(short)
     sizes = [min(wanted.team, steps)] if wanted.team else range(1, min(MAX_CLUSTER_SIZE, steps) + 1)
-    for width, cluster_size in itertools.product(widths, sizes):
-        tiles, at_once = matrices * ceil_div(long, HEIGHT) * ceil_div(short, width), resident_clusters[cluster_size - 1]
+    for width, size in itertools.product(widths, sizes):
+        tiles, at_once = matrices * ceil_div(long, HEIGHT) * ceil_div(short, width), resident[size - 1]
         options = [wanted.planes] if wanted.planes else [1, 2, 4, at_once // tiles]
-        estimate = partial(
-            rates.streamed,
-            card.rates,
-            width=width,
-            used=min(width, short),
-            ragged=bool(k % 4 or n % 4),
-            entries=matrices * m * n,
-        )
-        n_bytes = 4 * matrices * ((m + n) * k + m * n)
-        for planes in {max(1, min(planes, steps // cluster_size)) for planes in options} if at_once else ():
-            waves, share = ceil_div(tiles * planes, at_once), ceil_div(steps, cluster_size * planes)
-            yield Tiling(
-                swapped, width, cluster_size, planes, estimate(waves=waves, steps=share, planes=planes, n_bytes=n_bytes)
+        estimate = partial(costs.streamed, card.rates, width=width, used=min(width, short), ragged=bool(k % 4 or n % 4))
+        for planes in {max(1, min(planes, steps // size)) for planes in options} if at_once else ():
+            seconds = estimate(
+                waves=ceil_div(tiles * planes, at_once), steps=ceil_div(steps, size * planes), n_bytes=n_bytes
             )
-        tail = tiles - at_once
-        if (
-            0 < tail <= resident_clusters[MAX_CLUSTER_SIZE - 1]
-            and tiles == ceil_div(long, HEIGHT)
-            and steps >= MAX_CLUSTER_SIZE
-            and not wanted.team
-        ):
-            parts = ((ceil_div(steps, cluster_size), n_bytes), (ceil_div(steps, MAX_CLUSTER_SIZE), 0))
-            seconds = sum(estimate(waves=1, steps=share, planes=1, n_bytes=moved) for share, moved in parts)
-            yield Tiling(swapped, width, cluster_size, 1, seconds, tail)
+            yield Tiling(
+                seconds + costs.add_planes(card.rates, planes, matrices * m * n), is_swapped, width, size, planes
+            )
+        has_short_tail = 0 < tiles - at_once <= resident[MAX_CLUSTER_SIZE - 1] and tiles == ceil_div(long, HEIGHT)
+        if has_short_tail and steps >= MAX_CLUSTER_SIZE and not wanted.team:
+            parts = ((ceil_div(steps, size), n_bytes), (ceil_div(steps, MAX_CLUSTER_SIZE), 0))
+            seconds = sum(estimate(waves=1, steps=share, n_bytes=moved) for share, moved in parts)
+            yield Tiling(seconds, is_swapped, width, size, 1, tiles - at_once)
 
 
-def choose(problem: Problem, card: Card, resident_clusters: Sequence[int]) -> Tiling:
-    """Pick the shape that finishes soonest. `resident_clusters[t - 1]` clusters of t blocks run at once."""
+def choose(problem: Product, card: Card, resident_clusters: Sequence[int]) -> Tiling:
+    """Pick the tiling that finishes soonest. `resident_clusters[s - 1]` clusters of s blocks run at once."""
     m, n, k, wanted = problem.m, problem.n, problem.k, problem.override or Override("streamed")
 
-    def best(m: int, n: int, matrices: int, swapped: bool, wanted: Override) -> Tiling:
-        return min(
-            _shapes(m, n, k, matrices, swapped, card, resident_clusters, wanted), key=lambda shape: shape.seconds
-        )
+    def best(m: int, n: int, matrices: int, is_swapped: bool, wanted: Override) -> Tiling:
+        tilings = _tilings((m, n, k), matrices, is_swapped, card, resident_clusters, wanted)
+        return min(tilings, key=lambda x: (x.estimate.seconds(problem), x.seconds))
 
     if not problem.batch_invariant:
         return best(m, n, problem.matrices, n > m, wanted)
@@ -134,43 +131,57 @@ def choose(problem: Problem, card: Card, resident_clusters: Sequence[int]) -> Ti
     if k < _INVARIANT_PLANES_K:  # planes cost many rows dearly, so only a very long k gets them
         wanted = replace(wanted, planes=wanted.planes or 1)
     fixed = best(_INVARIANT_ROWS, whole_n, 1, whole_n > HEIGHT, wanted)
-    return best(m, n, problem.matrices, fixed.swapped, replace(wanted, team=fixed.cluster_size, planes=fixed.planes))
+    return best(m, n, problem.matrices, fixed.is_swapped, replace(wanted, team=fixed.cluster_size, planes=fixed.planes))
 
 
-def _operand(x: Geometry, unit: int, cluster_size: int) -> Operand:
-    rows, strides = x.shape[-2], Strides.of(x)
-    if rows == 1:  # any stride will do, and this one allows whole vectors along k
-        strides = strides._replace(row=16 * abs(strides.column))
-    return Operand(strides, rows, round_up(rows, unit), cluster_size=cluster_size)
+def _strides(x: Geometry) -> Strides:
+    """Any stride will do for a single row, and this one allows whole vectors along k."""
+    return Strides.of(x)._replace(row=16 * abs(x.strides[-1])) if x.shape[-2] == 1 else Strides.of(x)
 
 
-def launches(problem: Problem, recipe: Recipe, shape: Tiling, card: Card) -> tuple[list[Launch], int]:
-    """Return the launches, and the size of their workspace."""
-    long, short, out = problem.a, problem.b.transposed(), problem.out
-    if shape.swapped:
-        long, short = short, long
-    w, x = _operand(long, HEIGHT, shape.cluster_size), _operand(short, shape.width, shape.cluster_size)
-    layout = Layout.of_problem(problem, shape.swapped)._replace(
-        a=w, b=x, k=problem.k, strict=recipe.strict, swapped=shape.swapped
+@dataclass(frozen=True)
+class _RepairReport:
+    entries: int
+    place = (0, 0)
+
+    def outcome(self, words: list[int], counted: int) -> Outcome:
+        note = "the operands are streamed, and split on their way to the tensor cores"
+        return Outcome(SCHEME.name, len(SCHEME.terms), min(counted, self.entries), note)  # each plane counts its own
+
+
+def program(problem: Product, recipe: Recipe, tiling: Tiling, card: Card) -> Program:
+    long, short, width = problem.a, problem.b.transposed(), tiling.width
+    if tiling.is_swapped:
+        long, short, problem = short, long, problem.mapped(Geometry.transposed)
+    rows, columns, arena = round_up(problem.m, HEIGHT), round_up(problem.n, width), Arena()
+    args = StreamedArgs.of(
+        problem,
+        w=_strides(long),
+        x=_strides(short),
+        is_swapped=tiling.is_swapped,
+        k=problem.k,
+        strict=recipe.strict,
+        padded_m=rows,
+        padded_n=columns,
+        cluster_size=tiling.cluster_size,
+        first_row=0,
+        end_row=rows - tiling.tail * HEIGHT,
     )
-    arena, after = Arena(), []
-    if shape.planes > 1:
-        layout = layout._replace(planes=arena.take(2 * shape.planes * layout.plane_bytes), plane_count=shape.planes)
-        after = [Launch(_ADD_PLANES, layout, (min(ceil_div(out.size, _ADD_THREADS), 32 * card.sms), 1), _ADD_THREADS)]
 
-    def launch(first_row: int, end_row: int, cluster_size: int) -> Launch:
-        tiles = problem.matrices * ((end_row - first_row) // HEIGHT) * (x.padded_rows // shape.width)
-        part = layout._replace(a=w._replace(padded_rows=end_row, cluster_size=cluster_size), first_row=first_row)
-        return Launch(
-            kernel(shape.width),
-            part,
-            (tiles * shape.planes * cluster_size, 1),
-            THREADS,
-            shared_bytes(shape.width),
-            cluster_size,
+    def launch(args: StreamedArgs) -> Launch:
+        clusters = args.matrices * (args.end_row - args.first_row) // HEIGHT * (columns // width) * tiling.planes
+        return args.launch(
+            kernel(width), (clusters * args.cluster_size, 1), THREADS, shared_bytes(width), args.cluster_size
         )
 
-    cut = w.padded_rows - shape.tail * HEIGHT
-    if shape.tail:
-        after = [launch(cut, w.padded_rows, MAX_CLUSTER_SIZE)]
-    return [launch(0, cut, shape.cluster_size), *after], arena.size
+    after = []
+    if tiling.planes > 1:
+        args = replace(
+            args, planes=arena.take(8 * tiling.planes * args.matrices * rows * columns), plane_count=tiling.planes
+        )
+        after = [
+            args.launch(_ADD_PLANES, (min(ceil_div(problem.out.size, _ADD_THREADS), 32 * card.sms), 1), _ADD_THREADS)
+        ]
+    elif tiling.tail:
+        after = [launch(replace(args, first_row=args.end_row, end_row=rows, cluster_size=MAX_CLUSTER_SIZE))]
+    return Program((launch(args), *after), arena.size, _RepairReport(problem.out.size))

@@ -4,11 +4,13 @@ from dataclasses import dataclass
 from functools import cache
 
 from ape.algos import IntegerScheme, Scheme, Term
+from ape.arrays import ceil_div, round_up
 from ape.costs.cards import Card
+from ape.costs.device import tile_work
 from ape.cuda.lower import packing
-from ape.cuda.lower.layout import LINE_BYTES, SQUARE, ceil_div, is_triangular, round_up
-from ape.cuda.lower.unfolding import SKEW, Unfolded
-from ape.problem import Problem
+from ape.cuda.lower.arguments import LINE_BYTES, SQUARE
+from ape.cuda.lower.unfolding import SKEW
+from ape.problem import Product
 
 THREADS = 384
 
@@ -17,7 +19,6 @@ _SHARED_FIXED = 1024 + 8 * 16 * 40 * 4 + 256  # alignment, a patch for each mult
 _MIN_LINES, _MAX_STAGES = 4, 8  # in shared memory at once
 
 _MIN_SLICE_LINES = 16
-_EPILOGUE_LINES = 12  # the time that a tile takes to start and finish, in lines of a one-term main loop
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,6 @@ ONE_PIECE = Stage((2, 2), (Term(0, 0), Term(1, 1)), lines=2)
 class Tile:
     rows: int
     columns: int
-    efficiency: float  # the main loop's rate, relative to the largest tile's
     cluster: int = 2  # blocks side by side, which share their loads of A
     has_taps: bool = False  # whether it is a convolution's, whose stages hold SKEW more rows of A, and their factors
 
@@ -64,18 +64,10 @@ class Tile:
         return lines * LINE_BYTES + 4 * self.rows * self.has_taps
 
 
-TILES = (Tile(256, 128, 1.0), Tile(128, 128, 0.95), Tile(128, 64, 0.75))
+TILES = (Tile(256, 128), Tile(128, 128), Tile(128, 64))
 
 # A convolution often has too few output channels for two blocks side by side.
-CONVOLUTION_TILES = tuple(
-    Tile(rows, columns, efficiency, cluster, has_taps=True)
-    for rows, columns, efficiency, cluster in (
-        (256, 128, 1.0, 2),
-        (128, 128, 0.95, 2),
-        (256, 128, 0.9, 1),
-        (256, 64, 0.7, 1),
-    )
-)
+CONVOLUTION_TILES = tuple(Tile(*x, has_taps=True) for x in ((256, 128, 2), (128, 128, 2), (256, 128, 1), (256, 64, 1)))
 
 
 @dataclass(frozen=True)
@@ -93,19 +85,21 @@ def _deepened(counts: tuple[int, int], terms: tuple[Term, ...], lines: int) -> S
 @cache
 def stage_for(scheme: Scheme | IntegerScheme) -> Stage:
     """Integers go a term at a time. Floats with few terms take two lines, so that promoting the sums costs less."""
-    if isinstance(scheme, IntegerScheme):
+    if scheme.kind == "integers":
         return ONE_PIECE
     return _deepened(scheme.counts, scheme.terms, 2 if len(scheme.terms) == 1 or scheme.blend else 1)
 
 
-def tiles_for(scheme: Scheme | IntegerScheme, windows: bool = False) -> list[Tile]:
+def tiles_for(scheme: Scheme | IntegerScheme, is_convolution: bool = False) -> list[Tile]:
     stage = stage_for(scheme)
-    least = _MIN_LINES - windows  # with one fewer, three pieces fit a tile of 64 columns
-    return [tile for tile in (CONVOLUTION_TILES if windows else TILES) if tile.stages(stage) * stage.lines >= least]
+    least = _MIN_LINES - is_convolution  # with one fewer, three pieces fit a tile of 64 columns
+    return [
+        tile for tile in (CONVOLUTION_TILES if is_convolution else TILES) if tile.stages(stage) * stage.lines >= least
+    ]
 
 
 def choose(
-    problem: Problem, scheme: Scheme | IntegerScheme, card: Card, slices: int = 0, shape: tuple[int, int] | None = None
+    problem: Product, scheme: Scheme | IntegerScheme, card: Card, slices: int = 0, shape: tuple[int, int] | None = None
 ) -> Tiling:
     """Pick the tile that finishes soonest.
 
@@ -117,14 +111,14 @@ def choose(
 
     def tiling(tile: Tile) -> Tiling:
         clusters = card.sms // tile.cluster
-        tiles = problem.matrices * tile.count(m, n, is_triangular(problem))
+        tiles = problem.matrices * tile.count(m, n, packing.is_triangular(problem))
         rows, columns = round_up(m, tile.units[0]), round_up(n, tile.units[1])
         k = lines * LINE_BYTES // scheme.itemsize
         affordable = k * (rows + columns) // (2 * rows * columns)  # planes take at most half the operands' bytes
         count = slices or max(1, min(clusters // tiles, lines // _MIN_SLICE_LINES, affordable))
-        work = ceil_div(lines, count) * products / tile.efficiency + _EPILOGUE_LINES * (1 + 3 * (count > 1))
+        work = tile_work((tile.rows, tile.columns, tile.cluster), ceil_div(lines, count) * products, count > 1)
         return Tiling(tile, count, ceil_div(tiles * count, clusters) * tile.rows * tile.columns * work)
 
-    tiles = tiles_for(scheme, isinstance(problem, Unfolded))
+    tiles = tiles_for(scheme, bool(problem.unfolding))
     tiles = [tile for tile in tiles if (tile.rows, tile.columns) == shape] or tiles
     return min(map(tiling, tiles), key=lambda candidate: candidate.work)

@@ -1,5 +1,6 @@
 """The `numpy` engine: the executable specification, with products through the host BLAS."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -7,13 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ape.algos import Algo, AnyRecipe, IntegerRecipe, Recipe
-from ape.arrays import HOST, Geometry, device_name
+from ape.algos import NATIVE, Algo, AnyRecipe, IntegerRecipe, Recipe
+from ape.arrays import HOST, device_name
+from ape.costs.host import Estimate, on_the_cpu
 from ape.engines.numpy import floats, integers, lowering, native
-from ape.engines.numpy.lowering import Product
-from ape.engines.protocol import Program, Splitter
+from ape.engines.numpy.lowering import Multiply
+from ape.engines.protocol import Splitter
 from ape.epilogue import Finish
-from ape.problem import ADDENDS, Convolution, Operands, Outcome, Pieces, Problem
+from ape.problem import ADDENDS, Convolution, Operands, Outcome, Pieces, Problem, Product
 
 # The most that NumPy's temporaries take, for each element of an operand and of the result.
 _OPERAND_BYTES = 48
@@ -26,39 +28,25 @@ class _Matrices:
     """Runs `product` on the caller's memory."""
 
     problem: Problem
-    product: Product
+    product: Multiply
     workspace: int  # NumPy allocates it as it goes
-    reuses_b: bool = False
+    split: tuple[object, ...] | None = None  # of a prepared B that it can use
 
     def __call__(self, operands: Operands) -> None:
         problem = self.problem
         a, b, out = problem.a.at(operands.a), problem.b.at(operands.b), problem.out.at(operands.out)
         addends = {name: x.at(getattr(operands, name)) for name in ADDENDS if (x := getattr(problem, name))}
         finish = Finish(out, operands.alpha, operands.beta, epilogue=problem.epilogue, **addends)
-        if not any(b.strides[:-2]) and not isinstance(problem, Convolution):
+        reuses_b = problem.prepared == (NumpyEngine.name, self.split)
+        if not any(b.strides[:-2]) and problem.kind != "convolution":
             b = b[(0,) * (b.ndim - 2)]  # split once for the whole batch
         with np.errstate(all="ignore"):
-            outcome = self.product(a, b, operands.prepared if self.reuses_b else None, finish)
+            outcome = self.product(a, b, operands.prepared if reuses_b else None, finish)
         if operands.log is not None:
             operands.log.append(outcome)
 
 
-@dataclass(frozen=True)
-class _Splitter:
-    b: Geometry
-    recipe: Recipe | IntegerRecipe
-    pieces: Pieces
-    size: int = 0
-
-    def __call__(self, operands: Operands) -> floats.Split | integers.Split:
-        rows, recipe = self.b.at(operands.b).T, self.recipe
-        with np.errstate(all="ignore"):
-            if isinstance(recipe, IntegerRecipe):
-                return integers.split(rows, recipe)
-            return floats.split_to_keep(rows, recipe.scheme, recipe.strict)
-
-
-def _emulated(recipe: Recipe, invariant: bool) -> Product:
+def _emulated(recipe: Recipe, invariant: bool) -> Multiply:
     def product(a: NDArray[Any], b: NDArray[Any], prepared: Any, finish: Finish) -> Outcome:
         total, outcome = floats.emulate(a, b, recipe, invariant, prepared)
         finish.store(total)
@@ -67,7 +55,7 @@ def _emulated(recipe: Recipe, invariant: bool) -> Product:
     return product
 
 
-def _of_integers(recipe: IntegerRecipe, checked: bool) -> Product:
+def _of_integers(recipe: IntegerRecipe, checked: bool) -> Multiply:
     def product(a: NDArray[Any], b: NDArray[Any], prepared: Any, finish: Finish) -> Outcome:
         k = a.shape[-1]
         kind: type = np.uint64
@@ -98,6 +86,62 @@ def _without_terms(a: NDArray[Any], b: NDArray[Any], prepared: Any, finish: Fini
     return Outcome(Algo.NATIVE, products=0)
 
 
+def _boxed(problem: Problem) -> int:
+    return _UNBOUNDED_RESULT_BYTES * problem.out.size * bool(problem.exact_bits or problem.epilogue)
+
+
+def _workspace(problem: Problem) -> int:
+    operands = _OPERAND_BYTES * problem.matrices * (problem.m + problem.n) * problem.k
+    return operands + (_boxed(problem) or _RESULT_BYTES * problem.out.size)
+
+
+def _floats(problem: Problem, recipe: Recipe) -> _Matrices:
+    recipe = recipe.in_one_pass() if problem.batch_invariant else recipe
+    return _Matrices(problem, _emulated(recipe, problem.batch_invariant), _workspace(problem), recipe.split)
+
+
+def _complex(problem: Product, recipe: Recipe) -> _Matrices:
+    product = partial(lowering.multiply_complex, _floats(problem, recipe).product)
+    return _Matrices(problem, product, 5 * _workspace(problem))
+
+
+def _integers(problem: Product, recipe: IntegerRecipe) -> _Matrices:
+    if problem.is_a_copy:
+        return _scaling(problem, recipe)
+    return _Matrices(problem, _of_integers(recipe, bool(problem.exact_bits)), _workspace(problem), recipe.split)
+
+
+def _native(problem: Product, recipe: AnyRecipe) -> _Matrices:
+    product = partial(native.multiply, native.repair_chunk(problem))
+    return _Matrices(problem, product, native.workspace(problem) + _boxed(problem))
+
+
+def _convolution(problem: Convolution, recipe: Any) -> _Matrices:
+    if recipe is NATIVE and lowering.has_few_long_filters(problem):
+        values, sums = lowering.correlate_sizes(problem)
+        return _Matrices(problem, partial(lowering.correlate, problem), _OPERAND_BYTES * values + _RESULT_BYTES * sums)
+    product = partial(native.multiply, floats.REPAIR_CHUNK) if recipe is NATIVE else _emulated(recipe, False)
+    return _Matrices(problem, partial(lowering.convolve, problem, product), _workspace(problem))
+
+
+def _scaling(problem: Problem, recipe: AnyRecipe) -> _Matrices:
+    return _Matrices(problem, _without_terms, _boxed(problem))
+
+
+_LOWERINGS: dict[tuple[str, str], Callable[[Any, Any], _Matrices]] = {
+    ("product", "floats"): _floats,
+    ("product", "integers"): _integers,
+    ("product", "native"): _native,
+    ("complex", "floats"): _complex,
+    ("complex", "native"): _native,
+    ("convolution", "floats"): _convolution,
+    ("convolution", "native"): _convolution,
+    ("scaling", "floats"): _scaling,
+    ("scaling", "integers"): _integers,
+    ("scaling", "native"): _scaling,
+}
+
+
 class NumpyEngine:
     name = "numpy"
 
@@ -106,37 +150,22 @@ class NumpyEngine:
             return f"the operands are on {device_name(problem.device)}, and a GPU array is never computed on the CPU"
         return None
 
-    def build(self, problem: Problem, recipe: AnyRecipe) -> Program:
-        m, n, k = problem.m, problem.n, problem.k
-        if isinstance(recipe, Recipe) and problem.batch_invariant:
-            recipe = recipe.in_one_pass()
-        reuses_b = recipe is not None and problem.prepared == Pieces.of(self.name, recipe)
-        operands = _OPERAND_BYTES * problem.matrices * (m + n) * k
-        boxed = _UNBOUNDED_RESULT_BYTES * problem.out.size * bool(problem.exact_bits or problem.epilogue)
-        workspace = operands + (boxed or _RESULT_BYTES * problem.out.size)
-        if problem.is_a_copy:
-            return _Matrices(problem, _without_terms, 0)
-        if isinstance(recipe, IntegerRecipe):
-            return _Matrices(problem, _of_integers(recipe, bool(problem.exact_bits)), workspace, reuses_b)
-        if k == 0:
-            return _Matrices(problem, _without_terms, boxed)
-        if isinstance(problem, Convolution):
-            if recipe is None and lowering.has_few_long_filters(problem):
-                values, sums = lowering.correlate_sizes(problem)
-                workspace = _OPERAND_BYTES * values + _RESULT_BYTES * sums
-                return _Matrices(problem, partial(lowering.correlate, problem), workspace)
-            product = _emulated(recipe, False) if recipe else partial(native.multiply, floats.REPAIR_CHUNK)
-            return _Matrices(problem, partial(lowering.convolve, problem, product), workspace)
-        if recipe is None:
-            product = partial(native.multiply, native.repair_chunk(problem))
-            return _Matrices(problem, product, native.workspace(problem) + boxed)
-        if problem.is_complex:
-            product = partial(lowering.multiply_complex, _emulated(recipe, problem.batch_invariant))
-            return _Matrices(problem, product, 5 * workspace)
-        return _Matrices(problem, _emulated(recipe, problem.batch_invariant), workspace, reuses_b)
+    def estimate(self, problem: Problem, recipe: AnyRecipe) -> Estimate:
+        return on_the_cpu(problem, len(recipe.scheme.terms))
 
-    def mirror(self, problem: Problem) -> Program:
+    def load(self, problem: Problem, recipe: AnyRecipe) -> None:
+        """There is nothing to compile."""
+
+    def build(self, problem: Problem, recipe: AnyRecipe) -> _Matrices:
+        return _LOWERINGS[problem.kind, recipe.kind](problem, recipe)
+
+    def mirror(self, problem: Problem) -> _Matrices:
         return _Matrices(problem, partial(lowering.mirror, 32 if problem.low_workspace else 256), 0)
 
-    def splitter(self, problem: Problem, recipe: Recipe | IntegerRecipe) -> Splitter:
-        return _Splitter(problem.b, recipe, Pieces.of(self.name, recipe))
+    def splitter(self, problem: Product, recipe: Any) -> Splitter:
+        @np.errstate(all="ignore")
+        def run(operands: Operands) -> floats.Split | integers.Split:
+            rows = problem.b.at(operands.b).T
+            return integers.split(rows, recipe) if problem.is_integer else floats.split_to_keep(rows, recipe)
+
+        return Splitter(Pieces(self.name, recipe.split), 0, run)

@@ -37,7 +37,7 @@ class Split:
     norm: Doubles
 
     def head(self, rows: Any = ...) -> Doubles:
-        """The first magnitudes of these rows, for the glance."""
+        """The first magnitudes of these rows, for the partial bound."""
         first = self.values[..., : max(self.values.shape[-1] // PARTIAL_BOUND_RATIO, PARTIAL_BOUND_TERMS)][rows]
         return np.asarray(np.abs(np.ldexp(first.astype(np.float32), self.shift[rows])), np.float64)
 
@@ -51,6 +51,10 @@ def _in_fixed_order(x: NDArray[Any], y: NDArray[Any]) -> NDArray[Any]:
     return np.einsum("...ik,...jk->...ij", np.ascontiguousarray(x), np.ascontiguousarray(y))  # type: ignore[no-any-return]
 
 
+def _times(x: NDArray[Any], factor: float) -> NDArray[Any]:
+    return x if factor == 1 else x * factor
+
+
 def split(values: NDArray[Any], scheme: Scheme, strict: bool = False, side: int = 0) -> Split:
     """Split the rows of A (side 0), or of B's transpose (side 1)."""
     x = values.astype(np.float32, copy=False)
@@ -60,9 +64,9 @@ def split(values: NDArray[Any], scheme: Scheme, strict: bool = False, side: int 
     scaled = np.ascontiguousarray(np.ldexp(x, shift))
     count = reduce_rows(np.add, (x != 0) & (np.abs(scaled) < 2.0 ** scheme.floor(side))) * finite
     pieces, rest, weight = [], scaled, 1.0
-    for piece_format in scheme.pieces[: scheme.counts[side]]:
-        pieces.append(piece_format.round(rest))
-        rest = rest - pieces[-1]
+    for piece in scheme.pieces[: scheme.counts[side]]:
+        pieces.append(piece.format.round(_times(rest, piece.gain)))
+        rest = rest - _times(pieces[-1], 1 / piece.gain)
         if scheme.blend:
             rest = (scaled + (scheme.blend - 1) * rest) * np.float32(1 if side else 1 / (scheme.blend - 1))
             weight = 1.0 if side else 1 - 1 / scheme.blend
@@ -77,23 +81,25 @@ def split(values: NDArray[Any], scheme: Scheme, strict: bool = False, side: int 
     )
 
 
-def split_to_keep(rows: NDArray[Any], scheme: Scheme, strict: bool) -> Split:
+def split_to_keep(rows: NDArray[Any], recipe: Recipe) -> Split:
     """The split of one matrix B, given its transpose, with the pieces in their own narrow type."""
-    pieces = np.empty((scheme.counts[1], *rows.shape), _STORAGE.get(scheme.format, FLOAT32))
+    scheme = recipe.scheme
+    pieces = [np.empty(rows.shape, _STORAGE.get(x.format, FLOAT32)) for x in scheme.pieces[: scheme.counts[1]]]
     statistics, step = [], -(-len(rows) // _PARTS)
     for start in range(0, len(rows), step):
-        part = split(rows[start : start + step], scheme, strict, side=1)
-        pieces[:, start : start + step] = part.pieces
+        part = split(rows[start : start + step], scheme, recipe.strict, side=1)
+        for whole, piece in zip(pieces, part.pieces, strict=True):
+            whole[start : start + step] = piece
         statistics.append((part.shift, part.unscale, part.top, part.lost, part.norm))
     return Split(rows, tuple(pieces), *map(np.concatenate, zip(*statistics, strict=True)))
 
 
 def sum_terms(a: tuple[Floats, ...], b: tuple[Floats, ...], scheme: Scheme, dot: Dot = _by_blas) -> NDArray[Any]:
-    """The tensor cores' part: the sum over the scheme's terms of a[term.a] @ b[term.b].mT."""
+    """The tensor cores' part: the sum over the scheme's terms of weight * a[term.a] @ b[term.b].mT."""
     total = np.zeros((*a[0].shape[:-1], b[0].shape[-2]))
     height = 1 if dot is _in_fixed_order else stack_height(total.size)
     for left, right in zip(stacks(a, _CHUNK, height), stacks(b, _CHUNK, height), strict=True):
-        sums = sum(dot(left[term.a], right[term.b]) for term in scheme.terms)
+        sums = sum(_times(dot(left[term.a], right[term.b]), term.weight) for term in scheme.terms)
         total += np.sum(sums, axis=-3, dtype=np.float64)
     return total
 

@@ -15,14 +15,14 @@ from ape.epilogue import Finish
 from ape.problem import Convolution, Outcome, Slide
 
 # Multiplies a by b, given what was prepared of b, and finishes the product.
-Product = Callable[[NDArray[Any], NDArray[Any], Any, Finish], Outcome]
+Multiply = Callable[[NDArray[Any], NDArray[Any], Any, Finish], Outcome]
 
 _FEW_FILTERS = 8  # more of them repay a copy of the windows
 _TAPS_PER_FILTER = 32  # fewer do not repay a call of the BLAS for each entry
 _DOT_LENGTH = 2048  # of which both vectors stay in the first cache
 
 
-def multiply_complex(product: Product, a: NDArray[Any], b: NDArray[Any], prepared: Any, finish: Finish) -> Outcome:
+def multiply_complex(product: Multiply, a: NDArray[Any], b: NDArray[Any], prepared: Any, finish: Finish) -> Outcome:
     """With parts side by side, a row of `a` times the rows b and ib is a row of the result."""
     b = once(b)
     *batch, k, n = b.shape
@@ -98,7 +98,7 @@ def _window_matrices(problem: Convolution, x: NDArray[Any]) -> NDArray[Any]:
 
 
 def convolve(
-    problem: Convolution, product: Product, x: NDArray[Any], weight: NDArray[Any], prepared: Any, finish: Finish
+    problem: Convolution, product: Multiply, x: NDArray[Any], weight: NDArray[Any], prepared: Any, finish: Finish
 ) -> Outcome:
     result = np.empty((len(x), problem.m, problem.n), np.float32)
     bias = None if finish.c is None else finish.c[:, :1, 0, 0]

@@ -1,18 +1,20 @@
 // The record of entries that failed their certificate: a bit for each entry, and a count for each block of them.
 #pragma once
-#include "common/layout.cuh"
+#include "common/packed_operands.cuh"
 
 constexpr int PATCH_ROWS = 16, PATCH_COLUMNS = 32;   // one warp's unit of finishing
 constexpr int BLOCK_ROWS = 64, BLOCK_COLUMNS = 128;  // the unit of counting and of repair
 
-// A block with more failures than this is needy: redoing all of it costs less than redoing them one by one.
+// With more failures than this, redoing a whole block costs less than redoing them one by one.
 constexpr u32 SPARSE_LIMIT = 12;
+
+enum Role { ONLY, FIRST, SECOND };
 
 // The first pack kernel clears it.
 struct FailureCounts {
   u32 marked;     // whether any entry has failed
-  u32 needy;    // blocks that a second pass would help
-  u32 predicted;  // whether the first pass gave way to the second without multiplying
+  u32 for_fallback;  // blocks that a second pass would help
+  u32 predicted;  // whether the first pass exited early, and left every tile to the second
   // For each block. Low half: entries still unwritten. High half: those that first failed through underflow
   // alone. A second pass chooses its tiles by the high half, and changes only the low one.
   u32 blocks[1];
@@ -21,30 +23,30 @@ struct FailureCounts {
 DEVICE u32 unwritten(u32 count) { return count & 0xFFFF; }
 DEVICE bool needs_fallback(u32 count) { return count >> 16 > SPARSE_LIMIT; }
 
-DEVICE FailureCounts &failure_counts_of(const Call &call, const Layout &layout) { return *(FailureCounts *)(call.workspace + layout.failure_counts); }
+DEVICE FailureCounts &failure_counts_of(const Call &call, const Args &args) { return *(FailureCounts *)(call.workspace + args.failure_counts); }
 
-DEVICE bool is_idle_second_pass(const Call &call, const Layout &layout) {
-  const FailureCounts &counts = failure_counts_of(call, layout);
-  return layout.role == SECOND && !counts.predicted && counts.needy <= layout.fallback_threshold;
+DEVICE bool is_idle_second_pass(const Call &call, const Args &args) {
+  const FailureCounts &counts = failure_counts_of(call, args);
+  return args.role == SECOND && !counts.predicted && counts.for_fallback <= args.fallback_threshold;
 }
 
-template <int ROWS, int COLUMNS> DEVICE i64 cell_index(const Layout &layout, int matrix, u32 i, u32 j) {
-  return ((i64)matrix * ceil_div(layout.a.rows, ROWS) + i / ROWS) * ceil_div(layout.b.rows, COLUMNS) + j / COLUMNS;
+template <int ROWS, int COLUMNS> DEVICE i64 cell_index(const Args &args, int matrix, u32 i, u32 j) {
+  return ((i64)matrix * ceil_div(args.m, ROWS) + i / ROWS) * ceil_div(args.n, COLUMNS) + j / COLUMNS;
 }
 
-DEVICE u32 &count_at(const Call &call, const Layout &layout, int matrix, int i, int j) {
-  return ((u32 *)failure_counts_of(call, layout).blocks)[cell_index<BLOCK_ROWS, BLOCK_COLUMNS>(layout, matrix, i, j)];
+DEVICE u32 &count_at(const Call &call, const Args &args, int matrix, int i, int j) {
+  return ((u32 *)failure_counts_of(call, args).blocks)[cell_index<BLOCK_ROWS, BLOCK_COLUMNS>(args, matrix, i, j)];
 }
 
 // A patch's mask is 16 bits for each lane. A lane owns a column of the patch, or half a row if `out` runs down.
-DEVICE u16 *mask_at(const Call &call, const Layout &layout, int matrix, int i, int j) {
-  return (u16 *)(call.workspace + layout.mask) + 32 * cell_index<PATCH_ROWS, PATCH_COLUMNS>(layout, matrix, i, j);
+DEVICE u16 *mask_at(const Call &call, const Args &args, int matrix, int i, int j) {
+  return (u16 *)(call.workspace + args.mask) + 32 * cell_index<PATCH_ROWS, PATCH_COLUMNS>(args, matrix, i, j);
 }
 
-DEVICE bool is_marked(const Call &call, const Layout &layout, int matrix, int i, int j) {
+DEVICE bool is_marked(const Call &call, const Args &args, int matrix, int i, int j) {
   const int r = i % PATCH_ROWS, c = j % PATCH_COLUMNS;
-  const bool down = is_column_major(layout.out);
-  return mask_at(call, layout, matrix, i, j)[down ? c / 16 * 16 + r : c] >> (down ? c % 16 : r) & 1;
+  const bool down = is_column_major(args.out);
+  return mask_at(call, args, matrix, i, j)[down ? c / 16 * 16 + r : c] >> (down ? c % 16 : r) & 1;
 }
 
 // The row and column, within a patch, of the entry that a bit of a lane's mask stands for.

@@ -1,6 +1,6 @@
 // What the range scan of an integer product records.
 #pragma once
-#include "common/layout.cuh"
+#include "common/packed_operands.cuh"
 #include "common/wide.cuh"
 
 // For a row of A or a column of B. Each value is the offset plus the sum over its pieces of digit * 256^piece.
@@ -16,15 +16,15 @@ struct PieceCounts {
   u32 overflowed;
 };
 
-DEVICE PieceCounts &piece_counts_of(const Call &call, const Layout &layout) { return *(PieceCounts *)(call.workspace + layout.failure_counts); }
+DEVICE PieceCounts &piece_counts_of(const Call &call, const Args &args) { return *(PieceCounts *)(call.workspace + args.piece_counts); }
 
 // Level L is the terms with a + b = L.
-DEVICE int live_levels(const Layout &layout, const PieceCounts &piece_counts) {
-  return min((int)layout.integers.levels, (int)(piece_counts.a_pieces + piece_counts.b_pieces) - 1);
+DEVICE int live_levels(const Args &args, const PieceCounts &piece_counts) {
+  return min((int)args.levels, (int)(piece_counts.a_pieces + piece_counts.b_pieces) - 1);
 }
 
-DEVICE int plane_of(const Layout &layout, int slice, int level) {
-  return layout.integers.folds ? slice : slice * layout.integers.levels + level;
+DEVICE int plane_of(const Args &args, int slice, int level) {
+  return args.folds ? slice : slice * args.levels + level;
 }
 
-DEVICE bool is_direct(const Call &call, const Layout &layout) { return layout.integers.direct && call.alpha.integer == 1; }
+DEVICE bool is_direct(const Call &call, const Args &args) { return args.is_direct && call.alpha.integer == 1; }

@@ -1,7 +1,7 @@
 // A convolution in plain FP32, for few channels in a group or few entries in all.
 //
-// Work   A team of threads takes one entry, and neighbouring teams take entries that are neighbours in memory: along the
-//        channels if `swapped`, and else along the pixels. For each chunk of k, the taps' spots in the image and in
+// Work   A few threads share each entry, and their neighbours take entries that are neighbours in memory: along the
+//        channels if `is_channels_last`, and else along the pixels. For each chunk of k, the taps' spots in the image and in
 //        the filter go to shared memory.
 // Order  Each member sums its share of a chunk, and then its chunks. The members' totals are added as a tree.
 #define IS_CONVOLUTION 1
@@ -15,19 +15,19 @@ extern "C" __global__ void __launch_bounds__(THREADS) convolve_thin(KERNEL_ARGUM
   __shared__ i64 in_filter[CHUNK];
   __shared__ float totals[THREADS];
   grid_dependency_wait();
-  const u32 threads_per_entry = layout.a.cluster_size, member = threadIdx.x & threads_per_entry - 1;
-  const u32 m = layout.a.rows, n = layout.b.rows, channels = layout.matrices * n;
+  const u32 threads_per_entry = args.threads_per_entry, member = threadIdx.x & threads_per_entry - 1;
+  const u32 m = args.m, n = args.n, channels = args.matrices * n;
   const u64 own = blockIdx.x * (u64)(THREADS / threads_per_entry) + threadIdx.x / threads_per_entry;
   const bool is_wanted = own < (u64)m * channels;
   const u64 entry = is_wanted ? own : 0;
-  const u32 inner = layout.swapped ? channels : m, outer = entry >> 32 ? entry / inner : (u32)entry / inner;
-  const u32 row = layout.swapped ? outer : entry - outer * m, channel = layout.swapped ? entry - outer * channels : outer;
+  const u32 inner = args.is_channels_last ? channels : m, outer = entry >> 32 ? entry / inner : (u32)entry / inner;
+  const u32 row = args.is_channels_last ? outer : entry - outer * m, channel = args.is_channels_last ? entry - outer * channels : outer;
   const int matrix = channel / n, column = channel % n;
-  const Row window(call, layout, 0, matrix, row), filter(call, layout, 1, matrix, column);
+  const Row window(call, args, 0, matrix, row), filter(call, args, 1, matrix, column);
 
   float total = 0;
-  ROLLED for (int first = 0; first < layout.k; first += CHUNK) {
-    const int length = min(CHUNK, (int)layout.k - first);
+  ROLLED for (int first = 0; first < args.k; first += CHUNK) {
+    const int length = min(CHUNK, (int)args.k - first);
     __syncthreads();
     for (int k = threadIdx.x; k < length; k += THREADS) {
       spots[k] = spot_of(window.gather.k, first + k);
@@ -48,7 +48,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) convolve_thin(KERNEL_ARGUM
     total += totals[threadIdx.x ^ half];
   }
   if (is_wanted && member == 0) {
-    const float bias = call.c ? *(const float *)(call.c + offset_of(layout, layout.c, matrix, 0, column)) : 0;
-    *(float *)result_at(call, layout, matrix, row, column) = total + bias;
+    const float bias = call.c ? *(const float *)(call.c + offset_of(args, args.c, matrix, 0, column)) : 0;
+    *(float *)result_at(call, args, matrix, row, column) = total + bias;
   }
 }

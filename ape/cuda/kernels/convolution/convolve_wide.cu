@@ -13,20 +13,20 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) convolve_wide(KERN
   __shared__ Spot spots[CHUNK];
   __shared__ __align__(16) float weights[CHUNK][WIDTH];
   grid_dependency_wait();
-  const Gather &windows = layout.windows.a;
-  const u32 across = ceil_div(layout.b.rows, WIDTH), down = ceil_div(layout.a.rows, THREADS * PIXELS);
+  const Gather &windows = args.windows.a;
+  const u32 across = ceil_div(args.n, WIDTH), down = ceil_div(args.m, THREADS * PIXELS);
   const int column = blockIdx.x % across * WIDTH, matrix = blockIdx.x / across / down;
-  const int row = blockIdx.x / across % down * THREADS * PIXELS + threadIdx.x, columns = layout.b.rows - column;
-  const char *image = call.a + batch_offset(layout, layout.a.strides, matrix);
-  const Row filter(call, layout, 1, matrix, column + threadIdx.x % WIDTH);
+  const int row = blockIdx.x / across % down * THREADS * PIXELS + threadIdx.x, columns = args.n - column;
+  const char *image = call.a + batch_offset(args, args.a.strides, matrix);
+  const Row filter(call, args, 1, matrix, column + threadIdx.x % WIDTH);
 
   Spot origins[PIXELS];
   UNROLLED for (int p = 0; p < PIXELS; ++p) {
-    origins[p] = row + p * THREADS < layout.a.rows ? spot_of_row(windows, row + p * THREADS, image) : Spot{0, FAR};
+    origins[p] = row + p * THREADS < args.m ? spot_of_row(windows, row + p * THREADS, image) : Spot{0, FAR};
   }
   float sums[PIXELS][WIDTH] = {};
-  ROLLED for (int first = 0; first < layout.k; first += CHUNK) {
-    const int length = min(CHUNK, (int)layout.k - first);
+  ROLLED for (int first = 0; first < args.k; first += CHUNK) {
+    const int length = min(CHUNK, (int)args.k - first);
     __syncthreads();
     for (int k = threadIdx.x; k < length; k += THREADS) spots[k] = spot_of(windows.k, first + k);
     _Pragma("unroll 4") for (int k = threadIdx.x / WIDTH; k < length; k += THREADS / WIDTH) {
@@ -45,17 +45,17 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) convolve_wide(KERN
 
   if (call.c) {
     UNROLLED for (int j = 0; j < WIDTH; ++j) {
-      const float bias = j < columns ? *(const float *)(call.c + offset_of(layout, layout.c, matrix, 0, column + j)) : 0;
+      const float bias = j < columns ? *(const float *)(call.c + offset_of(args, args.c, matrix, 0, column + j)) : 0;
       UNROLLED for (int p = 0; p < PIXELS; ++p) sums[p][j] += bias;
     }
   }
   UNROLLED for (int p = 0; p < PIXELS; ++p) {
-    if (row + p * THREADS >= layout.a.rows) break;
-    char *out = result_at(call, layout, matrix, row + p * THREADS, column);
-    if (WIDTH % 4 == 0 && layout.out.column == 4 && columns >= WIDTH && (u64)out % 16 == 0) {
+    if (row + p * THREADS >= args.m) break;
+    char *out = result_at(call, args, matrix, row + p * THREADS, column);
+    if (WIDTH % 4 == 0 && args.out.column == 4 && columns >= WIDTH && (u64)out % 16 == 0) {
       UNROLLED for (int j = 0; j + 3 < WIDTH; j += 4) *(float4 *)(out + 4 * j) = {sums[p][j], sums[p][j + 1], sums[p][j + 2], sums[p][j + 3]};
     } else {
-      UNROLLED for (int j = 0; j < WIDTH; ++j, out += layout.out.column) {
+      UNROLLED for (int j = 0; j < WIDTH; ++j, out += args.out.column) {
         if (j < columns) *(float *)out = sums[p][j];
       }
     }

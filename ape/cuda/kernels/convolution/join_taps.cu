@@ -7,19 +7,20 @@
 #define IS_CONVOLUTION 1
 #include "common/failure_counts.cuh"
 #include "common/scan.cuh"
+#include "convolution/taps.cuh"
 
 // Down to a factor of 2 to this power, the last bits of two values still multiply to a normal number.
 constexpr int HARMLESS = -126 - 2 * (FLOOR - 24);
 
 extern "C" __global__ void __launch_bounds__(256) join_taps(KERNEL_ARGUMENTS) {
   grid_dependency_wait();
-  if (is_idle_second_pass(call, layout)) return;
-  const Taps &taps = layout.windows.taps;
-  const u32 rows = layout.a.padded_rows, count = taps.count;
-  for (u32 index = blockIdx.x * blockDim.x + threadIdx.x; index < layout.a.matrices * rows; index += gridDim.x * blockDim.x) {
+  if (is_idle_second_pass(call, args)) return;
+  const Taps &taps = args.windows.taps;
+  const u32 rows = args.a.padded_rows, count = taps.count;
+  for (u32 index = blockIdx.x * blockDim.x + threadIdx.x; index < args.a.matrices * rows; index += gridDim.x * blockDim.x) {
     const u32 matrix = index / rows, row = index % rows;
     const Scan *pixels = (const Scan *)(call.workspace + taps.pixel_scans) + matrix * taps.pixel_rows + row;
-    const bool is_wanted = row < layout.a.rows && has_row(layout, row);
+    const bool is_wanted = row < args.m && has_row(args, row);
 
     int unscale = 0;  // as a word, in which the larger factor is the larger
     _Pragma("unroll 3") for (u32 tap = 0; tap < count; ++tap) {
@@ -28,7 +29,7 @@ extern "C" __global__ void __launch_bounds__(256) join_taps(KERNEL_ARGUMENTS) {
     }
 
     Scan window = {0, 0, is_wanted && unscale ? unscale : 1023 << 20, 0};
-    float *factor = factors_of(call, layout, matrix, 0) + row;
+    float *factor = factors_of(call, args, matrix, 0) + row;
     _Pragma("unroll 3") for (u32 tap = 0; tap < count; ++tap, factor += rows) {
       const Scan pixel = pixels[rows_to_tap(taps, tap)];
       const bool counts = is_wanted && pixel.top != 0;
@@ -40,12 +41,12 @@ extern "C" __global__ void __launch_bounds__(256) join_taps(KERNEL_ARGUMENTS) {
       const float top = pixel.top * scale;
       window.top = isnan(top) || top > window.top ? top : window.top;
       window.norm = fmaf(pixel.norm * scale, pixel.norm * scale, window.norm);
-      window.lost += layout.strict ? pixel.lost : pixel.lost * scale;
-      if (exponent < HARMLESS) window.lost += layout.k * power_of_two(-126);
-      if (is_flushed) window.lost += layout.strict ? power_of_two(127) : layout.k * power_of_two(TOP - 126) / (float)ALLOWANCE;
+      window.lost += args.strict ? pixel.lost : pixel.lost * scale;
+      if (exponent < HARMLESS) window.lost += args.k * power_of_two(-126);
+      if (is_flushed) window.lost += args.strict ? power_of_two(127) : args.k * power_of_two(TOP - 126) / (float)ALLOWANCE;
     }
     window.lost = fminf(window.lost, power_of_two(127));
     window.norm = sqrtf(window.norm);
-    scans_of<Scan>(call, layout.a, matrix)[row] = window;
+    scans_of<Scan>(call, args.a, matrix)[row] = window;
   }
 }

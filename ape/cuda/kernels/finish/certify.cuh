@@ -10,16 +10,16 @@
 constexpr int PATCH_STRIDE = 40;  // floats between a patch's rows in shared memory: no bank conflict for wgmma's layout
 constexpr int PATCH_FLOATS = PATCH_ROWS * PATCH_STRIDE;
 
-// A patch with more failures than this is on hard data, where glancing at each would only cost time.
+// A patch with more failures than this is on hard data, where a partial bound for each would only cost time.
 constexpr int PARTIAL_BOUND_LIMIT = 64;
 
 // Whether a few terms of |a||b| already reach the entry's loss bound.
-DEVICE bool passes_partial_bound(const Call &call, const Layout &layout, int matrix, int i, int j) {
+DEVICE bool passes_partial_bound(const Call &call, const Args &args, int matrix, int i, int j) {
   constexpr int AHEAD = IS_CONVOLUTION ? 4 : 8;
-  const Scan x = scans_of<Scan>(call, layout.a, matrix)[i], y = scans_of<Scan>(call, layout.b, matrix)[j];
-  const Row a(call, layout, 0, matrix, i), b(call, layout, 1, matrix, j);
-  const int terms = min((int)layout.k, max((int)layout.k / PARTIAL_BOUND_RATIO, PARTIAL_BOUND_TERMS));
-  const int gap = IS_CONVOLUTION ? (int)layout.k / terms - 1 | 1 : 1;  // a window's first terms may all be padding
+  const Scan x = scans_of<Scan>(call, args.a, matrix)[i], y = scans_of<Scan>(call, args.b, matrix)[j];
+  const Row a(call, args, 0, matrix, i), b(call, args, 1, matrix, j);
+  const int terms = min((int)args.k, max((int)args.k / PARTIAL_BOUND_RATIO, PARTIAL_BOUND_TERMS));
+  const int gap = IS_CONVOLUTION ? (int)args.k / terms - 1 | 1 : 1;  // a window's first terms may all be padding
   double missing = loss_bound(x, y) * x.factor() * y.factor();
   const auto subtract_terms = [&](int a_type, int b_type) {
     ROLLED for (int first = 0; first < terms && missing > 0; first += AHEAD) {
@@ -32,47 +32,47 @@ DEVICE bool passes_partial_bound(const Call &call, const Layout &layout, int mat
     }
   };
   // The loads overlap only if their types are constants.
-  IS_CONVOLUTION || (layout.a.type == FLOAT32 && layout.b.type == FLOAT32) ? subtract_terms(FLOAT32, FLOAT32) : subtract_terms(layout.a.type, layout.b.type);
+  IS_CONVOLUTION || (args.a.type == FLOAT32 && args.b.type == FLOAT32) ? subtract_terms(FLOAT32, FLOAT32) : subtract_terms(args.a.type, args.b.type);
   return missing <= 0;
 }
 
 // Estimates, from the scans, whether more than HARD_SHARE of the entries will fail. Every block of SAMPLES threads
 // comes to the same answer. `total` is a shared variable that starts at zero.
-DEVICE bool expects_many_failures(const Call &call, const Layout &layout, u32 &total) {
+DEVICE bool expects_many_failures(const Call &call, const Args &args, u32 &total) {
   constexpr float ONE = 1 << 16;
-  const int matrix = threadIdx.x * 101 % SAMPLES * layout.matrices / SAMPLES;
-  const int i = threadIdx.x * layout.a.rows / SAMPLES, j = threadIdx.x * 149 % SAMPLES * layout.b.rows / SAMPLES;
-  const Scan x = scans_of<Scan>(call, layout.a, matrix)[i], y = scans_of<Scan>(call, layout.b, matrix)[j];
-  const float bound = loss_bound(x, y), typical = x.norm * y.norm * rsqrtf(layout.k);
+  const int matrix = threadIdx.x * 101 % SAMPLES * args.matrices / SAMPLES;
+  const int i = threadIdx.x * args.m / SAMPLES, j = threadIdx.x * 149 % SAMPLES * args.n / SAMPLES;
+  const Scan x = scans_of<Scan>(call, args.a, matrix)[i], y = scans_of<Scan>(call, args.b, matrix)[j];
+  const float bound = loss_bound(x, y), typical = x.norm * y.norm * rsqrtf(args.k);
   const float chance = bound > 0 ? fminf(__fdividef(bound, typical), 1) : 0;
-  if (chance > (float)HARD_SHARE / 4 && !passes_partial_bound(call, layout, matrix, i, j)) atomicAdd(&total, chance * ONE);
+  if (chance > (float)HARD_SHARE / 4 && !passes_partial_bound(call, args, matrix, i, j)) atomicAdd(&total, chance * ONE);
   __syncthreads();
   return total > (float)HARD_SHARE * SAMPLES * ONE;
 }
 
-DEVICE void count_failures(const Call &call, const Layout &layout, u32 &count, u32 failures, u32 underflows) {
-  FailureCounts &counts = failure_counts_of(call, layout);
+DEVICE void count_failures(const Call &call, const Args &args, u32 &count, u32 failures, u32 underflows) {
+  FailureCounts &counts = failure_counts_of(call, args);
   const u32 added = failures + (underflows << 16), before = atomicAdd(&count, added);
   counts.marked = 1;
-  if (!needs_fallback(before) && needs_fallback(before + added)) atomicAdd(&counts.needy, 1);
+  if (!needs_fallback(before) && needs_fallback(before + added)) atomicAdd(&counts.for_fallback, 1);
 }
 
 // One warp certifies the patch of scaled sums at (row, column), stores the entries that pass, and marks the rest.
 // Those stay unwritten, so that `c` survives if it is `out`. With `only_marked`, it redoes an earlier pass's failures.
 // With `is_ready`, the sums are certified and unscaled already.
-DEVICE void finish_patch(const Call &call, const Layout &layout, int matrix, int row, int column, const float *patch,
+DEVICE void finish_patch(const Call &call, const Args &args, int matrix, int row, int column, const float *patch,
                          bool only_marked, bool is_ready) {
   const int lane = threadIdx.x % 32;
-  const bool down = is_column_major(layout.out);
+  const bool down = is_column_major(args.out);
   const int2 first = entry_in_patch(down, lane, 0);
-  const int i = row + first.x, j = column + first.y, rows_left = layout.a.rows - i, columns_left = layout.b.rows - j;
-  const int length = min(rows_left, columns_left) > 0 && has_row(layout, i) ? min(down ? columns_left : rows_left, 16) : 0;
-  u16 &mask = mask_at(call, layout, matrix, row, column)[lane];
+  const int i = row + first.x, j = column + first.y, rows_left = args.m - i, columns_left = args.n - j;
+  const int length = min(rows_left, columns_left) > 0 && has_row(args, i) ? min(down ? columns_left : rows_left, 16) : 0;
+  u16 &mask = mask_at(call, args, matrix, row, column)[lane];
   const u32 wanted = only_marked ? mask : (1 << length) - 1;
 
   // A lane's entries share a row or a column, whose scan is `own`, and run along the others.
-  const Scan *row_scans = scans_of<Scan>(call, layout.a, matrix) + i;
-  const Scan *column_scans = scans_of<Scan>(call, layout.b, matrix) + j;
+  const Scan *row_scans = scans_of<Scan>(call, args.a, matrix) + i;
+  const Scan *column_scans = scans_of<Scan>(call, args.b, matrix) + j;
   const Scan own = is_ready ? Scan() : *(down ? row_scans : column_scans), *others = down ? column_scans : row_scans;
   const float *sums = patch + first.x * PATCH_STRIDE + first.y;
   const int sum_step = down ? 1 : PATCH_STRIDE;
@@ -88,14 +88,14 @@ DEVICE void finish_patch(const Call &call, const Layout &layout, int matrix, int
 
   u32 failures = __reduce_add_sync(ALL_LANES, __popc(failed));
   if (failures) {
-    const bool tries_partial_bound = failures <= PARTIAL_BOUND_LIMIT || layout.invariant;
+    const bool tries_partial_bound = failures <= PARTIAL_BOUND_LIMIT || args.invariant;
     u32 underflows = 0;
     ROLLED for (u32 left = failed; left; left &= left - 1) {
       const int s = __ffs(left) - 1;
       const int2 at = entry_in_patch(down, lane, s);
       const bool finite = is_finite(sums[s * sum_step]);
       const bool rightly_nan = isnan(loss_bound(own, others[s]));  // its row or column holds a NaN
-      if (rightly_nan || (finite && tries_partial_bound && passes_partial_bound(call, layout, matrix, row + at.x, column + at.y))) {
+      if (rightly_nan || (finite && tries_partial_bound && passes_partial_bound(call, args, matrix, row + at.x, column + at.y))) {
         failed ^= 1 << s;
       } else {
         underflows += finite;
@@ -104,16 +104,16 @@ DEVICE void finish_patch(const Call &call, const Layout &layout, int matrix, int
     failures = __reduce_add_sync(ALL_LANES, __popc(failed));
     underflows = __reduce_add_sync(ALL_LANES, underflows);
     if (lane == 0 && failures && !only_marked) {
-      count_failures(call, layout, count_at(call, layout, matrix, row, column), failures, underflows);
+      count_failures(call, args, count_at(call, args, matrix, row, column), failures, underflows);
     }
   }
   if (only_marked) {
     const u32 mended = __reduce_add_sync(ALL_LANES, __popc(wanted)) - failures;
-    if (lane == 0 && mended) atomicSub(&count_at(call, layout, matrix, row, column), mended);
+    if (lane == 0 && mended) atomicSub(&count_at(call, args, matrix, row, column), mended);
   }
   mask = failed;
 
-  store_run<16>(call, layout, {matrix, i, j, !down, wanted & ~failed}, [&](auto take) {
+  store_run<16>(call, args, {matrix, i, j, !down, wanted & ~failed}, [&](auto take) {
     if (is_ready) {
       UNROLLED for (int s = 0; s < 16; ++s) take(s, sums[s * sum_step]);
     } else {

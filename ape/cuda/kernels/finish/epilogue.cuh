@@ -5,7 +5,7 @@
 // Only a kernel compiled with HAS_EPILOGUE has the code for the second, which triples its size and its time to compile.
 #pragma once
 #include "common/elements.cuh"
-#include "common/layout.cuh"
+#include "common/arguments.cuh"
 #include "finish/activations.cuh"
 
 #ifndef HAS_EPILOGUE
@@ -20,13 +20,13 @@ struct Run {
   bool down;  // whether they run down a column, rather than along a row
   u32 wanted;
 
-  DEVICE i64 offset(const Layout &layout, const Strides &strides) const { return offset_of(layout, strides, matrix, i, j); }
+  DEVICE i64 offset(const Args &args, const Strides &strides) const { return offset_of(args, strides, matrix, i, j); }
   DEVICE i64 step(const Strides &strides) const { return down ? strides.row : strides.column; }
 };
 
 template <class Real, int N>
-DEVICE void load_run(Real (&values)[N], const char *base, const Strides &strides, int type, const Layout &layout, const Run &run) {
-  const char *from = base + run.offset(layout, strides);
+DEVICE void load_run(Real (&values)[N], const char *base, const Strides &strides, int type, const Args &args, const Run &run) {
+  const char *from = base + run.offset(args, strides);
   const i64 step = run.step(strides);
   if (type == FLOAT32) {
     UNROLLED for (int s = 0; s < N; ++s, from += step) values[s] = run.wanted >> s & 1 ? *(const float *)from : 0;
@@ -42,10 +42,10 @@ DEVICE void load_run(Real (&values)[N], const char *base, const Strides &strides
 }
 
 // From alpha * sum to the result, before its last rounding. load(values, base, strides, type) reads the same entries of an input.
-template <class Real, int N, class Load> DEVICE void apply_epilogue_to(const Call &call, const Layout &layout, Real (&z)[N], Load load) {
-  const Epilogue &epilogue = layout.epilogue;
+template <class Real, int N, class Load> DEVICE void apply_epilogue_to(const Call &call, const Args &args, Real (&z)[N], Load load) {
+  const Epilogue &epilogue = args.epilogue;
   Real other[N], residual[N] = {};
-  if (call.c) load(residual, call.c, layout.c, layout.c_type);
+  if (call.c) load(residual, call.c, args.c, args.c_type);
   if (call.bias) {
     load(other, call.bias, epilogue.bias, epilogue.bias_type);
     UNROLLED for (int s = 0; s < N; ++s) z[s] += other[s];
@@ -63,9 +63,9 @@ template <class Real, int N, class Load> DEVICE void apply_epilogue_to(const Cal
   UNROLLED for (int s = 0; s < N; ++s) z[s] += residual[s];
 }
 
-template <class Real, int N> DEVICE void apply_epilogue_to(const Call &call, const Layout &layout, const Run &run, Real (&z)[N]) {
-  apply_epilogue_to(call, layout, z, [&](Real (&values)[N], const char *base, const Strides &strides, int type) {
-    load_run(values, base, strides, type, layout, run);
+template <class Real, int N> DEVICE void apply_epilogue_to(const Call &call, const Args &args, const Run &run, Real (&z)[N]) {
+  apply_epilogue_to(call, args, z, [&](Real (&values)[N], const char *base, const Strides &strides, int type) {
+    load_run(values, base, strides, type, args, run);
   });
 }
 
@@ -74,20 +74,20 @@ DEVICE float rounded_to_tf32(float x) { return isnan(x) ? x : __uint_as_float(__
 
 // product(take) calls take(s, alpha * sum) for each entry: a double, or a float where that is exact. All loads precede the
 // first store, so `out` may be `c` or `grad_at`.
-template <int N, class Product> DEVICE void store_run(const Call &call, const Layout &layout, const Run &run, Product product) {
+template <int N, class Product> DEVICE void store_run(const Call &call, const Args &args, const Run &run, Product product) {
   float results[N];
   if (!HAS_EPILOGUE && call.c) {
-    const char *c = call.c + run.offset(layout, layout.c);
-    UNROLLED for (int s = 0; s < N; ++s, c += run.step(layout.c)) results[s] = run.wanted >> s & 1 ? *(const float *)c : 0;
+    const char *c = call.c + run.offset(args, args.c);
+    UNROLLED for (int s = 0; s < N; ++s, c += run.step(args.c)) results[s] = run.wanted >> s & 1 ? *(const float *)c : 0;
     product([&](int s, double value) { results[s] = fma(call.beta.real, (double)results[s], value); });
   } else {
     product([&](int s, auto value) { results[s] = value; });
   }
-  if constexpr (HAS_EPILOGUE) apply_epilogue_to(call, layout, run, results);
+  if constexpr (HAS_EPILOGUE) apply_epilogue_to(call, args, run, results);
 
-  char *out = result_at(call, layout, run.matrix, run.i, run.j);
-  const i64 step = run.step(layout.out);
-  const int type = layout.out_type;
+  char *out = result_at(call, args, run.matrix, run.i, run.j);
+  const i64 step = run.step(args.out);
+  const int type = args.out_type;
   if (bytes_of(type) == 2) {
     UNROLLED for (int s = 0; s < N; ++s, out += step) {
       if (run.wanted >> s & 1) *(u16 *)out = as_two_bytes(results[s], type);
@@ -106,23 +106,17 @@ template <int N, class Product> DEVICE void store_run(const Call &call, const La
   }
 }
 
-DEVICE void store_entry(const Call &call, const Layout &layout, int matrix, int i, int j, double sum) {
-  store_run<1>(call, layout, {matrix, i, j, false, 1}, [&](auto take) { take(0, call.alpha.real * sum); });
+DEVICE void store_entry(const Call &call, const Args &args, int matrix, int i, int j, double sum) {
+  store_run<1>(call, args, {matrix, i, j, false, 1}, [&](auto take) { take(0, call.alpha.real * sum); });
 }
 
 // Four FP32 sums, which alpha has yet to multiply.
-DEVICE void store_four(const Call &call, const Layout &layout, const Run &run, const float (&sums)[4]) {
-  store_run<4>(call, layout, run, [&](auto take) {
+DEVICE void store_four(const Call &call, const Args &args, const Run &run, const float (&sums)[4]) {
+  store_run<4>(call, args, run, [&](auto take) {
     if (call.alpha.real == 1) {
       UNROLLED for (int s = 0; s < 4; ++s) take(s, sums[s]);
     } else {
       UNROLLED for (int s = 0; s < 4; ++s) take(s, call.alpha.real * sums[s]);
     }
   });
-}
-
-// A partial sum of streamed.cu. Its planes run the way that `out` does.
-DEVICE double &partial_sum(const Call &call, const Layout &layout, int plane, int matrix, i64 i, i64 j) {
-  const i64 at = is_column_major(layout.out) ? j * layout.a.padded_rows + i : i * layout.b.padded_rows + j;
-  return in_plane<double>(call, layout, plane, matrix, 0, 0)[at];
 }

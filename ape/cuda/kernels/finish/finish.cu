@@ -11,16 +11,16 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS) finish(KERNEL_ARGUMENTS
   __shared__ __align__(16) float patches[WARPS][PATCH_FLOATS];
   grid_dependency_wait();
   const int warp = threadIdx.x / 32, r = threadIdx.x % 32 / 8, c = threadIdx.x % 8 * 4;
-  const u32 down = ceil_div(layout.a.rows, PATCH_ROWS), across = ceil_div(layout.b.rows, PATCH_COLUMNS);
+  const u32 down = ceil_div(args.m, PATCH_ROWS), across = ceil_div(args.n, PATCH_COLUMNS);
   float *patch = patches[warp];
-  for (i64 index = blockIdx.x * WARPS + warp; index < layout.matrices * down * across; index += gridDim.x * WARPS) {
+  for (i64 index = blockIdx.x * WARPS + warp; index < args.matrices * down * across; index += gridDim.x * WARPS) {
     const i64 band = index / across;
     const int matrix = band / down, row = band % down * PATCH_ROWS, column = index % across * PATCH_COLUMNS;
-    if (layout.triangular && column / SQUARE > row / SQUARE) continue;
+    if (args.triangular && column / SQUARE > row / SQUARE) continue;
     double totals[4][4] = {};
-    _Pragma("unroll 2") for (int plane = 0; plane < layout.plane_count; ++plane) {
+    _Pragma("unroll 2") for (int plane = 0; plane < args.plane_count; ++plane) {
       UNROLLED for (int q = 0; q < 4; ++q) {
-        const float4 part = *(const float4 *)in_plane<float>(call, layout, plane, matrix, row + 4 * q + r, column + c);
+        const float4 part = *(const float4 *)in_plane<float>(call, args, plane, matrix, row + 4 * q + r, column + c);
         totals[q][0] += part.x;
         totals[q][1] += part.y;
         totals[q][2] += part.z;
@@ -31,7 +31,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS) finish(KERNEL_ARGUMENTS
       *(float4 *)(patch + (4 * q + r) * PATCH_STRIDE + c) = make_float4(totals[q][0], totals[q][1], totals[q][2], totals[q][3]);
     }
     __syncwarp();
-    finish_patch(call, layout, matrix, row, column, patch, false, false);
+    finish_patch(call, args, matrix, row, column, patch, false, false);
     __syncwarp();
   }
 }

@@ -12,8 +12,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) mirror(KERNEL_ARGUMENTS) {
   __shared__ float square[SIDE][SIDE + 1];
   grid_dependency_wait();
   const int2 cell = cell_in_triangle(blockIdx.x);
-  const int n = layout.a.rows;
-  const bool down = is_column_major(layout.out);
+  const int n = args.m;
+  const bool down = is_column_major(args.out);
 
   // Calls visit(index, run, r, c) on this thread's runs in the square at (row, column).
   const auto for_each_run = [&](int row, int column, auto visit) {
@@ -24,7 +24,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) mirror(KERNEL_ARGUMENTS) {
     }
   };
   float values[RUNS][4];
-  for_each_run(cell.x, cell.y, [&](int index, const Run &run, int, int) { load_run(values[index], call.out, layout.out, FLOAT32, layout, run); });
+  for_each_run(cell.x, cell.y, [&](int index, const Run &run, int, int) { load_run(values[index], call.out, args.out, FLOAT32, args, run); });
   for_each_run(cell.x, cell.y, [&](int index, const Run &, int r, int c) {
     UNROLLED for (int s = 0; s < 4; ++s) square[r + s * down][c + s * !down] = values[index][s];
   });
@@ -38,7 +38,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) mirror(KERNEL_ARGUMENTS) {
         const int i = r + s * down, j = c + s * !down;
         sums[s] = (is_diagonal ? i < j : transposed) ? square[j][i] : square[i][j];
       }
-      store_four(call, layout, run, sums);
+      store_four(call, args, run, sums);
     });
   };
   write(true);

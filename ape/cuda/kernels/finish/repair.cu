@@ -4,7 +4,7 @@
 // Dense   Otherwise the whole block is multiplied on the FP64 tensor cores, and its marked entries are stored.
 //         So it always is under batch invariance, since the two ways add in different orders.
 // Types   A_TYPE and B_TYPE are the operands'.
-// Whole   With no counts, every entry is computed this way.
+// Whole   With no failure counts, every entry is computed this way.
 // Range   FP64 holds every product of two floats exactly, so nothing overflows or underflows, and infinities and
 //         NaNs go where they would in an FP64 product.
 #include "common/doubles.cuh"
@@ -23,42 +23,42 @@ struct Block {
   int column;
 };
 
-DEVICE void repair_entry(const Call &call, const Layout &layout, int matrix, int i, int j, double *partials) {
+DEVICE void repair_entry(const Call &call, const Args &args, int matrix, int i, int j, double *partials) {
   constexpr int AHEAD = IS_CONVOLUTION ? 4 : 16;
-  const Row a(call, layout, 0, matrix, i), b(call, layout, 1, matrix, j);
+  const Row a(call, args, 0, matrix, i), b(call, args, 1, matrix, j);
   double sum = 0;
-  for (int first = threadIdx.x; first < layout.k; first += AHEAD * THREADS) {
+  for (int first = threadIdx.x; first < args.k; first += AHEAD * THREADS) {
     float left[AHEAD], right[AHEAD];
     UNROLLED for (int t = 0; t < AHEAD; ++t) {
       const int k = first + t * THREADS;
-      left[t] = k < layout.k ? a.at(k, A_TYPE) : 0;
-      right[t] = k < layout.k ? b.at(k, B_TYPE) : 0;
+      left[t] = k < args.k ? a.at(k, A_TYPE) : 0;
+      right[t] = k < args.k ? b.at(k, B_TYPE) : 0;
     }
     UNROLLED for (int t = 0; t < AHEAD; ++t) sum = fma((double)left[t], (double)right[t], sum);
   }
   UNROLLED for (int bit = 16; bit; bit /= 2) sum += __shfl_xor_sync(ALL_LANES, sum, bit);
   if (threadIdx.x % 32 == 0) partials[threadIdx.x / 32] = sum;
   __syncthreads();
-  if (threadIdx.x == 0) store_entry(call, layout, matrix, i, j, partials[0] + partials[1] + partials[2] + partials[3]);
+  if (threadIdx.x == 0) store_entry(call, args, matrix, i, j, partials[0] + partials[1] + partials[2] + partials[3]);
   __syncthreads();
 }
 
-DEVICE void repair_sparse(const Call &call, const Layout &layout, const Block &block, double *partials) {
+DEVICE void repair_sparse(const Call &call, const Args &args, const Block &block, double *partials) {
   __shared__ int2 entries[SPARSE_LIMIT];
   __shared__ u32 found;
   if (threadIdx.x == 0) found = 0;
   __syncthreads();
   const int column = block.column + threadIdx.x / 32 * PATCH_COLUMNS, lane = threadIdx.x % 32;
   for (int row = block.row; row < block.row + BLOCK_ROWS; row += PATCH_ROWS) {
-    if (row >= layout.a.rows || column >= layout.b.rows) break;
-    for (u32 left = mask_at(call, layout, block.matrix, row, column)[lane]; left; left &= left - 1) {
-      const int2 at = entry_in_patch(is_column_major(layout.out), lane, __ffs(left) - 1);
+    if (row >= args.m || column >= args.n) break;
+    for (u32 left = mask_at(call, args, block.matrix, row, column)[lane]; left; left &= left - 1) {
+      const int2 at = entry_in_patch(is_column_major(args.out), lane, __ffs(left) - 1);
       entries[atomicAdd(&found, 1)] = make_int2(row + at.x, column + at.y);
     }
   }
   __syncthreads();
   const u32 count = found;
-  for (u32 e = 0; e < count; ++e) repair_entry(call, layout, block.matrix, entries[e].x, entries[e].y, partials);
+  for (u32 e = 0; e < count; ++e) repair_entry(call, args, block.matrix, entries[e].x, entries[e].y, partials);
 }
 
 // Brings ROWS rows of an operand to shared memory as doubles, DEPTH of k at a time, by way of registers.
@@ -74,26 +74,26 @@ template <int SIDE, int ROWS, int TYPE> struct Feed {
   const Spot *origins;
 #endif
 
-  DEVICE Feed(const Call &call, const Layout &layout, int matrix, int first_row) : strides((SIDE ? layout.b : layout.a).strides) {
+  DEVICE Feed(const Call &call, const Args &args, int matrix, int first_row) : strides((SIDE ? args.b : args.a).strides) {
     const int t = threadIdx.x;
     const int row = is_column_major(strides) ? t / 4 % 8 : t / DEPTH, k = is_column_major(strides) ? t / 32 * 4 + t % 4 : t % DEPTH;
-    source = (SIDE ? call.b : call.a) + offset_of(layout, strides, matrix, IS_CONVOLUTION ? 0 : first_row + row, IS_CONVOLUTION ? 0 : k);
-    rows_left = (SIDE ? layout.b : layout.a).rows - first_row - row;
-    k_left = layout.k - k;
+    source = (SIDE ? call.b : call.a) + offset_of(args, strides, matrix, IS_CONVOLUTION ? 0 : first_row + row, IS_CONVOLUTION ? 0 : k);
+    rows_left = (SIDE ? args.n : args.m) - first_row - row;
+    k_left = args.k - k;
     slot = row * STRIDE + k;
 #if IS_CONVOLUTION
     __shared__ Spot spots[ROWS];
     origins = spots + row;
-    if (t < ROWS) spots[t] = spot_of_row(SIDE ? layout.windows.b : layout.windows.a, first_row + t, source);
+    if (t < ROWS) spots[t] = spot_of_row(SIDE ? args.windows.b : args.windows.a, first_row + t, source);
     __syncthreads();
 #endif
   }
 
-  DEVICE void fetch(const Layout &layout) {
+  DEVICE void fetch(const Args &args) {
     const int available = k_left > 0 ? rows_left : 0;
 #if IS_CONVOLUTION
-    const Gather &gather = SIDE ? layout.windows.b : layout.windows.a;
-    const Spot tap = spot_of(gather.k, layout.k - k_left);
+    const Gather &gather = SIDE ? args.windows.b : args.windows.a;
+    const Spot tap = spot_of(gather.k, args.k - k_left);
     UNROLLED for (int q = 0; q < COUNT; ++q) values[q] = 8 * q < available ? value_at(gather, origins[8 * q] + tap) : 0;
 #else
     const char *from = source;
@@ -109,21 +109,21 @@ template <int SIDE, int ROWS, int TYPE> struct Feed {
 };
 
 // Each warp multiplies 32 rows by 64 columns.
-DEVICE void repair_dense(const Call &call, const Layout &layout, const Block &block, double *buffers) {
-  Feed<0, BLOCK_ROWS, A_TYPE> a(call, layout, block.matrix, block.row);
-  Feed<1, BLOCK_COLUMNS, B_TYPE> b(call, layout, block.matrix, block.column);
+DEVICE void repair_dense(const Call &call, const Args &args, const Block &block, double *buffers) {
+  Feed<0, BLOCK_ROWS, A_TYPE> a(call, args, block.matrix, block.row);
+  Feed<1, BLOCK_COLUMNS, B_TYPE> b(call, args, block.matrix, block.column);
   const int warp = threadIdx.x / 32, group = threadIdx.x % 32 / 4, member = threadIdx.x % 4;
   const int own_row = warp / 2 * 32 + group, own_column = warp % 2 * 64;
   double sums[2][8][4] = {};
-  a.fetch(layout);
-  b.fetch(layout);
-  ROLLED for (int step = 0; step < ceil_div(layout.k, DEPTH); ++step) {
+  a.fetch(args);
+  b.fetch(args);
+  ROLLED for (int step = 0; step < ceil_div(args.k, DEPTH); ++step) {
     double *buffer = buffers + step % 2 * BUFFER;
     a.deliver(buffer);
     b.deliver(buffer + BLOCK_ROWS * STRIDE);
     __syncthreads();
-    a.fetch(layout);
-    b.fetch(layout);
+    a.fetch(args);
+    b.fetch(args);
     const double *left = buffer + own_row * STRIDE + member;
     const double *right = buffer + (BLOCK_ROWS + own_column + group) * STRIDE + member;
     UNROLLED for (int k = 0; k < DEPTH; k += 4) {
@@ -143,8 +143,8 @@ DEVICE void repair_dense(const Call &call, const Layout &layout, const Block &bl
     ROLLED for (int e = 0; e < HALF; ++e) {
       const int i = block.row + own_row + 16 * p + e / 2 % 2 * 8;
       const int j = block.column + own_column + e / 4 * 8 + 2 * member + e % 2;
-      if (i < layout.a.rows && j < layout.b.rows && (!layout.failure_words || is_marked(call, layout, block.matrix, i, j))) {
-        store_entry(call, layout, block.matrix, i, j, buffers[e * THREADS + threadIdx.x]);
+      if (i < args.m && j < args.n && (!args.failure_words || is_marked(call, args, block.matrix, i, j))) {
+        store_entry(call, args, block.matrix, i, j, buffers[e * THREADS + threadIdx.x]);
       }
     }
   }
@@ -154,16 +154,16 @@ DEVICE void repair_dense(const Call &call, const Layout &layout, const Block &bl
 extern "C" __global__ void __launch_bounds__(THREADS, 2) repair(KERNEL_ARGUMENTS) {
   extern __shared__ double buffers[];  // two of BUFFER
   grid_dependency_wait();
-  if (layout.failure_words && !failure_counts_of(call, layout).marked) return;
-  const u32 down = ceil_div(layout.a.rows, BLOCK_ROWS), across = ceil_div(layout.b.rows, BLOCK_COLUMNS);
-  for (u32 index = blockIdx.x; index < layout.matrices * down * across; index += gridDim.x) {
+  if (args.failure_words && !failure_counts_of(call, args).marked) return;
+  const u32 down = ceil_div(args.m, BLOCK_ROWS), across = ceil_div(args.n, BLOCK_COLUMNS);
+  for (u32 index = blockIdx.x; index < args.matrices * down * across; index += gridDim.x) {
     const u32 band = index / across;
     const Block block = {int(band / down), int(band % down * BLOCK_ROWS), int(index % across * BLOCK_COLUMNS)};
-    const u32 failures = layout.failure_words ? unwritten(count_at(call, layout, block.matrix, block.row, block.column)) : ~0u;
-    if (failures > (layout.invariant ? 0 : SPARSE_LIMIT)) {
-      repair_dense(call, layout, block, buffers);
+    const u32 failures = args.failure_words ? unwritten(count_at(call, args, block.matrix, block.row, block.column)) : ~0u;
+    if (failures > (args.invariant ? 0 : SPARSE_LIMIT)) {
+      repair_dense(call, args, block, buffers);
     } else if (failures) {
-      repair_sparse(call, layout, block, buffers);
+      repair_sparse(call, args, block, buffers);
     }
   }
 }

@@ -1,15 +1,16 @@
 // out = epilogue(the sum, in order, of the FP64 planes that streamed.cu wrote). One thread takes one entry.
 #include "finish/epilogue.cuh"
+#include "hopper/streamed_planes.cuh"
 
 extern "C" __global__ void add_planes(KERNEL_ARGUMENTS) {
   grid_dependency_wait();
-  const bool down = is_column_major(layout.out);
-  const u32 inner = down ? layout.a.rows : layout.b.rows, outer = down ? layout.b.rows : layout.a.rows;
-  for (i64 index = (i64)blockIdx.x * blockDim.x + threadIdx.x; index < layout.matrices * inner * outer; index += (i64)gridDim.x * blockDim.x) {
+  const bool down = is_column_major(args.out);
+  const u32 inner = down ? args.m : args.n, outer = down ? args.n : args.m;
+  for (i64 index = (i64)blockIdx.x * blockDim.x + threadIdx.x; index < args.matrices * inner * outer; index += (i64)gridDim.x * blockDim.x) {
     const i64 line = index / inner;
     const int matrix = line / outer, i = down ? index % inner : line % outer, j = down ? line % outer : index % inner;
     double sum = 0;
-    _Pragma("unroll 8") for (int plane = 0; plane < layout.plane_count; ++plane) sum += partial_sum(call, layout, plane, matrix, i, j);
-    store_entry(call, layout, matrix, i, j, sum);
+    _Pragma("unroll 8") for (int plane = 0; plane < args.plane_count; ++plane) sum += partial_sum(call, args, plane, matrix, i, j);
+    store_entry(call, args, matrix, i, j, sum);
   }
 }

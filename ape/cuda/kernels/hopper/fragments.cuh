@@ -4,7 +4,7 @@
 // in shared memory, swizzled so that both ways of reading it are free of bank conflicts. Either way, lane 4g + t gets
 // rows 2g and 2g + 1.
 #pragma once
-#include "common/layout.cuh"
+#include "common/common.cuh"
 
 constexpr int FRAGMENT_ROWS = 16;
 constexpr int FRAGMENT_K = 32;

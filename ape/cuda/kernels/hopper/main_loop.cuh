@@ -7,12 +7,10 @@
 // Barriers    full[s]: stage s has landed. empty[s]: every reader in the cluster has left it.
 // Rounding    Tensor cores truncate floats, so each stage's terms are summed from zero, and then added to a
 //             round-to-nearest total. Integers are exact, and accumulate in place.
-// Taps        In a convolution each step reads A some rows further on. It is copied from a multiple of 8 rows, which
-//             keeps the swizzle in step with the address, and wgmma starts at the row within. The tap's factors, from
-//             join_taps.cu, come with it and multiply the sums on their way to the total.
-// Parameters  FORMAT, A_SLOTS, B_SLOTS, LINES and TERMS; TILE_ROWS, TILE_COLUMNS, CLUSTER and STAGES; IS_CONVOLUTION.
+// Hook        Chooses where a step reads A, and how its sums join the total: see PlainHook.
+// Parameters  FORMAT, A_SLOTS, B_SLOTS, LINES and TERMS; TILE_ROWS, TILE_COLUMNS, CLUSTER and STAGES.
 #pragma once
-#include "common/layout.cuh"
+#include "common/packed_operands.cuh"
 #include "common/triangle.cuh"
 #include "hopper/hopper.cuh"
 #include "hopper/wgmma.cuh"
@@ -21,9 +19,7 @@ constexpr int WARPS = 8;  // that multiply
 constexpr int THREADS = 32 * WARPS + 128;
 constexpr int WAVES = TILE_ROWS / 128;
 constexpr int SUMS = TILE_COLUMNS / 2;  // for each thread and wave
-constexpr int A_BYTES = (TILE_ROWS + 8 * IS_CONVOLUTION) * LINE_BYTES;
 constexpr int B_BYTES = TILE_COLUMNS * LINE_BYTES;
-constexpr int STAGE_BYTES = A_SLOTS * A_BYTES + B_SLOTS * B_BYTES;
 constexpr int BAND = 2048 / TILE_ROWS;  // tiles are walked in bands of this many down, so that a wave shares L2
 
 // One block's tile, over one slice of k.
@@ -38,9 +34,12 @@ struct Job {
 
 constexpr int SQUARE_DOWN = SQUARE / TILE_ROWS, SQUARE_TILES = SQUARE_DOWN * SQUARE / (CLUSTER * TILE_COLUMNS);
 
+// Whether the squares above the diagonal are left out.
+DEVICE bool is_triangular(const Args &args) { return !IS_CONVOLUTION && args.triangular; }
+
 // Which of the clusters' tiles, down and across, comes at this place in the walk.
-DEVICE int2 tile_at(const Layout &layout, u32 tile, u32 down, u32 across) {
-  if (!IS_CONVOLUTION && layout.triangular) {
+DEVICE int2 tile_at(const Args &args, u32 tile, u32 down, u32 across) {
+  if (is_triangular(args)) {
     const int2 square = cell_in_bands(tile / SQUARE_TILES, down / SQUARE_DOWN, BAND / SQUARE_DOWN);
     return make_int2(square.x * SQUARE_DOWN + tile % SQUARE_DOWN, (square.y * SQUARE_TILES + tile % SQUARE_TILES) / SQUARE_DOWN);
   }
@@ -49,13 +48,13 @@ DEVICE int2 tile_at(const Layout &layout, u32 tile, u32 down, u32 across) {
 }
 
 // The loader and the multipliers of both blocks walk the same jobs, in the same order.
-template <class Visit> DEVICE void for_each_job(const Layout &layout, u32 steps, Visit visit) {
-  const u32 down = (u32)layout.a.padded_rows / TILE_ROWS, across = ceil_div(layout.b.rows, CLUSTER * TILE_COLUMNS);
-  const u32 tiles = !IS_CONVOLUTION && layout.triangular ? cells_above_row(down / SQUARE_DOWN) * SQUARE_TILES : down * across;
-  const u32 slices = max((u32)layout.plane_count, 1), count = (u32)layout.matrices * slices * tiles;
+template <class Visit> DEVICE void for_each_job(const Args &args, u32 steps, Visit visit) {
+  const u32 down = (u32)args.a.padded_rows / TILE_ROWS, across = ceil_div(args.n, CLUSTER * TILE_COLUMNS);
+  const u32 tiles = is_triangular(args) ? cells_above_row(down / SQUARE_DOWN) * SQUARE_TILES : down * across;
+  const u32 slices = max((u32)args.plane_count, 1), count = (u32)args.matrices * slices * tiles;
   ROLLED for (u32 index = blockIdx.x / CLUSTER; index < count; index += gridDim.x / CLUSTER) {
     const u32 plane = index / tiles;
-    const int2 tile = tile_at(layout, index % tiles, down, across);
+    const int2 tile = tile_at(args, index % tiles, down, across);
     Job job;
     job.matrix = plane / slices;
     job.slice = plane % slices;
@@ -74,14 +73,36 @@ struct Source {
   i64 step_bytes;
 };
 
-struct alignas(16) Pipeline {
+// The hook of a plain product. One lies in shared memory, and serves the loader. Each multiplying thread has a Reader.
+struct PlainHook {
+  static constexpr int EXTRA_ROWS = 0;  // of A, in a stage
+
+  struct Step {
+    DEVICE Step(const Args &, int first_row, int step) {}
+    DEVICE const char *in_a(const char *in_order, const char *first, i64 step_bytes) const { return in_order; }
+  };
+
+  // Tells the barrier how many bytes will land, and starts any copies of the hook's own.
+  DEVICE void expect(const Call &, const Args &, int matrix, int first_row, const Step &, int stage, u32 landed, int bytes) {
+    barrier_expect(landed, bytes);
+  }
+
+  struct Reader {
+    template <class AddressOf> DEVICE Reader(const PlainHook &, AddressOf) {}
+    DEVICE u32 skipped_rows(int stage) const { return 0; }
+    DEVICE void before_promoting(const Args &, int stage, int wave) {}
+    template <class Sum> DEVICE void promote(Sum &total, Sum sum, int index) const { total += sum; }
+  };
+};
+
+template <class Hook> struct alignas(16) Pipeline {
+  static constexpr int A_BYTES = (TILE_ROWS + Hook::EXTRA_ROWS) * LINE_BYTES;
+  static constexpr int STAGE_BYTES = A_SLOTS * A_BYTES + B_SLOTS * B_BYTES;
+
   char stages[STAGES][STAGE_BYTES];
-#if IS_CONVOLUTION
-  float factors[STAGES][TILE_ROWS];
-  u32 first_rows[STAGES];
-#endif
   u64 full[STAGES];
   u64 empty[STAGES];
+  Hook hook;
 
   DEVICE void open() {
     if (threadIdx.x == 0) {
@@ -94,28 +115,17 @@ struct alignas(16) Pipeline {
     cluster_sync();
   }
 
-  DEVICE void load(const Call &call, const Layout &layout, Ring<STAGES> &ring, const Job &job, const Source &a, const Source &b) {
+  DEVICE void load(const Call &call, const Args &args, Ring<STAGES> &ring, const Job &job, const Source &a, const Source &b) {
     const int half = blockIdx.x % CLUSTER * (A_BYTES / CLUSTER);
     const char *from_a = a.first + job.first_step * a.step_bytes + (i64)job.row * LINE_BYTES + half;
     const char *from_b = b.first + job.first_step * b.step_bytes + (i64)job.column * LINE_BYTES;
     ROLLED for (int step = 0; step < job.steps; ++step, ring.advance()) {
       const u32 stage = shared_address(stages[ring.stage]), landed = shared_address(full + ring.stage);
-#if IS_CONVOLUTION
-      const Taps &taps = layout.windows.taps;
-      u32 tap = job.first_step + step;
-      const u32 within_tap = take_digit(tap, taps.steps), row = job.row + rows_to_tap(taps, tap);
-      from_a = a.first + within_tap * a.step_bytes + (i64)(row & ~7) * LINE_BYTES + half;
-#endif
+      const typename Hook::Step at(args, job.row, job.first_step + step);
+      from_a = at.in_a(from_a, a.first + half, a.step_bytes);
       barrier_wait(shared_address(empty + ring.stage), ring.phase ^ 1);
       if (elect_one()) {
-#if IS_CONVOLUTION
-        const int factor_bytes = taps.count > 1 ? sizeof(factors[0]) : 0;
-        first_rows[ring.stage] = row % 8;
-        barrier_expect(landed, STAGE_BYTES + factor_bytes);
-        if (factor_bytes) bulk_copy(shared_address(factors[ring.stage]), factors_of(call, layout, job.matrix, tap) + job.row, factor_bytes, landed);
-#else
-        barrier_expect(landed, STAGE_BYTES);
-#endif
+        hook.expect(call, args, job.matrix, job.row, at, ring.stage, landed, STAGE_BYTES);
         UNROLLED for (int slot = 0; slot < A_SLOTS; ++slot) {
           const u32 to = stage + slot * A_BYTES + half;
           const char *from = from_a + slot * a.slot_bytes;
@@ -131,7 +141,7 @@ struct alignas(16) Pipeline {
   }
 
   // Adds the job's steps to the totals.
-  template <class Sum> DEVICE void multiply(const Layout &layout, Ring<STAGES> &ring, const Job &job, Sum (&totals)[WAVES][SUMS]) {
+  template <class Sum> DEVICE void multiply(const Args &args, Ring<STAGES> &ring, const Job &job, Sum (&totals)[WAVES][SUMS]) {
     constexpr bool PROMOTES = Sum(0.5) != 0;
     constexpr Term terms[] = {TERMS};
     const int group = uniform(threadIdx.x / 128), lane = threadIdx.x % 32;
@@ -143,9 +153,7 @@ struct alignas(16) Pipeline {
     const auto release = [&](int stage) {
       if (arrives) barrier_arrive_in_cluster(own_empty + stage * sizeof(u64));
     };
-#if IS_CONVOLUTION
-    const u32 own_factors = kept(address_of(factors[0] + threadIdx.x / 32 * 16 + lane / 4));
-#endif
+    typename Hook::Reader reader(hook, address_of);
 
     Sum fresh[SUMS];
     int previous = 0;
@@ -154,9 +162,7 @@ struct alignas(16) Pipeline {
       u32 a = stage + group * 64 * LINE_BYTES / 16;
       const u32 b = stage + A_SLOTS * A_BYTES / 16;
       barrier_wait(address_of(full) + ring.stage * sizeof(u64), ring.phase);
-#if IS_CONVOLUTION
-      a += uniform(load_shared(address_of(first_rows) + ring.stage * sizeof(u32))) * (LINE_BYTES / 16);
-#endif
+      a += reader.skipped_rows(ring.stage) * (LINE_BYTES / 16);
       UNROLLED for (int wave = 0; wave < WAVES; ++wave) {
         Sum (&sums)[SUMS] = PROMOTES ? fresh : totals[wave];
         if (PROMOTES) pin(sums);
@@ -169,22 +175,11 @@ struct alignas(16) Pipeline {
         }
         if (PROMOTES) {
           wgmma_commit();
-#if IS_CONVOLUTION
-          float scales[2] = {1, 1};
-          UNROLLED for (int h = 0; h < 2; ++h) {
-            const u32 at = own_factors + (ring.stage * TILE_ROWS + wave * 128 + 8 * h) * sizeof(float);
-            if (layout.windows.taps.count > 1) scales[h] = __uint_as_float(load_shared(at));
-          }
-          __syncwarp();  // orders these reads before another lane's release, though racecheck does not see that
-#endif
+          reader.before_promoting(args, ring.stage, wave);
           wgmma_wait<0>();
           pin(sums);
           if (wave == WAVES - 1) release(ring.stage);
-#if IS_CONVOLUTION
-          UNROLLED for (int i = 0; i < SUMS; ++i) totals[wave][i] = fmaf(sums[i], scales[i / 2 % 2], totals[wave][i]);
-#else
-          UNROLLED for (int i = 0; i < SUMS; ++i) totals[wave][i] += sums[i];
-#endif
+          UNROLLED for (int i = 0; i < SUMS; ++i) reader.promote(totals[wave][i], sums[i], i);
         }
       }
       if (!PROMOTES) {  // one stage stays in flight

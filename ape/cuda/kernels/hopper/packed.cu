@@ -3,73 +3,80 @@
 // Input       Pieces and scans from pack.cu.
 // Loop        main_loop.cuh, with one line of every piece in a stage's slots, or two in a scheme of few terms.
 // Output      Certified entries; or, if k is cut into slices, one plane of scaled sums for each.
-// Passes      A first pass gives way at once if it expects many failures. A second one then does every tile, and
-//             otherwise only those where the first left a needy block.
+// Passes      A first pass exits early if the scan predicts that over HARD_SHARE of the entries would fail the
+//             certificate. A second pass then does every tile, and otherwise only those where many entries failed.
 // Parameters  Those of main_loop.cuh and certify.cuh, and HAS_EPILOGUE for epilogue.cuh.
 #include "hopper/quick_finish.cuh"
 
 static_assert(THREADS == SAMPLES, "each thread takes one sample");
 
+#if IS_CONVOLUTION
+#include "convolution/main_loop_taps.cuh"
+using Hook = TapsHook;
+#else
+using Hook = PlainHook;
+#endif
+
 struct Shared {
-  Pipeline pipeline;
+  Pipeline<Hook> pipeline;
   float patches[WARPS][PATCH_FLOATS];
   u32 expected_failures;
 };
 
 // In the tiles of either block of the cluster.
-DEVICE bool tile_needs_fallback(const Call &call, const Layout &layout, const Job &job) {
+DEVICE bool tile_needs_fallback(const Call &call, const Args &args, const Job &job) {
   const int column = job.column - blockIdx.x % CLUSTER * TILE_COLUMNS;
-  bool needy = false;
-  ROLLED for (int i = job.row; i < min(job.row + TILE_ROWS, (int)layout.a.rows); i += BLOCK_ROWS) {
-    ROLLED for (int j = column; j < min(column + CLUSTER * TILE_COLUMNS, (int)layout.b.rows); j += BLOCK_COLUMNS) {
-      needy |= needs_fallback(count_at(call, layout, job.matrix, i, j));
+  bool is_needed = false;
+  ROLLED for (int i = job.row; i < min(job.row + TILE_ROWS, (int)args.m); i += BLOCK_ROWS) {
+    ROLLED for (int j = column; j < min(column + CLUSTER * TILE_COLUMNS, (int)args.n); j += BLOCK_COLUMNS) {
+      is_needed |= needs_fallback(count_at(call, args, job.matrix, i, j));
     }
   }
-  return uniform(needy);
+  return uniform(is_needed);
 }
 
 // Starts a tile of a row-major array on its way to L2, so that only the first patch waits for memory.
-DEVICE void prefetch_tile(const char *base, const Strides &strides, int type, const Layout &layout, const Job &job) {
-  const int row = job.row + threadIdx.x, columns = min(TILE_COLUMNS, (int)layout.b.rows - job.column);
-  if (threadIdx.x >= TILE_ROWS || row >= layout.a.rows || strides.column != bytes_of(type)) return;
-  const char *from = base + offset_of(layout, strides, job.matrix, row, job.column);
+DEVICE void prefetch_tile(const char *base, const Strides &strides, int type, const Args &args, const Job &job) {
+  const int row = job.row + threadIdx.x, columns = min(TILE_COLUMNS, (int)args.n - job.column);
+  if (threadIdx.x >= TILE_ROWS || row >= args.m || strides.column != bytes_of(type)) return;
+  const char *from = base + offset_of(args, strides, job.matrix, row, job.column);
   ROLLED for (int at = 0; at < columns * bytes_of(type); at += 128) asm volatile("prefetch.global.L2 [%0];" ::"l"(from + at));
 }
 
 // What a warp cannot finish quickly, it moves to shared memory a patch at a time, so that one rolled loop serves all.
-DEVICE void finish(const Call &call, const Layout &layout, const Job &job, Shared &shared, bool only_marked,
+DEVICE void finish(const Call &call, const Args &args, const Job &job, Shared &shared, bool only_marked,
                    float (&totals)[WAVES][SUMS]) {
   constexpr int ACROSS = TILE_COLUMNS / PATCH_COLUMNS;
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
   float *patch = shared.patches[warp], *own = patch + lane / 4 * PATCH_STRIDE + lane % 4 * 2;
-  const bool is_quick = !layout.plane_count && !only_marked && call.alpha.real == 1;
-  if (!IS_CONVOLUTION && call.c) prefetch_tile(call.c, layout.c, layout.c_type, layout, job);
-  if (HAS_EPILOGUE && call.grad_at) prefetch_tile(call.grad_at, layout.epilogue.grad_at, layout.epilogue.grad_at_type, layout, job);
-  const u32 ready = is_quick ? certify_quickly(call, layout, job, patch, totals) : 0;
-  u32 stored = stores_quickly(call, layout, job) ? ready : 0;
+  const bool is_quick = !args.plane_count && !only_marked && call.alpha.real == 1;
+  if (!IS_CONVOLUTION && call.c) prefetch_tile(call.c, args.c, args.c_type, args, job);
+  if (HAS_EPILOGUE && call.grad_at) prefetch_tile(call.grad_at, args.epilogue.grad_at, args.epilogue.grad_at_type, args, job);
+  const u32 ready = is_quick ? certify_quickly(call, args, job, patch, totals) : 0;
+  u32 stored = stores_quickly(call, args, job) ? ready : 0;
   UNROLLED for (int wave = 0; wave < WAVES; ++wave) {
-    if (stored >> wave & 1) store_quickly(call, layout, job, wave, totals[wave]);
+    if (stored >> wave & 1) store_quickly(call, args, job, wave, totals[wave]);
   }
-  if (takes_pairs(call, layout, job)) {
-    store_pairs(call, layout, job, ready, totals);
+  if (takes_pairs(call, args, job)) {
+    store_pairs(call, args, job, ready, totals);
     stored = ready;
   }
   ROLLED for (int index = 0; stored != (1 << WAVES) - 1 && index < WAVES * ACROSS; ++index) {
     const int row = job.row + index / ACROSS * 128 + warp * PATCH_ROWS, column = job.column + index % ACROSS * PATCH_COLUMNS;
-    if (stored >> index / ACROSS & 1 || row >= layout.a.rows || column >= layout.b.rows) continue;
+    if (stored >> index / ACROSS & 1 || row >= args.m || column >= args.n) continue;
     UNROLLED for (int p = 0; p < WAVES * ACROSS; ++p) {
       if (p != index) continue;
       const float *part = totals[p / ACROSS] + p % ACROSS * 16;
       UNROLLED for (int i = 0; i < 8; ++i) *(float2 *)(own + i % 2 * 8 * PATCH_STRIDE + i / 2 * 8) = {part[2 * i], part[2 * i + 1]};
     }
     __syncwarp();
-    if (layout.plane_count) {
-      float *to = in_plane<float>(call, layout, job.slice, job.matrix, row + lane / 8, column + lane % 8 * 4);
+    if (args.plane_count) {
+      float *to = in_plane<float>(call, args, job.slice, job.matrix, row + lane / 8, column + lane % 8 * 4);
       UNROLLED for (int r = 0; r < PATCH_ROWS; r += 4) {
-        *(float4 *)(to + r * layout.b.padded_rows) = *(const float4 *)(patch + (r + lane / 8) * PATCH_STRIDE + lane % 8 * 4);
+        *(float4 *)(to + r * args.b.padded_rows) = *(const float4 *)(patch + (r + lane / 8) * PATCH_STRIDE + lane % 8 * 4);
       }
     } else {
-      finish_patch(call, layout, job.matrix, row, column, patch, only_marked, ready >> index / ACROSS & 1);
+      finish_patch(call, args, job.matrix, row, column, patch, only_marked, ready >> index / ACROSS & 1);
     }
     __syncwarp();
   }
@@ -82,33 +89,33 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTE
   grid_dependency_wait();
 
   bool only_marked = false;
-  if (layout.role == FIRST && uniform(expects_many_failures(call, layout, shared.expected_failures))) {
-    if (blockIdx.x == 0 && threadIdx.x == 0) failure_counts_of(call, layout).predicted = 1;
+  if (args.role == FIRST && uniform(expects_many_failures(call, args, shared.expected_failures))) {
+    if (blockIdx.x == 0 && threadIdx.x == 0) failure_counts_of(call, args).predicted = 1;
     return;
   }
-  if (layout.role == SECOND) {
-    if (uniform(is_idle_second_pass(call, layout))) return;
-    only_marked = !uniform(failure_counts_of(call, layout).predicted);
+  if (args.role == SECOND) {
+    if (uniform(is_idle_second_pass(call, args))) return;
+    only_marked = !uniform(failure_counts_of(call, args).predicted);
   }
 
   const auto load = [&](Ring<STAGES> &ring) {
-    for_each_job(layout, layout.lines / LINES, [&](const Job &job) {
-      if (only_marked && !tile_needs_fallback(call, layout, job)) return;
+    for_each_job(args, args.lines / LINES, [&](const Job &job) {
+      if (only_marked && !tile_needs_fallback(call, args, job)) return;
       const auto source = [&](const Operand &x) { return Source{pieces_of(call, x, job.matrix), x.piece_bytes, LINES * x.line_bytes}; };
-      shared.pipeline.load(call, layout, ring, job, source(layout.a), source(layout.b));
+      shared.pipeline.load(call, args, ring, job, source(args.a), source(args.b));
     });
   };
   const auto multiply = [&](Ring<STAGES> &ring) {
-    for_each_job(layout, layout.lines / LINES, [&](const Job &job) {
-      if (only_marked && !tile_needs_fallback(call, layout, job)) return;
-      prefetch(scans_of<Scan>(call, layout.a, job.matrix) + job.row + threadIdx.x % TILE_ROWS);
-      prefetch(scans_of<Scan>(call, layout.b, job.matrix) + job.column + threadIdx.x % TILE_COLUMNS);
-      if (IS_CONVOLUTION && call.c && job.column + threadIdx.x % TILE_COLUMNS < layout.b.rows) {
-        prefetch(call.c + offset_of(layout, layout.c, job.matrix, 0, job.column + threadIdx.x % TILE_COLUMNS));
+    for_each_job(args, args.lines / LINES, [&](const Job &job) {
+      if (only_marked && !tile_needs_fallback(call, args, job)) return;
+      prefetch(scans_of<Scan>(call, args.a, job.matrix) + job.row + threadIdx.x % TILE_ROWS);
+      prefetch(scans_of<Scan>(call, args.b, job.matrix) + job.column + threadIdx.x % TILE_COLUMNS);
+      if (IS_CONVOLUTION && call.c && job.column + threadIdx.x % TILE_COLUMNS < args.n) {
+        prefetch(call.c + offset_of(args, args.c, job.matrix, 0, job.column + threadIdx.x % TILE_COLUMNS));
       }
       float totals[WAVES][SUMS] = {};
-      shared.pipeline.multiply(layout, ring, job, totals);
-      finish(call, layout, job, shared, only_marked, totals);
+      shared.pipeline.multiply(args, ring, job, totals);
+      finish(call, args, job, shared, only_marked, totals);
     });
   };
   take_roles(load, multiply);

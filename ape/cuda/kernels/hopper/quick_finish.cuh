@@ -18,10 +18,10 @@ DEVICE float least_or_nan(float x, float y) {
 }
 
 // Unscales the totals of each wave whose entries all pass, and returns a bit for each of those. `scratch` is the warp's.
-DEVICE u32 certify_quickly(const Call &call, const Layout &layout, const Job &job, float *scratch, float (&totals)[WAVES][SUMS]) {
+DEVICE u32 certify_quickly(const Call &call, const Args &args, const Job &job, float *scratch, float (&totals)[WAVES][SUMS]) {
   const int lane = threadIdx.x % 32;
-  const Scan *row_scans = scans_of<Scan>(call, layout.a, job.matrix) + job.row + threadIdx.x / 32 * PATCH_ROWS + lane / 4;
-  const Scan *column_scans = scans_of<Scan>(call, layout.b, job.matrix) + job.column + lane;
+  const Scan *row_scans = scans_of<Scan>(call, args.a, job.matrix) + job.row + threadIdx.x / 32 * PATCH_ROWS + lane / 4;
+  const Scan *column_scans = scans_of<Scan>(call, args.b, job.matrix) + job.column + lane;
   Scan rows[WAVES][2], columns[TILE_COLUMNS / 32];
   UNROLLED for (int i = 0; i < 2 * WAVES; ++i) rows[i / 2][i % 2] = row_scans[i / 2 * 128 + i % 2 * 8];
   UNROLLED for (int i = 0; i < TILE_COLUMNS / 32; ++i) columns[i] = column_scans[32 * i];
@@ -54,57 +54,57 @@ DEVICE u32 certify_quickly(const Call &call, const Layout &layout, const Job &jo
   return passed;
 }
 
-DEVICE void clear_masks(const Call &call, const Layout &layout, const Job &job, int row) {
-  u16 *masks = mask_at(call, layout, job.matrix, row, job.column);
+DEVICE void clear_masks(const Call &call, const Args &args, const Job &job, int row) {
+  u16 *masks = mask_at(call, args, job.matrix, row, job.column);
   UNROLLED for (int i = 0; i < TILE_COLUMNS / PATCH_COLUMNS; ++i) {
-    if (!IS_CONVOLUTION || job.column + i * PATCH_COLUMNS < layout.b.rows) masks[32 * i + threadIdx.x % 32] = 0;
+    if (!IS_CONVOLUTION || job.column + i * PATCH_COLUMNS < args.n) masks[32 * i + threadIdx.x % 32] = 0;
   }
 }
 
 #if IS_CONVOLUTION
-DEVICE bool stores_quickly(const Call &, const Layout &, const Job &) { return true; }
+DEVICE bool stores_quickly(const Call &, const Args &, const Job &) { return true; }
 
 // Adds the bias, and stores each window's channels wherever they lie.
-DEVICE void store_quickly(const Call &call, const Layout &layout, const Job &job, int wave, float (&totals)[SUMS]) {
+DEVICE void store_quickly(const Call &call, const Args &args, const Job &job, int wave, float (&totals)[SUMS]) {
   const int lane = threadIdx.x % 32, row = job.row + wave * 128 + threadIdx.x / 32 * PATCH_ROWS;
-  const int column = job.column + lane % 4 * 2, columns = layout.b.rows - column;
-  if (row >= layout.a.rows) return;
-  clear_masks(call, layout, job, row);
+  const int column = job.column + lane % 4 * 2, columns = args.n - column;
+  if (row >= args.m) return;
+  clear_masks(call, args, job, row);
   if (call.c) {
-    const char *bias = call.c + offset_of(layout, layout.c, job.matrix, 0, column);
+    const char *bias = call.c + offset_of(args, args.c, job.matrix, 0, column);
     UNROLLED for (int i = 0; i < SUMS / 2; ++i) {
       const int j = i / 2 * 8 + i % 2;
-      const float value = j < columns ? *(const float *)(bias + j * layout.c.column) : 0;
+      const float value = j < columns ? *(const float *)(bias + j * args.c.column) : 0;
       UNROLLED for (int h = 0; h < 2; ++h) totals[i / 2 * 4 + 2 * h + i % 2] += value;
     }
   }
   UNROLLED for (int h = 0; h < 2; ++h) {
     const int i = row + lane / 4 + 8 * h;
-    if (i >= layout.a.rows || !has_row(layout, i)) continue;
-    char *out = result_at(call, layout, job.matrix, i, column);
-    if (layout.out.column == 4 && (u64)out % 8 == 0 && job.column + TILE_COLUMNS <= layout.b.rows) {
+    if (i >= args.m || !has_row(args, i)) continue;
+    char *out = result_at(call, args, job.matrix, i, column);
+    if (args.out.column == 4 && (u64)out % 8 == 0 && job.column + TILE_COLUMNS <= args.n) {
       UNROLLED for (int q = 0; q < SUMS / 4; ++q) *(float2 *)(out + 32 * q) = {totals[4 * q + 2 * h], totals[4 * q + 2 * h + 1]};
     } else {
-      UNROLLED for (int q = 0; q < SUMS / 4; ++q, out += 8 * layout.out.column) {
+      UNROLLED for (int q = 0; q < SUMS / 4; ++q, out += 8 * args.out.column) {
         if (8 * q < columns) *(float *)out = totals[4 * q + 2 * h];
-        if (8 * q + 1 < columns) *(float *)(out + layout.out.column) = totals[4 * q + 2 * h + 1];
+        if (8 * q + 1 < columns) *(float *)(out + args.out.column) = totals[4 * q + 2 * h + 1];
       }
     }
   }
 }
 #else
 // Whether totals that need no epilogue can go straight to `out`.
-DEVICE bool stores_quickly(const Call &call, const Layout &layout, const Job &job) {
-  return !HAS_EPILOGUE && !call.c && layout.out_type == FLOAT32 && layout.out.column == 4 && job.column + TILE_COLUMNS <= layout.b.rows;
+DEVICE bool stores_quickly(const Call &call, const Args &args, const Job &job) {
+  return !HAS_EPILOGUE && !call.c && args.out_type == FLOAT32 && args.out.column == 4 && job.column + TILE_COLUMNS <= args.n;
 }
 
-DEVICE void store_quickly(const Call &call, const Layout &layout, const Job &job, int wave, const float (&totals)[SUMS]) {
+DEVICE void store_quickly(const Call &call, const Args &args, const Job &job, int wave, const float (&totals)[SUMS]) {
   const int lane = threadIdx.x % 32, row = job.row + wave * 128 + threadIdx.x / 32 * PATCH_ROWS;
-  if (row >= layout.a.rows) return;
-  clear_masks(call, layout, job, row);
-  char *out = call.out + offset_of(layout, layout.out, job.matrix, row + lane / 4, job.column + lane % 4 * 2);
-  UNROLLED for (int h = 0; h < 2; ++h, out += 8 * layout.out.row) {
-    if (row + lane / 4 + 8 * h >= layout.a.rows) break;
+  if (row >= args.m) return;
+  clear_masks(call, args, job, row);
+  char *out = call.out + offset_of(args, args.out, job.matrix, row + lane / 4, job.column + lane % 4 * 2);
+  UNROLLED for (int h = 0; h < 2; ++h, out += 8 * args.out.row) {
+    if (row + lane / 4 + 8 * h >= args.m) break;
     if ((u64)out % 8 == 0) {
       UNROLLED for (int q = 0; q < SUMS / 4; ++q) *(float2 *)(out + 32 * q) = {totals[4 * q + 2 * h], totals[4 * q + 2 * h + 1]};
     } else {
@@ -115,18 +115,18 @@ DEVICE void store_quickly(const Call &call, const Layout &layout, const Job &job
 #endif
 
 // Whether an epilogue can work on pairs of floats: a whole tile, in arrays that are all FP32 with aligned rows.
-DEVICE bool takes_pairs(const Call &call, const Layout &layout, const Job &job) {
+DEVICE bool takes_pairs(const Call &call, const Args &args, const Job &job) {
   const auto suits = [&](const char *base, const Strides &strides, int type) {
-    return !base || (type == FLOAT32 && strides.column == 4 && ((u64)base + batch_offset(layout, strides, job.matrix) | strides.row) % 8 == 0);
+    return !base || (type == FLOAT32 && strides.column == 4 && ((u64)base + batch_offset(args, strides, job.matrix) | strides.row) % 8 == 0);
   };
-  const Epilogue &epilogue = layout.epilogue;
-  return HAS_EPILOGUE && job.row + TILE_ROWS <= layout.a.rows && job.column + TILE_COLUMNS <= layout.b.rows &&
-         suits(call.out, layout.out, layout.out_type) && suits(call.c, layout.c, layout.c_type) &&
+  const Epilogue &epilogue = args.epilogue;
+  return HAS_EPILOGUE && job.row + TILE_ROWS <= args.m && job.column + TILE_COLUMNS <= args.n &&
+         suits(call.out, args.out, args.out_type) && suits(call.c, args.c, args.c_type) &&
          suits(call.bias, epilogue.bias, epilogue.bias_type) && suits(call.grad_at, epilogue.grad_at, epilogue.grad_at_type);
 }
 
 // The epilogue of the waves that are `ready`, a patch at a time, in the layout that wgmma left.
-DEVICE void store_pairs(const Call &call, const Layout &layout, const Job &job, u32 ready, const float (&totals)[WAVES][SUMS]) {
+DEVICE void store_pairs(const Call &call, const Args &args, const Job &job, u32 ready, const float (&totals)[WAVES][SUMS]) {
   constexpr int ACROSS = TILE_COLUMNS / PATCH_COLUMNS;
   const int lane = threadIdx.x % 32;
   ROLLED for (int index = 0; index < WAVES * ACROSS; ++index) {
@@ -134,16 +134,16 @@ DEVICE void store_pairs(const Call &call, const Layout &layout, const Job &job, 
     const int row = job.row + index / ACROSS * 128 + threadIdx.x / 32 * PATCH_ROWS;
     const int column = job.column + index % ACROSS * PATCH_COLUMNS + lane % 4 * 2;
     const auto pair_at = [&](const char *base, const Strides &strides, int half) {
-      const char *first = base + batch_offset(layout, strides, job.matrix) + (row + lane / 4) * strides.row + 4ll * column;
+      const char *first = base + batch_offset(args, strides, job.matrix) + (row + lane / 4) * strides.row + 4ll * column;
       return (float2 *)(first + half * 8 * strides.row);
     };
-    if (index % ACROSS == 0) clear_masks(call, layout, job, row);
+    if (index % ACROSS == 0) clear_masks(call, args, job, row);
     float z[16] = {};
     UNROLLED for (int p = 0; p < WAVES * ACROSS; ++p) {
       if (p != index) continue;
       UNROLLED for (int i = 0; i < 16; ++i) asm volatile("mov.f32 %0, %1;" : "=f"(z[i]) : "f"(totals[p / ACROSS][p % ACROSS * 16 + i]));
     }
-    apply_epilogue_to(call, layout, z, [&](float (&values)[16], const char *base, const Strides &strides, int) {
+    apply_epilogue_to(call, args, z, [&](float (&values)[16], const char *base, const Strides &strides, int) {
       const float2 *rows[2] = {pair_at(base, strides, 0), pair_at(base, strides, 1)};
       UNROLLED for (int i = 0; i < 8; ++i) {
         const float2 pair = rows[i % 2][i / 2 * 4];
@@ -151,7 +151,7 @@ DEVICE void store_pairs(const Call &call, const Layout &layout, const Job &job, 
         values[2 * i + 1] = pair.y;
       }
     });
-    float2 *rows[2] = {pair_at(call.out, layout.out, 0), pair_at(call.out, layout.out, 1)};
+    float2 *rows[2] = {pair_at(call.out, args.out, 0), pair_at(call.out, args.out, 1)};
     UNROLLED for (int i = 0; i < 8; ++i) rows[i % 2][i / 2 * 4] = {z[2 * i], z[2 * i + 1]};
   }
 }

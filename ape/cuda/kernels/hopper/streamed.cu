@@ -1,6 +1,6 @@
 // A whole product in one launch, reading each operand as FP32 and splitting it on the way to the tensor cores.
 //
-// Operands    layout.a is the long one, W, which is read once. layout.b is the short one, X. A cluster computes
+// Operands    The long one, W, is read once. X is the short one. A cluster computes
 //             128 rows of W by WIDTH rows of X, and each of its blocks takes a slice of k.
 // Scheme      One with FP32's range, so that nothing need be scanned or scaled beforehand.
 // Roles       Eight warps each split 16 rows of W into registers, and multiply. Up to eight more split X into shared memory.
@@ -128,25 +128,25 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) streamed(KERNEL_ARGUMEN
   if (threadIdx.x < HEIGHT + WIDTH) shared.ranges[threadIdx.x] = {};
   if (threadIdx.x == 0) shared.doubtful = shared.failed_fragments = 0;
   const int warp = uniform(threadIdx.x / 32);
-  const Job job(layout);
+  const Job job(args);
   cluster_arrive();  // no block may announce anything to another that has not come this far
   __syncthreads();
   grid_dependency_wait();
 
   if (warp >= WARPS) {
     give_up_registers<64>();
-    const Rows x = job.short_rows(call, layout);
+    const Rows x = job.short_rows(call, args);
     x.with_access([&](auto access) { split_short<decltype(access)>(x, shared, warp - WARPS); });
     __threadfence_block();
     asm volatile("bar.arrive 1, %0;" ::"n"(THREADS) : "memory");
     cluster_wait();  // second, because without a cluster it waits for every thread of the block
   } else {
     claim_registers<192>();
-    const Rows w = job.long_rows(call, layout);
+    const Rows w = job.long_rows(call, args);
     float totals[WIDTH / 2] = {};
     w.with_access([&](auto access) { multiply_long<decltype(access)>(w, shared, warp, totals); });
     asm volatile("bar.sync 1, %0;" ::"n"(THREADS) : "memory");  // the pieces' memory is free, and the ranges are in
     cluster_wait();
-    finish(call, layout, job, shared, totals);
+    finish(call, args, job, shared, totals);
   }
 }

@@ -1,5 +1,6 @@
 // The part of a product that one block of streamed.cu takes, and the block's shared memory.
 #pragma once
+#include "common/arguments.cuh"
 #include "hopper/fragments.cuh"
 
 constexpr int WARPS = 8;      // that multiply and finish
@@ -40,29 +41,29 @@ struct Job {
   int first_k;
   int length;
 
-  DEVICE explicit Job(const Layout &layout) {
-    const u32 cluster_size = layout.a.cluster_size, planes = max((u32)layout.plane_count, 1);
-    const u32 down = (u32)(layout.a.padded_rows - layout.first_row) / HEIGHT, across = (u32)layout.b.padded_rows / WIDTH;
+  DEVICE explicit Job(const Args &args) {
+    const u32 cluster_size = args.cluster_size, planes = max((u32)args.plane_count, 1);
+    const u32 down = (u32)(args.end_row - args.first_row) / HEIGHT, across = (u32)args.padded_n / WIDTH;
     const u32 cluster = blockIdx.x / cluster_size, tile = cluster / across / down;
     member = blockIdx.x % cluster_size;
     column = cluster % across * WIDTH;
-    row = layout.first_row + cluster / across % down * HEIGHT;
+    row = args.first_row + cluster / across % down * HEIGHT;
     plane = tile % planes;
     matrix = tile / planes;
-    const u32 steps = ceil_div(layout.k, FRAGMENT_K), slices = planes * cluster_size, slice = plane * cluster_size + member;
+    const u32 steps = ceil_div(args.k, FRAGMENT_K), slices = planes * cluster_size, slice = plane * cluster_size + member;
     first_k = (slice * (steps / slices) + min(slice, steps % slices)) * FRAGMENT_K;
-    length = min((int)(steps / slices + (slice < steps % slices)) * FRAGMENT_K, (int)layout.k - first_k);
+    length = min((int)(steps / slices + (slice < steps % slices)) * FRAGMENT_K, (int)args.k - first_k);
   }
 
-  DEVICE Rows rows_of(const Layout &layout, const Operand &x, const char *base, int first) const {
-    return {base + offset_of(layout, x.strides, matrix, first, first_k), x.strides.row, x.strides.column, (int)x.rows - first, length};
+  DEVICE Rows rows_of(const Args &args, const Strides &strides, int rows, const char *base, int first) const {
+    return {base + offset_of(args, strides, matrix, first, first_k), strides.row, strides.column, rows - first, length};
   }
 
-  DEVICE Rows long_rows(const Call &call, const Layout &layout) const {
-    return rows_of(layout, layout.a, layout.swapped ? call.b : call.a, row);
+  DEVICE Rows long_rows(const Call &call, const Args &args) const {
+    return rows_of(args, args.w, args.m, args.is_swapped ? call.b : call.a, row);
   }
 
-  DEVICE Rows short_rows(const Call &call, const Layout &layout) const {
-    return rows_of(layout, layout.b, layout.swapped ? call.a : call.b, column);
+  DEVICE Rows short_rows(const Call &call, const Args &args) const {
+    return rows_of(args, args.x, args.n, args.is_swapped ? call.a : call.b, column);
   }
 };

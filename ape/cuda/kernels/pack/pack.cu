@@ -33,7 +33,7 @@ template <int TYPE_, int PIECES_, int FLOOR_> struct Side : Stored<(TYPE_ & 15) 
 };
 
 template <class S, class Element>
-DEVICE void pack_strip(const Call &call, const Layout &layout, const Strip<Element, VALUES> &strip, Totals &totals) {
+DEVICE void pack_strip(const Call &call, const Args &args, const Strip<Element, VALUES> &strip, Totals &totals) {
   const auto larger = [](u32 x, u32 y) { return max(x, y); };
   const auto plus = [](u32 x, u32 y) { return x + y; };
 
@@ -52,7 +52,7 @@ DEVICE void pack_strip(const Call &call, const Layout &layout, const Strip<Eleme
   const float scale[2] = {power_of_two(shift / 2), power_of_two(shift - shift / 2)};  // 2^shift may not be a float
 
   u32 lost = 0, squares = 0;
-  char *target = strip.target(call, layout);
+  char *target = strip.target(call, args);
   strip.template for_each_line<16 / VALUES>(true, [&](Element (&stored)[VALUES], int line) {
     float sum = 0, scaled[VALUES], values[VALUES];
     UNROLLED for (int i = 0; i < VALUES; ++i) {
@@ -84,7 +84,7 @@ DEVICE void pack_strip(const Call &call, const Layout &layout, const Strip<Eleme
     squares = strip.combine_in_cluster(totals.squares, plus);
     Scan scan;
     scan.top = largest == INFINITY_BITS ? 1 : __uint_as_float(largest) * scale[0] * scale[1];
-    scan.lost = layout.strict && lost ? power_of_two(127) : lost * (float)LOSS_WEIGHT;
+    scan.lost = args.strict && lost ? power_of_two(127) : lost * (float)LOSS_WEIGHT;
     scan.unscale = __double2hiint(BLEND && blockIdx.y == 0 ? 1 - 1. / max(BLEND, 1) : 1) - (shift << 20);
     scan.norm = sqrtf(squares) * power_of_two(TOP - NORM_BITS / 2);
     scans_of<Scan>(call, strip.x, strip.matrix)[strip.row] = scan;
@@ -95,18 +95,18 @@ DEVICE void pack_strip(const Call &call, const Layout &layout, const Strip<Eleme
 extern "C" __global__ void __launch_bounds__(THREADS, IS_CONVOLUTION ? 3 : 4) pack(KERNEL_ARGUMENTS) {
   __shared__ Totals totals[MAX_STRIP];
   grid_dependency_wait();
-  if (layout.role == SECOND) {
-    if (is_idle_second_pass(call, layout)) return;
+  if (args.role == SECOND) {
+    if (is_idle_second_pass(call, args)) return;
   } else if (blockIdx.y == 0) {
-    u32 *words = (u32 *)&failure_counts_of(call, layout);
-    for (int i = blockIdx.x * THREADS + threadIdx.x; i < layout.failure_words; i += gridDim.x * THREADS) words[i] = 0;
+    u32 *words = (u32 *)&failure_counts_of(call, args);
+    for (int i = blockIdx.x * THREADS + threadIdx.x; i < args.failure_words; i += gridDim.x * THREADS) words[i] = 0;
   }
   const auto pack_as = [&](auto side) {
     using S = decltype(side);
-    for_each_strip<typename S::Element, VALUES>(call, layout, [&](const auto &strip) {
+    for_each_strip<typename S::Element, VALUES>(call, args, [&](const auto &strip) {
       if (threadIdx.x < MAX_STRIP) totals[threadIdx.x] = {};
       __syncthreads();
-      pack_strip<S>(call, layout, strip, totals[strip.own]);
+      pack_strip<S>(call, args, strip, totals[strip.own]);
     });
   };
   // Each side has a branch of its own only if their types differ, or to make the many fields of its Gather constants.

@@ -26,7 +26,7 @@ template <class Word> DEVICE u32 gather_bytes(const Word *values, int byte) {
 
 // Element is unsigned, and Word is a register type that holds it.
 template <class Element, class Word>
-DEVICE void pack_strip(const Call &call, const Layout &layout, const Strip<Element, VALUES> &strip, Totals &totals) {
+DEVICE void pack_strip(const Call &call, const Args &args, const Strip<Element, VALUES> &strip, Totals &totals) {
   constexpr int PIECES = sizeof(Element), AHEAD = PIECES > 2 ? 1 : 2;
   const auto smaller = [](Word x, Word y) { return min(x, y); };
   const auto larger = [](Word x, Word y) { return max(x, y); };
@@ -34,7 +34,7 @@ DEVICE void pack_strip(const Call &call, const Layout &layout, const Strip<Eleme
   const Word sign = (Word)is_signed(strip.x.type) << 8 * PIECES - 1;  // flipping it keeps order, and drops the sign
 
   Word least = 0, most = (Element)~0ull;
-  if (layout.integers.narrows) {
+  if (args.narrows) {
     least = most;
     most = 0;
     strip.template for_each_line<AHEAD>(false, [&](Element (&values)[VALUES], int line) {
@@ -57,7 +57,7 @@ DEVICE void pack_strip(const Call &call, const Layout &layout, const Strip<Eleme
   const Word centre = 0x8080808080808080 >> 64 - 8 * width;
 
   u64 sum[2] = {};
-  char *target = strip.target(call, layout);
+  char *target = strip.target(call, args);
   strip.template for_each_line<1>(true, [&](Element (&values)[VALUES], int line) {
     Word digits[VALUES];
     UNROLLED for (int i = 0; i < VALUES; ++i) {
@@ -83,31 +83,31 @@ DEVICE void pack_strip(const Call &call, const Layout &layout, const Strip<Eleme
     IntegerScan scan;
     scan.offset = Wide<2>::of(extended(least ^ sign, strip.x.type), is_signed(strip.x.type)) + wide(centre);
     scan.sum = wide(strip.combine_in_cluster(totals.sum[0], plus)) + wide(strip.combine_in_cluster(totals.sum[1], plus)) * wide(1ull << 32) +
-               wide(centre) * Wide<2>::of(-layout.lines * LINE_BYTES);
+               wide(centre) * Wide<2>::of(-args.lines * LINE_BYTES);
     scans_of<IntegerScan>(call, strip.x, strip.matrix)[strip.row] = scan;
-    u32 &pieces = blockIdx.y ? piece_counts_of(call, layout).b_pieces : piece_counts_of(call, layout).a_pieces;
+    u32 &pieces = blockIdx.y ? piece_counts_of(call, args).b_pieces : piece_counts_of(call, args).a_pieces;
     if (*(volatile u32 *)&pieces < width) atomicMax(&pieces, width);
   }
   strip.sync_cluster();  // the recorder has read the other blocks' totals
 }
 
-template <class Element, class Word> DEVICE void pack_as(const Call &call, const Layout &layout, Totals *totals) {
-  for_each_strip<Element, VALUES>(call, layout, [&](const Strip<Element, VALUES> &strip) {
+template <class Element, class Word> DEVICE void pack_as(const Call &call, const Args &args, Totals *totals) {
+  for_each_strip<Element, VALUES>(call, args, [&](const Strip<Element, VALUES> &strip) {
     if (threadIdx.x < MAX_STRIP) totals[threadIdx.x] = {(Word)~0ull};
     __syncthreads();
-    pack_strip<Element, Word>(call, layout, strip, totals[strip.own]);
+    pack_strip<Element, Word>(call, args, strip, totals[strip.own]);
   });
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, WIDE ? 2 : 3) pack_integers(KERNEL_ARGUMENTS) {
   __shared__ Totals totals[MAX_STRIP];
   grid_dependency_wait();
-  switch (bytes_of(blockIdx.y ? layout.b.type : layout.a.type)) {
-    case 1: return pack_as<unsigned char, u32>(call, layout, totals);
-    case 2: return pack_as<u16, u32>(call, layout, totals);
+  switch (bytes_of(blockIdx.y ? args.b.type : args.a.type)) {
+    case 1: return pack_as<unsigned char, u32>(call, args, totals);
+    case 2: return pack_as<u16, u32>(call, args, totals);
 #if WIDE
-    case 4: return pack_as<u32, u32>(call, layout, totals);
-    case 8: return pack_as<u64, u64>(call, layout, totals);
+    case 4: return pack_as<u32, u32>(call, args, totals);
+    case 8: return pack_as<u64, u64>(call, args, totals);
 #endif
   }
 }

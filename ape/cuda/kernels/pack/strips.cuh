@@ -1,15 +1,15 @@
 // How the pack kernels walk an operand of any stride.
 //
-// A cluster_size of blocks (one block, or a cluster) owns a strip of rows over all of k. It reads the strip twice: once to
+// One block, or a cluster, owns a strip of rows over all of k. It reads the strip twice: once to
 // find each row's range, and again, backwards and so from cache, to write the pieces. Four threads share a line,
 // each making 16 bytes of every piece.
 #pragma once
-#include "common/layout.cuh"
+#include "common/packed_operands.cuh"
 
 constexpr int THREADS = 256;
 constexpr int MAX_STRIP = THREADS / 4;
 
-// Strips, teams and steps are powers of two.
+// Strips, clusters and steps are powers of two.
 DEVICE u32 quotient(u32 x, u32 power_of_two) { return x >> 31 - __clz(power_of_two); }
 
 template <class Element, int VALUES> struct Strip {
@@ -28,9 +28,9 @@ template <class Element, int VALUES> struct Strip {
   Spot origin;
 #endif
 
-  DEVICE Strip(const Call &call, const Layout &layout, const Operand &operand, u32 index)
+  DEVICE Strip(const Call &call, const Args &args, const Operand &operand, u32 index)
 #if IS_CONVOLUTION
-      : x(operand), gather(blockIdx.y ? layout.windows.b : layout.windows.a) {
+      : x(operand), gather(blockIdx.y ? args.windows.b : args.windows.a) {
 #else
       : x(operand) {
 #endif
@@ -41,14 +41,14 @@ template <class Element, int VALUES> struct Strip {
     first_line = quotient((blockIdx.x & cluster_size - 1) * MAX_STRIP + threadIdx.x / 4, height);
     line_step = quotient(cluster_size * MAX_STRIP, height);
 #if IS_CONVOLUTION
-    origin = spot_of_row(gather, row, (blockIdx.y ? call.b : call.a) + batch_offset(layout, x.strides, matrix));
+    origin = spot_of_row(gather, row, (blockIdx.y ? call.b : call.a) + batch_offset(args, x.strides, matrix));
     lines = gather.lines;
     length = row < x.rows && (!gather.is_straight || origin.is_inside(gather)) ? gather.length : 0;
     source = (const char *)__cvta_global_to_generic(origin.bytes);
 #else
-    lines = layout.lines;
-    length = row < x.rows ? layout.k : 0;
-    source = (blockIdx.y ? call.b : call.a) + offset_of(layout, x.strides, matrix, row, 0);
+    lines = args.lines;
+    length = row < x.rows ? args.k : 0;
+    source = (blockIdx.y ? call.b : call.a) + offset_of(args, x.strides, matrix, row, 0);
 #endif
     vectorised = x.strides.column == sizeof(Element) && (u64)source % 16 == 0;
   }
@@ -124,8 +124,8 @@ template <class Element, int VALUES> struct Strip {
   DEVICE int valid(int line) const { return length - first_k(line); }
 
   // Where this thread's 16 bytes of piece 0 of line 0 go.
-  DEVICE char *target(const Call &call, const Layout &layout) const {
-    const int chunk = threadIdx.x % 4 ^ (layout.swizzle ? row / 2 % 4 : 0);
+  DEVICE char *target(const Call &call, const Args &args) const {
+    const int chunk = threadIdx.x % 4 ^ (args.swizzle ? row / 2 % 4 : 0);
     return pieces_of(call, x, matrix) + row * x.row_bytes + 16 * chunk;
   }
 
@@ -145,7 +145,7 @@ template <class Element, int VALUES> struct Strip {
     return (threadIdx.x % 32 & ~row_bits) == 0;
   }
 
-  // Combines a shared variable over the cluster_size's blocks.
+  // Combines a shared variable over the cluster's blocks.
   template <class T, class Combine> DEVICE T combine_in_cluster(const T &variable, Combine combine) const {
 #if __CUDA_ARCH__ >= 900
     if (x.cluster_size > 1) {
@@ -160,10 +160,10 @@ template <class Element, int VALUES> struct Strip {
 };
 
 // Calls visit(strip) on this block's strips. The grid's second axis chooses the operand.
-template <class Element, int VALUES, class Visit> DEVICE void for_each_strip(const Call &call, const Layout &layout, Visit visit) {
-  const Operand &x = blockIdx.y ? layout.b : layout.a;
+template <class Element, int VALUES, class Visit> DEVICE void for_each_strip(const Call &call, const Args &args, Visit visit) {
+  const Operand &x = blockIdx.y ? args.b : args.a;
   const u32 cluster_size = x.cluster_size, count = x.matrices * quotient(x.padded_rows, x.strip);
   ROLLED for (u32 index = quotient(blockIdx.x, cluster_size); index < count; index += quotient(gridDim.x, cluster_size)) {
-    visit(Strip<Element, VALUES>(call, layout, x, index));
+    visit(Strip<Element, VALUES>(call, args, x, index));
   }
 }

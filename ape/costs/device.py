@@ -1,0 +1,81 @@
+"""The device's time, in seconds.
+
+The constants come from graph replays of about a thousand random shapes on an H200: a least-squares fit, rounded, and
+for the streamed kernel adjusted to DeepBench's shapes. They rank choices, and do not predict times. Other cards scale
+them by their rates. For a product no term depends on strides or addresses, so a view takes the same path as its copy.
+"""
+
+from ape.arrays import round_up
+from ape.costs.cards import Rates
+from ape.problem import Problem
+
+_US = 1e-6
+
+# The packed main loop's rate, relative to the largest tile's, by the tile's rows and columns and the cluster's size.
+TILE_EFFICIENCY = {(256, 128, 2): 1.0, (128, 128, 2): 0.95, (128, 64, 2): 0.75, (256, 128, 1): 0.9, (256, 64, 1): 0.7}
+POINTWISE_MARGIN = 1.25  # the streamed kernel's estimate is this much too low for a short k
+LEAST_K_FOR_FALLBACK = 64  # below it, writing the result takes longer than multiplying in FP64
+
+
+def streamed(rates: Rates, *, width: int, used: int, waves: int, steps: int, ragged: bool, n_bytes: int) -> float:
+    """For blocks that each take `steps` steps along k, and finish `used` of their tile's `width` columns."""
+    start_and_finish = 2.6 + 0.024 * width + 0.015 * used
+    step = 0.31 + 0.0066 * width / rates.tensor_per_sm + 0.12 * ragged  # ragged rows are copied value by value
+    reading = n_bytes / (3.8e12 * rates.memory) / _US
+    return (0.2 + max(waves * (start_and_finish + steps * step), start_and_finish + reading)) * _US
+
+
+def add_planes(rates: Rates, planes: int, entries: int) -> float:
+    return (1.8 + planes * (0.08 + 4e-6 * entries / rates.memory)) * _US if planes > 1 else 0
+
+
+def tile_work(tile: tuple[int, int, int], products: int, is_sliced: bool) -> float:
+    """For each entry of a tile, in products of one line. Starting and finishing take 12, or 48 by way of planes."""
+    return products / TILE_EFFICIENCY[tile] + (48 if is_sliced else 12)
+
+
+def packed(rates: Rates, *, pack_bytes: int, work: float, k: int, entries: int, has_fallback: bool) -> float:
+    """`work` is the busiest block's, in the units of `tile_work`."""
+    launches = 6.6 + 4.5 * has_fallback + 0.39e-3 * min(k, 8192)
+    moving = (0.43e-6 * pack_bytes + 2.3e-6 * entries) / rates.memory
+    return (launches + moving + 9.1e-6 * work / rates.tensor_per_sm) * _US
+
+
+def pieces_on_cublas(rates: Rates, problem: Problem, calls: int, products: int) -> float:
+    moved = 3 * (problem.a.nbytes + problem.b.nbytes) + 2 * calls * problem.out.nbytes
+    work = 2 * problem.out.size * problem.k * products
+    return (calls + 3) * 8e-6 + moved / (4e12 * rates.memory) + work / (6e14 * rates.tensor)
+
+
+def expand(rates: Rates, n_bytes: int) -> float:
+    return 3e-6 + 3 * n_bytes / (2.5e12 * rates.memory)
+
+
+def memory_pass(rates: Rates, n_bytes: int) -> float:
+    return 2e-6 + n_bytes / (3e12 * rates.memory)
+
+
+def sgemm(rates: Rates, problem: Problem) -> float:
+    """A complex product is four real ones, but has only twice the bytes."""
+    m, n, k, parts = problem.m, problem.n, problem.k, 1 + problem.is_complex
+    megabytes = 4e-6 * parts * problem.matrices * ((m + n) * k + m * n) / rates.memory
+    if min(m, n) == 1:
+        return (2.3 + 0.6 * min(k / 128, 1) + 0.6 * min(k / 2048, 1) + 0.25 * megabytes) * _US
+    megaflops = 2e-6 * parts**2 * problem.matrices * round_up(m, 16) * round_up(n, 16) * k / rates.fp32
+    return (2.7 + 2.0 * min(k / 128, 1) + 4.4 * min(k / 2048, 1) + 0.02 * megaflops + 0.34 * megabytes) * _US
+
+
+def hgemm(rates: Rates, problem: Problem) -> float:
+    moved = problem.a.nbytes + problem.b.nbytes + problem.out.nbytes
+    return 3e-6 + max(2 * problem.out.size * problem.k / (7e14 * rates.tensor), moved / (4e12 * rates.memory))
+
+
+def convolve_wide(rates: Rates, *, windows: int, width: int, k: int, is_scattered: bool) -> float:
+    """For threads that each take `width` output channels of a window."""
+    step = max(5.7e-14 * width + 4e-13, 4e-12 * is_scattered)
+    return 5e-6 + max(windows * (1.2e-11 + 2.7e-13 * width + k * step) / rates.fp32, 1.5e-7 * k)
+
+
+def convolve_thin(rates: Rates, *, entries: int, k: int, threads_per_entry: int) -> float:
+    busy = entries * (2e-11 + k * 1.2e-12 * (1 + 3 * threads_per_entry / 256)) / rates.fp32
+    return 4e-6 + max(busy, 2e-7 * k / threads_per_entry)

@@ -1,0 +1,57 @@
+"""The host's time, in seconds, and the verdicts that weigh it with the device's."""
+
+from typing import NamedTuple
+
+from ape.costs.cards import Card
+from ape.problem import Problem
+
+# Measured from Python on a server's CPU, which is slower than a desktop's.
+_CALL = 7e-6  # looking up the plan, and allocating the result
+_WORKSPACE = 1.3e-6
+_LAUNCH = 4.4e-6
+_GEMM = 9.5e-6  # one call of cuBLAS
+
+_CPU_FLOPS = 3e11
+_COPY_BYTES_PER_SECOND = 8e9
+_COPY_LATENCY = 1e-3
+
+# SGEMM's time strays far from any simple model, and most where launches dominate. So emulation must win clearly.
+_MARGIN = 1.2
+_THIN_MARGIN = 1.8  # cuBLAS has kernels for a few rows, which some shapes get
+_MARGIN_SECONDS = 1.5e-6
+_LITTLE_FP64_MARGIN = 1.5  # on such a card, hard data would cost far more than easy data gains
+
+
+class Estimate(NamedTuple):
+    """What one way to run a problem takes."""
+
+    device: float  # seconds
+    launches: int = 0
+    gemms: int = 0
+
+    def after(self, seconds: float) -> "Estimate":
+        """With one more launch, which takes this long."""
+        return self._replace(device=self.device + seconds, launches=self.launches + 1)
+
+    def seconds(self, problem: Problem, margin: float = 1) -> float:
+        """Of each call among many. The host queues one while the device runs another, so the slower sets the pace."""
+        host = _CALL + _LAUNCH * self.launches + _GEMM * self.gemms + _WORKSPACE * (self.launches > 1 or self.gemms > 0)
+        return max(margin * self.device, host * problem.counts_host)
+
+
+def on_the_cpu(problem: Problem, products: int) -> Estimate:
+    return Estimate(2 * problem.out.size * problem.k * products * (4 if problem.is_complex else 1) / _CPU_FLOPS)
+
+
+def copies_pay(problem: Problem, on_the_host: Estimate) -> bool:
+    """Whether host arrays are multiplied sooner by way of a GPU."""
+    moved = sum(x.nbytes for x in (problem.a, problem.b, problem.c, problem.out) if x)
+    return on_the_host.device > _COPY_LATENCY + moved / _COPY_BYTES_PER_SECOND
+
+
+def emulation_pays(problem: Problem, emulated: Estimate, native: Estimate, card: Card) -> bool:
+    margin = _LITTLE_FP64_MARGIN if card.rates.fp64_per_sm < 1 else 1
+    if native.gemms == 0:  # plain kernels of our own are easier to predict
+        return emulated.seconds(problem, margin) < native.seconds(problem)
+    margin *= _MARGIN if min(problem.m, problem.n) >= 16 else _THIN_MARGIN
+    return emulated.seconds(problem, margin) + _MARGIN_SECONDS < native.seconds(problem)

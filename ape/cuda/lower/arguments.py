@@ -1,0 +1,234 @@
+"""The argument struct of each family of kernels. `runtime.structs` declares these same classes to the compiler."""
+
+import math
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from typing import Annotated, Any, NamedTuple, Self
+
+import numpy as np
+
+from ape.arrays import Geometry
+from ape.cuda.lower.gather import Windows
+from ape.cuda.runtime.compiler import Kernel
+from ape.cuda.runtime.program import Launch
+from ape.epilogue import ACTIVATIONS
+from ape.problem import Problem
+
+BATCH_AXES = 4
+MAX_MATRICES = 2**24
+LINE_BYTES = 64  # of one piece of one row: the unit along k
+SQUARE = 256  # a symmetric product leaves out the squares of this side that lie above the diagonal
+
+_SIGNED, _FLOATING, _VARIANT, _COMPLEX = 16, 32, 64, 128
+_TAKE_AN_EPILOGUE = ("apply_epilogue", "packed", "streamed", "add_planes", "finish", "repair")
+
+_Batch = Annotated[tuple[int, ...], BATCH_AXES]
+
+
+def type_code(x: Any) -> int:
+    """For a dtype, a geometry or None: an element's bytes, and flags for its kind, as in elements.cuh."""
+    if x is None:
+        return 0
+    dtype = np.dtype(getattr(x, "dtype", x))
+    if dtype.kind == "c":
+        return int(dtype.itemsize // 2 | _FLOATING | _COMPLEX)
+    return int(dtype.itemsize | {"u": 0, "i": _SIGNED, "f": _FLOATING}.get(dtype.kind, _FLOATING | _VARIANT))
+
+
+def _last_axes(batch: list[int], filler: int) -> tuple[int, ...]:
+    """The planner cuts a batch into panels until any axes before these have length 1."""
+    return (*[filler] * BATCH_AXES, *batch)[-BATCH_AXES:]
+
+
+class Strides(NamedTuple):
+    """In bytes."""
+
+    row: int = 0
+    column: int = 0
+    batch: _Batch = (0,) * BATCH_AXES
+
+    @classmethod
+    def of(cls, geometry: Geometry | None) -> "Strides":
+        if geometry is None:
+            return cls()
+        *batch, row, column = geometry.strides
+        return cls(row, column, _last_axes(batch, 0))
+
+
+class Epilogue(NamedTuple):
+    is_present: bool = False
+    bias: Strides = Strides()
+    grad_at: Strides = Strides()
+    bias_type: int = 0
+    grad_at_type: int = 0
+    activation: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class ResultArgs:
+    """A batch of m by n results. That is all that a copy needs, and every other struct starts with it."""
+
+    m: int
+    n: int
+    matrices: int
+    batch: _Batch
+    c: Strides
+    out: Strides
+    c_type: int
+    out_type: int
+    epilogue: Epilogue = Epilogue()  # noqa: RUF009
+
+    @classmethod
+    def of_result(cls, c: Geometry | None, out: Geometry, **others: Any) -> Self:
+        *batch, m, n = out.shape
+        sizes: dict[str, Any] = {"m": m, "n": n, "matrices": math.prod(batch), "batch": _last_axes(batch, 1)}
+        return cls(
+            **sizes, c=Strides.of(c), out=Strides.of(out), c_type=type_code(c), out_type=type_code(out), **others
+        )
+
+    @classmethod
+    def of(cls, problem: Problem, **others: Any) -> Self:
+        args, steps = cls.of_result(problem.c, problem.out, **others), problem.epilogue
+        if steps is None:
+            return args
+        activation, bias, grad_at = (
+            ACTIVATIONS[steps.activation].code if steps.activation else 0,
+            steps.bias,
+            steps.grad_at,
+        )
+        epilogue = Epilogue(
+            True, Strides.of(bias), Strides.of(grad_at), type_code(bias), type_code(grad_at), activation
+        )
+        return replace(args, epilogue=epilogue, out_type=args.out_type | _VARIANT * steps.rounds_to_tf32)
+
+    def launch(self, kernel: Kernel, grid: tuple[int, int], threads: int, shared: int = 0, cluster: int = 1) -> Launch:
+        """Of the form of the kernel that takes these arguments."""
+        kernel = variant(kernel, self.epilogue.is_present, type(self) is ConvolutionArgs)
+        assert kernel.arguments is type(self), (kernel, type(self))
+        has_integer_scalars = not (self.out_type & _FLOATING or self.epilogue.is_present)
+        return Launch(kernel, self, grid, threads, shared, cluster, has_integer_scalars)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExpandArgs(ResultArgs):
+    is_transposed: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class EpilogueArgs(ResultArgs):
+    has_sums: bool  # without them, they count as zeros
+    sums: int  # workspace offset of dense FP32 sums
+
+
+class Operand(NamedTuple):
+    """A, or the transpose of B: rows by k, and where its pieces lie."""
+
+    strides: Strides = Strides()
+    rows: int = 0
+    padded_rows: int = 0
+    matrices: int = 0  # that are packed: 1 if the whole batch shares one
+    strip: int = 1  # rows that are packed together
+    cluster_size: int = 1  # blocks that pack one strip
+    scans: int = 0  # workspace offset of one scan for each padded row
+    pieces: int = 0  # workspace offset of the lines, which lie the following distances apart
+    matrix_bytes: int = 0
+    piece_bytes: int = 0
+    line_bytes: int = 0
+    row_bytes: int = 0
+    type: int = 0  # of the caller's elements
+    is_prepared: bool = False  # whether `scans` and `pieces` count from call.prepared instead
+
+
+@dataclass(frozen=True, kw_only=True)
+class PackedArgs(ResultArgs):
+    """What the products of packed floats and of packed integers have in common."""
+
+    a: Operand
+    b: Operand
+    k: int
+    lines: int = 0  # in each row of each piece
+    swizzle: bool = False  # whether lines are stored in wgmma's 64-byte swizzle
+    triangular: bool = False  # whether the squares above the diagonal are left out
+    planes: int = 0  # workspace offset of partial sums: [plane][matrix][padded row][padded column]
+    plane_count: int = 0  # slices of k, or 0 if the main loop finishes the result itself
+
+    @property
+    def plane_bytes(self) -> int:
+        return 4 * self.matrices * self.a.padded_rows * self.b.padded_rows
+
+
+class Role(IntEnum):
+    """A product is one pass, or a first pass and a second that runs only where the first could not be certified."""
+
+    ONLY = 0
+    FIRST = 1
+    SECOND = 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class FloatArgs(PackedArgs):
+    strict: bool = False  # whether any lost value fails its row or column
+    invariant: bool = False  # whether an entry's treatment must not depend on other rows
+    role: Role = Role.ONLY
+    fallback_threshold: int = 0  # a second pass runs if more blocks than this need it
+    failure_counts: int = 0  # workspace offset of the FailureCounts
+    failure_words: int = 0  # their length. With none, the repair kernel computes every entry.
+    mask: int = 0  # workspace offset of one bit for each entry, set where it failed
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConvolutionArgs(FloatArgs):
+    windows: Windows  # in place of the strides within a matrix of A or B, and of the row strides of `out`
+
+
+@dataclass(frozen=True, kw_only=True)
+class IntegerArgs(PackedArgs):
+    narrows: bool  # whether to scan for each row's range, rather than take its type's
+    piece_counts: int = 0  # workspace offset of the PieceCounts
+    levels: int = 0  # weights that reach the result
+    folds: bool = False  # whether a slice's levels share one plane, modulo 2^32, rather than have one each
+    exact_words: int = 0  # of 64 bits, that hold any exact entry, if one that does not fit must be reported; else 0
+    is_direct: bool = False  # whether, for alpha = 1, the one plane is the result, so the main loop stores it there
+
+
+class Source(NamedTuple):
+    strides: Strides
+
+
+@dataclass(frozen=True, kw_only=True)
+class DirectArgs(ResultArgs):
+    """Of a convolution in plain FP32."""
+
+    a: Source
+    b: Source
+    k: int
+    windows: Windows
+    threads_per_entry: int
+    is_channels_last: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class StreamedArgs(ResultArgs):
+    """The result has a row for each row of the long operand, W, and a column for each row of the short one, X."""
+
+    w: Strides
+    x: Strides
+    is_swapped: bool  # whether W is B's transpose, so that `c` and `out` are described transposed
+    k: int
+    strict: bool
+    padded_m: int
+    padded_n: int
+    cluster_size: int  # blocks that share a tile, each with a slice of k
+    first_row: int  # these two bound the rows of W that one launch takes
+    end_row: int
+    planes: int = 0  # workspace offset of partial sums, in FP64
+    plane_count: int = 0  # clusters that share a tile, or 0 for one
+
+
+def variant(kernel: Kernel, has_epilogue: bool = False, is_convolution: bool = False) -> Kernel:
+    """The form of a kernel that a product with an epilogue needs, or a convolution."""
+    if has_epilogue and kernel.name in _TAKE_AN_EPILOGUE:
+        return replace(kernel, defines=(*kernel.defines, ("HAS_EPILOGUE", 1)))
+    if is_convolution and kernel.arguments is FloatArgs:
+        return Kernel(kernel.name, (*kernel.defines, ("IS_CONVOLUTION", 1)), ConvolutionArgs)
+    return kernel

@@ -1,0 +1,36 @@
+"""Which lowering serves which kinds of problem and recipe."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ape.costs.cards import Card
+from ape.costs.host import Estimate
+from ape.cuda.lower import complexes, convolution, direct, floats, integers, native, passes
+from ape.cuda.lower.main_loops import MainLoops
+from ape.cuda.runtime.compiler import Kernel
+from ape.cuda.runtime.program import Program
+
+
+class Lowering(NamedTuple):
+    """Each function takes a problem and a recipe first."""
+
+    program: Callable[[Any, Any, Card, MainLoops], Program]
+    kernels: Callable[[Any, Any, MainLoops], list[Kernel]] = lambda *_: []  # that other shapes may need
+    estimate: Callable[[Any, Any, Card, MainLoops], Estimate] | None = None  # if `auto` has another way to weigh
+    calls_cublas: bool = False
+
+
+_NATIVE = Lowering(native.program, estimate=native.estimate, calls_cublas=True)
+
+LOWERINGS = {
+    ("product", "floats"): Lowering(floats.program, floats.kernels, floats.estimate),
+    ("product", "integers"): Lowering(integers.program, integers.kernels),
+    ("product", "native"): _NATIVE,
+    ("complex", "floats"): Lowering(complexes.program, complexes.kernels, complexes.estimate),
+    ("complex", "native"): _NATIVE,
+    ("convolution", "floats"): Lowering(convolution.program, convolution.kernels, convolution.estimate),
+    ("convolution", "native"): Lowering(direct.program, lambda *_: list(direct.KERNELS), direct.estimate),
+    ("scaling", "floats"): Lowering(passes.scaling),
+    ("scaling", "integers"): Lowering(integers.scaling),
+    ("scaling", "native"): Lowering(passes.scaling),
+}

@@ -1,0 +1,137 @@
+"""What every kind of problem has in common."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from ape.algos import Algo, AnyRecipe
+from ape.algos.recipes import integer_recipe, narrow_recipe, recipe_for
+from ape.arrays import Geometry
+from ape.epilogue import Epilogue
+from ape.formats import FLOAT64
+
+Shape = tuple[int, ...]
+
+# The inputs that have the result's shape, as `Problem` and `Operands` both name them.
+ADDENDS = ("c", "bias", "grad_at")
+
+
+@dataclass(frozen=True)
+class Override:
+    """Overrules the cost model on Hopper, for tests and measurements. None leaves a field to the model.
+
+    The fields have the names of the command line's flags, and of the tuning file's keys.
+    """
+
+    kernel: str  # "packed", "streamed", or "native" where `auto` may choose that
+    width: int | None = None  # this and the next two are the streamed kernel's
+    team: int | None = None  # the cluster's size
+    planes: int | None = None
+    tile: tuple[int, int] | None = None  # this and the next are the packed kernel's
+    slices: int | None = None
+    form: str | None = None  # of a convolution: "windows" or "pixels" when packed, and "wide" or "thin" when native
+
+
+class Pieces(NamedTuple):
+    """How a prepared B was split. An engine reuses the split only if it would have made the same one."""
+
+    engine: str
+    split: tuple[object, ...]
+
+
+@dataclass(frozen=True)
+class Problem(ABC):
+    """One validated operation, without its data. Each entry of `out` is a sum of k products of `a` and `b`."""
+
+    a: Geometry
+    b: Geometry
+    c: Geometry | None  # None when it is not read
+    out: Geometry
+    algo: Algo
+    engine: str | None = None
+    override: Override | None = None
+    low_workspace: bool = False  # whether the workspace limit is low enough to save memory at the cost of time
+    counts_host: bool = False  # whether the host's time counts. In a graph's replays there is none.
+    amplifies: bool = False  # |alpha| > 1, which would magnify an underflow inside a plain FP32 sum
+    attenuates: bool = False  # |alpha| < 1, which could make an operand underflow if it were applied to that
+    exact_bits: int = 0  # that hold any entry of an integer result which might overflow, and must not; else 0
+    batch_invariant: bool = False
+    prepared: Pieces | None = None
+    epilogue: Epilogue | None = None  # with one, `c` is the residual, and an integer result saturates
+    symmetric: bool = False  # whether b is a's transpose. Engines then owe only the lower triangle, and take no `c`.
+
+    @property
+    @abstractmethod
+    def kind(self) -> str:
+        """With the recipe's kind, it selects the lowering."""
+
+    @property
+    @abstractmethod
+    def m(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def k(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def batch(self) -> Shape: ...
+
+    @abstractmethod
+    def part(self, origin: Shape, shape: Shape) -> tuple[Self, int, int]:
+        """The problem that fills a part of `out`, and how many bytes further on its `a` and its `b` start."""
+
+    def distinct_starts(self, axis: int, side: int) -> set[int]:
+        """When an axis of `out` is cut into parts of this side, where one of each kind starts."""
+        return {0, (self.out.shape[axis] - 1) // side * side}
+
+    def mapped(self, change: Callable[[Geometry], Geometry]) -> Self:
+        """The same problem, with each of the arrays that have the result's shape changed."""
+        epilogue = self.epilogue and self.epilogue.mapped(change)
+        return replace(self, c=self.c and change(self.c), out=change(self.out), epilogue=epilogue)
+
+    @property
+    def n(self) -> int:
+        return self.out.shape[-1]
+
+    @property
+    def matrices(self) -> int:
+        return math.prod(self.batch)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.out.dtype
+
+    @property
+    def device(self) -> int:
+        return self.out.device
+
+    @property
+    def is_integer(self) -> bool:
+        return self.dtype.kind in "iu"
+
+    @property
+    def is_complex(self) -> bool:
+        return self.dtype.kind == "c"
+
+    @property
+    def bias(self) -> Geometry | None:
+        return self.epilogue.bias if self.epilogue else None
+
+    @property
+    def grad_at(self) -> Geometry | None:
+        return self.epilogue.grad_at if self.epilogue else None
+
+    @property
+    def recipe(self) -> AnyRecipe:
+        """What `algo` stands for, before the planner weighs it against the native product."""
+        if self.is_integer:
+            result_bytes = None if self.exact_bits or self.epilogue else self.dtype.itemsize
+            return integer_recipe(self.algo, self.a.dtype, self.b.dtype, result_bytes)
+        if self.dtype == FLOAT64 or self.is_complex:
+            return recipe_for(self.algo, self.dtype)
+        return narrow_recipe(self.algo, self.a.dtype, self.b.dtype)
