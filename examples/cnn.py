@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from examples.comparison import Agreement, Application, main
 
-HAS_EPILOGUE = 10
+STEPS = 10
 CLASSES = 10
 
 
@@ -24,8 +24,8 @@ def network(width: int) -> nn.Module:
 def inputs(small: bool) -> tuple[nn.Module, Tensor, Tensor]:
     """Each class is a random pattern under noise."""
     width, batch, side = (8, 32, 8) if small else (128, 512, 32)
-    labels = torch.randint(CLASSES, (HAS_EPILOGUE, batch))
-    images = torch.randn(CLASSES, 3, side, side)[labels] + torch.randn(HAS_EPILOGUE, batch, 3, side, side)
+    labels = torch.randint(CLASSES, (STEPS, batch))
+    images = torch.randn(CLASSES, 3, side, side)[labels] + torch.randn(STEPS, batch, 3, side, side)
     return network(width), images, labels
 
 

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from examples.comparison import Agreement, Application, main
 
-HAS_EPILOGUE = 5
+STEPS = 5
 CHUNK = 2**17  # points assigned at a time
 
 
@@ -17,7 +17,7 @@ def inputs(small: bool) -> tuple[Tensor, Tensor]:
 
 
 def kmeans(points: Tensor, centroids: Tensor) -> tuple[Tensor, Tensor]:
-    for _ in range(HAS_EPILOGUE):
+    for _ in range(STEPS):
         norms, doubled = centroids.square().sum(1), -2 * centroids.T
         labels = torch.cat([torch.addmm(norms, chunk, doubled).argmin(1) for chunk in points.split(CHUNK)])
         counts = labels.bincount(minlength=len(centroids))[:, None]
