@@ -2,11 +2,11 @@
 
 import importlib
 import sys
-import time
 
 import numpy as np
 
 import ape
+from ape.measure.timing import wall_seconds
 
 
 def first_call(framework: str, n: int) -> float:
@@ -15,11 +15,7 @@ def first_call(framework: str, n: int) -> float:
     a = xp.asarray(np.random.default_rng(0).random((n, n), dtype=np.float32))
     b, out = a.copy(), xp.empty_like(a)
     wait = xp.cuda.Device().synchronize if xp is not np else lambda: None
-    wait()
-    began = time.perf_counter()
-    ape.gemm_fp32(a, b, out=out)
-    wait()
-    return time.perf_counter() - began
+    return wall_seconds(lambda: ape.gemm_fp32(a, b, out=out), wait)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ rows against FP64. The exit status is 1 if a target is missed, a result is wrong
 
 import math
 import statistics
-import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -15,9 +14,10 @@ from typing import Any
 import torch
 
 import ape
+from ape.measure.timing import Step, wall_seconds
 from benchmarks.command import SHRINK, exit_with, parser_for
 from benchmarks.deepbench import deepbench_shapes
-from benchmarks.replay import Replayer, Step
+from benchmarks.replay import Replayer
 from benchmarks.report import Line, report
 from benchmarks.setting import place_to_measure
 from benchmarks.shapes import operands
@@ -116,10 +116,7 @@ class Benchmark:
     def _seconds(self, steps: Sequence[Step], budget: float = 0.06) -> float:
         if self._replayer:
             return self._replayer.seconds(steps, budget)
-        began = time.perf_counter()
-        for step in steps:
-            step()
-        return (time.perf_counter() - began) / len(steps)
+        return statistics.fmean(map(wall_seconds, steps))
 
     def _normal(self, *shape: int, dtype: str = "float32") -> Any:
         return torch.randn(shape, dtype=getattr(torch, dtype), device=self._device)

@@ -1,13 +1,13 @@
 """The GPU's time for a call, without Python's, from replays of a CUDA graph under PyTorch."""
 
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
 import torch
 
-Step = Callable[[], object]
+from ape.measure.timing import Step
 
 _FEWEST_REPLAYS, _MOST_REPLAYS = 3, 50
 

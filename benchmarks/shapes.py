@@ -7,7 +7,6 @@ against FP64. The exit status is 1 if a target is missed or the contract is brok
 import math
 import random
 import statistics
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -18,12 +17,13 @@ import torch
 
 import ape
 from ape.algos.certificate import U
-from ape.measure import machine
+from ape.measure import timing
+from ape.measure.timing import Step
 from ape.measure.trial import summary
 from ape.measure.validation import FROBENIUS_LIMITS
 from benchmarks.command import SHRINK, exit_with, parser_for
 from benchmarks.deepbench import Shape, deepbench_shapes
-from benchmarks.replay import Replayer, Step
+from benchmarks.replay import Replayer
 from benchmarks.report import Line, report
 from benchmarks.setting import place_to_measure
 
@@ -108,16 +108,6 @@ class Benchmark:
         shape = self._sized(shape)
         return self._compare(shape, operands(self._inputs, shape, 1), self._wall_seconds, prepared)
 
-    def on_the_host(self, shape: Shape) -> Result:
-        """Time only the host's part of a call on CuPy arrays, against that of `cupy.matmul`."""
-        shape, xp = self._sized(shape), (machine.CPU if self._tiny else machine.gpu()).xp
-        (pair,) = operands(self._inputs, shape, 1)
-        reference, (a, b) = Reference(*pair), map(xp.from_dlpack, pair)
-        ours, theirs = partial(ape.matmul, a, b, engine=self._engine), partial(xp.matmul, a, b)
-        peer_error, error = (reference.error(torch.from_dlpack(step())) for step in (theirs, ours))
-        seconds = self._host_seconds(ours), self._host_seconds(theirs)
-        return _judged(shape, *seconds, error, peer_error[0], ape.explain(a, b, engine=self._engine))
-
     def _compare(self, shape: Shape, pairs: list[tuple[Any, Any]], timer: Timer, prepared: bool = False) -> Result:
         out = self._outputs[: math.prod(shape.batch) * shape.m * shape.n].view(*shape.batch, shape.m, shape.n)
         reference, sgemm = Reference(*pairs[-1]), torch.bmm if shape.batch else torch.mm
@@ -134,33 +124,10 @@ class Benchmark:
         return _judged(shape, ours, theirs, error, peer_error, ape.explain(*pairs[-1], engine=self._engine))
 
     def _wall_seconds(self, steps: Sequence[Step]) -> float:
-        def mean(rounds: int) -> float:
-            self._wait()
-            began = time.perf_counter()
-            for _ in range(rounds):
-                for step in steps:
-                    step()
-            self._wait()
-            return (time.perf_counter() - began) / rounds
-
-        first = mean(1)  # compiles and allocates
-        return (first if self._tiny else mean(max(5, round(0.15 / mean(5))))) / len(steps)
-
-    def _host_seconds(self, step: Step) -> float:
-        calls = 1 if self._tiny else 50  # too few to fill the driver's queue, which would make the host wait
-
-        def burst() -> float:
-            self._wait()
-            began = time.perf_counter()
-            for _ in range(calls):
-                step()
-            return (time.perf_counter() - began) / calls
-
-        return statistics.median(burst() for _ in range(9))
-
-    def _wait(self) -> None:
-        if not self._tiny:
-            torch.cuda.synchronize()
+        (step,) = steps
+        if self._tiny:
+            return timing.wall_seconds(step)
+        return timing.sustained_seconds(step, torch.cuda.synchronize, timing.BUDGET, fewest=5)
 
     def _sized(self, shape: Shape) -> Shape:
         return shape.shrunk(SHRINK) if self._tiny else shape
@@ -236,14 +203,7 @@ def _random(benchmark: Benchmark, verbose: bool) -> Iterator[Line]:
     yield from _survey("random", results, 0.9, lambda result: result.ran, verbose)
 
 
-def _host(benchmark: Benchmark, verbose: bool) -> Iterator[Line]:
-    for shape in (Shape(64, 64, 64), Shape(16, 4096, 4096), Shape(1024, 1024, 1024), Shape(2048, 2048, 2048)):
-        result = benchmark.on_the_host(shape)
-        ratio = result.ours / result.theirs
-        yield result.kept and ratio <= 2.5, f"host time {ratio:.2f} of at most 2.5 times CuPy's: {result}"
-
-
-GROUPS = {"deepbench": _deepbench, "squares": _squares, "random": _random, "host": _host}
+GROUPS = {"deepbench": _deepbench, "squares": _squares, "random": _random}
 
 
 def main() -> int:

@@ -8,7 +8,6 @@ autotuner on.
 import argparse
 import statistics
 import sys
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +15,7 @@ from typing import Any
 import torch
 
 import ape.torch
+from ape.measure.timing import wall_seconds
 
 Agreement = tuple[bool, str]  # whether two answers agree, and by what measure
 
@@ -44,14 +44,6 @@ class Comparison:
         return f"{self.name}: the answers {'agree' if self.agrees else 'DIFFER'} ({self.evidence}). {speed}"
 
 
-def _seconds(run: Callable[[], object]) -> float:
-    torch.cuda.synchronize()
-    began = time.perf_counter()
-    run()
-    torch.cuda.synchronize()
-    return time.perf_counter() - began
-
-
 def compare(application: Application, small: bool) -> Comparison:
     on_gpu = torch.cuda.is_available()
     torch.backends.cuda.matmul.fp32_precision = torch.backends.cudnn.conv.fp32_precision = "ieee"
@@ -68,7 +60,7 @@ def compare(application: Application, small: bool) -> Comparison:
             return application.program(*inputs)
 
     agrees, evidence = application.agreement(emulated(), native(), *inputs)
-    turns = [(_seconds(emulated), _seconds(native)) for _ in range(3 * on_gpu)]
+    turns = [[wall_seconds(run, torch.cuda.synchronize) for run in (emulated, native)] for _ in range(3 * on_gpu)]
     return Comparison(application.name, agrees, evidence, *map(statistics.median, zip(*turns, strict=True)))
 
 

@@ -3,8 +3,6 @@
 import importlib.metadata
 import platform
 import re
-import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,8 +10,7 @@ import torch
 from torch import Tensor
 
 import ape
-
-Step = Callable[[], Any]
+from ape.measure.timing import BUDGET, Step, sustained_seconds
 
 _PACKAGES = ("torch", "numpy", "jax", "triton", "nvmath-python", "nvidia-cublas", "nvidia-cuda-nvrtc")
 
@@ -58,23 +55,22 @@ class Machine:
         draw = {"U(0,1)": torch.rand, "N(0,1)": torch.randn}[distribution]
         return draw(shape, device="cuda" if self.on_gpu else "cpu")
 
-    def seconds(self, step: Step, budget: float = 0.15) -> float | None:
+    def seconds(self, step: Step, budget: float = BUDGET) -> float | None:
         """The mean of back-to-back calls by the wall clock, over about `budget` seconds. None without a GPU."""
         if not self.on_gpu:
             return None
-        _mean_seconds(step, 1)  # which compiles and allocates
-        return _mean_seconds(step, max(2, round(budget / _mean_seconds(step, 2))))
+        result: Any = None
 
+        def call() -> None:
+            nonlocal result
+            result = step()
 
-def _mean_seconds(step: Step, count: int) -> float:
-    torch.cuda.synchronize()
-    began = time.perf_counter()
-    for _ in range(count):
-        result = step()
-    if hasattr(result, "block_until_ready"):  # JAX launches from a thread of its own
-        result.block_until_ready()
-    torch.cuda.synchronize()
-    return (time.perf_counter() - began) / count
+        def wait() -> None:
+            if hasattr(result, "block_until_ready"):  # JAX launches from a thread of its own
+                result.block_until_ready()
+            torch.cuda.synchronize()
+
+        return sustained_seconds(call, wait, budget, fewest=2)
 
 
 def frobenius_error(result: Tensor, exact: Tensor) -> float:

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 import ape
-from paper_repro.machine import Machine, Step
+from ape.measure.timing import Step
+from paper_repro.machine import Machine
 
 Method = Callable[[Tensor, Tensor], Step]  # does what is not to be timed, and returns the call
 

@@ -168,3 +168,17 @@ def test_timing_leaves_out_the_first_call_and_keeps_to_its_budget(pace, most_cal
     monkeypatch.setattr(timing, "time", SimpleNamespace(perf_counter=lambda: sum(calls)))
     assert timing.seconds(lambda: calls.append(pace if calls else 10), machine.CPU, 0.15) == pytest.approx(pace)
     assert 0.15 / pace <= len(calls) <= most_calls
+
+
+def test_the_wall_clock_counts_the_last_wait_and_not_the_first(monkeypatch):
+    spent, waits = [], iter([100, 6])
+    monkeypatch.setattr(timing, "time", SimpleNamespace(perf_counter=lambda: sum(spent)))
+    assert timing.wall_seconds(lambda: spent.append(1), lambda: spent.append(next(waits)), calls=3) == (3 + 6) / 3
+
+
+@pytest.mark.parametrize(("pace", "timed_calls"), [(1e-3, 150), (1, 5)])
+def test_a_sustained_time_fills_its_budget_after_a_few_calls(pace, timed_calls, monkeypatch):
+    calls = []
+    monkeypatch.setattr(timing, "time", SimpleNamespace(perf_counter=lambda: sum(calls)))
+    seconds = timing.sustained_seconds(lambda: calls.append(pace if calls else 10), list, 0.15, fewest=5)
+    assert (seconds, len(calls)) == (pytest.approx(pace), 1 + 5 + timed_calls)

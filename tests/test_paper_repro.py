@@ -119,13 +119,14 @@ def test_the_table_counts_every_shape():
     assert f"| {statistics.geometric_mean(ratios):.2f}x | {min(ratios):.2f}x |" in (COMMITTED / "README.md").read_text()
 
 
-def test_it_and_the_examples_use_only_the_public_interface():
+def test_it_and_the_examples_multiply_only_through_the_public_interface():
+    allowed = {"ape", "ape.torch", "ape.measure.accuracy", "ape.measure.timing"}
     helpers = [ROOT / "benchmarks" / name for name in ("deepbench.py", "layers.py", "replay.py")]
     for path in [*ROOT.glob("paper_repro/*.py"), *ROOT.glob("examples/*.py"), *helpers]:
         for node in ast.walk(ast.parse(path.read_bytes())):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 names = [node.module] if isinstance(node, ast.ImportFrom) else [x.name for x in node.names]
                 ours = {name for name in names if name.partition(".")[0] in ("ape", "benchmarks")}
-                assert ours <= {"ape", "ape.torch", *(f"benchmarks.{helper.stem}" for helper in helpers)}, path
+                assert ours <= {*allowed, *(f"benchmarks.{helper.stem}" for helper in helpers)}, path
             elif isinstance(node, ast.Attribute) and getattr(node.value, "id", None) == "ape":
                 assert node.attr in (*ape.__all__, "torch", "__version__"), path

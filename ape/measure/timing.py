@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from typing import Any
 
 from ape.cuda.runtime import device
 from ape.errors import ApeValueError
@@ -11,11 +12,12 @@ from ape.measure.machine import Place
 BUDGET = 0.15
 CLOCKS = {"events": "events", "wall": "the wall clock", "queued": "events, without the host's time"}
 
+_TICK = 1e-7  # the least that a measurement takes: a clock may not tick during a tiny call
 _QUEUE = 32  # calls, whose launches fit the driver's queue
 _HOST_SECONDS = 1e-4  # for one call: a first guess, which grows until it is enough
 _PATIENCE = (1, 4, 16, 64, 256)
 
-Step = Callable[[], object]
+Step = Callable[[], Any]
 
 
 def seconds(
@@ -25,10 +27,12 @@ def seconds(
 
     One call goes first, untimed, to compile and allocate. A CPU has only the wall clock.
     """
-    total = {"events": _by_events, "wall": _by_wall, "queued": _queued}[clock if place.is_gpu else "wall"]
 
     def mean(count: int) -> float:
-        return max(total(step, place, count), 1e-7) / count  # a clock may not tick during a tiny call
+        if clock == "wall" or not place.is_gpu:
+            return wall_seconds(step, place.wait, count)
+        total = _queued(step, place, count) if clock == "queued" else _between_events(step, place, count)[0]
+        return max(total, _TICK) / count
 
     step()
     if calls:
@@ -41,17 +45,20 @@ def seconds(
     return mean(max(2, round(budget / estimate)))
 
 
-def _by_wall(step: Step, place: Place, count: int) -> float:
-    place.wait()
+def wall_seconds(step: Step, wait: Step = lambda: None, calls: int = 1) -> float:
+    """Return the mean of back-to-back calls, with no warm-up. `wait` waits for the device, before and after them."""
+    wait()
     began = time.perf_counter()
-    for _ in range(count):
+    for _ in range(calls):
         step()
-    place.wait()
-    return time.perf_counter() - began
+    wait()
+    return max(time.perf_counter() - began, _TICK) / calls
 
 
-def _by_events(step: Step, place: Place, count: int) -> float:
-    return _between_events(step, place, count)[0]
+def sustained_seconds(step: Step, wait: Step, budget: float, fewest: int) -> float:
+    """`wall_seconds` over about `budget` seconds. One call compiles and allocates, and `fewest` more set the count."""
+    step()
+    return wall_seconds(step, wait, max(fewest, round(budget / wall_seconds(step, wait, fewest))))
 
 
 def _between_events(step: Step, place: Place, count: int) -> tuple[float, bool]:

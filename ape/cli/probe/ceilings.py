@@ -1,13 +1,14 @@
 """The most that the card does: multiply-adds of each type, bytes of memory, and launches."""
 
 import statistics
-import time
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from ape.cli.probe.rig import STORAGE, STREAM, Action, Rig, random_values
+from ape.cli.probe.rig import STORAGE, STREAM, Rig, random_values
 from ape.cuda.runtime.compiler import Kernel
+from ape.measure.timing import wall_seconds
 
 _RATE_THREADS = 512
 _RATE_WORDS = 8192
@@ -94,26 +95,18 @@ def bandwidth(rig: Rig) -> dict[str, float]:
 def launch_cost(rig: Rig) -> dict[str, float]:
     """Seconds for an empty kernel: of the host to queue it, of the GPU to run it, and of both with a wait."""
     launch = rig.launcher(_memory_kernel(0, 0), 1, 32, 0, 0)
+    wait = partial(rig.gpu.wait, STREAM)
 
     def many() -> None:
         for _ in range(_LAUNCHES):
             launch()
 
-    def round_trip() -> None:
-        launch()
-        rig.gpu.wait(STREAM)
-
-    def on_the_host(action: Action, count: int) -> float:
-        times = []
-        for _ in range(count):
-            rig.gpu.wait(STREAM)
-            began = time.perf_counter()
-            action()
-            times.append(time.perf_counter() - began)
-        return statistics.median(times)
+    def to_queue() -> float:
+        wait()
+        return wall_seconds(launch, calls=_LAUNCHES)
 
     return {
         "gpu": rig.seconds([many], delay=100)[0] / _LAUNCHES,
-        "host": on_the_host(many, 5) / _LAUNCHES,
-        "round_trip": on_the_host(round_trip, _LAUNCHES),
+        "host": statistics.median(to_queue() for _ in range(5)),
+        "round_trip": statistics.median(wall_seconds(launch, wait) for _ in range(_LAUNCHES)),
     }

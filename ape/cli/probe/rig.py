@@ -3,7 +3,7 @@
 import contextlib
 import statistics
 from array import array
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -13,8 +13,7 @@ from numpy.typing import NDArray
 from ape.cuda.runtime.compiler import Kernel
 from ape.cuda.runtime.device import Gpu, check
 from ape.formats import BFLOAT16, FLOAT16, FLOAT32
-
-Action = Callable[[], object]
+from ape.measure.timing import Step
 
 STREAM = 0
 STORAGE = {"fp16": FLOAT16, "bf16": BFLOAT16, "tf32": FLOAT32}
@@ -63,7 +62,7 @@ class Rig:
             done *= 2
         return address
 
-    def launcher(self, kernel: Kernel, blocks: int, threads: int, *arguments: int) -> Action:
+    def launcher(self, kernel: Kernel, blocks: int, threads: int, *arguments: int) -> Step:
         """Queues a kernel whose arguments take 64 bits each. It does not overlap its predecessor."""
         self.gpu.load([kernel])
         function, launch = self.gpu.function(kernel, 0), self.gpu.cuda.cuLaunchKernel
@@ -75,7 +74,7 @@ class Rig:
 
         return queue
 
-    def seconds(self, actions: Sequence[Action], delay: int = 8) -> list[float]:
+    def seconds(self, actions: Sequence[Step], delay: int = 8) -> list[float]:
         """Run the actions in order, several times over, and return the median time on the GPU of each.
 
         Each round starts by clearing some memory `delay` times. That empties the cache, and lets the host get ahead.
