@@ -14,6 +14,7 @@ from typing import Any
 import torch
 
 import ape
+from ape.measure.accuracy import relative_error
 from ape.measure.timing import Step, wall_seconds
 from benchmarks.command import SHRINK, exit_with, parser_for
 from benchmarks.deepbench import deepbench_shapes
@@ -131,7 +132,7 @@ def _error(result: Any, a: Any, b: Any, finish: Callable[[Any, slice], Any] | No
     expected = a[rows].double() @ b.double()
     if finish:
         expected = finish(expected, rows)
-    return float((result[rows].double() - expected).norm() / expected.norm())
+    return relative_error(result[rows], expected)
 
 
 # The title, the target as a multiple of the peer's speed, and how to measure it.

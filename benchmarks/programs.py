@@ -6,7 +6,6 @@ target is missed or a result is wrong.
 
 import contextlib
 import copy
-import math
 import statistics
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -19,6 +18,7 @@ from torch.nn import functional
 import ape
 import ape.torch
 from ape.measure import timing
+from ape.measure.accuracy import relative_error
 from ape.measure.validation import FROBENIUS_LIMITS
 from benchmarks.command import exit_with, parser_for
 from benchmarks.gpt2 import Decoder
@@ -29,9 +29,8 @@ from benchmarks.setting import place_to_measure
 _CHECKED_IMAGES = 2
 
 
-def _error(results: Sequence[Tensor], exact: Sequence[Tensor]) -> float:
-    differences = (float((x - y).norm()) for x, y in zip(results, exact, strict=True))
-    return math.hypot(*differences) / math.hypot(*(float(y.norm()) for y in exact))
+def _joined(parts: Sequence[Tensor]) -> Tensor:
+    return torch.cat([part.flatten() for part in parts])
 
 
 class Result(NamedTuple):
@@ -78,10 +77,13 @@ class Benchmark:
                 total += part / len(tokens)
         del double, parts
         steps = partial(step, model, tokens, partial(ape.torch.precision, self._algo)), partial(step, model, tokens)
-        errors = [
-            (_error(x[0].split(1), logits), _error(x[1:], gradients), max(map(_error, zip(x[1:]), zip(gradients))))
-            for x in (run() for run in steps)
-        ]
+
+        def errors_of(run: Callable[[], list[Tensor]]) -> tuple[float, float, float]:
+            own, *parts = run()
+            together = relative_error(_joined(parts), _joined(gradients))
+            return relative_error(own, torch.cat(logits)), together, max(map(relative_error, parts, gradients))
+
+        errors = [errors_of(run) for run in steps]
         seconds = self._seconds(steps, budget=1.5)
         for name, ours, theirs in zip(("logits", "all gradients", "worst gradient"), *errors, strict=True):
             result = Result(seconds, (ours, theirs))
@@ -115,7 +117,7 @@ class Benchmark:
             x, triangle = asarray(a), torch.zeros_like(a)
             theirs = partial(cublas.syrk, "N", x, out=asarray(triangle), lower=True)
             seconds = self._seconds((ours, theirs), 0.3)
-            result = Result(seconds, (result.errors[0], _error([triangle.tril()], [exact.tril()])))
+            result = Result(seconds, (result.errors[0], relative_error(triangle.tril(), exact.tril())))
             yield None, f"syrk against cuBLAS's SSYRK, which writes one triangle: {result}"
 
     def _convolution(self, layer: Layer, memory_format: Any) -> Result:
@@ -129,7 +131,7 @@ class Benchmark:
         return self._compare(steps, torch.conv2d(x[-_CHECKED_IMAGES:].double(), weight.double(), **options), 0.05)
 
     def _compare(self, steps: Sequence[Callable[[], Tensor]], exact: Tensor, budget: float = 0.3) -> Result:
-        ours, theirs = (_error([step()[-len(exact) :]], [exact]) for step in steps)
+        ours, theirs = (relative_error(step()[-len(exact) :], exact) for step in steps)
         return Result(self._seconds(steps, budget), (ours, theirs))
 
     def _seconds(self, steps: Sequence[Callable[[], object]], budget: float) -> tuple[float, float]:

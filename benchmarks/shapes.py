@@ -16,8 +16,8 @@ from typing import Any
 import torch
 
 import ape
-from ape.algos.certificate import U
 from ape.measure import timing
+from ape.measure.accuracy import Error, Reference
 from ape.measure.timing import Step
 from ape.measure.trial import summary
 from ape.measure.validation import FROBENIUS_LIMITS
@@ -71,20 +71,6 @@ class Result:
 Timer = Callable[[Sequence[Step]], float]
 
 
-class Reference:
-    """a @ b in FP64."""
-
-    def __init__(self, a: Any, b: Any) -> None:
-        a, b = a.double(), b.double()
-        self._exact, self._scale = a @ b, a.abs() @ b.abs()
-
-    def error(self, result: Any) -> tuple[float, float]:
-        """The relative Frobenius error, and the worst entry's in units of u|A||B|."""
-        distance = result.double().sub_(self._exact).abs_()
-        frobenius = float(distance.norm() / self._exact.norm())
-        return frobenius, float(distance.div_(self._scale.clamp_min(1e-300)).max()) / U
-
-
 class Benchmark:
     def __init__(self, tiny: bool) -> None:
         self._tiny = tiny
@@ -117,7 +103,7 @@ class Benchmark:
         our_steps = [partial(ape.matmul, a, b, engine=self._engine, out=out) for a, b in pairs]
         # Two graphs of the same kernels can differ by 0.2 us a kernel. So each side has two turns, in mirrored order.
         ours, theirs = timer(our_steps), min(timer(their_steps), timer(their_steps))
-        peer_error, _ = reference.error(out)
+        peer_error = reference.error(out)
         out.fill_(math.nan)
         ours = min(ours, timer(our_steps))
         error = reference.error(out)
@@ -133,14 +119,11 @@ class Benchmark:
         return shape.shrunk(SHRINK) if self._tiny else shape
 
 
-def _judged(
-    shape: Shape, ours: float, theirs: float, error: tuple[float, float], peer_frobenius: float, ran: ape.Explanation
-) -> Result:
-    frobenius, worst = error
-    kept = worst <= shape.k + 22
+def _judged(shape: Shape, ours: float, theirs: float, error: Error, peer_error: Error, ran: ape.Explanation) -> Result:
+    kept = error.worst <= shape.k + 22
     if min(shape.m, shape.n) >= 64 and ran.engine in FROBENIUS_LIMITS:
-        kept = kept and frobenius <= max(peer_frobenius, FROBENIUS_LIMITS[ran.engine])
-    return Result(shape, ours, theirs, frobenius, kept, summary(ran) + ", streamed" * ("streamed" in ran.reason))
+        kept = kept and error.frobenius <= max(peer_error.frobenius, FROBENIUS_LIMITS[ran.engine])
+    return Result(shape, ours, theirs, error.frobenius, kept, summary(ran) + ", streamed" * ("streamed" in ran.reason))
 
 
 def random_shapes() -> list[Shape]:

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from ape.measure.accuracy import relative_error
 from examples.comparison import Agreement, Application, main
 
 
@@ -43,7 +44,7 @@ def encode(model: Encoder, tokens: Tensor) -> Tensor:
 
 
 def agreement(ours: Tensor, native: Tensor, *_: object) -> Agreement:
-    gap = float((ours - native).norm() / native.norm())
+    gap = relative_error(ours, native)
     return gap < 1e-5, f"hidden states within {gap:.1e}"
 
 

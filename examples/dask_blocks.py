@@ -11,6 +11,7 @@ import numpy as np
 from distributed import Client, LocalCluster
 
 import ape
+from ape.measure.accuracy import Reference
 
 
 def block_product(a: Any, b: Any, algo: str) -> Any:
@@ -38,8 +39,7 @@ def main() -> None:
     with cluster, Client(cluster) as client:
         product, a_values, b_values = da.compute(matmul(a, b, "fp32f"), a, b)
         print(f"{math.prod(a.numblocks) * b.numblocks[1]} products of blocks on {len(client.nthreads())} workers")
-    exact = a_values.astype(np.float64) @ b_values.astype(np.float64)
-    error = np.linalg.norm(product - exact) / np.linalg.norm(exact)
+    error = Reference(a_values, b_values).error(product).frobenius
     print(f"Relative error {error:.1e}")
     print("Agrees with FP64:", error < 3e-6)
 

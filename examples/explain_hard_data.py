@@ -3,6 +3,7 @@
 import numpy as np
 
 import ape
+from ape.measure.accuracy import Reference
 
 rng = np.random.default_rng(0)
 a = rng.standard_normal((128, 256), dtype=np.float32)
@@ -23,7 +24,6 @@ cases = {
 for name, (x, y) in cases.items():
     # Naming an engine makes `auto` emulate. Otherwise, on a CPU, it takes the native product.
     product = ape.gemm_fp32(x, y, engine="numpy")
-    wide_x, wide_y = x.astype(np.float64), y.astype(np.float64)
-    worst = np.max(abs(product - wide_x @ wide_y) / (abs(wide_x) @ abs(wide_y))) * 2**24
+    worst = Reference(x, y).error(product).worst
     print(f"{name}: the worst entry is off by {worst:.1f} times 2^-24 |A||B|.")
     print(ape.explain(x, y, engine="numpy"), end="\n\n")

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ape.measure.accuracy import relative_error
 from examples.comparison import Agreement, Application, main
 
 BLOCKS = 32
@@ -60,7 +61,7 @@ def solve(a: Tensor, b: Tensor) -> tuple[Tensor, int]:
 
 
 def agreement(ours: tuple[Tensor, int], native: tuple[Tensor, int], a: Tensor, b: Tensor) -> Agreement:
-    gap, residual = float((ours[0] - native[0]).norm() / native[0].norm()), float((b - a.mv(ours[0])).norm() / b.norm())
+    gap, residual = relative_error(ours[0], native[0]), relative_error(a.mv(ours[0]), b)
     evidence = f"solutions within {gap:.1e}; residual {residual:.1e} after {ours[1]} corrections, against {native[1]}"
     return gap < 1e-13 and residual <= TOLERANCE and ours[1] <= native[1], evidence
 

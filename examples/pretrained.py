@@ -11,6 +11,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import ape.torch
+from ape.measure.accuracy import relative_error
 
 TEXT = "A matrix product in single precision can be put together from several products in half"
 
@@ -29,7 +30,7 @@ def main() -> None:
         for algo in ("fp32f", "tf32"):  # named, since `auto` would not emulate a product this small
             with ape.torch.precision(algo):
                 logits[algo] = model(tokens).logits
-    errors = {algo: float((x - exact).norm() / exact.norm()) for algo, x in logits.items()}
+    errors = {algo: relative_error(x, exact) for algo, x in logits.items()}
     for algo, x in logits.items():
         print(f"{algo:<8} relative error {errors[algo]:.1e}, next token {tokenizer.decode(x[0, -1].argmax())!r}")
     agrees = errors["fp32f"] <= 1.5 * errors["PyTorch"] and torch.equal(logits["fp32f"].argmax(2), exact.argmax(2))

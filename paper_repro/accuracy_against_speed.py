@@ -8,8 +8,9 @@ from collections.abc import Iterator
 import torch
 from matplotlib.figure import Figure
 
+from ape.measure.accuracy import relative_error
 from paper_repro import command, methods, plots
-from paper_repro.machine import Machine, frobenius_error
+from paper_repro.machine import Machine
 from paper_repro.results import Result, Row, Rows
 
 _LIBRARIES = {"ape": (plots.OURS, "o"), "JAX": ("#0072b2", "^"), "Triton": ("#009e73", "v")}
@@ -29,7 +30,7 @@ def measure(machine: Machine) -> Iterator[Row]:
                 raise
             yield {"method": name, "failed": type(error).__name__}
             continue
-        yield {"method": name, "n": n, "error": frobenius_error(result, exact), "seconds": machine.seconds(step, 0.3)}
+        yield {"method": name, "n": n, "error": relative_error(result, exact), "seconds": machine.seconds(step, 0.3)}
 
 
 def plot(rows: Rows, figure: Figure) -> None:

@@ -8,9 +8,10 @@ import torch
 from matplotlib.figure import Figure
 
 import ape
+from ape.measure.accuracy import relative_error
 from benchmarks.layers import NETWORKS
 from paper_repro import command, plots
-from paper_repro.machine import Machine, frobenius_error
+from paper_repro.machine import Machine
 from paper_repro.results import Result, Row, Rows, grouped
 
 
@@ -25,7 +26,7 @@ def measure(machine: Machine) -> Iterator[Row]:
             row: Row = {"network": network, "layer": str(layer), "images": images}
             for prefix, function in (("", partial(ape.conv2d, engine=machine.engine)), ("native_", torch.conv2d)):
                 step = partial(function, x, weight, **options)
-                row[f"{prefix}error"] = frobenius_error(step()[-2:], exact)
+                row[f"{prefix}error"] = relative_error(step()[-2:], exact)
                 row[f"{prefix}seconds"] = machine.seconds(step, 0.05)
             yield row
 

@@ -8,10 +8,11 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 import ape
+from ape.measure.accuracy import relative_error
 from benchmarks.deepbench import deepbench_shapes
 from benchmarks.replay import Replayer
 from paper_repro import command, plots
-from paper_repro.machine import Machine, frobenius_error
+from paper_repro.machine import Machine
 from paper_repro.results import Result, Row, Rows
 
 
@@ -30,7 +31,7 @@ def measure(machine: Machine) -> Iterator[Row]:
         for prefix, function in (("", ape.matmul), ("native_", torch.mm)):
             out = torch.full_like(exact, torch.nan, dtype=torch.float32)
             row[f"{prefix}seconds"] = replayer.seconds([partial(function, *pair, out=out) for pair in pairs])
-            row[f"{prefix}error"] = frobenius_error(out, exact)
+            row[f"{prefix}error"] = relative_error(out, exact)
         yield row
 
 

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 import ape
+from ape.measure.accuracy import Reference
 from paper_repro import command, methods, plots
 from paper_repro.machine import Machine
 from paper_repro.results import Result, Row, Rows, grouped
@@ -55,14 +56,14 @@ def _operands(machine: Machine) -> Iterator[tuple[str, int, Tensor, Tensor]]:
 def measure(machine: Machine) -> Iterator[Row]:
     compared = methods.of_ape(machine, "auto", "fp32f", "fp32b", "fp32t") | methods.of_pytorch(machine)
     for sweep, e, a, b in _operands(machine):
-        exact, size = a.double() @ b.double(), a.double().abs() @ b.double().abs()
+        reference = Reference(a, b, allows_underflow=False)
         for name in (*BARE, *compared):
             result = bare_product(a, b, *BARE[name]) if name in BARE else compared[name](a, b)()
-            worst = float(((result - exact).abs_() / size).nan_to_num_(1, 1).max().clamp(max=1))  # 1: nothing is left
+            worst = min(reference.error(result).worst * 2.0**-24, 1.0)  # 1: nothing is left
             row = {"sweep": sweep, "e": e, "method": name, "error": worst}
             if name.startswith("ape"):
                 ran = ape.explain(a, b, algo=name.split()[1], engine=machine.engine)
-                row |= {"ran": str(ran.algo), "repaired": ran.repaired / exact.numel()}
+                row |= {"ran": str(ran.algo), "repaired": ran.repaired / result.numel()}
             yield row
 
 

@@ -71,7 +71,3 @@ class Machine:
             torch.cuda.synchronize()
 
         return sustained_seconds(call, wait, budget, fewest=2)
-
-
-def frobenius_error(result: Tensor, exact: Tensor) -> float:
-    return float((result - exact).norm() / exact.norm())

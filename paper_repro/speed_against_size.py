@@ -5,9 +5,10 @@ from functools import partial
 
 from matplotlib.figure import Figure
 
+from ape.measure.accuracy import relative_error
 from benchmarks.replay import Replayer
 from paper_repro import command, methods, plots
-from paper_repro.machine import Machine, frobenius_error
+from paper_repro.machine import Machine
 from paper_repro.results import Result, Row, Rows
 
 _CHECKED_ROWS = 128
@@ -21,7 +22,7 @@ def measure(machine: Machine) -> Iterator[Row]:
         for name, method in (methods.of_ape(machine, "auto", "fp32b", "fp32t") | methods.of_pytorch(machine)).items():
             step = method(a, b)
             called, replayed = machine.seconds(step), replayer.seconds([step] * (10 if n <= 2048 else 1), budget=0.1)
-            error = frobenius_error(step()[-_CHECKED_ROWS:], exact)
+            error = relative_error(step()[-_CHECKED_ROWS:], exact)
             yield {"n": n, "method": name, "error": error, "seconds": called, "replayed_seconds": replayed}
 
 

@@ -14,7 +14,7 @@ from ape.algos import FLOAT32_ALGOS
 from ape.cli.main import main
 from ape.cuda.runtime import device
 from ape.measure import data, machine, timing
-from ape.measure.accuracy import Error, Reference, U
+from ape.measure.accuracy import Error, Reference, U, relative_error
 from ape.measure.data import Size
 from ape.measure.trial import Trial
 from tests.support.targets import ALGOS
@@ -30,6 +30,11 @@ def no_gpu(monkeypatch):
 @pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
 def place(request):
     return machine.gpu() if request.param == "gpu" else machine.CPU
+
+
+@pytest.fixture(params=["numpy", "torch", pytest.param("cupy", marks=pytest.mark.gpu)])
+def as_array(request):
+    return pytest.importorskip(request.param).asarray
 
 
 def table(output):
@@ -157,9 +162,29 @@ def test_blocks_have_a_subnormal_in_every_line_and_zeros_in_the_result(place):
         (math.inf, 1, -math.inf, Error(math.inf, math.inf)),
     ],
 )
-def test_the_error_of_one_entry(a, b, result, error, place):
-    a, b, result = (place.xp.asarray(np.full((1, 1), x, np.float32)) for x in (a, b, result))
-    assert Reference(a, b, place.xp).error(result) == error
+def test_the_error_of_one_entry(a, b, result, error, as_array):
+    a, b, result = (as_array(np.full((1, 1), x, np.float32)) for x in (a, b, result))
+    assert Reference(a, b).error(result) == error
+
+
+def test_underflow_counts_only_on_request(as_array):
+    a, b, zero = (as_array(np.full((2, 1, 1), x, np.float32)) for x in (2.0**-100, 2.0**-49, 0))
+    assert Reference(a, b).error(zero) == Error(1, 0)
+    assert Reference(a, b, allows_underflow=False).error(zero) == Error(1, 1 / U)
+
+
+@pytest.mark.parametrize(
+    ("result", "exact", "error"),
+    [
+        (np.float16([3, 5]), np.float32([3, 4]), 0.2),
+        (np.complex64([3 + 1j, 4j]), np.complex128([3, 4j]), 0.2),
+        (np.float64([1 + 2.0**-50]), np.float64([1]), 2.0**-50),
+        (np.int32([2**30 + 1]), np.float64([2**30]), 2.0**-30),
+        (np.float32([math.nan, 4]), np.float64([3, 4]), math.inf),
+    ],
+)
+def test_the_relative_error_of_any_type(result, exact, error, as_array):
+    assert relative_error(as_array(result), as_array(exact)) == pytest.approx(error, rel=1e-12, abs=0)
 
 
 @pytest.mark.parametrize(("pace", "most_calls"), [(1e-3, 200), (1, 2)])

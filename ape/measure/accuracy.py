@@ -1,6 +1,7 @@
-"""The error of a product against FP64 or exact integers, computed on the device that holds it."""
+"""The error of a product against FP64 or exact integers, on the device that holds it, in NumPy, CuPy or PyTorch."""
 
 import math
+import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from ape.algos.certificate import U
 from ape.measure.dtypes import float_limits
 
-_LEAST = np.float64(2.0**-149)
+_ZERO, _LEAST = np.float64(0), np.float64(2.0**-149)
 
 
 @dataclass(frozen=True)
@@ -20,40 +21,37 @@ class Error:
     worst: float  # the largest of any entry, in units of u times that entry of |A||B|
 
 
-class Reference:
-    """a @ b in FP64."""
+def relative_error(result: Any, exact: Any) -> float:
+    """In the Frobenius norm, for two real or complex arrays of any shape."""
+    exact = _widened(exact)
+    return _frobenius(_distance(result, exact), exact)
 
-    def __init__(self, a: Any, b: Any, xp: Any, result: Any = np.float32) -> None:
-        self._xp, limits = xp, float_limits(result)
-        self._underflow = (a.shape[1] + 2) * _LEAST  # what the contract allows every entry besides
-        self._underflow = max(self._underflow, np.float64(limits.smallest_subnormal))
+
+class Reference:
+    """a @ b in FP64. With `allows_underflow`, `worst` passes over what the contract allows every entry besides."""
+
+    def __init__(self, a: Any, b: Any, result: Any = np.float32, *, allows_underflow: bool = True) -> None:
+        xp, limits = _library(a), float_limits(result)
+        underflow = max((a.shape[-1] + 2) * _LEAST, np.float64(limits.smallest_subnormal))
+        self._allowance = underflow if allows_underflow else _ZERO
         with np.errstate(all="ignore"):
-            a, b = _widened(a, xp), _widened(b, xp)
-            self._exact, self._scale = a @ b, xp.abs(a) @ xp.abs(b)
+            a, b = _widened(a), _widened(b)
+            self._exact, self._scale = a @ b, abs(a) @ abs(b)
             if limits.bits < 32:  # a sum past the range of a narrow result rightly rounds to an infinity
                 beyond = np.float64(2.0 ** int(limits.maxexp) * (1 - float(limits.eps) / 4))
-                self._exact = xp.where(xp.abs(self._exact) >= beyond, self._exact * np.float64(np.inf), self._exact)
+                self._exact = xp.where(abs(self._exact) >= beyond, self._exact * np.float64(np.inf), self._exact)
 
+    @np.errstate(all="ignore")
     def error(self, result: Any) -> Error:
-        xp, exact = self._xp, self._exact
-        with np.errstate(all="ignore"):
-            result = _widened(result, xp)
-            same = (result == exact) | (xp.isnan(result) & xp.isnan(exact))
-            distance = xp.where(same, np.float64(0), xp.abs(result - exact))
-            squares = (distance * distance).sum().item()
-            if not math.isfinite(squares):
-                return Error(math.inf, math.inf)
-            if squares == 0:
-                return Error(0, 0)
-            norm = xp.where(xp.isfinite(exact), exact * exact, np.float64(0)).sum().item()
-            worst = xp.where(distance > self._underflow, distance / self._scale, np.float64(0)).max().item()
-        return Error(math.sqrt(squares / norm) if norm else math.inf, worst / U)
+        distance = _distance(result, self._exact)
+        worst = _library(distance).where(distance <= self._allowance, _ZERO, distance / self._scale).max().item()
+        return Error(_frobenius(distance, self._exact), math.inf if math.isnan(worst) else worst / U)
 
 
 class IntegerReference:
-    """a @ b, wrapped to the result's type. An error is the share of entries that are wrong."""
+    """a @ b in NumPy or CuPy, wrapped to the result's type. An error is the share of entries that are wrong."""
 
-    def __init__(self, a: Any, b: Any, xp: Any, result: Any) -> None:
+    def __init__(self, a: Any, b: Any, result: Any) -> None:
         fits_fp64 = a.shape[1] << 8 * (a.itemsize + b.itemsize) <= 2**53
         wide = np.float64 if fits_fp64 else np.int64
         self._exact = (a.astype(wide) @ b.astype(wide)).astype(np.int64).astype(result)
@@ -63,8 +61,33 @@ class IntegerReference:
         return Error(wrong / result.size, math.inf if wrong else 0)
 
 
-def _widened(x: Any, xp: Any) -> Any:
-    """A float to float64. CuPy's own conversion flushes subnormals, so those are rebuilt from their bits."""
+@np.errstate(all="ignore")
+def _distance(result: Any, exact: Any) -> Any:
+    """Of each entry. It is zero between equal infinities, and between NaNs."""
+    xp, result = _library(exact), _widened(result)
+    return xp.where((result == exact) | (xp.isnan(result) & xp.isnan(exact)), _ZERO, abs(result - exact))
+
+
+def _frobenius(distance: Any, exact: Any) -> float:
+    xp = _library(exact)
+    finite = xp.where(xp.isfinite(exact), abs(exact), _ZERO)
+    squares, norm = ((x * x).sum().item() for x in (distance, finite))
+    if squares == 0:
+        return 0.0
+    return math.sqrt(squares / norm) if norm and math.isfinite(squares) else math.inf
+
+
+def _widened(x: Any) -> Any:
+    """To float64 or complex128. CuPy's own conversion flushes subnormals, so those are rebuilt from their bits."""
+    xp = _library(x)
+    if xp.__name__ == "torch":
+        return x.to(xp.promote_types(x.dtype, xp.float64))
+    if x.itemsize > 4 or x.dtype.kind in "iu":
+        return x.astype(np.promote_types(x.dtype, np.float64), copy=False)
     x = xp.ascontiguousarray(x.astype(np.float32, copy=False))
     wide, magnitude = x.astype(np.float64), x.view(np.int32) & np.int32(0x7FFFFFFF)
     return xp.where(magnitude < np.int32(1 << 23), xp.copysign(magnitude * _LEAST, wide), wide)
+
+
+def _library(x: Any) -> Any:
+    return sys.modules[type(x).__module__.partition(".")[0]]

@@ -46,7 +46,7 @@ class Trial:
         self.place, self.size, self._types, self._timer = place, size, types, timer
         a, b = data.operands(kind, size, place.xp, types)
         reference = IntegerReference if types.is_integer else Reference
-        self._reference = reference(a, b, place.xp, types.out) if checks else None
+        self._reference = reference(a, b, types.out) if checks else None
         self._operands = data.laid_out(a, b, layout)
         self._out = place.xp.empty((size.m, size.n), types.out)
 

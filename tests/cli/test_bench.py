@@ -60,10 +60,10 @@ def test_a_result_left_unwritten_fails_and_iterations_are_counted(kind, capsys, 
 
 def test_references_wrap_and_overflow_as_the_result_does():
     a = np.full((2, 3), 127, np.int8)
-    assert IntegerReference(a, a.T, np, np.int8).error(a @ a.T).frobenius == 0
-    assert IntegerReference(a, a.T, np, np.int32).error(a @ a.T).frobenius == 1
+    assert IntegerReference(a, a.T, np.int8).error(a @ a.T).frobenius == 0
+    assert IntegerReference(a, a.T, np.int32).error(a @ a.T).frobenius == 1
     x = np.full((1, 1), 256, np.float16)
-    assert Reference(x, x, np, np.float16).error(np.full_like(x, np.inf)).worst == 0
+    assert Reference(x, x, np.float16).error(np.full_like(x, np.inf)).worst == 0
 
 
 def test_the_pattern_is_fixed():
