@@ -27,6 +27,8 @@ from benchmarks.replay import Replayer
 from benchmarks.report import Line, report
 from benchmarks.setting import place_to_measure
 
+COLUMNS = "m x n x k, layout, speed-up, our time/theirs, Frobenius error, contract; what ran"
+
 _LONGEST_SIDE = 16384
 _ALIGNMENT = 512  # bytes: that of a fresh tensor
 _SLOWEST_SHOWN = 8
@@ -107,7 +109,7 @@ class Benchmark:
         out.fill_(math.nan)
         ours = min(ours, timer(our_steps))
         error = reference.error(out)
-        return _judged(shape, ours, theirs, error, peer_error, ape.explain(*pairs[-1], engine=self._engine))
+        return judged(shape, ours, theirs, error, peer_error, ape.explain(*pairs[-1], engine=self._engine))
 
     def _wall_seconds(self, steps: Sequence[Step]) -> float:
         (step,) = steps
@@ -119,7 +121,7 @@ class Benchmark:
         return shape.shrunk(SHRINK) if self._tiny else shape
 
 
-def _judged(shape: Shape, ours: float, theirs: float, error: Error, peer_error: Error, ran: ape.Explanation) -> Result:
+def judged(shape: Shape, ours: float, theirs: float, error: Error, peer_error: Error, ran: ape.Explanation) -> Result:
     kept = error.worst <= shape.k + 22
     if min(shape.m, shape.n) >= 64 and ran.engine in FROBENIUS_LIMITS:
         kept = kept and error.frobenius <= max(peer_error.frobenius, FROBENIUS_LIMITS[ran.engine])
@@ -132,11 +134,11 @@ def random_shapes() -> list[Shape]:
     return [Shape(m, n, k) for m, n, k in zip(sides[::3], sides[1::3], sides[2::3], strict=True)]
 
 
-def _mean(results: Iterable[Result]) -> float:
+def mean_speedup(results: Iterable[Result]) -> float:
     return statistics.geometric_mean(result.speedup for result in results)
 
 
-def _survey(
+def survey(
     name: str, results: list[Result], floor: float, family: Callable[[Result], str], verbose: bool
 ) -> Iterator[Line]:
     """The verdicts on a set of shapes, the mean of each family, and the shapes that did worst."""
@@ -149,7 +151,7 @@ def _survey(
         families[family(result)].append(result)
     for label, members in sorted(families.items()):
         span = f"{members[0].speedup:.2f}x to {members[-1].speedup:.2f}x"
-        yield None, f"{label}: mean of {len(members)} {_mean(members):.2f}x, {span}"
+        yield None, f"{label}: mean of {len(members)} {mean_speedup(members):.2f}x, {span}"
     for result in results if verbose else dict.fromkeys(ranked[:_SLOWEST_SHOWN] + broken[:_SLOWEST_SHOWN]):
         yield None, str(result)
 
@@ -160,8 +162,8 @@ def _deepbench(benchmark: Benchmark, verbose: bool) -> Iterator[Line]:
         return f"{f'short side {side:>3}' if side <= 128 else 'large'} {result.shape.op}"
 
     results = [benchmark.replayed(shape, cold=True) for shape in deepbench_shapes()]
-    yield _mean(results) >= 2.4, f"deepbench: geometric mean {_mean(results):.2f}x of 2.4x"
-    yield from _survey("deepbench", results, 1.2, family, verbose)
+    yield mean_speedup(results) >= 2.4, f"deepbench: geometric mean {mean_speedup(results):.2f}x of 2.4x"
+    yield from survey("deepbench", results, 1.2, family, verbose)
 
 
 def _squares(benchmark: Benchmark, verbose: bool) -> Iterator[Line]:
@@ -182,8 +184,8 @@ def _squares(benchmark: Benchmark, verbose: bool) -> Iterator[Line]:
 
 def _random(benchmark: Benchmark, verbose: bool) -> Iterator[Line]:
     results = [benchmark.replayed(shape, budget=0.002) for shape in random_shapes()]
-    yield None, f"random: geometric mean {_mean(results):.2f}x"
-    yield from _survey("random", results, 0.9, lambda result: result.ran, verbose)
+    yield None, f"random: geometric mean {mean_speedup(results):.2f}x"
+    yield from survey("random", results, 0.9, lambda result: result.ran, verbose)
 
 
 GROUPS = {"deepbench": _deepbench, "squares": _squares, "random": _random}
@@ -197,7 +199,7 @@ def main() -> int:
     if unknown := [name for name in options.groups if name not in GROUPS]:
         parser.error(f"there is no group {unknown[0]!r}. The groups are {', '.join(GROUPS)}.")
     place_to_measure(options.tiny)
-    print("Columns: m x n x k, layout, speed-up, our time/theirs, Frobenius error, contract; what ran")
+    print(f"Columns: {COLUMNS}")
     benchmark = Benchmark(options.tiny)
     lines = (line for name in options.groups or GROUPS for line in GROUPS[name](benchmark, options.verbose))
     return report(lines, options.tiny)

@@ -111,6 +111,14 @@ def test_the_shapes_benchmark_runs_every_group():
     assert output.splitlines()[-1].startswith("12 rows")
 
 
+def test_the_calls_benchmark_checks_every_shape_against_both_peers():
+    pytest.importorskip("torch")
+    output = python("-m", "benchmarks.calls", "--tiny", "--verbose")
+    assert output.count("kept;") == 2 * (17 + 9 + 60)
+    assert all(f"{peer}: geometric mean" in output for peer in ("torch.mm", "numpy.matmul"))
+    assert output.splitlines()[-1].startswith("4 rows")
+
+
 def test_the_programs_benchmark_runs_every_group():
     pytest.importorskip("torch")
     output = python("-m", "benchmarks.programs", "--tiny")

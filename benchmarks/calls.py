@@ -1,0 +1,91 @@
+"""Small products called from Python, against PyTorch's and CuPy's on a GPU: `python -m benchmarks.calls`.
+
+Each shape times plain calls of `ape.matmul(a, b)` on N(0,1) float32 operands: against `torch.mm` on tensors, and
+against `cupy.matmul` on CuPy arrays. The clock is the wall's, so the host's time counts. Every result is checked
+against FP64. The exit status is 1 if a target is missed or the contract is broken.
+"""
+
+import random
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+import ape
+from ape.measure import data
+from ape.measure.accuracy import Reference
+from ape.measure.machine import Place
+from ape.measure.timing import wall_seconds
+from benchmarks.command import SHRINK, exit_with, parser_for
+from benchmarks.deepbench import Shape
+from benchmarks.report import Line, report
+from benchmarks.setting import place_to_measure
+from benchmarks.shapes import COLUMNS, Result, judged, mean_speedup, survey
+
+_LONGEST_SIDE = 1024
+_SQUARES = (1, 2, 4, 8, 16, 32, 48, 64, 100, 128, 192, 256, 384, 512, 768, 1000, 1024)
+_VECTOR_LENGTHS = (16, 256, 1024)
+_RANDOM_SHAPES = 60
+_ROUNDS = 5
+_CALLS = 100  # in a round: enough that its one wait counts for little
+
+
+@dataclass(frozen=True)
+class Peer:
+    name: str
+    target: float  # times its speed, on the slowest shape
+    matmul: Callable[[Any, Any], Any]
+    asarray: Callable[[Any], Any]  # from NumPy's array to its own, in the same layout
+
+
+def shapes() -> list[Shape]:
+    found = [Shape(n, n, n) for n in _SQUARES]
+    for n in _VECTOR_LENGTHS:
+        found += [Shape(n, 1, n), Shape(1, n, n), Shape(1, 1, n)]
+    rng = random.Random(0)
+    for _ in range(_RANDOM_SHAPES):
+        m, n, k = (round(_LONGEST_SIDE ** rng.random()) for _ in range(3))
+        found.append(Shape(m, n, k, rng.choice(data.LAYOUTS)))
+    return found
+
+
+def measure(shape: Shape, peer: Peer, place: Place) -> Result:
+    """The two sides take turns, so that drift hits both alike, and each keeps its best round."""
+    values = data.operands("normal", data.Size(shape.m, shape.n, shape.k), np)
+    a, b = map(peer.asarray, data.laid_out(*values, shape.op))
+    steps = partial(ape.matmul, a, b), partial(peer.matmul, a, b)
+    # These first calls compile and allocate. PyTorch checks them all, since CuPy would compile kernels to do so.
+    reference = Reference(torch.from_dlpack(a), torch.from_dlpack(b))
+    error, peer_error = (reference.error(torch.from_dlpack(step())) for step in steps)
+    wait, calls = (torch.cuda.synchronize, _CALLS) if place.is_gpu else (place.wait, 1)
+    rounds = [[wall_seconds(step, wait, calls) for step in steps] for _ in range(_ROUNDS)]
+    ours, theirs = map(min, zip(*rounds, strict=True))
+    return judged(shape, ours, theirs, error, peer_error, ape.explain(a, b))
+
+
+def _lines(place: Place, verbose: bool) -> Iterator[Line]:
+    device, xp = "cuda" if place.is_gpu else "cpu", place.xp
+    peers = (
+        Peer("torch.mm", 0.75, torch.mm, lambda x: torch.from_numpy(x).to(device)),
+        Peer(f"{xp.__name__}.matmul", 1.0, xp.matmul, xp.asarray),
+    )
+    for peer in peers:
+        results = [measure(shape if place.is_gpu else shape.shrunk(SHRINK), peer, place) for shape in shapes()]
+        yield None, f"{peer.name}: geometric mean {mean_speedup(results):.2f}x"
+        yield from survey(peer.name, results, peer.target, lambda result: result.ran, verbose)
+
+
+def main() -> int:
+    parser = parser_for("calls", __doc__)
+    parser.add_argument("--verbose", action="store_true", help="print every shape, not only the slowest")
+    options = parser.parse_args()
+    place = place_to_measure(options.tiny)
+    print(f"Columns: {COLUMNS}")
+    return report(_lines(place, options.verbose), options.tiny)
+
+
+if __name__ == "__main__":
+    exit_with(main)
