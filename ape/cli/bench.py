@@ -69,25 +69,28 @@ def run(options: argparse.Namespace) -> None:
     if options.threshold is not None and not options.validate:
         raise ApeValueError("--threshold has no use with --no-validate.")
     override = overrides.from_options(options)
-    tables, rows = list(_tables(options)), []
+    tables = list(_tables(options))
     if override and override != tuning.UNTUNED:
         _require_hopper(tables)
     total = sum(len(table.cases) * (1 + len(table.ways)) for table in tables)
-    with progress.shown(total, "row", options.progress) as bar, overrides.in_force(override):
-        show = (lambda line: None) if options.json else bar.print
-        for index, table in enumerate(tables):
-            place, peer = table.place, table.place.peer_for(table.types)
-            title = f"whole {table.types.name} calls against {peer}, timed by {timing.CLOCKS[table.clock]}"
-            show("\n" * bool(index) + f"{place.name}: {title}\n{report.heading(table.types.is_integer)}")
-            with place.current():
-                for row in itertools.chain.from_iterable(_rows(table, *case, options) for case in table.cases):
-                    rows.append(row)
-                    show(report.line(row))
-                    bar.advance()
+    with overrides.in_force(override):
+        rows = list(progress.counted(_shown_rows(tables, options), total, "row", options.progress))
     if options.json:
         print(report.as_json(rows, tuning.fields_of(override) if override else None))
     if failed := sum(row.valid is False for row in rows):
         raise ApeError(f"{failed} of {sum(row.valid is not None for row in rows)} results failed validation.")
+
+
+def _shown_rows(tables: list[_Table], options: argparse.Namespace) -> Iterator[report.Row]:
+    show = (lambda line: None) if options.json else progress.show
+    for index, table in enumerate(tables):
+        place, peer = table.place, table.place.peer_for(table.types)
+        title = f"whole {table.types.name} calls against {peer}, timed by {timing.CLOCKS[table.clock]}"
+        show("\n" * bool(index) + f"{place.name}: {title}\n{report.heading(table.types.is_integer)}")
+        with place.current():
+            for row in itertools.chain.from_iterable(_rows(table, *case, options) for case in table.cases):
+                show(report.line(row))
+                yield row
 
 
 def _rows(table: _Table, size: Size, layout: str, kind: str, options: argparse.Namespace) -> Iterator[report.Row]:

@@ -56,16 +56,15 @@ def run(options: argparse.Namespace) -> None:
     card = device.card(place.ordinal)
     print(f"{place.name}: FP32 auto, timed by {timing.CLOCKS['queued']}")
     print(_ROW.format("size", "tried", "model, us", "chosen, us", "speed-up", "rejected", "choice"))
-    with progress.shown(len(layouts), "shape", options.progress) as bar, place.current():
-        for size in layouts:
+    with place.current():
+        for size in progress.counted(layouts, len(layouts), "shape", options.progress):
             field = candidates.for_size(size, card)
             verdict = _tune(place, size, sorted(layouts[size]), field, options.seconds)
             if not options.dry_run:  # at once, so that an interrupted run keeps what it found
                 tuning.save(path, {tuning.Key(card.name, card.sms, *size): verdict.winner})
             times = (f"{seconds * 1e6:.1f}" for seconds in (verdict.model_seconds, verdict.seconds))
             gain, choice = verdict.model_seconds / verdict.seconds, overrides.as_flags(verdict.winner or UNTUNED)
-            bar.print(_ROW.format(str(size), len(field), *times, f"{gain:.2f}x", verdict.rejected, choice))
-            bar.advance()
+            progress.show(_ROW.format(str(size), len(field), *times, f"{gain:.2f}x", verdict.rejected, choice))
     print("Nothing was saved." if options.dry_run else f"Saved in {path}, for programs that start from now on.")
 
 
