@@ -54,8 +54,8 @@ def shapes() -> list[Shape]:
 
 def measure(shape: Shape, peer: Peer, place: Place) -> Result:
     """The two sides take turns, so that drift hits both alike, and each keeps its best round."""
-    values = data.operands("normal", data.Size(shape.m, shape.n, shape.k), np)
-    a, b = map(peer.asarray, data.laid_out(*values, shape.op))
+    left, right = data.operands("normal", data.Size(shape.m, shape.n, shape.k), np)
+    a, b = map(peer.asarray, data.laid_out(left, right, shape.op))
     steps = partial(ape.matmul, a, b), partial(peer.matmul, a, b)
     # These first calls compile and allocate. PyTorch checks them all, since CuPy would compile kernels to do so.
     reference = Reference(torch.from_dlpack(a), torch.from_dlpack(b))

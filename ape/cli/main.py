@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import ape
-from ape.cli import bench, demo, info, probe, tune
+from ape.cli import bench, demo, info, tune
+from ape.cli.probe import command as probe
 
 _COMMANDS = {"demo": demo, "info": info, "bench": bench, "tune": tune, "probe": probe}
 

@@ -11,7 +11,7 @@ from ape.measure.dtypes import FP32, Types
 
 LAYOUTS = ("NN", "NT", "TN", "TT")
 
-Pair = tuple[Any, Any]
+Pair = tuple[Any, ...]  # A's and B's
 
 _MOST_ENTRIES = 2**48  # past any memory, and short of where array libraries report something other than that
 _OUTLIERS = 8
@@ -53,8 +53,7 @@ class _Source:
         return (m, k), (k, n)
 
     def draw(self, distribution: Callable[..., Any]) -> Pair:
-        a, b = (distribution(shape, dtype=np.float32) for shape in self.shapes)
-        return a, b
+        return tuple(distribution(shape, dtype=np.float32) for shape in self.shapes)
 
 
 def _normal(source: _Source) -> Pair:
@@ -81,8 +80,7 @@ def _outliers(source: _Source) -> Pair:
 def _lognormal(sigma: float, source: _Source) -> Pair:
     """N(0,1) values, each with a log-normal scale of its own. Mixed signs make the sums cancel."""
     values, exponents = _normal(source), _normal(source)
-    a, b = (x * source.xp.exp(e * np.float32(sigma)) for x, e in zip(values, exponents, strict=True))
-    return a, b
+    return tuple(x * source.xp.exp(e * np.float32(sigma)) for x, e in zip(values, exponents, strict=True))
 
 
 def _softmax(source: _Source) -> Pair:
@@ -99,8 +97,7 @@ def _masked(xp: Any, x: Any, keep: Callable[[Any, Any], Any], rows: Any, columns
 def _triangular(source: _Source) -> Pair:
     """Both are lower triangular, so half of the result is exactly zero."""
     xp = source.xp
-    a, b = (_masked(xp, x, xp.greater_equal, *map(np.arange, x.shape)) for x in _normal(source))
-    return a, b
+    return tuple(_masked(xp, x, xp.greater_equal, *map(np.arange, x.shape)) for x in _normal(source))
 
 
 def _opposed(source: _Source) -> Pair:
@@ -121,13 +118,11 @@ def _blocks(source: _Source) -> Pair:
         x.view(np.int32)[rows, columns] = _SUBNORMAL_BITS  # as bits, because CuPy's kernels flush subnormals
         return x
 
-    a, b = map(block_diagonal, _normal(source))
-    return a, b
+    return tuple(map(block_diagonal, _normal(source)))
 
 
 def _constant(value: float, source: _Source) -> Pair:
-    a, b = (source.xp.full(shape, value, np.float32) for shape in source.shapes)
-    return a, b
+    return tuple(source.xp.full(shape, value, np.float32) for shape in source.shapes)
 
 
 def _pattern(source: _Source) -> Pair:
@@ -167,8 +162,7 @@ def operands(kind: str, size: Size, xp: Any, types: Types = FP32) -> Pair:
     source = _Source(xp, xp.random.default_rng(0), size)
     if types.is_integer and kind in RANDOM_KINDS:
         rng, span = np.random.default_rng(0), np.iinfo(types.a)
-        a, b = (xp.asarray(rng.integers(span.min, span.max, shape, types.a, endpoint=True)) for shape in source.shapes)
-        return a, b
+        return tuple(xp.asarray(rng.integers(span.min, span.max, x, types.a, endpoint=True)) for x in source.shapes)
     a, b = KINDS[kind](source)
     if types.is_integer:  # from a float, a negative value has no defined unsigned form
         a, b = a.astype(np.int32), b.astype(np.int32)
@@ -178,5 +172,4 @@ def operands(kind: str, size: Size, xp: Any, types: Types = FP32) -> Pair:
 
 def laid_out(a: Any, b: Any, layout: str) -> Pair:
     """The same matrices, where each that `layout` marks T is the transpose of a row-major array."""
-    a, b = (x.T.copy(order="C").T if letter == "T" else x for x, letter in zip((a, b), layout, strict=True))
-    return a, b
+    return tuple(x.T.copy(order="C").T if letter == "T" else x for x, letter in zip((a, b), layout, strict=True))

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 import ml_dtypes
 import numpy as np
 
+float_limits: Any = ml_dtypes.finfo  # `numpy.finfo`, for bfloat16 too
+
 _ELEMENTS = {"fp32": np.float32, "fp16": np.float16, "bf16": ml_dtypes.bfloat16}
 _NAMES = (
     *("fp32", "fp16", "fp16:fp32", "bf16", "bf16:fp32", "fp16xfp32", "bf16xfp32"),
@@ -28,12 +30,6 @@ class Types(NamedTuple):
     @property
     def is_integer(self) -> bool:
         return self.out.kind in "iu"
-
-
-def float_limits(dtype: Any) -> Any:
-    """`numpy.finfo`, for bfloat16 too."""
-    finfo: Any = ml_dtypes.finfo
-    return finfo(dtype)
 
 
 TYPES = {name: Types.named(name) for name in _NAMES}

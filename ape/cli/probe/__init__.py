@@ -1,5 +1,1 @@
-"""Measure this card's ceilings and rounding, and what each of ape's kernels takes and makes of them."""
-
-from ape.cli.probe.command import add_arguments, run
-
-__all__ = ["add_arguments", "run"]
+"""The experiments of `python -m ape probe`. `command` is the way in."""

@@ -1,4 +1,4 @@
-"""The probe's options, and the choice of what can be measured here."""
+"""Measure this card's ceilings and rounding, and what each of ape's kernels takes and makes of them."""
 
 import argparse
 import json

@@ -15,7 +15,7 @@ from ape.errors import UnavailableError
 _OPCODE = re.compile(r"^\s*/\*[0-9a-f]{4,}\*/\s+(?:@!?\w+\s+)?([A-Z][A-Z0-9_]*)", re.MULTILINE)
 
 # The first that matches counts.
-_CLASSES = {
+CLASSES = {
     "tensor": r".*MMA",
     "sync": r"BAR|SYNCS|WARP.*|.*FENCE.*|MEMBAR|ERRBAR|CGAERRBAR|U?CGABAR.*|DEPBAR|LDGDEPBAR|ARRIVES|ACQBULK|CCTL",
     "convert": r"U?(F2F|F2I|I2F|I2I|FRND).*",
@@ -26,7 +26,6 @@ _CLASSES = {
     "integer": r"U?(I[A-Z]+[0-9]?|VI[A-Z]+[0-9]?|P?LOP3?|SHF|SHL|SHR|LEA|PRMT|SEL|POPC|FLO|BREV|BMSK|SGXT)",
     "other": r".*",
 }
-CLASSES = tuple(_CLASSES)
 
 
 def find() -> str | None:
@@ -58,5 +57,5 @@ def count(listing: str) -> dict[str, int]:
 def mix(counts: Mapping[str, int]) -> dict[str, int]:
     classes = dict.fromkeys(CLASSES, 0)
     for opcode, number in counts.items():
-        classes[next(name for name, pattern in _CLASSES.items() if re.fullmatch(pattern, opcode))] += number
+        classes[next(name for name, pattern in CLASSES.items() if re.fullmatch(pattern, opcode))] += number
     return classes
