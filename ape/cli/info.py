@@ -31,9 +31,8 @@ def _versions() -> Iterator[tuple[str, str]]:
     yield "ape", ape.__version__
     yield "Python", f"{platform.python_version()} on {platform.system()} {platform.machine()}"
     for name in _DISTRIBUTIONS:
-        for distribution in metadata.distributions(name=name):
+        if distribution := next(iter(metadata.distributions(name=name)), None):
             yield name, distribution.version
-            break
     try:
         yield "NVRTC", "{}.{}".format(*compiler.version())
     except ape.ApeError:

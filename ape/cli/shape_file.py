@@ -13,7 +13,6 @@ from ape.measure.data import LAYOUTS, Size
 
 _DELIMITERS = ",;\t|"
 _SIDES = ("m", "n", "k")
-_ALIASES = {"op": "layout"}
 _UNSUPPORTED = re.compile(r"trans.*|[ab]_t|batch.*")  # ignoring these would measure another product
 _SUMMARY = re.compile(  # a whole cell, so that layers such as total_loss_head and mean_pool are shapes
     r"""[\s*=-]*
@@ -54,7 +53,7 @@ def _rows(text: str, delimiter: str) -> _Rows:
 
 
 def _names(cells: list[str]) -> list[str]:
-    return [_ALIASES.get(cell.lower(), cell.lower()) for cell in cells]
+    return ["layout" if name == "op" else name for name in map(str.lower, cells)]
 
 
 def _table(text: str) -> tuple[list[str], _Rows]:

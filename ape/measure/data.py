@@ -90,14 +90,10 @@ def _softmax(source: _Source) -> Pair:
     return weights / weights.sum(axis=1, keepdims=True), b
 
 
-def _masked(xp: Any, x: Any, keep: Callable[[Any, Any], Any], rows: Any, columns: Any) -> Any:
-    return xp.where(keep(xp.asarray(rows)[:, None], xp.asarray(columns)[None, :]), x, np.float32(0))
-
-
 def _triangular(source: _Source) -> Pair:
     """Both are lower triangular, so half of the result is exactly zero."""
-    xp = source.xp
-    return tuple(_masked(xp, x, xp.greater_equal, *map(np.arange, x.shape)) for x in _normal(source))
+    a, b = _normal(source)
+    return source.xp.tril(a), source.xp.tril(b)
 
 
 def _opposed(source: _Source) -> Pair:
@@ -112,7 +108,8 @@ def _blocks(source: _Source) -> Pair:
     xp = source.xp
 
     def block_diagonal(x: Any) -> Any:
-        x = _masked(xp, x, xp.equal, *(np.arange(length) * _BLOCKS // length for length in x.shape))
+        row_blocks, column_blocks = (xp.asarray(np.arange(length) * _BLOCKS // length) for length in x.shape)
+        x = xp.where(row_blocks[:, None] == column_blocks[None, :], x, np.float32(0))
         steps = max(x.shape)
         rows, columns = (xp.asarray(np.arange(steps) * length // steps) for length in x.shape)
         x.view(np.int32)[rows, columns] = _SUBNORMAL_BITS  # as bits, because CuPy's kernels flush subnormals

@@ -22,20 +22,17 @@ _ROUNDING = {
 
 
 def text(report: Report) -> str:
-    return "\n\n".join(_sections(report))
-
-
-def _sections(report: Report) -> Iterator[str]:
-    if card := report["gpu"]:
-        yield "{}, compute capability {}.{}, {} SMs".format(card["name"], *card["capability"], card["sms"])
-        yield from _card(report)
+    sections = list(_card(report)) if report["gpu"] else []
     if report["kernels"]:
-        yield from _kernels(report)
+        sections += _kernels(report)
     if report["notes"]:
-        yield "\n".join(report["notes"])
+        sections.append("\n".join(report["notes"]))
+    return "\n\n".join(sections)
 
 
 def _card(report: Report) -> Iterator[str]:
+    card = report["gpu"]
+    yield "{}, compute capability {}.{}, {} SMs".format(card["name"], *card["capability"], card["sms"])
     rates = [(name, x["instruction"], _rate(name, x["per_second"])) for name, x in report["rates"].items()]
     yield _table("<<>", ("Type", "instruction", "rate"), rates)
     yield _table("<>", ("Memory", "rate"), [(name, _rate(MEMORY, x)) for name, x in report["bytes_per_second"].items()])
