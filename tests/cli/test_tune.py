@@ -29,8 +29,8 @@ def test_every_candidate_can_be_saved_and_planned(size):
     for override in field:
         assert tuning.override_of(tuning.fields_of(override)) == override
         if override.tile:
-            plan = packed.schedule(replace(problem(*size), override=override), recipe("auto"), H100)
-            assert max(plan.launches[1].layout.plane_count, 1) == override.slices
+            plan = packed.program(replace(problem(*size), override=override), recipe("auto"), H100)
+            assert max(plan.steps[1].args.plane_count, 1) == override.slices
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ def test_a_struct_is_declared_after_its_base_and_its_members():
 
 def test_the_call_is_declared_as_it_is_packed():
     (call,) = re.findall(r"struct Call \{(.*)\}", structs.header(None).decode())
-    fields = re.findall(r"(\*|Scalar )(\w+);", call)
+    fields = re.findall(r"(\*|Scalar) (\w+);", call)
     assert tuple(name for _, name in fields) == structs.CALL_FIELDS
     assert "=" + "".join("Q" if kind == "*" else "d" for kind, _ in fields) == structs.call_format(False).format
 
