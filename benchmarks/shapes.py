@@ -16,11 +16,13 @@ from typing import Any
 import torch
 
 import ape
+from ape.cli import overrides
 from ape.measure import timing
 from ape.measure.accuracy import Error, Reference
 from ape.measure.timing import Step
 from ape.measure.trial import summary
 from ape.measure.validation import FROBENIUS_LIMITS
+from ape.planner.tuning import UNTUNED
 from benchmarks.command import SHRINK, exit_with, parser_for
 from benchmarks.deepbench import Shape, deepbench_shapes
 from benchmarks.replay import Replayer
@@ -109,7 +111,9 @@ class Benchmark:
         out.fill_(math.nan)
         ours = min(ours, timer(our_steps))
         error = reference.error(out)
-        return judged(shape, ours, theirs, error, peer_error, ape.explain(*pairs[-1], engine=self._engine))
+        with overrides.in_force(None if timer == self._wall_seconds else UNTUNED):  # a replay's plan ignores the host
+            ran = ape.explain(*pairs[-1], engine=self._engine)
+        return judged(shape, ours, theirs, error, peer_error, ran)
 
     def _wall_seconds(self, steps: Sequence[Step]) -> float:
         (step,) = steps

@@ -3,13 +3,11 @@
 from typing import Any
 
 from ape.algos import Algo
+from ape.api import shortcut
 from ape.api.checks.images import options_of
-from ape.api.execute import execute
 from ape.api.request import planned_convolution
-from ape.api.uncompiled import uncompiled
 
 
-@uncompiled
 def conv2d(
     x: Any,
     weight: Any,
@@ -37,5 +35,5 @@ def conv2d(
     Returns:
         `out`, or a new array of `x`'s kind on its device. It is channels-last in memory if `x` is.
     """
-    options = options_of(stride, padding, dilation, groups)
-    return execute(planned_convolution(x, weight, bias, out, options, algo, engine))
+    options = options_of(stride, padding, dilation, groups), algo, engine
+    return shortcut.run(planned_convolution, (x, weight, bias, out, None, None), options)

@@ -19,8 +19,6 @@ from ape.api.execute import execute, on_device
 from ape.api.prepared import Prepared
 from ape.api.request import Views, planned, views_of
 from ape.api.uncompiled import uncompiled
-from ape.arrays import HOST
-from ape.cuda.runtime import device
 from ape.errors import ApeTypeError, ApeValueError
 from ape.problem import Outcome
 
@@ -81,8 +79,7 @@ def explain(a: Any, b: Any, **options: Any) -> Explanation:
         call = call._replace(plan=call.plan.with_dense_result(), out=None)
     plan = call.plan
     log: list[Outcome] = []
-    with on_device(call.a.framework, plan.problem.device) as stream:
-        gpu = None if plan.problem.device == HOST else device.gpu(plan.problem.device)
+    with on_device(call.a.framework, plan.problem.device) as (gpu, stream):
         if gpu and gpu.is_capturing(stream):
             raise ApeValueError("explain waits for the GPU, so it cannot be captured in a CUDA graph.")
         execute(call, log)

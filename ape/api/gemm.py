@@ -3,15 +3,12 @@
 from typing import Any
 
 from ape.algos import Algo
-from ape.api import checks
-from ape.api.checks.signatures import GEMM_FP32, GEMM_INT16, SYRK
-from ape.api.execute import execute
+from ape.api import checks, shortcut
+from ape.api.checks.signatures import GEMM_FP32, GEMM_INT16, SYRK, Signature
+from ape.api.execute import Call
 from ape.api.request import planned, views_of
-from ape.api.uncompiled import uncompiled
-from ape.arrays import view_of
 
 
-@uncompiled
 def gemm_fp32(
     a: Any,
     b: Any,
@@ -39,13 +36,9 @@ def gemm_fp32(
     Returns:
         `out`, or a new array of `a`'s kind on its device. On a GPU the work is queued on the current stream.
     """
-    views = views_of(a, b, c, out)
-    return execute(
-        planned(GEMM_FP32, views, algo=algo, engine=engine, alpha=alpha, beta=beta, trans_a=trans_a, trans_b=trans_b)
-    )
+    return shortcut.run(_planned, (a, b, c, out, None, None), (GEMM_FP32, algo, engine, alpha, beta, trans_a, trans_b))
 
 
-@uncompiled
 def gemm_int16(
     a: Any,
     b: Any,
@@ -72,11 +65,10 @@ def gemm_int16(
             type. Where one might not, they wait for the GPU. "int16" wraps, and does not wait.
         out_dtype: int64 or int32. The default is the dtype of `out`, or else int64.
     """
-    options = {"alpha": alpha, "beta": beta, "trans_a": trans_a, "trans_b": trans_b, "out_dtype": out_dtype}
-    return execute(planned(GEMM_INT16, views_of(a, b, c, out), algo=algo, engine=engine, **options))
+    options = GEMM_INT16, algo, engine, alpha, beta, trans_a, trans_b, out_dtype
+    return shortcut.run(_planned, (a, b, c, out, None, None), options)
 
 
-@uncompiled
 def syrk(
     a: Any,
     c: Any = None,
@@ -93,8 +85,11 @@ def syrk(
     Only one triangle is multiplied. Both are returned, and have the same bits wherever those of `c` do. The other
     arguments are those of `gemm_fp32`.
     """
-    x, trans = view_of(a, "a"), checks.flag(trans, "trans")
-    views = x, x, None if c is None else view_of(c, "c"), None if out is None else view_of(out, "out", written=True)
-    return execute(
-        planned(SYRK, views, algo=algo, engine=engine, alpha=alpha, beta=beta, trans_a=trans, trans_b=not trans)
-    )
+    trans = checks.flag(trans, "trans")
+    return shortcut.run(_planned, (a, a, c, out, None, None), (SYRK, algo, engine, alpha, beta, trans, not trans))
+
+
+def _planned(arrays: tuple[Any, ...], signature: Signature, *values: Any) -> Call:
+    names = "algo", "engine", "alpha", "beta", "trans_a", "trans_b", "out_dtype"
+    a, b, c, out, *_ = arrays
+    return planned(signature, views_of(a, b, c, out, signature.symmetric), **dict(zip(names, values, strict=False)))

@@ -3,13 +3,12 @@
 from typing import Any
 
 from ape.algos import Algo
+from ape.api import shortcut
 from ape.api.checks.signatures import MATMUL
-from ape.api.execute import execute
+from ape.api.execute import Call
 from ape.api.request import planned, views_of
-from ape.api.uncompiled import uncompiled
 
 
-@uncompiled
 def matmul(
     a: Any,
     b: Any,
@@ -40,17 +39,11 @@ def matmul(
         activation: "relu", "gelu" or "gelu_tanh".
         batch_invariant: Give each row of the result the same bits, whatever other rows come with it.
     """
-    call = planned(
-        MATMUL,
-        views_of(a, b, None, out),
-        algo=algo,
-        engine=engine,
-        out_dtype=out_dtype,
-        alpha=alpha,
-        bias=bias,
-        activation=activation,
-        grad_at=grad_at,
-        residual=residual,
-        batch_invariant=batch_invariant,
-    )
-    return execute(call)
+    options = algo, engine, out_dtype, alpha, activation, batch_invariant
+    return shortcut.run(_planned, (a, b, residual, out, bias, grad_at), options)
+
+
+def _planned(arrays: tuple[Any, ...], *values: Any) -> Call:
+    a, b, residual, out, bias, grad_at = arrays
+    options = dict(zip(("algo", "engine", "out_dtype", "alpha", "activation", "batch_invariant"), values, strict=True))
+    return planned(MATMUL, views_of(a, b, None, out), residual=residual, bias=bias, grad_at=grad_at, **options)

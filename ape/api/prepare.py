@@ -38,9 +38,9 @@ def prepare(b: Any, *, algo: Algo | str = "auto", engine: str | None = None) -> 
     splitter = splitter_for(Product(a, stored.transposed(), None, out, algo, engine))
     prepared = object.__new__(Prepared)
     prepared._algo, prepared._engine, prepared._pieces, prepared._contents = algo, engine, None, 0
-    with on_device(framework, x.device) as stream:
+    with on_device(framework, x.device) as (gpu, stream):
         copy = Product.copying(x.transposed(), stored)
-        array = execute(Call(plan_for(copy, settings.workspace_limit), stored, source, source, source, None, 0, 1))
+        array = execute(Call(plan_for(copy, settings.workspace_limit), stored, 0, 1, source, source, source))
         address, owner = view_of(array, "b").address, None
         if splitter:
             try:
@@ -49,7 +49,6 @@ def prepare(b: Any, *, algo: Algo | str = "auto", engine: str | None = None) -> 
             except framework.memory_errors as error:
                 raise out_of_memory(x.device, x.nbytes, splitter.size) from error
             prepared._pieces = splitter.pieces
-        is_queued = x.device != HOST and not device.gpu(x.device).is_capturing(stream)
-        made = device.Event(stream) if is_queued else None
+        made = device.Event(stream) if gpu and not gpu.is_capturing(stream) else None
     prepared._view = View((array, owner), framework, address, stored.transposed(), made=made)
     return prepared

@@ -1,33 +1,35 @@
 """From a public function's arguments to a cached `Plan`."""
 
 import os
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from ape.algos import Algo
+from ape.algos import AUTOMATIC, Algo
 from ape.api import checks, settings
 from ape.api.checks.images import Options, convolution_for
 from ape.api.checks.products import Request, problem_for
 from ape.api.checks.signatures import Signature, dtype_option, is_integer
 from ape.api.execute import Call
 from ape.api.prepared import Prepared
-from ape.arrays import Geometry, View, view_of
+from ape.api.shortcut import SHORTCUTS
+from ape.arrays import HOST, Geometry, View, view_of
 from ape.cuda.runtime import device
 from ape.epilogue import Epilogue
 from ape.errors import ApeValueError
 from ape.formats import FLOAT32
 from ape.planner import PLANS_KEPT, Plan, plan_for
-from ape.problem import Override
+from ape.problem import Override, Problem
 
 Views = tuple[View, View | Prepared, View | None, View | None]
 
 
-def views_of(a: Any, b: Any, c: Any, out: Any) -> Views:
+def views_of(a: Any, b: Any, c: Any, out: Any, is_symmetric: bool = False) -> Views:
     return (
-        view_of(a, "a"),
-        b if type(b) is Prepared else view_of(b, "b"),
+        left := view_of(a, "a"),
+        left if is_symmetric else b if type(b) is Prepared else view_of(b, "b"),
         None if c is None else view_of(c, "c"),
         None if out is None else view_of(out, "out", written=True),
     )
@@ -95,7 +97,7 @@ def planned(
         settings.override,
         settings.workspace_limit,
     )
-    return Call(plan, result, a, b, c, out, alpha, beta, contents if plan.reuses_b else 0, bias, grad_at)
+    return Call(plan, result, alpha, beta, a, b, c, out, bias, grad_at, contents)
 
 
 def _agrees(b: Prepared, algo: Algo, engine: str | None, trans_b: Any) -> None:
@@ -120,11 +122,18 @@ def _bound(x: float) -> float:
 def _plan(*fields: Any) -> tuple[Plan, Geometry]:
     request = Request(*fields)
     problem, result = problem_for(request)
-    return plan_for(problem, request.limit), result
+    return _plan_for_calls(problem, request.limit), result
 
 
-def planned_convolution(x: Any, weight: Any, bias: Any, out: Any, options: Options, algo: Any, engine: Any) -> Call:
+def _plan_for_calls(problem: Problem, limit: int) -> Plan:
+    """The host's time counts only where the whole choice is ours, so that naming anything fixes a call's bits."""
+    is_free = problem.algo in AUTOMATIC and not (problem.engine or problem.override or problem.batch_invariant)
+    return plan_for(replace(problem, counts_host=is_free and problem.device != HOST), limit)
+
+
+def planned_convolution(arrays: tuple[Any, ...], options: Options, algo: Any, engine: Any) -> Call:
     """Check the other arguments, and plan the convolution."""
+    x, weight, bias, out, *_ = arrays
     a, b = view_of(x, "x"), view_of(weight, "weight")
     c = None if bias is None else view_of(bias, "bias")
     target = None if out is None else view_of(out, "out", written=True)
@@ -136,7 +145,7 @@ def planned_convolution(x: Any, weight: Any, bias: Any, out: Any, options: Optio
         settings.override,
         settings.workspace_limit,
     )
-    return Call(plan, result, a, b, c, target, 1, int(c is not None))
+    return Call(plan, result, 1, int(c is not None), a, b, c, target)
 
 
 @lru_cache(maxsize=PLANS_KEPT)
@@ -149,9 +158,14 @@ def _plan_convolution(
     limit: int,
 ) -> tuple[Plan, Geometry]:
     problem, result = convolution_for(*arrays, options, algo, engine, override)
-    return plan_for(problem, limit), result
+    return _plan_for_calls(problem, limit), result
+
+
+def forget_plans() -> None:
+    for clear in (SHORTCUTS.clear, _plan.cache_clear, _plan_convolution.cache_clear, plan_for.cache_clear):
+        clear()
 
 
 if hasattr(os, "register_at_fork"):  # a child cannot use its parent's GPU context, so it must plan again
-    for cached in (_plan, _plan_convolution, plan_for, *device.CACHES):
-        os.register_at_fork(after_in_child=cached.cache_clear)
+    for forget in (forget_plans, *(cached.cache_clear for cached in device.CACHES)):
+        os.register_at_fork(after_in_child=forget)

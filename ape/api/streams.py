@@ -8,20 +8,15 @@ from ape.cuda.runtime.device import PER_THREAD_STREAM, Gpu
 from ape.errors import ApeValueError
 
 
-def is_at_home(x: View, framework: Framework, stream: int) -> bool:
-    """Whether work on this stream of the framework is all that an array needs."""
-    is_made_here = x.made is None or x.made.stream == stream != PER_THREAD_STREAM
-    return x.framework is framework and x.foreign is None and not x.is_lazy and is_made_here
-
-
 def is_reserved(gpu: Gpu, framework: Framework, stream: int) -> bool:
     """Whether the stream is being captured, and memory that the framework frees meanwhile stays with the graph."""
     return gpu.is_capturing(stream) and framework.reserves_for(gpu.capture_id(stream), gpu.ordinal)
 
 
 @contextlib.contextmanager
-def joined(gpu: Gpu, stream: int, views: Sequence[View], out: View | None) -> Iterator[None]:
+def joined(gpu: Gpu, stream: int, arrays: Sequence[View | None], out: View | None) -> Iterator[None]:
     """Order the block's work on `stream` after that of the arrays' own streams, and theirs after it."""
+    views = [x for x in arrays if x]
     others = {x.framework.stream(gpu.ordinal) for x in views} - {stream}
     if gpu.is_capturing(stream):
         others = set(filter(gpu.is_capturing, others))
@@ -29,9 +24,9 @@ def joined(gpu: Gpu, stream: int, views: Sequence[View], out: View | None) -> It
     for other in others:
         gpu.order(other, stream)
     is_running = not gpu.is_capturing(stream)  # waiting for a captured stream joins its capture
-    for x in views:
-        if x.made and is_running:
-            x.made.hold_back(stream)
+    away = [x for x in views if x.made and (x.made.stream != stream or stream == PER_THREAD_STREAM)]
+    for x in away if is_running else ():
+        x.made.hold_back(stream)
     try:
         yield
     finally:
@@ -40,7 +35,7 @@ def joined(gpu: Gpu, stream: int, views: Sequence[View], out: View | None) -> It
         # DLPack tells of no stream that could wait for ours, and its exporters reuse memory as soon as it is let go.
         if is_running and out and out.foreign is not None:
             gpu.wait(stream)
-        elif is_running and (borrowed := [x for x in views if x.made or x.foreign is not None]):
+        elif is_running and (borrowed := away + [x for x in views if x.foreign is not None]):
             gpu.keep(borrowed, stream)
 
 

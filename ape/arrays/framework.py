@@ -23,12 +23,20 @@ class View(NamedTuple):
     made: Any = None  # for a prepared operand on a GPU, the event that follows its making
 
 
+# A key that stands for the arrays' geometries; their addresses; and, if known, the bytes from there to a storage's end.
+Identity = tuple[list[Any], list[int], list[int]]
+
+
 class Framework(ABC):
     memory_errors: tuple[type[BaseException], ...] = (MemoryError,)
 
     @abstractmethod
     def view(self, x: Any, name: str, written: bool) -> View:
         """Describe the argument called `name`, or say why it cannot be read or written."""
+
+    def identify(self, arrays: tuple[Any, ...]) -> Identity | None:
+        """A quick look at a call's arrays, some of which are None. It gives up unless all are plain and on a GPU."""
+        return None
 
     @abstractmethod
     def empty(self, geometry: Geometry) -> tuple[Any, int]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import cupy
 
-from ape.arrays.framework import Framework, View, refuse_own_arithmetic
+from ape.arrays.framework import Framework, Identity, View, refuse_own_arithmetic
 from ape.arrays.geometry import Geometry
 from ape.errors import ApeValueError
 
@@ -19,6 +19,20 @@ class CuPy(Framework):
         if math.gcd(data.ptr, *steps) % x.dtype.itemsize:
             raise ApeValueError(f"`{name}` is not aligned to its {x.dtype} elements. Pass a copy.")
         return View(x, self, data.ptr, geometry)
+
+    def identify(self, arrays: tuple[Any, ...]) -> Identity | None:
+        key: list[Any] = []
+        addresses = []
+        for x in arrays:
+            if x is None:
+                key.append(x)
+                addresses.append(0)
+            elif type(x) is cupy.ndarray and not (data := x.data).ptr % x.itemsize:
+                key += x.shape, x.strides, x.dtype, data.device_id
+                addresses.append(data.ptr)
+            else:
+                return None
+        return key, addresses, []
 
     def empty(self, geometry: Geometry) -> tuple[Any, int]:
         array = cupy.ndarray(geometry.shape, geometry.dtype)

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.autograd import forward_ad
 
-from ape.arrays.framework import Framework, View, refuse_own_arithmetic
+from ape.arrays.framework import Framework, Identity, View, refuse_own_arithmetic
 from ape.arrays.geometry import HOST, Geometry
 from ape.errors import ApeTypeError, ApeValueError
 from ape.formats import BFLOAT16
@@ -18,8 +19,14 @@ _TO_NUMPY = {torch.bfloat16: BFLOAT16} | {
 }
 _FROM_NUMPY = {ours: theirs for theirs, ours in _TO_NUMPY.items()}
 
-# The private form, which PyTorch's own compiler calls, builds no Stream object.
-_raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+
+# The private forms, which PyTorch's own compiler calls, skip the dispatcher and build no Stream object.
+_raw_stream = getattr(
+    torch._C, "_cuda_getCurrentRawStream", lambda device: torch.cuda.current_stream(device).cuda_stream
+)
+_current_device = getattr(torch._C, "_cuda_getDevice", torch.cuda.current_device)
+_quick_empty = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
 
 
 def _is_traced() -> bool:
@@ -39,7 +46,7 @@ def _is_traced() -> bool:
 def _needs_a_gradient(x: Any) -> bool:
     if x.requires_grad and torch.is_grad_enabled():
         return True
-    return torch._C._is_fwd_grad_enabled() and torch.autograd.forward_ad.unpack_dual(x).tangent is not None
+    return torch._C._is_fwd_grad_enabled() and forward_ad.unpack_dual(x).tangent is not None
 
 
 def _plain(x: Any, name: str) -> Any:
@@ -82,6 +89,19 @@ def _allocates_from_a_private_pool(capture: int, device: int) -> bool:
     return any(any(x["segment_pool_id"]) for x in segments if 0 <= probe.data_ptr() - x["address"] < x["total_size"])
 
 
+def _empty(shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any, device: int) -> tuple[Any, int]:
+    if device == HOST:
+        try:
+            tensor = torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
+        except RuntimeError as error:  # how its host allocator reports running out
+            raise MemoryError(str(error)) from error
+    elif _quick_empty and _current_device() == device:
+        tensor = _quick_empty(shape, strides, dtype)
+    else:
+        tensor = torch.empty_strided(shape, strides, dtype=dtype, device=device)
+    return tensor, tensor.data_ptr()
+
+
 class Torch(Framework):
     memory_errors = (MemoryError, torch.cuda.OutOfMemoryError)
 
@@ -114,22 +134,38 @@ class Torch(Framework):
             address, geometry = _located(x, name, dtype)
         return View(x, self, address, geometry, None, is_lazy)
 
+    def identify(self, arrays: tuple[Any, ...]) -> Identity | None:
+        if forward_ad._current_level >= 0 or _is_traced():
+            return None
+        key: list[Any] = []
+        addresses, rooms = [], []
+        try:
+            for x in arrays:
+                if x is None:
+                    key.append(x)
+                    addresses.append(0)
+                    continue
+                if type(x) not in _PLAIN or not x.is_cuda or x.is_neg() or x.is_conj():
+                    return None
+                storage, address = x.untyped_storage(), x.data_ptr()
+                if not (start := storage.data_ptr()) or (x.requires_grad and torch.is_grad_enabled()):
+                    return None
+                key += x.shape, x.stride(), x.dtype, x.get_device()
+                addresses.append(address)
+                rooms.append(start + storage.nbytes() - address)
+        except RuntimeError:  # it is not dense
+            return None
+        return key, addresses, rooms
+
     def empty(self, geometry: Geometry) -> tuple[Any, int]:
-        dtype, itemsize = _FROM_NUMPY[geometry.dtype], geometry.dtype.itemsize
-        strides = [stride // itemsize or 1 for stride in geometry.strides]
-        if geometry.device != HOST:
-            tensor = torch.empty_strided(geometry.shape, strides, dtype=dtype, device=geometry.device)
-        else:
-            try:
-                tensor = torch.empty_strided(geometry.shape, strides, dtype=dtype, device="cpu")
-            except RuntimeError as error:  # how its host allocator reports running out
-                raise MemoryError(str(error)) from error
-        return tensor, tensor.data_ptr()
+        shape, strides, dtype, device = geometry
+        return _empty(shape, tuple([stride // dtype.itemsize or 1 for stride in strides]), _FROM_NUMPY[dtype], device)
+
+    def workspace(self, n_bytes: int, device: int) -> tuple[Any, int]:
+        return _empty((n_bytes,), (1,), torch.uint8, device)
 
     def stream(self, device: int) -> int:
-        if _raw_stream:
-            return _raw_stream(device)  # type: ignore[no-any-return]
-        return int(torch.cuda.current_stream(device).cuda_stream)
+        return _raw_stream(device)  # type: ignore[no-any-return]
 
     def reserves_for(self, capture: int, device: int) -> bool:
         return _allocates_from_a_private_pool(capture, device)

@@ -1,7 +1,9 @@
 """A problem's choice and program, built once."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
+from typing import Any
 
 from ape.algos import NATIVE
 from ape.arrays import HOST, Geometry
@@ -10,7 +12,7 @@ from ape.errors import ApeValueError
 from ape.planner import staging, tuning
 from ape.planner.choice import NUMPY, Choice, choices, on_the_cpu
 from ape.planner.panels import LimitTooLowError, within_limit
-from ape.problem import Operands, Problem, Product
+from ape.problem import ADDENDS, ARRAYS, Operands, Problem, Product
 
 PLANS_KEPT = 1024
 _ROOMY = 128 << 20
@@ -33,13 +35,28 @@ class Plan:
         return self.problem.prepared is not None and self.problem.prepared.engine == self.engine
 
     @cached_property
-    def extents(self) -> list[tuple[int, int]]:
-        """Of a, b, the addends and out, for a quick test of overlap."""
-        problem = self.problem
-        return [
-            x.extent() if x else (0, 0)
-            for x in (problem.a, problem.b, problem.c, problem.bias, problem.grad_at, problem.out)
-        ]
+    def _extents(self) -> list[tuple[Any, ...]]:
+        """Of `out`, and then of each input: its place among the addresses, its name, and the bytes that it spans."""
+        arrays = ((ARRAYS.index(name), name, getattr(self.problem, name)) for name in ("out", "a", "b", *ADDENDS))
+        return [(index, name, *x.extent()) for index, name, x in arrays if x]
+
+    def spoils_an_input(self, addresses: Sequence[int]) -> bool:
+        """Whether writing an entry of `out` could change what a later entry reads."""
+        problem, ((at, _, low, high), *inputs) = self.problem, self._extents
+        out, target = problem.out, addresses[at]
+        for index, name, start, end in inputs:
+            if (address := addresses[index]) + start < target + high and target + low < address + end:
+                x = getattr(problem, name)
+                is_in_step = (address, x.strides, x.dtype.itemsize) == (target, out.strides, out.dtype.itemsize)
+                is_read_first = is_in_step and name in ADDENDS and not problem.symmetric
+                if not is_read_first and x.overlaps(address, out, target):
+                    return True
+        return False
+
+    @cached_property
+    def for_capture(self) -> "Plan":
+        """A graph's replays take the host no time, so another way may be faster there."""
+        return plan_for(replace(self.problem, counts_host=False), self.limit) if self.problem.counts_host else self
 
     def with_dense_result(self) -> "Plan":
         """The same product, into a new array."""

@@ -1,12 +1,13 @@
 """One validated operation, without its data, and the data that goes with it."""
 
-from ape.problem.base import ADDENDS, Override, Pieces, Problem, Shape
+from ape.problem.base import ADDENDS, ARRAYS, Override, Pieces, Problem, Shape
 from ape.problem.convolution import Convolution, Slide
 from ape.problem.operands import Operands, Outcome
 from ape.problem.product import Product
 
 __all__ = [
     "ADDENDS",
+    "ARRAYS",
     "Convolution",
     "Operands",
     "Outcome",

@@ -16,7 +16,8 @@ from ape.formats import FLOAT64
 
 Shape = tuple[int, ...]
 
-# The inputs that have the result's shape, as `Problem` and `Operands` both name them.
+# As `Problem` and `Operands` both name them: all the arrays, and the inputs that have the result's shape.
+ARRAYS = ("a", "b", "c", "out", "bias", "grad_at")
 ADDENDS = ("c", "bias", "grad_at")
 
 

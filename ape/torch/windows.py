@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from ape.api import shortcut
 from ape.api.checks.images import Options
-from ape.api.execute import execute
 from ape.api.request import planned_convolution
 
 
@@ -31,7 +31,7 @@ def output(
         return
     stride, padding, dilation = zip(*axes, strict=True)
     options = Options(stride, padding, dilation, groups, (y.shape[2], y.shape[3]))
-    execute(planned_convolution(x, weight, bias, y, options, algo, None))
+    shortcut.run(planned_convolution, (x, weight, bias, y, None, None), (options, algo, None))
 
 
 def input_gradient(

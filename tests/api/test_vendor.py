@@ -9,7 +9,7 @@ import ape
 from tests.support import data
 from tests.support.contract import U, assert_contract, exact, magnitude
 from tests.support.process import run_python
-from tests.support.targets import CUBLAS, DEFAULT, HOPPER, on
+from tests.support.targets import CUBLAS, DEFAULT, HOPPER, VENDOR, on
 
 pytestmark = pytest.mark.gpu
 
@@ -20,9 +20,11 @@ SCALES = [(1e-30, 1e10, 1e-21), (1e10, 1e-30, 1e-21), (1e-30, 1e30, -1e-21), (1e
 
 def test_the_environment_cannot_lower_the_precision():
     code = """
+        import itertools
         import cupy
         import numpy as np
         import ape
+        from tests.support.targets import DEFAULT, VENDOR
 
         def error(result):
             return np.linalg.norm(result.get() - exact) / np.linalg.norm(exact)
@@ -31,8 +33,8 @@ def test_the_environment_cannot_lower_the_precision():
             x = np.random.default_rng(0).standard_normal(shape).astype(dtype)
             exact, x = x.astype("D") @ x.astype("D"), cupy.asarray(x)
             assert error(x @ x) > 1e-5 or dtype == "F", "the variable should reach CuPy's own product"
-            for algo in ("auto", "auto_strict", "native"):
-                assert error(ape.matmul(x, x, algo=algo)) < 1e-6, (dtype, shape, algo)
+            for target, algo in itertools.product((DEFAULT, VENDOR), ("auto", "auto_strict", "native")):
+                assert error(target.call(ape.matmul, x, x, algo=algo)) < 1e-6, (dtype, shape, algo)
 
         # Fixed-point emulation keeps too few bits for opposite scales along k.
         scales = 2.0 ** np.random.default_rng(0).integers(-30, 30, 1024)
@@ -73,7 +75,7 @@ def scaled_operands():
         )
 
 
-@on(DEFAULT)
+@on(VENDOR, DEFAULT)
 @pytest.mark.parametrize("algo", ["auto", "auto_strict"])
 def test_a_small_alpha_makes_no_operand_underflow(target, algo):
     for a, b, alpha in scaled_operands():
@@ -83,7 +85,7 @@ def test_a_small_alpha_makes_no_operand_underflow(target, algo):
         assert not product.real.any()
 
 
-@on(DEFAULT)
+@on(VENDOR)
 def test_a_small_alpha_with_c_in_place_and_in_syrk(target):
     a, b = (
         data.floats(scale * (1 + x)) for scale, x in zip((1e-30, 1e30), data.operands("uniform", 4, 3, 3), strict=True)
@@ -91,13 +93,13 @@ def test_a_small_alpha_with_c_in_place_and_in_syrk(target):
     c = data.floats(1e-21 * data.normal(4, 3))
     assert target.explain(a, b, c=c, alpha=1e-21).algo == "native"
     out = target.put(c)
-    ape.gemm_fp32(target.put(a), target.put(b), out, alpha=1e-21, beta=-0.5, out=out)
+    target.call(ape.gemm_fp32, target.put(a), target.put(b), out, alpha=1e-21, beta=-0.5, out=out)
     assert_contract(target.get(out), a, b, c, alpha=1e-21, beta=-0.5)
     x = data.floats([[1e-30, 0, 2e-30], [1e19, 1, 1e19], [0, 3, 1], [1, 1, 1]])
     assert_contract(target.run(ape.syrk, x, alpha=1e-21), x, x.T, alpha=1e-21)
 
 
-@on(DEFAULT)
+@on(VENDOR)
 def test_an_infinite_part_stays_in_its_own_entries_and_keeps_its_sign_when_emulated(target):
     a, b = np.ones((4, 4), np.complex64), np.full((4, 4), 1 - 2j, np.complex64)
     a[0, 0] = np.inf
@@ -108,7 +110,7 @@ def test_an_infinite_part_stays_in_its_own_entries_and_keeps_its_sign_when_emula
         np.testing.assert_array_equal(emulated[0].view(np.float32), [np.inf, -np.inf] * 4)
 
 
-@on(DEFAULT)
+@on(VENDOR)
 def test_a_subnormal_float16_counts_as_the_least_normal_one_unless_it_is_emulated(target):
     rng = np.random.default_rng(0)
     a, b = (data.spread(rng, shape, -24, 3).astype(np.float16) for shape in ((512, 2), (2, 512)))

@@ -130,10 +130,10 @@ def test_replays_on_new_values(target, kit):
 def test_hopper_packs_once_and_multiplies_half():
     whole = problems.problem(8192, 8192, 8192)
     half = replace(whole, b=whole.a.transposed(), symmetric=True)
-    plans = [packed.schedule(x, problems.recipe("auto"), problems.H100) for x in (half, whole)]
-    assert [plan.launches[0].grid[1] for plan in plans] == [1, 2]
+    plans = [packed.program(x, problems.recipe("auto"), problems.H100) for x in (half, whole)]
+    assert [plan.steps[0].grid[1] for plan in plans] == [1, 2]
     assert plans[0].workspace < 0.51 * plans[1].workspace
-    assert plans[0].launches[1].layout.triangular
+    assert plans[0].steps[1].args.triangular
     assert tiling.TILES[0].count(8192, 8192, triangular=True) == 32 * 33 // 2
 
 

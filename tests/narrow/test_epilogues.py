@@ -34,6 +34,7 @@ from tests.support.targets import (
     HOPPER,
     NUMPY,
     STREAMED,
+    VENDOR,
     on,
     on_every_engine,
     on_every_kernel,
@@ -46,7 +47,7 @@ from tests.support.targets import (
 SLICED = replace(HOPPER, name="sliced", override=Override(kernel="packed", slices=3))
 ARRAYS = ("bias", "grad_at", "residual")
 
-everywhere = on(NUMPY, CUBLAS, HOPPER, STREAMED, DEFAULT)
+everywhere = on(NUMPY, CUBLAS, HOPPER, STREAMED, VENDOR, DEFAULT)
 every_activation = cases("activation", ACTIVATIONS)
 
 

@@ -9,7 +9,6 @@ from ape.api import request
 from ape.costs.cards import Card
 from ape.cuda.runtime import compiler, cublas, device
 from ape.errors import UnavailableError
-from ape.planner import plan_for
 from ape.planner.choice import HOPPER, choices
 from tests.support import data
 from tests.support.contract import assert_contract
@@ -83,8 +82,7 @@ def test_that_early_fallback_is_right(target, monkeypatch):
             assert_contract(target.gemm(a, b), a, b)
             assert ("fp32b" in str(target.explain(a, b))) == (kind != "normal")
     finally:
-        request._plan.cache_clear()
-        plan_for.cache_clear()
+        request.forget_plans()
 
 
 @pytest.mark.parametrize(

@@ -78,3 +78,16 @@ def test_without_cublas_hopper_still_runs(install):
     assert chosen(problem(32, 32, 32)) == ("hopper", "fp32f")
     with refused(RuntimeError, "cuBLAS is missing"):
         choose(problem(32, 32, 32, "native"))
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1), (8, 8, 8), (64, 64, 64), (1, 256, 256)], ids=str)
+def test_where_the_host_is_the_slower_side_one_launch_beats_a_call_of_cublas(install, shape):
+    install((9, 0))
+    assert chosen(problem(*shape))[1] == "native"
+    assert chosen(replace(problem(*shape), counts_host=True))[0] == "hopper"
+
+
+@pytest.mark.parametrize("shape", [(8192, 8192, 8192), (1, 16384, 16384), (16384, 16384, 2)], ids=str)
+def test_where_the_device_is_the_hosts_time_changes_nothing(install, shape):
+    install((9, 0))
+    assert chosen(problem(*shape)) == chosen(replace(problem(*shape), counts_host=True))

@@ -11,7 +11,7 @@ from ape.api import request
 from ape.costs import host as costs
 from ape.cuda.runtime import compiler, cublas, device
 from ape.errors import ApeMemoryError, DeviceError
-from ape.planner import choice, plan_for
+from ape.planner import choice
 from tests.support import data
 from tests.support.contract import assert_contract
 from tests.support.errors import refused
@@ -27,11 +27,9 @@ TROUBLES = {
 
 @pytest.fixture(autouse=True)
 def _fresh_plans():
-    request._plan.cache_clear()
-    plan_for.cache_clear()
+    request.forget_plans()
     yield
-    request._plan.cache_clear()
-    plan_for.cache_clear()
+    request.forget_plans()
 
 
 @pytest.fixture

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 
 
@@ -14,18 +16,19 @@ def device(request):
 def algos(monkeypatch):
     """The `algo` of each product and convolution that reaches ape."""
     import ape
+    from ape.api import shortcut
     from tests.pytorch.support import ape_torch
 
-    seen, matmul, planned = [], ape.matmul, ape_torch.windows.planned_convolution
+    seen, matmul = [], ape.matmul
 
     def product(a, b, **options):
         seen.append(options["algo"])
         return matmul(a, b, **options)
 
-    def convolution(x, weight, bias, out, options, algo, engine):
-        seen.append(algo)
-        return planned(x, weight, bias, out, options, algo, engine)
+    def convolution(planned, arrays, options):
+        seen.append(options[1])
+        return shortcut.run(planned, arrays, options)
 
     monkeypatch.setattr(ape, "matmul", product)
-    monkeypatch.setattr(ape_torch.windows, "planned_convolution", convolution)
+    monkeypatch.setattr(ape_torch.windows, "shortcut", SimpleNamespace(run=convolution))
     return seen

@@ -115,9 +115,9 @@ def test_no_activation_is_copied(device, monkeypatch, name):
     result = ape_torch.conv2d(x, weight, **options)
     grad = torch.randn_like(result)
 
-    def recording(images, *others):
-        read.add(images.untyped_storage().data_ptr())
-        return planned(images, *others)
+    def recording(arrays, *others):
+        read.add(arrays[0].untyped_storage().data_ptr())
+        return planned(arrays, *others)
 
     monkeypatch.setattr(ape_torch.windows, "planned_convolution", recording)
     torch.autograd.grad(result, (x, weight), grad)

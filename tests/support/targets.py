@@ -91,6 +91,7 @@ CUBLAS = Target("cublas", "cublas")
 HOPPER = Target("hopper", "hopper", override=Override(kernel="packed"))
 STREAMED = Target("streamed", "hopper", override=Override(kernel="streamed"))
 PLANNED = Target("planned", "hopper")  # the planner picks the kernel
+VENDOR = Target("vendor", None, override=Override(kernel="native"))  # cuBLAS, wherever `auto` may choose it
 DEFAULT = Target("default", None)  # and the engine too, on a Hopper GPU
 
 
