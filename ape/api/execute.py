@@ -78,12 +78,12 @@ def _run(call: Call, gpu: Gpu | None, stream: int, log: list[Outcome] | None) ->
     scratch_bytes = max(plan.workspace, (copy_back or plan).workspace) if gpu else 0  # NumPy allocates as it goes
     n_bytes, workspace, graph = scratch_bytes + (problem.out.nbytes if copy_back else 0), 0, None
     try:
-        result, target = (call.out.array, call.out.address) if call.out else framework.empty(call.result)
+        result, target = (call.out.array, call.out.address) if call.out else framework.allocator(call.result)()
         if n_bytes and capturing and not streams.is_reserved(capturing, framework, stream):
             # The framework would hand this memory out again between replays, so the graph owns it instead.
             workspace, graph = capturing.allocate(n_bytes, stream), capturing
         elif n_bytes:
-            _owner, workspace = framework.workspace(n_bytes, problem.device)
+            _owner, workspace = framework.scratch(n_bytes, problem.device)()
     except framework.memory_errors as error:
         raise out_of_memory(problem.device, problem.out.nbytes, n_bytes) from error
     try:

@@ -36,7 +36,9 @@ def gemm_fp32(
     Returns:
         `out`, or a new array of `a`'s kind on its device. On a GPU the work is queued on the current stream.
     """
-    return shortcut.run(_planned, (a, b, c, out, None, None), (GEMM_FP32, algo, engine, alpha, beta, trans_a, trans_b))
+    return shortcut.run(
+        _planned, (a, b, c, out, None, None), (GEMM_FP32, algo, engine, alpha, beta, *_flags(trans_a, trans_b))
+    )
 
 
 def gemm_int16(
@@ -65,7 +67,7 @@ def gemm_int16(
             type. Where one might not, they wait for the GPU. "int16" wraps, and does not wait.
         out_dtype: int64 or int32. The default is the dtype of `out`, or else int64.
     """
-    options = GEMM_INT16, algo, engine, alpha, beta, trans_a, trans_b, out_dtype
+    options = GEMM_INT16, algo, engine, alpha, beta, *_flags(trans_a, trans_b), out_dtype
     return shortcut.run(_planned, (a, b, c, out, None, None), options)
 
 
@@ -87,6 +89,10 @@ def syrk(
     """
     trans = checks.flag(trans, "trans")
     return shortcut.run(_planned, (a, a, c, out, None, None), (SYRK, algo, engine, alpha, beta, trans, not trans))
+
+
+def _flags(trans_a: Any, trans_b: Any) -> tuple[bool, bool]:
+    return checks.flag(trans_a, "trans_a"), checks.flag(trans_b, "trans_b")
 
 
 def _planned(arrays: tuple[Any, ...], signature: Signature, *values: Any) -> Call:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ape.algos import Algo
-from ape.api import shortcut
+from ape.api import checks, shortcut
 from ape.api.checks.signatures import MATMUL
 from ape.api.execute import Call
 from ape.api.request import planned, views_of
@@ -39,7 +39,8 @@ def matmul(
         activation: "relu", "gelu" or "gelu_tanh".
         batch_invariant: Give each row of the result the same bits, whatever other rows come with it.
     """
-    options = algo, engine, out_dtype, alpha, activation, batch_invariant
+    is_invariant = batch_invariant is not False and checks.flag(batch_invariant, "batch_invariant")
+    options = algo, engine, out_dtype, alpha, activation, is_invariant
     return shortcut.run(_planned, (a, b, residual, out, bias, grad_at), options)
 
 

@@ -44,7 +44,7 @@ def prepare(b: Any, *, algo: Algo | str = "auto", engine: str | None = None) -> 
         address, owner = view_of(array, "b").address, None
         if splitter:
             try:
-                owner, pieces = (None, 0) if x.device == HOST else framework.workspace(splitter.size, x.device)
+                owner, pieces = (None, 0) if x.device == HOST else framework.scratch(splitter.size, x.device)()
                 prepared._contents = splitter.run(Operands(0, address, 0, 0, pieces, 0, 0, 1, 0, stream=stream))
             except framework.memory_errors as error:
                 raise out_of_memory(x.device, x.nbytes, splitter.size) from error

@@ -6,27 +6,21 @@ unusual in another way: a lazy, foreign or prepared operand, an `out` that overl
 
 from collections.abc import Callable
 from operator import lt
-from typing import Any, NamedTuple
+from typing import Any
 
 from ape.api import settings
 from ape.api.execute import Call, execute
 from ape.api.uncompiled import uncompiled
-from ape.arrays import Framework, Geometry
 from ape.arrays.views import FRAMEWORKS
 from ape.cuda.runtime import device
-from ape.cuda.runtime.device import Gpu
-from ape.planner import PLANS_KEPT, Plan
+from ape.engines import Runnable
+from ape.planner import PLANS_KEPT
 from ape.problem import Operands
 
+_new = tuple.__new__  # twice as fast as a named tuple's own constructor
 
-class _Shortcut(NamedTuple):
-    gpu: Gpu
-    plan: Plan
-    result: Geometry
-    alpha: float
-    beta: float
-    spans: list[int]  # the bytes that each array needs from its address on
-
+# Runs a call, given its addresses, the room after each, and `out`. It returns None to leave it to the general path.
+_Shortcut = Callable[[list[int], list[int], Any], Any]
 
 SHORTCUTS: dict[tuple[Any, ...], _Shortcut] = {}
 
@@ -38,44 +32,55 @@ def run(planned: Callable[..., Call], arrays: tuple[Any, ...], options: tuple[An
     if not (framework and (identity := framework.identify(arrays))):
         return execute(planned(arrays, *options))
     geometries, addresses, rooms = identity
-    key = (planned, settings.override, settings.workspace_limit, *geometries, *options, *map(type, options))
+    geometries += planned, options, settings.override, settings.workspace_limit
     try:
-        shortcut = SHORTCUTS.get(key)
-    except TypeError:  # an option is a list or an array
+        shortcut = SHORTCUTS.get(key := tuple(geometries))
+    except TypeError:  # an option is an array
         return execute(planned(arrays, *options))
-    if shortcut and not any(map(lt, rooms, shortcut.spans)):
-        result = _take(shortcut, framework, addresses, arrays[3])
-        if result is not None:
-            return result
+    if shortcut and (result := shortcut(addresses, rooms, arrays[3])) is not None:
+        return result
     call = planned(arrays, *options)
     if not shortcut and call.plan.program and not call.plan.problem.exact_bits:
         if len(SHORTCUTS) >= PLANS_KEPT:
             SHORTCUTS.clear()
-        spans = [x.geometry.extent()[1] for x in call.views if x]
-        SHORTCUTS[key] = _Shortcut(device.gpu(call.result.device), call.plan, call.result, call.alpha, call.beta, spans)
+        SHORTCUTS[key] = _shortcut_for(call, call.plan.program)
     return execute(call)
 
 
-def _take(shortcut: _Shortcut, framework: Framework, addresses: list[int], out: Any) -> Any:
-    """Return the result, or None to leave the call to the general path."""
-    gpu, plan, geometry, alpha, beta, _ = shortcut
-    (a, b, c, target, bias, grad_at), result, workspace = addresses, out, 0
-    pushed = gpu.enter()
-    try:
-        stream = framework.stream(gpu.ordinal)
-        if (stream and gpu.is_capturing(stream)) or (out is not None and plan.spoils_an_input(addresses)):
+def _shortcut_for(call: Call, program: Runnable) -> _Shortcut:
+    """Whatever it keeps must not refer to the call's arrays."""
+    plan, framework, alpha, beta, ordinal = call.plan, call.a.framework, call.alpha, call.beta, call.result.device
+    gpu, spans = device.gpu(ordinal), [x.geometry.extent()[1] for x in call.views if x]
+    new_result = framework.allocator(call.result)
+    new_workspace = framework.scratch(plan.workspace, ordinal) if plan.workspace else None
+    current_stream, queue = framework.stream, program.__call__
+
+    def shortcut(addresses: list[int], rooms: list[int], out: Any) -> Any:
+        (a, b, c, target, bias, grad_at), result, workspace = addresses, out, 0
+        if True in map(lt, rooms, spans) or (out is not None and plan.spoils_an_input(addresses)):
             return None
+        pushed = gpu.enter()
         try:
-            if out is None:
-                result, target = framework.empty(geometry)
-            if plan.workspace:
-                _owner, workspace = framework.workspace(plan.workspace, gpu.ordinal)
-        except framework.memory_errors:
-            return None
-        plan.program(Operands(a, b, c if beta else 0, target, workspace, 0, 0, alpha, beta, bias, grad_at, stream))  # type: ignore[misc]
-        if out is not None:
-            framework.mark_written(out)
-        return result
-    finally:
-        if pushed:
-            gpu.leave()
+            if (stream := current_stream(ordinal)) and gpu.is_capturing(stream):
+                return None
+            try:
+                if out is None:
+                    result, target = new_result()
+                if new_workspace:
+                    _owner, workspace = new_workspace()
+            except framework.memory_errors:
+                return None
+            queue(
+                _new(
+                    Operands,
+                    (a, b, c if beta else 0, target, workspace, 0, 0, alpha, beta, bias, grad_at, stream, None),
+                )
+            )
+            if out is not None:
+                framework.mark_written(out)
+            return result
+        finally:
+            if pushed:
+                gpu.leave()
+
+    return shortcut

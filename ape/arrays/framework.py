@@ -1,6 +1,7 @@
 """What ape needs from a framework, and what it knows about one of its arrays."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +27,9 @@ class View(NamedTuple):
 # A key that stands for the arrays' geometries; their addresses; and, if known, the bytes from there to a storage's end.
 Identity = tuple[list[Any], list[int], list[int]]
 
+# Returns a new array, or the owner of new memory, and its address.
+Allocator = Callable[[], tuple[Any, int]]
+
 
 class Framework(ABC):
     memory_errors: tuple[type[BaseException], ...] = (MemoryError,)
@@ -39,12 +43,12 @@ class Framework(ABC):
         return None
 
     @abstractmethod
-    def empty(self, geometry: Geometry) -> tuple[Any, int]:
-        """Return a new array with these strides, which leave no gaps, and its address."""
+    def allocator(self, geometry: Geometry) -> Allocator:
+        """For arrays with these strides, which leave no gaps. On a GPU, its context must be current for each."""
 
-    def workspace(self, n_bytes: int, device: int) -> tuple[Any, int]:
-        """Return the owner and the address of scratch memory that is safe to drop once the work is queued."""
-        return self.empty(Geometry.dense((n_bytes,), np.dtype(np.uint8), device))
+    def scratch(self, n_bytes: int, device: int) -> Allocator:
+        """For workspace, which is safe to drop once the work is queued."""
+        return self.allocator(Geometry.dense((n_bytes,), np.dtype(np.uint8), device))
 
     def stream(self, device: int) -> int:
         """The caller's current CUDA stream."""

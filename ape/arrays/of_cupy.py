@@ -5,7 +5,7 @@ from typing import Any
 
 import cupy
 
-from ape.arrays.framework import Framework, Identity, View, refuse_own_arithmetic
+from ape.arrays.framework import Allocator, Framework, Identity, View, refuse_own_arithmetic
 from ape.arrays.geometry import Geometry
 from ape.errors import ApeValueError
 
@@ -22,27 +22,27 @@ class CuPy(Framework):
 
     def identify(self, arrays: tuple[Any, ...]) -> Identity | None:
         key: list[Any] = []
-        addresses = []
-        for x in arrays:
-            if x is None:
-                key.append(x)
-                addresses.append(0)
-            elif type(x) is cupy.ndarray and not (data := x.data).ptr % x.itemsize:
-                key += x.shape, x.strides, x.dtype, data.device_id
-                addresses.append(data.ptr)
-            else:
-                return None
+        addresses = [0] * len(arrays)
+        for index, x in enumerate(arrays):
+            if x is not None:
+                if type(x) is not cupy.ndarray or (data := x.data).ptr % x.itemsize:
+                    return None
+                key += index, x.shape, x.strides, x.dtype, data.device_id
+                addresses[index] = data.ptr
         return key, addresses, []
 
-    def empty(self, geometry: Geometry) -> tuple[Any, int]:
-        array = cupy.ndarray(geometry.shape, geometry.dtype)
-        if array.strides != geometry.strides and array.size:
-            array = cupy.ndarray(geometry.shape, geometry.dtype, array.data, geometry.strides)
-        return array, array.data.ptr
+    def allocator(self, geometry: Geometry) -> Allocator:
+        shape, strides, dtype, device = geometry
+        is_row_major = geometry == Geometry.dense(shape, dtype, device) or not geometry.size
 
-    def workspace(self, n_bytes: int, device: int) -> tuple[Any, int]:
-        memory = cupy.cuda.alloc(n_bytes)
-        return memory, memory.ptr
+        def allocate() -> tuple[Any, int]:
+            array = cupy.ndarray(shape, dtype)
+            return array if is_row_major else cupy.ndarray(shape, dtype, array.data, strides), array.data.ptr
+
+        return allocate
+
+    def scratch(self, n_bytes: int, device: int) -> Allocator:
+        return lambda: (memory := cupy.cuda.alloc(n_bytes), memory.ptr)
 
     def stream(self, device: int) -> int:
         return cupy.cuda.get_current_stream(device).ptr  # type: ignore[no-any-return]

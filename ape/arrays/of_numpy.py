@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ape.arrays.framework import Framework, View, refuse_own_arithmetic
+from ape.arrays.framework import Allocator, Framework, View, refuse_own_arithmetic
 from ape.arrays.geometry import HOST, Geometry
 from ape.errors import ApeTypeError, ApeValueError
 
@@ -23,9 +23,12 @@ class NumPy(Framework):
             x = x.astype(x.dtype.newbyteorder("="))
         return View(x, self, x.ctypes.data, Geometry(x.shape, x.strides, x.dtype, HOST), None, is_lazy)
 
-    def empty(self, geometry: Geometry) -> tuple[Any, int]:
-        array = np.ndarray(geometry.shape, geometry.dtype, strides=geometry.strides)
-        return array, array.ctypes.data
+    def allocator(self, geometry: Geometry) -> Allocator:
+        def allocate() -> tuple[Any, int]:
+            array = np.ndarray(geometry.shape, geometry.dtype, strides=geometry.strides)
+            return array, array.ctypes.data
+
+        return allocate
 
     def scalar(self, array: Any) -> Any:
         return array[()]

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch.autograd import forward_ad
 
-from ape.arrays.framework import Framework, Identity, View, refuse_own_arithmetic
+from ape.arrays.framework import Allocator, Framework, Identity, View, refuse_own_arithmetic
 from ape.arrays.geometry import HOST, Geometry
 from ape.errors import ApeTypeError, ApeValueError
 from ape.formats import BFLOAT16
@@ -62,7 +62,11 @@ def _plain(x: Any, name: str) -> Any:
 def _located(x: Any, name: str, dtype: np.dtype) -> tuple[int, Geometry]:
     """The address and the geometry, once it is sure that the tensor's storage holds every element."""
     try:
-        address, shape, strides = x.data_ptr(), tuple(x.shape), tuple([step * dtype.itemsize for step in x.stride()])
+        address, shape, strides = (
+            x.data_ptr(),
+            tuple(map(int, x.shape)),
+            tuple([step * dtype.itemsize for step in x.stride()]),
+        )
         offset, held = x.storage_offset() * dtype.itemsize, x.untyped_storage().nbytes()
     except RuntimeError as error:
         raise ApeTypeError(f"`{name}` is not a dense tensor with memory of its own: {error}") from None
@@ -87,19 +91,6 @@ def _allocates_from_a_private_pool(capture: int, device: int) -> bool:
     except RuntimeError:  # another allocator is in use
         return False
     return any(any(x["segment_pool_id"]) for x in segments if 0 <= probe.data_ptr() - x["address"] < x["total_size"])
-
-
-def _empty(shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any, device: int) -> tuple[Any, int]:
-    if device == HOST:
-        try:
-            tensor = torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
-        except RuntimeError as error:  # how its host allocator reports running out
-            raise MemoryError(str(error)) from error
-    elif _quick_empty and _current_device() == device:
-        tensor = _quick_empty(shape, strides, dtype)
-    else:
-        tensor = torch.empty_strided(shape, strides, dtype=dtype, device=device)
-    return tensor, tensor.data_ptr()
 
 
 class Torch(Framework):
@@ -138,31 +129,42 @@ class Torch(Framework):
         if forward_ad._current_level >= 0 or _is_traced():
             return None
         key: list[Any] = []
-        addresses, rooms = [], []
+        addresses, rooms = [0] * len(arrays), []
         try:
-            for x in arrays:
+            for index, x in enumerate(arrays):
                 if x is None:
-                    key.append(x)
-                    addresses.append(0)
                     continue
-                if type(x) not in _PLAIN or not x.is_cuda or x.is_neg() or x.is_conj():
+                if type(x) not in _PLAIN or not x.is_cuda or (x.requires_grad and torch.is_grad_enabled()):
                     return None
-                storage, address = x.untyped_storage(), x.data_ptr()
-                if not (start := storage.data_ptr()) or (x.requires_grad and torch.is_grad_enabled()):
+                dtype, storage = x.dtype, x.untyped_storage()
+                if x.is_neg() or (dtype.is_complex and x.is_conj()) or not (start := storage.data_ptr()):
                     return None
-                key += x.shape, x.stride(), x.dtype, x.get_device()
-                addresses.append(address)
+                key += index, x.shape, x.stride(), dtype, x.get_device()
+                addresses[index] = address = x.data_ptr()
                 rooms.append(start + storage.nbytes() - address)
         except RuntimeError:  # it is not dense
             return None
         return key, addresses, rooms
 
-    def empty(self, geometry: Geometry) -> tuple[Any, int]:
-        shape, strides, dtype, device = geometry
-        return _empty(shape, tuple([stride // dtype.itemsize or 1 for stride in strides]), _FROM_NUMPY[dtype], device)
+    def allocator(self, geometry: Geometry) -> Allocator:
+        shape, dtype, device = geometry.shape, _FROM_NUMPY[geometry.dtype], geometry.device
+        strides = tuple(stride // geometry.dtype.itemsize or 1 for stride in geometry.strides)
 
-    def workspace(self, n_bytes: int, device: int) -> tuple[Any, int]:
-        return _empty((n_bytes,), (1,), torch.uint8, device)
+        def on_the_host() -> tuple[Any, int]:
+            try:
+                tensor = torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
+            except RuntimeError as error:  # how its host allocator reports running out
+                raise MemoryError(str(error)) from error
+            return tensor, tensor.data_ptr()
+
+        def on_the_gpu() -> tuple[Any, int]:
+            if _quick_empty and _current_device() == device:
+                tensor = _quick_empty(shape, strides, dtype)
+            else:
+                tensor = torch.empty_strided(shape, strides, dtype=dtype, device=device)
+            return tensor, tensor.data_ptr()
+
+        return on_the_host if device == HOST else on_the_gpu
 
     def stream(self, device: int) -> int:
         return _raw_stream(device)  # type: ignore[no-any-return]

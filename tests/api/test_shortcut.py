@@ -5,6 +5,7 @@ import pytest
 
 import ape
 from ape.api import shortcut
+from ape.arrays import view_of
 from tests.support import data
 from tests.support.contract import assert_contract, assert_same_bits
 from tests.support.errors import refused
@@ -37,6 +38,7 @@ def test_a_repeat_on_other_arrays_skips_the_general_path_and_gives_its_bits(kit,
     def result(x, y):
         return kit.get(call(kit.put(x), kit.put(y), lambda z: z))
 
+    view_of(kit.put(X), "a")  # the very first array of a kind is only recognised
     expected = result(X, Y)
     assert (result(Y, X) != expected).any()
     assert_same_bits(result(X, Y), expected)

@@ -142,8 +142,9 @@ def test_broadcast_images_and_an_out_that_is_the_input(target):
 @pytest.mark.parametrize("halvings", [1, 4, 8])
 def test_panels_keep_the_workspace_limit(target, halvings, monkeypatch):
     layer, plans = Layer(2, 4, 6, (150, 300), stride=(2, 1), padding=(9, 2), dilation=(2, 1), groups=2), []
-    run = ape.api.conv2d.execute
-    monkeypatch.setattr(ape.api.conv2d, "execute", lambda call: plans.append(call.plan) or run(call))
+    run = ape.api.shortcut.execute
+    monkeypatch.setattr(ape.api.shortcut, "SHORTCUTS", {})
+    monkeypatch.setattr(ape.api.shortcut, "execute", lambda call: plans.append(call.plan) or run(call))
     operands = layer.operands()
     layer.run(target, *operands)
     ape.set_workspace_limit(limit := max(plans[0].workspace >> halvings, 400_000))

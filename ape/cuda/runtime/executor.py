@@ -9,7 +9,7 @@ import numpy as np
 
 from ape.cuda.runtime import cublas, structs
 from ape.cuda.runtime.device import Gpu, check
-from ape.cuda.runtime.program import CheckOverflow, Fill, Gemms, Launch, Program, Rebound, Ref, Step
+from ape.cuda.runtime.program import CheckOverflow, Fill, GemmCall, Gemms, Launch, Program, Rebound, Ref, Step
 from ape.epilogue import overflow_error
 from ape.problem import Operands
 
@@ -70,17 +70,23 @@ def _launches(gpu: Gpu, launches: Sequence[Launch]) -> _Run:
         return call, list(zip(configs, functions, (x.buffer_info()[0] for x in pointers), strict=True)), pointers
 
     def run(operands: Operands) -> None:
-        own = idle.pop(operands.stream, None) or buffers(operands.stream)
+        own = idle.pop(stream := operands.stream, None) or buffers(stream)
         pack(own[0], 0, *operands[:_CALL_LENGTH])
         for config, function, pointers in own[1]:
             if (result := queue(config, function, pointers, 0))[0]:
                 check(result)
-        idle[operands.stream] = own
+        idle[stream] = own
 
     return run
 
 
 def _gemms(gpu: Gpu, step: Gemms) -> _Run:
+    first = step.calls[0]
+
+    def run_one(x: Operands) -> None:
+        with cublas.borrow(gpu, x.stream, x.workspace + step.scratch, step.scratch_bytes) as handle:
+            first.gemm.queue(handle, x.a, x.b, x.out, x.alpha, x.beta)
+
     def run(x: Operands) -> None:
         calls, started = step.calls, set()
         if step.piece_counts is not None and not gpu.is_capturing(x.stream):  # a graph must keep every call
@@ -93,7 +99,7 @@ def _gemms(gpu: Gpu, step: Gemms) -> _Run:
                     started.add(out)
                     a, b, out = a + operand_step, b + operand_step, out + out_step
 
-    return run
+    return run_one if step.calls == (GemmCall(first.gemm),) else run
 
 
 def _fill(gpu: Gpu, step: Fill) -> _Run:
