@@ -5,79 +5,85 @@ unusual in another way: a lazy, foreign or prepared operand, an `out` that overl
 """
 
 from collections.abc import Callable
-from operator import lt
 from typing import Any
 
 from ape.api import settings
 from ape.api.execute import Call, execute
 from ape.api.uncompiled import uncompiled
-from ape.arrays.views import FRAMEWORKS
+from ape.arrays import HOST
 from ape.cuda.runtime import device
-from ape.engines import Runnable
 from ape.planner import PLANS_KEPT
 from ape.problem import Operands
 
 _new = tuple.__new__  # twice as fast as a named tuple's own constructor
 
-# Runs a call, given its addresses, the room after each, and `out`. It returns None to leave it to the general path.
-_Shortcut = Callable[[list[int], list[int], Any], Any]
+_VARIANTS_KEPT = 8  # of one set of shapes and options: other dtypes, strides or devices
+_UNLIKE = object()
 
-SHORTCUTS: dict[tuple[Any, ...], _Shortcut] = {}
+# Each takes a call's arrays and runs it. It returns _UNLIKE if it was made for others, or None if it is unusual.
+SHORTCUTS: dict[tuple[Any, ...], tuple[Callable[[tuple[Any, ...]], Any], ...]] = {}
 
 
 @uncompiled
 def run(planned: Callable[..., Call], arrays: tuple[Any, ...], options: tuple[Any, ...]) -> Any:
     """Return the result of `planned(arrays, *options)`. The arrays are in the order of `ape.problem.ARRAYS`."""
-    framework = FRAMEWORKS.get(type(arrays[0]))
-    if not (framework and (identity := framework.identify(arrays))):
-        return execute(planned(arrays, *options))
-    geometries, addresses, rooms = identity
-    geometries += planned, options, settings.override, settings.workspace_limit
+    a, b, c, out, bias, grad_at = arrays
     try:
-        shortcut = SHORTCUTS.get(key := tuple(geometries))
-    except TypeError:  # an option is an array
+        others = c is None, out is None, bias is None, grad_at is None
+        key = a.shape, b.shape, others, planned, options, settings.override, settings.workspace_limit
+        variants = SHORTCUTS.get(key, ())
+    except (AttributeError, RuntimeError, TypeError):  # an operand has no shape, or an option is an array
         return execute(planned(arrays, *options))
-    if shortcut and (result := shortcut(addresses, rooms, arrays[3])) is not None:
-        return result
+    for shortcut in variants:
+        if (result := shortcut(arrays)) is not _UNLIKE:
+            return execute(planned(arrays, *options)) if result is None else result
     call = planned(arrays, *options)
-    if not shortcut and call.plan.program and not call.plan.problem.exact_bits:
+    if new := _shortcut_for(call, arrays):
         if len(SHORTCUTS) >= PLANS_KEPT:
             SHORTCUTS.clear()
-        SHORTCUTS[key] = _shortcut_for(call, call.plan.program)
+        SHORTCUTS[key] = (new, *variants)[:_VARIANTS_KEPT]
     return execute(call)
 
 
-def _shortcut_for(call: Call, program: Runnable) -> _Shortcut:
-    """Whatever it keeps must not refer to the call's arrays."""
+def _shortcut_for(call: Call, arrays: tuple[Any, ...]) -> Callable[[tuple[Any, ...]], Any] | None:
+    """What it returns must keep none of the arrays alive."""
     plan, framework, alpha, beta, ordinal = call.plan, call.a.framework, call.alpha, call.beta, call.result.device
-    gpu, spans = device.gpu(ordinal), [x.geometry.extent()[1] for x in call.views if x]
+    if ordinal == HOST or plan.program is None or plan.problem.exact_bits:
+        return None
+    matchers = []
+    for index, (array, x) in enumerate(zip(arrays, call.views, strict=True)):
+        if x:
+            is_plain = x.array is array and x.framework is framework and x.geometry.size and not x.is_lazy
+            if not (is_plain and (match := framework.matcher(x))):
+                return None
+            matchers.append((index, match))
+    gpu, current_stream, queue = device.gpu(ordinal), framework.stream, plan.program.__call__
     new_result = framework.allocator(call.result)
     new_workspace = framework.scratch(plan.workspace, ordinal) if plan.workspace else None
-    current_stream, queue = framework.stream, program.__call__
 
-    def shortcut(addresses: list[int], rooms: list[int], out: Any) -> Any:
-        (a, b, c, target, bias, grad_at), result, workspace = addresses, out, 0
-        if True in map(lt, rooms, spans) or (out is not None and plan.spoils_an_input(addresses)):
-            return None
+    def shortcut(arrays: tuple[Any, ...]) -> Any:
+        addresses = [0, 0, 0, 0, 0, 0]
+        for index, match in matchers:
+            if not (address := match(arrays[index])):
+                return _UNLIKE
+            addresses[index] = address
+        (a, b, c, target, bias, grad_at), result, workspace = addresses, arrays[3], 0
         pushed = gpu.enter()
         try:
-            if (stream := current_stream(ordinal)) and gpu.is_capturing(stream):
+            stream = current_stream(ordinal)
+            if (stream and gpu.is_capturing(stream)) or (target and plan.spoils_an_input(addresses)):
                 return None
             try:
-                if out is None:
+                if not target:
                     result, target = new_result()
                 if new_workspace:
                     _owner, workspace = new_workspace()
             except framework.memory_errors:
                 return None
-            queue(
-                _new(
-                    Operands,
-                    (a, b, c if beta else 0, target, workspace, 0, 0, alpha, beta, bias, grad_at, stream, None),
-                )
-            )
-            if out is not None:
-                framework.mark_written(out)
+            operands = a, b, c if beta else 0, target, workspace, 0, 0, alpha, beta, bias, grad_at, stream, None
+            queue(_new(Operands, operands))
+            if addresses[3]:
+                framework.mark_written(result)
             return result
         finally:
             if pushed:

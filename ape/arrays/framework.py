@@ -24,8 +24,8 @@ class View(NamedTuple):
     made: Any = None  # for a prepared operand on a GPU, the event that follows its making
 
 
-# A key that stands for the arrays' geometries; their addresses; and, if known, the bytes from there to a storage's end.
-Identity = tuple[list[Any], list[int], list[int]]
+# Given an array, returns its address if it is like the one that the matcher was made from, and else 0.
+Matcher = Callable[[Any], int]
 
 # Returns a new array, or the owner of new memory, and its address.
 Allocator = Callable[[], tuple[Any, int]]
@@ -38,8 +38,8 @@ class Framework(ABC):
     def view(self, x: Any, name: str, written: bool) -> View:
         """Describe the argument called `name`, or say why it cannot be read or written."""
 
-    def identify(self, arrays: tuple[Any, ...]) -> Identity | None:
-        """A quick look at a call's arrays, some of which are None. It gives up unless all are plain and on a GPU."""
+    def matcher(self, x: View) -> Matcher | None:
+        """A quick test that `view` would make the same of another array, if there can be one."""
         return None
 
     @abstractmethod

@@ -5,7 +5,7 @@ from typing import Any
 
 import cupy
 
-from ape.arrays.framework import Allocator, Framework, Identity, View, refuse_own_arithmetic
+from ape.arrays.framework import Allocator, Framework, Matcher, View, refuse_own_arithmetic
 from ape.arrays.geometry import Geometry
 from ape.errors import ApeValueError
 
@@ -20,16 +20,15 @@ class CuPy(Framework):
             raise ApeValueError(f"`{name}` is not aligned to its {x.dtype} elements. Pass a copy.")
         return View(x, self, data.ptr, geometry)
 
-    def identify(self, arrays: tuple[Any, ...]) -> Identity | None:
-        key: list[Any] = []
-        addresses = [0] * len(arrays)
-        for index, x in enumerate(arrays):
-            if x is not None:
-                if type(x) is not cupy.ndarray or (data := x.data).ptr % x.itemsize:
-                    return None
-                key += index, x.shape, x.strides, x.dtype, data.device_id
-                addresses[index] = data.ptr
-        return key, addresses, []
+    def matcher(self, x: View) -> Matcher:
+        shape, strides, dtype, device = x.geometry
+
+        def match(y: Any) -> int:
+            if type(y) is not cupy.ndarray or y.shape != shape or y.strides != strides or y.dtype != dtype:
+                return 0
+            return data.ptr if (data := y.data).device_id == device and not data.ptr % dtype.itemsize else 0
+
+        return match
 
     def allocator(self, geometry: Geometry) -> Allocator:
         shape, strides, dtype, device = geometry

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch.autograd import forward_ad
 
-from ape.arrays.framework import Allocator, Framework, Identity, View, refuse_own_arithmetic
+from ape.arrays.framework import Allocator, Framework, Matcher, View, refuse_own_arithmetic
 from ape.arrays.geometry import HOST, Geometry
 from ape.errors import ApeTypeError, ApeValueError
 from ape.formats import BFLOAT16
@@ -19,14 +19,13 @@ _TO_NUMPY = {torch.bfloat16: BFLOAT16} | {
 }
 _FROM_NUMPY = {ours: theirs for theirs, ours in _TO_NUMPY.items()}
 
-_PLAIN = (torch.Tensor, torch.nn.Parameter)
-
 # The private forms, which PyTorch's own compiler calls, skip the dispatcher and build no Stream object.
 _raw_stream = getattr(
     torch._C, "_cuda_getCurrentRawStream", lambda device: torch.cuda.current_stream(device).cuda_stream
 )
 _current_device = getattr(torch._C, "_cuda_getDevice", torch.cuda.current_device)
 _quick_empty = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
+_Guard = getattr(torch._C._dynamo.guards, "TensorGuards", None)
 
 
 def _is_traced() -> bool:
@@ -125,26 +124,23 @@ class Torch(Framework):
             address, geometry = _located(x, name, dtype)
         return View(x, self, address, geometry, None, is_lazy)
 
-    def identify(self, arrays: tuple[Any, ...]) -> Identity | None:
-        if forward_ad._current_level >= 0 or _is_traced():
+    def matcher(self, x: View) -> Matcher | None:
+        """Dynamo's guard compares type, geometry, device, `requires_grad` and lazy states at once, and sees tracers."""
+        count_modes = torch._C._len_torch_dispatch_stack  # which it does not see
+        if not _Guard or count_modes() or torch._C._is_tracing():
             return None
-        key: list[Any] = []
-        addresses, rooms = [0] * len(arrays), []
-        try:
-            for index, x in enumerate(arrays):
-                if x is None:
-                    continue
-                if type(x) not in _PLAIN or not x.is_cuda or (x.requires_grad and torch.is_grad_enabled()):
-                    return None
-                dtype, storage = x.dtype, x.untyped_storage()
-                if x.is_neg() or (dtype.is_complex and x.is_conj()) or not (start := storage.data_ptr()):
-                    return None
-                key += index, x.shape, x.stride(), dtype, x.get_device()
-                addresses[index] = address = x.data_ptr()
-                rooms.append(start + storage.nbytes() - address)
-        except RuntimeError:  # it is not dense
-            return None
-        return key, addresses, rooms
+        is_alike = _Guard(x.array, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+        span, requires_grad = x.geometry.extent()[1], x.array.requires_grad
+
+        def match(y: Any) -> int:
+            if not is_alike(y) or count_modes():
+                return 0
+            if forward_ad._current_level >= 0 or (requires_grad and torch.is_grad_enabled()):
+                return 0
+            storage, address = y.untyped_storage(), y.data_ptr()
+            return address if address + span <= storage.data_ptr() + storage.nbytes() else 0
+
+        return match
 
     def allocator(self, geometry: Geometry) -> Allocator:
         shape, dtype, device = geometry.shape, _FROM_NUMPY[geometry.dtype], geometry.device

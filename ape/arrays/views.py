@@ -8,12 +8,12 @@ from ape.arrays import dlpack
 from ape.arrays.framework import Framework, View
 
 _ARRAY_CLASSES = {"numpy": "ndarray", "cupy": "ndarray", "torch": "Tensor"}
-FRAMEWORKS: dict[type, Framework] = {}  # by the types of array that have been seen
+_BY_TYPE: dict[type, Framework] = {}  # by the types of array that have been seen
 
 
 def view_of(x: Any, name: str, written: bool = False) -> View:
     """Describe the argument called `name`. An unknown kind of array is seen through DLPack, as NumPy's or CuPy's."""
-    framework = FRAMEWORKS.get(type(x)) or _recognise(type(x))
+    framework = _BY_TYPE.get(type(x)) or _recognise(type(x))
     if framework is None:
         array, is_a_copy = dlpack.imported(x, name, written)
         return view_of(array, name, written)._replace(foreign=x, is_lazy=is_a_copy)
@@ -23,5 +23,5 @@ def view_of(x: Any, name: str, written: bool = False) -> View:
 def _recognise(kind: type) -> Framework | None:
     for module, base in _ARRAY_CLASSES.items():
         if issubclass(kind, getattr(sys.modules.get(module), base, ())):
-            return FRAMEWORKS.setdefault(kind, importlib.import_module(f"ape.arrays.of_{module}").FRAMEWORK)
+            return _BY_TYPE.setdefault(kind, importlib.import_module(f"ape.arrays.of_{module}").FRAMEWORK)
     return None

@@ -1,5 +1,8 @@
 """A repeated call takes the short path, and nothing that the general path would notice slips through it."""
 
+import weakref
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -10,7 +13,7 @@ from tests.support import data
 from tests.support.contract import assert_contract, assert_same_bits
 from tests.support.errors import refused
 from tests.support.functions import READERS, WRITERS
-from tests.support.kits import CUPY, TORCH_CUDA, using
+from tests.support.kits import CUPY, TORCH_CPU, TORCH_CUDA, using
 from tests.support.process import run_python
 
 X, Y = data.operands("normal", 8, 8, 8)
@@ -38,7 +41,6 @@ def test_a_repeat_on_other_arrays_skips_the_general_path_and_gives_its_bits(kit,
     def result(x, y):
         return kit.get(call(kit.put(x), kit.put(y), lambda z: z))
 
-    view_of(kit.put(X), "a")  # the very first array of a kind is only recognised
     expected = result(X, Y)
     assert (result(Y, X) != expected).any()
     assert_same_bits(result(X, Y), expected)
@@ -70,6 +72,41 @@ def test_an_out_that_overlaps_only_in_a_later_call(kit, algo):
     x, y, out = map(kit.put, (a, b, a))
     twice(lambda: ape.matmul(x, y, algo=algo, out=out))
     assert_contract(kit.get(ape.matmul(x, y, algo=algo, out=x)), a, b, algo=algo)
+
+
+@using(TORCH_CPU, TORCH_CUDA)
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace")
+def test_a_matcher_takes_only_tensors_like_its_own(kit):
+    torch, x = kit.torch, kit.put(X)
+    view, other = view_of(x, "a"), kit.put(data.normal(2, 8, 8))[1]
+    match = view.framework.matcher(view)
+    assert (match(x), match(other)) == (x.data_ptr(), other.data_ptr())
+    zeros = torch._efficientzerotensor((2, 8, 8), device=x.device)[1]
+    odd = [x.T, x[:7], x.view(torch.int32), x.to("meta"), x.to_sparse(), torch._neg_view(x), zeros, X, None]
+    assert not any(map(match, [*odd, torch.nn.Parameter(x, False), x.clone().requires_grad_()]))
+    make_fx, seen = pytest.importorskip("torch.fx.experimental.proxy_tensor").make_fx, []
+    tracers = [make_fx, partial(make_fx, pre_dispatch=True), lambda f: partial(torch.jit.trace, f, check_trace=False)]
+    for tracer in tracers:
+        tracer(lambda y: seen.append(match(y)) or y + 1)(x)
+    with torch.autograd.forward_ad.dual_level():
+        seen.append(match(torch.autograd.forward_ad.make_dual(x, x)))
+    assert seen == [0] * 4
+    other.untyped_storage().resize_(2 * 8 * 8 * 4 - 4)
+    assert not match(other)
+    with torch.no_grad():
+        weight = torch.nn.Parameter(x)
+        match = view.framework.matcher(view_of(weight, "a"))
+        assert match(weight)
+    assert not match(weight)
+
+
+@on_both
+def test_a_shortcut_keeps_no_array_alive(kit):
+    x, out = kit.put(X), kit.put(Y)
+    twice(partial(ape.matmul, x, x, out=out))
+    references = weakref.ref(x), weakref.ref(out)
+    del x, out
+    assert [reference() is None for reference in references] == [True, True]
 
 
 @using(TORCH_CUDA)
