@@ -8,7 +8,7 @@ U = 2.0**-24
 # 16u, and 1u is left for second-order terms, since the computed entry stands in for |A||B|.
 ALLOWANCE = 7 * U
 
-# An entry too small to vouch for itself gets a second chance: the sum of this many terms of |a||b|.
+# An entry too small to be certified by its own value is tried again with the sum of this many terms of |a||b|.
 PARTIAL_BOUND_TERMS = 64
 
 # A longer row loses more values, so it gets one term in this many. One thread sums those in the time that the repair's

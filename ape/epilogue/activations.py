@@ -1,4 +1,4 @@
-"""The activations and their derivatives, in NumPy. `cuda/kernels/activations.cuh` is their twin."""
+"""The activations and their derivatives, in NumPy. `cuda/kernels/finish/activations.cuh` is their twin."""
 
 import math
 from collections.abc import Callable

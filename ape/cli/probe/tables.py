@@ -62,16 +62,16 @@ def _labels(kernels: Sequence[dict[str, Any]]) -> list[str]:
     """Each name, with only those parameters that it takes to tell the kernels of that name apart."""
     labels = []
     for kernel in kernels:
-        rivals = [x["parameters"] for x in kernels if x["name"] == kernel["name"] and x is not kernel]
+        others = [x["parameters"] for x in kernels if x["name"] == kernel["name"] and x is not kernel]
         words = [kernel["name"]]
         # Lists and fractions are long, and so the last resort.
         for name, value in sorted(
             kernel["parameters"].items(), key=lambda item: any(mark in str(item[1]) for mark in ",.")
         ):
-            alike = [x for x in rivals if x.get(name) == value]
-            if len(alike) < len(rivals):
+            alike = [x for x in others if x.get(name) == value]
+            if len(alike) < len(others):
                 words.append(f"{name.lower()}={value}")
-            rivals = alike
+            others = alike
         labels.append(" ".join(words))
     return labels
 

@@ -66,7 +66,7 @@ class _PieceReport:
 def around(
     multiply: Step | None, problem: Product, recipe: IntegerRecipe, args: IntegerArgs, card: Card, size: int
 ) -> Program:
-    """Pack, `multiply` into the planes, finish, and then wait for the verdict if an entry may not fit."""
+    """Pack, `multiply` into the planes, finish, and then check for overflow if an entry may not fit."""
     steps: list[Step] = [Fill(args.piece_counts, len(PIECE_COUNTS), Ref("prepared") if args.b.is_prepared else None)]
     if multiply:
         steps += [packing.launch(pack_kernel(recipe.scheme), args, card), multiply]

@@ -38,7 +38,7 @@ DEVICE u32 &count_at(const Call &call, const Args &args, int matrix, int i, int 
   return ((u32 *)failure_counts_of(call, args).blocks)[cell_index<BLOCK_ROWS, BLOCK_COLUMNS>(args, matrix, i, j)];
 }
 
-// A patch's mask is 16 bits for each lane. A lane owns a column of the patch, or half a row if `out` runs down.
+// A patch's mask is 16 bits for each lane. A lane owns a column of it, or half a row if `out` is column-major.
 DEVICE u16 *mask_at(const Call &call, const Args &args, int matrix, int i, int j) {
   return (u16 *)(call.workspace + args.mask) + 32 * cell_index<PATCH_ROWS, PATCH_COLUMNS>(args, matrix, i, j);
 }
