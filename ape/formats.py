@@ -1,4 +1,4 @@
-"""The narrow number formats that tensor cores take, and the float dtypes of operands."""
+"""The narrow number formats that tensor cores take, and the dtypes of operands."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -39,6 +39,8 @@ FLOAT32: np.dtype = np.dtype(np.float32)
 FLOAT64: np.dtype = np.dtype(np.float64)
 COMPLEX64: np.dtype = np.dtype(np.complex64)
 COMPLEX128: np.dtype = np.dtype(np.complex128)
+
+INT16, INT32, INT64 = np.dtype(np.int16), np.dtype(np.int32), np.dtype(np.int64)
 
 DOUBLES = (FLOAT64, COMPLEX128)  # which are never emulated
 

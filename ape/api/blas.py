@@ -7,13 +7,13 @@ import numpy as np
 
 from ape.algos import Algo
 from ape.api import checks
-from ape.api.checks.signatures import GEMM_FP32, GEMM_FP64, GEMM_INT16, INT16, INT32, Signature, require
+from ape.api.checks.signatures import GEMM_FP32, GEMM_FP64, GEMM_INT16, Signature, require
 from ape.api.execute import execute
 from ape.api.request import planned
 from ape.api.uncompiled import uncompiled
 from ape.arrays import View, view_of
 from ape.errors import ApeTypeError, ApeValueError
-from ape.formats import FLOAT32, FLOAT64
+from ape.formats import FLOAT32, FLOAT64, INT16, INT32
 
 APE_TRANS_N = "N"
 APE_TRANS_T = "T"

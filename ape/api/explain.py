@@ -4,22 +4,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from ape.algos import Algo
-from ape.api.checks.signatures import (
-    GEMM_FP32,
-    GEMM_INT16,
-    INT16,
-    INT32,
-    INT64,
-    MATMUL,
-    Signature,
-    dtype_option,
-    is_integer,
-)
+from ape.api.checks.signatures import GEMM_FP32, GEMM_INT16, MATMUL, Signature, dtype_option, is_integer
 from ape.api.execute import execute, on_device
 from ape.api.prepared import Prepared
 from ape.api.request import Views, planned, views_of
 from ape.api.uncompiled import uncompiled
 from ape.errors import ApeTypeError, ApeValueError
+from ape.formats import INT16, INT32, INT64
 from ape.problem import Outcome
 
 _OF_GEMM = ("c", "beta", "trans_a", "trans_b")
@@ -86,16 +77,13 @@ def explain(a: Any, b: Any, **options: Any) -> Explanation:
         if gpu:
             gpu.wait(stream)
     algos = [outcome.algo for outcome in log] or [plan.algo]
-    notes = dict.fromkeys(outcome.note for outcome in log if outcome.note)
-    panels = (
-        [f"it ran in {plan.panels} panels, to fit the workspace limit and the kernels' indices"]
-        if plan.panels > 1
-        else []
-    )
+    notes = list(dict.fromkeys(outcome.note for outcome in log if outcome.note))
+    if plan.panels > 1:
+        notes.append(f"it ran in {plan.panels} panels, to fit the workspace limit and the kernels' indices")
     return Explanation(
         algo=Algo(max(dict.fromkeys(algos), key=algos.count)),
         engine=next((outcome.engine for outcome in log if outcome.engine), plan.engine),
-        reason="; ".join([plan.reason, *notes, *panels]),
+        reason="; ".join([plan.reason, *notes]),
         products=max((outcome.products for outcome in log), default=int(bool(plan.program and plan.problem.k))),
         repaired=sum(outcome.repaired for outcome in log),
         workspace=plan.workspace,

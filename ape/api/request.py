@@ -1,6 +1,7 @@
 """From a public function's arguments to a cached `Plan`."""
 
 import os
+from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -21,7 +22,7 @@ from ape.epilogue import Epilogue
 from ape.errors import ApeValueError
 from ape.formats import FLOAT32
 from ape.planner import PLANS_KEPT, Plan, plan_for
-from ape.problem import Override, Problem
+from ape.problem import Problem
 
 Views = tuple[View, View | Prepared, View | None, View | None]
 
@@ -78,25 +79,11 @@ def planned(
         )
     if c is None:
         beta = 0
-    plan, result = _plan(
-        signature,
-        a.geometry,
-        b.geometry,
-        c and c.geometry,
-        out and out.geometry,
-        checks.flag(trans_a, "trans_a"),
-        checks.flag(trans_b, "trans_b"),
-        _bound(alpha),
-        _bound(beta),
-        algo,
-        engine,
-        out_dtype,
-        checks.flag(batch_invariant, "batch_invariant"),
-        epilogue,
-        pieces,
-        settings.override,
-        settings.workspace_limit,
-    )
+    geometries = [x and x.geometry for x in (a, b, c, out)]
+    transposes = checks.flag(trans_a, "trans_a"), checks.flag(trans_b, "trans_b")
+    options = algo, engine, out_dtype, checks.flag(batch_invariant, "batch_invariant"), epilogue, pieces
+    fields = signature, *geometries, *transposes, _bound(alpha), _bound(beta), *options, settings.override
+    plan, result = _plan(problem_for, settings.workspace_limit, Request._make(fields))
     return Call(plan, result, alpha, beta, a, b, c, out, bias, grad_at, contents)
 
 
@@ -119,10 +106,9 @@ def _bound(x: float) -> float:
 
 
 @lru_cache(maxsize=PLANS_KEPT)
-def _plan(*fields: Any) -> tuple[Plan, Geometry]:
-    request = Request(*fields)
-    problem, result = problem_for(request)
-    return _plan_for_calls(problem, request.limit), result
+def _plan(check: Callable[..., tuple[Problem, Geometry]], limit: int, *arguments: Any) -> tuple[Plan, Geometry]:
+    problem, result = check(*arguments)
+    return _plan_for_calls(problem, limit), result
 
 
 def _plan_for_calls(problem: Problem, limit: int) -> Plan:
@@ -137,32 +123,14 @@ def planned_convolution(arrays: tuple[Any, ...], options: Options, algo: Any, en
     a, b = view_of(x, "x"), view_of(weight, "weight")
     c = None if bias is None else view_of(bias, "bias")
     target = None if out is None else view_of(out, "out", written=True)
-    plan, result = _plan_convolution(
-        (a.geometry, b.geometry, c and c.geometry, target and target.geometry),
-        options,
-        checks.algo_option(algo),
-        checks.engine_option(engine),
-        settings.override,
-        settings.workspace_limit,
-    )
+    geometries = [view and view.geometry for view in (a, b, c, target)]
+    choices = checks.algo_option(algo), checks.engine_option(engine), settings.override
+    plan, result = _plan(convolution_for, settings.workspace_limit, *geometries, options, *choices)
     return Call(plan, result, 1, int(c is not None), a, b, c, target)
 
 
-@lru_cache(maxsize=PLANS_KEPT)
-def _plan_convolution(
-    arrays: tuple[Geometry, Geometry, Geometry | None, Geometry | None],
-    options: Options,
-    algo: Algo,
-    engine: str | None,
-    override: Override | None,
-    limit: int,
-) -> tuple[Plan, Geometry]:
-    problem, result = convolution_for(*arrays, options, algo, engine, override)
-    return _plan_for_calls(problem, limit), result
-
-
 def forget_plans() -> None:
-    for clear in (SHORTCUTS.clear, _plan.cache_clear, _plan_convolution.cache_clear, plan_for.cache_clear):
+    for clear in (SHORTCUTS.clear, _plan.cache_clear, plan_for.cache_clear):
         clear()
 
 

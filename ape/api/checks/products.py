@@ -19,7 +19,7 @@ _MOST_EXACT_BITS = 192  # that the kernels compute in
 
 
 class Request(NamedTuple):
-    """All that a plan depends on."""
+    """All that a problem depends on."""
 
     signature: Signature
     a: Geometry
@@ -37,7 +37,6 @@ class Request(NamedTuple):
     epilogue: Epilogue | None
     prepared: Pieces | None
     override: Override | None
-    limit: int
 
     @property
     def addends(self) -> dict[str, Geometry]:

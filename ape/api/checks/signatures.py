@@ -8,9 +8,7 @@ import numpy as np
 
 from ape.epilogue import scalar
 from ape.errors import ApeTypeError
-from ape.formats import COMPLEX64, COMPLEX128, DOUBLES, FLOAT32, FLOAT64, PRECISIONS
-
-INT16, INT32, INT64 = np.dtype(np.int16), np.dtype(np.int32), np.dtype(np.int64)
+from ape.formats import COMPLEX64, COMPLEX128, DOUBLES, FLOAT32, FLOAT64, INT16, INT32, INT64, PRECISIONS
 
 Dtypes = dict[str, np.dtype]  # of the array arguments that were given, by name
 
