@@ -1,7 +1,7 @@
 """The kernels that serve only measurements: the naive product, and a delay."""
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -34,18 +34,24 @@ def naive(gpu: Gpu, a: View, b: View, out: View, stream: int) -> None:
     kernel = naive_kernel(a.geometry.dtype, b.geometry.dtype, out.geometry.dtype)
     words = [word for x in (a, b, out) for word in (x.address, *x.geometry.strides)]
     words += [*out.geometry.shape, a.geometry.shape[1]]
-    _launch(gpu, kernel, ceil_div(out.geometry.size, _THREADS), _THREADS, words, stream)
+    with gpu.current():
+        launcher(gpu, kernel, ceil_div(out.geometry.size, _THREADS), _THREADS, words, stream)()
 
 
 def delay(gpu: Gpu, seconds: float, stream: int) -> None:
-    _launch(gpu, DELAY, 1, 1, [round(seconds * 1e9)], stream)
-
-
-def _launch(gpu: Gpu, kernel: Kernel, blocks: int, threads: int, words: Sequence[int], stream: int) -> None:
-    """Queue a kernel whose one argument is made of 64-bit words. It never overlaps its predecessor."""
-    gpu.load([kernel])
-    argument = array("q", words)
-    pointers = array("Q", [argument.buffer_info()[0]])
-    function, queue = gpu.function(kernel, 0), gpu.cuda.CUstream(stream)
     with gpu.current():
-        check(gpu.cuda.cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, queue, pointers.buffer_info()[0], 0))
+        launcher(gpu, DELAY, 1, 1, [round(seconds * 1e9)], stream)()
+
+
+def launcher(
+    gpu: Gpu, kernel: Kernel, blocks: int, threads: int, words: Sequence[int], stream: int
+) -> Callable[[], None]:
+    """Queues a kernel that takes the words as one struct, or one by one. It never overlaps its predecessor."""
+    gpu.load([kernel])
+    function, launch, values = gpu.function(kernel, 0), gpu.cuda.cuLaunchKernel, array("q", words)
+    pointers = array("Q", (values.buffer_info()[0] + 8 * i for i in range(len(values))))
+
+    def queue(_kept: object = values) -> None:
+        check(launch(function, blocks, 1, 1, threads, 1, 1, 0, stream, pointers.buffer_info()[0], 0))
+
+    return queue

@@ -2,7 +2,6 @@
 
 import contextlib
 import statistics
-from array import array
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 from ape.cuda.runtime.compiler import Kernel
 from ape.cuda.runtime.device import Gpu, check
 from ape.formats import BFLOAT16, FLOAT16, FLOAT32
+from ape.measure import kernels
 from ape.measure.timing import Step
 
 STREAM = 0
@@ -63,16 +63,7 @@ class Rig:
         return address
 
     def launcher(self, kernel: Kernel, blocks: int, threads: int, *arguments: int) -> Step:
-        """Queues a kernel whose arguments take 64 bits each. It does not overlap its predecessor."""
-        self.gpu.load([kernel])
-        function, launch = self.gpu.function(kernel, 0), self.gpu.cuda.cuLaunchKernel
-        values = array("Q", arguments)
-        pointers = array("Q", (values.buffer_info()[0] + 8 * i for i in range(len(values))))
-
-        def queue(_kept: object = values) -> None:
-            check(launch(function, blocks, 1, 1, threads, 1, 1, 0, STREAM, pointers.buffer_info()[0], 0))
-
-        return queue
+        return kernels.launcher(self.gpu, kernel, blocks, threads, arguments, STREAM)
 
     def seconds(self, actions: Sequence[Step], delay: int = 8) -> list[float]:
         """Run the actions in order, several times over, and return the median time on the GPU of each.
