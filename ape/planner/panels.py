@@ -23,25 +23,13 @@ _MANY_PANELS, _LITTLE_WORK = 2**16, 2**20
 
 
 class LimitTooLowError(ApeMemoryError):
-    needed: int
+    def __init__(self, message: str, needed: int = 0) -> None:  # unpickling passes the message alone
+        super().__init__(message)
+        self.needed = needed
 
-    @classmethod
-    def of(cls, k: int, needed: int, limit: int) -> "LimitTooLowError":
-        error = cls(
-            f"With k = {k}, even the smallest panel needs {needed} bytes of workspace, and the limit is {limit}. "
-            "Raise it with ape.set_workspace_limit."
-        )
-        error.needed = needed
-        return error
 
-    @classmethod
-    def of_many(cls, count: int, needed: int, limit: int) -> "LimitTooLowError":
-        error = cls(
-            f"A workspace limit of {limit} bytes would cut this call into {count} small panels, and the most is "
-            f"{_MANY_PANELS}. Raise it with ape.set_workspace_limit."
-        )
-        error.needed = needed
-        return error
+def _too_low(cause: str, needed: int) -> LimitTooLowError:
+    return LimitTooLowError(f"{cause}. Raise it with ape.set_workspace_limit.", needed)
 
 
 @dataclass(frozen=True)
@@ -145,7 +133,8 @@ def within_limit(problem: Problem, build: Callable[[Problem], Runnable], limit: 
     program, count = fitted(problem)
     work = problem.out.size * max(problem.k, 1)
     if count > max(_MANY_PANELS, work // _LITTLE_WORK) and count > _fewest_panels(problem):
-        raise LimitTooLowError.of_many(count, limit + 1, limit)
+        cause = f"A workspace limit of {limit} bytes would cut this call into {count} small panels"
+        raise _too_low(f"{cause}, and the most is {_MANY_PANELS}", limit + 1)
     return program, count
 
 
@@ -162,5 +151,6 @@ def _in_panels(problem: Problem, build: Callable[[Problem], Runnable], limit: in
                 if (needed := panels.workspace) <= limit:
                     return panels, panels.count
             if first.out.size == 1:
-                raise LimitTooLowError.of(problem.k, needed, limit)
+                cause = f"With k = {problem.k}, even the smallest panel needs {needed} bytes of workspace"
+                raise _too_low(f"{cause}, and the limit is {limit}", needed)
         shape = _halved(shape)

@@ -5,6 +5,7 @@ They are one another's derivatives, and take the same options. `size` is the hei
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -36,16 +37,16 @@ def _gradient(of: str, result: str, other: str) -> Callable[[Tensor, Tensor, Lay
 
 
 def _mapped(
-    role: str, length: int, axes: tuple[int | None, ...], inputs: tuple[Any, ...], options: Options
+    role: str, length: int, axes: tuple[int | None, ...], a: Tensor, b: Tensor, bias: Tensor | None, options: Options
 ) -> tuple[Tensor, int]:
     """The axis that `vmap` maps over joins the batch where it can, and otherwise the groups."""
-    a, b, bias = inputs
     if role != "weight" and axes[1] is None and axes[2] is None:
         a = in_front(a, axes[0])
         return _MAKES[role](a.flatten(0, 1), b, bias, options).unflatten(0, a.shape[:2]), 0
+    grouped = [_GROUPED[name] for name in (*_OPERANDS[role], "bias")]
     a, b, bias = (
         None if x is None else in_front(x, axis).expand(length, -1, -1, -1, -1).movedim(0, at).flatten(at, at + 1)
-        for x, axis, at in zip(inputs, axes, [_GROUPED[name] for name in (*_OPERANDS[role], "bias")], strict=False)
+        for x, axis, at in zip((a, b, bias), axes, grouped, strict=False)
     )
     result = _MAKES[role](a, b, bias, {**options, "groups": options["groups"] * length})
     return result.unflatten(_GROUPED[role], (length, result.shape[_GROUPED[role]] // length)), _GROUPED[role]
@@ -73,13 +74,9 @@ def _operator(name: str, role: str, write: Callable[..., None]) -> Bilinear:
     def empty(a: Tensor, b: Tensor, bias: Tensor | None, **options: Any) -> Tensor:
         return _empty(role, a, b, options["size"], options["groups"], options["channels_last"])
 
-    def mapped(
-        length: int, axes: tuple[int | None, ...], a: Tensor, b: Tensor, bias: Tensor | None, options: Options
-    ) -> tuple[Tensor, int]:
-        return _mapped(role, length, axes, (a, b, bias), options)
-
     first, second = _OPERANDS[role]
-    return Bilinear(name, run, empty, (_gradient(first, role, second), _gradient(second, role, first)), mapped)
+    gradients = _gradient(first, role, second), _gradient(second, role, first)
+    return Bilinear(name, run, empty, gradients, partial(_mapped, role))
 
 
 OUTPUT = _operator("conv2d", "y", windows.output)

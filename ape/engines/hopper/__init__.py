@@ -6,18 +6,17 @@ stands for a convolution. Only this module touches a device.
 
 from functools import cache
 
-from ape.algos import AnyRecipe, IntegerRecipe, IntegerScheme, Recipe, Scheme
+from ape.algos import AnyRecipe, Recipe
 from ape.costs.cards import Card
 from ape.costs.host import Estimate
 from ape.cuda.lower.arguments import variant
-from ape.cuda.lower.packing import Packing
 from ape.cuda.runtime import device
 from ape.cuda.runtime.compiler import Kernel
 from ape.cuda.runtime.device import Gpu
 from ape.cuda.runtime.program import Program
 from ape.engines.gpu import GpuEngine
 from ape.engines.hopper import choice, packed, streamed
-from ape.problem import Convolution, Problem, Product
+from ape.problem import Problem, Product
 
 
 @cache
@@ -30,6 +29,11 @@ def _resident_clusters(gpu: Gpu, has_epilogue: bool) -> tuple[int, ...]:
 
 class HopperEngine(GpuEngine):
     name = "hopper"
+    unfold = staticmethod(choice.as_product)
+    integer_kernels = staticmethod(packed.integer_kernels)
+    multiply_integers = staticmethod(packed.integer_program)
+    _first_pass = staticmethod(packed.fitted)
+    _packing = staticmethod(packed.packing_for)
 
     def refusal(self, problem: Problem, recipe: AnyRecipe) -> str | None:
         if reason := device.refusal(problem.device):
@@ -52,18 +56,3 @@ class HopperEngine(GpuEngine):
             if tiling := choice.streamed_tiling(problem, recipe, card, resident):
                 return streamed.program(problem, recipe, tiling, card)
         return packed.program(problem, recipe, card)
-
-    def unfold(self, problem: Convolution, recipe: Recipe, card: Card) -> Product:
-        return choice.as_product(problem, recipe, card)
-
-    def integer_kernels(self) -> list[Kernel]:
-        return packed.integer_kernels()
-
-    def multiply_integers(self, problem: Product, recipe: IntegerRecipe, card: Card) -> Program:
-        return packed.integer_program(problem, recipe, card)
-
-    def _first_pass(self, problem: Product, recipe: Recipe, card: Card) -> Recipe:
-        return packed.fitted(problem, recipe, card)
-
-    def _packing(self, scheme: Scheme | IntegerScheme) -> Packing:
-        return packed.packing_for(scheme)
