@@ -128,7 +128,5 @@ def integer_recipe(algo: Algo, a: np.dtype, b: np.dtype, result_bytes: int | Non
     choices = (*AUTOMATIC, Algo.INT16)
     if algo not in choices:
         raise ApeValueError(f"`algo` '{algo}' cannot multiply integers. Choose from {', '.join(choices)}.")
-    return IntegerRecipe(
-        IntegerScheme((a.itemsize, b.itemsize), result_bytes),
-        narrows=algo in AUTOMATIC and max(a.itemsize, b.itemsize) > 1,
-    )
+    narrows = algo in AUTOMATIC and max(a.itemsize, b.itemsize) > 1
+    return IntegerRecipe(IntegerScheme((a.itemsize, b.itemsize), result_bytes), narrows)

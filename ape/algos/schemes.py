@@ -50,10 +50,9 @@ class Scheme:
     operands: tuple[np.dtype, np.dtype] = (FLOAT32, FLOAT32)
 
     def __post_init__(self) -> None:
-        if strays := [
-            term for term in self.terms if not 0 <= min(term.a, term.b) <= max(term.a, term.b) < len(self.pieces)
-        ]:
-            raise ApeValueError(f"The scheme '{self.name}' has {len(self.pieces)} pieces, too few for {strays[0]}.")
+        for term in self.terms:
+            if not 0 <= min(term.a, term.b) <= max(term.a, term.b) < len(self.pieces):
+                raise ApeValueError(f"The scheme '{self.name}' has {len(self.pieces)} pieces, too few for {term}.")
 
     @cached_property
     def format(self) -> Format:

@@ -32,9 +32,8 @@ def prepare(b: Any, *, algo: Algo | str = "auto", engine: str | None = None) -> 
     if len(x.shape) != 2:
         raise ApeValueError(f"prepare takes a matrix, but `b` has shape {x.shape}.")
     k, n = x.shape
-    a, out, stored = (
-        Geometry.dense(shape, x.dtype, x.device) for shape in ((_TYPICAL_ROWS, k), (_TYPICAL_ROWS, n), (n, k))
-    )
+    shapes = (_TYPICAL_ROWS, k), (_TYPICAL_ROWS, n), (n, k)
+    a, out, stored = (Geometry.dense(shape, x.dtype, x.device) for shape in shapes)
     splitter = splitter_for(Product(a, stored.transposed(), None, out, algo, engine))
     prepared = object.__new__(Prepared)
     prepared._algo, prepared._engine, prepared._pieces, prepared._contents = algo, engine, None, 0

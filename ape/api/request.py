@@ -70,13 +70,10 @@ def planned(
     if fractional:  # unless the result is float64, as uint64 times a signed type is
         fractional = is_integer(np.result_type(left, right) if out_dtype is None else out_dtype)
     if not (bias is activation is grad_at is residual is None) or to_tf32 or fractional:
-        bias, grad_at, c = (
-            x if x is None else view_of(x, name)
-            for name, x in (("bias", bias), ("grad_at", grad_at), ("residual", residual))
-        )
-        epilogue = Epilogue(
-            bias and bias.geometry, grad_at and grad_at.geometry, checks.activation_option(activation), to_tf32
-        )
+        addends = {"bias": bias, "grad_at": grad_at, "residual": residual}
+        bias, grad_at, c = (x if x is None else view_of(x, name) for name, x in addends.items())
+        activation = checks.activation_option(activation)
+        epilogue = Epilogue(bias and bias.geometry, grad_at and grad_at.geometry, activation, to_tf32)
     if c is None:
         beta = 0
     geometries = [x and x.geometry for x in (a, b, c, out)]

@@ -36,15 +36,11 @@ def _streamed(size: Size, card: Card) -> list[Override]:
     a, b, out = (Geometry.dense(shape, FLOAT32, 0) for shape in ((m, k), (k, n), (m, n)))
     problem = Product(a, b, None, out, Algo.AUTO)
     resident_clusters, estimates = [card.sms // cluster_size for cluster_size in streamed.CLUSTER_SIZES], {}
-    for width, cluster_size, planes in itertools.product(
-        streamed.useful_widths(min(m, n)), streamed.CLUSTER_SIZES, (None, 1, 2, 4)
-    ):
+    widths = streamed.useful_widths(min(m, n))
+    for width, cluster_size, planes in itertools.product(widths, streamed.CLUSTER_SIZES, (None, 1, 2, 4)):
         if resident_clusters[cluster_size - 1]:
-            shape = streamed.choose(
-                replace(problem, override=Override("streamed", width, cluster_size, planes)), card, resident_clusters
-            )
-            estimates[Override("streamed", shape.width, shape.cluster_size, min(shape.planes, MOST_PARTS))] = (
-                shape.seconds
-            )
+            wanted = Override("streamed", width, cluster_size, planes)
+            best = streamed.choose(replace(problem, override=wanted), card, resident_clusters)
+            estimates[Override("streamed", best.width, best.cluster_size, min(best.planes, MOST_PARTS))] = best.seconds
     ranked = sorted(estimates, key=estimates.__getitem__)
     return [x for x in ranked[:_MOST_STREAMED] if estimates[x] <= _HOPELESS * estimates[ranked[0]]]

@@ -10,16 +10,8 @@ from ape.cuda.runtime import compiler, device
 from ape.measure import machine
 from ape.planner import ENGINES, tuning
 
-_DISTRIBUTIONS = (
-    "numpy",
-    "ml-dtypes",
-    "cupy",
-    "cupy-cuda12x",
-    "cupy-cuda13x",
-    "cuda-bindings",
-    "nvmath-python",
-    "torch",
-)
+_CUPY = ("cupy", "cupy-cuda12x", "cupy-cuda13x")
+_DISTRIBUTIONS = ("numpy", "ml-dtypes", *_CUPY, "cuda-bindings", "nvmath-python", "torch")
 
 
 def run(options: argparse.Namespace) -> None:

@@ -38,9 +38,8 @@ class Part(NamedTuple):
 
 def _cut(term: Term, lines: int, length: int) -> list[Part]:
     whole, rest = divmod(lines, length)
-    return [
-        part for part in (Part(term, 0, length, whole), Part(term, lines - rest, rest)) if part.length and part.repeats
-    ]
+    parts = Part(term, 0, length, whole), Part(term, lines - rest, rest)
+    return [part for part in parts if part.length and part.repeats]
 
 
 def float_parts(scheme: Scheme, lines: int, card: Card) -> list[Part]:
@@ -68,9 +67,8 @@ def _calls(
 
     width, term, run_bytes = args.b.padded_rows, part.term, part.length * LINE_BYTES
     matrices = matrix(args.a, False), matrix(args.b, True), cublas.Matrix(False, width, args.a.padded_rows * width)
-    a, b = (
-        x.pieces + piece * x.piece_bytes + part.start * LINE_BYTES for x, piece in ((args.a, term.a), (args.b, term.b))
-    )
+    sides = (args.a, term.a), (args.b, term.b)
+    a, b = (x.pieces + piece * x.piece_bytes + part.start * LINE_BYTES for x, piece in sides)
     for first, m, n in _bands(args):
         gemm = cublas.Gemm(name, m, n, run_bytes // itemsize, *matrices, args.matrices)
         places = a + first * args.a.row_bytes, b, args.planes + plane * args.plane_bytes + first * 4 * width

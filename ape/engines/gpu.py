@@ -27,9 +27,8 @@ class GpuEngine(MainLoops):
             return reason
         if problem.k > (most := _MAX_K // (1 + problem.is_complex)):
             return f"k is {problem.k}, and the most is {most}"
-        calls_cublas = (
-            LOWERINGS[problem.kind, recipe.kind].calls_cublas if recipe is NATIVE else self.emulates_on_cublas
-        )
+        lowering = LOWERINGS[problem.kind, recipe.kind]
+        calls_cublas = lowering.calls_cublas if recipe is NATIVE else self.emulates_on_cublas
         return cublas.refusal() if calls_cublas else None
 
     def estimate(self, problem: Problem, recipe: AnyRecipe) -> Estimate | None:

@@ -102,9 +102,8 @@ class Trial:
     def explain(self, algo: str, engine: str | None = None) -> ape.Explanation:
         # As a batch of one, int16 operands are explained by matmul's rules and not by gemm_int16's.
         a, b = self._operands
-        return ape.explain(
-            a[None] if self._types.is_integer else a, b, algo=algo, engine=engine, out_dtype=self._types.out
-        )
+        a = a[None] if self._types.is_integer else a
+        return ape.explain(a, b, algo=algo, engine=engine, out_dtype=self._types.out)
 
     def _measure(self, step: Step, budget: float) -> Measurement:
         self._poison()

@@ -105,9 +105,8 @@ def _gpu_candidates(problem: Problem, recipe: AnyRecipe) -> Iterator[Choice]:
     if recipe is NATIVE:
         yield Choice(CUBLAS, NATIVE, "the native product is cuBLAS's")
         return
-    may_go_native = problem.algo in AUTOMATIC and not (
-        problem.is_integer or problem.amplifies or problem.batch_invariant
-    )
+    must_emulate = problem.is_integer or problem.amplifies or problem.batch_invariant
+    may_go_native = problem.algo in AUTOMATIC and not must_emulate
     for engine in (HOPPER, CUBLAS):
         choice = Choice(engine, recipe, f"{engine.name} is the fastest engine that this GPU runs")
         if may_go_native and problem.out.size and not choice.refusal(problem):

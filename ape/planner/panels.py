@@ -85,16 +85,14 @@ class _Halves:
 
     def __call__(self, operands: Operands) -> None:
         self.first(operands)
-        self.second(
-            operands._replace(a=operands.a + self.a_offset, b=operands.b + self.b_offset, c=operands.out, beta=1)
-        )
+        a, b = operands.a + self.a_offset, operands.b + self.b_offset
+        self.second(operands._replace(a=a, b=b, c=operands.out, beta=1))
 
 
 def _halved(shape: Shape) -> Shape:
     """Halve the first batch axis that can be, or else the longer side."""
-    axis = next(
-        (axis for axis, length in enumerate(shape[:-2]) if length > 1), len(shape) - 1 - (shape[-2] > shape[-1])
-    )
+    longer_side = len(shape) - 1 - (shape[-2] > shape[-1])
+    axis = next((axis for axis, length in enumerate(shape[:-2]) if length > 1), longer_side)
     half = ceil_div(shape[axis], 2)
     if half > _TILE:
         half = round_up(half, _TILE)

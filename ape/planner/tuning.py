@@ -113,9 +113,7 @@ def _table(document: Any) -> dict[Key, Override]:
 
 def override_of(fields: Mapping[str, Any]) -> Override:
     """Build an override from values that came from outside. The kernels trust whatever passes here."""
-    values: dict[str, Any] = {
-        name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()
-    }
+    values: dict[str, Any] = {name: tuple(x) if isinstance(x, list) else x for name, x in fields.items()}
     kernel = values.pop("kernel", None)
     if not isinstance(kernel, str) or kernel not in FIELDS:
         raise ApeValueError(f"`kernel` is {kernel!r}, and must be one of {', '.join(FIELDS)}")

@@ -20,9 +20,8 @@ class Outcome:
     def of(cls, recipe: Recipe, repaired: int, *, predicted: bool, redone: bool) -> "Outcome":
         first, second = recipe.scheme, recipe.fallback
         if second and predicted:
-            return cls(
-                second.name, len(second.terms), repaired, f"the scan found values too far apart for {first.name}"
-            )
+            note = f"the scan found values too far apart for {first.name}"
+            return cls(second.name, len(second.terms), repaired, note)
         note = f"{second.name} redid the parts that {first.name} could not certify" if second and redone else ""
         return cls(first.name, len(first.terms), repaired, note)
 

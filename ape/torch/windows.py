@@ -63,9 +63,8 @@ def _phases(axis: Axis, length: int, n_taps: int) -> list[_Phase]:
     for tap in range(min(period, n_taps)):
         shift, entry = divmod((n_taps - 1 - tap) * dilation - padding, stride)
         if entry < length:
-            phases.append(
-                _Phase(slice(entry, None, stride), slice(tap, None, period), Axis(1, shift, dilation // common))
-            )
+            entries, taps = slice(entry, None, stride), slice(tap, None, period)
+            phases.append(_Phase(entries, taps, Axis(1, shift, dilation // common)))
     return phases
 
 

@@ -34,11 +34,8 @@ def _pair(value: Any, name: str, least: int) -> Pair:
 
 
 def options_of(stride: Any, padding: Any, dilation: Any, groups: Any) -> Options:
-    stride, dilation, groups = (
-        _pair(stride, "stride", 1),
-        _pair(dilation, "dilation", 1),
-        checks.integer(groups, "groups"),
-    )
+    stride, dilation = _pair(stride, "stride", 1), _pair(dilation, "dilation", 1)
+    groups = checks.integer(groups, "groups")
     if groups < 1:
         raise ApeValueError(f"`groups` must be at least 1, not {groups}.")
     if not isinstance(padding, str):

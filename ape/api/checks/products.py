@@ -61,11 +61,9 @@ def problem_for(request: Request) -> tuple[Product, Geometry]:
     a = request.a.transposed() if request.trans_a else request.a
     b = request.b.transposed() if request.trans_b else request.b
     result = Geometry.dense(_shape(request, a, b, dtype), dtype, a.device)
-    addends = {
-        name: shapes.broadcast(x, result.shape) if request.epilogue else x for name, x in request.addends.items()
-    }
-    a, b, (out, *flattened) = shapes.as_matrices(a, b, [request.out or result, *addends.values()])
-    addends = dict(zip(addends, flattened, strict=True))
+    given_addends = [shapes.broadcast(x, result.shape) if request.epilogue else x for x in request.addends.values()]
+    a, b, (out, *flattened) = shapes.as_matrices(a, b, [request.out or result, *given_addends])
+    addends = dict(zip(request.addends, flattened, strict=True))
     epilogue = request.epilogue and replace(request.epilogue, bias=addends.get("bias"), grad_at=addends.get("grad_at"))
     problem = Product(
         a,
@@ -138,9 +136,8 @@ def _shape(request: Request, a: Geometry, b: Geometry, dtype: np.dtype) -> tuple
 
 def _exact_bits(problem: Product, alpha: int, beta: int) -> int:
     """The bits that hold any exact entry, or 0 if the result's type is sure to."""
-    a, b, c = (
-        max(-np.iinfo(x.dtype).min, np.iinfo(x.dtype).max) if x else 0 for x in (problem.a, problem.b, problem.c)
-    )
+    limits = (x and np.iinfo(x.dtype) for x in (problem.a, problem.b, problem.c))
+    a, b, c = (max(-x.min, x.max) if x else 0 for x in limits)
     largest = alpha * problem.k * a * b + beta * c
     unsigned = problem.out.dtype.kind == "u"
     may_be_negative = largest > 0 and "i" in (problem.a.dtype.kind, problem.b.dtype.kind)

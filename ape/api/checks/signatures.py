@@ -132,10 +132,8 @@ class _Matmul(Signature):
         result = np.result_type(a, b) if integers or a == b else _mixed(a, b)
         if out_dtype is not None and out_dtype != result:
             if integers:
-                fits, others = (
-                    is_integer(out_dtype) and out_dtype.itemsize >= result.itemsize,
-                    "any integer type as wide",
-                )
+                fits = is_integer(out_dtype) and out_dtype.itemsize >= result.itemsize
+                others = "any integer type as wide"
             else:
                 fits, others = out_dtype == FLOAT32 and result.itemsize == 2, "float32" * (result.itemsize == 2)
             if not fits:

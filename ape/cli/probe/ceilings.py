@@ -56,9 +56,8 @@ def units(architecture: str) -> list[Unit]:
 
 
 def _memory_kernel(reads: int, writes: int) -> Kernel:
-    return Kernel.of(
-        "probe_memory", READS=reads, WRITES=writes, THREADS=_MEMORY_THREADS, PER_THREAD=_VECTORS_PER_THREAD
-    )
+    sizes = {"THREADS": _MEMORY_THREADS, "PER_THREAD": _VECTORS_PER_THREAD}
+    return Kernel.of("probe_memory", READS=reads, WRITES=writes, **sizes)
 
 
 def kernels(architecture: str) -> list[Kernel]:

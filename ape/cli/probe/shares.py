@@ -58,6 +58,4 @@ def _operands(rig: Rig, case: Case, program: Program, pattern: Any) -> Operands:
     a, b, c = (rig.filled(x.nbytes, pattern(x.dtype)) if x else 0 for x in (problem.a, problem.b, problem.c))
     out, workspace = rig.allocate(problem.out.nbytes), rig.allocate(program.workspace)
     alpha, beta = (0, 1) if problem.c else (1, 0)
-    return Operands(
-        a=a, b=b, c=c, out=out, workspace=workspace, prepared=0, counter=0, alpha=alpha, beta=beta, stream=STREAM
-    )
+    return Operands(a, b, c, out, workspace, prepared=0, counter=0, alpha=alpha, beta=beta, stream=STREAM)

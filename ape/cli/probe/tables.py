@@ -65,9 +65,8 @@ def _labels(kernels: Sequence[dict[str, Any]]) -> list[str]:
         others = [x["parameters"] for x in kernels if x["name"] == kernel["name"] and x is not kernel]
         words = [kernel["name"]]
         # Lists and fractions are long, and so the last resort.
-        for name, value in sorted(
-            kernel["parameters"].items(), key=lambda item: any(mark in str(item[1]) for mark in ",.")
-        ):
+        parameters = sorted(kernel["parameters"].items(), key=lambda item: any(mark in str(item[1]) for mark in ",."))
+        for name, value in parameters:
             alike = [x for x in others if x.get(name) == value]
             if len(alike) < len(others):
                 words.append(f"{name.lower()}={value}")

@@ -82,23 +82,17 @@ class ResultArgs:
     def of_result(cls, c: Geometry | None, out: Geometry, **others: Any) -> Self:
         *batch, m, n = out.shape
         sizes: dict[str, Any] = {"m": m, "n": n, "matrices": math.prod(batch), "batch": _last_axes(batch, 1)}
-        return cls(
-            **sizes, c=Strides.of(c), out=Strides.of(out), c_type=type_code(c), out_type=type_code(out), **others
-        )
+        types: dict[str, Any] = {"c_type": type_code(c), "out_type": type_code(out)}
+        return cls(**sizes, c=Strides.of(c), out=Strides.of(out), **types, **others)
 
     @classmethod
     def of(cls, problem: Problem, **others: Any) -> Self:
         args, steps = cls.of_result(problem.c, problem.out, **others), problem.epilogue
         if steps is None:
             return args
-        activation, bias, grad_at = (
-            ACTIVATIONS[steps.activation].code if steps.activation else 0,
-            steps.bias,
-            steps.grad_at,
-        )
-        epilogue = Epilogue(
-            True, Strides.of(bias), Strides.of(grad_at), type_code(bias), type_code(grad_at), activation
-        )
+        bias, grad_at = steps.bias, steps.grad_at
+        code = ACTIVATIONS[steps.activation].code if steps.activation else 0
+        epilogue = Epilogue(True, Strides.of(bias), Strides.of(grad_at), type_code(bias), type_code(grad_at), code)
         return replace(args, epilogue=epilogue, out_type=args.out_type | _VARIANT * steps.rounds_to_tf32)
 
     def launch(self, kernel: Kernel, grid: tuple[int, int], threads: int, shared: int = 0, cluster: int = 1) -> Launch:

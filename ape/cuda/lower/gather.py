@@ -96,10 +96,7 @@ class Windows(NamedTuple):
 
 def _pixel_digits(x: Geometry, counts: Sequence[int], steps: Sequence[int]) -> list[Digit]:
     down, across = steps
-    return [
-        Digit.of(counts[0], down * x.strides[2], y=down),
-        Digit.of(counts[1], across * x.strides[3], x=across),
-    ]
+    return [Digit.of(counts[0], down * x.strides[2], y=down), Digit.of(counts[1], across * x.strides[3], x=across)]
 
 
 def _places(x: Geometry, grid: Shape, steps: Sequence[int], images_last: bool = False) -> list[Digit]:

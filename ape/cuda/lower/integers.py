@@ -47,10 +47,8 @@ def arguments(
     """Make room for the piece counts and the planes: one for each slice and, unless it `folds` them, each level."""
     levels, words = len(recipe.scheme.levels), ceil_div(problem.exact_bits, 64)
     args = IntegerArgs.of(problem, **packed, narrows=recipe.narrows, levels=levels, folds=folds, exact_words=words)
-    piece_counts, planes = (
-        arena.take(4 * len(PIECE_COUNTS)),
-        arena.take(slices * (1 if folds else levels) * args.plane_bytes),
-    )
+    piece_counts = arena.take(4 * len(PIECE_COUNTS))
+    planes = arena.take(slices * (1 if folds else levels) * args.plane_bytes)
     return replace(args, piece_counts=piece_counts, planes=planes, plane_count=slices)
 
 

@@ -74,9 +74,9 @@ def program(problem: Product, recipe: AnyRecipe, card: Card, loops: MainLoops) -
     multiply = Gemms((GemmCall(gemm),), 0, scratch_bytes)
 
     moved = {name: x for name, x in (("a", a), ("b", b), ("out", out)) if x.address != Ref(name)}
-    copied = {name: x for name, x in moved.items() if name != "out"} | (
-        {"c": out} if problem.c and not is_apart else {}
-    )
+    copied = {name: x for name, x in moved.items() if name != "out"}
+    if problem.c and not is_apart:
+        copied["c"] = out
     steps: list[Step] = [
         passes.copy(card, getattr(problem, name), Ref(name), x.geometry, x.address) for name, x in copied.items()
     ]

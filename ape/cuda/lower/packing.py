@@ -69,10 +69,8 @@ def operand(x: Geometry, side: int, lines: int, packing: Packing, card: Card, ar
         piece_bytes, line_bytes, row_bytes = padded * LINE_BYTES, count * padded * LINE_BYTES, LINE_BYTES
     else:
         piece_bytes, line_bytes, row_bytes = padded * lines * LINE_BYTES, LINE_BYTES, lines * LINE_BYTES
-    scans, pieces = (
-        arena.take(matrices * padded * SCAN_BYTES[packing.scheme.kind]),
-        arena.take(matrices * matrix_bytes),
-    )
+    scans = arena.take(matrices * padded * SCAN_BYTES[packing.scheme.kind])
+    pieces = arena.take(matrices * matrix_bytes)
     distances = (matrix_bytes, piece_bytes, line_bytes, row_bytes)
     return Operand(Strides.of(x), rows, padded, matrices, strip, cluster_size, scans, pieces, *distances, type_code(x))
 

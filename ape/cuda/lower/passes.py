@@ -49,9 +49,8 @@ def copy(card: Card, source: Geometry, at: Ref, target: Geometry, to: Ref, scale
 def apply_epilogue(card: Card, problem: Problem, sums: int | None) -> Launch:
     """Finish the dense sums at this offset in the workspace, or zeros."""
     blocks = min(ceil_div(problem.matrices * problem.m * ceil_div(problem.n, 4), _THREADS), 64 * card.sms)
-    return EpilogueArgs.of(problem, has_sums=sums is not None, sums=sums or 0).launch(
-        APPLY_EPILOGUE, (blocks, 1), _THREADS
-    )
+    args = EpilogueArgs.of(problem, has_sums=sums is not None, sums=sums or 0)
+    return args.launch(APPLY_EPILOGUE, (blocks, 1), _THREADS)
 
 
 def mirror(problem: Problem) -> Program:

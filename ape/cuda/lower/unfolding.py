@@ -73,18 +73,11 @@ def _unfolded(problem: Convolution, sides: tuple[Side, ...], k: int, by_pixels: 
         column = x.strides[-1] if problem.n > 1 else x.dtype.itemsize
         return x._replace(shape=(*problem.batch, m, problem.n), strides=(x.strides[0], 0, column))
 
-    a, b = (
-        x._replace(shape=(*x.shape[:2], k))
-        for x in (windows.a.matrix(problem.a, m), windows.b.matrix(problem.b, problem.n))
-    )
-    c, out, unfolding = (
-        problem.c and by_columns(problem.c),
-        by_columns(problem.out),
-        Unfolding(problem, windows, sides, by_pixels),
-    )
-    return Product(
-        a, b.transposed(), c, out, problem.algo, None, problem.override, problem.low_workspace, unfolding=unfolding
-    )
+    matrices = windows.a.matrix(problem.a, m), windows.b.matrix(problem.b, problem.n)
+    a, b = (x._replace(shape=(*x.shape[:2], k)) for x in matrices)
+    arrays = a, b.transposed(), problem.c and by_columns(problem.c), by_columns(problem.out)
+    unfolding = Unfolding(problem, windows, sides, by_pixels)
+    return Product(*arrays, problem.algo, None, problem.override, problem.low_workspace, unfolding=unfolding)
 
 
 def by_windows(problem: Convolution) -> Product:
@@ -153,9 +146,8 @@ def pack(
         return launches, replace(args, windows=how.windows._replace(taps=taps))
     padded = round_up(problem.m, unit)
     scans, factors = (arena.take(first.matrices * padded * size) for size in (packing.SCAN_BYTES["floats"], 4 * count))
-    taps = Taps(
-        count, Digit.of(source.taps[1]), taps.steps, _tap_axes(problem)[0], first.padded_rows, first.scans, factors
-    )
+    across, (axes, _) = Digit.of(source.taps[1]), _tap_axes(problem)
+    taps = Taps(count, across, taps.steps, axes, first.padded_rows, first.scans, factors)
     first = first._replace(strides=Strides.of(problem.a), rows=problem.m, padded_rows=padded, scans=scans)
     args = replace(args, a=first, windows=how.windows._replace(taps=taps))
     blocks = min(ceil_div(first.matrices * padded, _JOIN_THREADS), 8 * card.sms)

@@ -70,14 +70,8 @@ def _sources() -> dict[str, bytes]:
 
 def _options(kernel: Kernel, architecture: str) -> list[bytes]:
     # Splitting needs subnormals, and only the fused multiply-adds that the source spells out.
-    options = [
-        f"-arch={architecture}",
-        "-std=c++17",
-        "-default-device",
-        "-ftz=false",
-        "-fmad=false",
-        "--ptxas-options=-v",
-    ]
+    arithmetic = "-ftz=false", "-fmad=false"
+    options = [f"-arch={architecture}", "-std=c++17", "-default-device", *arithmetic, "--ptxas-options=-v"]
     if version() >= (12, 9):  # a second cache would hold the same cubins, and a hit in it returns no report
         options.append("--no-cache")
     return [option.encode() for option in (*options, *(f"-D{name}={value}" for name, value in kernel.defines))]

@@ -235,9 +235,8 @@ def refusal(ordinal: int) -> str | None:
     try:
         found = card(ordinal)
         if found.capability < (8, 0):
-            return "it needs compute capability 8.0 or later, and the {} has {}.{}".format(
-                found.name, *found.capability
-            )
+            major, minor = found.capability
+            return f"it needs compute capability 8.0 or later, and the {found.name} has {major}.{minor}"
         compiler.target(found)
     except (UnavailableError, DeviceError) as error:
         return str(error)

@@ -102,22 +102,14 @@ def estimate(problem: Product, recipe: Recipe, card: Card) -> Estimate:
     scheme, chosen = recipe.scheme, _tiling(problem, recipe.scheme, card)
     # Preparing B does not change the kernel of a named scheme, and so not its bits.
     is_ready = packing.shares_pieces(problem, scheme) or (problem.algo in AUTOMATIC and _reuses_b(problem, recipe))
-    in_a = (
-        problem.unfolding.packed_values(problem)
-        if problem.unfolding
-        else round_up(problem.m, chosen.tile.rows) * problem.k
-    )
+    how, entries = problem.unfolding, problem.out.size
+    in_a = how.packed_values(problem) if how else round_up(problem.m, chosen.tile.rows) * problem.k
     in_b = 0 if is_ready else round_up(problem.n, chosen.tile.units[1]) * problem.k
     sides = zip((in_a, in_b), scheme.operands, scheme.counts, strict=True)
     pack_bytes = problem.matrices * sum(values * (x.itemsize + count * scheme.itemsize) for values, x, count in sides)
-    has_fallback, by_pixels = bool(recipe.fallback), bool(problem.unfolding and problem.unfolding.by_pixels)
+    has_fallback, by_pixels = bool(recipe.fallback), bool(how and how.by_pixels)
     seconds = costs.packed(
-        card.rates,
-        pack_bytes=pack_bytes,
-        work=chosen.work,
-        k=problem.k,
-        entries=problem.out.size,
-        has_fallback=has_fallback,
+        card.rates, pack_bytes=pack_bytes, work=chosen.work, k=problem.k, entries=entries, has_fallback=has_fallback
     )
     return Estimate(seconds, launches=(2 + by_pixels) * (1 + has_fallback) + (chosen.slices > 1) + 1)
 

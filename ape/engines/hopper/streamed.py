@@ -103,12 +103,9 @@ def _tilings(
         options = [wanted.planes] if wanted.planes else [1, 2, 4, at_once // tiles]
         estimate = partial(costs.streamed, card.rates, width=width, used=min(width, short), ragged=bool(k % 4 or n % 4))
         for planes in {max(1, min(planes, steps // size)) for planes in options} if at_once else ():
-            seconds = estimate(
-                waves=ceil_div(tiles * planes, at_once), steps=ceil_div(steps, size * planes), n_bytes=n_bytes
-            )
-            yield Tiling(
-                seconds + costs.add_planes(card.rates, planes, matrices * m * n), is_swapped, width, size, planes
-            )
+            waves, share = ceil_div(tiles * planes, at_once), ceil_div(steps, size * planes)
+            adding = costs.add_planes(card.rates, planes, matrices * m * n)
+            yield Tiling(estimate(waves=waves, steps=share, n_bytes=n_bytes) + adding, is_swapped, width, size, planes)
         has_short_tail = 0 < tiles - at_once <= resident[MAX_CLUSTER_SIZE - 1] and tiles == ceil_div(long, HEIGHT)
         if has_short_tail and steps >= MAX_CLUSTER_SIZE and not wanted.team:
             parts = ((ceil_div(steps, size), n_bytes), (ceil_div(steps, MAX_CLUSTER_SIZE), 0))
@@ -170,18 +167,15 @@ def program(problem: Product, recipe: Recipe, tiling: Tiling, card: Card) -> Pro
 
     def launch(args: StreamedArgs) -> Launch:
         clusters = args.matrices * (args.end_row - args.first_row) // HEIGHT * (columns // width) * tiling.planes
-        return args.launch(
-            kernel(width), (clusters * args.cluster_size, 1), THREADS, shared_bytes(width), args.cluster_size
-        )
+        grid = clusters * args.cluster_size, 1
+        return args.launch(kernel(width), grid, THREADS, shared_bytes(width), args.cluster_size)
 
     after = []
     if tiling.planes > 1:
-        args = replace(
-            args, planes=arena.take(8 * tiling.planes * args.matrices * rows * columns), plane_count=tiling.planes
-        )
-        after = [
-            args.launch(_ADD_PLANES, (min(ceil_div(problem.out.size, _ADD_THREADS), 32 * card.sms), 1), _ADD_THREADS)
-        ]
+        planes = arena.take(8 * tiling.planes * args.matrices * rows * columns)
+        args = replace(args, planes=planes, plane_count=tiling.planes)
+        blocks = min(ceil_div(problem.out.size, _ADD_THREADS), 32 * card.sms)
+        after = [args.launch(_ADD_PLANES, (blocks, 1), _ADD_THREADS)]
     elif tiling.tail:
         after = [launch(replace(args, first_row=args.end_row, end_row=rows, cluster_size=MAX_CLUSTER_SIZE))]
     return Program((launch(args), *after), arena.size, _RepairReport(problem.out.size))

@@ -93,9 +93,8 @@ def stage_for(scheme: Scheme | IntegerScheme) -> Stage:
 def tiles_for(scheme: Scheme | IntegerScheme, is_convolution: bool = False) -> list[Tile]:
     stage = stage_for(scheme)
     least = _MIN_LINES - is_convolution  # with one fewer, three pieces fit a tile of 64 columns
-    return [
-        tile for tile in (CONVOLUTION_TILES if is_convolution else TILES) if tile.stages(stage) * stage.lines >= least
-    ]
+    tiles = CONVOLUTION_TILES if is_convolution else TILES
+    return [tile for tile in tiles if tile.stages(stage) * stage.lines >= least]
 
 
 def choose(
