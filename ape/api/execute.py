@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 from ape.api import streams
 from ape.arrays import HOST, Framework, Geometry, View, device_name
-from ape.cuda.runtime import device
-from ape.cuda.runtime.device import Gpu
+from ape.cuda.runtime import Gpu, device
 from ape.errors import ApeMemoryError, ApeValueError
 from ape.planner import Plan
 from ape.problem import Operands, Outcome

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ape.algos import FP32F, Algo
 from ape.arrays import Geometry
-from ape.costs.cards import Card
+from ape.costs import Card
 from ape.cuda.lower import packing
 from ape.engines.hopper import streamed, tiling
 from ape.formats import FLOAT32

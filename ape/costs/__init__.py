@@ -4,3 +4,8 @@ cards     a GPU's rates, relative to the H200's
 device    the time of each kernel and of cuBLAS
 host      the time of queueing those, and of a product on the CPU; and how the two times combine
 """
+
+from ape.costs.cards import Card
+from ape.costs.host import Estimate
+
+__all__ = ["Card", "Estimate"]

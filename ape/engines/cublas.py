@@ -6,13 +6,11 @@ from typing import NamedTuple
 
 from ape.algos import Algo, IntegerRecipe, IntegerScheme, Recipe, Scheme, Term
 from ape.arrays import ceil_div, round_up
+from ape.costs import Card, Estimate
 from ape.costs import device as costs
-from ape.costs.cards import Card
-from ape.costs.host import Estimate
 from ape.cuda.lower import floats, integers, packing, unfolding
 from ape.cuda.lower.arguments import LINE_BYTES, SQUARE, Operand, PackedArgs
-from ape.cuda.runtime import cublas
-from ape.cuda.runtime.compiler import Kernel
+from ape.cuda.runtime import Kernel, cublas
 from ape.cuda.runtime.program import ONE, ZERO, Arena, GemmCall, Gemms, Program, Rebound, Ref, in_workspace, rebound
 from ape.engines.gpu import GpuEngine
 from ape.problem import Convolution, Outcome, Pieces, Product

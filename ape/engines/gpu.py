@@ -4,8 +4,7 @@ from abc import abstractmethod
 from typing import Any
 
 from ape.algos import NATIVE, AnyRecipe, IntegerScheme, Recipe, Scheme
-from ape.costs.cards import Card
-from ape.costs.host import Estimate
+from ape.costs import Card, Estimate
 from ape.cuda.lower import passes, prepared
 from ape.cuda.lower.main_loops import MainLoops
 from ape.cuda.lower.packing import Packing

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 from ape.algos import AnyRecipe
-from ape.costs.host import Estimate
+from ape.costs import Estimate
 from ape.problem import Operands, Pieces, Problem, Product
 
 

@@ -6,8 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ape.arrays import View, ceil_div
-from ape.cuda.runtime.compiler import Kernel
-from ape.cuda.runtime.device import Gpu, check
+from ape.cuda.runtime import Gpu, Kernel, check
 
 DELAY = Kernel.of("delay")
 

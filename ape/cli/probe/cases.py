@@ -9,8 +9,7 @@ import numpy as np
 from ape.algos import FLOAT32_ALGOS, Algo, Recipe
 from ape.arrays import Geometry
 from ape.cuda.lower import integers, passes
-from ape.cuda.runtime import cublas
-from ape.cuda.runtime.compiler import Kernel
+from ape.cuda.runtime import Kernel, cublas
 from ape.engines.gpu import GpuEngine
 from ape.engines.hopper import streamed, tiling
 from ape.epilogue import Epilogue

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from ape.cli.probe.rig import STORAGE, STREAM, Rig, random_values
-from ape.cuda.runtime.compiler import Kernel
+from ape.cuda.runtime import Kernel
 from ape.measure.timing import wall_seconds
 
 _RATE_THREADS = 512

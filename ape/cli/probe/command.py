@@ -6,9 +6,8 @@ import re
 import sys
 
 from ape.cli.probe import cases, report, tables
-from ape.costs.cards import Card
-from ape.cuda.runtime import device
-from ape.cuda.runtime.compiler import Kernel
+from ape.costs import Card
+from ape.cuda.runtime import Kernel, device
 from ape.errors import ApeValueError
 
 _DEFAULT_ARCHITECTURE = "sm_90a"

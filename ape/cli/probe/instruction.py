@@ -4,7 +4,7 @@ import numpy as np
 
 from ape.cli.probe.rig import STORAGE, STREAM, Rig
 from ape.cli.probe.rounding import Instruction
-from ape.cuda.runtime.compiler import Kernel
+from ape.cuda.runtime import Kernel
 from ape.formats import BF16, FP16, TF32, Floats, Format
 
 FORMATS = (FP16, BF16, TF32)

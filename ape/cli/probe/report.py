@@ -9,9 +9,7 @@ from typing import Any
 import ape
 from ape.cli.probe import cases, ceilings, disassembly, instruction, resources, rounding, shares
 from ape.cli.probe.rig import Rig
-from ape.cuda.runtime import compiler
-from ape.cuda.runtime.compiler import Kernel
-from ape.cuda.runtime.device import Gpu
+from ape.cuda.runtime import Gpu, Kernel, compiler
 from ape.errors import UnavailableError
 
 Report = dict[str, Any]

@@ -4,8 +4,7 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ape.cuda.runtime.compiler import Kernel
-from ape.cuda.runtime.device import Gpu, check
+from ape.cuda.runtime import Gpu, Kernel, check
 
 _SIZED = 4  # the one form of attribute that has a payload
 _FRAME_SIZE, _REGISTER_COUNT = 0x11, 0x2F

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ape.cuda.runtime.compiler import Kernel
-from ape.cuda.runtime.device import Gpu, check
+from ape.cuda.runtime import Gpu, Kernel, check
 from ape.formats import BFLOAT16, FLOAT16, FLOAT32
 from ape.measure import kernels
 from ape.measure.timing import Step

@@ -7,10 +7,8 @@ from typing import Any
 
 from ape.cli.probe.cases import Case, cases
 from ape.cli.probe.rig import STREAM, Rig, random_values
-from ape.cuda.runtime import cublas
-from ape.cuda.runtime.compiler import Kernel
+from ape.cuda.runtime import Kernel, Program, cublas
 from ape.cuda.runtime.executor import Executable
-from ape.cuda.runtime.program import Program
 from ape.problem import Operands
 
 _PATTERN = 262_139  # values that an operand repeats: a prime, so that its rows differ

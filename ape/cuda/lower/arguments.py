@@ -9,8 +9,7 @@ import numpy as np
 
 from ape.arrays import Geometry
 from ape.cuda.lower.gather import Windows
-from ape.cuda.runtime.compiler import Kernel
-from ape.cuda.runtime.program import Launch
+from ape.cuda.runtime import Kernel, Launch
 from ape.epilogue import ACTIVATIONS
 from ape.problem import Problem
 

@@ -8,14 +8,12 @@ from dataclasses import replace
 
 from ape.algos import Recipe
 from ape.arrays import Geometry, ceil_div
+from ape.costs import Card, Estimate
 from ape.costs import device as costs
-from ape.costs.cards import Card
-from ape.costs.host import Estimate
 from ape.cuda.lower import floats, passes
 from ape.cuda.lower.arguments import ExpandArgs
 from ape.cuda.lower.main_loops import MainLoops
-from ape.cuda.runtime.compiler import Kernel
-from ape.cuda.runtime.program import Arena, Launch, Program, Ref, in_workspace, rebound
+from ape.cuda.runtime import Arena, Kernel, Launch, Program, Ref, in_workspace, rebound
 from ape.formats import COMPLEX64, FLOAT32
 from ape.problem import Product
 

@@ -1,13 +1,11 @@
 """An emulated convolution: the product that the engine unfolds it to."""
 
 from ape.algos import Recipe
-from ape.costs.cards import Card
-from ape.costs.host import Estimate
+from ape.costs import Card, Estimate
 from ape.cuda.lower import direct
 from ape.cuda.lower.arguments import variant
 from ape.cuda.lower.main_loops import MainLoops
-from ape.cuda.runtime.compiler import Kernel
-from ape.cuda.runtime.program import Program
+from ape.cuda.runtime import Kernel, Program
 from ape.problem import Convolution
 
 

@@ -4,14 +4,12 @@ from typing import NamedTuple
 
 from ape.algos import AnyRecipe
 from ape.arrays import ceil_div
+from ape.costs import Card, Estimate
 from ape.costs import device as costs
-from ape.costs.cards import Card
-from ape.costs.host import Estimate
 from ape.cuda.lower import unfolding
 from ape.cuda.lower.arguments import DirectArgs, Source, Strides
 from ape.cuda.lower.main_loops import MainLoops
-from ape.cuda.runtime.compiler import Kernel
-from ape.cuda.runtime.program import Program
+from ape.cuda.runtime import Kernel, Program
 from ape.problem import Convolution
 
 _WIDE_THREADS = 128

@@ -7,13 +7,11 @@ from typing import Any
 
 from ape.algos import Recipe, Scheme, Term, certificate
 from ape.arrays import ceil_div
-from ape.costs.cards import Card
-from ape.costs.host import Estimate
+from ape.costs import Card, Estimate
 from ape.cuda.lower import packing, passes, unfolding
 from ape.cuda.lower.arguments import FloatArgs, Operand, Role, Strides, type_code, variant
 from ape.cuda.lower.main_loops import MainLoops
-from ape.cuda.runtime.compiler import Kernel
-from ape.cuda.runtime.program import Arena, Launch, Program
+from ape.cuda.runtime import Arena, Kernel, Launch, Program
 from ape.problem import Outcome, Problem, Product
 
 _CONSTANTS = ("PARTIAL_BOUND_TERMS", "PARTIAL_BOUND_RATIO", "SAMPLES", "HARD_SHARE")

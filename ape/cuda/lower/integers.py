@@ -5,12 +5,12 @@ from typing import Any
 
 from ape.algos import IntegerRecipe, IntegerScheme
 from ape.arrays import ceil_div
-from ape.costs.cards import Card
+from ape.costs import Card
 from ape.cuda.lower import packing
 from ape.cuda.lower.arguments import LINE_BYTES, IntegerArgs, Operand
 from ape.cuda.lower.main_loops import MainLoops
 from ape.cuda.lower.packing import PIECE_COUNTS
-from ape.cuda.runtime.compiler import Kernel
+from ape.cuda.runtime import Kernel
 from ape.cuda.runtime.program import Arena, CheckOverflow, Fill, Program, Ref, Step
 from ape.problem import Outcome, Product
 

@@ -3,10 +3,8 @@
 from typing import Protocol
 
 from ape.algos import IntegerRecipe, Recipe
-from ape.costs.cards import Card
-from ape.costs.host import Estimate
-from ape.cuda.runtime.compiler import Kernel
-from ape.cuda.runtime.program import Program
+from ape.costs import Card, Estimate
+from ape.cuda.runtime import Kernel, Program
 from ape.problem import Convolution, Product
 
 

@@ -6,9 +6,8 @@ import numpy as np
 
 from ape.algos import AUTOMATIC, AnyRecipe
 from ape.arrays import Geometry
+from ape.costs import Card, Estimate
 from ape.costs import device as costs
-from ape.costs.cards import Card
-from ape.costs.host import Estimate
 from ape.cuda.lower import passes
 from ape.cuda.lower.main_loops import MainLoops
 from ape.cuda.runtime import cublas

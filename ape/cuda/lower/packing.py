@@ -5,10 +5,9 @@ from typing import Any
 
 from ape.algos import IntegerScheme, Scheme
 from ape.arrays import Geometry, ceil_div, round_up
-from ape.costs.cards import Card
+from ape.costs import Card
 from ape.cuda.lower.arguments import LINE_BYTES, SQUARE, Operand, PackedArgs, Strides, type_code
-from ape.cuda.runtime.compiler import Kernel
-from ape.cuda.runtime.program import Arena, Launch
+from ape.cuda.runtime import Arena, Kernel, Launch
 from ape.problem import Problem
 
 MAX_STRIP = 64  # four threads share a line, so this many rows keep a block busy; rows are padded to it

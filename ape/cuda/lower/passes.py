@@ -4,10 +4,10 @@ import numpy as np
 
 from ape.algos import AnyRecipe
 from ape.arrays import Geometry, ceil_div
-from ape.costs.cards import Card
+from ape.costs import Card
 from ape.cuda.lower.arguments import EpilogueArgs, ResultArgs, variant
 from ape.cuda.lower.main_loops import MainLoops
-from ape.cuda.runtime.compiler import Kernel
+from ape.cuda.runtime import Kernel
 from ape.cuda.runtime.program import ONE, Launch, Program, Rebound, Ref, rebound
 from ape.formats import BFLOAT16, COMPLEX64, COMPLEX128, FLOAT16, FLOAT32, FLOAT64
 from ape.problem import Problem

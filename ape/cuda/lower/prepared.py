@@ -3,10 +3,10 @@
 from typing import Any
 
 from ape.algos import IntegerRecipe, Recipe
-from ape.costs.cards import Card
+from ape.costs import Card
 from ape.cuda.lower import floats, integers, packing
 from ape.cuda.lower.arguments import FloatArgs, IntegerArgs, Operand, PackedArgs
-from ape.cuda.runtime.compiler import Kernel
+from ape.cuda.runtime import Kernel
 from ape.cuda.runtime.program import Arena, Fill, Program
 from ape.problem import Product
 

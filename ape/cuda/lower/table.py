@@ -3,12 +3,10 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ape.costs.cards import Card
-from ape.costs.host import Estimate
+from ape.costs import Card, Estimate
 from ape.cuda.lower import complexes, convolution, direct, floats, integers, native, passes
 from ape.cuda.lower.main_loops import MainLoops
-from ape.cuda.runtime.compiler import Kernel
-from ape.cuda.runtime.program import Program
+from ape.cuda.runtime import Kernel, Program
 
 
 class Lowering(NamedTuple):

@@ -11,12 +11,11 @@ from typing import Any, NamedTuple
 
 from ape.algos import Scheme, certificate
 from ape.arrays import Geometry, ceil_div, round_up
-from ape.costs.cards import Card
+from ape.costs import Card
 from ape.cuda.lower import gather, packing
 from ape.cuda.lower.arguments import LINE_BYTES, ConvolutionArgs, Role, Strides
 from ape.cuda.lower.gather import Digit, TapAxis, Taps, Windows
-from ape.cuda.runtime.compiler import Kernel
-from ape.cuda.runtime.program import Arena, Launch
+from ape.cuda.runtime import Arena, Kernel, Launch
 from ape.problem import Convolution, Product, Shape, Slide
 
 SKEW = 8  # rows that the main loop reads past its tile

@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from ape.costs.cards import Card
+from ape.costs import Card
 from ape.cuda import INSTALL_HINT
 from ape.cuda.runtime import structs
 from ape.errors import DeviceError, UnavailableError

@@ -9,7 +9,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from ape.costs.cards import Card
+from ape.costs import Card
 from ape.cuda import INSTALL_HINT
 from ape.cuda.runtime import background, compiler
 from ape.cuda.runtime.compiler import Kernel

@@ -7,13 +7,9 @@ stands for a convolution. Only this module touches a device.
 from functools import cache
 
 from ape.algos import AnyRecipe, Recipe
-from ape.costs.cards import Card
-from ape.costs.host import Estimate
+from ape.costs import Card, Estimate
 from ape.cuda.lower.arguments import variant
-from ape.cuda.runtime import device
-from ape.cuda.runtime.compiler import Kernel
-from ape.cuda.runtime.device import Gpu
-from ape.cuda.runtime.program import Program
+from ape.cuda.runtime import Gpu, Kernel, Program, device
 from ape.engines.gpu import GpuEngine
 from ape.engines.hopper import choice, packed, streamed
 from ape.problem import Problem, Product

@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from ape.algos import Recipe
-from ape.costs.cards import Card
+from ape.costs import Card
 from ape.costs.device import POINTWISE_MARGIN
 from ape.cuda.lower import unfolding
 from ape.cuda.lower.arguments import LINE_BYTES, MAX_MATRICES

@@ -8,13 +8,11 @@ import numpy as np
 
 from ape.algos import AUTOMATIC, IntegerRecipe, IntegerScheme, Recipe, Scheme
 from ape.arrays import ceil_div, round_up
+from ape.costs import Card, Estimate
 from ape.costs import device as costs
-from ape.costs.cards import Card
-from ape.costs.host import Estimate
 from ape.cuda.lower import floats, integers, packing, unfolding
 from ape.cuda.lower.arguments import FloatArgs, IntegerArgs, PackedArgs, Role
-from ape.cuda.runtime.compiler import Kernel
-from ape.cuda.runtime.program import Arena, Launch, Program
+from ape.cuda.runtime import Arena, Kernel, Launch, Program
 from ape.engines.hopper import tiling
 from ape.engines.hopper.tiling import ONE_PIECE, Stage, Tile
 from ape.problem import Override, Pieces, Product

@@ -8,13 +8,11 @@ from typing import NamedTuple
 
 from ape.algos import FP32T, Recipe, certificate
 from ape.arrays import Geometry, ceil_div, round_up
+from ape.costs import Card, Estimate
 from ape.costs import device as costs
-from ape.costs.cards import Card
-from ape.costs.host import Estimate
 from ape.cuda.lower import floats
 from ape.cuda.lower.arguments import StreamedArgs, Strides
-from ape.cuda.runtime.compiler import Kernel
-from ape.cuda.runtime.program import Arena, Launch, Program
+from ape.cuda.runtime import Arena, Kernel, Launch, Program
 from ape.problem import Outcome, Override, Product
 
 SCHEME = FP32T  # its range needs no scaling, and its pieces take the fewest instructions to cut

@@ -5,7 +5,7 @@ from functools import cache
 
 from ape.algos import IntegerScheme, Scheme, Term
 from ape.arrays import ceil_div, round_up
-from ape.costs.cards import Card
+from ape.costs import Card
 from ape.costs.device import tile_work
 from ape.cuda.lower import packing
 from ape.cuda.lower.arguments import LINE_BYTES, SQUARE
