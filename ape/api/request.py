@@ -28,12 +28,10 @@ Views = tuple[View, View | Prepared, View | None, View | None]
 
 
 def views_of(a: Any, b: Any, c: Any, out: Any, is_symmetric: bool = False) -> Views:
-    return (
-        left := view_of(a, "a"),
-        left if is_symmetric else b if type(b) is Prepared else view_of(b, "b"),
-        None if c is None else view_of(c, "c"),
-        None if out is None else view_of(out, "out", written=True),
-    )
+    left = view_of(a, "a")
+    right = left if is_symmetric else b if type(b) is Prepared else view_of(b, "b")
+    added = None if c is None else view_of(c, "c")
+    return left, right, added, None if out is None else view_of(out, "out", written=True)
 
 
 def planned(

@@ -82,12 +82,9 @@ class Convolution(Problem):
     def part(self, origin: Shape, shape: Shape) -> tuple[Self, int, int]:
         axes = map(Slide.cropped, self.slides, origin[2:4], shape[2:4], self.taps, self.a.shape[2:4])
         starts, lengths, slides = zip(*axes, strict=True)
-        part = replace(
-            self.mapped(lambda x: x._replace(shape=shape)),
-            a=self.a._replace(shape=(*shape[:2], *lengths, self.a.shape[-1])),
-            b=self.b._replace(shape=(shape[0], *self.b.shape[1:4], shape[-1])),
-            slides=slides,
-        )
+        a = self.a._replace(shape=(*shape[:2], *lengths, self.a.shape[-1]))
+        b = self.b._replace(shape=(shape[0], *self.b.shape[1:4], shape[-1]))
+        part = replace(self.mapped(lambda x: x._replace(shape=shape)), a=a, b=b, slides=slides)
         return part, self.a.offset((*origin[:2], *starts, 0)), self.b.offset((origin[0], 0, 0, 0, origin[-1]))
 
     def distinct_starts(self, axis: int, side: int) -> set[int]:

@@ -51,11 +51,6 @@ class Product(Problem):
     def panel(self, shape: Shape) -> Self:
         """The product that fills any part of `out` of this shape."""
         *batch, m, n = shape
-        return replace(
-            self.mapped(lambda x: x._replace(shape=shape)),
-            a=self.a._replace(shape=(*batch, m, self.k)),
-            b=self.b._replace(shape=(*batch, self.k, n)),
-            whole_n=self.whole_n or self.n,
-            prepared=self.prepared if n == self.n else None,
-            symmetric=False,
-        )
+        a, b = self.a._replace(shape=(*batch, m, self.k)), self.b._replace(shape=(*batch, self.k, n))
+        cut, prepared = self.mapped(lambda x: x._replace(shape=shape)), self.prepared if n == self.n else None
+        return replace(cut, a=a, b=b, whole_n=self.whole_n or self.n, prepared=prepared, symmetric=False)

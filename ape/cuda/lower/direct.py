@@ -74,13 +74,8 @@ def estimate(problem: Convolution, recipe: AnyRecipe, card: Card, loops: MainLoo
 
 def program(problem: Convolution, recipe: AnyRecipe, card: Card, loops: MainLoops) -> Program:
     way, product, out = _choose(problem, card), unfolding.by_windows(problem), problem.out
-    args = DirectArgs.of(
-        product,
-        a=Source(Strides.of(product.a)),
-        b=Source(Strides.of(product.b.transposed())),
-        k=problem.k,
-        windows=product.unfolding.windows,
-        threads_per_entry=way.threads_per_entry,
-        is_channels_last=abs(out.strides[-1] if problem.n > 1 else out.strides[0]) < abs(out.strides[-2]),
-    )
+    a, b = (Source(Strides.of(x)) for x in (product.a, product.b.transposed()))
+    is_channels_last = abs(out.strides[-1] if problem.n > 1 else out.strides[0]) < abs(out.strides[-2])
+    work = {"threads_per_entry": way.threads_per_entry, "is_channels_last": is_channels_last}
+    args = DirectArgs.of(product, a=a, b=b, k=problem.k, windows=product.unfolding.windows, **work)
     return Program((args.launch(way.kernel, (way.blocks, 1), way.threads),))

@@ -19,16 +19,9 @@ from ape.problem import Override, Pieces, Product
 
 
 def _loop_defines(tile: Tile, stage: Stage) -> dict[str, object]:
-    return {
-        "A_SLOTS": stage.slots[0],
-        "B_SLOTS": stage.slots[1],
-        "LINES": stage.lines,
-        "TERMS": floats.term_list(stage.terms),
-        "TILE_ROWS": tile.rows,
-        "TILE_COLUMNS": tile.columns,
-        "CLUSTER": tile.cluster,
-        "STAGES": tile.stages(stage),
-    }
+    slots = {"A_SLOTS": stage.slots[0], "B_SLOTS": stage.slots[1], "LINES": stage.lines}
+    sizes = {"TILE_ROWS": tile.rows, "TILE_COLUMNS": tile.columns, "CLUSTER": tile.cluster}
+    return {**slots, "TERMS": floats.term_list(stage.terms), **sizes, "STAGES": tile.stages(stage)}
 
 
 @cache

@@ -57,19 +57,10 @@ def takes(problem: Product, recipe: Recipe) -> bool:
 @cache
 def kernel(width: int) -> Kernel:
     stages, w_depth, x_depth = _DEPTHS[width]
-    return Kernel.of(
-        "streamed",
-        StreamedArgs,
-        FORMAT=floats.format_name(SCHEME),
-        PIECES=len(SCHEME.pieces),
-        TERMS=floats.term_list(SCHEME.terms),
-        FLOOR=SCHEME.exponents.floor,
-        LOSS_WEIGHT=certificate.loss_weight(SCHEME),
-        WIDTH=width,
-        STAGES=stages,
-        W_DEPTH=w_depth,
-        X_DEPTH=x_depth,
-    )
+    split = {"FORMAT": floats.format_name(SCHEME), "PIECES": len(SCHEME.pieces)}
+    limits = {"FLOOR": SCHEME.exponents.floor, "LOSS_WEIGHT": certificate.loss_weight(SCHEME)}
+    sizes = {"WIDTH": width, "STAGES": stages, "W_DEPTH": w_depth, "X_DEPTH": x_depth}
+    return Kernel.of("streamed", StreamedArgs, **split, TERMS=floats.term_list(SCHEME.terms), **limits, **sizes)
 
 
 def kernels(recipe: Recipe) -> list[Kernel]:

@@ -32,10 +32,8 @@ def _working_type(result: np.dtype) -> np.dtype:
 
 def _rows(problem: Problem) -> int:
     """Of A and of B's transpose, in the whole batch. A broadcast matrix counts once."""
-    return sum(
-        rows * math.prod(length for length, stride in zip(problem.batch, x.strides, strict=False) if stride)
-        for x, rows in ((problem.a, problem.m), (problem.b, problem.n))
-    )
+    sides = (problem.a, problem.m), (problem.b, problem.n)
+    return sum(rows * math.prod(x.distinct().shape[:-2]) for x, rows in sides)
 
 
 def repair_chunk(problem: Problem) -> int:
