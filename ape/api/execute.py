@@ -48,12 +48,8 @@ def execute(call: Call, log: list[Outcome] | None = None) -> Any:
 def on_device(framework: Framework, ordinal: int) -> Iterator[tuple[Gpu | None, int]]:
     """Make the device current, and yield it and the framework's stream on it."""
     gpu = None if ordinal == HOST else device.gpu(ordinal)
-    pushed = gpu and gpu.enter()
-    try:
+    with gpu.current() if gpu else contextlib.nullcontext():
         yield gpu, framework.stream(ordinal) if gpu else 0
-    finally:
-        if gpu and pushed:
-            gpu.leave()
 
 
 def out_of_memory(ordinal: int, result_bytes: int, workspace_bytes: int) -> ApeMemoryError:

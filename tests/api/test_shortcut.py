@@ -78,7 +78,7 @@ def test_an_out_that_overlaps_only_in_a_later_call(kit, algo):
 @pytest.mark.filterwarnings("ignore:.*torch.jit.trace")
 def test_a_matcher_takes_only_tensors_like_its_own(kit):
     torch, x = kit.torch, kit.put(X)
-    view, other = view_of(x, "a"), kit.put(data.normal(2, 8, 8))[1]
+    view, other = view_of(x, "a"), kit.put(data.normal(2, 8, 8)).clone()[1]
     match = view.framework.matcher(view)
     assert (match(x), match(other)) == (x.data_ptr(), other.data_ptr())
     zeros = torch._efficientzerotensor((2, 8, 8), device=x.device)[1]
