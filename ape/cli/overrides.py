@@ -15,7 +15,7 @@ from ape.problem import Override
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("tile overrides, for the hopper engine")
     kernels = [*tuning.FIELDS, tuning.UNTUNED.kernel]
-    group.add_argument("--kernel", type=str.lower, choices=kernels, help="`model` only sets the tuning file aside")
+    group.add_argument("--kernel", type=str.lower, choices=kernels, help="`model` plans as for a graph, untuned")
     group.add_argument("--tile", type=arguments.tile, help="packed: ROWSxCOLUMNS of a block's tile")
     group.add_argument("--slices", type=arguments.count, help="packed: parts of k")
     group.add_argument("--width", type=arguments.count, help="streamed: the short side of a tile")

@@ -14,7 +14,15 @@ _US = 1e-6
 # The packed main loop's rate, relative to the largest tile's, by the tile's rows and columns and the cluster's size.
 TILE_EFFICIENCY = {(256, 128, 2): 1.0, (128, 128, 2): 0.95, (128, 64, 2): 0.75, (256, 128, 1): 0.9, (256, 64, 1): 0.7}
 POINTWISE_MARGIN = 1.25  # the streamed kernel's estimate is this much too low for a short k
+LEAST_SLICE_LINES = 16  # of k, that repay a plane
+INVARIANT_PLANES_K = 32768  # planes cost many rows dearly, so under batch invariance a shorter k gets none
+BUSY_THREADS = 1 << 18  # that keep a large GPU busy
 LEAST_K_FOR_FALLBACK = 64  # below it, writing the result takes longer than multiplying in FP64
+
+
+def typical_resident_clusters(sms: int, size: int) -> int:
+    """Of the streamed kernel: near enough for an estimate, and known before any kernel is compiled."""
+    return sms // size if size <= 2 else sms * 9 // (10 * size) - (size > 4)
 
 
 def streamed(rates: Rates, *, width: int, used: int, waves: int, steps: int, ragged: bool, n_bytes: int) -> float:
@@ -51,8 +59,10 @@ def expand(rates: Rates, n_bytes: int) -> float:
     return 3e-6 + 3 * n_bytes / (2.5e12 * rates.memory)
 
 
-def memory_pass(rates: Rates, n_bytes: int) -> float:
-    return 2e-6 + n_bytes / (3e12 * rates.memory)
+def passes(rates: Rates, casts: list[int], finished: list[int]) -> float:
+    """Of the passes that widen operands with these many values, and that finish results with these many entries."""
+    moved = [12 * size for size in casts] + [8 * size for size in finished]
+    return sum(2e-6 + n_bytes / (3e12 * rates.memory) for n_bytes in moved)
 
 
 def sgemm(rates: Rates, problem: Problem) -> float:

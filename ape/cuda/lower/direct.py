@@ -14,7 +14,6 @@ from ape.problem import Convolution
 
 _WIDE_THREADS = 128
 _THIN_THREADS = 256
-_BUSY_THREADS = 1 << 18  # that keep a large GPU busy
 _LEAST_SHARE = 16  # of k, for one thread
 
 THIN = Kernel.of("convolve_thin", DirectArgs)
@@ -57,7 +56,7 @@ def _wide(problem: Convolution, block: Block, card: Card) -> Way:
 
 def _thin(problem: Convolution, card: Card) -> Way:
     entries = problem.out.size
-    threads = 1 << max(min(_BUSY_THREADS // entries, problem.k // _LEAST_SHARE, _THIN_THREADS), 1).bit_length() - 1
+    threads = 1 << max(min(costs.BUSY_THREADS // entries, problem.k // _LEAST_SHARE, _THIN_THREADS), 1).bit_length() - 1
     seconds = costs.convolve_thin(card.rates, entries=entries, k=problem.k, threads_per_entry=threads)
     return Way(seconds, THIN, ceil_div(entries * threads, _THIN_THREADS), _THIN_THREADS, threads)
 

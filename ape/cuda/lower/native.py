@@ -93,7 +93,7 @@ def estimate(problem: Product, recipe: AnyRecipe, card: Card, loops: MainLoops) 
     """With the casts before cuBLAS and the epilogue after it, which are passes over memory."""
     a, b = problem.a, problem.b
     is_narrow = a.dtype == b.dtype and a.dtype.itemsize == 2
-    moved = [12 * x.size for x in (a, b) if x.dtype.itemsize == 2 and not is_narrow]
-    moved += [8 * problem.out.size] * _finishes_apart(problem)
+    casts = [x.size for x in (a, b) if x.dtype.itemsize == 2 and not is_narrow]
+    finished = [problem.out.size] * _finishes_apart(problem)
     seconds = (costs.hgemm if is_narrow else costs.sgemm)(card.rates, problem)
-    return Estimate(seconds + sum(costs.memory_pass(card.rates, n_bytes) for n_bytes in moved), len(moved), gemms=1)
+    return Estimate(seconds + costs.passes(card.rates, casts, finished), len(casts + finished), gemms=1)

@@ -5,19 +5,13 @@ from dataclasses import replace
 
 from ape.algos import Recipe
 from ape.costs import Card
-from ape.costs.device import POINTWISE_MARGIN
+from ape.costs.device import POINTWISE_MARGIN, typical_resident_clusters
 from ape.cuda.lower import unfolding
 from ape.cuda.lower.arguments import LINE_BYTES, MAX_MATRICES
 from ape.engines.hopper import packed, streamed, tiling
 from ape.problem import Convolution, Override, Product
 
 _MOST_PACKED = 2**30  # rows of all groups, and values in a row of B: the kernels count them in 32 bits
-
-
-def _typical_resident_clusters(card: Card) -> tuple[int, ...]:
-    """Near enough for an estimate, and known before any kernel is compiled."""
-    sms = card.sms
-    return tuple(sms // size if size <= 2 else sms * 9 // (10 * size) - (size > 4) for size in streamed.CLUSTER_SIZES)
 
 
 def streamed_tiling(
@@ -27,7 +21,8 @@ def streamed_tiling(
     wanted = problem.override.kernel if problem.override else None
     if not streamed.takes(problem, recipe) or wanted == "packed":
         return None
-    best = streamed.choose(problem, card, resident_clusters or _typical_resident_clusters(card))
+    typical = [typical_resident_clusters(card.sms, size) for size in streamed.CLUSTER_SIZES]
+    best = streamed.choose(problem, card, resident_clusters or typical)
     if wanted == "streamed" or problem.batch_invariant:  # the choice of kernel must not depend on m
         return best
     return best if best.estimate.seconds(problem) < packed.estimate(problem, recipe, card).seconds(problem) else None

@@ -139,7 +139,7 @@ def program(problem: Product, recipe: Recipe, card: Card) -> Program:
 
 def integer_program(problem: Product, recipe: IntegerRecipe, card: Card) -> Program:
     scheme, arena = recipe.scheme, Arena()
-    chosen = tiling.choose(problem, scheme, card, shape=problem.override.tile if problem.override else None)
+    chosen = tiling.choose(problem, scheme, card, sides=problem.override.tile if problem.override else None)
     wanted = packing_for(scheme, chosen.tile, _reuses_b(problem, recipe))
     packed, slices = packing.lay_out(problem, wanted, card, arena), chosen.slices
     folds = scheme.result_bytes is not None and scheme.result_bytes <= 4  # the accumulator may wrap as the result does

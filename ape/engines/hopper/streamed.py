@@ -29,7 +29,6 @@ WIDTHS = tuple(_DEPTHS)
 _FRAGMENT_BYTES = 2048
 _ADD_PLANES = Kernel.of("add_planes", StreamedArgs)
 _ADD_THREADS = 128
-_INVARIANT_PLANES_K = 32768
 _INVARIANT_ROWS = 16  # the batch that a batch-invariant product's slices are chosen for
 
 
@@ -114,7 +113,7 @@ def choose(problem: Product, card: Card, resident_clusters: Sequence[int]) -> Ti
         return best(m, n, problem.matrices, n > m, wanted)
     # An entry's bits depend on which operand is long and on the slices of k, but not on the width.
     whole_n = problem.whole_n or n
-    if k < _INVARIANT_PLANES_K:  # planes cost many rows dearly, so only a very long k gets them
+    if k < costs.INVARIANT_PLANES_K:
         wanted = replace(wanted, planes=wanted.planes or 1)
     fixed = best(_INVARIANT_ROWS, whole_n, 1, whole_n > HEIGHT, wanted)
     return best(m, n, problem.matrices, fixed.is_swapped, replace(wanted, team=fixed.cluster_size, planes=fixed.planes))

@@ -6,7 +6,7 @@ from functools import cache
 from ape.algos import IntegerScheme, Scheme, Term
 from ape.arrays import ceil_div, round_up
 from ape.costs import Card
-from ape.costs.device import tile_work
+from ape.costs.device import LEAST_SLICE_LINES, tile_work
 from ape.cuda.lower import packing
 from ape.cuda.lower.arguments import LINE_BYTES, SQUARE
 from ape.cuda.lower.unfolding import SKEW
@@ -17,8 +17,6 @@ THREADS = 384
 _SHARED_LIMIT = 227 << 10
 _SHARED_FIXED = 1024 + 8 * 16 * 40 * 4 + 256  # alignment, a patch for each multiplying warp, barriers
 _MIN_LINES, _MAX_STAGES = 4, 8  # in shared memory at once
-
-_MIN_SLICE_LINES = 16
 
 
 @dataclass(frozen=True)
@@ -98,13 +96,13 @@ def tiles_for(scheme: Scheme | IntegerScheme, is_convolution: bool = False) -> l
 
 
 def choose(
-    problem: Product, scheme: Scheme | IntegerScheme, card: Card, slices: int = 0, shape: tuple[int, int] | None = None
+    problem: Product, scheme: Scheme | IntegerScheme, card: Card, slices: int = 0, sides: tuple[int, int] | None = None
 ) -> Tiling:
     """Pick the tile that finishes soonest.
 
     A result too small to fill the chip has k cut into slices. That is faster, and it keeps long sums as accurate
     as those of SGEMM, which does the same. A nonzero `slices` fixes their number, and
-    `shape` the tile, if the scheme has one of that shape.
+    `sides` the tile, if the scheme has one that large.
     """
     m, n, lines, products = problem.m, problem.n, packing.line_count(problem.k, scheme), len(scheme.terms)
 
@@ -114,10 +112,10 @@ def choose(
         rows, columns = round_up(m, tile.units[0]), round_up(n, tile.units[1])
         k = lines * LINE_BYTES // scheme.itemsize
         affordable = k * (rows + columns) // (2 * rows * columns)  # planes take at most half the operands' bytes
-        count = slices or max(1, min(clusters // tiles, lines // _MIN_SLICE_LINES, affordable))
+        count = slices or max(1, min(clusters // tiles, lines // LEAST_SLICE_LINES, affordable))
         work = tile_work((tile.rows, tile.columns, tile.cluster), ceil_div(lines, count) * products, count > 1)
         return Tiling(tile, count, ceil_div(tiles * count, clusters) * tile.rows * tile.columns * work)
 
     tiles = tiles_for(scheme, bool(problem.unfolding))
-    tiles = [tile for tile in tiles if (tile.rows, tile.columns) == shape] or tiles
+    tiles = [tile for tile in tiles if (tile.rows, tile.columns) == sides] or tiles
     return min(map(tiling, tiles), key=lambda candidate: candidate.work)
