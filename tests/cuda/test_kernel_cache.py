@@ -38,7 +38,7 @@ def test_the_key_covers_all_that_shapes_the_code(compiles, monkeypatch):
     compiler.cubin(Kernel.of("repair", PIECES=2), "sm_80")
     monkeypatch.setattr(compiler, "version", lambda: (13, 1))
     compiler.cubin(KERNEL, "sm_80")
-    edited = {**compiler._sources(), "layout.cuh": b"// edited"}
+    edited = {**compiler._sources(), "common/common.cuh": b"// edited"}
     monkeypatch.setattr(compiler, "_sources", lambda: edited)
     compiler.cubin(KERNEL, "sm_80")
     assert len(compiles) == 5
@@ -75,3 +75,9 @@ def test_the_environment_chooses_the_folder(monkeypatch):
     assert compiler.cache_folder() == Path("chosen")
     monkeypatch.delenv("APE_CACHE_DIR")
     assert compiler.cache_folder() == Path("caches/ape")
+
+
+def test_kernels_side_by_side_read_the_sources_once(compiles):
+    compiler._sources.cache_clear()
+    assert compiler.cubins([Kernel.of("repair", PIECES=n) for n in range(8)], "sm_80") == [IMAGE] * 8
+    assert (len(compiles), compiler._sources.cache_info().misses) == (8, 1)

@@ -11,7 +11,7 @@ from typing import Any
 
 from ape.costs import Card
 from ape.cuda import INSTALL_HINT
-from ape.cuda.runtime import structs
+from ape.cuda.runtime import background, structs
 from ape.errors import DeviceError, UnavailableError
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
@@ -123,3 +123,10 @@ def cubin(kernel: Kernel, architecture: str) -> bytes:
             draft.write_bytes(hashlib.sha256(image).digest() + image)
             draft.replace(path)
     return image
+
+
+def cubins(kernels: list[Kernel], architecture: str) -> list[bytes]:
+    """The same for several, side by side."""
+    _sources()  # read here, or else every thread would read them all at once
+    compiles = [background.start(cubin, kernel, architecture) for kernel in kernels]
+    return [result() for result in compiles]

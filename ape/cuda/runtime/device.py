@@ -127,13 +127,12 @@ class Gpu:
                 self.leave()
 
     def load(self, kernels: Iterable[Kernel]) -> None:
-        """Compile, side by side, those kernels that are not loaded yet."""
+        """Compile and load those kernels that are not loaded yet."""
         with self._loading:
             missing = [kernel for kernel in dict.fromkeys(kernels) if kernel not in self._functions]
             if not missing:
                 return
-            compiles = [background.start(compiler.cubin, kernel, compiler.target(self.card)) for kernel in missing]
-            images = [result() for result in compiles]
+            images = compiler.cubins(missing, compiler.target(self.card))
             with self.current():
                 for kernel, image in zip(missing, images, strict=True):
                     module = check(self.cuda.cuModuleLoadData(image))
