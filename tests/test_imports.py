@@ -67,6 +67,12 @@ def test_the_engines_never_import_each_other():
     assert [(module, name) for module, name in inside if name[2] in ENGINES - {module[2]}] == []
 
 
+def test_the_runtime_never_imports_a_lowering():
+    imported = {".".join(name[:3]) for module, name in IMPORTS if module[1:3] == ("cuda", "runtime")}
+    assert "ape.cuda.runtime" in imported
+    assert "ape.cuda.lower" not in imported
+
+
 def test_only_the_compiler_calls_nvrtc():
     assert {module for module, name in IMPORTS if "nvrtc" in name} == {("ape", "cuda", "runtime", "compiler")}
 
