@@ -4,11 +4,8 @@ import contextlib
 import datetime
 import json
 import math
-import os
 import shlex
-import shutil
 import sys
-import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -19,6 +16,7 @@ from typing import Any
 import torch
 from matplotlib.figure import Figure
 
+from ape.files import replace_text
 from paper_repro.machine import Machine
 
 Row = dict[str, Any]
@@ -63,23 +61,6 @@ def _in_words(row: Row) -> str:
     return ", ".join(f"{k} {x:.3g}" if isinstance(x, float) else f"{k} {x}" for k, x in row.items() if x is not None)
 
 
-def _replace(path: Path, text: str) -> None:
-    """Write the whole file or none of it. It keeps its group, owner and mode, each where that may be set."""
-    path = Path(os.path.realpath(path))  # a link stays a link
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        draft = Path(folder) / path.name
-        draft.write_text(text, encoding="utf-8")
-        if sys.platform != "win32":
-            with contextlib.suppress(OSError):
-                os.chown(draft, -1, path.stat().st_gid)
-            with contextlib.suppress(OSError):
-                os.chown(draft, path.stat().st_uid, -1)
-        with contextlib.suppress(OSError):
-            shutil.copystat(path, draft)
-            os.utime(draft)  # copystat brings the old time too
-        draft.replace(path)
-
-
 @dataclass(frozen=True)
 class Result:
     name: str
@@ -112,7 +93,7 @@ class Result:
         }
         lines = [f" {json.dumps(key)}: {json.dumps(value)}," for key, value in document.items()]
         table = ",\n".join(f"  {json.dumps(row, allow_nan=False)}" for row in rows)
-        _replace(folder / f"{self.name}.json", "\n".join(["{", *lines, ' "rows": [', table, " ]", "}", ""]))
+        replace_text(folder / f"{self.name}.json", "\n".join(["{", *lines, ' "rows": [', table, " ]", "}", ""]))
 
     def load(self, folder: Path) -> dict[str, Any] | None:
         """The saved result, or None if there is none."""

@@ -11,6 +11,7 @@ from tests.support.process import run_python
 
 LAYERS = [
     "errors",
+    "files",
     "formats",
     "algos",
     "arrays",

@@ -120,7 +120,7 @@ def test_the_table_counts_every_shape():
 
 
 def test_it_and_the_examples_multiply_only_through_the_public_interface():
-    allowed = {"ape", "ape.torch", "ape.measure.accuracy", "ape.measure.timing"}
+    allowed = {"ape", "ape.torch", "ape.files", "ape.measure.accuracy", "ape.measure.timing"}
     helpers = [ROOT / "benchmarks" / name for name in ("deepbench.py", "layers.py", "replay.py")]
     for path in [*ROOT.glob("paper_repro/*.py"), *ROOT.glob("examples/*.py"), *helpers]:
         for node in ast.walk(ast.parse(path.read_bytes())):

@@ -3,9 +3,7 @@
 import contextlib
 import json
 import os
-import shutil
 import sys
-import tempfile
 import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, replace
@@ -20,6 +18,7 @@ from ape.arrays import HOST
 from ape.cuda.runtime import device
 from ape.engines.hopper import streamed, tiling
 from ape.errors import ApeValueError
+from ape.files import replace_text
 from ape.problem import Override, Problem
 
 FORMAT, VERSION = "ape-tuning", 1
@@ -133,32 +132,15 @@ def fields_of(override: Override) -> dict[str, Any]:
 
 def save(path: Path, changes: Mapping[Key, Override | None]) -> None:
     """Merge into the file, where None removes an entry. A file that cannot be read is never replaced."""
-    path = Path(os.path.realpath(path))  # a link stays a link
+    path = Path(os.path.realpath(path))  # every link to it takes the same lock
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with _locked(path.parent), tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        with _locked(path.parent):
             table = {**read(path), **changes}
             entries = [{**key._asdict(), **fields_of(found)} for key in sorted(table) if (found := table[key])]
-            draft = Path(folder) / path.name
-            with draft.open("w", encoding="utf-8") as file:
-                _copy_access(path, draft)  # before writing, which renews the time that this copies too
-                print(json.dumps({"format": FORMAT, "version": VERSION, "entries": entries}, indent=2), file=file)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path)
+            replace_text(path, json.dumps({"format": FORMAT, "version": VERSION, "entries": entries}, indent=2) + "\n")
     except OSError as error:
         raise ApeValueError(f"The tuning file {path} cannot be written: {error}.") from error
-
-
-def _copy_access(old: Path, new: Path) -> None:
-    """Copy the group, the owner, the mode and any access list, each where it exists and may be set."""
-    if sys.platform != "win32":
-        with contextlib.suppress(OSError):
-            os.chown(new, -1, old.stat().st_gid)
-        with contextlib.suppress(OSError):
-            os.chown(new, old.stat().st_uid, -1)
-    with contextlib.suppress(OSError):
-        shutil.copystat(old, new)
 
 
 @contextlib.contextmanager
