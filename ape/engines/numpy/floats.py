@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from ape.algos import Recipe, Scheme
 from ape.algos.certificate import HARD_SHARE, PARTIAL_BOUND_RATIO, PARTIAL_BOUND_TERMS, SAMPLES, loss_weight
+from ape.arrays import ceil_div
 from ape.engines.numpy.views import once, reduce_rows, stack_height, stacks
 from ape.formats import BF16, BFLOAT16, FLOAT16, FLOAT32, FP16, Floats
 from ape.problem import Outcome
@@ -85,7 +86,7 @@ def split_to_keep(rows: NDArray[Any], recipe: Recipe) -> Split:
     """The split of one matrix B, given its transpose, with the pieces in their own narrow type."""
     scheme = recipe.scheme
     pieces = [np.empty(rows.shape, _STORAGE.get(x.format, FLOAT32)) for x in scheme.pieces[: scheme.counts[1]]]
-    statistics, step = [], -(-len(rows) // _PARTS)
+    statistics, step = [], ceil_div(len(rows), _PARTS)
     for start in range(0, len(rows), step):
         part = split(rows[start : start + step], scheme, recipe.strict, side=1)
         for whole, piece in zip(pieces, part.pieces, strict=True):
@@ -153,7 +154,7 @@ def _repair_block(product: Doubles, failed: Mask, a: Floats, b: Floats, length: 
 def repair_by_chunks(product: Doubles, failed: Mask, a: Floats, b: Floats, length: int, dot: Dot = _by_blas) -> int:
     """Repair a batch in a few parts, widening `length` of k at a time."""
     b = np.broadcast_to(b, (*a.shape[:-2], *b.shape[-2:]))
-    parts = min(_PARTS, len(a), -(-failed.size // _LEAST_PART)) if a.ndim > 2 else 1
+    parts = min(_PARTS, len(a), ceil_div(failed.size, _LEAST_PART)) if a.ndim > 2 else 1
     for i in range(parts):
         at = np.s_[i * len(a) // parts : (i + 1) * len(a) // parts] if parts > 1 else ...
         if failed[at].any():

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ape.algos import IntegerRecipe, IntegerScheme
+from ape.arrays import ceil_div
 from ape.engines.numpy.views import once, reduce_rows, stack_height, stacks
 from ape.problem import Outcome
 
@@ -38,7 +39,7 @@ def split(x: NDArray[Any], recipe: IntegerRecipe) -> Split:
     least = reduce_rows(np.minimum, x) if narrows else np.full((*x.shape[:-1], 1), limits.min, x.dtype)
     most = reduce_rows(np.maximum, x) if narrows else np.full_like(least, limits.max)
     spans = most.astype(np.uint64) - least.astype(np.uint64)
-    in_use = [(spans >> np.uint64(bits * piece) > 0) | (piece == 0) for piece in range(-(-x.itemsize // itemsize))]
+    in_use = [(spans >> np.uint64(bits * i) > 0) | (i == 0) for i in range(ceil_div(x.itemsize, itemsize))]
     centres = np.sum([used * np.uint64(1 << bits * (i + 1) - 1) for i, used in enumerate(in_use)], axis=0)
     words = x.astype(f"<u{max(x.itemsize, itemsize)}")
     words -= least.astype(words.dtype)
