@@ -13,14 +13,9 @@ from tests.support import data
 from tests.support.contract import frobenius_error
 from tests.support.errors import refused
 from tests.support.problems import H100, problem
+from tests.support.schemes import LIFTED
 
 MIXED = replace(FP32F, name="mixed", pieces=(Piece(FP16), Piece(BF16)))
-LIFTED = replace(
-    FP32F,
-    name="lifted",
-    pieces=(Piece(FP16), Piece(FP16, gain=2**11)),
-    terms=(Term(1, 0, weight=2**-11), Term(0, 1, weight=2**-11), Term(0, 0)),
-)
 
 
 def error(scheme, prepares=False):

@@ -65,24 +65,44 @@ def _in_lines(x, length):
     return np.pad(x, ((0, 0), (0, -x.shape[1] % length))).reshape(len(x), -1, length).swapaxes(0, 1)
 
 
+def _format_of(scheme):
+    (piece_format,) = {piece.format for piece in scheme.pieces}
+    return piece_format
+
+
+def _added(total, sums, weight):
+    """One fused multiply-add. A weight is a power of two, so its product is exact."""
+    with np.errstate(all="ignore"):
+        return (total + np.float64(weight) * sums).astype(np.float32)
+
+
 def sum_terms(a, b, scheme, dot=None):
-    """The hopper kernel's sum: each line of k starts from zero in the tensor core, then joins a float32 total."""
+    """The hopper kernel's sum: each run of k starts from zero in the tensor core, then joins a float32 total.
+
+    Terms of different weights cannot share a sum. A run has one line for each weight: one promotion a line.
+    """
     if a[0].ndim > 2:
         pairs = (([x[i] for x in a], [x[i] if x.ndim > 2 else x for x in b]) for i in range(len(a[0])))
         return np.stack([sum_terms(*pair, scheme) for pair in pairs])
-    block, line = H100.block_bytes // scheme.format.itemsize, _LINE_BYTES // scheme.format.itemsize
+    by_weight = [(weight, list(terms)) for weight, terms in itertools.groupby(scheme.terms, lambda term: term.weight)]
+    piece_format = _format_of(scheme)
+    block, run = H100.block_bytes // piece_format.itemsize, len(by_weight) * _LINE_BYTES // piece_format.itemsize
     total = np.zeros((len(a[0]), len(b[0])), np.float32)
-    used = min(line, a[0].shape[1])  # an instruction on padding alone changes nothing
-    a, b = ([_in_lines(piece, line) for piece in pieces] for pieces in (a, b))
+    used = min(run, a[0].shape[1])  # an instruction on padding alone changes nothing
+    a, b = ([_in_lines(piece, run) for piece in pieces] for pieces in (a, b))
     group = max(1, _PRODUCTS_AT_ONCE // (block * total.size))
-    for first in range(0, len(a[0]), group):
+
+    def sums_of(terms, first):
         sums = np.zeros((), np.float32)
-        for term in scheme.terms:
-            for start in range(0, used, block):
-                part = np.s_[first : first + group, :, start : min(start + block, used)]
-                sums = instruction(a[term.a][part], b[term.b][part], sums, scheme.format)
-        for line_sum in sums:
-            total += line_sum
+        for term, start in itertools.product(terms, range(0, used, block)):
+            part = np.s_[first : first + group, :, start : min(start + block, used)]
+            sums = instruction(a[term.a][part], b[term.b][part], sums, piece_format)
+        return sums
+
+    for first in range(0, len(a[0]), group):
+        for run_sums in zip(*(sums_of(terms, first) for _, terms in by_weight), strict=True):
+            for (weight, _), sums in zip(by_weight, run_sums, strict=True):
+                total = _added(total, sums, weight)
     return total
 
 
@@ -91,7 +111,8 @@ def sum_terms_on_cublas(a, b, scheme, dot=None, *, core):
 
     A call is taken to sum all its k in one accumulator. Where cuBLAS cuts k itself, it truncates less.
     """
-    block, line = core.block_bytes // scheme.format.itemsize, _LINE_BYTES // scheme.format.itemsize
+    piece_format = _format_of(scheme)
+    block, line = core.block_bytes // piece_format.itemsize, _LINE_BYTES // piece_format.itemsize
     total = np.zeros((len(a[0]), len(b[0])), np.float32)
     a, b = ([_in_lines(piece, line) for piece in pieces] for pieces in (a, b))
     for term, first, length, repeats in cublas.float_parts(scheme, len(a[0]), core.card):
@@ -100,7 +121,7 @@ def sum_terms_on_cublas(a, b, scheme, dot=None, *, core):
         sums = np.zeros((), np.float32)
         for index, start in itertools.product(range(length), range(0, line, block)):
             at = np.s_[:, index, :, start : start + block]
-            sums = instruction(left[at], right[at], sums, scheme.format, core)
+            sums = instruction(left[at], right[at], sums, piece_format, core)
         for call_sum in sums:
-            total += call_sum
+            total = _added(total, call_sum, term.weight)
     return total
