@@ -22,6 +22,6 @@ HARD_SHARE = 0.005
 SAMPLES = 384
 
 
-def loss_weight(scheme: Scheme) -> float:
-    """The least |entry| that absorbs one lost value, per unit of the other operand's largest magnitude."""
-    return float(2.0 ** (scheme.exponents.loss - scheme.slack) / ALLOWANCE)
+def loss_weight(scheme: Scheme, sides: tuple[int, ...] = (0, 1)) -> float:
+    """The least |entry| that absorbs a lost value of A (0) or B (1), per unit of the other's largest magnitude."""
+    return max(map(scheme.loss, sides)) * 2.0**-scheme.slack / ALLOWANCE

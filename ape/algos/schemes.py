@@ -81,6 +81,11 @@ class Scheme:
         spare = PRECISIONS[FLOAT32] - PRECISIONS[self.operands[side]]
         return max(self.exponents.floor - spare, self.pieces[0].format.min_exponent)
 
+    def loss(self, side: int) -> float:
+        """What a lost value of A (0) or B (1) may cost. Without the later pieces, it lacks their gain too."""
+        last = self.pieces[self.counts[side] - 1]
+        return max(2.0**self.exponents.loss, 2.0 ** (last.format.min_exponent - last.format.precision) / last.gain)
+
     def for_operands(self, a: np.dtype, b: np.dtype) -> "Scheme":
         """The scheme without the terms of pieces that these types do not have."""
         counts = replace(self, operands=(a, b)).counts

@@ -77,7 +77,7 @@ def split(values: NDArray[Any], scheme: Scheme, strict: bool = False, side: int 
         shift=shift,
         unscale=np.ldexp(weight, -shift),
         top=np.where(np.isinf(largest), 1.0, np.ldexp(largest.astype(np.float64), shift)),
-        lost=np.where(count, 2.0**200, 0.0) if strict else count * loss_weight(scheme),
+        lost=np.where(count, 2.0**200, 0.0) if strict else count * loss_weight(scheme, (side,)),
         norm=np.sqrt(np.einsum("...k,...k", scaled, scaled, dtype=np.float64))[..., None],
     )
 
