@@ -147,6 +147,27 @@ def test_blocks_have_a_subnormal_in_every_line_and_zeros_in_the_result(place):
     assert (a.astype(np.float64) @ b == 0).mean() > 0.9
 
 
+@pytest.mark.parametrize("kind", ["rbf", "rbf_pair"])
+def test_a_kernel_matrix_spans_more_than_fp16(kind):
+    a, b = data.operands(kind, Size(50, 60, 700), np)
+    assert (a.shape, b.shape) == ((50, 700), (700, 60))
+    assert 0 <= a.min() <= a.max() <= 1
+    assert np.median(a / a.max(axis=1, keepdims=True)) < 2**-28
+    assert (b >= 0).all() == (kind == "rbf_pair")
+
+
+@pytest.mark.parametrize(("kind", "nonzero", "in_result"), [("banded", 0.1, 0.19), ("sparse", 0.01, 0.07)])
+def test_banded_and_sparse_data_and_their_products_are_mostly_zero(kind, nonzero, in_result):
+    a, b = data.operands(kind, Size(200, 300, 700), np)
+    assert [(x != 0).mean() for x in (a, b, a @ b)] == pytest.approx([nonzero, nonzero, in_result], rel=0.1)
+
+
+def test_masked_scores_are_minus_infinity_above_the_diagonal():
+    a, b = data.operands("masked", Size(9, 4, 9), np)
+    assert np.array_equal(a == -np.inf, ~np.tri(9, dtype=bool))
+    assert np.isfinite(np.tril(a)).all() and np.isfinite(b).all()
+
+
 @pytest.mark.parametrize(
     ("a", "b", "result", "error"),
     [

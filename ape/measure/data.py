@@ -16,6 +16,8 @@ Pair = tuple[Any, ...]  # A's and B's
 _MOST_ENTRIES = 2**48  # past any memory, and short of where array libraries report something other than that
 _OUTLIERS = 8
 _BLOCKS = 16
+_DIMENSIONS, _LENGTH_SCALE = 8, np.float32(0.5)  # of a kernel matrix
+_HALF_BAND, _DENSITY = np.float32(0.05), np.float32(0.01)
 _SUBNORMAL_BITS = int(np.float32(1e-42).view(np.int32))
 
 
@@ -96,6 +98,46 @@ def _triangular(source: _Source) -> Pair:
     return source.xp.tril(a), source.xp.tril(b)
 
 
+def _rbf_pair(source: _Source) -> Pair:
+    """Gaussian kernel matrices between three sets of N(0,1) points. A's columns and B's rows have the same points."""
+
+    def kernel(x: Any, y: Any) -> Any:
+        left, right = ((points * points).sum(axis=1) * np.float32(0.5) for points in (x, y))
+        return source.xp.exp(x @ y.T - left[:, None] - right[None, :])
+
+    rows, columns, shared = (
+        source.rng.standard_normal((count, _DIMENSIONS), dtype=np.float32) / _LENGTH_SCALE for count in source.size
+    )
+    return kernel(rows, shared), kernel(shared, columns)
+
+
+def _rbf(source: _Source) -> Pair:
+    return _rbf_pair(source)[0], _normal(source)[1]
+
+
+def _below_diagonal(x: Any, xp: Any) -> Any:
+    """How far each entry lies below the line from corner to corner, as a share of the matrix's height."""
+    rows, columns = (xp.asarray(((np.arange(length) + 0.5) / length).astype(np.float32)) for length in x.shape)
+    return rows[:, None] - columns[None, :]
+
+
+def _banded(source: _Source) -> Pair:
+    """Both are zero outside a band about the diagonal, and so is most of the result."""
+    xp = source.xp
+    return tuple(xp.where(abs(_below_diagonal(x, xp)) <= _HALF_BAND, x, np.float32(0)) for x in _normal(source))
+
+
+def _sparse(source: _Source) -> Pair:
+    pairs = zip(_normal(source), _uniform(source), strict=True)
+    return tuple(source.xp.where(chance < _DENSITY, x, np.float32(0)) for x, chance in pairs)
+
+
+def _masked(source: _Source) -> Pair:
+    """A holds scores under a causal mask: minus infinity above the diagonal."""
+    a, b = _normal(source)
+    return source.xp.where(_below_diagonal(a, source.xp) < np.float32(0), np.float32(-np.inf), a), b
+
+
 def _opposed(source: _Source) -> Pair:
     """Along k, A is scaled by 2^60 or 2^-60 and B by the inverse: every term matters, and no one scale fits."""
     a, b = _normal(source)
@@ -145,6 +187,11 @@ KINDS: dict[str, Callable[[_Source], Pair]] = {
     "lognormal4": partial(_lognormal, 4),
     "softmax": _softmax,
     "triangular": _triangular,
+    "rbf": _rbf,
+    "rbf_pair": _rbf_pair,
+    "banded": _banded,
+    "sparse": _sparse,
+    "masked": _masked,
     "opposed": _opposed,
     "blocks": _blocks,
     "nan": partial(_constant, np.nan),
