@@ -22,8 +22,8 @@ from ape.measure.timing import wall_seconds
 from benchmarks.command import SHRINK, exit_with, parser_for
 from benchmarks.deepbench import Shape
 from benchmarks.report import Line, report
+from benchmarks.results import COLUMNS, Result, judged, mean_speedup, survey
 from benchmarks.setting import place_to_measure
-from benchmarks.shapes import COLUMNS, Result, judged, mean_speedup, survey
 
 _LONGEST_SIDE = 1024
 _SQUARES = (1, 2, 4, 8, 16, 32, 48, 64, 100, 128, 192, 256, 384, 512, 768, 1000, 1024)

@@ -18,7 +18,7 @@ from ape.measure.data import Size
 from ape.measure.machine import Place
 from ape.measure.trial import Measurement, Trial, summary
 from ape.measure.validation import FROBENIUS_LIMITS
-from benchmarks.command import SHRINK, exit_with, parser_for
+from benchmarks.command import SHRINK, Words, exit_with, parse_with_words, parser_for
 from benchmarks.report import Line, report
 
 _FIRST_CALL_SECONDS = {"cold": 10.0, "warm": 0.5}
@@ -37,19 +37,20 @@ class Row:
     kind: str = "normal"
 
     @property
-    def words(self) -> tuple[str, ...]:
+    def words(self) -> Words:
         return self.group, self.algo, self.engine or "default", str(self.n), self.layout, self.kind
 
 
 ROWS = (
-    *(Row("square", 3.8, layout=layout) for layout in data.LAYOUTS),
+    *(Row("square", 4.2, layout=layout) for layout in data.LAYOUTS),
     Row("square", 3.4, n=4096),
     Row("square", 2.8, n=4097),
     Row("scheme", 1.9, algo="fp32b"),
     Row("scheme", 1.9, algo="fp32t"),
     Row("engine", 1.9, engine="cublas"),
     *(Row("network", 3.4, kind=kind) for kind in ("relu", "outliers")),
-    *(Row("hard", 1.2, kind=kind) for kind in ("lognormal2", "lognormal4", "softmax", "triangular")),
+    *(Row("hard", 3.6, kind=kind) for kind in ("lognormal2", "softmax", "triangular")),
+    Row("hard", 1.2, kind="lognormal4"),
     *(
         Row("any", 0.5, engine=engine, kind=kind)
         for kind in ("nan", "inf", "lognormal4", "opposed", "blocks")
@@ -113,34 +114,23 @@ class Benchmark:
         return engine if self._place.is_gpu else "numpy"
 
 
-def _selects(selectors: list[str], words: tuple[str, ...]) -> bool:
-    present = {word.lower() for word in words}
-    return not selectors or any(set(selector.lower().split("+")) <= present for selector in selectors)
-
-
-def _lines(benchmark: Benchmark, selectors: list[str]) -> Iterator[Line]:
-    yield from (benchmark.speed(row) for row in ROWS if _selects(selectors, row.words))
-    if _selects(selectors, ("workspace",)):
+def _lines(benchmark: Benchmark, chosen: list[Words]) -> Iterator[Line]:
+    yield from (benchmark.speed(row) for row in ROWS if row.words in chosen)
+    if ("workspace",) in chosen:
         yield from map(benchmark.workspace, _WORKSPACE_SIZES)
-    if _selects(selectors, ("first",)):
+    if ("first",) in chosen:
         yield from benchmark.first_calls()
 
 
 def main() -> int:
     known = [*(row.words for row in ROWS), ("workspace",), ("first",)]
-    vocabulary = ", ".join(dict.fromkeys(word for words in known for word in words))
-    parser = parser_for("fp32", __doc__)
-    parser.add_argument("words", nargs="*", help=f"run the rows with any of these; a+b needs both: {vocabulary}")
-    options = parser.parse_args()
-    for selector in options.words:
-        if not any(_selects([selector], words) for words in known):
-            parser.error(f"no row matches {selector!r}. The words are {vocabulary}.")
+    options, chosen = parse_with_words(parser_for("fp32", __doc__), known)
     place, reason = (machine.CPU, None) if options.tiny else machine.best_place()
     if reason:
         sys.exit(f"This benchmark needs a GPU: {reason}.")
     print(f"ape {ape.__version__} on the {place.name}, against {place.peer}")
     print("Columns: row, speed-up, our rate/theirs, Frobenius error, worst entry in u|A||B|, contract; what ran")
-    return report(_lines(Benchmark(place), options.words), options.tiny)
+    return report(_lines(Benchmark(place), chosen), options.tiny)
 
 
 if __name__ == "__main__":

@@ -143,7 +143,7 @@ ROWS: tuple[tuple[str, float, Callable[[Benchmark], Result]], ...] = (
     ("bf16 deepbench, against torch.mm", 0.95, lambda x: x.deepbench("bfloat16")),
     ("int8 8192 NN, against torch._int_mm", 1.2, lambda x: x.int8(column_major=False)),
     ("int8 8192 NT, against torch._int_mm", 1.2, lambda x: x.int8(column_major=True)),
-    ("fp32 4096 epilogue, against none", 1 / 1.08, Benchmark.epilogue),
+    ("fp32 4096 epilogue, against none", 1 / 1.06, Benchmark.epilogue),
     ("bf16 x fp32 router, against cast+SGEMM", 3.5, Benchmark.router),
     ("fp16x2 8192, against SGEMM", 5.3, Benchmark.fp16x2),
 )

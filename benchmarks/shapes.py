@@ -6,10 +6,7 @@ against FP64. The exit status is 1 if a target is missed or the contract is brok
 
 import math
 import random
-import statistics
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -19,21 +16,18 @@ import ape
 from ape.cli import overrides
 from ape.measure import timing
 from ape.measure.accuracy import Error, Reference
+from ape.measure.data import LAYOUTS
 from ape.measure.timing import Step
-from ape.measure.trial import summary
-from ape.measure.validation import FROBENIUS_LIMITS
 from ape.planner.tuning import UNTUNED
 from benchmarks.command import SHRINK, exit_with, parser_for
 from benchmarks.deepbench import Shape, deepbench_shapes
 from benchmarks.replay import Replayer
 from benchmarks.report import Line, report
+from benchmarks.results import COLUMNS, Result, judged, mean_speedup, plain_seconds, seconds_in_turns, survey
 from benchmarks.setting import place_to_measure
-
-COLUMNS = "m x n x k, layout, speed-up, our time/theirs, Frobenius error, contract; what ran"
 
 _LONGEST_SIDE = 16384
 _ALIGNMENT = 512  # bytes: that of a fresh tensor
-_SLOWEST_SHOWN = 8
 
 
 def operands(pool: Any, shape: Shape, count: int) -> list[tuple[Any, Any]]:
@@ -52,26 +46,6 @@ def operands(pool: Any, shape: Shape, count: int) -> list[tuple[Any, Any]]:
     return [(take(shape.m, shape.k, shape.op[0]), take(shape.k, shape.n, shape.op[1])) for _ in range(count)]
 
 
-@dataclass(frozen=True)
-class Result:
-    shape: Shape
-    ours: float  # seconds
-    theirs: float
-    frobenius: float
-    kept: bool  # the contract
-    ran: str
-
-    @property
-    def speedup(self) -> float:
-        return self.theirs / self.ours
-
-    def __str__(self) -> str:
-        return (
-            f"{self.shape!s:<21} {self.speedup:5.2f}x {self.ours * 1e6:7.1f}/{self.theirs * 1e6:7.1f} us"
-            f" {self.frobenius:.1e} {'kept' if self.kept else 'BROKEN'}; {self.ran}"
-        )
-
-
 Timer = Callable[[Sequence[Step]], float]
 
 
@@ -79,6 +53,7 @@ class Benchmark:
     def __init__(self, tiny: bool) -> None:
         self._tiny = tiny
         self._engine = "numpy" if tiny else None
+        self._budget = None if tiny else timing.BUDGET
         self._replayer = None if tiny else Replayer()
         device, size = ("cpu", 1 << 20) if tiny else ("cuda", _LONGEST_SIDE**2)
         torch.manual_seed(0)
@@ -98,8 +73,28 @@ class Benchmark:
         shape = self._sized(shape)
         return self._compare(shape, operands(self._inputs, shape, 1), self._wall_seconds, prepared)
 
+    def scaled(self, shape: Shape, *, alpha: float, in_place: bool = False) -> Result:
+        """Time plain calls of alpha * a @ b, where alpha is a power of two. `in_place` adds that to the result."""
+        shape = self._sized(shape)
+        ((a, b),), out = operands(self._inputs, shape, 1), self._out(shape).zero_()
+        options: dict[str, Any] = {"alpha": alpha, "engine": self._engine, "out": out}
+        options |= {"c": out} if in_place else {}
+        ours = partial(ape.gemm_fp32 if in_place else ape.matmul, a, b, **options)
+        theirs = partial(out.baddbmm_ if shape.batch else out.addmm_, a, b, alpha=alpha, beta=int(in_place))
+        seconds, reference = seconds_in_turns(ours, theirs, self._budget), Reference((1 + in_place) * alpha * a, b)
+
+        def error_of(step: Step) -> Error:
+            out.zero_()
+            step()
+            return reference.error(step())  # the second call has something to add to
+
+        return judged(shape, *seconds, error_of(ours), error_of(theirs), ape.explain(a, b, **options))
+
+    def _out(self, shape: Shape) -> Any:
+        return self._outputs[: math.prod(shape.batch) * shape.m * shape.n].view(*shape.batch, shape.m, shape.n)
+
     def _compare(self, shape: Shape, pairs: list[tuple[Any, Any]], timer: Timer, prepared: bool = False) -> Result:
-        out = self._outputs[: math.prod(shape.batch) * shape.m * shape.n].view(*shape.batch, shape.m, shape.n)
+        out = self._out(shape)
         reference, sgemm = Reference(*pairs[-1]), torch.bmm if shape.batch else torch.mm
         their_steps = [partial(sgemm, a, b, out=out) for a, b in pairs]
         if prepared:
@@ -117,19 +112,10 @@ class Benchmark:
 
     def _wall_seconds(self, steps: Sequence[Step]) -> float:
         (step,) = steps
-        if self._tiny:
-            return timing.wall_seconds(step)
-        return timing.sustained_seconds(step, torch.cuda.synchronize, timing.BUDGET, fewest=5)
+        return plain_seconds(step, self._budget)
 
     def _sized(self, shape: Shape) -> Shape:
         return shape.shrunk(SHRINK) if self._tiny else shape
-
-
-def judged(shape: Shape, ours: float, theirs: float, error: Error, peer_error: Error, ran: ape.Explanation) -> Result:
-    kept = error.worst <= shape.k + 22
-    if min(shape.m, shape.n) >= 64 and ran.engine in FROBENIUS_LIMITS:
-        kept = kept and error.frobenius <= max(peer_error.frobenius, FROBENIUS_LIMITS[ran.engine])
-    return Result(shape, ours, theirs, error.frobenius, kept, summary(ran) + ", streamed" * ("streamed" in ran.reason))
 
 
 def random_shapes() -> list[Shape]:
@@ -138,26 +124,11 @@ def random_shapes() -> list[Shape]:
     return [Shape(m, n, k) for m, n, k in zip(sides[::3], sides[1::3], sides[2::3], strict=True)]
 
 
-def mean_speedup(results: Iterable[Result]) -> float:
-    return statistics.geometric_mean(result.speedup for result in results)
-
-
-def survey(
-    name: str, results: list[Result], floor: float, family: Callable[[Result], str], verbose: bool
-) -> Iterator[Line]:
-    """The verdicts on a set of shapes, the mean of each family, and the shapes that did worst."""
-    ranked = sorted(results, key=lambda result: result.speedup)
-    below, broken = sum(x.speedup < floor for x in results), [x for x in results if not x.kept]
-    yield not below, f"{name}: slowest {ranked[0].speedup:.2f}x of {floor}x, {below} below it"
-    yield not broken, f"{name}: {len(results) - len(broken)} of {len(results)} keep the contract"
-    families = defaultdict(list)
-    for result in ranked:
-        families[family(result)].append(result)
-    for label, members in sorted(families.items()):
-        span = f"{members[0].speedup:.2f}x to {members[-1].speedup:.2f}x"
-        yield None, f"{label}: mean of {len(members)} {mean_speedup(members):.2f}x, {span}"
-    for result in results if verbose else dict.fromkeys(ranked[:_SLOWEST_SHOWN] + broken[:_SLOWEST_SHOWN]):
-        yield None, str(result)
+def small_batches() -> list[Shape]:
+    """8 to 160 rows against sides of 1500 to 9000, in any layout."""
+    rng = random.Random(0)
+    sides = [(rng.randint(8, 160), rng.randint(1500, 9000), rng.randint(1500, 9000)) for _ in range(60)]
+    return [Shape(*x, rng.choice(LAYOUTS)) for x in sides]
 
 
 def _deepbench(benchmark: Benchmark, verbose: bool) -> Iterator[Line]:
@@ -166,17 +137,20 @@ def _deepbench(benchmark: Benchmark, verbose: bool) -> Iterator[Line]:
         return f"{f'short side {side:>3}' if side <= 128 else 'large'} {result.shape.op}"
 
     results = [benchmark.replayed(shape, cold=True) for shape in deepbench_shapes()]
-    yield mean_speedup(results) >= 2.4, f"deepbench: geometric mean {mean_speedup(results):.2f}x of 2.4x"
+    yield mean_speedup(results) >= 2.85, f"deepbench: geometric mean {mean_speedup(results):.2f}x of 2.85x"
     yield from survey("deepbench", results, 1.2, family, verbose)
 
 
 def _squares(benchmark: Benchmark, verbose: bool) -> Iterator[Line]:
     rows: list[tuple[str, float | None, Callable[[Shape], Result], Shape]] = [
-        ("calls", 2.8, benchmark.called, Shape(2048, 2048, 2048)),
+        ("calls", 3.7, benchmark.called, Shape(2048, 2048, 2048)),
         ("replay", 2.0, benchmark.replayed, Shape(1024, 1024, 1024)),
         ("calls", 0.9, benchmark.called, Shape(1024, 1024, 1024)),
         ("batch", 2.5, benchmark.called, Shape(1024, 1024, 1024, batch=(64,))),
         ("prepared", 3.7, partial(benchmark.called, prepared=True), Shape(4096, 4096, 4096)),
+        ("update", 3.9, partial(benchmark.scaled, alpha=-1, in_place=True), Shape(8192, 8192, 1024)),
+        ("alpha", 0.7, partial(benchmark.scaled, alpha=2), Shape(4, 4, 4, batch=(100_000,))),
+        ("alpha", 0.7, partial(benchmark.scaled, alpha=2), Shape(1, 1, 2**24)),
         ("tall", None, benchmark.replayed, Shape(1_000_000, 128, 128)),
         ("long", None, benchmark.replayed, Shape(128, 128, 1_000_000)),
     ]
@@ -192,7 +166,13 @@ def _random(benchmark: Benchmark, verbose: bool) -> Iterator[Line]:
     yield from survey("random", results, 0.9, lambda result: result.ran, verbose)
 
 
-GROUPS = {"deepbench": _deepbench, "squares": _squares, "random": _random}
+def _batches(benchmark: Benchmark, verbose: bool) -> Iterator[Line]:
+    results = [benchmark.replayed(shape, cold=True) for shape in small_batches()]
+    yield mean_speedup(results) >= 1.9, f"batches: geometric mean {mean_speedup(results):.2f}x of 1.9x"
+    yield from survey("batches", results, 0.9, lambda result: result.shape.op, verbose)
+
+
+GROUPS = {"deepbench": _deepbench, "batches": _batches, "squares": _squares, "random": _random}
 
 
 def main() -> int:
