@@ -34,7 +34,7 @@ class ExponentRange:
 
     top: int  # a row is scaled so that its largest magnitude lies in [2**(top - 1), 2**top)
     floor: int  # a nonzero value below 2**floor counts as lost to underflow
-    loss: int  # a lost value moves an entry by at most 2**loss times the other operand's largest magnitude
+    loss: int  # to first order, a lost value moves an entry by at most 2**loss times the other's largest magnitude
 
 
 @dataclass(frozen=True)

@@ -122,6 +122,20 @@ def test_a_16_bit_operand_has_no_low_piece_to_save_its_small_values(engine, dtyp
     assert multiply(a, b)[0].item() == 2**-11 + 3 * 2**-24
 
 
+@pytest.mark.parametrize("side", [0, 1])
+@pytest.mark.parametrize(("size", "repaired"), [(1.01, 0), (0.99, 1)])
+def test_an_entry_is_certified_just_where_7u_of_it_covers_the_loss(engine, side, size, repaired):
+    a, b = data.floats([[TOP, 2**-30, size * LOSS / (7 * U)]]), data.floats([[0], [0], [TOP]])
+    assert multiply(*((b.T, a.T) if side else (a, b)))[1] == repaired
+
+
+@pytest.mark.parametrize("side", [0, 1])
+def test_float32_keeps_its_small_loss_beside_a_16_bit_operand(engine, side):
+    a, b = data.floats([[TOP, 2**-30, 2**-10]]), np.array([[0], [0], [1]], FLOAT16)
+    product, repaired = multiply(*((b.T, a.T) if side else (a, b)))
+    assert (product.item(), repaired) == (2**-10, 0)
+
+
 def test_values_27_binades_apart_need_no_repair(engine):
     x, eye = data.spread(np.random.default_rng(0), (40, 40), -27, 0), np.eye(40, dtype=np.float32)
     product, repaired = multiply(x, eye)
