@@ -22,7 +22,7 @@ from benchmarks import training
 from benchmarks.command import SHRINK, Words, exit_with, parse_with_words, parser_for
 from benchmarks.deepbench import Shape
 from benchmarks.report import Line, report
-from benchmarks.results import COLUMNS, Result, seconds_in_turns
+from benchmarks.results import COLUMNS, Result, is_accurate, seconds_in_turns
 from benchmarks.setting import place_to_measure
 
 # Times cuBLAS's speed.
@@ -80,10 +80,11 @@ class Benchmark:
         seconds = seconds_in_turns(ours, theirs, _BUDGET if self._place.is_gpu else None)
         out.fill_(math.pi)  # NaN is the right answer on some of this data
         ours()
-        error, (*batch, m, k) = Reference(a, b).error(out), a.shape
+        reference, (*batch, m, k) = Reference(a, b), a.shape
+        error, peer_error = reference.error(out), reference.error(a @ b)
         layout = "".join("N" if x.stride(-1) == 1 else "T" for x in (a, b))
         shape = Shape(m, b.shape[-1], k, layout, tuple(batch))
-        return Result(shape, *seconds, error.frobenius, error.worst <= k + 22, ran)
+        return Result(shape, *seconds, error.frobenius, is_accurate(k, error, peer_error), ran)
 
     def _operands(self, kind: str, shape: Shape) -> tuple[Tensor, Tensor]:
         """The matrices of a batch are copies of one."""

@@ -19,6 +19,7 @@ from benchmarks.report import Line
 COLUMNS = "m x n x k, layout, speed-up, our time/theirs, Frobenius error, contract; what ran"
 
 _SLOWEST_SHOWN = 8
+_NORM_MARGIN, _LEAST_NORM_LIMIT = 4, FROBENIUS_LIMITS["cublas"]
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,11 @@ def seconds_in_turns(ours: Step, theirs: Step, budget: float | None) -> tuple[fl
     """Each side's better of two turns of `plain_seconds`, in mirrored order."""
     first, second, third, fourth = (plain_seconds(step, budget) for step in (ours, theirs, theirs, ours))
     return min(first, fourth), min(second, third)
+
+
+def is_accurate(k: int, error: Error, peer_error: Error) -> bool:
+    """On any data. At a long k the contract's bound lets even zeros through, so the norm must be near the peer's."""
+    return error.worst <= k + 22 and error.frobenius <= max(_NORM_MARGIN * peer_error.frobenius, _LEAST_NORM_LIMIT)
 
 
 def judged(shape: Shape, ours: float, theirs: float, error: Error, peer_error: Error, ran: ape.Explanation) -> Result:

@@ -7,6 +7,7 @@ against FP64. The exit status is 1 if a target is missed or the contract is brok
 import math
 import random
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -23,7 +24,16 @@ from benchmarks.command import SHRINK, exit_with, parser_for
 from benchmarks.deepbench import Shape, deepbench_shapes
 from benchmarks.replay import Replayer
 from benchmarks.report import Line, report
-from benchmarks.results import COLUMNS, Result, judged, mean_speedup, plain_seconds, seconds_in_turns, survey
+from benchmarks.results import (
+    COLUMNS,
+    Result,
+    is_accurate,
+    judged,
+    mean_speedup,
+    plain_seconds,
+    seconds_in_turns,
+    survey,
+)
 from benchmarks.setting import place_to_measure
 
 _LONGEST_SIDE = 16384
@@ -88,7 +98,9 @@ class Benchmark:
             step()
             return reference.error(step())  # the second call has something to add to
 
-        return judged(shape, *seconds, error_of(ours), error_of(theirs), ape.explain(a, b, **options))
+        errors = error_of(ours), error_of(theirs)
+        result = judged(shape, *seconds, *errors, ape.explain(a, b, **options))
+        return replace(result, kept=result.kept and is_accurate(shape.k, *errors))
 
     def _out(self, shape: Shape) -> Any:
         return self._outputs[: math.prod(shape.batch) * shape.m * shape.n].view(*shape.batch, shape.m, shape.n)

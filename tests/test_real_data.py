@@ -1,10 +1,15 @@
 """The benchmark on real data runs, and the operands that it captures are those of the training step."""
 
+import numpy as np
 import pytest
 
+import ape
+from ape.measure import data
+from ape.measure.accuracy import Reference
 from tests.support.process import python
 
 torch = pytest.importorskip("torch")
+results = pytest.importorskip("benchmarks.results")
 training = pytest.importorskip("benchmarks.training")
 
 
@@ -22,6 +27,15 @@ def test_words_choose_rows():
     output = python("-m", "benchmarks.real_data", "--tiny", "banded+64x16x802816", "syrk")
     assert output.splitlines()[-1].startswith("3 rows")
     python("-m", "benchmarks.real_data", "--tiny", "syrk+nan", status=2)
+
+
+@pytest.mark.parametrize("kind", ["normal", "banded", "softmax", "sparse"])
+def test_lost_precision_shows_at_a_long_k(kind):
+    a, b = data.operands(kind, data.Size(4, 4, 200_000), np)
+    reference = Reference(a, b)
+    products = ape.matmul(a, b, algo="fp32f"), ape.matmul(a, b, algo="tf32"), np.zeros((4, 4), np.float32)
+    verdicts = [results.is_accurate(200_000, reference.error(x), reference.error(a @ b)) for x in products]
+    assert verdicts == [True, False, False]
 
 
 def recorded(layer, x):
