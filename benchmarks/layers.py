@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+VGG16_STAGES = ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3))  # each one's width and depth
+
 
 class Layer(NamedTuple):
     channels: int
@@ -25,7 +27,7 @@ def _resnet50() -> list[Layer]:
 
 
 def _vgg16() -> list[Layer]:
-    widths = (3, 64, 128, 256, 512, 512)
+    widths = (3, *(width for width, _ in VGG16_STAGES))
     stages = zip(widths, widths[1:], (224, 112, 56, 28, 14), strict=False)
     return list(dict.fromkeys(Layer(x, width, side, 3) for first, width, side in stages for x in (first, width)))
 

@@ -55,13 +55,17 @@ def seconds_in_turns(ours: Step, theirs: Step, budget: float | None) -> tuple[fl
     return min(first, fourth), min(second, third)
 
 
+def _within_bound(k: int, error: Error) -> bool:
+    return error.worst <= k + 22
+
+
 def is_accurate(k: int, error: Error, peer_error: Error) -> bool:
     """On any data. At a long k the contract's bound lets even zeros through, so the norm must be near the peer's."""
-    return error.worst <= k + 22 and error.frobenius <= max(_NORM_MARGIN * peer_error.frobenius, _LEAST_NORM_LIMIT)
+    return _within_bound(k, error) and error.frobenius <= max(_NORM_MARGIN * peer_error.frobenius, _LEAST_NORM_LIMIT)
 
 
 def judged(shape: Shape, ours: float, theirs: float, error: Error, peer_error: Error, ran: ape.Explanation) -> Result:
-    kept = error.worst <= shape.k + 22
+    kept = _within_bound(shape.k, error)
     if min(shape.m, shape.n) >= 64 and ran.engine in FROBENIUS_LIMITS:
         kept = kept and error.frobenius <= max(peer_error.frobenius, FROBENIUS_LIMITS[ran.engine])
     return Result(shape, ours, theirs, error.frobenius, kept, summary(ran) + ", streamed" * ("streamed" in ran.reason))

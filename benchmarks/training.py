@@ -16,11 +16,11 @@ from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from benchmarks.gpt2 import Decoder
+from benchmarks.layers import VGG16_STAGES
 
 STEPS = 20  # before the one that is captured
 
 _CLASSES = 100
-_VGG16 = ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3))  # each stage's width and depth
 
 Pair = tuple[Tensor, Tensor]
 
@@ -59,7 +59,7 @@ def _classifying(model: nn.Module, logits: Callable[[Tensor], Tensor], batch: in
 def _vgg16(tiny: bool) -> Training:
     shrink, side = (16, 1) if tiny else (1, 7)
     model, channels = nn.Sequential(), 3
-    for width, depth in _VGG16:
+    for width, depth in VGG16_STAGES:
         for _ in range(depth):
             layer, channels = nn.Conv2d(channels, width // shrink, 3, padding=1), width // shrink
             nn.init.kaiming_normal_(layer.weight)
