@@ -8,6 +8,8 @@ from hypothesis import HealthCheck, settings
 
 import ape
 from ape.algos import Algo, recipes
+from ape.api.request import forget_plans
+from ape.costs import device as costs
 from ape.cuda.runtime import device
 from ape.planner import tuning
 from tests.support.targets import STREAMED_ALGOS
@@ -45,12 +47,14 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(items):
-    """The other algos never reach the streamed kernel, so on its targets they would only repeat other tests."""
+    """The other algos never reach a streaming kernel, so on its targets they would only repeat other tests."""
 
     def is_repeat(item):
         parameters = item.callspec.params if hasattr(item, "callspec") else {}
         is_streamed = getattr(parameters.get("target"), "is_streamed", False)
-        return is_streamed and parameters.get("algo", "auto") not in STREAMED_ALGOS
+        return (
+            is_streamed and parameters.get("algo", "auto") not in STREAMED_ALGOS[parameters["target"].override.kernel]
+        )
 
     items[:] = [item for item in items if not is_repeat(item)]
 
@@ -69,6 +73,15 @@ def pytest_runtest_setup(item):
 def _default_workspace_limit():
     yield
     ape.set_workspace_limit(None)
+
+
+@pytest.fixture
+def second_pass(monkeypatch):
+    """The hopper engine keeps its fallback for products of any size, and not only for those that are slow to check."""
+    monkeypatch.setattr(costs, "LEAST_WORK_FOR_FALLBACK", 0)
+    forget_plans()
+    yield
+    forget_plans()
 
 
 @pytest.fixture

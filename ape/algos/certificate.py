@@ -8,20 +8,15 @@ U = 2.0**-24
 # 16u, and 1u is left for second-order terms, since the computed entry stands in for |A||B|.
 ALLOWANCE = 7 * U
 
-# An entry too small to be certified by its own value is tried again with the sum of this many terms of |a||b|.
-PARTIAL_BOUND_TERMS = 64
+# An entry too small to be certified by its own value is tried again with a few terms of |a||b|: the aligned run of this
+# many that holds its row's largest value, and the one that holds its column's.
+PEAK_TERMS = 8
 
-# A longer row loses more values, so it gets one term in this many. One thread sums those in the time that the repair's
-# 128 take for the whole row.
-PARTIAL_BOUND_RATIO = 128
-
-# If the scan expects more than this share of entries to fail, AUTO starts with its fallback scheme.
-HARD_SHARE = 0.005
-
-# How many entries, spread over the result, that expectation is taken from.
+# If those terms fall short for over this share of SAMPLES entries, AUTO starts with its fallback scheme.
+HARD_SHARE = 0.1
 SAMPLES = 384
 
 
-def loss_weight(scheme: Scheme, sides: tuple[int, ...] = (0, 1)) -> float:
+def loss_weight(scheme: Scheme, side: int = 0) -> float:
     """The least |entry| that absorbs a lost value of A (0) or B (1), per unit of the other's largest magnitude."""
-    return max(map(scheme.loss, sides)) * 2.0**-scheme.slack / ALLOWANCE
+    return scheme.loss(side) * 2.0**-scheme.slack / ALLOWANCE

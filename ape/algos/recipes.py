@@ -47,7 +47,7 @@ class Recipe:
 
     def in_one_pass(self) -> "Recipe":
         """The recipe for an engine that will not multiply twice."""
-        if self.strict and self.fallback:  # most long rows hold a value that the narrow scheme loses
+        if self.strict and self.fallback:  # one value that the narrow scheme loses would fail a whole row
             return Recipe(self.fallback, strict=True)
         return Recipe(self.scheme, strict=self.strict)
 

@@ -59,11 +59,8 @@ class Scheme:
         """The one format of a scheme that the kernels can run. Everything on a GPU starts by asking for it."""
         if len({piece.format for piece in self.pieces}) > 1:
             cause = "its pieces differ in format"
-        elif any(piece.gain != 1 for piece in self.pieces) or any(term.weight != 1 for term in self.terms):
-            cause = "it has a gain or a weight other than 1"
-        else:
-            return self.pieces[0].format
-        raise ApeValueError(f"The kernels cannot run the scheme '{self.name}': {cause}. Use engine='numpy'.")
+            raise ApeValueError(f"The kernels cannot run the scheme '{self.name}': {cause}. Use engine='numpy'.")
+        return self.pieces[0].format
 
     @property
     def itemsize(self) -> int:
@@ -86,6 +83,15 @@ class Scheme:
         last = self.pieces[self.counts[side] - 1]
         return max(2.0**self.exponents.loss, 2.0 ** (last.format.min_exponent - last.format.precision) / last.gain)
 
+    def keeps_infinities(self, side: int) -> bool:
+        """Whether the last piece of A (0) or B (1) can hold an infinity, because it meets only a first piece.
+
+        The earlier pieces of its row then hold signs, and the product has each infinity and NaN that FP64 would.
+        """
+        last = self.counts[side] - 1
+        partners = [(term.b, term.a)[side] for term in self.terms if (term.a, term.b)[side] == last]
+        return partners == [0]
+
     def for_operands(self, a: np.dtype, b: np.dtype) -> "Scheme":
         """The scheme without the terms of pieces that these types do not have."""
         counts = replace(self, operands=(a, b)).counts
@@ -93,8 +99,13 @@ class Scheme:
         return replace(self, operands=(a, b), terms=terms)
 
 
-# Below 2**-2 the low piece runs out of subnormals, whose spacing is 2**-24.
+# Below 2**-2 a plain low piece runs out of subnormals, whose spacing is 2**-24.
 _HALF_RANGE = ExponentRange(top=15, floor=-2, loss=-25)
+
+# What remains of a value under 2**15 is at most 8, so the low piece has room for this gain. docs/accuracy.md derives
+# the loss.
+_LIFT = 2**11
+_LIFTED_RANGE = ExponentRange(top=15, floor=-13, loss=-34)
 
 # With FP32's exponents the accumulator sets the limits: 2**31 products under 2**94 cannot overflow it, and the
 # last bits of two values over 2**-39 multiply to a normal number. The loss covers flushing every piece and term.
@@ -103,7 +114,12 @@ _WIDE_RANGE = ExponentRange(top=47, floor=-39, loss=-120)
 # low * low is at most 2**-22 of the product, so it is left out.
 _THREE_TERMS = (Term(a=1, b=0), Term(a=0, b=1), Term(a=0, b=0))
 
-FP32F = Scheme("fp32f", pieces=(Piece(FP16),) * 2, terms=_THREE_TERMS, exponents=_HALF_RANGE)
+FP32F = Scheme(
+    "fp32f",
+    pieces=(Piece(FP16), Piece(FP16, gain=_LIFT)),
+    terms=(Term(a=1, b=0, weight=1 / _LIFT), Term(a=0, b=1, weight=1 / _LIFT), Term(a=0, b=0)),
+    exponents=_LIFTED_RANGE,
+)
 FP32T = Scheme("fp32t", pieces=(Piece(TF32),) * 2, terms=_THREE_TERMS, exponents=_WIDE_RANGE)
 
 # Three pieces hold all 24 bits. The three terms left out come to about 2**-24 of the product.
@@ -119,7 +135,7 @@ SCHEMES = (FP32F, FP32B, FP32T)  # those that keep the whole contract
 # With h = fp16(x) and g = fp16(h + 64(x - h)), ab is close to (63/64)(h_a h_b + (g_a / 63) g_b): about 17 bits from two
 # products. A's second piece is divided before it is rounded, so that both terms share one accumulator.
 FP16X2 = Scheme(
-    "fp16x2", FP32F.pieces, terms=(Term(a=1, b=1), Term(a=0, b=0)), exponents=_HALF_RANGE, blend=64, slack=4
+    "fp16x2", (Piece(FP16),) * 2, terms=(Term(a=1, b=1), Term(a=0, b=0)), exponents=_HALF_RANGE, blend=64, slack=4
 )
 
 PLAIN_TF32 = Scheme("tf32", pieces=(Piece(TF32),), terms=(Term(a=0, b=0),), exponents=_WIDE_RANGE)

@@ -7,7 +7,7 @@ from ape.algos import FP32F, Algo
 from ape.arrays import Geometry
 from ape.costs import Card
 from ape.cuda.lower import packing
-from ape.engines.hopper import streamed, tiling
+from ape.engines.hopper import streaming, tiling
 from ape.formats import FLOAT32
 from ape.measure.data import Size
 from ape.planner.tuning import MOST_PARTS
@@ -35,12 +35,12 @@ def _streamed(size: Size, card: Card) -> list[Override]:
     m, n, k = size
     a, b, out = (Geometry.dense(shape, FLOAT32, 0) for shape in ((m, k), (k, n), (m, n)))
     problem = Product(a, b, None, out, Algo.AUTO)
-    resident_clusters, estimates = [card.sms // cluster_size for cluster_size in streamed.CLUSTER_SIZES], {}
-    widths = streamed.useful_widths(min(m, n))
-    for width, cluster_size, planes in itertools.product(widths, streamed.CLUSTER_SIZES, (None, 1, 2, 4)):
+    resident_clusters, estimates = [card.sms // cluster_size for cluster_size in streaming.CLUSTER_SIZES], {}
+    tiles = [(form, width) for form in streaming.FORMS.values() for width in form.useful_widths(min(m, n))]
+    for (form, width), cluster_size, planes in itertools.product(tiles, streaming.CLUSTER_SIZES, (None, 1, 2, 4)):
         if resident_clusters[cluster_size - 1]:
-            wanted = Override("streamed", width, cluster_size, planes)
-            best = streamed.choose(replace(problem, override=wanted), card, resident_clusters)
-            estimates[Override("streamed", best.width, best.cluster_size, min(best.planes, MOST_PARTS))] = best.seconds
+            wanted = Override(form.name, width, cluster_size, planes)
+            best = streaming.choose(replace(problem, override=wanted), [form], card, resident_clusters)
+            estimates[Override(form.name, best.width, best.cluster_size, min(best.planes, MOST_PARTS))] = best.seconds
     ranked = sorted(estimates, key=estimates.__getitem__)
     return [x for x in ranked[:_MOST_STREAMED] if estimates[x] <= _HOPELESS * estimates[ranked[0]]]

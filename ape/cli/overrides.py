@@ -18,9 +18,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--kernel", type=str.lower, choices=kernels, help="`model` plans as for a graph, untuned")
     group.add_argument("--tile", type=arguments.tile, help="packed: ROWSxCOLUMNS of a block's tile")
     group.add_argument("--slices", type=arguments.count, help="packed: parts of k")
-    group.add_argument("--width", type=arguments.count, help="streamed: the short side of a tile")
-    group.add_argument("--team", type=arguments.count, help="streamed: blocks of a cluster, which share k")
-    group.add_argument("--planes", type=arguments.count, help="streamed: clusters that share k")
+    group.add_argument("--width", type=arguments.count, help="streaming: the short side of a tile")
+    group.add_argument("--team", type=arguments.count, help="streaming: blocks of a cluster, which share k")
+    group.add_argument("--planes", type=arguments.count, help="streaming: clusters that share k")
 
 
 def from_options(options: argparse.Namespace) -> Override | None:

@@ -17,6 +17,8 @@ POINTWISE_MARGIN = 1.25  # the streamed kernel's estimate is this much too low f
 LEAST_SLICE_LINES = 16  # of k, that repay a plane
 INVARIANT_PLANES_K = 32768  # planes cost many rows dearly, so under batch invariance a shorter k gets none
 BUSY_THREADS = 1 << 18  # that keep a large GPU busy
+LEAST_WORK_FOR_FALLBACK = 1 << 34  # in terms. Its idle launches then take under 3% of the time.
+FALLBACK_OVER_REPAIR = 0.6  # the time of fp32b, with its packing, over that of FP64
 LEAST_K_FOR_FALLBACK = 64  # below it, writing the result takes longer than multiplying in FP64
 
 
@@ -25,12 +27,20 @@ def typical_resident_clusters(sms: int, size: int) -> int:
     return sms // size if size <= 2 else sms * 9 // (10 * size) - (size > 4)
 
 
-def streamed(rates: Rates, *, width: int, used: int, waves: int, steps: int, ragged: bool, n_bytes: int) -> float:
+def streaming(
+    rates: Rates, kernel: str, *, width: int, used: int, waves: int, steps: int, ragged: bool, n_bytes: int
+) -> float:
     """For blocks that each take `steps` steps along k, and finish `used` of their tile's `width` columns."""
     start_and_finish = 2.6 + 0.024 * width + 0.015 * used
     step = 0.31 + 0.0066 * width / rates.tensor_per_sm + 0.12 * ragged  # ragged rows are copied value by value
+    if kernel != "streamed":
+        step = 0.8 + 0.003 * width / rates.tensor_per_sm
     reading = n_bytes / (3.8e12 * rates.memory) / _US
     return (0.2 + max(waves * (start_and_finish + steps * step), start_and_finish + reading)) * _US
+
+
+def pack_short(rates: Rates, rows: int, k: int) -> float:
+    return 3e-6 + 8 * rows * k / (3e12 * rates.memory)
 
 
 def add_planes(rates: Rates, planes: int, entries: int) -> float:
@@ -73,6 +83,13 @@ def sgemm(rates: Rates, problem: Problem) -> float:
         return (2.3 + 0.6 * min(k / 128, 1) + 0.6 * min(k / 2048, 1) + 0.25 * megabytes) * _US
     megaflops = 2e-6 * parts**2 * problem.matrices * round_up(m, 16) * round_up(n, 16) * k / rates.fp32
     return (2.7 + 2.0 * min(k / 128, 1) + 4.4 * min(k / 2048, 1) + 0.02 * megaflops + 0.34 * megabytes) * _US
+
+
+def dots(rates: Rates, problem: Problem, *, loads: int, serial: int, is_scattered: bool) -> float:
+    """Of plain FP64 sums, whose threads load these many values in all, and each `serial` of one operand."""
+    moved = (problem.a.nbytes + problem.b.nbytes) * (1 + is_scattered) + problem.out.nbytes
+    busy = (loads + 4 * problem.out.size) / (1.5e12 * rates.fp32 * rates.fp64_per_sm)
+    return 3e-6 + max(moved / (3.5e12 * rates.memory), busy, 4e-8 * serial)
 
 
 def hgemm(rates: Rates, problem: Problem) -> float:

@@ -70,7 +70,8 @@ def _calls(
     for first, m, n in _bands(args):
         gemm = cublas.Gemm(name, m, n, run_bytes // itemsize, *matrices, args.matrices)
         places = a + first * args.a.row_bytes, b, args.planes + plane * args.plane_bytes + first * 4 * width
-        yield GemmCall(gemm, *places, part.repeats, run_bytes, planes_on * args.plane_bytes, (term.a, term.b))
+        steps = run_bytes, planes_on * args.plane_bytes
+        yield GemmCall(gemm, *places, part.repeats, *steps, (term.a, term.b), term.weight)
 
 
 def _multiply(
@@ -105,13 +106,13 @@ class CublasEngine(GpuEngine):
         if problem.batch_invariant:  # cuBLAS orders its sums by the whole shape, and promises nothing about that
             return Program((floats.in_doubles(problem, recipe.scheme, card),), report=_InDoubles())
         recipe, arena = recipe.in_one_pass(), Arena()
-        scheme, fields = recipe.scheme, floats.records(problem, recipe, arena)
+        scheme, fields = recipe.scheme, floats.records(problem, recipe, card, arena)
         packs, args = floats.pack(problem, scheme, self._packing_for(problem, recipe), card, arena, fields)
         args = floats.with_planes(args, 1, arena)
         parts = float_parts(scheme, args.lines, card)
         calls = [call for part in parts for call in _calls(args, scheme.format.name, scheme.itemsize, part)]
-        after = floats.finish_launch(args, card), floats.repair_launch(scheme, args, card)
         multiply = _multiply(problem, args, calls, arena)
+        after = floats.finish_launch(args, card), floats.repair_launch(scheme, args, card, arena.size)
         return Program((*packs, multiply, *after), arena.size, floats.FailureReport(recipe, args))
 
     def unfold(self, problem: Convolution, recipe: Recipe, card: Card) -> Product:

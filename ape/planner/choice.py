@@ -105,7 +105,7 @@ def _gpu_candidates(problem: Problem, recipe: AnyRecipe) -> Iterator[Choice]:
     if recipe is NATIVE:
         yield Choice(CUBLAS, NATIVE, "the native product is cuBLAS's")
         return
-    must_emulate = problem.is_integer or problem.amplifies or problem.batch_invariant
+    must_emulate = problem.is_integer or problem.batch_invariant or (problem.amplifies and problem.is_complex)
     may_go_native = problem.algo in AUTOMATIC and not must_emulate
     for engine in (HOPPER, CUBLAS):
         choice = Choice(engine, recipe, f"{engine.name} is the fastest engine that this GPU runs")
@@ -123,6 +123,6 @@ def _native_if_faster(problem: Problem, emulating: Choice) -> Iterator[Choice]:
         return
     pays = costs.emulation_pays(problem, emulated, native, device.card(problem.device))
     if problem.override.kernel == "native" if problem.override else not pays:
-        plain = "cuBLAS's own product" if native.gemms else "plain FP32"
+        plain = "cuBLAS's own product" if native.gemms else "plain FP64" if problem.amplifies else "plain FP32"
         reason = f"at this size, on this GPU, {plain} is the fastest"
         yield Choice(CUBLAS if native.gemms else engine, NATIVE, reason, preload_engine=engine)

@@ -16,7 +16,7 @@ import numpy as np
 from ape.algos import Algo
 from ape.arrays import HOST
 from ape.cuda.runtime import device
-from ape.engines.hopper import streamed, tiling
+from ape.engines.hopper import streaming, tiling
 from ape.errors import ApeValueError
 from ape.files import replace_text
 from ape.problem import Override, Problem
@@ -28,7 +28,10 @@ MOST_PARTS = 256  # of k, as planes or slices
 FIELDS: dict[str, dict[str, Any]] = {  # that each kernel takes, and their values
     "native": {},
     "packed": {"tile": [(tile.rows, tile.columns) for tile in tiling.TILES], "slices": range(1, MOST_PARTS + 1)},
-    "streamed": {"width": streamed.WIDTHS, "team": streamed.CLUSTER_SIZES, "planes": range(1, MOST_PARTS + 1)},
+    **{
+        name: {"width": form.widths, "team": streaming.CLUSTER_SIZES, "planes": range(1, MOST_PARTS + 1)}
+        for name, form in streaming.FORMS.items()
+    },
 }
 
 

@@ -28,8 +28,8 @@ class Override:
     The fields have the names of the command line's flags, and of the tuning file's keys.
     """
 
-    kernel: str  # "packed", "streamed", or "native" where `auto` may choose that
-    width: int | None = None  # this and the next two are the streamed kernel's
+    kernel: str  # "packed", "half_packed", "streamed", or "native" where `auto` may choose that
+    width: int | None = None  # this and the next two are the streaming kernels'
     team: int | None = None  # the cluster's size
     planes: int | None = None
     tile: tuple[int, int] | None = None  # this and the next are the packed kernel's

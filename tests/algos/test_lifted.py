@@ -1,14 +1,4 @@
-"""The contract for fp16 pieces whose low one is stored times 2^11, on the host and through the tensor cores' models.
-
-A scaled value under 2^-13 is lost. Against another operand's largest magnitude `top`, it costs an entry at most:
-
-- 2^-36 top for the rounding of its low piece, whose subnormals are 2^-35 apart once the gain is undone;
-- 2^-36 top for the dropped term, since a subnormal high piece leaves up to 2^-25, and the other low piece is 2^-11 top;
-- 2^-35 top for the terms beside it. A tensor core aligns them as if a subnormal piece were 2^-14, so each of 16 loses
-  2^-39 top on Hopper, and each of 8 loses 2^-38 top on an A100.
-
-That is 2^-34 top in all. Aligning the two weighted terms adds 2^-45 top, which the certificate's spare 1u covers.
-"""
+"""The contract for fp16 pieces whose low one is stored times 2^11, on the host and through the tensor cores' models."""
 
 from functools import partial
 
@@ -17,13 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ape.algos import FP32B, Recipe
+from ape.algos import FP32B, FP32F, Recipe
 from ape.engines.numpy import floats
 from ape.formats import BFLOAT16, FLOAT16, FLOAT32
 from tests.conformance.test_cases import CASES
 from tests.support import data, tensor_core
 from tests.support.contract import U, assert_contract, exact, frobenius_error, magnitude
-from tests.support.schemes import LIFTED
 from tests.support.tensor_core import A100, H100
 
 MODELS = {
@@ -32,7 +21,7 @@ MODELS = {
     "cublas on an A100": partial(tensor_core.sum_terms_on_cublas, core=A100),
 }
 SUMS = {"numpy": floats.sum_terms, **MODELS}
-TOP, FLOOR, LOSS = (2.0**x for x in (LIFTED.exponents.top - 1, LIFTED.exponents.floor, LIFTED.exponents.loss))
+TOP, FLOOR, LOSS = (2.0**x for x in (FP32F.exponents.top - 1, FP32F.exponents.floor, FP32F.exponents.loss))
 
 
 @pytest.fixture(params=SUMS)
@@ -44,23 +33,23 @@ def engine(request, monkeypatch):
 def multiply(a, b, fallback=None):
     """The product, and how many of its entries were repaired."""
     with np.errstate(all="ignore"):
-        product, outcome = floats.emulate(a, b, Recipe(LIFTED.for_operands(a.dtype, b.dtype), fallback), False, None)
+        product, outcome = floats.emulate(a, b, Recipe(FP32F.for_operands(a.dtype, b.dtype), fallback), False, None)
         return product.astype(np.float32), outcome.repaired
 
 
 def uncertified_error(sum_terms, a, b):
     """For rows that need no scaling, and with nothing repaired."""
-    left, right = floats.split(a, LIFTED), floats.split(b.T, LIFTED, side=1)
+    left, right = floats.split(a, FP32F), floats.split(b.T, FP32F, side=1)
     assert not left.shift.any() and not right.shift.any()
-    return np.abs(sum_terms(left.pieces, right.pieces, LIFTED) - exact(a, b))
+    return np.abs(sum_terms(left.pieces, right.pieces, FP32F) - exact(a, b))
 
 
 @pytest.mark.parametrize("exponent", range(-38, 15))
 def test_two_pieces_hold_a_value_to_2u_down_to_the_floor(exponent):
     step = 1 if exponent in (-14, -13, 14) else 257  # every value at the floor and at the top
     x = data.floats(np.append(np.ldexp(np.arange(2**23, 2**24, step), exponent - 23), TOP))
-    high, low = (piece[0].astype(np.float64) for piece in floats.split(x[None], LIFTED).pieces)
-    x, low = x.astype(np.float64), low / LIFTED.pieces[1].gain
+    high, low = (piece[0].astype(np.float64) for piece in floats.split(x[None], FP32F).pieces)
+    x, low = x.astype(np.float64), low / FP32F.pieces[1].gain
     assert (np.abs(x - high - low) <= np.where(x < FLOOR, LOSS / 4, 2 * U * x)).all()
     assert (np.abs(low) <= np.maximum(2**-11 * x, 2**-25)).all()
 

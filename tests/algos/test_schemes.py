@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from ape.algos import FP32F, Piece, Recipe, Term
+from ape.algos import FP32F, FP32T, Piece, Recipe, Term
 from ape.engines.numpy import floats
 from ape.formats import BF16, FP16
 from ape.planner.choice import CUBLAS, HOPPER
@@ -13,9 +13,9 @@ from tests.support import data
 from tests.support.contract import frobenius_error
 from tests.support.errors import refused
 from tests.support.problems import H100, problem
-from tests.support.schemes import LIFTED
 
-MIXED = replace(FP32F, name="mixed", pieces=(Piece(FP16), Piece(BF16)))
+PLAIN = replace(FP32F, pieces=(Piece(FP16),) * 2, terms=FP32T.terms)
+MIXED = replace(PLAIN, name="mixed", pieces=(Piece(FP16), Piece(BF16)))
 
 
 def error(scheme, prepares=False):
@@ -31,24 +31,20 @@ def test_each_piece_has_its_own_format(prepares):
 
 def test_a_gain_keeps_the_low_bits_of_small_values():
     x = data.floats([[2**14, 2**-10 * (1 + 2**-20)]])
-    plain, lifted = (floats.split(x, scheme).pieces[1][0, 1] for scheme in (FP32F, LIFTED))
+    plain, lifted = (floats.split(x, scheme).pieces[1][0, 1] for scheme in (PLAIN, FP32F))
     assert (plain, lifted) == (0, 2**-30 * 2**11)
 
 
 def test_a_weight_undoes_it():
-    assert error(LIFTED) < 3e-7
-    assert error(replace(LIFTED, terms=FP32F.terms)) > 0.1
+    assert error(FP32F) < 3e-7
+    assert error(replace(FP32F, terms=PLAIN.terms)) > 0.1
 
 
 @pytest.mark.parametrize("engine", [HOPPER, CUBLAS], ids=lambda engine: engine.name)
-@pytest.mark.parametrize(
-    ("scheme", "cause"),
-    [(MIXED, "differ in format"), (LIFTED, "gain"), (replace(LIFTED, pieces=FP32F.pieces), "weight")],
-)
-def test_what_the_kernels_cannot_run_is_an_error(engine, scheme, cause):
+def test_what_the_kernels_cannot_run_is_an_error(engine):
     for ask in (engine.float_kernels, lambda recipe: engine.multiply_floats(problem(512, 512, 512), recipe, H100)):
-        with refused(ValueError, f"cannot run the scheme '{scheme.name}'.*{cause}"):
-            ask(Recipe(scheme))
+        with refused(ValueError, "cannot run the scheme 'mixed'.*differ in format"):
+            ask(Recipe(MIXED))
 
 
 def test_a_term_needs_its_pieces():

@@ -54,6 +54,7 @@ def test_small_host_arrays_stay_on_the_host():
 def test_the_default_on_hopper_is_one_launch_when_small_sgemm_for_a_large_vector_product_and_else_packed(target):
     small, large = (ape.explain(x, x) for x in (target.put(data.normal(n, n)) for n in (64, 2048)))
     assert (small.algo, small.engine) == ("fp32t", "hopper"), device.card(0)
+    assert ("streamed" in small.reason, "streamed" in large.reason) == (True, False)
     x = target.xp.ones((8192, 8192), np.float32)
     assert ape.explain(x, x[0]).engine == "cublas"
     assert (large.algo, large.engine) == ("fp32f", "hopper"), device.card(0)

@@ -38,8 +38,9 @@ def test_replays_through_planes(target, kit):
 
 
 @on(HOPPER)
+@pytest.mark.usefixtures("second_pass")
 def test_replays_switch_to_the_fallback_and_back(target, kit):
-    check_replays(target, kit, "auto", (2304, 2304, 256), ["lognormal4", "hidden_failures", "normal"])
+    check_replays(target, kit, "auto", (2304, 2304, 256), ["lognormal8", "hidden_failures", "normal"])
 
 
 @on_gpu_kernels

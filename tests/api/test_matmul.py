@@ -20,6 +20,7 @@ from tests.support.targets import (
     on_every_kernel,
     on_gpu_kernels,
     streamed,
+    streaming,
     under,
 )
 
@@ -122,7 +123,7 @@ def test_out_may_be_an_operand_in_another_order(target, dtype, algo):
     assert_product(target.get(left)[::-1], a, b, algo)
 
 
-@on(NUMPY, CUBLAS, HOPPER, streamed(team=1), streamed(team=3), streamed(team=2, planes=2))
+@on(NUMPY, CUBLAS, HOPPER, streamed(team=1), *streaming(team=3), *streaming(team=2, planes=2))
 @under("auto", "auto_strict", "fp32b")
 def test_each_matrix_of_a_batch_has_its_own_scales_and_repairs(target, algo):
     shape = (131, 37, 803) if target.on_gpu else (19, 21, 75)
@@ -132,8 +133,9 @@ def test_each_matrix_of_a_batch_has_its_own_scales_and_repairs(target, algo):
 
 
 @on(HOPPER)
+@pytest.mark.usefixtures("second_pass")
 def test_the_fallback_in_a_batch(target):
-    kinds = ("normal", "lognormal4", "hidden_failures")
+    kinds = ("normal", "lognormal8", "hidden_failures")
     a, b = map(np.stack, zip(*(data.operands(kind, 1283, 1285, 256) for kind in kinds), strict=True))
     assert_contract(target.run(ape.matmul, a, b), a, b)
 

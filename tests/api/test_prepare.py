@@ -102,10 +102,11 @@ def test_a_view_as_the_source_and_all_of_gemm(target, layout):
 
 @on(NUMPY, CUBLAS, HOPPER)
 @under("auto", "auto_strict")
+@pytest.mark.usefixtures("second_pass")
 def test_the_fallback_leaves_it_fit_for_the_next_call(target, algo):
     shape = (2309, 2299, 256) if target.on_gpu else (48, 60, 256)
     hidden, b = data.operands("hidden_failures", *shape)
-    (easy, _), (wide, _) = (data.operands(kind, *shape) for kind in ("normal", "lognormal4"))
+    (easy, _), (wide, _) = (data.operands(kind, *shape) for kind in ("normal", "lognormal8"))
     prepared = prepare(target, b, algo=algo)
     before = target.gemm(easy, prepared)
     for a in (hidden, wide):

@@ -38,7 +38,7 @@ def test_the_bound_holds_with_alpha_and_beta(target, algo, kind, alpha, beta):
 @pytest.mark.parametrize("k", [1, 2, 99])
 def test_splitting_alone_costs_at_most_16u(algo, k, monkeypatch):
     def exact_sum(a, b, scheme, _):
-        return sum(exact(a[term.a], b[term.b].T) for term in scheme.terms)
+        return sum(term.weight * exact(a[term.a], b[term.b].T) for term in scheme.terms)
 
     monkeypatch.setattr(engine, "sum_terms", exact_sum)
     for kind in sorted(data.KINDS.keys() - {"special", "all_nan"}):

@@ -71,7 +71,7 @@ def test_special_values_among_ordinary_ones(target, draws, rng, algo, count):
 def test_scaling_rows_and_columns_by_powers_of_two_is_exact(target, draws, rng, algo, width):
     m, n, k = draws.draw(shapes(target))
     a, b = (data.spread(rng, shape, -width, width) for shape in ((m, k), (k, n)))
-    low, high = (10, 24) if target.is_streamed else (70, 100)  # the streamed kernel does no scaling of its own
+    low, high = (10, 24) if target.is_streamed else (70, 100)  # the totals of these kernels are not scaled
     rows, columns = rng.integers(low, high, (m, 1)), rng.integers(-high, -low, (1, n))
     if draws.draw(st.booleans()):
         rows, columns = -rows, -columns

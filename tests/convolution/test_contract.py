@@ -22,7 +22,7 @@ from tests.support.convolution import (
     packed,
 )
 from tests.support.kits import CUPY, TORCH_CUDA, using
-from tests.support.targets import DEFAULT, EMULATED, NUMPY, PLANNED, STREAMED, on, under
+from tests.support.targets import DEFAULT, EMULATED, HALF_PACKED, NUMPY, PLANNED, STREAMED, on, under
 
 RAGGED = Layer(3, 37, 45, (13, 11))
 LARGE = Layer(5, 32, 256, (61, 59))  # enough entries for `auto` to have its second pass
@@ -36,7 +36,7 @@ def test_any_geometry(target, layer, last, biased):
     layer.run(target, x, weight, bias if biased else None)
 
 
-@on(NUMPY, STREAMED, PLANNED, DEFAULT)
+@on(NUMPY, STREAMED, HALF_PACKED, PLANNED, DEFAULT)
 @pytest.mark.parametrize("kind", ["normal", "opposite_scales"])
 @pytest.mark.parametrize(("stride", "groups"), [((1, 1), 1), ((1, 1), 3), ((2, 3), 1), ((1, 2), 2)], ids=str)
 def test_pointwise_layers(target, kind, stride, groups):
@@ -83,7 +83,8 @@ def test_an_infinity_or_nan_reaches_only_its_windows(target):
 
 @on(BY_WINDOWS, BY_PIXELS)
 @under("auto", "auto_strict")
-@pytest.mark.parametrize("kind", ["normal", "lognormal4", "hidden_failures", "opposite_scales"])
+@pytest.mark.parametrize("kind", ["normal", "lognormal8", "hidden_failures", "opposite_scales"])
+@pytest.mark.usefixtures("second_pass")
 def test_the_second_pass(target, algo, kind):
     LARGE.run(target, *LARGE.operands(kind), algo=algo)
 

@@ -84,6 +84,7 @@ def test_neighbours_share_their_padding(stride, grid):
     assert unfolding.by_pixels(problem_of(layer, *layer.operands()[:2])[0], 32).unfolding.grid == grid
 
 
+@pytest.mark.usefixtures("second_pass")
 def test_each_pass_joins_its_own_taps():
     layer = Layer(64, 64, 64, (56, 56))
     x, weight = np.empty((64, 64, 56, 56), np.float32), np.empty((64, 64, 3, 3), np.float32)

@@ -2,6 +2,7 @@
 
 import re
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 
 from ape.algos import Algo
 from ape.algos.recipes import narrow_recipe
-from ape.cuda.lower import complexes, direct, integers, passes
+from ape.cuda.lower import complexes, direct, dots, integers, passes
 from ape.cuda.lower.arguments import variant
 from ape.cuda.runtime import compiler
 from ape.errors import UnavailableError
@@ -17,12 +18,12 @@ from ape.formats import BFLOAT16, FLOAT16, FLOAT32
 from ape.measure import kernels
 from ape.measure.dtypes import TYPES
 from ape.planner import ENGINES
-from tests.support.problems import recipe
+from tests.support.problems import problem, recipe
 from tests.support.process import ROOT
 from tests.support.targets import EMULATED
 
 PINNED_NVRTC = (13, 0)
-MAIN_LOOPS = ("packed", "streamed")
+MAIN_LOOPS = ("packed", "half_packed", "streamed")
 SPILL_ALLOWANCE = 16  # bytes of stores, and of loads: four registers
 
 compile_once = cache(compiler.compile_kernel)
@@ -45,6 +46,8 @@ def compile_all(engine, architecture):
     ]
     convolving = [kernel for algo in ("auto", "fp32t") for kernel in ENGINES[engine].float_kernels(recipe(algo), True)]
     kernels += [variant(kernel, is_convolution=True) for kernel in convolving]
+    summing = dots.kernels(replace(problem(4, 4, 4), amplifies=True))
+    kernels += [*summing, *(variant(kernel, has_epilogue=True) for kernel in summing)]
     kernels += [*passes.KERNELS, passes.APPLY_EPILOGUE, passes.MIRROR, *direct.KERNELS, *complexes.KERNELS]
     kernels += [*ENGINES[engine].integer_kernels(), *integers.KERNELS]
     kernels = list(dict.fromkeys([*kernels, *(passes.copy_kernel(np.dtype(x)) for x in ("float64", "complex128"))]))

@@ -127,7 +127,8 @@ class TestRagged:
         check_unframed(target, "auto", *with_failures(67, 35, 9001))
 
     @on(HOPPER)
-    @pytest.mark.parametrize("kind", ["lognormal4", "hidden_failures"])
+    @pytest.mark.parametrize("kind", ["lognormal8", "hidden_failures"])
+    @pytest.mark.usefixtures("second_pass")
     def test_second_pass(self, target, kind):
         check_unframed(target, "auto", *data.operands(kind, 2309, 2299, 251))
 

@@ -34,9 +34,10 @@ def test_a_small_result_with_long_sums_is_sliced():
     assert plan.steps[1].args.plane_count > 1
 
 
-def test_only_a_result_of_over_two_waves_of_repairs_has_a_second_pass():
-    assert kernel_names(schedule(64 * 24, 128 * 22, 256)) == ["pack", "packed", "repair"]
-    plan = schedule(64 * 23, 128 * 23, 256)
+def test_only_a_product_that_dwarfs_its_launches_has_a_second_pass():
+    assert kernel_names(schedule(2048, 2048, 2048)) == ["pack", "packed", "repair"]
+    assert kernel_names(schedule(256, 256, 2**20)) == ["pack", "packed", "finish", "repair"]
+    plan = schedule(4096, 4096, 4096)
     assert kernel_names(plan) == ["pack", "packed", "pack", "packed", "repair"]
     assert [launch.args.role for launch in plan.steps[:4]] == [Role.FIRST] * 2 + [Role.SECOND] * 2
 
@@ -76,6 +77,8 @@ def test_the_parts_of_the_workspace_are_aligned_and_apart(algo, shape):
             ]
         if x.plane_count:
             parts.append((x.planes, 4 * x.plane_count * x.a.padded_rows * x.b.padded_rows))
+        parts.append((x.failed_blocks, m * n // 2048))
+        assert x.mask < x.slots <= plan.workspace - x.slot_count * 8 * 64 * 128
         assert max(parts) == (plan.workspace, 0)
         for (start, size), (following, _) in itertools.pairwise(sorted(parts)):
             assert start % 256 == 0
@@ -84,11 +87,11 @@ def test_the_parts_of_the_workspace_are_aligned_and_apart(algo, shape):
 
 @pytest.mark.parametrize("k", [32, 64, 256, 1024, 4097, 8192, 65536])
 def test_the_workspace_of_auto_is_bounded(k):
-    """At most 1.6 times the padded operands, and a bit for each entry of the padded result."""
+    """At most 1.6 times the padded operands, and about a bit for each entry of the padded result."""
     over = {}
     for m, n in itertools.product([1, 64, 300, 640, 768, 1024, 1280, 2304, 4097, 8192, 46500], repeat=2):
         rows, columns = round_up(m, 256), round_up(n, 256)
-        bound = 1.6 * 4 * (rows + columns) * round_up(k, 32) + rows * columns / 8
+        bound = 1.6 * 4 * (rows + columns) * round_up(k, 64) + 1.01 * rows * columns / 8
         if (used := schedule(m, n, k).workspace) > bound:
             over[m, n] = round(used / bound, 3)
     assert over == {}

@@ -76,14 +76,14 @@ def test_a_nan_needs_no_repair(algo, dtype, side):
 
 
 @under("native", "fp32f", "fp32b")
-def test_infinities_are_repaired_together_and_beside_nans(algo):
+def test_infinities_are_handled_together_and_beside_nans(algo):
     a, b = batch_with(np.inf)
     a[::2, :, 1] = np.nan
     b[1::4, 0, 0] = 0  # which makes a NaN that no operand holds
     result, lines = counted(ape.matmul, a, b, algo=algo)
     assert lines < FEW_LINES
     assert_contract(result, a, b, algo=algo)
-    assert NUMPY.explain(a, b, algo=algo).repaired == 4 * BATCH // 2
+    assert NUMPY.explain(a, b, algo=algo).repaired == (4 * BATCH // 2 if algo == "native" else 0)
 
 
 @pytest.mark.parametrize("batches", [((40, 60), (40, 60)), ((40, 1), (60,)), ((), (40, 60)), ((40, 60), ())], ids=str)
@@ -162,6 +162,7 @@ def test_a_matrix_that_the_batch_repeats_is_not_copied_for_each_product(dtype, a
 def test_a_repair_keeps_the_stated_workspace(algo, dtype, shape, limit):
     a, b = (x.astype(dtype) for x in batch_with(np.inf, shape))
     b[::2, 0, 1:] = np.inf
+    b[:, :3, 0] = 0, 2**15, 2**-20  # the last is lost, which leaves the NaN from the first in doubt
     ape.set_workspace_limit(limit)
     result, _, peak = traced(ape.matmul, a, b, algo=algo)
     explanation = NUMPY.explain(a, b, algo=algo)

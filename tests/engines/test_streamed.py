@@ -1,4 +1,4 @@
-"""Every width, team, load path and repair of the streamed kernel."""
+"""Every width, team, load path and repair of the two streaming kernels."""
 
 import itertools
 from dataclasses import replace
@@ -7,18 +7,20 @@ import numpy as np
 import pytest
 
 import ape
-from ape.engines.hopper import streamed as kernel
+from ape.engines.hopper import streaming as kernels
 from tests.support import data, problems
 from tests.support.contract import assert_contract
 from tests.support.kits import CUPY
 from tests.support.paths import check, check_unframed, with_failures
-from tests.support.targets import HOPPER, STREAMED, STREAMED_ALGOS, on, streamed, under
+from tests.support.targets import HALF_PACKED, HOPPER, STREAMED, on, streamed, streaming, under
 
-WIDTHS, TEAMS = (16, 32, 48, 64, 128), (1, 2, 3, 7, 8)
+WIDTHS = {"streamed": (16, 32, 48, 64, 128), "half_packed": (16, 32, 48, 64, 80, 96, 128)}
+TILES = [(kernel, width) for kernel, widths in WIDTHS.items() for width in widths]
+TEAMS = (1, 2, 3, 7, 8)
 ORDERS = ("row_major", "column_major")
 
-on_every_width = on(*(streamed(width=width) for width in WIDTHS))
-on_every_cut = on(streamed(team=1, planes=1), streamed(team=3, planes=1), streamed(team=2, planes=3))
+on_every_width = on(*(streamed(kernel, width=width) for kernel, width in TILES))
+on_every_cut = on(*streaming(team=1, planes=1), *streaming(team=3, planes=1), *streaming(team=2, planes=3))
 either_operand_long = pytest.mark.parametrize("long", ["a", "b"])
 
 
@@ -27,39 +29,39 @@ def sides(long, length, width):
 
 
 def test_these_tests_reach_every_width_and_the_shape_that_they_ask_for():
-    assert (WIDTHS, max(TEAMS)) == (kernel.WIDTHS, kernel.MAX_CLUSTER_SIZE)
-    resident_clusters = [problems.H100.sms // team for team in range(1, kernel.MAX_CLUSTER_SIZE + 1)]
-    for long, width, team, planes in itertools.product("ab", WIDTHS, TEAMS, (1, 5)):
-        override = streamed(width=width, team=team, planes=planes).override
-        shape = kernel.choose(
-            replace(problems.problem(*sides(long, 131, width), 1536), override=override),
-            problems.H100,
-            resident_clusters,
-        )
+    assert {name: form.widths for name, form in kernels.FORMS.items()} == WIDTHS
+    assert max(TEAMS) == kernels.MAX_CLUSTER_SIZE
+    resident_clusters = [problems.H100.sms // team for team in kernels.CLUSTER_SIZES]
+    for long, (kernel, width), team, planes in itertools.product("ab", TILES, TEAMS, (1, 5)):
+        override = streamed(kernel, width=width, team=team, planes=planes).override
+        problem = replace(problems.problem(*sides(long, 131, width), 3072), override=override)
+        shape = kernels.choose(problem, [kernels.FORMS[kernel]], problems.H100, resident_clusters)
         assert (shape.is_swapped, shape.width, shape.cluster_size, shape.planes) == (long == "b", width, team, planes)
 
 
-@on(STREAMED)
-@under(*STREAMED_ALGOS)
+@on(STREAMED, HALF_PACKED)
+@under("auto", "auto_strict", "fp32f", "fp32t")
 @pytest.mark.parametrize("shape", [(1, 1, 1), (16, 700, 300), (700, 600, 500)], ids=str)
 def test_the_override_picks_the_kernel(target, algo, shape):
     a, b = data.operands("normal", *shape)
     explanation = target.explain(a, b, algo=algo)
-    assert (explanation.algo, explanation.engine, explanation.repaired) == ("fp32t", "hopper", 0)
+    scheme = "fp32t" if target is STREAMED else "fp32f"
+    assert (explanation.algo, explanation.engine, explanation.repaired) == (scheme, "hopper", 0)
     assert "streamed" in explanation.reason
     assert "streamed" not in HOPPER.explain(a, b, algo=algo).reason
 
 
-@on(STREAMED)
+@on(STREAMED, HALF_PACKED)
 def test_other_schemes_and_integers_stay_packed(target):
     a, b = data.operands("normal", 16, 300, 200)
-    explanations = [target.explain(a, b, algo=algo) for algo in ("fp32f", "fp32b")]
+    other = "fp32f" if target is STREAMED else "fp32t"
+    explanations = [target.explain(a, b, algo=algo) for algo in ("fp16x2", "fp32b", other)]
     explanations.append(target.explain(a.astype(np.int16), b.astype(np.int16)))
-    assert [x.algo for x in explanations] == ["fp32f", "fp32b", "int16"]
+    assert [x.algo for x in explanations] == ["fp16x2", "fp32b", other, "int16"]
     assert not any("streamed" in x.reason for x in explanations)
 
 
-@on(*(streamed(width=width, team=team, planes=1) for width in WIDTHS for team in TEAMS))
+@on(*(streamed(kernel, width=width, team=team, planes=1) for kernel, width in TILES for team in TEAMS))
 @either_operand_long
 def test_each_width_and_team(target, long):
     width = target.override.width
@@ -67,7 +69,13 @@ def test_each_width_and_team(target, long):
     check(target, "auto", *data.operands("normal", *sides(long, 256, width), 2048), "column_major", "column_major")
 
 
-@on(*(streamed(width=width, team=team, planes=planes) for width in WIDTHS for team, planes in ((1, 2), (8, 5))))
+@on(
+    *(
+        streamed(name, width=width, team=team, planes=planes)
+        for name, width in TILES
+        for team, planes in ((1, 2), (8, 5))
+    )
+)
 @either_operand_long
 def test_planes(target, long):
     a, b = with_failures(*sides(long, 131, target.override.width - 3), 9001)
@@ -95,7 +103,7 @@ def test_one_awkward_matrix_among_aligned_ones(target, long, layout):
     check(target, "auto", a, b, output=layout)
 
 
-@on(streamed(width=16), streamed(width=128))
+@on(*streaming(width=16), *streaming(width=128))
 @either_operand_long
 def test_aligned_rows_that_end_inside_a_load(target, long):
     """Padding of three makes these rows 16-byte aligned, with NaNs in the rest of their last 16 bytes."""
@@ -104,7 +112,7 @@ def test_aligned_rows_that_end_inside_a_load(target, long):
     assert target.explain(a, b).repaired == 0
 
 
-@on(*(streamed(team=team, planes=planes) for team, planes in ((1, 1), (3, 1), (8, 1), (7, 4))))
+@on(*(x for team, planes in ((1, 1), (3, 1), (8, 1), (7, 4)) for x in streaming(team=team, planes=planes)))
 def test_every_short_k(target):
     """The pipeline is longer than k, or some blocks of a team would have nothing to do."""
     for k in (*range(1, 10), *(32 * steps + more for steps in (1, 2, 3, 4, 5, 7, 8, 9, 17, 29) for more in (-1, 0, 1))):
@@ -132,25 +140,50 @@ def test_a_tiny_value_is_noticed_by_whichever_block_reads_it(target, long, at):
 
 
 @on_every_cut
-@pytest.mark.parametrize("kind", ["normal", "uniform", "relu", "small", "outlier_columns", "triangular"])
+@pytest.mark.parametrize("kind", ["normal", "uniform", "relu", "small", "outlier_columns", "lognormal2"])
 def test_ordinary_data_and_exact_zeros_need_no_repair(target, kind):
     a, b = data.operands(kind, 260, 40, 1543)
     a[7], b[:, 3] = 0, 0
     assert target.explain(a, b).repaired == 0
 
 
+@on(*(streamed("half_packed", team=team, planes=1) for team in (1, 3)))
+@either_operand_long
+def test_each_step_of_the_long_operand_has_its_own_scale(target, long):
+    """No one scale would hold its rows, and only their small part meets anything."""
+    w, x = data.operands("normal", 133, 21, 1536)
+    w[:, :768] *= 2.0**-40
+    x[768:] = 0
+    a, b = (w, x) if long == "a" else (x.T, w.T)
+    assert_contract(target.gemm(a, b), a, b)
+    assert target.explain(a, b).repaired < 20
+
+
+@on(HALF_PACKED)
+@either_operand_long
+@pytest.mark.parametrize(
+    "exponents", [(0, -60), (0, -135), (-100, 100), (100, -140), (115, -20), (-30, 120), (-70, -70)]
+)
+def test_the_short_operands_scale_is_undone_at_any_size(target, long, exponents):
+    w, x = (np.ldexp(x, exponent) for x, exponent in zip(data.operands("normal", 133, 21, 300), exponents, strict=True))
+    a, b = (w, x) if long == "a" else (x.T, w.T)
+    for alpha in (1, 2.0 ** max(-sum(exponents) - 20, 0)):
+        assert_contract(target.gemm(a, b, alpha=alpha), a, b, alpha=alpha)
+
+
 @pytest.mark.parametrize(
     ("target", "shape"),
     [
         pytest.param(target, shape, marks=target.marks, id=target.name)
-        for target, shape in [
-            (streamed(width=16, team=8), (16, 7680, 4096)),
-            (streamed(width=32, team=7), (32, 4099, 4099)),
-            (streamed(width=64, team=3), (8457, 35, 4096)),
-            (streamed(width=128, team=2), (128, 16384, 2048)),
-            (streamed(width=128, team=1), (100_000, 128, 128)),
-            (streamed(width=128, team=8, planes=16), (128, 128, 200_000)),
+        for targets, shape in [
+            (streaming(width=16, team=8), (16, 7680, 4096)),
+            (streaming(width=32, team=7), (32, 4099, 4099)),
+            (streaming(width=64, team=3), (8457, 35, 4096)),
+            (streaming(width=128, team=2), (128, 16384, 2048)),
+            (streaming(width=128, team=1), (100_000, 128, 128)),
+            (streaming(width=128, team=8, planes=16), (128, 128, 200_000)),
         ]
+        for target in targets
     ],
 )
 def test_a_busy_chip_gives_the_same_bits_every_time(target, shape):
@@ -164,7 +197,7 @@ def test_a_busy_chip_gives_the_same_bits_every_time(target, shape):
         assert [int((other != first).sum()) for other in others] == [0] * 29
 
 
-@on(streamed(team=1, planes=1), streamed(team=8, planes=1), streamed(team=2, planes=4))
+@on(*streaming(team=1, planes=1), *streaming(team=8, planes=1), *streaming(team=2, planes=4))
 def test_each_product_of_a_chain_sees_the_one_before(target):
     """A launch may start before its predecessor ends. Permuting small integers is exact."""
     xp, n = target.xp, 2048
@@ -185,10 +218,10 @@ def test_each_product_of_a_chain_sees_the_one_before(target):
 
 @pytest.mark.ragged
 @on(
-    streamed(width=16, team=8, planes=1),
-    streamed(width=32, team=3, planes=1),
-    streamed(width=64, team=1, planes=1),
-    streamed(width=128, team=2, planes=3),
+    *streaming(width=16, team=8, planes=1),
+    *streaming(width=32, team=3, planes=1),
+    *streaming(width=64, team=1, planes=1),
+    *streaming(width=128, team=2, planes=3),
 )
 @either_operand_long
 @pytest.mark.parametrize("edge", [3, 4], ids=["unaligned", "aligned"])
@@ -198,14 +231,11 @@ def test_ragged(target, long, edge):
     check_unframed(target, "auto", np.asfortranarray(a), np.asfortranarray(b))
 
 
-@on(streamed())
-@pytest.mark.parametrize("long", ["a", "b"])
+@on(*streaming())
+@either_operand_long
 def test_tiles_just_past_a_wave_get_a_launch_of_their_own(target, long):
-    rows = kernel.HEIGHT * 66 + 9
-    a, b = data.operands("normal", rows, 35, 2000) if long == "a" else data.operands("normal", 35, rows, 2000)
+    a, b = data.operands("normal", *sides(long, kernels.HEIGHT * 66 + 9, 35), 4000)
     a[-1, -1], b[0, -1] = np.inf, 1e35
-    assert (
-        kernel.choose(problems.problem(len(a), b.shape[1], 2000), problems.H100, (132, 66, 39, 30, 22, 17, 15, 15)).tail
-        == 1
-    )
+    problem, forms = problems.problem(len(a), b.shape[1], 4000), [kernels.FORMS[target.override.kernel]]
+    assert kernels.choose(problem, forms, problems.H100, (132, 66, 39, 30, 22, 17, 15, 15)).tail == 1
     assert_contract(target.gemm(a, b), a, b)

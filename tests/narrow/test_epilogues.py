@@ -31,6 +31,7 @@ from tests.support.narrow import (
 from tests.support.targets import (
     CUBLAS,
     DEFAULT,
+    HALF_PACKED,
     HOPPER,
     NUMPY,
     STREAMED,
@@ -41,13 +42,14 @@ from tests.support.targets import (
     on_gpu_engines,
     on_gpu_kernels,
     streamed,
+    streaming,
     under,
 )
 
 SLICED = replace(HOPPER, name="sliced", override=Override(kernel="packed", slices=3))
 ARRAYS = ("bias", "grad_at", "residual")
 
-everywhere = on(NUMPY, CUBLAS, HOPPER, STREAMED, VENDOR, DEFAULT)
+everywhere = on(NUMPY, CUBLAS, HOPPER, STREAMED, HALF_PACKED, VENDOR, DEFAULT)
 every_activation = cases("activation", ACTIVATIONS)
 
 
@@ -173,6 +175,7 @@ def check_in_place(target, a, b, name, options, layout="padded"):
 
 
 @on(HOPPER)
+@pytest.mark.usefixtures("second_pass")
 def test_the_switch_to_the_fallback_applies_the_residual_once(target):
     shape = (2304, 2304, 256)
     check_in_place(
@@ -202,7 +205,7 @@ def test_out_may_overlap_one_of_the_arrays(target, algo, name):
         np.testing.assert_array_equal(after[150], before[150])
 
 
-@on(NUMPY, CUBLAS, SLICED, streamed(team=3, planes=1), streamed(team=2, planes=3))
+@on(NUMPY, CUBLAS, SLICED, *streaming(team=3, planes=1), *streaming(team=2, planes=3))
 @cases("shape", [(67, 19, 2051), (19, 67, 2051)])
 def test_k_in_parts(target, shape):
     a, b = data.needles(*shape, rows=[0, 18], columns=[3])

@@ -74,10 +74,11 @@ def test_with_little_fp64_the_fallback_takes_over_from_the_repair_sooner():
 
 
 @on(PACKED)
+@pytest.mark.usefixtures("second_pass")
 def test_that_early_fallback_is_right(target, monkeypatch):
     monkeypatch.setattr(device.gpu(0), "card", replace(device.card(0), name=H800.name))
     try:
-        for kind in ("lognormal4", "hidden_failures", "normal"):
+        for kind in ("lognormal8", "hidden_failures", "normal"):
             a, b = data.operands(kind, 517, 1031, 263)
             assert_contract(target.gemm(a, b), a, b)
             assert ("fp32b" in str(target.explain(a, b))) == (kind != "normal")

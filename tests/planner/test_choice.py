@@ -4,12 +4,14 @@ from dataclasses import replace
 
 import pytest
 
+from ape.algos import NATIVE
 from ape.arrays import HOST
 from ape.costs.cards import Card
+from ape.cuda.lower import native
 from ape.cuda.runtime import compiler, cublas, device
 from ape.planner.choice import choices
 from tests.support.errors import refused
-from tests.support.problems import problem
+from tests.support.problems import H100, problem
 
 
 @pytest.fixture
@@ -51,7 +53,9 @@ def test_the_best_engine_present(install, capability, n, algo, expected):
 
 def test_a_large_alpha_rules_out_sgemm(install):
     install((9, 0))
-    assert chosen(replace(problem(32, 32, 32), amplifies=True)) == ("hopper", "fp32f")
+    tiny, large = (replace(problem(n, n, n), amplifies=True) for n in (4, 2048))
+    assert [step.kernel.name for step in native.program(tiny, NATIVE, H100, None).steps] == ["dots"]
+    assert (chosen(tiny), chosen(large)) == (("hopper", "native"), ("hopper", "fp32f"))
 
 
 def test_host_arrays_go_to_the_gpu_when_the_copies_pay(install):

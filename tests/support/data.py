@@ -54,10 +54,11 @@ def _opposite_scales(rng, m, n, k):
 
 
 def _hidden_failures(rng, m, n, k):
-    """Many entries consist of lost values alone, though the norms of their rows and columns look healthy."""
+    """Many entries consist of lost values alone, though no term about the peak of a row or a column shows it."""
     a, b = _normal(rng, m, n, k)
-    a[:, k // 2 :] *= 2.0**-30
+    a[:, k // 2 :] *= 2.0**-40
     b[: k // 2, n // 4 :: 3] = 0
+    a[:, -8:], b[-1] = 0, 8
     return a, b
 
 
@@ -68,6 +69,7 @@ KINDS = {
     "small": _both(lambda rng, shape: 1e-4 * rng.standard_normal(shape)),
     "lognormal2": _both(lambda rng, shape: rng.lognormal(0, 2, shape)),
     "lognormal4": _both(lambda rng, shape: rng.lognormal(0, 4, shape)),
+    "lognormal8": _both(lambda rng, shape: rng.lognormal(0, 8, shape)),
     "triangular": _both(lambda rng, shape: np.triu(rng.lognormal(0, 3, shape))),
     "softmax": _softmax,
     "outlier_columns": _outlier_columns,

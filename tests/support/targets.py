@@ -17,7 +17,7 @@ from tests.support import tensor_core
 SCHEMES = ("fp32f", "fp32b", "fp32t")
 EMULATED = ("auto", "auto_strict", *SCHEMES)
 ALGOS = (*EMULATED, "native")
-STREAMED_ALGOS = ("auto", "auto_strict", "fp32t")
+STREAMED_ALGOS = {"streamed": ("auto", "auto_strict", "fp32t"), "half_packed": ("auto", "fp32f")}
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Target:
 
     @property
     def is_streamed(self):
-        return self.override is not None and self.override.kernel == "streamed"
+        return self.override is not None and self.override.kernel in STREAMED_ALGOS
 
     @property
     def xp(self):
@@ -90,15 +90,21 @@ MODEL = Target("model", "numpy", modelled=True)
 CUBLAS = Target("cublas", "cublas")
 HOPPER = Target("hopper", "hopper", override=Override(kernel="packed"))
 STREAMED = Target("streamed", "hopper", override=Override(kernel="streamed"))
+HALF_PACKED = Target("half_packed", "hopper", override=Override(kernel="half_packed"))
 PLANNED = Target("planned", "hopper")  # the planner picks the kernel
 VENDOR = Target("vendor", None, override=Override(kernel="native"))  # cuBLAS, wherever `auto` may choose it
 DEFAULT = Target("default", None)  # and the engine too, on a Hopper GPU
 
 
-def streamed(**tiling):
-    """The streamed kernel with this `width`, `team` or `planes`."""
-    name = "-".join(["streamed", *(f"{key}{value}" for key, value in tiling.items())])
-    return replace(STREAMED, name=name, override=Override(kernel="streamed", **tiling))
+def streamed(kernel="streamed", **tiling):
+    """A streaming kernel with this `width`, `team` or `planes`."""
+    name = "-".join([kernel, *(f"{key}{value}" for key, value in tiling.items())])
+    return replace(STREAMED, name=name, override=Override(kernel=kernel, **tiling))
+
+
+def streaming(**tiling):
+    """Both of them."""
+    return [streamed(kernel, **tiling) for kernel in STREAMED_ALGOS]
 
 
 def on(*targets):
@@ -109,8 +115,8 @@ def under(*algos):
     return pytest.mark.parametrize("algo", algos)
 
 
-on_every_target = on(NUMPY, MODEL, CUBLAS, HOPPER, STREAMED)
-on_every_kernel = on(NUMPY, CUBLAS, HOPPER, STREAMED)
-on_gpu_kernels = on(CUBLAS, HOPPER, STREAMED)
+on_every_target = on(NUMPY, MODEL, CUBLAS, HOPPER, STREAMED, HALF_PACKED)
+on_every_kernel = on(NUMPY, CUBLAS, HOPPER, STREAMED, HALF_PACKED)
+on_gpu_kernels = on(CUBLAS, HOPPER, STREAMED, HALF_PACKED)
 on_every_engine = on(NUMPY, CUBLAS, HOPPER)
 on_gpu_engines = on(CUBLAS, HOPPER)

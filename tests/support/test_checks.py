@@ -13,7 +13,7 @@ from tests.support.targets import MODEL, NUMPY, on
 
 
 @on(NUMPY, MODEL)
-@pytest.mark.parametrize("kind", ["opposite_scales", "hidden_failures", "sparse_and_wide", "triangular", "special"])
+@pytest.mark.parametrize("kind", ["opposite_scales", "hidden_failures", "sparse_and_wide", "lognormal8"])
 def test_the_contract_breaks_without_the_certificate(target, kind, monkeypatch):
     monkeypatch.setattr(engine, "repair", lambda *_: 0)
     a, b = data.operands(kind, 40, 50, 100)

@@ -3,11 +3,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from ape.algos import SCHEMES, Term
+from ape.algos import FP32B, FP32F, FP32T, SCHEMES, Term
 from ape.formats import BF16, FP16, TF32
 from tests.support import tensor_core
 from tests.support.data import floats
-from tests.support.schemes import LIFTED
 from tests.support.tensor_core import A100, H100
 
 HALVED = Term(a=1, b=0, weight=0.5), Term(a=0, b=1, weight=0.5), Term(a=0, b=0)  # sums of small integers stay exact
@@ -56,7 +55,7 @@ def test_the_ends_of_the_range():
     assert np.isnan(dot([np.inf], [0]))
 
 
-@pytest.mark.parametrize("scheme", [*SCHEMES, replace(LIFTED, terms=HALVED)], ids=lambda scheme: scheme.name)
+@pytest.mark.parametrize("scheme", [replace(FP32F, terms=HALVED), FP32B, FP32T], ids=lambda scheme: scheme.name)
 def test_every_term_and_line_is_summed(scheme):
     rng = np.random.default_rng(0)
     a, b = ([floats(rng.integers(-9, 9, (rows, 477))) for _ in scheme.pieces] for rows in (3, 5))
@@ -66,7 +65,7 @@ def test_every_term_and_line_is_summed(scheme):
         np.testing.assert_array_equal(tensor_core.sum_terms_on_cublas(a, b, scheme, core=core), expected)
 
 
-@pytest.mark.parametrize("scheme", [*SCHEMES, LIFTED], ids=lambda scheme: scheme.name)
+@pytest.mark.parametrize("scheme", SCHEMES, ids=lambda scheme: scheme.name)
 def test_sums_are_truncated_within_a_run_and_rounded_between_runs(scheme):
     def one_plus_a_little(position):
         a, b = np.zeros((2, len(scheme.pieces), 1, 128), np.float32)
@@ -74,5 +73,5 @@ def test_sums_are_truncated_within_a_run_and_rounded_between_runs(scheme):
         a[0, 0, position] *= 1.5
         return tensor_core.sum_terms(a, b, scheme).item()
 
-    run = {"fp32f": 32, "fp32b": 32, "fp32t": 16, "lifted": 64}[scheme.name]
+    run = {"fp32f": 64, "fp32b": 32, "fp32t": 16}[scheme.name]
     assert (one_plus_a_little(run - 1), one_plus_a_little(run)) == (1, 1 + 2**-23)

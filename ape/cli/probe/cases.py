@@ -11,7 +11,7 @@ from ape.arrays import Geometry
 from ape.cuda.lower import integers, passes
 from ape.cuda.runtime import Kernel, cublas
 from ape.engines.gpu import GpuEngine
-from ape.engines.hopper import streamed, tiling
+from ape.engines.hopper import streaming, tiling
 from ape.epilogue import Epilogue
 from ape.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 from ape.planner.choice import CUBLAS, HOPPER
@@ -28,7 +28,7 @@ _NARROW = {
     (FLOAT16, FLOAT32): Algo.FP32F,
     (BFLOAT16, FLOAT32): Algo.FP32F,
 }
-_MAIN_LOOPS = ("packed", "packed_integers", "streamed")
+_MAIN_LOOPS = ("packed", "packed_integers", *streaming.FORMS)
 _PACKS = ("pack", "pack_integers")
 _FINISHES = ("finish", "finish_integers", "add_planes")
 
@@ -57,9 +57,11 @@ class Case:
         pieces = scheme.itemsize * (scheme.counts[0] * problem.a.size + scheme.counts[1] * problem.b.size)
         if name in _MAIN_LOOPS:  # a narrow product waits for memory instead
             unit = "int8" if problem.is_integer else scheme.format.name
-            return {unit: len(scheme.terms) * operations, MEMORY: (inputs if name == "streamed" else pieces) + result}
+            read = inputs if name in streaming.FORMS else pieces
+            return {unit: len(scheme.terms) * operations, MEMORY: read + result}
         if name in _PACKS:
-            return {MEMORY: inputs + pieces}
+            packs_one = problem.override is not None and problem.override.kernel == "half_packed"
+            return {MEMORY: (inputs + pieces) // (1 + packs_one)}
         # A finish reads the planes, which are nearly all that the workspace holds besides these.
         others = (0 if name == "add_planes" else pieces) + (cublas.scratch_bytes(False) if self.engine is CUBLAS else 0)
         return {MEMORY: workspace - others + result}
@@ -130,8 +132,9 @@ def _hopper_cases(sms: int) -> Iterator[Case]:
             yield case(problem, whole, *_MAIN_LOOPS, *_PACKS, *_FINISHES)
         if not problem.is_integer:
             yield case(problem, Override("packed", slices=2), *_FINISHES)
-    algo = Algo(streamed.SCHEME.name)
-    for width in streamed.WIDTHS:  # one tile for each multiprocessor
-        narrow = _problem(algo, m=width, n=streamed.HEIGHT * sms)
-        yield case(narrow, Override("streamed", width=width, team=1, planes=1), *_MAIN_LOOPS)
-    yield case(_problem(algo, k=_SIDE // 16), Override("streamed", team=1, planes=2), *_FINISHES)
+    for name, form in streaming.FORMS.items():
+        for width in form.widths:  # a tile for each multiprocessor
+            narrow = _problem(Algo(form.scheme.name), m=width, n=streaming.HEIGHT * sms)
+            yield case(narrow, Override(name, width=width, team=1, planes=1), *_MAIN_LOOPS)
+    yield case(_problem(Algo.FP32F), Override("half_packed", width=128, team=1, planes=1), *_PACKS)
+    yield case(_problem(Algo.FP32T, k=_SIDE // 16), Override("streamed", team=1, planes=2), *_FINISHES)

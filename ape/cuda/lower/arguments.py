@@ -19,7 +19,7 @@ LINE_BYTES = 64  # of one piece of one row: the unit along k
 SQUARE = 256  # a symmetric product leaves out the squares of this side that lie above the diagonal
 
 _SIGNED, _FLOATING, _VARIANT, _COMPLEX = 16, 32, 64, 128
-_TAKE_AN_EPILOGUE = ("apply_epilogue", "packed", "streamed", "add_planes", "finish", "repair")
+_TAKE_AN_EPILOGUE = ("apply_epilogue", "packed", "half_packed", "streamed", "dots", "add_planes", "finish", "repair")
 
 _Batch = Annotated[tuple[int, ...], BATCH_AXES]
 
@@ -165,7 +165,11 @@ class FloatArgs(PackedArgs):
     role: Role = Role.ONLY
     fallback_threshold: int = 0  # a second pass runs if more blocks than this need it
     failure_counts: int = 0  # workspace offset of the FailureCounts
-    failure_words: int = 0  # their length. With none, the repair kernel computes every entry.
+    failure_words: int = 0  # their length with the arrivals'. With none, the repair kernel computes every entry.
+    arrivals: int = 0  # workspace offset of a word for each slot
+    failed_blocks: int = 0  # workspace offset of the list of blocks with failures
+    slots: int = 0  # workspace offset of the repair's partial sums, which overwrite the pieces
+    slot_count: int = 0
     mask: int = 0  # workspace offset of one bit for each entry, set where it failed
 
 
@@ -201,7 +205,23 @@ class DirectArgs(ResultArgs):
 
 
 @dataclass(frozen=True, kw_only=True)
-class StreamedArgs(ResultArgs):
+class PlanesArgs(ResultArgs):
+    padded_m: int
+    padded_n: int
+    planes: int  # workspace offset of partial sums, in FP64
+    plane_count: int  # or 0 if the kernel that multiplies finishes the result itself
+
+
+@dataclass(frozen=True, kw_only=True)
+class DotArgs(PlanesArgs):
+    a: Strides
+    b: Strides  # of its transpose
+    k: int
+    lanes: int  # threads that share a sum
+
+
+@dataclass(frozen=True, kw_only=True)
+class StreamedArgs(PlanesArgs):
     """The result has a row for each row of the long operand, W, and a column for each row of the short one, X."""
 
     w: Strides
@@ -209,13 +229,15 @@ class StreamedArgs(ResultArgs):
     is_swapped: bool  # whether W is B's transpose, so that `c` and `out` are described transposed
     k: int
     strict: bool
-    padded_m: int
-    padded_n: int
+    invariant: bool
     cluster_size: int  # blocks that share a tile, each with a slice of k
     first_row: int  # these two bound the rows of W that one launch takes
     end_row: int
-    planes: int = 0  # workspace offset of partial sums, in FP64
-    plane_count: int = 0  # clusters that share a tile, or 0 for one
+
+
+@dataclass(frozen=True, kw_only=True)
+class HalfPackedArgs(StreamedArgs):
+    packed_x: Operand
 
 
 def variant(kernel: Kernel, has_epilogue: bool = False, is_convolution: bool = False) -> Kernel:

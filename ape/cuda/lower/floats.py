@@ -8,24 +8,25 @@ from typing import Any
 from ape.algos import Recipe, Scheme, Term, certificate
 from ape.arrays import ceil_div
 from ape.costs import Card, Estimate
-from ape.cuda.lower import packing, passes, unfolding
+from ape.cuda.lower import dots, packing, passes, unfolding
 from ape.cuda.lower.arguments import FloatArgs, Operand, Role, Strides, type_code, variant
 from ape.cuda.lower.main_loops import MainLoops
 from ape.cuda.runtime import Arena, Kernel, Launch, Program
 from ape.problem import Outcome, Problem, Product
 
-_CONSTANTS = ("PARTIAL_BOUND_TERMS", "PARTIAL_BOUND_RATIO", "SAMPLES", "HARD_SHARE")
+_CONSTANTS = ("PEAK_TERMS", "SAMPLES", "HARD_SHARE")
 CERTIFICATE = {name: getattr(certificate, name) for name in _CONSTANTS}
 FINISH = Kernel.of("finish", FloatArgs, **CERTIFICATE)
 
 # As in failure_counts.cuh.
 _PATCH = (16, 32)  # the part of the result that one warp finishes at a time
 _BLOCK = (64, 128)  # the part of the result that has one count of failures, and is repaired together
-HEAD_WORDS = ("marked", "for_fallback", "predicted")  # that precede the blocks' counts
+HEAD_WORDS = ("listed", "for_fallback", "predicted")  # that precede the blocks' counts
 
 _FINISH_WARPS = 4
-_REPAIR_THREADS = 128
+_REPAIR_THREADS = 256
 _REPAIR_SHARED_BYTES = 2 * sum(_BLOCK) * 20 * 8  # two buffers of 20 doubles for each row and column
+_SLOT_BYTES = 8 * _BLOCK[0] * _BLOCK[1]
 
 
 def program(problem: Product, recipe: Recipe, card: Card, loops: MainLoops) -> Program:
@@ -34,7 +35,7 @@ def program(problem: Product, recipe: Recipe, card: Card, loops: MainLoops) -> P
 
 def kernels(problem: Product, recipe: Recipe, loops: MainLoops) -> list[Kernel]:
     own = [variant(kernel, has_epilogue=bool(problem.epilogue)) for kernel in loops.float_kernels(recipe)]
-    return [*own, *passes.KERNELS, *[passes.APPLY_EPILOGUE] * problem.attenuates]
+    return [*own, *passes.KERNELS, *[passes.APPLY_EPILOGUE] * problem.attenuates, *dots.kernels(problem)]
 
 
 def estimate(problem: Product, recipe: Recipe, card: Card, loops: MainLoops) -> Estimate:
@@ -47,14 +48,23 @@ def format_name(scheme: Scheme) -> str:
 
 
 def term_list(terms: Iterable[Term]) -> str:
-    return ",".join(f"{{{term.a},{term.b}}}" for term in terms)
+    return ",".join(f"{{{term.a},{term.b},{float(term.weight)}f}}" for term in terms)
+
+
+def split_defines(scheme: Scheme) -> dict[str, object]:
+    """The parameters of split.cuh."""
+    gains = ",".join(f"{float(piece.gain)}f" for piece in scheme.pieces)
+    return {"FORMAT": format_name(scheme), "GAINS": gains, "TOP": scheme.exponents.top}
 
 
 @cache
-def pack_kernel(scheme: Scheme) -> Kernel:
-    limits = {"TOP": scheme.exponents.top, "LOSS_WEIGHT": certificate.loss_weight(scheme), "BLEND": scheme.blend}
-    a, b = (f"{type_code(scheme.operands[side])},{scheme.counts[side]},{scheme.floor(side)}" for side in (0, 1))
-    return Kernel.of("pack", FloatArgs, FORMAT=format_name(scheme), **limits, A_SIDE=a, B_SIDE=b)
+def pack_kernel(scheme: Scheme, interleaves: bool = False) -> Kernel:
+    def side(at: int) -> str:
+        kind, loss = type_code(scheme.operands[at]), certificate.loss_weight(scheme, at)
+        return f"{kind},{scheme.counts[at]},{scheme.floor(at)},{loss}f,{int(scheme.keeps_infinities(at))}"
+
+    own = {"BLEND": scheme.blend, "A_SIDE": side(0), "B_SIDE": side(1), "INTERLEAVES": int(interleaves)}
+    return Kernel.of("pack", FloatArgs, **split_defines(scheme), **own)
 
 
 @cache
@@ -76,15 +86,24 @@ def repair_wave(card: Card) -> int:
     return 2 * card.sms
 
 
-def records(problem: Problem, recipe: Recipe, arena: Arena) -> dict[str, Any]:
+def _most_slots(card: Card) -> int:
+    return 2 * repair_wave(card)
+
+
+def records(problem: Problem, recipe: Recipe, card: Card, arena: Arena) -> dict[str, Any]:
     """Make room for the record of failed entries, and return the fields of `FloatArgs` that describe it."""
-    words = len(HEAD_WORDS) + block_count(problem)
+    counted = len(HEAD_WORDS) + block_count(problem)
+    words = counted + _most_slots(card)
+    start = arena.take(4 * words)
     return {
         "strict": recipe.strict,
         "invariant": problem.batch_invariant,
-        "failure_counts": arena.take(4 * words),
+        "failure_counts": start,
         "failure_words": words,
+        "arrivals": start + 4 * counted,
+        "failed_blocks": arena.take(4 * block_count(problem)),
         "mask": arena.take(_cells(problem, _PATCH) * _PATCH[0] * _PATCH[1] // 8),
+        "slots": arena.size,
     }
 
 
@@ -108,8 +127,10 @@ def finish_launch(args: FloatArgs, card: Card) -> Launch:
     return args.launch(FINISH, (blocks, 1), 32 * _FINISH_WARPS)
 
 
-def repair_launch(scheme: Scheme, args: FloatArgs, card: Card) -> Launch:
-    blocks = min(_cells(args, _BLOCK), repair_wave(card))
+def repair_launch(scheme: Scheme, args: FloatArgs, card: Card, workspace: int = 0) -> Launch:
+    """It may cut k as far as the workspace after the records has room for partial sums."""
+    slots = 0 if args.invariant else min((workspace - args.slots) // _SLOT_BYTES, _most_slots(card))
+    blocks, args = min(max(_cells(args, _BLOCK), slots), repair_wave(card)), replace(args, slot_count=slots)
     return args.launch(repair_kernel(scheme), (blocks, 1), _REPAIR_THREADS, _REPAIR_SHARED_BYTES)
 
 
@@ -126,7 +147,7 @@ class FailureReport:
 
     @property
     def place(self) -> tuple[int, int]:
-        return self.args.failure_counts, self.args.failure_words
+        return self.args.failure_counts, len(HEAD_WORDS) + _cells(self.args, _BLOCK)
 
     def outcome(self, words: list[int], counted: int) -> Outcome:
         _, for_fallback, predicted, *blocks = words

@@ -85,6 +85,10 @@ class Taps(NamedTuple):
     pixel_rows: int = 0  # that are packed, for each matrix
     pixel_scans: int = 0  # workspace offset of their scans
     factors: int = 0  # workspace offset of [matrix][tap][padded row]: from a pixel's scale to its window's
+    padded_channels: Digit = Digit()
+    channels: int = 0
+    tap_step: int = 0  # along the k of whole windows, as is the next
+    channel_step: int = 0
 
 
 class Windows(NamedTuple):
@@ -124,13 +128,17 @@ def of_padded_filters(problem: Convolution, channels: int) -> Gather:
     return Gather.of([Digit.of(n, column)], k, Digit(), (1, real))
 
 
+def is_channels_last(images: Geometry) -> bool:
+    return abs(images.strides[4]) < abs(images.strides[3])
+
+
 def of_convolution(problem: Convolution, grid: Shape, images_last: bool) -> Windows:
     """Whole windows, with k in the images' order in memory. A grid larger than the result has rows to drop."""
     x, weight, out = problem.a, problem.b, problem.out
     strides, dilations, _ = zip(*problem.slides, strict=True)
     in_image = [*_pixel_digits(x, problem.taps, dilations), Digit.of(x.shape[4], x.strides[4])]
     in_filter = list(map(Digit.of, weight.shape[1:4], weight.strides[1:4]))
-    order = (0, 1, 2) if abs(x.strides[4]) < abs(x.strides[3]) else (2, 0, 1)
+    order = (0, 1, 2) if is_channels_last(x) else (2, 0, 1)
     return Windows(
         _of_images(problem, _places(x, grid, strides, images_last), [in_image[axis] for axis in order]),
         Gather.of([Digit.of(problem.n, weight.strides[4])], [in_filter[axis] for axis in order], Digit(), (1, 1)),

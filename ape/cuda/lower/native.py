@@ -1,4 +1,4 @@
-"""The vendor's own GEMM on operands of any stride."""
+"""The vendor's own GEMM on operands of any stride, or plain sums of ours where that would break the contract."""
 
 from typing import NamedTuple
 
@@ -8,9 +8,9 @@ from ape.algos import AUTOMATIC, AnyRecipe
 from ape.arrays import Geometry
 from ape.costs import Card, Estimate
 from ape.costs import device as costs
-from ape.cuda.lower import passes
+from ape.cuda.lower import dots, passes
 from ape.cuda.lower.main_loops import MainLoops
-from ape.cuda.runtime import cublas
+from ape.cuda.runtime import Kernel, cublas
 from ape.cuda.runtime.program import ONE, ZERO, Arena, GemmCall, Gemms, Program, Ref, Step, in_workspace, rebound
 from ape.formats import BFLOAT16, DOUBLES, FLOAT16, FLOAT32, FLOAT64
 from ape.problem import Product
@@ -59,8 +59,14 @@ def _finishes_apart(problem: Product) -> bool:
     return guards_alpha or problem.epilogue is not None
 
 
+def kernels(problem: Product, recipe: AnyRecipe, loops: MainLoops) -> list[Kernel]:
+    return dots.kernels(problem)
+
+
 def program(problem: Product, recipe: AnyRecipe, card: Card, loops: MainLoops) -> Program:
     """cuBLAS takes two operands of one type, and gives that type or FP32. An epilogue follows it, on FP32 sums."""
+    if dots.takes(problem):
+        return dots.program(problem, card)
     inputs = problem.a.dtype if problem.a.dtype == problem.b.dtype and problem.dtype != FLOAT64 else problem.dtype
     is_apart = _finishes_apart(problem)
     sums = FLOAT32 if is_apart and not problem.is_complex else problem.dtype
@@ -91,6 +97,8 @@ def program(problem: Product, recipe: AnyRecipe, card: Card, loops: MainLoops) -
 
 def estimate(problem: Product, recipe: AnyRecipe, card: Card, loops: MainLoops) -> Estimate:
     """With the casts before cuBLAS and the epilogue after it, which are passes over memory."""
+    if dots.takes(problem):
+        return dots.estimate(problem, card)
     a, b = problem.a, problem.b
     is_narrow = a.dtype == b.dtype and a.dtype.itemsize == 2
     casts = [x.size for x in (a, b) if x.dtype.itemsize == 2 and not is_narrow]

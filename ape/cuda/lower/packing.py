@@ -17,7 +17,7 @@ PIECE_COUNTS = ("a_pieces", "b_pieces", "overflowed")  # the 32-bit words of pie
 _THREADS = 256
 _PREPARED_UNIT = 256
 _MAX_CLUSTER_SIZE = 8  # the largest portable cluster
-_BLOCK_BYTES = 32 << 10  # of input for each block: little enough that its second reading comes from cache
+_BLOCK_BYTES = 32 << 10  # of input for each block: what its registers hold between the scan and the split
 _BLOCKS_PER_SM = 2
 _SPARE_BLOCKS = 48  # for each multiprocessor
 _MAX_BLOCKS = 1 << 20
@@ -47,15 +47,24 @@ def share_out(x: Geometry, rows: int, card: Card) -> tuple[int, int]:
     row_bytes = x.shape[-1] * x.dtype.itemsize
     most = _MAX_CLUSTER_SIZE if card.has_clusters else 1
     plenty = 2 * card.sms
+    held = _power_of_two_below(most * _BLOCK_BYTES // row_bytes)  # the most rows that a cluster need not read twice
     if abs(k_stride) <= abs(row_stride):
-        least = 1
-    else:  # neighbouring rows share sectors and cache lines
-        least = 8 if rows * most < 16 * plenty else 16 if rows * most < 32 * plenty or row_bytes <= 8192 else 32
+        least = min(held, 4)  # so that their pieces are written in runs of 256 bytes
+    elif held >= 4:  # neighbouring rows share sectors
+        least = 8
+    else:  # and cache lines, which matters once the second reading comes from memory
+        least = max(_power_of_two_below(rows * most // (plenty // 4)), 8)
     busy = _power_of_two_below(MAX_STRIP * 32 // x.shape[-1])  # fewer rows than this would leave threads idle
     strip = _power_of_two_below(min(_BLOCK_BYTES // row_bytes, rows // plenty))
     strip = min(max(strip, least, busy), MAX_STRIP)
-    wanted = max(strip * row_bytes // _BLOCK_BYTES, min(plenty * strip // rows, strip * row_bytes // (16 << 10)))
-    return strip, min(_power_of_two_below(wanted), most)
+    needed = (
+        2 * _power_of_two_below(ceil_div(strip * row_bytes, _BLOCK_BYTES) - 1)
+        if strip * row_bytes > _BLOCK_BYTES
+        else 1
+    )
+    return strip, min(
+        max(needed, _power_of_two_below(min(plenty * strip // rows, strip * row_bytes // (16 << 10)))), most
+    )
 
 
 def operand(x: Geometry, side: int, lines: int, packing: Packing, card: Card, arena: Arena) -> Operand:

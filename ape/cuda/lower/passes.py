@@ -1,14 +1,14 @@
-"""The passes over an array that multiply no matrices: a copy, an epilogue, and the mirror of a triangle."""
+"""The passes over an array that multiply no matrices: a copy, an epilogue, a sum of planes and a mirror."""
 
 import numpy as np
 
 from ape.algos import AnyRecipe
 from ape.arrays import Geometry, ceil_div
 from ape.costs import Card
-from ape.cuda.lower.arguments import EpilogueArgs, ResultArgs, variant
+from ape.cuda.lower.arguments import EpilogueArgs, PlanesArgs, ResultArgs, variant
 from ape.cuda.lower.main_loops import MainLoops
 from ape.cuda.runtime import Kernel
-from ape.cuda.runtime.program import ONE, Launch, Program, Rebound, Ref, rebound
+from ape.cuda.runtime.program import ONE, Arena, Launch, Program, Rebound, Ref, rebound
 from ape.formats import BFLOAT16, COMPLEX64, COMPLEX128, FLOAT16, FLOAT32, FLOAT64
 from ape.problem import Problem
 
@@ -23,6 +23,8 @@ _ELEMENTS = {
 }
 
 APPLY_EPILOGUE = Kernel.of("apply_epilogue", EpilogueArgs)
+ADD_PLANES = Kernel.of("add_planes", PlanesArgs)
+_ADD_THREADS = 128
 MIRROR = Kernel.of("mirror", ResultArgs)
 _MIRROR_SIDE = 64
 
@@ -51,6 +53,18 @@ def apply_epilogue(card: Card, problem: Problem, sums: int | None) -> Launch:
     blocks = min(ceil_div(problem.matrices * problem.m * ceil_div(problem.n, 4), _THREADS), 64 * card.sms)
     args = EpilogueArgs.of(problem, has_sums=sums is not None, sums=sums or 0)
     return args.launch(APPLY_EPILOGUE, (blocks, 1), _THREADS)
+
+
+def room_for_planes(problem: Problem, count: int, sides: tuple[int, int], arena: Arena) -> dict[str, int]:
+    """The fields of `PlanesArgs`. One plane is the result itself."""
+    count *= count > 1
+    planes = arena.take(8 * count * problem.matrices * sides[0] * sides[1])
+    return {"padded_m": sides[0], "padded_n": sides[1], "planes": planes, "plane_count": count}
+
+
+def add_planes(problem: Problem, room: dict[str, int], card: Card) -> list[Launch]:
+    blocks = min(ceil_div(problem.out.size, _ADD_THREADS), 32 * card.sms)
+    return [PlanesArgs.of(problem, **room).launch(ADD_PLANES, (blocks, 1), _ADD_THREADS)] if room["plane_count"] else []
 
 
 def mirror(problem: Problem) -> Program:

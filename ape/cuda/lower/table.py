@@ -18,7 +18,7 @@ class Lowering(NamedTuple):
     calls_cublas: bool = False
 
 
-_NATIVE = Lowering(native.program, estimate=native.estimate, calls_cublas=True)
+_NATIVE = Lowering(native.program, native.kernels, native.estimate, calls_cublas=True)
 
 LOWERINGS = {
     ("product", "floats"): Lowering(floats.program, floats.kernels, floats.estimate),

@@ -126,9 +126,10 @@ def pack(
     count = math.prod(source.taps) if how.by_pixels else 1
     taps = Taps(count, steps=Digit.of(lines // count // wanted.line_unit))
     a, b, rows = how.windows.a, how.windows.b, problem.m
+    channels, padded_channels = source.a.shape[-1], lines // count * LINE_BYTES // scheme.itemsize
     if how.by_pixels:
         a = gather.of_pixels(source, how.phases, how.grid)
-        b = gather.of_padded_filters(source, lines // count * LINE_BYTES // scheme.itemsize)
+        b = gather.of_padded_filters(source, padded_channels)
         rows *= math.prod(how.phases)
         wanted = replace(wanted, row_units=(packed_rows(problem, unit), wanted.row_units[1]))
 
@@ -146,7 +147,8 @@ def pack(
     padded = round_up(problem.m, unit)
     scans, factors = (arena.take(first.matrices * padded * size) for size in (packing.SCAN_BYTES["floats"], 4 * count))
     across, (axes, _) = Digit.of(source.taps[1]), _tap_axes(problem)
-    taps = Taps(count, across, taps.steps, axes, first.padded_rows, first.scans, factors)
+    along_k = Digit.of(padded_channels), channels, *((channels, 1) if gather.is_channels_last(source.a) else (1, count))
+    taps = Taps(count, across, taps.steps, axes, first.padded_rows, first.scans, factors, *along_k)
     first = first._replace(strides=Strides.of(problem.a), rows=problem.m, padded_rows=padded, scans=scans)
     args = replace(args, a=first, windows=how.windows._replace(taps=taps))
     blocks = min(ceil_div(first.matrices * padded, _JOIN_THREADS), 8 * card.sms)

@@ -93,9 +93,10 @@ def _gemms(gpu: Gpu, step: Gemms) -> _Run:
             in_a, in_b = _read(gpu, x.workspace + step.piece_counts, 2, x.stream)
             calls = tuple(call for call in calls if call.pieces[0] < in_a and call.pieces[1] < in_b)
         with cublas.borrow(gpu, x.stream, x.workspace + step.scratch, step.scratch_bytes) as handle:
-            for gemm, a, b, out, repeats, operand_step, out_step, _ in calls:
+            for gemm, a, b, out, repeats, operand_step, out_step, _, weight in calls:
+                alpha = weight * x.alpha
                 for _ in range(repeats):
-                    gemm.queue(handle, x.a + a, x.b + b, x.out + out, x.alpha, 1 if out in started else x.beta)
+                    gemm.queue(handle, x.a + a, x.b + b, x.out + out, alpha, 1 if out in started else x.beta)
                     started.add(out)
                     a, b, out = a + operand_step, b + operand_step, out + out_step
 

@@ -48,6 +48,7 @@ class GemmCall(NamedTuple):
     operand_step: int = 0
     out_step: int = 0
     pieces: tuple[int, int] = (0, 0)  # of A and of B, that it multiplies
+    weight: float = 1  # that multiplies the call's `alpha`
 
 
 @dataclass(frozen=True)

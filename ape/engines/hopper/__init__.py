@@ -1,26 +1,26 @@
 """The `hopper` engine: all of a scheme's products, and their recombination, in one kernel.
 
-There are two main loops, whose launches `packed` and `streamed` lay out. `choice` picks one, and the product that
-stands for a convolution. Only this module touches a device.
+There are three main loops. `packed` lays out the launches of one, with a tile from `tiling`, and `streamed` those of
+the others, with one from `streaming`. `choice` picks the loop, and the product that stands for a convolution. Only
+this module touches a device.
 """
 
 from functools import cache
 
 from ape.algos import AnyRecipe, Recipe
 from ape.costs import Card, Estimate
-from ape.cuda.lower.arguments import variant
+from ape.cuda.lower import passes
 from ape.cuda.runtime import Gpu, Kernel, Program, device
 from ape.engines.gpu import GpuEngine
-from ape.engines.hopper import choice, packed, streamed
+from ape.engines.hopper import choice, packed, streamed, streaming
 from ape.problem import Problem, Product
 
 
 @cache
-def _resident_clusters(gpu: Gpu, has_epilogue: bool) -> tuple[int, ...]:
-    """How many clusters of each size run at once. Every form of the kernel takes a whole multiprocessor."""
-    width = streamed.WIDTHS[-1]
-    launch = variant(streamed.kernel(width), has_epilogue), streamed.THREADS, streamed.shared_bytes(width)
-    return (gpu.card.sms, *(gpu.resident_clusters(*launch, size) for size in streamed.CLUSTER_SIZES[1:]))
+def _resident_clusters(gpu: Gpu) -> tuple[int, ...]:
+    """How many clusters of each size run at once. Shared memory decides that, so any kernel will do."""
+    launch = passes.ADD_PLANES, 32, streamed.SHARED_BYTES
+    return (gpu.card.sms, *(gpu.resident_clusters(*launch, size) for size in streaming.CLUSTER_SIZES[1:]))
 
 
 class HopperEngine(GpuEngine):
@@ -47,8 +47,8 @@ class HopperEngine(GpuEngine):
         return tiling.estimate if tiling else packed.estimate(problem, recipe, card)
 
     def multiply_floats(self, problem: Product, recipe: Recipe, card: Card) -> Program:
-        if streamed.takes(problem, recipe):
-            resident = _resident_clusters(device.gpu(problem.device), bool(problem.epilogue))
+        if choice.forms_for(problem, recipe):
+            resident = _resident_clusters(device.gpu(problem.device))
             if tiling := choice.streamed_tiling(problem, recipe, card, resident):
                 return streamed.program(problem, recipe, tiling, card)
         return packed.program(problem, recipe, card)

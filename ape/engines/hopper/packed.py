@@ -64,31 +64,34 @@ def _reuses_b(problem: Product, recipe: Recipe | IntegerRecipe) -> bool:
     return problem.prepared == Pieces("hopper", recipe.split)
 
 
-def _tiling(problem: Product, scheme: Scheme, card: Card) -> tiling.Tiling:
-    slices, wanted = 0, problem.override or Override("packed")
+def _tiling(problem: Product, scheme: Scheme, card: Card, slices: int = 0) -> tiling.Tiling:
+    wanted = problem.override or Override("packed")
     if problem.batch_invariant:  # an entry's bits depend on the slices of k, but not on the tile
         slices = tiling.choose(problem.panel((1, problem.whole_n or problem.n)), scheme, card).slices
     steps = ceil_div(packing.line_count(problem.k, scheme), tiling.stage_for(scheme).lines)
     return tiling.choose(problem, scheme, card, min(wanted.slices or slices, steps), wanted.tile)
 
 
-def _fallback_threshold(card: Card) -> int:
-    """How many blocks the repair kernel redoes in the time that a pass of the fallback takes to start."""
-    return round(floats.repair_wave(card) * card.rates.fp64_per_sm)
+def _fallback_threshold(problem: Product, card: Card) -> int:
+    """How many blocks the repair kernel redoes in the time that a wave of the fallback takes."""
+    blocks = min(floats.block_count(problem) * costs.FALLBACK_OVER_REPAIR, floats.repair_wave(card))
+    return round(blocks * card.rates.fp64_per_sm)
 
 
 def fitted(problem: Product, recipe: Recipe, card: Card) -> Recipe:
-    """The fallback pays only where it saves the repair kernel more than that. It cannot follow a sliced pass."""
-    pays = floats.block_count(problem) > 2 * _fallback_threshold(card) and problem.k >= costs.LEAST_K_FOR_FALLBACK
-    if not (recipe.fallback and pays) or problem.batch_invariant:
+    """A fallback's launches are usually idle, so only a product that takes far longer than they do has one.
+
+    Where k is cut, the result is small, and packing again would take all that the fallback gains over the repair.
+    """
+    is_long = problem.out.size * problem.k >= costs.LEAST_WORK_FOR_FALLBACK * card.rates.fp64_per_sm
+    if not (recipe.fallback and is_long) or problem.k < costs.LEAST_K_FOR_FALLBACK or problem.batch_invariant:
         return recipe.in_one_pass()
-    is_sliced = any(_tiling(problem, scheme, card).slices > 1 for scheme in (recipe.scheme, recipe.fallback))
-    return recipe.in_one_pass() if is_sliced else recipe
+    return recipe.in_one_pass() if _tiling(problem, recipe.scheme, card).slices > 1 else recipe
 
 
 def estimate(problem: Product, recipe: Recipe, card: Card) -> Estimate:
     recipe = fitted(problem, recipe, card)
-    if recipe.strict:  # most long rows send it to the fallback
+    if recipe.strict:  # a few lost values send it to the fallback
         recipe = recipe.in_one_pass()
     scheme, chosen = recipe.scheme, _tiling(problem, recipe.scheme, card)
     # Preparing B does not change the kernel of a named scheme, and so not its bits.
@@ -108,7 +111,7 @@ def estimate(problem: Product, recipe: Recipe, card: Card) -> Estimate:
 def _pass(
     problem: Product, recipe: Recipe, card: Card, arena: Arena, fields: dict[str, Any]
 ) -> tuple[list[Launch], FloatArgs]:
-    scheme, chosen = recipe.scheme, _tiling(problem, recipe.scheme, card)
+    scheme, chosen = recipe.scheme, _tiling(problem, recipe.scheme, card, int(fields["role"] == Role.SECOND))
     wanted = packing_for(scheme, chosen.tile, _reuses_b(problem, recipe))
     launches, args = floats.pack(problem, scheme, wanted, card, arena, fields)
     if chosen.slices > 1:
@@ -121,11 +124,11 @@ def _pass(
 
 def program(problem: Product, recipe: Recipe, card: Card) -> Program:
     recipe = fitted(problem, recipe, card)
-    passes = [(recipe.scheme, Role.ONLY)]
+    passes, shared = [(recipe.scheme, Role.ONLY)], Arena()
+    fields = floats.records(problem, recipe, card, shared)
     if recipe.fallback:
         passes = [(recipe.scheme, Role.FIRST), (recipe.fallback, Role.SECOND)]
-    shared = Arena()
-    fields = {**floats.records(problem, recipe, shared), "fallback_threshold": _fallback_threshold(card)}
+        fields["fallback_threshold"] = _fallback_threshold(problem, card)
     launches, arguments, workspace = [], [], 0
     for scheme, role in passes:
         arena = Arena(shared.size)  # the second pass's pieces replace the first's
@@ -133,7 +136,7 @@ def program(problem: Product, recipe: Recipe, card: Card) -> Program:
         launches += own
         arguments.append(args)
         workspace = max(workspace, arena.size)
-    repair = floats.repair_launch(recipe.scheme, arguments[0], card)
+    repair = floats.repair_launch(recipe.scheme, arguments[0], card, workspace)
     return Program((*launches, repair), workspace, floats.FailureReport(recipe, arguments[0]))
 
 

@@ -1,5 +1,7 @@
 """The tile shapes of the packed main loop, and the choice among them."""
 
+import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 
@@ -16,6 +18,7 @@ THREADS = 384
 
 _SHARED_LIMIT = 227 << 10
 _SHARED_FIXED = 1024 + 8 * 16 * 40 * 4 + 256  # alignment, a patch for each multiplying warp, barriers
+_MOST_SLICED_WAVES = 5
 _MIN_LINES, _MAX_STAGES = 4, 8  # in shared memory at once
 
 
@@ -76,16 +79,18 @@ class Tiling:
 
 
 def _deepened(counts: tuple[int, int], terms: tuple[Term, ...], lines: int) -> Stage:
-    slots = tuple(Term(line * counts[0] + term.a, line * counts[1] + term.b) for term in terms for line in range(lines))
+    pairs = itertools.product(terms, range(lines))
+    slots = tuple(Term(line * counts[0] + term.a, line * counts[1] + term.b, term.weight) for term, line in pairs)
     return Stage((lines * counts[0], lines * counts[1]), slots, lines)
 
 
 @cache
 def stage_for(scheme: Scheme | IntegerScheme) -> Stage:
-    """Integers go a term at a time. Floats with few terms take two lines, so that promoting the sums costs less."""
+    """Integers go a term at a time. Floats promote their sums once for each weight: with few terms, every two lines."""
     if scheme.kind == "integers":
         return ONE_PIECE
-    return _deepened(scheme.counts, scheme.terms, 2 if len(scheme.terms) == 1 or scheme.blend else 1)
+    terms_in_a_sum = len(scheme.terms) / len({term.weight for term in scheme.terms})
+    return _deepened(scheme.counts, scheme.terms, 2 if terms_in_a_sum < 2 or scheme.blend else 1)
 
 
 def tiles_for(scheme: Scheme | IntegerScheme, is_convolution: bool = False) -> list[Tile]:
@@ -100,22 +105,24 @@ def choose(
 ) -> Tiling:
     """Pick the tile that finishes soonest.
 
-    A result too small to fill the chip has k cut into slices. That is faster, and it keeps long sums as accurate
-    as those of SGEMM, which does the same. A nonzero `slices` fixes their number, and
-    `sides` the tile, if the scheme has one that large.
+    A result that would leave much of the chip idle has k cut into slices. That is faster, and it keeps long sums as
+    accurate as those of SGEMM, which does the same. A nonzero `slices` fixes their number, and `sides` the tile, if the
+    scheme has one that large.
     """
     m, n, lines, products = problem.m, problem.n, packing.line_count(problem.k, scheme), len(scheme.terms)
 
-    def tiling(tile: Tile) -> Tiling:
+    def tilings(tile: Tile) -> Iterator[Tiling]:
         clusters = card.sms // tile.cluster
         tiles = problem.matrices * tile.count(m, n, packing.is_triangular(problem))
         rows, columns = round_up(m, tile.units[0]), round_up(n, tile.units[1])
         k = lines * LINE_BYTES // scheme.itemsize
         affordable = k * (rows + columns) // (2 * rows * columns)  # planes take at most half the operands' bytes
-        count = slices or max(1, min(clusters // tiles, lines // LEAST_SLICE_LINES, affordable))
-        work = tile_work((tile.rows, tile.columns, tile.cluster), ceil_div(lines, count) * products, count > 1)
-        return Tiling(tile, count, ceil_div(tiles * count, clusters) * tile.rows * tile.columns * work)
+        most = max(1, min(lines // LEAST_SLICE_LINES, affordable))
+        filling = (max(1, min(waves * clusters // tiles, most)) for waves in range(1, _MOST_SLICED_WAVES + 1))
+        for count in [slices] if slices else filling:
+            work = tile_work((tile.rows, tile.columns, tile.cluster), ceil_div(lines, count) * products, count > 1)
+            yield Tiling(tile, count, ceil_div(tiles * count, clusters) * tile.rows * tile.columns * work)
 
     tiles = tiles_for(scheme, bool(problem.unfolding))
     tiles = [tile for tile in tiles if (tile.rows, tile.columns) == sides] or tiles
-    return min(map(tiling, tiles), key=lambda candidate: candidate.work)
+    return min(itertools.chain(*map(tilings, tiles)), key=lambda candidate: candidate.work)

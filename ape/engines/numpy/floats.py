@@ -1,5 +1,6 @@
 """Scan, split, multiply, certify and repair, for FP32 matrices with any batch axes in front."""
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ape.algos import Recipe, Scheme
-from ape.algos.certificate import HARD_SHARE, PARTIAL_BOUND_RATIO, PARTIAL_BOUND_TERMS, SAMPLES, loss_weight
+from ape.algos.certificate import HARD_SHARE, PEAK_TERMS, SAMPLES, loss_weight
 from ape.arrays import ceil_div
 from ape.engines.numpy.views import once, reduce_rows, stack_height, stacks
 from ape.formats import BF16, BFLOAT16, FLOAT16, FLOAT32, FP16, Floats
@@ -20,6 +21,7 @@ Dot = Callable[[NDArray[Any], NDArray[Any]], NDArray[Any]]  # x @ y.mT
 
 REPAIR_CHUNK = 1024  # the least of k that is widened to FP64 at a time
 _PARTS = 16  # that a large operand is taken in, to keep the temporaries small
+_REDONE_SHARE = 0.005  # of the entries. If more fail, the fallback costs less than their repair.
 _LEAST_PART = 1 << 15  # entries of a batch that repay a repair of their own
 _STORAGE = {FP16: FLOAT16, BF16: BFLOAT16}  # tf32 has no type of its own
 _CHUNK = 256  # terms summed in FP32 at a time, so that long sums do not depend on how the host BLAS blocks k
@@ -35,12 +37,7 @@ class Split:
     unscale: Doubles  # the factor that undoes it
     top: Doubles  # the largest magnitude; NaN in a row with a NaN
     lost: Doubles  # the count of values lost to underflow, times the scheme's loss weight
-    norm: Doubles
-
-    def head(self, rows: Any = ...) -> Doubles:
-        """The first magnitudes of these rows, for the partial bound."""
-        first = self.values[..., : max(self.values.shape[-1] // PARTIAL_BOUND_RATIO, PARTIAL_BOUND_TERMS)][rows]
-        return np.asarray(np.abs(np.ldexp(first.astype(np.float32), self.shift[rows])), np.float64)
+    peak: NDArray[np.intp]  # which run of PEAK_TERMS holds the first largest magnitude
 
 
 def _by_blas(x: NDArray[Any], y: NDArray[Any]) -> NDArray[Any]:
@@ -59,26 +56,33 @@ def _times(x: NDArray[Any], factor: float) -> NDArray[Any]:
 def split(values: NDArray[Any], scheme: Scheme, strict: bool = False, side: int = 0) -> Split:
     """Split the rows of A (side 0), or of B's transpose (side 1)."""
     x = values.astype(np.float32, copy=False)
-    largest = reduce_rows(np.maximum, np.abs(x))
+    peak = np.abs(x).argmax(axis=-1, keepdims=True)
+    largest = np.abs(np.take_along_axis(x, peak, axis=-1))
     finite = np.isfinite(largest)
     shift = np.where(finite, scheme.exponents.top - np.frexp(largest)[1], 0)
     scaled = np.ascontiguousarray(np.ldexp(x, shift))
     count = reduce_rows(np.add, (x != 0) & (np.abs(scaled) < 2.0 ** scheme.floor(side))) * finite
+    has_infinity, keeps = np.isinf(largest), scheme.keeps_infinities(side)
     pieces, rest, weight = [], scaled, 1.0
+    if as_signs := keeps and has_infinity.any():
+        rest = np.where(has_infinity, np.sign(x), scaled)
     for piece in scheme.pieces[: scheme.counts[side]]:
         pieces.append(piece.format.round(_times(rest, piece.gain)))
         rest = rest - _times(pieces[-1], 1 / piece.gain)
         if scheme.blend:
             rest = (scaled + (scheme.blend - 1) * rest) * np.float32(1 if side else 1 / (scheme.blend - 1))
             weight = 1.0 if side else 1 - 1 / scheme.blend
+    if as_signs:
+        pieces[-1] = np.where(has_infinity & np.isinf(x), x, pieces[-1])
+    count = count + (has_infinity & (not keeps))
     return Split(
         values=values,
         pieces=tuple(pieces),
         shift=shift,
         unscale=np.ldexp(weight, -shift),
-        top=np.where(np.isinf(largest), 1.0, np.ldexp(largest.astype(np.float64), shift)),
-        lost=np.where(count, 2.0**200, 0.0) if strict else count * loss_weight(scheme, (side,)),
-        norm=np.sqrt(np.einsum("...k,...k", scaled, scaled, dtype=np.float64))[..., None],
+        top=np.where(has_infinity, 1.0, np.ldexp(largest.astype(np.float64), shift)),
+        lost=np.where(count, 2.0**200, 0.0) if strict else count * loss_weight(scheme, side),
+        peak=peak // PEAK_TERMS,
     )
 
 
@@ -91,7 +95,7 @@ def split_to_keep(rows: NDArray[Any], recipe: Recipe) -> Split:
         part = split(rows[start : start + step], scheme, recipe.strict, side=1)
         for whole, piece in zip(pieces, part.pieces, strict=True):
             whole[start : start + step] = piece
-        statistics.append((part.shift, part.unscale, part.top, part.lost, part.norm))
+        statistics.append((part.shift, part.unscale, part.top, part.lost, part.peak))
     return Split(rows, tuple(pieces), *map(np.concatenate, zip(*statistics, strict=True)))
 
 
@@ -105,15 +109,29 @@ def sum_terms(a: tuple[Floats, ...], b: tuple[Floats, ...], scheme: Scheme, dot:
     return total
 
 
-def _expects_many_failures(a: Split, b: Split) -> bool:
-    """Estimate, from the scan of the first matrices alone, whether more than HARD_SHARE of the entries will fail."""
-    sample, first = np.arange(SAMPLES), (0,) * (a.top.ndim - 2)
-    i = (*first, sample * a.top.shape[-2] // SAMPLES)
-    j = (*first[: b.top.ndim - 2], sample * 149 % SAMPLES * b.top.shape[-2] // SAMPLES)
-    bound = a.lost[i] * b.top[j] + b.lost[j] * a.top[i]
-    typical = a.norm[i] * b.norm[j] / np.sqrt(a.pieces[0].shape[-1])
-    doubtful = bound > (a.head(i) * b.head(j)).sum(axis=1, keepdims=True)
-    return bool(np.minimum(bound / typical, 1).sum(where=doubtful) > HARD_SHARE * SAMPLES)
+def _partial_bound(a: Split, b: Split, batch: tuple[int, ...], at: tuple[NDArray[np.intp], ...]) -> Doubles:
+    """For these entries, the sum of the scaled terms of |a||b| about the peaks of their rows and columns."""
+    *matrix, i, j = at
+    sides, k = ((a, i), (b, j)), a.values.shape[-1]
+
+    def of_rows(x: NDArray[Any], rows: NDArray[np.intp], column: Any = 0) -> NDArray[Any]:
+        return np.broadcast_to(x, batch + x.shape[-2:])[(*matrix, rows, column)]
+
+    (first, second), total = (of_rows(x.peak, rows) for x, rows in sides), np.zeros(len(i))
+    for run, term in itertools.product((first, np.where(second == first, k, second)), range(PEAK_TERMS)):
+        index = run * PEAK_TERMS + term
+        left, right = (of_rows(x.values, rows, np.minimum(index, k - 1)).astype(np.float64) for x, rows in sides)
+        total += np.where(index < k, np.abs(left * right), 0)
+    return np.asarray(np.ldexp(total, of_rows(a.shift, i) + of_rows(b.shift, j)))
+
+
+def _expects_many_failures(a: Split, b: Split, batch: tuple[int, ...]) -> bool:
+    """Whether the partial bound is too little, though not zero, for over HARD_SHARE of a sample of the first matrix."""
+    sample = np.arange(SAMPLES)
+    i, j = sample * a.top.shape[-2] // SAMPLES, sample * 149 % SAMPLES * b.top.shape[-2] // SAMPLES
+    (a_lost, a_top), (b_lost, b_top) = ((x.lost.flat[rows], x.top.flat[rows]) for x, rows in ((a, i), (b, j)))
+    reached = _partial_bound(a, b, batch, (*[0 * sample] * len(batch), i, j))
+    return bool(np.mean((reached > 0) & (reached < a_lost * b_top + b_lost * a_top)) > HARD_SHARE)
 
 
 def _widened(x: Split, batch: tuple[int, ...]) -> tuple[Floats, ...]:
@@ -126,9 +144,11 @@ def _multiply(a: Split, b: Split, batch: tuple[int, ...], scheme: Scheme, dot: D
     total = sum_terms(_widened(a, batch), _widened(b, batch), scheme, dot)
     bound = a.lost * b.top.mT + a.top * b.lost.mT
     failed = bound > np.abs(total)
-    if failed.any():
-        failed &= bound > dot(a.head(), b.head())
-    failed |= ~np.isfinite(total) & ~np.isnan(bound)  # an entry whose row or column holds a NaN is rightly NaN
+    doubtful = np.flatnonzero(failed)
+    for start in range(0, len(doubtful), _LEAST_PART):
+        at = np.unravel_index(doubtful[start : start + _LEAST_PART], failed.shape)
+        failed[at] = np.broadcast_to(bound, failed.shape)[at] > _partial_bound(a, b, batch, at)
+    failed |= np.isnan(total) & (bound > 0)  # an infinity may have met a value that underflowed to zero
     return total * a.unscale * b.unscale.mT, failed
 
 
@@ -180,12 +200,12 @@ def emulate(a: Floats, b: Floats, recipe: Recipe, invariant: bool, prepared: Spl
     dot = _in_fixed_order if invariant else _by_blas
     scheme, fallback, predicted, redone = recipe.scheme, recipe.fallback, False, False
     operands = split_both(scheme, prepared)
-    if fallback and _expects_many_failures(*operands):
+    if fallback and _expects_many_failures(*operands, a.shape[:-2]):
         del operands
         scheme, operands, predicted = fallback, split_both(fallback), True
     product, failed = _multiply(*operands, a.shape[:-2], scheme, dot)
     del operands
-    if fallback and not predicted and np.mean(failed & np.isfinite(product)) > HARD_SHARE:
+    if fallback and not predicted and np.mean(failed & np.isfinite(product)) > _REDONE_SHARE:
         second, failed_again = _multiply(*split_both(fallback), a.shape[:-2], fallback, dot)
         np.copyto(product, second, where=failed)
         failed &= failed_again

@@ -18,6 +18,11 @@ DEVICE u32 shared_address(const void *p) { return (u32)__cvta_generic_to_shared(
 DEVICE float power_of_two(int exponent) { return __int_as_float((127 + exponent) << 23); }
 DEVICE bool is_finite(float x) { return fabsf(x) < __uint_as_float(INFINITY_BITS); }
 
+DEVICE float larger_or_nan(float x, float y) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
+  return x;
+}
+
 // Tells the compiler that a value is the same across the warp, so that it may use the uniform registers.
 template <class T> DEVICE T uniform(T value) { return __shfl_sync(ALL_LANES, value, 0); }
 
@@ -87,13 +92,5 @@ DEVICE float4 load_from_block(const float4 &variable, int block) {
   asm volatile("{ .reg .b32 at; mapa.shared::cluster.u32 at, %4, %5; ld.shared::cluster.v4.f32 {%0, %1, %2, %3}, [at]; }"
                : "=f"(value.x), "=f"(value.y), "=f"(value.z), "=f"(value.w) : "r"(shared_address(&variable)), "r"(block) : "memory");
   return value;
-}
-
-// Sets bits of a shared variable in every block of the cluster, in time for their next barrier.
-DEVICE void announce(u32 &variable, u32 bits, int blocks) {
-  ROLLED for (int block = 0; block < blocks; ++block) {
-    asm volatile("red.relaxed.cluster.shared::cluster.or.b32 [%0], %1;" ::"r"(in_block(shared_address(&variable), block)), "r"(bits) : "memory");
-  }
-  asm volatile("fence.acq_rel.cluster;" ::: "memory");
 }
 #endif

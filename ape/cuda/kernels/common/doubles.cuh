@@ -3,7 +3,7 @@
 #include "common/common.cuh"
 
 // d += a * b, for 16 rows, 8 columns and 4 of k.
-DEVICE void multiply_add(double (&d)[4], const double (&a)[2], double b) {
+DEVICE void multiply_add(double *d, const double (&a)[2], double b) {
 #if __CUDA_ARCH__ >= 900
   asm("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
       : "+d"(d[0]), "+d"(d[1]), "+d"(d[2]), "+d"(d[3]) : "d"(a[0]), "d"(a[1]), "d"(b));

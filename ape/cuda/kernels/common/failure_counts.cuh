@@ -6,15 +6,15 @@ constexpr int PATCH_ROWS = 16, PATCH_COLUMNS = 32;   // one warp's unit of finis
 constexpr int BLOCK_ROWS = 64, BLOCK_COLUMNS = 128;  // the unit of counting and of repair
 
 // With more failures than this, redoing a whole block costs less than redoing them one by one.
-constexpr u32 SPARSE_LIMIT = 12;
+constexpr u32 SPARSE_LIMIT = 16;
 
 enum Role { ONLY, FIRST, SECOND };
 
 // The first pack kernel clears it.
 struct FailureCounts {
-  u32 marked;     // whether any entry has failed
+  u32 listed;        // blocks in which an entry has failed
   u32 for_fallback;  // blocks that a second pass would help
-  u32 predicted;  // whether the first pass exited early, and left every tile to the second
+  u32 predicted;     // whether the first pass exited early, and left every tile to the second
   // For each block. Low half: entries still unwritten. High half: those that first failed through underflow
   // alone. A second pass chooses its tiles by the high half, and changes only the low one.
   u32 blocks[1];
@@ -24,6 +24,9 @@ DEVICE u32 unwritten(u32 count) { return count & 0xFFFF; }
 DEVICE bool needs_fallback(u32 count) { return count >> 16 > SPARSE_LIMIT; }
 
 DEVICE FailureCounts &failure_counts_of(const Call &call, const Args &args) { return *(FailureCounts *)(call.workspace + args.failure_counts); }
+
+// The indices of the listed blocks, in any order.
+DEVICE u32 *failed_blocks_of(const Call &call, const Args &args) { return (u32 *)(call.workspace + args.failed_blocks); }
 
 DEVICE bool is_idle_second_pass(const Call &call, const Args &args) {
   const FailureCounts &counts = failure_counts_of(call, args);
@@ -41,12 +44,6 @@ DEVICE u32 &count_at(const Call &call, const Args &args, int matrix, int i, int 
 // A patch's mask is 16 bits for each lane. A lane owns a column of it, or half a row if `out` is column-major.
 DEVICE u16 *mask_at(const Call &call, const Args &args, int matrix, int i, int j) {
   return (u16 *)(call.workspace + args.mask) + 32 * cell_index<PATCH_ROWS, PATCH_COLUMNS>(args, matrix, i, j);
-}
-
-DEVICE bool is_marked(const Call &call, const Args &args, int matrix, int i, int j) {
-  const int r = i % PATCH_ROWS, c = j % PATCH_COLUMNS;
-  const bool down = is_column_major(args.out);
-  return mask_at(call, args, matrix, i, j)[down ? c / 16 * 16 + r : c] >> (down ? c % 16 : r) & 1;
 }
 
 // The row and column, within a patch, of the entry that a bit of a lane's mask stands for.

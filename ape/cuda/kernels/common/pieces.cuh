@@ -7,10 +7,15 @@ struct Int8 {};  // pack_integers.cu cuts these
 struct Fp16 {
   static constexpr int PER_WORD = 2;
 
-  static DEVICE u32 take(float *rest) {
+  // If it SATURATES, an infinity remains for the next piece.
+  template <bool SATURATES = false> static DEVICE u32 take(float *rest) {
     u32 word;
     float x, y;
-    asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(word) : "f"(rest[0]), "f"(rest[1]));
+    if constexpr (SATURATES) {
+      asm("cvt.rn.satfinite.f16x2.f32 %0, %2, %1;" : "=r"(word) : "f"(rest[0]), "f"(rest[1]));
+    } else {
+      asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(word) : "f"(rest[0]), "f"(rest[1]));
+    }
     asm("{ .reg .b16 x, y; mov.b32 {x, y}, %2; cvt.f32.f16 %0, x; cvt.f32.f16 %1, y; }" : "=f"(x), "=f"(y) : "r"(word));
     rest[0] -= x;
     rest[1] -= y;

@@ -14,6 +14,14 @@ struct Row {
 
   DEVICE float at(int k, int) const { return value_at(gather, origin + spot_of(gather.k, k)); }
 };
+
+// From an index along a packed row. By pixels those go tap by tap, with padded channels, and padding gives args.k.
+DEVICE int unpacked_k(const Args &args, u32 index) {
+  const Taps &taps = args.windows.taps;
+  if (taps.count == 1) return index;
+  const int channel = take_digit(index, taps.padded_channels);
+  return channel < taps.channels ? index * taps.tap_step + channel * taps.channel_step : args.k;
+}
 #else
 struct Row {
   const Strides &strides;
@@ -24,4 +32,6 @@ struct Row {
 
   DEVICE float at(int k, int type) const { return load_float(first + k * strides.column, type); }
 };
+
+DEVICE int unpacked_k(const Args &, u32 index) { return index; }
 #endif

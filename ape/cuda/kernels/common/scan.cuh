@@ -7,7 +7,7 @@ struct alignas(16) Scan {
   float top;    // the largest magnitude; NaN in a row with a NaN
   float lost;   // the count of values lost to underflow, times the scheme's loss weight
   int unscale;  // the high word of the FP64 factor that undoes the scaling
-  float norm;
+  int peak;     // a k at or just before the first largest magnitude
 
   DEVICE double factor() const { return __hiloint2double(unscale, 0); }
 };

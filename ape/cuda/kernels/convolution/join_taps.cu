@@ -39,14 +39,15 @@ extern "C" __global__ void __launch_bounds__(256) join_taps(KERNEL_ARGUMENTS) {
       *factor = scale;
       if (!counts) continue;
       const float top = pixel.top * scale;
-      window.top = isnan(top) || top > window.top ? top : window.top;
-      window.norm = fmaf(pixel.norm * scale, pixel.norm * scale, window.norm);
+      if (isnan(top) || top > window.top) {
+        window.top = top;
+        window.peak = tap * taps.padded_channels.base + pixel.peak;
+      }
       window.lost += args.strict ? pixel.lost : pixel.lost * scale;
       if (exponent < HARMLESS) window.lost += args.k * power_of_two(-126);
       if (is_flushed) window.lost += args.strict ? power_of_two(127) : args.k * power_of_two(TOP - 126) / (float)ALLOWANCE;
     }
     window.lost = fminf(window.lost, power_of_two(127));
-    window.norm = sqrtf(window.norm);
     scans_of<Scan>(call, args.a, matrix)[row] = window;
   }
 }

@@ -54,6 +54,6 @@ struct alignas(16) TapsHook {
       __syncwarp();  // orders these reads before another lane's release, though racecheck does not see that
     }
 
-    DEVICE void promote(float &total, float sum, int index) const { total = fmaf(sum, scales[index / 2 % 2], total); }
+    DEVICE void promote(float &total, float sum, float weight, int index) const { total = fmaf(sum, weight * scales[index / 2 % 2], total); }
   };
 };

@@ -1,6 +1,6 @@
 // The certificate: which entries of an emulated product can be trusted, and storing those.
 //
-// Parameters  PARTIAL_BOUND_TERMS, PARTIAL_BOUND_RATIO, SAMPLES and HARD_SHARE, from ape/algos/certificate.py.
+// Parameters  PEAK_TERMS, SAMPLES and HARD_SHARE, from ape/algos/certificate.py.
 #pragma once
 #include "common/failure_counts.cuh"
 #include "common/rows.cuh"
@@ -13,53 +13,60 @@ constexpr int PATCH_FLOATS = PATCH_ROWS * PATCH_STRIDE;
 // A patch with more failures than this is on hard data, where a partial bound for each would only cost time.
 constexpr int PARTIAL_BOUND_LIMIT = 64;
 
-// Whether a few terms of |a||b| already reach the entry's loss bound.
-DEVICE bool passes_partial_bound(const Call &call, const Args &args, int matrix, int i, int j) {
-  constexpr int AHEAD = IS_CONVOLUTION ? 4 : 8;
+// A scaled sum cannot overflow. So an infinite one is right, and so is a NaN, unless an infinity may have met a value
+// that underflowed to zero. The bound is NaN if the entry's row or column holds one.
+DEVICE bool is_certified(float sum, float bound) { return bound <= fabsf(sum) || !(bound > 0); }
+
+DEVICE float significand(float x) { return __uint_as_float(__float_as_uint(x) & 0x7FFFFF | 0x3F800000); }
+
+// The part of alpha that must not be rounded into a sum before `c` is added.
+DEVICE float late_alpha(const Call &call) { return !HAS_EPILOGUE && call.c ? significand(call.alpha.real) : 1; }
+
+enum Reach { NOTHING, TOO_LITTLE, ENOUGH };
+
+// How far the terms of |a||b| about the peaks of an entry's row and column go towards its loss bound.
+DEVICE Reach partial_bound(const Call &call, const Args &args, int matrix, int i, int j) {
   const Scan x = scans_of<Scan>(call, args.a, matrix)[i], y = scans_of<Scan>(call, args.b, matrix)[j];
   const Row a(call, args, 0, matrix, i), b(call, args, 1, matrix, j);
-  const int terms = min((int)args.k, max((int)args.k / PARTIAL_BOUND_RATIO, PARTIAL_BOUND_TERMS));
-  const int gap = IS_CONVOLUTION ? (int)args.k / terms - 1 | 1 : 1;  // a window's first terms may all be padding
-  double missing = loss_bound(x, y) * x.factor() * y.factor();
-  const auto subtract_terms = [&](int a_type, int b_type) {
-    ROLLED for (int first = 0; first < terms && missing > 0; first += AHEAD) {
+  const double bound = loss_bound(x, y) * x.factor() * y.factor();
+  double sum = 0;
+  const auto add_terms = [&](int a_type, int b_type) {
+    constexpr int AHEAD = IS_CONVOLUTION ? 4 : PEAK_TERMS;
+    const int count = x.peak / PEAK_TERMS == y.peak / PEAK_TERMS ? PEAK_TERMS : 2 * PEAK_TERMS;
+    ROLLED for (int done = 0; done < count && sum < bound; done += AHEAD) {
+      const int first = (done < PEAK_TERMS ? x.peak : y.peak) / PEAK_TERMS * PEAK_TERMS + done % PEAK_TERMS;
       float left[AHEAD], right[AHEAD];
       UNROLLED for (int t = 0; t < AHEAD; ++t) {
-        left[t] = first + t < terms ? a.at((first + t) * gap, a_type) : 0;
-        right[t] = first + t < terms ? b.at((first + t) * gap, b_type) : 0;
+        const int k = unpacked_k(args, first + t);
+        left[t] = k < args.k ? a.at(k, a_type) : 0;
+        right[t] = k < args.k ? b.at(k, b_type) : 0;
       }
-      UNROLLED for (int t = 0; t < AHEAD; ++t) missing = fma(-(double)fabsf(left[t]), (double)fabsf(right[t]), missing);
+      UNROLLED for (int t = 0; t < AHEAD; ++t) sum = fma((double)fabsf(left[t]), (double)fabsf(right[t]), sum);
     }
   };
   // The loads overlap only if their types are constants.
-  IS_CONVOLUTION || (args.a.type == FLOAT32 && args.b.type == FLOAT32) ? subtract_terms(FLOAT32, FLOAT32) : subtract_terms(args.a.type, args.b.type);
-  return missing <= 0;
+  IS_CONVOLUTION || (args.a.type == FLOAT32 && args.b.type == FLOAT32) ? add_terms(FLOAT32, FLOAT32) : add_terms(args.a.type, args.b.type);
+  return sum >= bound ? ENOUGH : sum > 0 ? TOO_LITTLE : NOTHING;
 }
 
-// Estimates, from the scans, whether more than HARD_SHARE of the entries will fail. Every block of SAMPLES threads
-// comes to the same answer. `total` is a shared variable that starts at zero.
-DEVICE bool expects_many_failures(const Call &call, const Args &args, u32 &total) {
-  constexpr float ONE = 1 << 16;
+// Whether the partial bound is too little for more than HARD_SHARE of some entries. Terms that are all zero say nothing
+// about the rest. Every block of SAMPLES threads comes to the same answer.
+DEVICE bool expects_many_failures(const Call &call, const Args &args) {
   const int matrix = threadIdx.x * 101 % SAMPLES * args.matrices / SAMPLES;
   const int i = threadIdx.x * args.m / SAMPLES, j = threadIdx.x * 149 % SAMPLES * args.n / SAMPLES;
-  const Scan x = scans_of<Scan>(call, args.a, matrix)[i], y = scans_of<Scan>(call, args.b, matrix)[j];
-  const float bound = loss_bound(x, y), typical = x.norm * y.norm * rsqrtf(args.k);
-  const float chance = bound > 0 ? fminf(__fdividef(bound, typical), 1) : 0;
-  if (chance > (float)HARD_SHARE / 4 && !passes_partial_bound(call, args, matrix, i, j)) atomicAdd(&total, chance * ONE);
-  __syncthreads();
-  return total > (float)HARD_SHARE * SAMPLES * ONE;
+  return __syncthreads_count(has_row(args, i) && partial_bound(call, args, matrix, i, j) == TOO_LITTLE) > (float)HARD_SHARE * SAMPLES;
 }
 
 DEVICE void count_failures(const Call &call, const Args &args, u32 &count, u32 failures, u32 underflows) {
   FailureCounts &counts = failure_counts_of(call, args);
   const u32 added = failures + (underflows << 16), before = atomicAdd(&count, added);
-  counts.marked = 1;
+  if (!before) failed_blocks_of(call, args)[atomicAdd(&counts.listed, 1)] = &count - counts.blocks;
   if (!needs_fallback(before) && needs_fallback(before + added)) atomicAdd(&counts.for_fallback, 1);
 }
 
 // One warp certifies the patch of scaled sums at (row, column), stores the entries that pass, and marks the rest.
 // Those stay unwritten, so that `c` survives if it is `out`. With `only_marked`, it redoes an earlier pass's failures.
-// With `is_ready`, the sums are certified and unscaled already.
+// With `is_ready`, the sums are certified and unscaled already, and lack only `late_alpha`.
 DEVICE void finish_patch(const Call &call, const Args &args, int matrix, int row, int column, const float *patch,
                          bool only_marked, bool is_ready) {
   const int lane = threadIdx.x % 32;
@@ -80,8 +87,7 @@ DEVICE void finish_patch(const Call &call, const Args &args, int matrix, int row
   u32 failed = 0;
   if (!is_ready) {
     UNROLLED for (int s = 0; s < 16; ++s) {
-      const float sum = fabsf(sums[s * sum_step]);
-      if (!(loss_bound(own, others[s]) <= sum && is_finite(sum))) failed |= 1 << s;
+      if (!is_certified(sums[s * sum_step], loss_bound(own, others[s]))) failed |= 1 << s;
     }
   }
   failed &= wanted;
@@ -94,8 +100,7 @@ DEVICE void finish_patch(const Call &call, const Args &args, int matrix, int row
       const int s = __ffs(left) - 1;
       const int2 at = entry_in_patch(down, lane, s);
       const bool finite = is_finite(sums[s * sum_step]);
-      const bool rightly_nan = isnan(loss_bound(own, others[s]));  // its row or column holds a NaN
-      if (rightly_nan || (finite && tries_partial_bound && passes_partial_bound(call, args, matrix, row + at.x, column + at.y))) {
+      if (finite && tries_partial_bound && partial_bound(call, args, matrix, row + at.x, column + at.y) == ENOUGH) {
         failed ^= 1 << s;
       } else {
         underflows += finite;
@@ -114,8 +119,10 @@ DEVICE void finish_patch(const Call &call, const Args &args, int matrix, int row
   mask = failed;
 
   store_run<16>(call, args, {matrix, i, j, !down, wanted & ~failed}, [&](auto take) {
-    if (is_ready) {
+    if (is_ready && late_alpha(call) == 1) {
       UNROLLED for (int s = 0; s < 16; ++s) take(s, sums[s * sum_step]);
+    } else if (is_ready) {
+      UNROLLED for (int s = 0; s < 16; ++s) take(s, (double)late_alpha(call) * sums[s * sum_step]);
     } else {
       const double scale = call.alpha.real * own.factor();
       UNROLLED for (int s = 0; s < 16; ++s) take(s, sums[s * sum_step] * scale * others[s].factor());

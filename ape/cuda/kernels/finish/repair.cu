@@ -1,86 +1,116 @@
 // Redo the marked entries in FP64, from the original operands. Always launched, and usually idle.
 //
-// Sparse  A block of the result with few failures: all threads share each dot product.
-// Dense   Otherwise the whole block is multiplied on the FP64 tensor cores, and its marked entries are stored.
+// Work    The parts of the result that have failures are listed. If they are too few to fill the chip, k is cut into
+//         slices, which repair_slices.cuh adds up. Under batch invariance it never is.
+// Sparse  A part with few failures: all threads share each dot product.
+// Dense   Otherwise its patches with failures are multiplied on the FP64 tensor cores, and the marked entries stored.
 //         So it always is under batch invariance, since the two ways add in different orders.
 // Types   A_TYPE and B_TYPE are the operands'.
 // Whole   With no failure counts, every entry is computed this way.
 // Range   FP64 holds every product of two floats exactly, so nothing overflows or underflows, and infinities and
 //         NaNs go where they would in an FP64 product.
 #include "common/doubles.cuh"
-#include "common/failure_counts.cuh"
 #include "common/rows.cuh"
 #include "finish/epilogue.cuh"
+#include "finish/repair_slices.cuh"
 
-constexpr int THREADS = 128;
-constexpr int DEPTH = 16;          // of k in one buffer
 constexpr int STRIDE = DEPTH + 4;  // doubles between a buffer's rows: no bank conflicts
 constexpr int BUFFER = (BLOCK_ROWS + BLOCK_COLUMNS) * STRIDE;
+constexpr int LEAST_DENSE_SLICE = 128, LEAST_SPARSE_SLICE = 2048;  // of k, that repay adding up
 
-struct Block {
-  int matrix;
-  int row;
+// A warp has two patches, one above the other. Those of a row, or of a column, go to different schedulers.
+struct Patches {
+  int row;  // within the block
   int column;
+  u32 marks;  // this lane's 16 bits of each
+
+  DEVICE Patches(const Call &call, const Args &args, const Job &job)
+      : row(threadIdx.x / 128 * 2 * PATCH_ROWS), column((threadIdx.x / 32 + threadIdx.x / 128) % 4 * PATCH_COLUMNS), marks(0) {
+    UNROLLED for (int p = 0; p < 2; ++p) {
+      const int i = job.row + row + p * PATCH_ROWS, j = job.column + column;
+      if (i < args.m && j < args.n) marks |= (args.failure_words ? mask_at(call, args, job.matrix, i, j)[threadIdx.x % 32] : 0xFFFFu) << 16 * p;
+    }
+  }
+
+  // The row and column, within the two, that a bit of `marks` stands for.
+  static DEVICE int2 entry(const Args &args, int bit) {
+    const int2 at = entry_in_patch(is_column_major(args.out), threadIdx.x % 32, bit % 16);
+    return make_int2(bit / 16 * PATCH_ROWS + at.x, at.y);
+  }
 };
 
-DEVICE void repair_entry(const Call &call, const Args &args, int matrix, int i, int j, double *partials) {
-  constexpr int AHEAD = IS_CONVOLUTION ? 4 : 16;
-  const Row a(call, args, 0, matrix, i), b(call, args, 1, matrix, j);
+// This thread's share of one dot product.
+DEVICE double sum_of_terms(const Call &call, const Args &args, const Job &job, int i, int j) {
+  constexpr int AHEAD = IS_CONVOLUTION ? 4 : 8;
+  const Row a(call, args, 0, job.matrix, i), b(call, args, 1, job.matrix, j);
   double sum = 0;
-  for (int first = threadIdx.x; first < args.k; first += AHEAD * THREADS) {
+  ROLLED for (int first = job.first_k + threadIdx.x; first < job.end_k; first += AHEAD * THREADS) {
     float left[AHEAD], right[AHEAD];
     UNROLLED for (int t = 0; t < AHEAD; ++t) {
       const int k = first + t * THREADS;
-      left[t] = k < args.k ? a.at(k, A_TYPE) : 0;
-      right[t] = k < args.k ? b.at(k, B_TYPE) : 0;
+      left[t] = k < job.end_k ? a.at(k, A_TYPE) : 0;
+      right[t] = k < job.end_k ? b.at(k, B_TYPE) : 0;
     }
     UNROLLED for (int t = 0; t < AHEAD; ++t) sum = fma((double)left[t], (double)right[t], sum);
   }
-  UNROLLED for (int bit = 16; bit; bit /= 2) sum += __shfl_xor_sync(ALL_LANES, sum, bit);
-  if (threadIdx.x % 32 == 0) partials[threadIdx.x / 32] = sum;
-  __syncthreads();
-  if (threadIdx.x == 0) store_entry(call, args, matrix, i, j, partials[0] + partials[1] + partials[2] + partials[3]);
-  __syncthreads();
+  return sum;
 }
 
-DEVICE void repair_sparse(const Call &call, const Args &args, const Block &block, double *partials) {
-  __shared__ int2 entries[SPARSE_LIMIT];
+DEVICE void repair_sparse(const Call &call, const Args &args, const Job &job, double *partials) {
+  __shared__ int entries[SPARSE_LIMIT];
   __shared__ u32 found;
+  const Patches own(call, args, job);
   if (threadIdx.x == 0) found = 0;
   __syncthreads();
-  const int column = block.column + threadIdx.x / 32 * PATCH_COLUMNS, lane = threadIdx.x % 32;
-  for (int row = block.row; row < block.row + BLOCK_ROWS; row += PATCH_ROWS) {
-    if (row >= args.m || column >= args.n) break;
-    for (u32 left = mask_at(call, args, block.matrix, row, column)[lane]; left; left &= left - 1) {
-      const int2 at = entry_in_patch(is_column_major(args.out), lane, __ffs(left) - 1);
-      entries[atomicAdd(&found, 1)] = make_int2(row + at.x, column + at.y);
-    }
+  for (u32 left = own.marks; left; left &= left - 1) {
+    const int2 at = Patches::entry(args, __ffs(left) - 1);
+    entries[atomicAdd(&found, 1)] = (own.row + at.x) * BLOCK_COLUMNS + own.column + at.y;
   }
   __syncthreads();
   const u32 count = found;
-  for (u32 e = 0; e < count; ++e) repair_entry(call, args, block.matrix, entries[e].x, entries[e].y, partials);
+  ROLLED for (u32 e = 0; e < count; ++e) {
+    double sum = sum_of_terms(call, args, job, job.row + entries[e] / BLOCK_COLUMNS, job.column + entries[e] % BLOCK_COLUMNS);
+    UNROLLED for (int bit = 16; bit; bit /= 2) sum += __shfl_xor_sync(ALL_LANES, sum, bit);
+    if (threadIdx.x % 32 == 0) partials[e * WARPS + threadIdx.x / 32] = sum;
+  }
+  __syncthreads();
+
+  // Each slice found the entries in an order of its own, so thread t takes the t-th least.
+  int entry = -1;
+  double total[1] = {};
+  ROLLED for (u32 e = 0; e < count && threadIdx.x < count; ++e) {
+    u32 rank = 0;
+    ROLLED for (u32 other = 0; other < count; ++other) rank += entries[other] < entries[e];
+    if (rank != threadIdx.x) continue;
+    entry = entries[e];
+    UNROLLED for (int warp = 0; warp < WARPS; ++warp) total[0] += partials[e * WARPS + warp];
+  }
+  if (join_slices(call, args, job, total, entry >= 0) && entry >= 0) {
+    store_entry(call, args, job.matrix, job.row + entry / BLOCK_COLUMNS, job.column + entry % BLOCK_COLUMNS, total[0]);
+  }
 }
 
-// Brings ROWS rows of an operand to shared memory as doubles, DEPTH of k at a time, by way of registers.
+// Brings ROWS rows of an operand to shared memory as doubles, DEPTH of k at a time, by way of registers. In either
+// layout a warp reads whole sectors.
 template <int SIDE, int ROWS, int TYPE> struct Feed {
-  static constexpr int COUNT = ROWS / 8;
+  static constexpr int GAP = THREADS / DEPTH, COUNT = ROWS / GAP;
   const Strides &strides;
   const char *source;
   int rows_left;
-  int k_left;
+  int k;
   int slot;
   float values[COUNT];
 #if IS_CONVOLUTION
   const Spot *origins;
 #endif
 
-  DEVICE Feed(const Call &call, const Args &args, int matrix, int first_row) : strides((SIDE ? args.b : args.a).strides) {
-    const int t = threadIdx.x;
-    const int row = is_column_major(strides) ? t / 4 % 8 : t / DEPTH, k = is_column_major(strides) ? t / 32 * 4 + t % 4 : t % DEPTH;
-    source = (SIDE ? call.b : call.a) + offset_of(args, strides, matrix, IS_CONVOLUTION ? 0 : first_row + row, IS_CONVOLUTION ? 0 : k);
+  DEVICE Feed(const Call &call, const Args &args, const Job &job) : strides((SIDE ? args.b : args.a).strides) {
+    const int t = threadIdx.x, first_row = SIDE ? job.column : job.row;
+    const int row = is_column_major(strides) ? t / 4 % GAP : t / DEPTH, own_k = is_column_major(strides) ? t / (4 * GAP) * 4 + t % 4 : t % DEPTH;
+    k = job.first_k + own_k;
+    source = (SIDE ? call.b : call.a) + offset_of(args, strides, job.matrix, IS_CONVOLUTION ? 0 : first_row + row, IS_CONVOLUTION ? 0 : k);
     rows_left = (SIDE ? args.n : args.m) - first_row - row;
-    k_left = args.k - k;
-    slot = row * STRIDE + k;
+    slot = row * STRIDE + own_k;
 #if IS_CONVOLUTION
     __shared__ Spot spots[ROWS];
     origins = spots + row;
@@ -89,81 +119,94 @@ template <int SIDE, int ROWS, int TYPE> struct Feed {
 #endif
   }
 
-  DEVICE void fetch(const Args &args) {
-    const int available = k_left > 0 ? rows_left : 0;
+  DEVICE void fetch(const Args &args, const Job &job) {
+    const int available = k < job.end_k ? rows_left : 0;
 #if IS_CONVOLUTION
     const Gather &gather = SIDE ? args.windows.b : args.windows.a;
-    const Spot tap = spot_of(gather.k, args.k - k_left);
-    UNROLLED for (int q = 0; q < COUNT; ++q) values[q] = 8 * q < available ? value_at(gather, origins[8 * q] + tap) : 0;
+    const Spot tap = spot_of(gather.k, k);
+    UNROLLED for (int q = 0; q < COUNT; ++q) values[q] = GAP * q < available ? value_at(gather, origins[GAP * q] + tap) : 0;
 #else
     const char *from = source;
-    UNROLLED for (int q = 0; q < COUNT; ++q, from += 8 * strides.row) values[q] = 8 * q < available ? load_float(from, TYPE) : 0;
+    UNROLLED for (int q = 0; q < COUNT; ++q, from += GAP * strides.row) values[q] = GAP * q < available ? load_float(from, TYPE) : 0;
     source += DEPTH * strides.column;
 #endif
-    k_left -= DEPTH;
+    k += DEPTH;
   }
 
   DEVICE void deliver(double *buffer) const {
-    UNROLLED for (int q = 0; q < COUNT; ++q) buffer[slot + 8 * q * STRIDE] = values[q];
+    UNROLLED for (int q = 0; q < COUNT; ++q) buffer[slot + GAP * q * STRIDE] = values[q];
   }
 };
 
-// Each warp multiplies 32 rows by 64 columns.
-DEVICE void repair_dense(const Call &call, const Args &args, const Block &block, double *buffers) {
-  Feed<0, BLOCK_ROWS, A_TYPE> a(call, args, block.matrix, block.row);
-  Feed<1, BLOCK_COLUMNS, B_TYPE> b(call, args, block.matrix, block.column);
-  const int warp = threadIdx.x / 32, group = threadIdx.x % 32 / 4, member = threadIdx.x % 4;
-  const int own_row = warp / 2 * 32 + group, own_column = warp % 2 * 64;
-  double sums[2][8][4] = {};
-  a.fetch(args);
-  b.fetch(args);
-  ROLLED for (int step = 0; step < ceil_div(args.k, DEPTH); ++step) {
-    double *buffer = buffers + step % 2 * BUFFER;
-    a.deliver(buffer);
-    b.deliver(buffer + BLOCK_ROWS * STRIDE);
+DEVICE void repair_dense(const Call &call, const Args &args, const Job &job, double *buffers) {
+  Feed<0, BLOCK_ROWS, A_TYPE> a(call, args, job);
+  Feed<1, BLOCK_COLUMNS, B_TYPE> b(call, args, job);
+  a.fetch(args, job);
+  b.fetch(args, job);
+  const Patches own(call, args, job);
+  const bool is_active = __any_sync(ALL_LANES, own.marks);
+  const int group = threadIdx.x % 32 / 4, member = threadIdx.x % 4;
+  double sums[32] = {};  // [patch][8 columns][the instruction's four]
+  const auto feed = [&](int step) {
+    a.deliver(buffers + step % 2 * BUFFER);
+    b.deliver(buffers + step % 2 * BUFFER + BLOCK_ROWS * STRIDE);
+    a.fetch(args, job);
+    b.fetch(args, job);
+  };
+  feed(0);
+  // Of each scheduler's two warps, one feeds while the other multiplies.
+  const bool feeds_first = threadIdx.x < THREADS / 2;
+  ROLLED for (int step = 0; step < ceil_div(job.end_k - job.first_k, DEPTH); ++step) {
+    const double *buffer = buffers + step % 2 * BUFFER;
     __syncthreads();
-    a.fetch(args);
-    b.fetch(args);
-    const double *left = buffer + own_row * STRIDE + member;
-    const double *right = buffer + (BLOCK_ROWS + own_column + group) * STRIDE + member;
-    UNROLLED for (int k = 0; k < DEPTH; k += 4) {
+    if (feeds_first) feed(step + 1);
+    const double *left = buffer + (own.row + group) * STRIDE + member;
+    const double *right = buffer + (BLOCK_ROWS + own.column + group) * STRIDE + member;
+    UNROLLED for (int k = 0; k < DEPTH && is_active; k += 4) {
       const double rows[2][2] = {{left[k], left[8 * STRIDE + k]}, {left[16 * STRIDE + k], left[24 * STRIDE + k]}};
-      UNROLLED for (int q = 0; q < 8; ++q) {
+      UNROLLED for (int q = 0; q < 4; ++q) {
         const double column = right[8 * q * STRIDE + k];
-        UNROLLED for (int p = 0; p < 2; ++p) multiply_add(sums[p][q], rows[p], column);
+        UNROLLED for (int p = 0; p < 2; ++p) multiply_add(sums + 16 * p + 4 * q, rows[p], column);
       }
     }
-  }
-
-  // The sums pass through shared memory, half at a time, so that one rolled loop can store them.
-  constexpr int HALF = 32;
-  UNROLLED for (int p = 0; p < 2; ++p) {
-    __syncthreads();
-    UNROLLED for (int e = 0; e < HALF; ++e) buffers[e * THREADS + threadIdx.x] = sums[p][e / 4][e % 4];
-    ROLLED for (int e = 0; e < HALF; ++e) {
-      const int i = block.row + own_row + 16 * p + e / 2 % 2 * 8;
-      const int j = block.column + own_column + e / 4 * 8 + 2 * member + e % 2;
-      if (i < args.m && j < args.n && (!args.failure_words || is_marked(call, args, block.matrix, i, j))) {
-        store_entry(call, args, block.matrix, i, j, buffers[e * THREADS + threadIdx.x]);
-      }
-    }
+    if (!feeds_first) feed(step + 1);
   }
   __syncthreads();
+  if (!join_slices(call, args, job, sums, is_active)) return;
+
+  // The sums pass through shared memory, a patch at a time, to the lanes that hold their marks.
+  constexpr int PITCH = PATCH_COLUMNS + 1;
+  double *patch = buffers + threadIdx.x / 32 * PATCH_ROWS * PITCH;
+  UNROLLED for (int p = 0; p < 2; ++p) {
+    UNROLLED for (int e = 0; e < 16; ++e) patch[(group + e / 2 % 2 * 8) * PITCH + e / 4 * 8 + 2 * member + e % 2] = sums[16 * p + e];
+    __syncwarp();
+    ROLLED for (u32 left = own.marks & 0xFFFFu << 16 * p; left; left &= left - 1) {
+      const int2 at = Patches::entry(args, __ffs(left) - 1);
+      const int i = job.row + own.row + at.x, j = job.column + own.column + at.y;
+      if (i < args.m && j < args.n) store_entry(call, args, job.matrix, i, j, patch[at.x % PATCH_ROWS * PITCH + at.y]);
+    }
+    __syncwarp();
+  }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 2) repair(KERNEL_ARGUMENTS) {
+extern "C" __global__ void __launch_bounds__(THREADS, IS_CONVOLUTION ? 1 : 2) repair(KERNEL_ARGUMENTS) {
   extern __shared__ double buffers[];  // two of BUFFER
   grid_dependency_wait();
-  if (args.failure_words && !failure_counts_of(call, args).marked) return;
   const u32 down = ceil_div(args.m, BLOCK_ROWS), across = ceil_div(args.n, BLOCK_COLUMNS);
-  for (u32 index = blockIdx.x; index < args.matrices * down * across; index += gridDim.x) {
-    const u32 band = index / across;
-    const Block block = {int(band / down), int(band % down * BLOCK_ROWS), int(index % across * BLOCK_COLUMNS)};
-    const u32 failures = args.failure_words ? unwritten(count_at(call, args, block.matrix, block.row, block.column)) : ~0u;
-    if (failures > (args.invariant ? 0 : SPARSE_LIMIT)) {
-      repair_dense(call, args, block, buffers);
-    } else if (failures) {
-      repair_sparse(call, args, block, buffers);
-    }
+  const u32 listed = args.failure_words ? failure_counts_of(call, args).listed : args.matrices * down * across;
+  if (!listed) return;
+  const u32 slices = max(min((u32)args.slot_count / listed, (u32)args.k / LEAST_DENSE_SLICE), 1);
+  ROLLED for (u32 item = blockIdx.x; item < listed * slices; item += gridDim.x) {
+    const u32 index = args.failure_words ? failed_blocks_of(call, args)[item % listed] : item, band = index / across;
+    Job job = {int(band / down), int(band % down * BLOCK_ROWS), int(index % across * BLOCK_COLUMNS)};
+    const u32 failures = args.failure_words ? unwritten(count_at(call, args, job.matrix, job.row, job.column)) : ~0u;
+    const bool is_dense = failures > (args.invariant ? 0 : SPARSE_LIMIT);
+    job.slices = is_dense ? slices : min(slices, ceil_div(args.k, LEAST_SPARSE_SLICE));
+    job.slice = item / listed;
+    job.first_slot = item % listed * slices;
+    if (!failures || job.slice >= job.slices) continue;
+    job.cut(args.k);
+    is_dense ? repair_dense(call, args, job, buffers) : repair_sparse(call, args, job, buffers);
+    __syncthreads();
   }
 }

@@ -4,9 +4,8 @@
 // in shared memory, swizzled so that both ways of reading it are free of bank conflicts. Either way, lane 4g + t gets
 // rows 2g and 2g + 1.
 #pragma once
-#include "common/common.cuh"
+#include "hopper/rows.cuh"
 
-constexpr int FRAGMENT_ROWS = 16;
 constexpr int FRAGMENT_K = 32;
 constexpr int FRAGMENT_BYTES = FRAGMENT_ROWS * FRAGMENT_K * 4;
 
@@ -16,25 +15,15 @@ template <bool DOWN_, int UNIT_> struct Access {
   static constexpr int UNIT = UNIT_;
 };
 
-// The rows of one matrix from some row on, and a slice of k.
-struct Rows {
-  const char *first;
-  i64 row_bytes;
-  i64 k_bytes;
-  int count;
-  int k;
-
-  // Calls visit(access) with the best way to copy them.
-  template <class Visit> DEVICE void with_access(Visit visit) const {
-    const bool down = llabs(row_bytes) < llabs(k_bytes);
-    const bool vectors = (down ? row_bytes : k_bytes) == 4 && ((u64)first | (down ? k_bytes : row_bytes)) % 16 == 0;
-    if (down) {
-      vectors ? visit(Access<true, 4>()) : visit(Access<true, 1>());
-    } else {
-      vectors ? visit(Access<false, 4>()) : visit(Access<false, 1>());
-    }
+// Calls visit(access) with the best way to copy these rows.
+template <class Visit> DEVICE void with_access(const Rows &rows, Visit visit) {
+  const bool vectors = rows.is_contiguous() && ((u64)rows.first | (rows.is_down() ? rows.k_bytes : rows.row_bytes)) % 16 == 0;
+  if (rows.is_down()) {
+    vectors ? visit(Access<true, 4>()) : visit(Access<true, 1>());
+  } else {
+    vectors ? visit(Access<false, 4>()) : visit(Access<false, 1>());
   }
-};
+}
 
 template <bool DOWN> DEVICE u32 place_in_fragment(u32 row, u32 k) {
   if (DOWN) return (k * 64 + row * 4) ^ (k / 4 % 4 ^ k / 2 % 2) << 5;
@@ -44,17 +33,6 @@ template <bool DOWN> DEVICE u32 place_in_fragment(u32 row, u32 k) {
 // `address ^ place`, for a constant place whose bits above the swizzle are clear in the address. Those then become
 // the instruction's own offset. Fragments start at multiples of 128 bytes.
 DEVICE u32 moved(u32 address, u32 place) { return (address ^ place % 128) + place / 128 * 128; }
-
-// Copies `bytes`, and fills the rest of UNIT floats with zeros.
-template <int UNIT> DEVICE void copy_async(u32 to, const char *from, int bytes) {
-  if (UNIT == 4) {
-    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
-  } else {
-    asm volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], 4, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
-  }
-}
-
-DEVICE void end_copy_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 // Copies the fragments of 16 rows, from some k on, `k_step` apart.
 template <class A> struct Feed {
@@ -87,11 +65,11 @@ template <class A> struct Feed {
     const auto target = [&](int i) { return moved(fragment + place, A::DOWN ? place_in_fragment<true>(0, i) : place_in_fragment<false>(i, 0)); };
     const char *from = next;
     if (rows_left >= FRAGMENT_ROWS && k_left >= FRAGMENT_K) {  // the tests of the edges cost more than the copies
-      UNROLLED for (int i = 0; i < OUTER; i += STEP, from += outer_bytes) copy_async<A::UNIT>(target(i), from, 4 * A::UNIT);
+      UNROLLED for (int i = 0; i < OUTER; i += STEP, from += outer_bytes) copy_async<4 * A::UNIT>(target(i), from, 4 * A::UNIT);
     } else {
       const int bytes = 4 * max(0, min((A::DOWN ? rows_left : k_left) - inner(), A::UNIT));
       const int outer_left = (A::DOWN ? k_left : rows_left) - outer();
-      UNROLLED for (int i = 0; i < OUTER; i += STEP, from += outer_bytes) copy_async<A::UNIT>(target(i), from, i < outer_left ? bytes : 0);
+      UNROLLED for (int i = 0; i < OUTER; i += STEP, from += outer_bytes) copy_async<4 * A::UNIT>(target(i), from, i < outer_left ? bytes : 0);
     }
     next += fragment_bytes;
     k_left -= k_step;
@@ -106,7 +84,7 @@ template <class A> struct Feed {
 
 // Waits for all but the warp's last PENDING groups.
 template <int PENDING> DEVICE void await_copies() {
-  asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+  await_copy_groups<PENDING>();
   __syncwarp();
 }
 

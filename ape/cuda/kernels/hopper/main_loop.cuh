@@ -4,8 +4,9 @@
 // Stages      A stage covers LINES lines of k, in A_SLOTS and B_SLOTS slots of one line each. TERMS pairs the slots.
 // Roles       One warp loads each slot once; two warpgroups multiply, 64 rows at a time. The blocks of a cluster of two
 //             work side by side, and each loads half of their common rows of A for both.
-// Barriers    full[s]: stage s has landed. empty[s]: every reader in the cluster has left it.
-// Rounding    Tensor cores truncate floats, so each stage's terms are summed from zero, and then added to a
+// Barriers    full[s]: stage s has landed. empty[1][s]: every reader in the cluster has left it, and empty[0][s], its
+//             early slots.
+// Rounding    Tensor cores truncate floats, so a stage's terms of one weight are summed from zero, and then added to a
 //             round-to-nearest total. Integers are exact, and accumulate in place.
 // Hook        Chooses where a step reads A, and how its sums join the total: see PlainHook.
 // Parameters  FORMAT, A_SLOTS, B_SLOTS, LINES and TERMS; TILE_ROWS, TILE_COLUMNS, CLUSTER and STAGES.
@@ -20,6 +21,18 @@ constexpr int THREADS = 32 * WARPS + 128;
 constexpr int WAVES = TILE_ROWS / 128;
 constexpr int SUMS = TILE_COLUMNS / 2;  // for each thread and wave
 constexpr int B_BYTES = TILE_COLUMNS * LINE_BYTES;
+constexpr Term STAGE_TERMS[] = {TERMS};
+constexpr int TERM_COUNT = sizeof(STAGE_TERMS) / sizeof(Term);
+constexpr bool HAS_WEIGHTS = STAGE_TERMS[0].weight != 1;
+
+// Whether no term of the last weight reads this slot of A (0) or B (1), so that it can be refilled before the others.
+DEVICE constexpr bool is_early(int side, int slot) {
+  constexpr Term terms[] = {TERMS};
+  bool is_late = !HAS_WEIGHTS;
+  for (Term term : terms) is_late |= term.weight == terms[TERM_COUNT - 1].weight && (side ? term.b : term.a) == slot;
+  return !is_late;
+}
+
 constexpr int BAND = 2048 / TILE_ROWS;  // tiles are walked in bands of this many down, so that a wave shares L2
 
 // One block's tile, over one slice of k.
@@ -91,7 +104,7 @@ struct PlainHook {
     template <class AddressOf> DEVICE Reader(const PlainHook &, AddressOf) {}
     DEVICE u32 skipped_rows(int stage) const { return 0; }
     DEVICE void before_promoting(const Args &, int stage, int wave) {}
-    template <class Sum> DEVICE void promote(Sum &total, Sum sum, int index) const { total += sum; }
+    DEVICE void promote(float &total, float sum, float weight, int index) const { total = fmaf(sum, weight, total); }
   };
 };
 
@@ -101,21 +114,23 @@ template <class Hook> struct alignas(16) Pipeline {
 
   char stages[STAGES][STAGE_BYTES];
   u64 full[STAGES];
-  u64 empty[STAGES];
+  u64 empty[2][STAGES];  // of the early slots, and of all
   Hook hook;
 
   DEVICE void open() {
     if (threadIdx.x == 0) {
       for (int stage = 0; stage < STAGES; ++stage) {
         barrier_init(shared_address(full + stage), 1);
-        barrier_init(shared_address(empty + stage), CLUSTER * WARPS);
+        for (int part = 0; part < 2; ++part) barrier_init(shared_address(empty[part] + stage), CLUSTER * WARPS);
       }
       barrier_init_fence();
     }
     cluster_sync();
   }
 
-  DEVICE void load(const Call &call, const Args &args, Ring<STAGES> &ring, const Job &job, const Source &a, const Source &b) {
+  // Calls after_step(steps left) once each stage's copies have started.
+  template <class AfterStep>
+  DEVICE void load(const Call &call, const Args &args, Ring<STAGES> &ring, const Job &job, const Source &a, const Source &b, AfterStep after_step) {
     const int half = blockIdx.x % CLUSTER * (A_BYTES / CLUSTER);
     const char *from_a = a.first + job.first_step * a.step_bytes + (i64)job.row * LINE_BYTES + half;
     const char *from_b = b.first + job.first_step * b.step_bytes + (i64)job.column * LINE_BYTES;
@@ -123,20 +138,23 @@ template <class Hook> struct alignas(16) Pipeline {
       const u32 stage = shared_address(stages[ring.stage]), landed = shared_address(full + ring.stage);
       const typename Hook::Step at(args, job.row, job.first_step + step);
       from_a = at.in_a(from_a, a.first + half, a.step_bytes);
-      barrier_wait(shared_address(empty + ring.stage), ring.phase ^ 1);
-      if (elect_one()) {
-        hook.expect(call, args, job.matrix, job.row, at, ring.stage, landed, STAGE_BYTES);
+      UNROLLED for (int late = !HAS_WEIGHTS; late < 2; ++late) {
+        barrier_wait(shared_address(empty[late] + ring.stage), ring.phase ^ 1);
+        if (!elect_one()) continue;
+        if (late) hook.expect(call, args, job.matrix, job.row, at, ring.stage, landed, STAGE_BYTES);
         UNROLLED for (int slot = 0; slot < A_SLOTS; ++slot) {
+          if (is_early(0, slot) == late) continue;
           const u32 to = stage + slot * A_BYTES + half;
           const char *from = from_a + slot * a.slot_bytes;
           CLUSTER == 2 ? bulk_copy_to_pair(to, from, A_BYTES / CLUSTER, landed) : bulk_copy(to, from, A_BYTES, landed);
         }
         UNROLLED for (int slot = 0; slot < B_SLOTS; ++slot) {
-          bulk_copy(stage + A_SLOTS * A_BYTES + slot * B_BYTES, from_b + slot * b.slot_bytes, B_BYTES, landed);
+          if (is_early(1, slot) != late) bulk_copy(stage + A_SLOTS * A_BYTES + slot * B_BYTES, from_b + slot * b.slot_bytes, B_BYTES, landed);
         }
       }
       from_a += a.step_bytes;
       from_b += b.step_bytes;
+      after_step(job.steps - 1 - step);
     }
   }
 
@@ -149,9 +167,9 @@ template <class Hook> struct alignas(16) Pipeline {
     const auto address_of = [&](const void *member) { return base + u32((const char *)member - stages[0]); };
 
     // One lane of each warp arrives at each block.
-    const u32 own_empty = kept(in_block(address_of(empty), lane % CLUSTER)), arrives = kept(lane < CLUSTER);
-    const auto release = [&](int stage) {
-      if (arrives) barrier_arrive_in_cluster(own_empty + stage * sizeof(u64));
+    const u32 own_empty = kept(in_block(address_of(empty[1]), lane % CLUSTER)), arrives = kept(lane < CLUSTER);
+    const auto release = [&](int stage, bool early = false) {
+      if (arrives) barrier_arrive_in_cluster(own_empty + (stage - early * STAGES) * (int)sizeof(u64));
     };
     typename Hook::Reader reader(hook, address_of);
 
@@ -163,23 +181,27 @@ template <class Hook> struct alignas(16) Pipeline {
       const u32 b = stage + A_SLOTS * A_BYTES / 16;
       barrier_wait(address_of(full) + ring.stage * sizeof(u64), ring.phase);
       a += reader.skipped_rows(ring.stage) * (LINE_BYTES / 16);
-      UNROLLED for (int wave = 0; wave < WAVES; ++wave) {
+      UNROLLED for (int run = 0; run < TERM_COUNT * WAVES; ++run) {
+        const int first = run / WAVES, wave = run % WAVES;
+        const float weight = terms[first].weight;
+        if (first && terms[first - 1].weight == weight) continue;
         Sum (&sums)[SUMS] = PROMOTES ? fresh : totals[wave];
         if (PROMOTES) pin(sums);
         if (PROMOTES || wave == 0) wgmma_fence();
-        UNROLLED for (int t = 0; t < sizeof(terms) / sizeof(Term); ++t) {
-          UNROLLED for (int k = 0; k < LINE_BYTES; k += 32) {
+        UNROLLED for (int t = first; t < TERM_COUNT; ++t) {
+          UNROLLED for (int k = 0; k < LINE_BYTES && terms[t].weight == weight; k += 32) {
             const int in_a = terms[t].a * A_BYTES + wave * 128 * LINE_BYTES + k, in_b = terms[t].b * B_BYTES + k;
-            wgmma(FORMAT(), sums, a + in_a / 16, b + in_b / 16, !PROMOTES || t || k);
+            wgmma(FORMAT(), sums, a + in_a / 16, b + in_b / 16, !PROMOTES || t > first || k);
           }
         }
-        if (PROMOTES) {
+        if constexpr (PROMOTES) {
           wgmma_commit();
           reader.before_promoting(args, ring.stage, wave);
           wgmma_wait<0>();
           pin(sums);
-          if (wave == WAVES - 1) release(ring.stage);
-          UNROLLED for (int i = 0; i < SUMS; ++i) reader.promote(totals[wave][i], sums[i], i);
+          const bool is_last = weight == terms[TERM_COUNT - 1].weight;
+          if (wave == WAVES - 1 && (is_last || HAS_WEIGHTS)) release(ring.stage, !is_last);
+          UNROLLED for (int i = 0; i < SUMS; ++i) reader.promote(totals[wave][i], sums[i], weight, i);
         }
       }
       if (!PROMOTES) {  // one stage stays in flight

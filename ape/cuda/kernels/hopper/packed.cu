@@ -3,8 +3,8 @@
 // Input       Pieces and scans from pack.cu.
 // Loop        main_loop.cuh, with one line of every piece in a stage's slots, or two in a scheme of few terms.
 // Output      Certified entries; or, if k is cut into slices, one plane of scaled sums for each.
-// Passes      A first pass exits early if the scan predicts that over HARD_SHARE of the entries would fail the
-//             certificate. A second pass then does every tile, and otherwise only those where many entries failed.
+// Passes      A first pass exits early if a sample predicts that many entries would fail the certificate. A second
+//             pass then does every tile, and otherwise only those where many entries failed.
 // Parameters  Those of main_loop.cuh and certify.cuh, and HAS_EPILOGUE for epilogue.cuh.
 #include "hopper/quick_finish.cuh"
 
@@ -20,11 +20,15 @@ using Hook = PlainHook;
 struct Shared {
   Pipeline<Hook> pipeline;
   float patches[WARPS][PATCH_FLOATS];
-  u32 expected_failures;
 };
 
-// In the tiles of either block of the cluster.
-DEVICE bool tile_needs_fallback(const Call &call, const Args &args, const Job &job) {
+DEVICE bool redoes_marked(const Call &call, const Args &args) {
+  return args.role == SECOND && !uniform(failure_counts_of(call, args).predicted);
+}
+
+// Whether a second pass has no need of the tiles of either block of the cluster.
+DEVICE bool is_left_out(const Call &call, const Args &args, const Job &job) {
+  if (!redoes_marked(call, args)) return false;
   const int column = job.column - blockIdx.x % CLUSTER * TILE_COLUMNS;
   bool is_needed = false;
   ROLLED for (int i = job.row; i < min(job.row + TILE_ROWS, (int)args.m); i += BLOCK_ROWS) {
@@ -32,33 +36,37 @@ DEVICE bool tile_needs_fallback(const Call &call, const Args &args, const Job &j
       is_needed |= needs_fallback(count_at(call, args, job.matrix, i, j));
     }
   }
-  return uniform(is_needed);
+  return !uniform(is_needed);
 }
 
-// Starts a tile of a row-major array on its way to L2, so that only the first patch waits for memory.
-DEVICE void prefetch_tile(const char *base, const Strides &strides, int type, const Args &args, const Job &job) {
-  const int row = job.row + threadIdx.x, columns = min(TILE_COLUMNS, (int)args.n - job.column);
-  if (threadIdx.x >= TILE_ROWS || row >= args.m || strides.column != bytes_of(type)) return;
-  const char *from = base + offset_of(args, strides, job.matrix, row, job.column);
-  ROLLED for (int at = 0; at < columns * bytes_of(type); at += 128) asm volatile("prefetch.global.L2 [%0];" ::"l"(from + at));
+// Over a job's last steps, the loader starts its tile of a row-major array on its way to L2, 32 rows at a time.
+DEVICE void prefetch_tile(const char *base, const Strides &strides, int type, const Args &args, const Job &job, int steps_left) {
+  const int row = 32 * steps_left + threadIdx.x % 32, bytes = min(TILE_COLUMNS, (int)args.n - job.column) * bytes_of(type);
+  if (!base || row >= min(TILE_ROWS, (int)args.m - job.row) || strides.column != bytes_of(type) || args.plane_count) return;
+  const char *from = base + offset_of(args, strides, job.matrix, job.row + row, job.column);
+  UNROLLED for (int at = 0; at < 4 * TILE_COLUMNS; at += 128) {
+    if (at < bytes) asm volatile("prefetch.global.L2 [%0];" ::"l"(from + at));
+  }
 }
 
 // What a warp cannot finish quickly, it moves to shared memory a patch at a time, so that one rolled loop serves all.
-DEVICE void finish(const Call &call, const Args &args, const Job &job, Shared &shared, bool only_marked,
-                   float (&totals)[WAVES][SUMS]) {
+DEVICE void finish(const Call &call, const Args &args, const Job &job, Shared &shared, float (&totals)[WAVES][SUMS]) {
+  const bool only_marked = redoes_marked(call, args);
   constexpr int ACROSS = TILE_COLUMNS / PATCH_COLUMNS;
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
   float *patch = shared.patches[warp], *own = patch + lane / 4 * PATCH_STRIDE + lane % 4 * 2;
-  const bool is_quick = !args.plane_count && !only_marked && call.alpha.real == 1;
-  if (!IS_CONVOLUTION && call.c) prefetch_tile(call.c, args.c, args.c_type, args, job);
-  if (HAS_EPILOGUE && call.grad_at) prefetch_tile(call.grad_at, args.epilogue.grad_at, args.epilogue.grad_at_type, args, job);
+  // Below FP32's normal range, the quick way rounds a sum before adding `c`, so the bits would depend on other rows.
+  const bool is_quick = !args.plane_count && !only_marked && !(args.invariant && call.c && !HAS_EPILOGUE);
   const u32 ready = is_quick ? certify_quickly(call, args, job, patch, totals) : 0;
   u32 stored = stores_quickly(call, args, job) ? ready : 0;
   UNROLLED for (int wave = 0; wave < WAVES; ++wave) {
     if (stored >> wave & 1) store_quickly(call, args, job, wave, totals[wave]);
   }
   if (takes_pairs(call, args, job)) {
-    store_pairs(call, args, job, ready, totals);
+    if (HAS_EPILOGUE) store_pairs(call, args, job, ready, totals);
+    UNROLLED for (int wave = 0; wave < WAVES; ++wave) {
+      if (!HAS_EPILOGUE && ready >> wave & 1) add_pairs(call, args, job, wave, totals[wave]);
+    }
     stored = ready;
   }
   ROLLED for (int index = 0; stored != (1 << WAVES) - 1 && index < WAVES * ACROSS; ++index) {
@@ -84,30 +92,30 @@ DEVICE void finish(const Call &call, const Args &args, const Job &job, Shared &s
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTER, 1, 1) packed(KERNEL_ARGUMENTS) {
   Shared &shared = aligned_shared_memory<Shared>();
-  if (threadIdx.x == 0) shared.expected_failures = 0;
   shared.pipeline.open();
   grid_dependency_wait();
 
-  bool only_marked = false;
-  if (args.role == FIRST && uniform(expects_many_failures(call, args, shared.expected_failures))) {
+  if (args.role == FIRST && uniform(expects_many_failures(call, args))) {
     if (blockIdx.x == 0 && threadIdx.x == 0) failure_counts_of(call, args).predicted = 1;
     return;
   }
-  if (args.role == SECOND) {
-    if (uniform(is_idle_second_pass(call, args))) return;
-    only_marked = !uniform(failure_counts_of(call, args).predicted);
-  }
+  if (args.role == SECOND && uniform(is_idle_second_pass(call, args))) return;
 
   const auto load = [&](Ring<STAGES> &ring) {
     for_each_job(args, args.lines / LINES, [&](const Job &job) {
-      if (only_marked && !tile_needs_fallback(call, args, job)) return;
+      if (is_left_out(call, args, job)) return;
       const auto source = [&](const Operand &x) { return Source{pieces_of(call, x, job.matrix), x.piece_bytes, LINES * x.line_bytes}; };
-      shared.pipeline.load(call, args, ring, job, source(args.a), source(args.b));
+      const auto prefetch_addends = [&](int steps_left) {
+        if (!IS_CONVOLUTION) prefetch_tile(call.c, args.c, args.c_type, args, job, steps_left);
+        if (HAS_EPILOGUE) prefetch_tile(call.grad_at, args.epilogue.grad_at, args.epilogue.grad_at_type, args, job, steps_left);
+      };
+      ROLLED for (int missing = job.steps; missing < TILE_ROWS / 32; ++missing) prefetch_addends(missing);
+      shared.pipeline.load(call, args, ring, job, source(args.a), source(args.b), prefetch_addends);
     });
   };
   const auto multiply = [&](Ring<STAGES> &ring) {
     for_each_job(args, args.lines / LINES, [&](const Job &job) {
-      if (only_marked && !tile_needs_fallback(call, args, job)) return;
+      if (is_left_out(call, args, job)) return;
       prefetch(scans_of<Scan>(call, args.a, job.matrix) + job.row + threadIdx.x % TILE_ROWS);
       prefetch(scans_of<Scan>(call, args.b, job.matrix) + job.column + threadIdx.x % TILE_COLUMNS);
       if (IS_CONVOLUTION && call.c && job.column + threadIdx.x % TILE_COLUMNS < args.n) {
@@ -115,7 +123,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTE
       }
       float totals[WAVES][SUMS] = {};
       shared.pipeline.multiply(args, ring, job, totals);
-      finish(call, args, job, shared, only_marked, totals);
+      finish(call, args, job, shared, totals);
     });
   };
   take_roles(load, multiply);

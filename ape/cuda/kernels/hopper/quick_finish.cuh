@@ -6,10 +6,10 @@
 #include "finish/certify.cuh"
 #include "hopper/main_loop.cuh"
 
-// The factor as a float, or NaN unless the product of two such is sure to be a normal one.
-DEVICE float moderate_factor(const Scan &scan) {
-  const int exponent = (scan.unscale >> 20) - 1023;
-  return abs(exponent) < 63 ? __int_as_float(scan.unscale - (1023 - 127 << 20) << 3) : __int_as_float(0x7FFFFFFF);
+// A factor as a float, or NaN unless that is exact, and the product of two such is sure to be a normal one.
+DEVICE float moderate(double factor) {
+  const float rounded = factor;
+  return rounded == factor && fabsf(rounded) > 0x1p-63f && fabsf(rounded) < 0x1p63f ? rounded : __int_as_float(0x7FFFFFFF);
 }
 
 DEVICE float least_or_nan(float x, float y) {
@@ -17,7 +17,8 @@ DEVICE float least_or_nan(float x, float y) {
   return x;
 }
 
-// Unscales the totals of each wave whose entries all pass, and returns a bit for each of those. `scratch` is the warp's.
+// Unscales the totals of each wave whose entries all pass, applies all of alpha but `late_alpha`, and returns a bit for
+// each such wave. `scratch` is the warp's.
 DEVICE u32 certify_quickly(const Call &call, const Args &args, const Job &job, float *scratch, float (&totals)[WAVES][SUMS]) {
   const int lane = threadIdx.x % 32;
   const Scan *row_scans = scans_of<Scan>(call, args.a, job.matrix) + job.row + threadIdx.x / 32 * PATCH_ROWS + lane / 4;
@@ -27,22 +28,23 @@ DEVICE u32 certify_quickly(const Call &call, const Args &args, const Job &job, f
   UNROLLED for (int i = 0; i < TILE_COLUMNS / 32; ++i) columns[i] = column_scans[32 * i];
 
   u32 top = 0, lost = 0;  // as bits, in which NaN is the largest
-  bool moderate = true;
+  bool is_moderate = true;
   UNROLLED for (int i = 0; i < TILE_COLUMNS / 32; ++i) {
     top = max(top, __float_as_uint(columns[i].top));
     lost = max(lost, __float_as_uint(columns[i].lost));
-    moderate &= !isnan(scratch[32 * i + lane] = moderate_factor(columns[i]));
+    is_moderate &= !isnan(scratch[32 * i + lane] = moderate(columns[i].factor()));
   }
   const Scan worst = {__uint_as_float(__reduce_max_sync(ALL_LANES, top)), __uint_as_float(__reduce_max_sync(ALL_LANES, lost))};
   __syncwarp();
 
   u32 passed = 0;
+  const float alpha = !HAS_EPILOGUE && call.c ? __uint_as_float(__float_as_uint(call.alpha.real) & 0xFF800000) : call.alpha.real;
   UNROLLED for (int wave = 0; wave < WAVES; ++wave) {
     float least[2] = {3e38f, 3e38f};
     UNROLLED for (int i = 0; i < SUMS; ++i) least[i / 2 % 2] = least_or_nan(least[i / 2 % 2], fabsf(totals[wave][i]));
-    const float factors[2] = {moderate_factor(rows[wave][0]), moderate_factor(rows[wave][1])};
+    const float factors[2] = {moderate(alpha * rows[wave][0].factor()), moderate(alpha * rows[wave][1].factor())};
     const bool passes = loss_bound(rows[wave][0], worst) <= least[0] && loss_bound(rows[wave][1], worst) <= least[1];
-    if (!__all_sync(ALL_LANES, passes && moderate && !isnan(factors[0] + factors[1]))) continue;
+    if (!__all_sync(ALL_LANES, passes && is_moderate && !isnan(factors[0] + factors[1]))) continue;
     passed |= 1 << wave;
     UNROLLED for (int i = 0; i < SUMS; i += 2) {
       const float2 pair = *(const float2 *)(scratch + i / 4 * 8 + lane % 4 * 2);
@@ -114,15 +116,37 @@ DEVICE void store_quickly(const Call &call, const Args &args, const Job &job, in
 }
 #endif
 
-// Whether an epilogue can work on pairs of floats: a whole tile, in arrays that are all FP32 with aligned rows.
+// Whether an epilogue, or adding `c`, can work on pairs of floats: a whole tile, in arrays that are all FP32 with aligned rows.
 DEVICE bool takes_pairs(const Call &call, const Args &args, const Job &job) {
   const auto suits = [&](const char *base, const Strides &strides, int type) {
     return !base || (type == FLOAT32 && strides.column == 4 && ((u64)base + batch_offset(args, strides, job.matrix) | strides.row) % 8 == 0);
   };
   const Epilogue &epilogue = args.epilogue;
-  return HAS_EPILOGUE && job.row + TILE_ROWS <= args.m && job.column + TILE_COLUMNS <= args.n &&
+  return !IS_CONVOLUTION && (HAS_EPILOGUE || call.c) && job.row + TILE_ROWS <= args.m && job.column + TILE_COLUMNS <= args.n &&
          suits(call.out, args.out, args.out_type) && suits(call.c, args.c, args.c_type) &&
          suits(call.bias, epilogue.bias, epilogue.bias_type) && suits(call.grad_at, epilogue.grad_at, epilogue.grad_at_type);
+}
+
+// out = late_alpha * totals + beta * c, with all of a wave's loads in flight together. If both scalars are powers of
+// two, FP32 gives the bits that FP64 would.
+DEVICE void add_pairs(const Call &call, const Args &args, const Job &job, int wave, const float (&totals)[SUMS]) {
+  const int lane = threadIdx.x % 32, row = job.row + wave * 128 + threadIdx.x / 32 * PATCH_ROWS, column = job.column + lane % 4 * 2;
+  const char *from = call.c + offset_of(args, args.c, job.matrix, row + lane / 4, column);
+  float c[SUMS];
+  UNROLLED for (int i = 0; i < SUMS; i += 2) {
+    const float2 pair = *(const float2 *)(from + i / 2 % 2 * 8 * args.c.row + i / 4 * 32);
+    c[i] = pair.x;
+    c[i + 1] = pair.y;
+  }
+  clear_masks(call, args, job, row);
+  const float alpha = late_alpha(call), beta = call.beta.real;
+  if (alpha == 1 && significand(beta) == 1) {
+    UNROLLED for (int i = 0; i < SUMS; ++i) c[i] = fmaf(beta, c[i], totals[i]);
+  } else {
+    UNROLLED for (int i = 0; i < SUMS; ++i) c[i] = fma(call.beta.real, (double)c[i], (double)alpha * totals[i]);
+  }
+  char *to = call.out + offset_of(args, args.out, job.matrix, row + lane / 4, column);
+  UNROLLED for (int i = 0; i < SUMS; i += 2) *(float2 *)(to + i / 2 % 2 * 8 * args.out.row + i / 4 * 32) = {c[i], c[i + 1]};
 }
 
 // The epilogue of the waves that are `ready`, a patch at a time, in the layout that wgmma left.
@@ -138,6 +162,10 @@ DEVICE void store_pairs(const Call &call, const Args &args, const Job &job, u32 
       return (float2 *)(first + half * 8 * strides.row);
     };
     if (index % ACROSS == 0) clear_masks(call, args, job, row);
+    if (index % ACROSS < ACROSS - 1) {  // the next patch
+      if (call.c) prefetch(pair_at(call.c, args.c, lane % 2) + PATCH_COLUMNS / 2);
+      if (call.grad_at) prefetch(pair_at(call.grad_at, args.epilogue.grad_at, lane % 2) + PATCH_COLUMNS / 2);
+    }
     float z[16] = {};
     UNROLLED for (int p = 0; p < WAVES * ACROSS; ++p) {
       if (p != index) continue;

@@ -7,12 +7,29 @@
 // Barriers    full[s]: X's pieces for stage s are written. empty[s]: every multiplying warp has left them.
 // Rounding    32 of k are summed in the tensor core, and then added to a round-to-nearest total. The blocks' totals
 //             are added in order, through the cluster's shared memory.
-// Repair      streamed_finish.cuh certifies each entry. If any fails, the cluster makes a second sweep in FP64.
-// Parameters  FORMAT, PIECES, TERMS, FLOOR and LOSS_WEIGHT; WIDTH, STAGES, W_DEPTH and X_DEPTH.
+// Repair      streamed_finish.cuh certifies each entry, and streamed_repair.cuh redoes those that fail.
+// Parameters  Those of streamed_job.cuh; FORMAT, PIECES, TERMS, UNSCALED_FLOOR and UNSCALED_LOSS_WEIGHT; STAGES,
+//             W_DEPTH and X_DEPTH.
+#include "common/pieces.cuh"
+#include "hopper/fragments.cuh"
 #include "hopper/streamed_finish.cuh"
 #include "hopper/wgmma.cuh"
 
 static_assert(FORMAT::PER_WORD == 1, "a line is 16 of k");
+
+constexpr int SPLITTERS = 8;  // warps that split X
+constexpr int THREADS = 32 * (WARPS + SPLITTERS);
+
+struct Loop {
+  char pieces[STAGES][2][PIECES][WIDTH * LINE_BYTES];  // two lines of X in each stage, as wgmma reads them
+  char w_fragments[WARPS][W_DEPTH][FRAGMENT_BYTES];
+  char x_fragments[SPLITTERS][X_DEPTH][FRAGMENT_BYTES];
+};
+
+struct Memory : SharedWith<Loop> {
+  u64 full[STAGES];
+  u64 empty[STAGES];
+};
 
 // The magnitudes that a lane has seen in its two rows. Their sum bounds the largest, and is cheaper to keep. But X's
 // sums would depend on how its steps are dealt out, and so on the width, which batch invariance forbids.
@@ -32,11 +49,12 @@ template <bool SUMS> struct Ranges {
     }
   }
 
-  DEVICE void record(Range *fragment) const {
+  // One value below the floor counts for all k.
+  DEVICE void record(Range *fragment, int k) const {
     UNROLLED for (int h = 0; h < 2; ++h) {
       Range &range = fragment[threadIdx.x % 32 / 4 * 2 + h];
-      atomicMax(&range.top, __float_as_uint(top[h]));
-      if (least[h] < rank_above_zero(FLOOR_VALUE)) range.loses = 1;
+      atomicMax((u32 *)&range.top, __float_as_uint(top[h]));
+      if (least[h] < rank_above_zero(power_of_two(UNSCALED_FLOOR))) range.lost = k * (float)UNSCALED_LOSS_WEIGHT;
     }
   }
 };
@@ -45,13 +63,13 @@ DEVICE u32 take_piece(int piece, float &rest) { return piece + 1 < PIECES ? FORM
 
 // Each splitting warp keeps to one fragment's rows of X, and takes every INTERLEAVED-th step. Row 2g + h of a fragment goes
 // to row g + 8h of the tile, as W's do.
-template <class A> DEVICE void split_short(const Rows &x, Shared &shared, int warp) {
+template <class A> DEVICE void split_short(const Rows &x, Memory &shared, int warp) {
   constexpr int INTERLEAVED = SPLITTERS / FRAGMENTS < STAGES ? SPLITTERS / FRAGMENTS : STAGES;
   static_assert(STAGES % INTERLEAVED == 0, "a warp must see every phase of the barriers that it waits on");
   if (warp >= INTERLEAVED * FRAGMENTS) return;
   const int row = warp % FRAGMENTS * FRAGMENT_ROWS, lane = threadIdx.x % 32, steps = ceil_div(x.k, FRAGMENT_K);
-  const u32 fragments = shared_address(shared.x_fragments[warp]);
-  char *tile = shared.pieces[0][0][0] + (row + lane / 4) * LINE_BYTES + 16 * (lane % 4 ^ lane / 8);
+  const u32 fragments = shared_address(shared.loop().x_fragments[warp]);
+  char *tile = shared.loop().pieces[0][0][0] + (row + lane / 4) * LINE_BYTES + 16 * (lane % 4 ^ lane / 8);
   Feed<A> feed(x, row, warp / FRAGMENTS * FRAGMENT_K, INTERLEAVED * FRAGMENT_K);
   ROLLED for (int slot = 0; slot < X_DEPTH; ++slot) feed.fetch(fragments + slot * FRAGMENT_BYTES);
   Ranges<false> ranges;
@@ -63,7 +81,7 @@ template <class A> DEVICE void split_short(const Rows &x, Shared &shared, int wa
     read_runs<A::DOWN>(values, fragments + ring.stage * FRAGMENT_BYTES);
     ranges.add(values);
     barrier_wait(shared_address(shared.empty + stage), step / STAGES % 2 ^ 1);
-    char *to = tile + stage * sizeof(shared.pieces[0]);
+    char *to = tile + stage * sizeof(shared.loop().pieces[0]);
     UNROLLED for (int run = 0; run < 4; ++run) {
       const int line = run / 2, h = run % 2;
       UNROLLED for (int piece = 0; piece < PIECES; ++piece) {
@@ -77,12 +95,12 @@ template <class A> DEVICE void split_short(const Rows &x, Shared &shared, int wa
     if (lane == 0) barrier_arrive(shared_address(shared.full + stage));
     feed.fetch(fragments + ring.stage * FRAGMENT_BYTES);
   }
-  ranges.record(shared.ranges + HEIGHT + row);
+  ranges.record(shared.ranges + HEIGHT + row, x.k);
 }
 
-template <class A> DEVICE void multiply_long(const Rows &w, Shared &shared, int warp, float (&totals)[WIDTH / 2]) {
+template <class A> DEVICE void multiply_long(const Rows &w, Memory &shared, int warp, float (&totals)[WIDTH / 2]) {
   constexpr Term terms[] = {TERMS};
-  const u32 fragments = shared_address(shared.w_fragments[warp]);
+  const u32 fragments = shared_address(shared.loop().w_fragments[warp]);
   Feed<A> feed(w, warp * FRAGMENT_ROWS, 0, FRAGMENT_K);
   ROLLED for (int slot = 0; slot < W_DEPTH; ++slot) feed.fetch(fragments + slot * FRAGMENT_BYTES);
   Ranges<true> ranges;
@@ -98,7 +116,7 @@ template <class A> DEVICE void multiply_long(const Rows &w, Shared &shared, int 
       UNROLLED for (int i = 0; i < 16; ++i) pieces[piece][i / 4][i % 4] = take_piece(piece, values[i / 2][i % 2]);
       UNROLLED for (int q = 0; q < 4; ++q) pin(pieces[piece][q]);
     }
-    const u32 x = uniform(descriptor(shared_address(shared.pieces[ring.stage])));
+    const u32 x = uniform(descriptor(shared_address(shared.loop().pieces[ring.stage])));
     barrier_wait(shared_address(shared.full + ring.stage), ring.phase);
     pin(sums);
     wgmma_fence();
@@ -116,37 +134,50 @@ template <class A> DEVICE void multiply_long(const Rows &w, Shared &shared, int 
     if (threadIdx.x % 32 == 0) barrier_arrive(shared_address(shared.empty + ring.stage));
     UNROLLED for (int i = 0; i < WIDTH / 2; ++i) totals[i] += sums[i];
   }
-  ranges.record(shared.ranges + warp * FRAGMENT_ROWS);
+  ranges.record(shared.ranges + warp * FRAGMENT_ROWS, w.k);
+}
+
+// totals[4q + 2h + x] is row 2g + h, and column 16 * (q / 2) + 4t + 2x + q % 2.
+DEVICE void share_totals(Shared &shared, bool along_w, const float (&totals)[WIDTH / 2]) {
+  const int w = threadIdx.x / 4 * 2, x = threadIdx.x % 4 * 4;
+  if (along_w) {
+    UNROLLED for (int i = 0; i < WIDTH / 4; ++i) {
+      const float *pair = totals + i / 4 * 8 + i % 2 * 4 + i / 2 % 2;
+      (float2 &)shared.total_at(true, w, x + i / 4 * 16 + i % 4) = {pair[0], pair[2]};
+    }
+  } else {
+    UNROLLED for (int i = 0; i < WIDTH / 8; ++i) {
+      const float *four = totals + i / 2 * 8 + i % 2 * 2;
+      (float4 &)shared.total_at(false, w + i % 2, x + i / 2 * 16) = {four[0], four[4], four[1], four[5]};
+    }
+  }
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) streamed(KERNEL_ARGUMENTS) {
-  Shared &shared = aligned_shared_memory<Shared>();
+  Memory &shared = memory_of_block<Memory>(args);
   if (threadIdx.x < STAGES) {
     barrier_init(shared_address(shared.full + threadIdx.x), FRAGMENTS);
     barrier_init(shared_address(shared.empty + threadIdx.x), WARPS);
   }
-  if (threadIdx.x < HEIGHT + WIDTH) shared.ranges[threadIdx.x] = {};
-  if (threadIdx.x == 0) shared.doubtful = shared.failed_fragments = 0;
-  const int warp = uniform(threadIdx.x / 32);
-  const Job job(args);
-  cluster_arrive();  // no block may announce anything to another that has not come this far
+  shared.ranges[threadIdx.x % (HEIGHT + WIDTH)] = {};
   __syncthreads();
+  const Job job = shared.job;
   grid_dependency_wait();
 
+  const int warp = uniform(threadIdx.x / 32);
   if (warp >= WARPS) {
     give_up_registers<64>();
     const Rows x = job.short_rows(call, args);
-    x.with_access([&](auto access) { split_short<decltype(access)>(x, shared, warp - WARPS); });
+    with_access(x, [&](auto access) { split_short<decltype(access)>(x, shared, warp - WARPS); });
     __threadfence_block();
     asm volatile("bar.arrive 1, %0;" ::"n"(THREADS) : "memory");
-    cluster_wait();  // second, because without a cluster it waits for every thread of the block
   } else {
     claim_registers<192>();
     const Rows w = job.long_rows(call, args);
     float totals[WIDTH / 2] = {};
-    w.with_access([&](auto access) { multiply_long<decltype(access)>(w, shared, warp, totals); });
-    asm volatile("bar.sync 1, %0;" ::"n"(THREADS) : "memory");  // the pieces' memory is free, and the ranges are in
-    cluster_wait();
-    finish(call, args, job, shared, totals);
+    with_access(w, [&](auto access) { multiply_long<decltype(access)>(w, shared, warp, totals); });
+    asm volatile("bar.sync 1, %0;" ::"n"(THREADS) : "memory");  // the main loop's memory is free, and the ranges are in
+    share_totals(shared, is_column_major(args.out), totals);
+    finish(call, args, Job(shared.job), shared);
   }
 }

@@ -1,35 +1,18 @@
-// The part of a product that one block of streamed.cu takes, and the block's shared memory.
+// The part of a product that one block of streamed.cu or half_packed.cu takes, and the block's shared memory.
+//
+// Parameters  WIDTH; SLICE_K, the unit in which k is cut among blocks; SHARED_BYTES.
 #pragma once
 #include "common/arguments.cuh"
-#include "hopper/fragments.cuh"
+#include "hopper/slots.cuh"
+#include "hopper/wgmma.cuh"
 
-constexpr int WARPS = 8;      // that multiply and finish
-constexpr int SPLITTERS = 8;  // warps that split X
-constexpr int THREADS = 32 * (WARPS + SPLITTERS);
+constexpr int WARPS = 8;  // that multiply and finish
+constexpr int FINISHERS = 32 * WARPS;
 constexpr int HEIGHT = WARPS * FRAGMENT_ROWS;
-constexpr int FRAGMENTS = WIDTH / FRAGMENT_ROWS;  // of X, for each step along k
-
-// What a block has seen of one row.
-struct alignas(8) Range {
-  u32 top;    // the bits of a bound on the magnitudes, or of a NaN
-  u32 loses;  // whether a nonzero value lies below the scheme's floor
-};
-
-struct Shared {
-  union {
-    char pieces[STAGES][2][PIECES][WIDTH * LINE_BYTES];  // two lines of X in each stage, as wgmma reads them
-    float totals[(HEIGHT + 4) * (WIDTH + 8)];
-    double repairs[HEIGHT * FRAGMENT_ROWS];
-  };
-  char w_fragments[WARPS][W_DEPTH][FRAGMENT_BYTES];
-  char x_fragments[SPLITTERS][X_DEPTH][FRAGMENT_BYTES];
-  Range ranges[HEIGHT + WIDTH];  // W's rows, then X's
-  float2 bounds[HEIGHT + WIDTH];
-  u64 full[STAGES];
-  u64 empty[STAGES];
-  u32 doubtful;       // whether any row in the cluster loses a value, or holds one that is not finite
-  u32 failed_fragments;  // a bit for each fragment of X that has a failed entry anywhere in the cluster
-};
+constexpr int FRAGMENTS = WIDTH / FRAGMENT_ROWS;  // of X
+constexpr int REPAIR_DEPTH = 3;                   // slots
+constexpr int MAX_CLUSTER_SIZE = 8;
+constexpr int RUN = 4;  // entries that a thread finishes together
 
 // Clusters run along X first, so that those which read the same rows of W run together.
 struct Job {
@@ -50,9 +33,26 @@ struct Job {
     row = args.first_row + cluster / across % down * HEIGHT;
     plane = tile % planes;
     matrix = tile / planes;
-    const u32 steps = ceil_div(args.k, FRAGMENT_K), slices = planes * cluster_size, slice = plane * cluster_size + member;
-    first_k = (slice * (steps / slices) + min(slice, steps % slices)) * FRAGMENT_K;
-    length = min((int)(steps / slices + (slice < steps % slices)) * FRAGMENT_K, (int)args.k - first_k);
+    take_slice(args, plane * cluster_size + member, 1);
+  }
+
+  // Takes `count` of the blocks' slices of k, from the given one on.
+  DEVICE void take_slice(const Args &args, u32 slice, u32 count) {
+    const u32 units = ceil_div(args.k, SLICE_K), slices = max((u32)args.plane_count, 1) * (u32)args.cluster_size;
+    const auto start = [&](u32 at) { return (at * (units / slices) + min(at, units % slices)) * SLICE_K; };
+    first_k = start(slice);
+    length = min(start(slice + count), (u32)args.k) - first_k;
+  }
+
+  // The tile is cut into runs along the axis in which `out` is nearest to contiguous, and the cluster's finishers take
+  // them in turn. These two give the place of a thread's n-th entry: in that order, and as rows of W and X.
+  DEVICE u32 index_of(const Args &args, u32 n) const {
+    return RUN * ((n / RUN * (u32)args.cluster_size + member) * FINISHERS + threadIdx.x) + n % RUN;
+  }
+
+  DEVICE int2 entry_of(const Args &args, u32 n) const {
+    const u32 at = index_of(args, n);
+    return is_column_major(args.out) ? make_int2(at % HEIGHT, at / HEIGHT) : make_int2(at / WIDTH, at % WIDTH);
   }
 
   DEVICE Rows rows_of(const Args &args, const Strides &strides, int rows, const char *base, int first) const {
@@ -67,3 +67,48 @@ struct Job {
     return rows_of(args, args.x, args.n, args.is_swapped ? call.a : call.b, column);
   }
 };
+
+// What a block, or the cluster, has seen of one row. Neither is scaled.
+struct alignas(8) Range {
+  float top;   // the largest magnitude; NaN in a row with a NaN
+  float lost;  // the least |entry| that absorbs its losses to underflow, per unit of the other row's top
+};
+
+struct Shared {
+  union {
+    char main_loop[SHARED_BYTES - 7 * 1024];
+    float totals[(HEIGHT + 4) * (WIDTH + 8)];
+    struct {
+      Slot<HEIGHT> w[REPAIR_DEPTH];
+      Slot<WIDTH> x[REPAIR_DEPTH];
+    } sweep;
+    double repairs[WIDTH][HEIGHT + 4];
+  };
+  Range ranges[HEIGHT + WIDTH];    // the block's: W's rows, then X's
+  Range bounds[HEIGHT + WIDTH];    // the cluster's
+  alignas(16) Range worst[WARPS];  // of each 32 of those
+  Job job;                         // which would take registers from the main loop
+  u32 failures;                    // in the whole cluster, as is the next
+  u32 failed_fragments;            // a bit for each fragment of X
+
+  // The totals lie along the same axis as `out`.
+  DEVICE float &total_at(bool along_w, int w, int x) { return totals[along_w ? x * (HEIGHT + 4) + w : w * (WIDTH + 8) + x]; }
+};
+
+template <class Loop> struct SharedWith : Shared {
+  static_assert(sizeof(Loop) <= sizeof(main_loop), "the main loop fits");
+  DEVICE Loop &loop() { return *(Loop *)main_loop; }
+};
+
+// Ready after the block's next barrier.
+template <class Memory> DEVICE Memory &memory_of_block(const Args &args) {
+  static_assert(sizeof(Memory) + 1024 <= SHARED_BYTES, "the host asks for enough, with room to align it");
+  Memory &shared = aligned_shared_memory<Memory>();
+  if (threadIdx.x == 32) {
+    shared.failures = shared.failed_fragments = 0;
+    shared.job = Job(args);
+  }
+  return shared;
+}
+
+DEVICE void sync_finishers() { asm volatile("bar.sync 2, %0;" ::"n"(FINISHERS) : "memory"); }

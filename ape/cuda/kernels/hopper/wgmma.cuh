@@ -6,6 +6,7 @@
 struct Term {
   int a;
   int b;
+  float weight;
 };
 
 // The kernel's dynamic shared memory, which starts with its tiles. The swizzle works on addresses, so they are aligned.
@@ -36,15 +37,20 @@ DEFINE_WIDTHS(Tf32, float, "+f", "k8.f32.tf32.tf32", ", 1, 1")
 DEFINE_WIDTHS(Int8, int, "+r", "k32.s32.s8.s8", "")
 
 // The same, with `a` in registers.
-#define DEFINE_FROM_REGISTERS(count, shape, operands, flag)                                                             \
-  DEVICE void wgmma(Tf32, float (&d)[count], const u32 (&a)[4], u32 b, int keep) {                                      \
-    asm volatile("{ .reg .pred keep; setp.ne.b32 keep, " flag ", 0; wgmma.mma_async.sync.aligned." shape ".f32.tf32.tf32" \
-                 " {" PLACES_##count "}, " operands ", keep, 1, 1; }"                                                   \
-                 : SUMS_##count("+f") : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(widened(b)), "r"(keep));        \
+#define DEFINE_FROM_REGISTERS(Format, count, instruction, options, operands, flag)                               \
+  DEVICE void wgmma(Format, float (&d)[count], const u32 (&a)[4], u32 b, int keep) {                             \
+    asm volatile("{ .reg .pred keep; setp.ne.b32 keep, " flag ", 0; wgmma.mma_async.sync.aligned." instruction   \
+                 " {" PLACES_##count "}, " operands ", keep" options "; }"                                       \
+                 : SUMS_##count("+f") : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(widened(b)), "r"(keep)); \
   }
+#define DEFINE_NARROW_WIDTHS(Format, types, options)                                             \
+  DEFINE_FROM_REGISTERS(Format, 8, "m64n16" types, options, "{%8, %9, %10, %11}, %12", "%13")    \
+  DEFINE_FROM_REGISTERS(Format, 16, "m64n32" types, options, "{%16, %17, %18, %19}, %20", "%21") \
+  DEFINE_FROM_REGISTERS(Format, 24, "m64n48" types, options, "{%24, %25, %26, %27}, %28", "%29") \
+  DEFINE_FROM_REGISTERS(Format, 32, "m64n64" types, options, "{%32, %33, %34, %35}, %36", "%37")
 
-DEFINE_FROM_REGISTERS(8, "m64n16k8", "{%8, %9, %10, %11}, %12", "%13")
-DEFINE_FROM_REGISTERS(16, "m64n32k8", "{%16, %17, %18, %19}, %20", "%21")
-DEFINE_FROM_REGISTERS(24, "m64n48k8", "{%24, %25, %26, %27}, %28", "%29")
-DEFINE_FROM_REGISTERS(32, "m64n64k8", "{%32, %33, %34, %35}, %36", "%37")
-DEFINE_FROM_REGISTERS(64, "m64n128k8", "{%64, %65, %66, %67}, %68", "%69")
+DEFINE_NARROW_WIDTHS(Fp16, "k16.f32.f16.f16", ", 1, 1, 0")
+DEFINE_FROM_REGISTERS(Fp16, 40, "m64n80k16.f32.f16.f16", ", 1, 1, 0", "{%40, %41, %42, %43}, %44", "%45")
+DEFINE_FROM_REGISTERS(Fp16, 48, "m64n96k16.f32.f16.f16", ", 1, 1, 0", "{%48, %49, %50, %51}, %52", "%53")
+DEFINE_NARROW_WIDTHS(Tf32, "k8.f32.tf32.tf32", ", 1, 1")
+DEFINE_FROM_REGISTERS(Tf32, 64, "m64n128k8.f32.tf32.tf32", ", 1, 1", "{%64, %65, %66, %67}, %68", "%69")

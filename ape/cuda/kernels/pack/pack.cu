@@ -2,21 +2,22 @@
 //
 // Input       A and B as the caller holds them. strips.cuh has the walk.
 // Output      For each row, a Scan, and its pieces as 64-byte lines, padded with zeros to whole lines and tiles.
-// Parameters  FORMAT and BLEND; TOP and LOSS_WEIGHT, from the scheme's range; A_SIDE and B_SIDE, the arguments of Side.
+// Parameters  Those of split.cuh; BLEND; A_SIDE and B_SIDE, the arguments of Side. With INTERLEAVES, each
+//             word holds values four apart in k, as step_split.cuh makes them.
 // Order       Statistics are combined as integers, so that they do not depend on strides or timing.
 #include "common/elements.cuh"
 #include "common/failure_counts.cuh"
-#include "common/pieces.cuh"
 #include "common/scan.cuh"
+#include "common/split.cuh"
 #include "pack/strips.cuh"
 
 constexpr int VALUES = 4 * FORMAT::PER_WORD;
-constexpr int NORM_BITS = 8;  // fraction bits of the sum of squares, in units of the range's top squared
+constexpr int HELD_VALUES = IS_CONVOLUTION ? 16 : 32;  // for each thread, between the scan and the split
 
 struct Totals {
   u32 largest;  // the bits of a magnitude, in which NaN is above infinity
   u32 lost;
-  u32 squares;
+  u32 peak;  // counted from the end of the range, so that all three start at zero
 };
 
 template <bool NARROW> struct Stored {
@@ -27,67 +28,89 @@ template <> struct Stored<true> {
   using Element = u16;
 };
 
-// An operand's type, its number of pieces, and the exponent below which its scaled values count as lost.
-template <int TYPE_, int PIECES_, int FLOOR_> struct Side : Stored<(TYPE_ & 15) == 2> {
-  static constexpr int TYPE = TYPE_, PIECES = PIECES_, FLOOR = FLOOR_;
+// How one operand is split. ape/algos/schemes.py explains the fields.
+struct Side {
+  int type;
+  int pieces;
+  int floor;
+  float loss_weight;
+  bool keeps_infinities;
 };
+
+template <int INDEX> struct SideOf : Stored<(Side{A_SIDE}.type * !INDEX + Side{B_SIDE}.type * INDEX & 15) == 2> {
+  static constexpr Side VALUE = INDEX ? Side{B_SIDE} : Side{A_SIDE};
+};
+
+constexpr bool ARE_ALIKE = SideOf<0>::VALUE.type == SideOf<1>::VALUE.type && SideOf<0>::VALUE.keeps_infinities == SideOf<1>::VALUE.keeps_infinities;
 
 template <class S, class Element>
 DEVICE void pack_strip(const Call &call, const Args &args, const Strip<Element, VALUES> &strip, Totals &totals) {
+  constexpr Side SIDE = S::VALUE;
   const auto larger = [](u32 x, u32 y) { return max(x, y); };
   const auto plus = [](u32 x, u32 y) { return x + y; };
+  u32 largest = 0, lost = 0, peak = 0;
+  int shift;
+  float scale[2];  // 2^shift may not be a float
+  char *target;
 
-  u32 largest = 0;
-  strip.template for_each_line<32 / VALUES>(false, [&](Element (&values)[VALUES], int) {
-    UNROLLED for (int i = 0; i < VALUES; ++i) largest = max(largest, __float_as_uint(as_float(values[i], S::TYPE)) & 0x7FFFFFFF);
-  });
-  if (strip.combine_in_warp(largest, larger)) atomicMax(&totals.largest, largest);
-  strip.sync_cluster();
-  largest = strip.combine_in_cluster(totals.largest, larger);
-
-  const bool finite = largest < INFINITY_BITS;
-  int exponent;
-  frexpf(__uint_as_float(largest), &exponent);
-  const int shift = finite ? TOP - exponent : 0;
-  const float scale[2] = {power_of_two(shift / 2), power_of_two(shift - shift / 2)};  // 2^shift may not be a float
-
-  u32 lost = 0, squares = 0;
-  char *target = strip.target(call, args);
-  strip.template for_each_line<16 / VALUES>(true, [&](Element (&stored)[VALUES], int line) {
-    float sum = 0, scaled[VALUES], values[VALUES];
+  const auto scan = [&](Element (&values)[VALUES]) {
+    float top = __uint_as_float(largest);
+    UNROLLED for (int i = 0; i < VALUES; ++i) top = larger_or_nan(top, fabsf(as_float(values[i], SIDE.type)));
+    largest = __float_as_uint(top);
+  };
+  const auto find_scale = [&] {
+    if (strip.combine_in_warp(largest, larger)) atomicMax(&totals.largest, largest);
+    strip.sync_cluster();
+    largest = strip.combine_in_cluster(totals.largest, larger);
+    int exponent;
+    frexpf(__uint_as_float(largest), &exponent);
+    shift = largest < INFINITY_BITS ? TOP - exponent : 0;
+    scale[0] = power_of_two(shift / 2);
+    scale[1] = power_of_two(shift - shift / 2);
+    target = strip.target(call, args);
+  };
+  const auto cut = [&](Element (&stored)[VALUES], int line) {
+    float top = 0, scaled[VALUES], values[VALUES];
     UNROLLED for (int i = 0; i < VALUES; ++i) {
-      const float value = as_float(stored[i], S::TYPE);
+      const float value = as_float(stored[INTERLEAVES ? i / 2 + i % 2 * 4 : i], SIDE.type);
       values[i] = scaled[i] = value * scale[0] * scale[1];
-      lost += value != 0 && fabsf(scaled[i]) < power_of_two(S::FLOOR);
-      sum = fmaf(scaled[i], scaled[i], sum);
+      lost += value != 0 && fabsf(scaled[i]) < power_of_two(SIDE.floor);
+      top = fmaxf(top, fabsf(value));
     }
-    squares += __float2uint_rn(sum * power_of_two(NORM_BITS - 2 * TOP));
+    if (top == __uint_as_float(largest)) peak = max(peak, ~strip.first_k(line));
     char *to = target + line * strip.x.line_bytes;
-    UNROLLED for (int piece = 0; piece < S::PIECES; ++piece, to += strip.x.piece_bytes) {
-      u32 words[4];
-      UNROLLED for (int i = 0; i < 4; ++i) words[i] = FORMAT::take(values + i * FORMAT::PER_WORD);
-      *(uint4 *)to = {words[0], words[1], words[2], words[3]};
+    const auto store = [&](auto word) { *(uint4 *)to = {word(0), word(FORMAT::PER_WORD), word(2 * FORMAT::PER_WORD), word(3 * FORMAT::PER_WORD)}; };
+    if (SIDE.keeps_infinities && largest == INFINITY_BITS) {
+      UNROLLED for (int piece = 0; piece < SIDE.pieces; ++piece, to += strip.x.piece_bytes) {
+        store([&](int i) { return take_signs<SIDE.pieces>(piece, values + i); });
+      }
+      return;
+    }
+    UNROLLED for (int piece = 0; piece < SIDE.pieces; ++piece, to += strip.x.piece_bytes) {
+      store([&](int i) { return take_piece(piece, values + i); });
       if (BLEND) {
         UNROLLED for (int i = 0; i < VALUES; ++i) values[i] = fmaf(values[i], BLEND - 1, scaled[i]) * (blockIdx.y ? 1 : 1.f / (BLEND - 1));
       }
     }
-  });
+  };
+  strip.template read_twice<HELD_VALUES / VALUES>(scan, find_scale, cut);
   strip.combine_in_warp(lost, plus);
-  if (strip.combine_in_warp(squares, plus)) {
+  if (strip.combine_in_warp(peak, larger)) {
     atomicAdd(&totals.lost, lost);
-    atomicAdd(&totals.squares, squares);
+    atomicMax(&totals.peak, peak);
   }
   strip.sync_cluster();
 
   if (strip.is_recorder()) {
-    lost = finite ? strip.combine_in_cluster(totals.lost, plus) : 0;
-    squares = strip.combine_in_cluster(totals.squares, plus);
-    Scan scan;
-    scan.top = largest == INFINITY_BITS ? 1 : __uint_as_float(largest) * scale[0] * scale[1];
-    scan.lost = args.strict && lost ? power_of_two(127) : lost * (float)LOSS_WEIGHT;
-    scan.unscale = __double2hiint(BLEND && blockIdx.y == 0 ? 1 - 1. / max(BLEND, 1) : 1) - (shift << 20);
-    scan.norm = sqrtf(squares) * power_of_two(TOP - NORM_BITS / 2);
-    scans_of<Scan>(call, strip.x, strip.matrix)[strip.row] = scan;
+    const bool has_infinity = largest == INFINITY_BITS;
+    lost = largest < INFINITY_BITS ? strip.combine_in_cluster(totals.lost, plus) : has_infinity && !SIDE.keeps_infinities;
+    peak = strip.combine_in_cluster(totals.peak, larger);
+    Scan record;
+    record.top = has_infinity ? 1 : __uint_as_float(largest) * scale[0] * scale[1];
+    record.lost = args.strict && lost ? power_of_two(127) : lost * SIDE.loss_weight;
+    record.unscale = __double2hiint(BLEND && blockIdx.y == 0 ? 1 - 1. / max(BLEND, 1) : 1) - (shift << 20);
+    record.peak = peak ? ~peak : 0;
+    scans_of<Scan>(call, strip.x, strip.matrix)[strip.row] = record;
   }
   strip.sync_cluster();  // the recorder has read the other blocks' totals
 }
@@ -109,6 +132,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, IS_CONVOLUTION ? 3 : 4) pa
       pack_strip<S>(call, args, strip, totals[strip.own]);
     });
   };
-  // Each side has a branch of its own only if their types differ, or to make the many fields of its Gather constants.
-  (!IS_CONVOLUTION && Side<A_SIDE>::TYPE == Side<B_SIDE>::TYPE) || blockIdx.y == 0 ? pack_as(Side<A_SIDE>()) : pack_as(Side<B_SIDE>());
+  // Each side has a branch of its own only if they differ, or to make the many fields of its Gather constants.
+  (!IS_CONVOLUTION && ARE_ALIKE) || blockIdx.y == 0 ? pack_as(SideOf<0>()) : pack_as(SideOf<1>());
 }

@@ -1,7 +1,7 @@
 // How the pack kernels walk an operand of any stride.
 //
-// One block, or a cluster, owns a strip of rows over all of k. It reads the strip twice: once to
-// find each row's range, and again, backwards and so from cache, to write the pieces. Four threads share a line,
+// One block, or a cluster, owns a strip of rows over all of k. It goes over the strip twice: once to
+// find each row's range, and again, backwards and so from registers or cache, to write the pieces. Four threads share a line,
 // each making 16 bytes of every piece.
 #pragma once
 #include "common/packed_operands.cuh"
@@ -117,6 +117,32 @@ template <class Element, int VALUES> struct Strip {
       UNROLLED for (int i = 0; i < AHEAD; ++i) {
         if (done + i < count) visit(values[i], line + i * step);
       }
+    }
+  }
+
+  // Calls scan(values) on this thread's lines, then between(), and then cut(values, line) on each. The last HELD lines
+  // stay in registers, and only the others are read again.
+  template <int HELD, class Scan, class Between, class Cut> DEVICE void read_twice(Scan scan, Between between, Cut cut) const {
+    const int count = quotient(lines - first_line + line_step - 1, line_step);
+    Element values[HELD][VALUES];
+    const auto load_from = [&](int first) {
+      UNROLLED for (int i = 0; i < HELD; ++i) {
+        UNROLLED for (Element &value : values[i]) value = 0;
+        if (first + i >= 0) load(values[i], first_line + (first + i) * line_step);
+      }
+    };
+    int first = (count - 1) % HELD + 1 - HELD;
+    ROLLED for (;; first += HELD) {
+      load_from(first);
+      UNROLLED for (int i = 0; i < HELD; ++i) scan(values[i]);
+      if (first + HELD >= count) break;
+    }
+    between();
+    ROLLED for (;; load_from(first -= HELD)) {
+      UNROLLED for (int i = 0; i < HELD; ++i) {
+        if (first + i >= 0) cut(values[i], first_line + (first + i) * line_step);
+      }
+      if (first <= 0) break;
     }
   }
 

@@ -1,4 +1,4 @@
-// The planes of streamed.cu's partial sums, in FP64. They run the way that `out` does.
+// The planes of partial sums, in FP64, that add_planes.cu adds up. They run the way that `out` does.
 #pragma once
 #include "common/arguments.cuh"
 

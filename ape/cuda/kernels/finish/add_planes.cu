@@ -1,6 +1,6 @@
-// out = epilogue(the sum, in order, of the FP64 planes that streamed.cu wrote). One thread takes one entry.
+// out = epilogue(the sum, in order, of the FP64 planes that streamed.cu or dots.cu wrote). One thread takes one entry.
+#include "common/planes.cuh"
 #include "finish/epilogue.cuh"
-#include "hopper/streamed_planes.cuh"
 
 extern "C" __global__ void add_planes(KERNEL_ARGUMENTS) {
   grid_dependency_wait();
@@ -10,7 +10,7 @@ extern "C" __global__ void add_planes(KERNEL_ARGUMENTS) {
     const i64 line = index / inner;
     const int matrix = line / outer, i = down ? index % inner : line % outer, j = down ? line % outer : index % inner;
     double sum = 0;
-    _Pragma("unroll 8") for (int plane = 0; plane < args.plane_count; ++plane) sum += partial_sum(call, args, plane, matrix, i, j);
+    _Pragma("unroll 16") for (int plane = 0; plane < args.plane_count; ++plane) sum += partial_sum(call, args, plane, matrix, i, j);
     store_entry(call, args, matrix, i, j, sum);
   }
 }

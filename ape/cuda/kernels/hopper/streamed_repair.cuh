@@ -1,0 +1,100 @@
+// How a cluster of a streaming kernel redoes its failed entries in FP64.
+//
+// Few   Each warp takes its own, one dot product at a time.
+// Many  Each block sweeps its slice of k again on the FP64 tensor cores, for the fragments of X that have failures. So
+//       it always does under batch invariance, since the two ways add in different orders.
+#pragma once
+#include "common/doubles.cuh"
+#include "common/planes.cuh"
+#include "finish/epilogue.cuh"
+#include "hopper/streamed_job.cuh"
+
+constexpr int FEW = 8;  // failures in a cluster
+
+DEVICE void store_sum(const Call &call, const Args &args, const Job &job, int w, int x, double sum) {
+  if (args.plane_count) {
+    partial_sum(call, args, job.plane, job.matrix, job.row + w, job.column + x) = sum;
+  } else {
+    store_entry(call, args, job.matrix, job.row + w, job.column + x, sum);
+  }
+}
+
+// One warp's dot product, over all of the cluster's k.
+DEVICE double sum_in_doubles(const Call &call, const Args &args, Job job, int w, int x) {
+  constexpr int AHEAD = 32;
+  job.take_slice(args, job.plane * args.cluster_size, args.cluster_size);
+  const Rows left = job.long_rows(call, args), right = job.short_rows(call, args);
+  double sum = 0;
+  ROLLED for (int first = threadIdx.x % 32; first < job.length; first += 32 * AHEAD) {
+    float values[AHEAD][2];
+    UNROLLED for (int t = 0; t < AHEAD; ++t) {
+      values[t][0] = left.at(w, first + 32 * t);
+      values[t][1] = right.at(x, first + 32 * t);
+    }
+    UNROLLED for (int t = 0; t < AHEAD; ++t) sum = fma((double)values[t][0], (double)values[t][1], sum);
+  }
+  UNROLLED for (int bit = 16; bit; bit /= 2) sum += __shfl_xor_sync(ALL_LANES, sum, bit);
+  return sum;
+}
+
+// Multiplies this block's slice of W by the fragments of X that have failures, into shared.repairs.
+DEVICE void sweep_in_doubles(const Rows &w, const Rows &x, Shared &shared) {
+  constexpr int TERMS_AT_ONCE = 4;  // for each lane
+  const int warp = threadIdx.x / 32, lane = threadIdx.x % 32, steps = ceil_div(w.k, STEP_K);
+  const u32 wanted = shared.failed_fragments;
+  const Slot<HEIGHT>::Reader w_reader(w);
+  const Slot<WIDTH>::Reader x_reader(x);
+  double sums[2 * FRAGMENTS][4] = {};
+  ROLLED for (int step = 1 - REPAIR_DEPTH; step < steps; ++step) {
+    await_copy_groups<REPAIR_DEPTH - 2>();
+    sync_finishers();
+    if (const u32 next = step + REPAIR_DEPTH - 1; next < steps) {
+      threadIdx.x < LOADERS ? shared.sweep.w[next % REPAIR_DEPTH].fill(w, next * STEP_K) : shared.sweep.x[next % REPAIR_DEPTH].fill(x, next * STEP_K);
+    }
+    end_copy_group();
+    ROLLED for (int first = 0; first < STEP_K / 4 && step >= 0; first += TERMS_AT_ONCE) {
+      float values[2][TERMS_AT_ONCE];
+      double left[TERMS_AT_ONCE][2];
+      w_reader.read(values, shared.sweep.w[step % REPAIR_DEPTH], warp, first);
+      UNROLLED for (int i = 0; i < 2 * TERMS_AT_ONCE; ++i) left[i / 2][i % 2] = values[i % 2][i / 2];
+      UNROLLED for (int f = 0; f < FRAGMENTS; ++f) {
+        if (!(wanted >> f & 1)) continue;
+        x_reader.read(values, shared.sweep.x[step % REPAIR_DEPTH], f, first);
+        UNROLLED for (int i = 0; i < 2 * TERMS_AT_ONCE; ++i) multiply_add(sums[2 * f + i % 2], left[i / 2], values[i % 2][i / 2]);
+      }
+    }
+  }
+  sync_finishers();
+  UNROLLED for (int i = 0; i < WIDTH / 2; ++i) {
+    shared.repairs[i / 4 * 8 + lane % 4 * 2 + i % 2][warp * FRAGMENT_ROWS + i / 2 % 2 * 8 + lane / 4] = sums[i / 4][i % 4];
+  }
+}
+
+// `failed` has four bits for each of this thread's runs.
+DEVICE void repair(const Call &call, const Args &args, const Job &job, Shared &shared, u64 failed) {
+  if (call.counter && failed) atomicAdd(call.counter, (u64)__popcll(failed));
+  if (shared.failures <= FEW && !args.invariant) {
+    while (const u32 lanes = __ballot_sync(ALL_LANES, failed != 0)) {
+      const int owner = __ffs(lanes) - 1;
+      const int2 at = job.entry_of(args, max(__ffsll(failed) - 1, 0));
+      const double sum = sum_in_doubles(call, args, job, __shfl_sync(ALL_LANES, at.x, owner), __shfl_sync(ALL_LANES, at.y, owner));
+      if (threadIdx.x % 32 != owner) continue;
+      store_sum(call, args, job, at.x, at.y, sum);
+      failed &= failed - 1;
+    }
+    return;
+  }
+  sweep_in_doubles(job.long_rows(call, args), job.short_rows(call, args), shared);
+  cluster_sync();
+  ROLLED for (u64 left = failed; left; left &= left - 1) {
+    const int2 at = shared.job.entry_of(args, __ffsll(left) - 1);
+    const double &part = shared.repairs[at.y][at.x];
+    double parts[MAX_CLUSTER_SIZE], sum = 0;
+    UNROLLED for (int member = 0; member < MAX_CLUSTER_SIZE; ++member) {
+      parts[member] = member < args.cluster_size ? __longlong_as_double(load_from_block(*(const u64 *)&part, member)) : 0;
+    }
+    UNROLLED for (double one : parts) sum += one;
+    store_sum(call, args, shared.job, at.x, at.y, sum);
+  }
+  cluster_meet();
+}

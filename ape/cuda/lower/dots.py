@@ -1,0 +1,63 @@
+"""A product as plain sums in FP64: what `auto` has for small results where |alpha| > 1 rules cuBLAS out."""
+
+from typing import NamedTuple
+
+from ape.algos import AUTOMATIC
+from ape.arrays import ceil_div
+from ape.costs import Card, Estimate
+from ape.costs import device as costs
+from ape.cuda.lower import passes
+from ape.cuda.lower.arguments import DotArgs, Strides, type_code, variant
+from ape.cuda.runtime import Arena, Kernel, Program
+from ape.formats import DOUBLES
+from ape.problem import Problem, Product
+
+_SIDES = (1, 4)
+_THREADS = 512
+_LEAST_SHARE = 16  # of k, for one thread
+
+
+class _Shares(NamedTuple):
+    side: int  # of the square of entries that a group of threads takes
+    tiles: int
+    lanes: int  # threads in a group
+    planes: int
+
+
+def takes(problem: Problem) -> bool:
+    is_real_product = problem.kind == "product" and not problem.is_integer and problem.dtype not in DOUBLES
+    return problem.amplifies and problem.algo in AUTOMATIC and is_real_product
+
+
+def _kernel(problem: Product, side: int) -> Kernel:
+    return Kernel.of("dots", DotArgs, SIDE=side, A_TYPE=type_code(problem.a), B_TYPE=type_code(problem.b))
+
+
+def kernels(problem: Product) -> list[Kernel]:
+    own = [*(_kernel(problem, side) for side in _SIDES), passes.ADD_PLANES] if takes(problem) else []
+    return [variant(kernel, has_epilogue=bool(problem.epilogue)) for kernel in own]
+
+
+def _shares(problem: Product, card: Card) -> _Shares:
+    side = _SIDES[problem.m * problem.n > 2]
+    tiles = problem.matrices * ceil_div(problem.m, side) * ceil_div(problem.n, side)
+    threads = max(min(card.sms * _THREADS // tiles, problem.k // _LEAST_SHARE), 1)
+    lanes = min(1 << threads.bit_length() - 1, _THREADS)
+    return _Shares(side, tiles, lanes, threads // lanes)
+
+
+def estimate(problem: Product, card: Card) -> Estimate:
+    side, tiles, lanes, planes = _shares(problem, card)
+    is_scattered = lanes > 1 and max(problem.m, problem.n) > side
+    loads, serial = 2 * side * tiles * problem.k, problem.k * side // (lanes * planes)
+    seconds = costs.dots(card.rates, problem, loads=loads, serial=serial, is_scattered=is_scattered)
+    return Estimate(seconds + costs.add_planes(card.rates, planes, problem.out.size), launches=1 + (planes > 1))
+
+
+def program(problem: Product, card: Card) -> Program:
+    (side, tiles, lanes, planes), arena = _shares(problem, card), Arena()
+    a, b = Strides.of(problem.a), Strides.of(problem.b.transposed())
+    room = passes.room_for_planes(problem, planes, (problem.m, problem.n), arena)
+    args = DotArgs.of(problem, a=a, b=b, k=problem.k, lanes=lanes, **room)
+    multiply = args.launch(_kernel(problem, side), (ceil_div(tiles * lanes, _THREADS), planes), _THREADS)
+    return Program((multiply, *passes.add_planes(problem, room, card)), arena.size)

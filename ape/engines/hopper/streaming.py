@@ -1,0 +1,107 @@
+"""The two kernels that split a long operand on its way to the tensor cores, and the choice of their tilings."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+from ape.algos import FP32F, FP32T, Recipe, Scheme
+from ape.arrays import ceil_div
+from ape.costs import Card, Estimate
+from ape.costs import device as costs
+from ape.problem import Override, Product
+
+HEIGHT = 128
+MAX_CLUSTER_SIZE = 8
+CLUSTER_SIZES = range(1, MAX_CLUSTER_SIZE + 1)
+
+_INVARIANT_ROWS = 16  # the batch that a batch-invariant product's slices are chosen for
+
+
+class Form(NamedTuple):
+    name: str  # of the kernel, and of its override
+    scheme: Scheme
+    widths: tuple[int, ...]
+    step: int  # of k
+    threads: int
+
+    def useful_widths(self, short: int) -> list[int]:
+        """Up to the first that covers the short operand's rows."""
+        fitting = next((width for width in self.widths if width >= short), self.widths[-1])
+        return [width for width in self.widths if width <= fitting]
+
+
+# The first splits both operands, in one launch. Its scheme needs no scaling, and takes the fewest instructions to cut.
+# The second has half the tensor work, and its short operand is packed once rather than split by every block.
+STREAMED = Form("streamed", FP32T, (16, 32, 48, 64, 128), 32, 512)
+HALF_PACKED = Form("half_packed", FP32F, (16, 32, 48, 64, 80, 96, 128), 64, 384)
+FORMS = {form.name: form for form in (HALF_PACKED, STREAMED)}
+
+
+class Tiling(NamedTuple):
+    seconds: float
+    form: Form
+    is_swapped: bool  # whether B is the long operand
+    width: int
+    cluster_size: int  # blocks that each take a slice of k
+    planes: int  # clusters that share a tile
+    tail: int = 0  # last tiles of the long operand, left to a launch of their own rather than to a second wave
+
+    @property
+    def estimate(self) -> Estimate:
+        return Estimate(self.seconds, launches=1 + (self.form is HALF_PACKED) + (self.planes > 1 or self.tail > 0))
+
+
+def forms_for(recipe: Recipe) -> list[Form]:
+    """Those that may run a recipe. An automatic one may take the wide scheme, and a strict one must."""
+    is_automatic = recipe.scheme is FP32F and bool(recipe.fallback)
+    allowed = {
+        STREAMED: is_automatic or recipe.scheme is FP32T,
+        HALF_PACKED: recipe.scheme is FP32F and not recipe.strict,
+    }
+    return [form for form, may in allowed.items() if may]
+
+
+def _tilings(
+    form: Form, problem: Product, is_swapped: bool, card: Card, resident: Sequence[int], wanted: Override
+) -> Iterator[Tiling]:
+    m, n, k, matrices = problem.m, problem.n, problem.k, problem.matrices
+    long, short = (n, m) if is_swapped else (m, n)
+    steps, n_bytes = ceil_div(k, form.step), 4 * matrices * ((m + n) * k + m * n)
+    widths = [wanted.width] if wanted.width else form.useful_widths(short)
+    sizes = [min(wanted.team, steps)] if wanted.team else range(1, min(MAX_CLUSTER_SIZE, steps) + 1)
+    packing = costs.pack_short(card.rates, matrices * short, k) if form is HALF_PACKED else 0
+    for width, size in itertools.product(widths, sizes):
+        tiles, at_once = matrices * ceil_div(long, HEIGHT) * ceil_div(short, width), resident[size - 1]
+        options = [wanted.planes] if wanted.planes else [1, 2, 4, *(waves * at_once // tiles for waves in (1, 2, 3))]
+        shape = {"width": width, "used": min(width, short), "ragged": bool(k % 4 or n % 4)}
+        estimate = partial(costs.streaming, card.rates, form.name, **shape)
+        tiling = partial(Tiling, form=form, is_swapped=is_swapped, width=width, cluster_size=size)
+        for planes in {max(1, min(planes, steps // size)) for planes in options} if at_once else ():
+            waves, share = ceil_div(tiles * planes, at_once), ceil_div(steps, size * planes)
+            adding = costs.add_planes(card.rates, planes, matrices * m * n)
+            yield tiling(packing + estimate(waves=waves, steps=share, n_bytes=n_bytes) + adding, planes=planes)
+        has_short_tail = 0 < tiles - at_once <= resident[MAX_CLUSTER_SIZE - 1] and tiles == ceil_div(long, HEIGHT)
+        if has_short_tail and steps >= MAX_CLUSTER_SIZE and not wanted.team:
+            parts = ((ceil_div(steps, size), n_bytes), (ceil_div(steps, MAX_CLUSTER_SIZE), 0))
+            seconds = sum(estimate(waves=1, steps=share, n_bytes=moved) for share, moved in parts)
+            yield tiling(packing + seconds, planes=1, tail=tiles - at_once)
+
+
+def choose(problem: Product, forms: Sequence[Form], card: Card, resident_clusters: Sequence[int]) -> Tiling:
+    """Pick the tiling that finishes soonest. `resident_clusters[s - 1]` clusters of s blocks run at once."""
+    wanted = problem.override or Override(STREAMED.name)
+
+    def best(problem: Product, is_swapped: bool, wanted: Override) -> Tiling:
+        tilings = (x for form in forms for x in _tilings(form, problem, is_swapped, card, resident_clusters, wanted))
+        return min(tilings, key=lambda x: (x.estimate.seconds(problem), x.seconds))
+
+    if not problem.batch_invariant:
+        return best(problem, problem.n > problem.m, wanted)
+    # An entry's bits depend on which operand is long and on the slices of k, but not on the width.
+    whole_n = problem.whole_n or problem.n
+    if problem.k < costs.INVARIANT_PLANES_K:
+        wanted = replace(wanted, planes=wanted.planes or 1)
+    fixed = best(problem.panel((_INVARIANT_ROWS, whole_n)), whole_n > HEIGHT, wanted)
+    return best(problem, fixed.is_swapped, replace(wanted, team=fixed.cluster_size, planes=fixed.planes))
