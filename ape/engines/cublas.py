@@ -9,7 +9,7 @@ from ape.arrays import ceil_div, round_up
 from ape.costs import Card, Estimate
 from ape.costs import device as costs
 from ape.cuda.lower import floats, integers, packing, unfolding
-from ape.cuda.lower.arguments import LINE_BYTES, SQUARE, Operand, PackedArgs
+from ape.cuda.lower.arguments import LINE_BYTES, SQUARE, FloatArgs, Operand, PackedArgs
 from ape.cuda.runtime import Kernel, cublas
 from ape.cuda.runtime.program import ONE, ZERO, Arena, GemmCall, Gemms, Program, Rebound, Ref, in_workspace, rebound
 from ape.engines.gpu import GpuEngine
@@ -71,7 +71,8 @@ def _calls(
         gemm = cublas.Gemm(name, m, n, run_bytes // itemsize, *matrices, args.matrices)
         places = a + first * args.a.row_bytes, b, args.planes + plane * args.plane_bytes + first * 4 * width
         steps = run_bytes, planes_on * args.plane_bytes
-        yield GemmCall(gemm, *places, part.repeats, *steps, (term.a, term.b), term.weight)
+        weight = term.weight if isinstance(args, FloatArgs) else 1  # an integer term's is that of its plane
+        yield GemmCall(gemm, *places, part.repeats, *steps, (term.a, term.b), weight)
 
 
 def _multiply(

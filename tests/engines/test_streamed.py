@@ -14,7 +14,7 @@ from tests.support.kits import CUPY
 from tests.support.paths import check, check_unframed, with_failures
 from tests.support.targets import HALF_PACKED, HOPPER, STREAMED, on, streamed, streaming, under
 
-WIDTHS = {"streamed": (16, 32, 48, 64, 128), "half_packed": (16, 32, 48, 64, 80, 96, 128)}
+WIDTHS = {"streamed": (16, 32, 48, 64, 128), "half_packed": (32, 48, 64, 80, 96, 128)}
 TILES = [(kernel, width) for kernel, widths in WIDTHS.items() for width in widths]
 TEAMS = (1, 2, 3, 7, 8)
 ORDERS = ("row_major", "column_major")
@@ -103,7 +103,7 @@ def test_one_awkward_matrix_among_aligned_ones(target, long, layout):
     check(target, "auto", a, b, output=layout)
 
 
-@on(*streaming(width=16), *streaming(width=128))
+@on(*streaming(width=32), *streaming(width=128))
 @either_operand_long
 def test_aligned_rows_that_end_inside_a_load(target, long):
     """Padding of three makes these rows 16-byte aligned, with NaNs in the rest of their last 16 bytes."""
@@ -176,7 +176,7 @@ def test_the_short_operands_scale_is_undone_at_any_size(target, long, exponents)
     [
         pytest.param(target, shape, marks=target.marks, id=target.name)
         for targets, shape in [
-            (streaming(width=16, team=8), (16, 7680, 4096)),
+            ([streamed(width=16, team=8), streamed("half_packed", width=96, team=8)], (16, 7680, 4096)),
             (streaming(width=32, team=7), (32, 4099, 4099)),
             (streaming(width=64, team=3), (8457, 35, 4096)),
             (streaming(width=128, team=2), (128, 16384, 2048)),
@@ -218,7 +218,8 @@ def test_each_product_of_a_chain_sees_the_one_before(target):
 
 @pytest.mark.ragged
 @on(
-    *streaming(width=16, team=8, planes=1),
+    streamed(width=16, team=8, planes=1),
+    streamed("half_packed", width=80, team=8, planes=1),
     *streaming(width=32, team=3, planes=1),
     *streaming(width=64, team=1, planes=1),
     *streaming(width=128, team=2, planes=3),

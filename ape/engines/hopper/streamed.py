@@ -32,8 +32,9 @@ def kernel(form: Form, width: int) -> Kernel:
     if form is STREAMED:
         stages, w_depth, x_depth = _STREAMED_DEPTHS[width]
         return Kernel.of(form.name, StreamedArgs, **common, STAGES=stages, W_DEPTH=w_depth, X_DEPTH=x_depth)
-    depth, stages = (5, 4) if width <= 48 else (4, 4) if width <= 80 else (4, 3) if width <= 96 else (4, 2)
+    depth, stages = (5, 4) if width <= 48 else (4, 4) if width <= 80 else (4, 3) if width <= 96 else (3, 3)
     limits = {"FLOOR": scheme.exponents.floor, "LOSS_WEIGHT": certificate.loss_weight(scheme)}
+    limits["PEAK_TERMS"] = certificate.PEAK_TERMS
     return Kernel.of(form.name, HalfPackedArgs, **common, **limits, DEPTH=depth, STAGES=stages)
 
 
@@ -79,7 +80,8 @@ def program(problem: Product, recipe: Recipe, tiling: Tiling, card: Card) -> Pro
     rows, columns, arena = round_up(problem.m, HEIGHT), round_up(problem.n, width), Arena()
     room = passes.room_for_planes(problem, tiling.planes, (rows, columns), arena)
     before: list[Step] = []
-    family, own = StreamedArgs, {}
+    family: type[StreamedArgs] = StreamedArgs
+    own = {}
     if form is HALF_PACKED:
         pack, packed_x = _pack_short(problem, short, columns, card, arena)
         before = [pack if tiling.is_swapped else rebound(pack, a=Ref("b"))]

@@ -35,7 +35,7 @@ class Form(NamedTuple):
 # The first splits both operands, in one launch. Its scheme needs no scaling, and takes the fewest instructions to cut.
 # The second has half the tensor work, and its short operand is packed once rather than split by every block.
 STREAMED = Form("streamed", FP32T, (16, 32, 48, 64, 128), 32, 512)
-HALF_PACKED = Form("half_packed", FP32F, (16, 32, 48, 64, 80, 96, 128), 64, 384)
+HALF_PACKED = Form("half_packed", FP32F, (32, 48, 64, 80, 96, 128), 64, 384)
 FORMS = {form.name: form for form in (HALF_PACKED, STREAMED)}
 
 
@@ -69,14 +69,14 @@ def _tilings(
     m, n, k, matrices = problem.m, problem.n, problem.k, problem.matrices
     long, short = (n, m) if is_swapped else (m, n)
     steps, n_bytes = ceil_div(k, form.step), 4 * matrices * ((m + n) * k + m * n)
+    ragged = bool(k % 4 or n % 4)
     widths = [wanted.width] if wanted.width else form.useful_widths(short)
     sizes = [min(wanted.team, steps)] if wanted.team else range(1, min(MAX_CLUSTER_SIZE, steps) + 1)
     packing = costs.pack_short(card.rates, matrices * short, k) if form is HALF_PACKED else 0
     for width, size in itertools.product(widths, sizes):
         tiles, at_once = matrices * ceil_div(long, HEIGHT) * ceil_div(short, width), resident[size - 1]
         options = [wanted.planes] if wanted.planes else [1, 2, 4, *(waves * at_once // tiles for waves in (1, 2, 3))]
-        shape = {"width": width, "used": min(width, short), "ragged": bool(k % 4 or n % 4)}
-        estimate = partial(costs.streaming, card.rates, form.name, **shape)
+        estimate = partial(costs.streaming, card.rates, form.name, width=width, used=min(width, short), ragged=ragged)
         tiling = partial(Tiling, form=form, is_swapped=is_swapped, width=width, cluster_size=size)
         for planes in {max(1, min(planes, steps // size)) for planes in options} if at_once else ():
             waves, share = ceil_div(tiles * planes, at_once), ceil_div(steps, size * planes)

@@ -115,7 +115,7 @@ def _partial_bound(a: Split, b: Split, batch: tuple[int, ...], at: tuple[NDArray
     sides, k = ((a, i), (b, j)), a.values.shape[-1]
 
     def of_rows(x: NDArray[Any], rows: NDArray[np.intp], column: Any = 0) -> NDArray[Any]:
-        return np.broadcast_to(x, batch + x.shape[-2:])[(*matrix, rows, column)]
+        return np.asarray(np.broadcast_to(x, batch + x.shape[-2:])[(*matrix, rows, column)])
 
     (first, second), total = (of_rows(x.peak, rows) for x, rows in sides), np.zeros(len(i))
     for run, term in itertools.product((first, np.where(second == first, k, second)), range(PEAK_TERMS)):

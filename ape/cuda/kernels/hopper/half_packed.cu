@@ -6,7 +6,7 @@
 // Barriers    landed[s]: slot s is filled. vacant[s]: every warp has read it, and so has left the step before.
 //             full[s]: stage s has landed.
 // Rounding    A step's terms of one weight are summed in the tensor core, and then added to a round-to-nearest total.
-// Parameters  Those of step_split.cuh and streamed_job.cuh; TERMS, of two weights; DEPTH slots and STAGES stages.
+// Parameters  Those of step_split.cuh and streamed_job.cuh; TERMS, of two weights; PEAK_TERMS; DEPTH slots and STAGES stages.
 #include "common/scan.cuh"
 #include "hopper/step_split.cuh"
 #include "hopper/streamed_finish.cuh"
@@ -23,6 +23,7 @@ struct Loop {
 
 struct Memory : SharedWith<Loop> {
   alignas(8) float factors[WIDTH];  // that undo X's scaling
+  int peaks[WIDTH];
   u64 landed[DEPTH];
   u64 vacant[DEPTH];
   u64 full[STAGES];
@@ -64,13 +65,25 @@ DEVICE void read_scan(const Call &call, const Args &args, Memory &shared, int ro
   const Scan scan = scans[shared.job.column + row];
   const double factor = scan.factor(), lost = scan.lost * factor + (factor < 0x1p-52 ? args.k * UNSCALED_LOSS_WEIGHT : 0);
   shared.factors[row] = factor;
+  shared.peaks[row] = scan.peak;
   shared.ranges[HEIGHT + row] = {float(scan.top * factor), shared.job.member ? 0 : __double2float_ru(lost)};
 }
 
-// Adds one step of COLUMNS of the tile's columns, from FIRST on, to the totals.
-// totals[4q + 2h + x] is row g + 8h, and column 8q + 2t + x.
-template <int FIRST, int COLUMNS>
-DEVICE void multiply(const u32 (&w)[4][PIECES][4], const float (&unscale)[2], u32 stage, float (&totals)[WIDTH / 2]) {
+// The sum of |w||x| about the largest value of X's row, wherever in k that is.
+DEVICE float peak_terms(const Call &call, const Args &args, const Memory &shared, int w, int x) {
+  Job job = shared.job;
+  job.first_k = shared.peaks[x] / PEAK_TERMS * PEAK_TERMS;
+  job.length = args.k - job.first_k;
+  const Rows left = job.long_rows(call, args), right = job.short_rows(call, args);
+  float sum = 0;
+  UNROLLED for (int t = 0; t < PEAK_TERMS; ++t) sum = fmaf(fabsf(left.at(w, t)), fabsf(right.at(x, t)), sum);
+  return sum;
+}
+
+// Adds one step of COLUMNS of the tile's columns, from FIRST on, to the totals, and calls meanwhile() while the tensor
+// cores work. totals[4q + 2h + x] is row g + 8h, and column 8q + 2t + x.
+template <int FIRST, int COLUMNS, class Meanwhile>
+DEVICE void multiply(const u32 (&w)[4][PIECES][4], const float (&unscale)[2], u32 stage, float (&totals)[WIDTH / 2], Meanwhile meanwhile) {
   constexpr Term terms[] = {TERMS};
   constexpr int COUNT = sizeof(terms) / sizeof(Term);
   static_assert(terms[COUNT - 2].weight == terms[0].weight && terms[COUNT - 1].weight == 1, "the leading term comes last");
@@ -85,6 +98,7 @@ DEVICE void multiply(const u32 (&w)[4][PIECES][4], const float (&unscale)[2], u3
     }
   }
   wgmma_commit();
+  meanwhile();
   wgmma_wait<0>();
   pin(leading);
   pin(weighted);
@@ -93,26 +107,40 @@ DEVICE void multiply(const u32 (&w)[4][PIECES][4], const float (&unscale)[2], u3
   }
 }
 
+// Each step is read and scanned while the one before it is multiplied.
 DEVICE void multiply_long(const Rows &w, Memory &shared, int warp, float (&totals)[WIDTH / 2]) {
-  constexpr int PART = WIDTH <= 96 ? WIDTH : WIDTH / 2;  // two sums of more would not fit
+  constexpr int PART = WIDTH <= 80 ? WIDTH : WIDTH / 2;  // two sums of more would not fit
   const Slot<HEIGHT>::Reader reader(w);
   const u32 first_stage = uniform(descriptor(shared_address(shared.loop().stages)));
   Splitter splitter;
   Ring<DEPTH> slot;
   Ring<STAGES> ring;
-  ROLLED for (int k = 0; k < w.k; k += STEP_K, slot.advance(), ring.advance()) {
+  const auto read = [&] {
     barrier_wait(shared_address(shared.landed + slot.stage), slot.phase);
     reader.read(splitter.values, shared.loop().slots[slot.stage], warp);
+  };
+  read();
+  splitter.scan();
+  ROLLED for (int left = w.k; left > 0; left -= STEP_K, ring.advance()) {
     __syncwarp();
     if (threadIdx.x % 32 == 0) barrier_arrive(shared_address(shared.vacant + slot.stage));
-    splitter.scan();
+    slot.advance();
     u32 pieces[4][PIECES][4];
     UNROLLED for (int q = 0; q < 4; ++q) splitter.split(q, pieces[q]);
     UNROLLED for (int i = 0; i < 4 * PIECES; ++i) pin(pieces[i % 4][i / 4]);
+    const float unscale[2] = {splitter.unscale[0], splitter.unscale[1]};
     const u32 stage = uniform(first_stage + ring.stage * (2 * PIECES * PIECE_BYTES / 16));
     barrier_wait(shared_address(shared.full + ring.stage), ring.phase);
-    multiply<0, PART>(pieces, splitter.unscale, stage, totals);
-    if constexpr (PART < WIDTH) multiply<PART, WIDTH - PART>(pieces, splitter.unscale, stage, totals);
+    multiply<0, PART>(pieces, unscale, stage, totals, [&] {
+      if (left <= STEP_K) return;
+      read();
+      if (PART == WIDTH) splitter.scan();
+    });
+    if constexpr (PART < WIDTH) {
+      multiply<PART, WIDTH - PART>(pieces, unscale, stage, totals, [&] {
+        if (left > STEP_K) splitter.scan();
+      });
+    }
   }
   splitter.record(shared.ranges + warp * FRAGMENT_ROWS);
 }
@@ -158,6 +186,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) half_packed(KERNEL_ARGU
     multiply_long(w, shared, warp, totals);
     asm volatile("bar.sync 1, %0;" ::"n"(THREADS) : "memory");  // the main loop's memory is free, and the ranges are in
     share_totals(shared, is_column_major(args.out), totals);
-    finish(call, args, Job(shared.job), shared);
+    finish(call, args, Job(shared.job), shared, [&](int w, int x) { return peak_terms(call, args, shared, w, x); });
   }
 }

@@ -220,13 +220,14 @@ template <class Hook> struct alignas(16) Pipeline {
 };
 
 template <class Load, class Multiply> DEVICE void take_roles(Load load, Multiply multiply) {
+  constexpr int SPARE = WAVES == 1 ? 16 : 0;  // registers that a multiplying thread can do without
   const int warp = uniform(threadIdx.x / 32);
   Ring<STAGES> ring;
   if (warp >= WARPS) {
-    give_up_registers<40>();
+    give_up_registers<40 + 2 * SPARE>();
     if (warp == WARPS) load(ring);
   } else {
-    claim_registers<232>();
+    claim_registers<232 - SPARE>();
     multiply(ring);
   }
   cluster_sync();  // the other block may still be arriving at this one's barriers

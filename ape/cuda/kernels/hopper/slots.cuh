@@ -57,13 +57,18 @@ template <int ROWS> struct alignas(128) Slot {
       own = shift + (is_down ? t * K_PITCH + 4 * g : g * ROW_PITCH + 4 * t);
     }
 
-    // values[h][j] is row g + 8h of the fragment, at k = 4 * (first + j) + t.
-    template <int COUNT> DEVICE void read(float (&values)[2][COUNT], const Slot &slot, int fragment, int first = 0) const {
+    // values[h][j] is row g + 8h of the fragment, at k = 4j + t.
+    DEVICE void read(float (&values)[2][STEP_K / 4], const Slot &slot, int fragment) const {
       const auto read_as = [&](int row_pitch, int k_pitch) {
-        const u32 from = shared_address(slot.bytes) + own + 16 * fragment * row_pitch + 4 * first * k_pitch;
-        UNROLLED for (int i = 0; i < 2 * COUNT; ++i) values[i % 2][i / 2] = __uint_as_float(load_shared(from + i % 2 * 8 * row_pitch + i / 2 * 4 * k_pitch));
+        const u32 from = shared_address(slot.bytes) + own + 16 * fragment * row_pitch;
+        UNROLLED for (int i = 0; i < STEP_K / 2; ++i) values[i % 2][i / 2] = __uint_as_float(load_shared(from + i % 2 * 8 * row_pitch + i / 2 * 4 * k_pitch));
       };
       is_down ? read_as(4, K_PITCH) : read_as(ROW_PITCH, 4);
+    }
+
+    // Row g + 8h of the slot, at k = 4j + t.
+    DEVICE float at(const Slot &slot, int h, int j) const {
+      return __uint_as_float(load_shared(shared_address(slot.bytes) + own + h * (is_down ? 32 : 8 * ROW_PITCH) + j * (is_down ? 4 * K_PITCH : 16)));
     }
   };
 };

@@ -178,6 +178,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) streamed(KERNEL_ARGUMEN
     with_access(w, [&](auto access) { multiply_long<decltype(access)>(w, shared, warp, totals); });
     asm volatile("bar.sync 1, %0;" ::"n"(THREADS) : "memory");  // the main loop's memory is free, and the ranges are in
     share_totals(shared, is_column_major(args.out), totals);
-    finish(call, args, Job(shared.job), shared);
+    finish(call, args, Job(shared.job), shared, [](int, int) { return 0.f; });
   }
 }

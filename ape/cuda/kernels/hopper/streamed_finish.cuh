@@ -49,11 +49,15 @@ template <int SIZE> DEVICE void add_up_cluster(const Args &args, const Job &job,
 // An entry with any loss must also dwarf what underflow can take from the sums themselves: `least`.
 DEVICE float loss_bound(const Range &w, const Range &x, float least) { return fmaf(w.lost, x.top, fmaf(x.lost, w.top, least)); }
 
-DEVICE bool is_certified(const Args &args, const Range &w, const Range &x, float least, float sum) {
+// The losses of X may be those of its whole row, which a plane's sum is often too small for. They are then held to u / 2
+// of a few large terms, from the 1u that the certificate has to spare, since another plane may rely on the same terms.
+template <class PeakTerms> DEVICE bool is_certified(const Args &args, const Range &w, const Range &x, float least, float sum, PeakTerms peak_terms) {
   if (isnan(w.top + x.top)) return true;
-  const bool is_lossless = (w.lost == 0 || x.top == 0) && (x.lost == 0 || w.top == 0);
-  if (is_finite(sum)) return is_lossless || (!args.strict && loss_bound(w, x, least) <= fabsf(sum));
-  return w.top < SAFE_TOP && x.top < SAFE_TOP && (is_lossless || isinf(sum));
+  const bool is_w_whole = w.lost == 0 || x.top == 0, is_lossless = is_w_whole && (x.lost == 0 || w.top == 0);
+  if (!is_finite(sum)) return w.top < SAFE_TOP && x.top < SAFE_TOP && (is_lossless || isinf(sum));
+  if (is_lossless || args.strict) return is_lossless;
+  if (loss_bound(w, x, least) <= fabsf(sum)) return true;
+  return (is_w_whole || fmaf(w.lost, x.top, least) <= fabsf(sum)) && 14 * fmaf(x.lost, w.top, least) < peak_terms();
 }
 
 // The least size that certifies any finite entry of the tile.
@@ -95,8 +99,8 @@ template <bool ALONG_W> DEVICE u32 store_quickly(const Call &call, const Args &a
   return left;
 }
 
-// Once this thread has written its part of the block's totals.
-DEVICE void finish(const Call &call, const Args &args, const Job &job, Shared &shared) {
+// Once this thread has written its part of the block's totals. peak_terms(w, x) is a lower bound on an entry's |A||B|.
+template <class PeakTerms> DEVICE void finish(const Call &call, const Args &args, const Job &job, Shared &shared, PeakTerms peak_terms) {
   const bool along_w = is_column_major(args.out);
   cluster_sync();
   add_up_cluster<1>(args, job, shared);
@@ -105,7 +109,6 @@ DEVICE void finish(const Call &call, const Args &args, const Job &job, Shared &s
   const float least = args.k * (float)UNSCALED_LOSS_WEIGHT, bound = bound_of_tile(args, shared, least);
   u32 left = along_w ? store_quickly<true>(call, args, job, shared, bound) : store_quickly<false>(call, args, job, shared, bound);
   u64 failed = 0;
-  u32 failed_fragments = 0;
   ROLLED for (; left; left &= left - 1) {
     const int first = RUN * (__ffs(left) - 1);
     const int2 at = job.entry_of(args, first);
@@ -113,12 +116,13 @@ DEVICE void finish(const Call &call, const Args &args, const Job &job, Shared &s
     const float sums[RUN] = {run.x, run.y, run.z, run.w};
     const u32 wanted = (1 << min((int)(along_w ? args.m - job.row - at.x : args.n - job.column - at.y), RUN)) - 1;
     u32 passed = wanted;
-    UNROLLED for (int i = 0; i < RUN; ++i) {
-      if (fabsf(sums[i]) >= bound && is_finite(sums[i])) continue;
-      if (!is_certified(args, shared.bounds[at.x + along_w * i], shared.bounds[HEIGHT + at.y + !along_w * i], least, sums[i])) passed &= ~(1 << i);
+    ROLLED for (u32 unsure = wanted; unsure; unsure &= unsure - 1) {
+      const int i = __ffs(unsure) - 1, w = at.x + along_w * i, x = at.y + !along_w * i;
+      const float sum = shared.total_at(along_w, w, x);
+      if (fabsf(sum) >= bound && is_finite(sum)) continue;
+      if (!is_certified(args, shared.bounds[w], shared.bounds[HEIGHT + x], least, sum, [&] { return peak_terms(w, x); })) passed ^= 1 << i;
     }
     failed |= u64(wanted ^ passed) << first;
-    failed_fragments |= (wanted != passed) << at.y / FRAGMENT_ROWS;
     if (args.plane_count) {
       double2 *to = (double2 *)&partial_sum(call, args, job.plane, job.matrix, job.row + at.x, job.column + at.y);
       to[0] = {sums[0], sums[1]};
@@ -128,10 +132,8 @@ DEVICE void finish(const Call &call, const Args &args, const Job &job, Shared &s
     }
   }
   if (const u32 failures = __reduce_add_sync(ALL_LANES, __popcll(failed))) {
-    failed_fragments = __reduce_or_sync(ALL_LANES, failed_fragments);
     const int member = threadIdx.x % 32;
     if (member < args.cluster_size) {
-      asm volatile("red.relaxed.cluster.shared::cluster.or.b32 [%0], %1;" ::"r"(in_block(shared_address(&shared.failed_fragments), member)), "r"(failed_fragments) : "memory");
       asm volatile("red.relaxed.cluster.shared::cluster.add.u32 [%0], %1;" ::"r"(in_block(shared_address(&shared.failures), member)), "r"(failures) : "memory");
     }
     asm volatile("fence.acq_rel.cluster;" ::: "memory");

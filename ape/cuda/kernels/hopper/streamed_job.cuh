@@ -88,8 +88,7 @@ struct Shared {
   Range bounds[HEIGHT + WIDTH];    // the cluster's
   alignas(16) Range worst[WARPS];  // of each 32 of those
   Job job;                         // which would take registers from the main loop
-  u32 failures;                    // in the whole cluster, as is the next
-  u32 failed_fragments;            // a bit for each fragment of X
+  u32 failures;                    // in the whole cluster
 
   // The totals lie along the same axis as `out`.
   DEVICE float &total_at(bool along_w, int w, int x) { return totals[along_w ? x * (HEIGHT + 4) + w : w * (WIDTH + 8) + x]; }
@@ -105,7 +104,7 @@ template <class Memory> DEVICE Memory &memory_of_block(const Args &args) {
   static_assert(sizeof(Memory) + 1024 <= SHARED_BYTES, "the host asks for enough, with room to align it");
   Memory &shared = aligned_shared_memory<Memory>();
   if (threadIdx.x == 32) {
-    shared.failures = shared.failed_fragments = 0;
+    shared.failures = 0;
     shared.job = Job(args);
   }
   return shared;

@@ -1,15 +1,15 @@
 // How a cluster of a streaming kernel redoes its failed entries in FP64.
 //
 // Few   Each warp takes its own, one dot product at a time.
-// Many  Each block sweeps its slice of k again on the FP64 tensor cores, for the fragments of X that have failures. So
-//       it always does under batch invariance, since the two ways add in different orders.
+// Many  Each block sweeps its slice of k again on the FP64 tensor cores. So it always does under batch invariance,
+//       since the two ways add in different orders.
 #pragma once
 #include "common/doubles.cuh"
 #include "common/planes.cuh"
 #include "finish/epilogue.cuh"
 #include "hopper/streamed_job.cuh"
 
-constexpr int FEW = 8;  // failures in a cluster
+constexpr int FEW = 16;  // failures in a cluster
 
 DEVICE void store_sum(const Call &call, const Args &args, const Job &job, int w, int x, double sum) {
   if (args.plane_count) {
@@ -37,11 +37,9 @@ DEVICE double sum_in_doubles(const Call &call, const Args &args, Job job, int w,
   return sum;
 }
 
-// Multiplies this block's slice of W by the fragments of X that have failures, into shared.repairs.
+// Multiplies this block's slice of k again, into shared.repairs.
 DEVICE void sweep_in_doubles(const Rows &w, const Rows &x, Shared &shared) {
-  constexpr int TERMS_AT_ONCE = 4;  // for each lane
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32, steps = ceil_div(w.k, STEP_K);
-  const u32 wanted = shared.failed_fragments;
   const Slot<HEIGHT>::Reader w_reader(w);
   const Slot<WIDTH>::Reader x_reader(x);
   double sums[2 * FRAGMENTS][4] = {};
@@ -52,16 +50,11 @@ DEVICE void sweep_in_doubles(const Rows &w, const Rows &x, Shared &shared) {
       threadIdx.x < LOADERS ? shared.sweep.w[next % REPAIR_DEPTH].fill(w, next * STEP_K) : shared.sweep.x[next % REPAIR_DEPTH].fill(x, next * STEP_K);
     }
     end_copy_group();
-    ROLLED for (int first = 0; first < STEP_K / 4 && step >= 0; first += TERMS_AT_ONCE) {
-      float values[2][TERMS_AT_ONCE];
-      double left[TERMS_AT_ONCE][2];
-      w_reader.read(values, shared.sweep.w[step % REPAIR_DEPTH], warp, first);
-      UNROLLED for (int i = 0; i < 2 * TERMS_AT_ONCE; ++i) left[i / 2][i % 2] = values[i % 2][i / 2];
-      UNROLLED for (int f = 0; f < FRAGMENTS; ++f) {
-        if (!(wanted >> f & 1)) continue;
-        x_reader.read(values, shared.sweep.x[step % REPAIR_DEPTH], f, first);
-        UNROLLED for (int i = 0; i < 2 * TERMS_AT_ONCE; ++i) multiply_add(sums[2 * f + i % 2], left[i / 2], values[i % 2][i / 2]);
-      }
+    if (step < 0) continue;
+    const u32 slot = (u32)step % REPAIR_DEPTH;
+    _Pragma("unroll 2") for (int j = 0; j < STEP_K / 4; ++j) {
+      const double left[2] = {w_reader.at(shared.sweep.w[slot], 2 * warp, j), w_reader.at(shared.sweep.w[slot], 2 * warp + 1, j)};
+      UNROLLED for (int h = 0; h < 2 * FRAGMENTS; ++h) multiply_add(sums[h], left, x_reader.at(shared.sweep.x[slot], h, j));
     }
   }
   sync_finishers();

@@ -51,6 +51,5 @@ DEFINE_WIDTHS(Int8, int, "+r", "k32.s32.s8.s8", "")
 
 DEFINE_NARROW_WIDTHS(Fp16, "k16.f32.f16.f16", ", 1, 1, 0")
 DEFINE_FROM_REGISTERS(Fp16, 40, "m64n80k16.f32.f16.f16", ", 1, 1, 0", "{%40, %41, %42, %43}, %44", "%45")
-DEFINE_FROM_REGISTERS(Fp16, 48, "m64n96k16.f32.f16.f16", ", 1, 1, 0", "{%48, %49, %50, %51}, %52", "%53")
 DEFINE_NARROW_WIDTHS(Tf32, "k8.f32.tf32.tf32", ", 1, 1")
 DEFINE_FROM_REGISTERS(Tf32, 64, "m64n128k8.f32.tf32.tf32", ", 1, 1", "{%64, %65, %66, %67}, %68", "%69")

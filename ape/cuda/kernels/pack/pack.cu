@@ -41,6 +41,7 @@ template <int INDEX> struct SideOf : Stored<(Side{A_SIDE}.type * !INDEX + Side{B
   static constexpr Side VALUE = INDEX ? Side{B_SIDE} : Side{A_SIDE};
 };
 
+constexpr bool ARE_NARROW = sizeof(SideOf<0>::Element) == 2 && sizeof(SideOf<1>::Element) == 2;
 constexpr bool ARE_ALIKE = SideOf<0>::VALUE.type == SideOf<1>::VALUE.type && SideOf<0>::VALUE.keeps_infinities == SideOf<1>::VALUE.keeps_infinities;
 
 template <class S, class Element>
@@ -115,7 +116,7 @@ DEVICE void pack_strip(const Call &call, const Args &args, const Strip<Element, 
   strip.sync_cluster();  // the recorder has read the other blocks' totals
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, IS_CONVOLUTION ? 3 : 4) pack(KERNEL_ARGUMENTS) {
+extern "C" __global__ void __launch_bounds__(THREADS, IS_CONVOLUTION || ARE_NARROW ? 3 : 4) pack(KERNEL_ARGUMENTS) {
   __shared__ Totals totals[MAX_STRIP];
   grid_dependency_wait();
   if (args.role == SECOND) {
