@@ -43,4 +43,6 @@ def _streamed(size: Size, card: Card) -> list[Override]:
             best = streaming.choose(replace(problem, override=wanted), [form], card, resident_clusters)
             estimates[Override(form.name, best.width, best.cluster_size, min(best.planes, MOST_PARTS))] = best.seconds
     ranked = sorted(estimates, key=estimates.__getitem__)
-    return [x for x in ranked[:_MOST_STREAMED] if estimates[x] <= _HOPELESS * estimates[ranked[0]]]
+    hopeful = [x for x in ranked[:_MOST_STREAMED] if estimates[x] <= _HOPELESS * estimates[ranked[0]]]
+    best_of_each = [next(x for x in ranked if x.kernel == name) for name in streaming.FORMS]
+    return list(dict.fromkeys([*best_of_each, *hopeful]))

@@ -34,7 +34,7 @@ def streaming(
     start_and_finish = 2.6 + 0.024 * width + 0.015 * used
     step = 0.31 + 0.0066 * width / rates.tensor_per_sm + 0.12 * ragged  # ragged rows are copied value by value
     if kernel != "streamed":
-        step = 0.8 + 0.003 * width / rates.tensor_per_sm
+        step = max(0.7 + 0.004 * width, 0.013 * width / rates.tensor_per_sm)
     reading = n_bytes / (3.8e12 * rates.memory) / _US
     return (0.2 + max(waves * (start_and_finish + steps * step), start_and_finish + reading)) * _US
 

@@ -113,7 +113,7 @@ class CublasEngine(GpuEngine):
         parts = float_parts(scheme, args.lines, card)
         calls = [call for part in parts for call in _calls(args, scheme.format.name, scheme.itemsize, part)]
         multiply = _multiply(problem, args, calls, arena)
-        after = floats.finish_launch(args, card), floats.repair_launch(scheme, args, card, arena.size)
+        after = floats.finish_launch(args, card), floats.repair_launch(problem, scheme, args, card)
         return Program((*packs, multiply, *after), arena.size, floats.FailureReport(recipe, args))
 
     def unfold(self, problem: Convolution, recipe: Recipe, card: Card) -> Product:

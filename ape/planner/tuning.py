@@ -53,6 +53,8 @@ def applied(problem: Problem) -> Problem:
         return problem
     card = device.card(problem.device)
     found = table.get(Key(card.name, card.sms, problem.m, problem.n, problem.k))
+    if found and found.kernel == "native" and problem.amplifies:  # it was SGEMM that won, which cannot run this
+        return problem
     return replace(problem, override=found) if found and card.capability == (9, 0) else problem
 
 

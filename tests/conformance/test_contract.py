@@ -4,7 +4,7 @@ import pytest
 from ape.engines.numpy import floats as engine
 from tests.support import data
 from tests.support.contract import U, assert_contract, assert_same_bits, exact, frobenius_error, magnitude
-from tests.support.targets import ALGOS, EMULATED, NUMPY, on_every_target, under
+from tests.support.targets import ALGOS, EMULATED, NUMPY, on_every_kernel, on_every_target, under
 
 
 def shape_for(target):
@@ -77,6 +77,14 @@ def test_infinities_and_nans_reach_their_own_entries_only(target, algo):
 def test_a_sum_beyond_the_range_is_infinite(target, algo):
     result = target.gemm(data.floats([[3e38, 3e38], [-3e38, -3e38], [1, 1]]), data.floats([[1], [1]]), algo=algo)
     np.testing.assert_array_equal(result, [[np.inf], [-np.inf], [2]])
+
+
+@on_every_kernel
+@under("auto", "fp32f")
+@pytest.mark.parametrize("side", [1, 256])
+def test_c_can_bring_a_product_back_into_range(target, algo, side):
+    a, c = np.full((side, 1), 2.0**60, np.float32), np.full((side, side), -1.5 * 2.0**127, np.float32)
+    np.testing.assert_array_equal(target.gemm(a, a.T.copy(), c=c, alpha=256, algo=algo), np.float32(2.0**126))
 
 
 @on_every_target

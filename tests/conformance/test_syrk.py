@@ -73,7 +73,8 @@ def test_the_corners_of_blas(target):
 
 
 @on(HOPPER, CUBLAS, DEFAULT)
-@pytest.mark.parametrize("kind", ["normal", "lognormal4", "triangular", "sparse_and_wide"])
+@pytest.mark.parametrize("kind", ["normal", "lognormal8", "triangular", "sparse_and_wide"])
+@pytest.mark.usefixtures("second_pass")
 def test_many_bands_and_the_second_pass(target, kind):
     a = matrix(kind, 2600, 96)
     check(target.run(ape.syrk, a), a)

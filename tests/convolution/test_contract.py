@@ -148,7 +148,7 @@ def test_panels_keep_the_workspace_limit(target, halvings, monkeypatch):
     monkeypatch.setattr(ape.api.shortcut, "execute", lambda call: plans.append(call.plan) or run(call))
     operands = layer.operands()
     layer.run(target, *operands)
-    ape.set_workspace_limit(limit := max(plans[0].workspace >> halvings, 400_000))
+    ape.set_workspace_limit(limit := max(plans[0].workspace >> halvings, 700_000))
     layer.run(target, *operands)
     assert plans[1].panels > 1
     assert plans[1].workspace <= limit

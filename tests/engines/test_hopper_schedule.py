@@ -1,6 +1,7 @@
 """The hopper engine's launch geometry, which needs no GPU."""
 
 import itertools
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -11,7 +12,8 @@ from ape.arrays import round_up
 from ape.cuda.lower.arguments import LINE_BYTES, Role
 from ape.cuda.lower.packing import SCAN_BYTES
 from ape.engines.hopper import packed, tiling
-from tests.support.problems import H100, first_tile, kernel_names, recipe, schedule
+from ape.problem import Pieces
+from tests.support.problems import H100, first_tile, kernel_names, problem, recipe, schedule
 from tests.support.targets import EMULATED, under
 
 sides = st.integers(1, 600) | st.integers(1, 50_000)
@@ -83,6 +85,14 @@ def test_the_parts_of_the_workspace_are_aligned_and_apart(algo, shape):
         for (start, size), (following, _) in itertools.pairwise(sorted(parts)):
             assert start % 256 == 0
             assert start + size <= following
+
+
+def test_a_repair_cuts_k_alike_however_b_is_packed():
+    plain = problem(67, 131, 30001, "fp32f")
+    prepared = replace(plain, prepared=Pieces("hopper", recipe("fp32f").split))
+    first, second = (packed.program(x, recipe("fp32f"), H100) for x in (plain, prepared))
+    assert first.workspace > second.workspace
+    assert first.steps[-1].args.slot_count == second.steps[-1].args.slot_count > 100
 
 
 @pytest.mark.parametrize("k", [32, 64, 256, 1024, 4097, 8192, 65536])

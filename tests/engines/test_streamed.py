@@ -136,7 +136,8 @@ def test_a_tiny_value_is_noticed_by_whichever_block_reads_it(target, long, at):
     a[-1, at] = b[at, 2] = 1.2345678 * 2.0**-125
     np.testing.assert_allclose(target.gemm(a, b)[-1, 3:], a[-1, at] * b[at, 3:], rtol=2.0**-20)
     assert_contract(target.gemm(a, b, alpha=2.0**100), a, b, alpha=2.0**100)
-    assert target.explain(a, b).repaired == len(a) + b.shape[1] - 1
+    entries = len(a) + b.shape[1] - 1  # each plane counts its own, and knows the short operand's losses in all of them
+    assert entries <= target.explain(a, b).repaired <= entries * target.override.planes
 
 
 @on_every_cut
@@ -157,6 +158,20 @@ def test_each_step_of_the_long_operand_has_its_own_scale(target, long):
     a, b = (w, x) if long == "a" else (x.T, w.T)
     assert_contract(target.gemm(a, b), a, b)
     assert target.explain(a, b).repaired < 20
+
+
+@on(streamed("half_packed", team=2, planes=4))
+@either_operand_long
+def test_a_peak_in_one_plane_vouches_for_the_others_unless_it_meets_zeros(target, long):
+    w, x = data.operands("normal", 133, 21, 4096)
+    x *= 2.0**-40
+    x[100] = 1
+    a, b = (w, x) if long == "a" else (x.T, w.T)
+    assert_contract(target.gemm(a, b), a, b)
+    assert target.explain(a, b).repaired < 133 * 21 // 4
+    w[:, 100] = 0
+    assert_contract(target.gemm(a, b), a, b)
+    assert target.explain(a, b).repaired == 133 * 21
 
 
 @on(HALF_PACKED)

@@ -60,6 +60,7 @@ def test_the_planner_follows_the_file_unless_told_not_to(monkeypatch):
         problem(2048, 2048, 2048, engine="cublas"),
         problem(2048, 2048, 2048, device=HOST),
         replace(TUNED, batch_invariant=True),
+        replace(TUNED, amplifies=True),
         replace(TUNED, override=Override("packed")),
         replace(TUNED, a=TUNED.a._replace(dtype=np.dtype(np.float16))),
         TUNED.panel((2, 2048, 2048)),

@@ -244,6 +244,6 @@ def variant(kernel: Kernel, has_epilogue: bool = False, is_convolution: bool = F
     """The form of a kernel that a product with an epilogue needs, or a convolution."""
     if has_epilogue and kernel.name in _TAKE_AN_EPILOGUE:
         return replace(kernel, defines=(*kernel.defines, ("HAS_EPILOGUE", 1)))
-    if is_convolution and kernel.arguments is FloatArgs:
+    if is_convolution and kernel.arguments is FloatArgs and ("INTERLEAVES", 1) not in kernel.defines:
         return Kernel(kernel.name, (*kernel.defines, ("IS_CONVOLUTION", 1)), ConvolutionArgs)
     return kernel

@@ -127,9 +127,11 @@ def finish_launch(args: FloatArgs, card: Card) -> Launch:
     return args.launch(FINISH, (blocks, 1), 32 * _FINISH_WARPS)
 
 
-def repair_launch(scheme: Scheme, args: FloatArgs, card: Card, workspace: int = 0) -> Launch:
-    """It may cut k as far as the workspace after the records has room for partial sums."""
-    slots = 0 if args.invariant else min((workspace - args.slots) // _SLOT_BYTES, _most_slots(card))
+def repair_launch(problem: Product, scheme: Scheme, args: FloatArgs, card: Card) -> Launch:
+    """It cuts k as far as its partial sums fit in the pieces of one A, which any layout of the operands packs."""
+    values = problem.unfolding.packed_values(problem) if problem.unfolding else problem.m * problem.k
+    room = values * scheme.counts[0] * scheme.itemsize if args.failure_words and not args.invariant else 0
+    slots = min(room // _SLOT_BYTES, _most_slots(card))
     blocks, args = min(max(_cells(args, _BLOCK), slots), repair_wave(card)), replace(args, slot_count=slots)
     return args.launch(repair_kernel(scheme), (blocks, 1), _REPAIR_THREADS, _REPAIR_SHARED_BYTES)
 
@@ -137,7 +139,7 @@ def repair_launch(scheme: Scheme, args: FloatArgs, card: Card, workspace: int = 
 def in_doubles(problem: Product, scheme: Scheme, card: Card) -> Launch:
     """The whole product by the repair kernel, which needs no workspace and adds in the order of k."""
     a, b = (Operand(Strides.of(x)) for x in (problem.a, problem.b.transposed()))
-    return repair_launch(scheme, FloatArgs.of(problem, a=a, b=b, k=problem.k), card)
+    return repair_launch(problem, scheme, FloatArgs.of(problem, a=a, b=b, k=problem.k), card)
 
 
 @dataclass(frozen=True)

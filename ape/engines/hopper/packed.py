@@ -136,7 +136,7 @@ def program(problem: Product, recipe: Recipe, card: Card) -> Program:
         launches += own
         arguments.append(args)
         workspace = max(workspace, arena.size)
-    repair = floats.repair_launch(recipe.scheme, arguments[0], card, workspace)
+    repair = floats.repair_launch(problem, recipe.scheme, arguments[0], card)
     return Program((*launches, repair), workspace, floats.FailureReport(recipe, arguments[0]))
 
 

@@ -27,14 +27,15 @@ DEVICE u32 certify_quickly(const Call &call, const Args &args, const Job &job, f
   UNROLLED for (int i = 0; i < 2 * WAVES; ++i) rows[i / 2][i % 2] = row_scans[i / 2 * 128 + i % 2 * 8];
   UNROLLED for (int i = 0; i < TILE_COLUMNS / 32; ++i) columns[i] = column_scans[32 * i];
 
-  u32 top = 0, lost = 0;  // as bits, in which NaN is the largest
-  bool is_moderate = true;
+  u32 top = 0, lost = 0, widest = 0;  // as bits, in which NaN is the largest
   UNROLLED for (int i = 0; i < TILE_COLUMNS / 32; ++i) {
     top = max(top, __float_as_uint(columns[i].top));
     lost = max(lost, __float_as_uint(columns[i].lost));
-    is_moderate &= !isnan(scratch[32 * i + lane] = moderate(columns[i].factor()));
+    widest = max(widest, __float_as_uint(scratch[32 * i + lane] = moderate(columns[i].factor())));
   }
   const Scan worst = {__uint_as_float(__reduce_max_sync(ALL_LANES, top)), __uint_as_float(__reduce_max_sync(ALL_LANES, lost))};
+  // Times a row's top and factor, this exceeds its results. One that overflowed could no longer cancel with `c`.
+  const float reach = 2.0f * args.k * worst.top * __uint_as_float(__reduce_max_sync(ALL_LANES, widest));
   __syncwarp();
 
   u32 passed = 0;
@@ -44,7 +45,8 @@ DEVICE u32 certify_quickly(const Call &call, const Args &args, const Job &job, f
     UNROLLED for (int i = 0; i < SUMS; ++i) least[i / 2 % 2] = least_or_nan(least[i / 2 % 2], fabsf(totals[wave][i]));
     const float factors[2] = {moderate(alpha * rows[wave][0].factor()), moderate(alpha * rows[wave][1].factor())};
     const bool passes = loss_bound(rows[wave][0], worst) <= least[0] && loss_bound(rows[wave][1], worst) <= least[1];
-    if (!__all_sync(ALL_LANES, passes && is_moderate && !isnan(factors[0] + factors[1]))) continue;
+    const float most = reach * (rows[wave][0].top * fabsf(factors[0]) + rows[wave][1].top * fabsf(factors[1]));
+    if (!__all_sync(ALL_LANES, passes && is_finite(most))) continue;
     passed |= 1 << wave;
     UNROLLED for (int i = 0; i < SUMS; i += 2) {
       const float2 pair = *(const float2 *)(scratch + i / 4 * 8 + lane % 4 * 2);
