@@ -1,8 +1,8 @@
 """The device's time, in seconds.
 
-The constants come from graph replays of about a thousand random shapes on an H200: a least-squares fit, rounded, and
-for the streamed kernel adjusted to DeepBench's shapes. They rank choices, and do not predict times. Other cards scale
-them by their rates. For a product no term depends on strides or addresses, so a view takes the same path as its copy.
+The constants come from graph replays of random shapes on an H200, none of them a benchmark's: a least-squares fit,
+rounded. They rank choices, and do not predict times. Other cards scale them by their rates. For a product no term
+depends on strides or addresses, so a view takes the same path as its copy.
 """
 
 from ape.arrays import round_up
@@ -12,7 +12,7 @@ from ape.problem import Problem
 _US = 1e-6
 
 # The packed main loop's rate, relative to the largest tile's, by the tile's rows and columns and the cluster's size.
-TILE_EFFICIENCY = {(256, 128, 2): 1.0, (128, 128, 2): 0.95, (128, 64, 2): 0.75, (256, 128, 1): 0.9, (256, 64, 1): 0.7}
+TILE_EFFICIENCY = {(256, 128, 2): 1.0, (128, 128, 2): 0.95, (128, 64, 2): 0.85, (256, 128, 1): 0.9, (256, 64, 1): 0.7}
 POINTWISE_MARGIN = 1.25  # the streamed kernel's estimate is this much too low for a short k
 LEAST_SLICE_LINES = 16  # of k, that repay a plane
 INVARIANT_PLANES_K = 32768  # planes cost many rows dearly, so under batch invariance a shorter k gets none
@@ -31,20 +31,22 @@ def streaming(
     rates: Rates, kernel: str, *, width: int, used: int, waves: int, steps: int, ragged: bool, n_bytes: int
 ) -> float:
     """For blocks that each take `steps` steps along k, and finish `used` of their tile's `width` columns."""
-    start_and_finish = 2.6 + 0.024 * width + 0.015 * used
-    step = 0.31 + 0.0066 * width / rates.tensor_per_sm + 0.12 * ragged  # ragged rows are copied value by value
-    if kernel != "streamed":
-        step = max(0.7 + 0.004 * width, 0.013 * width / rates.tensor_per_sm)
-    reading = n_bytes / (3.8e12 * rates.memory) / _US
-    return (0.2 + max(waves * (start_and_finish + steps * step), start_and_finish + reading)) * _US
+    if kernel == "streamed":
+        start_and_finish = 2.3 + 0.026 * width + 0.005 * used
+        step = 0.3 + 0.0066 * width / rates.tensor_per_sm + 0.31 * ragged  # ragged rows are copied value by value
+    else:
+        start_and_finish = 3.0 + 0.032 * width
+        step = max(0.84 + 0.0046 * width, 0.011 * width / rates.tensor_per_sm) + 0.17 * ragged
+    reading = n_bytes / ((3.15e12 if kernel == "streamed" else 3.5e12) * rates.memory) / _US
+    return (1 + max(waves * (start_and_finish + steps * step), start_and_finish + reading)) * _US
 
 
 def pack_short(rates: Rates, rows: int, k: int) -> float:
-    return 3e-6 + 8 * rows * k / (3e12 * rates.memory)
+    return (2.1 + 0.88e-3 * min(k, 8192) + 3.8e-6 * rows * k / rates.memory) * _US
 
 
 def add_planes(rates: Rates, planes: int, entries: int) -> float:
-    return (1.8 + planes * (0.08 + 4e-6 * entries / rates.memory)) * _US if planes > 1 else 0
+    return (2.45 + planes * (0.16 + 6.6e-6 * entries / rates.memory)) * _US if planes > 1 else 0
 
 
 def tile_work(tile: tuple[int, int, int], products: int, is_sliced: bool) -> float:
@@ -54,9 +56,9 @@ def tile_work(tile: tuple[int, int, int], products: int, is_sliced: bool) -> flo
 
 def packed(rates: Rates, *, pack_bytes: int, work: float, k: int, entries: int, has_fallback: bool) -> float:
     """`work` is the busiest block's, in the units of `tile_work`."""
-    launches = 6.6 + 4.5 * has_fallback + 0.39e-3 * min(k, 8192)
-    moving = (0.43e-6 * pack_bytes + 2.3e-6 * entries) / rates.memory
-    return (launches + moving + 9.1e-6 * work / rates.tensor_per_sm) * _US
+    launches = 8 + 4.5 * has_fallback + 0.25e-3 * min(k, 8192)
+    moving = (0.45e-6 * pack_bytes + 2.55e-6 * entries) / rates.memory
+    return (launches + moving + 8.3e-6 * work / rates.tensor_per_sm) * _US
 
 
 def pieces_on_cublas(rates: Rates, problem: Problem, calls: int, products: int) -> float:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import ape
+from ape.engines.hopper import tiling
 from ape.problem import Override
 from tests.support import data, integers, narrow
 from tests.support.errors import refused
@@ -64,6 +65,19 @@ def every_epilogue(shape, dtype=FP32):
 def test_float32(target, algo, op):
     for options in every_epilogue(RAGGED):
         check_views(target, *operands(FP32, FP32), OPS[op], out_dtype=FP32, algo=algo, **options)
+
+
+@on(
+    NUMPY,
+    *(
+        replace(HOPPER, name=f"{x.rows}x{x.columns}", override=Override("packed", tile=(x.rows, x.columns)))
+        for x in tiling.TILES
+    ),
+)
+def test_whole_tiles_are_finished_from_registers(target):
+    shape = (515, 390, 40)
+    for options in every_epilogue(shape):
+        check(target, *operands(FP32, FP32, shape), **options)
 
 
 @on_every_engine

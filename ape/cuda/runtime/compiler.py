@@ -109,8 +109,9 @@ def cache_folder() -> Path:
 
 def cubin(kernel: Kernel, architecture: str) -> bytes:
     """Return the compiled kernel. A cache that is damaged or cannot be written costs only a compile."""
-    key = repr((kernel.name, _options(kernel, architecture), version(), _sources(), structs.header(kernel.arguments)))
-    path = cache_folder() / "kernels" / f"{kernel.name}-{hashlib.sha256(key.encode()).hexdigest()[:32]}"
+    key = repr((kernel.name, _options(kernel, architecture), version(), structs.header(kernel.arguments))).encode()
+    key += b"".join(name.encode() + source for name, source in _sources().items())
+    path = cache_folder() / "kernels" / f"{kernel.name}-{hashlib.sha256(key).hexdigest()[:32]}"
     with contextlib.suppress(OSError):
         stored = path.read_bytes()
         if hashlib.sha256(stored[_DIGEST_BYTES:]).digest() == stored[:_DIGEST_BYTES]:

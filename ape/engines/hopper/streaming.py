@@ -69,7 +69,7 @@ def _tilings(
     m, n, k, matrices = problem.m, problem.n, problem.k, problem.matrices
     long, short = (n, m) if is_swapped else (m, n)
     steps, n_bytes = ceil_div(k, form.step), 4 * matrices * ((m + n) * k + m * n)
-    ragged = bool(k % 4 or n % 4)
+    ragged = bool(k % 4 or (is_swapped and n % 4))  # the long operand's rows, if it is row-major
     widths = [wanted.width] if wanted.width else form.useful_widths(short)
     sizes = [min(wanted.team, steps)] if wanted.team else range(1, min(MAX_CLUSTER_SIZE, steps) + 1)
     packing = costs.pack_short(card.rates, matrices * short, k) if form is HALF_PACKED else 0

@@ -44,15 +44,14 @@ DEVICE void prefetch_tile(const char *base, const Strides &strides, int type, co
   const int row = 32 * steps_left + threadIdx.x % 32, bytes = min(TILE_COLUMNS, (int)args.n - job.column) * bytes_of(type);
   if (!base || row >= min(TILE_ROWS, (int)args.m - job.row) || strides.column != bytes_of(type) || args.plane_count) return;
   const char *from = base + offset_of(args, strides, job.matrix, job.row + row, job.column);
-  UNROLLED for (int at = 0; at < 4 * TILE_COLUMNS; at += 128) {
-    if (at < bytes) asm volatile("prefetch.global.L2 [%0];" ::"l"(from + at));
-  }
+  const int skipped = -(u64)from % 16, whole = (bytes - skipped) & -16;
+  if (whole > 0) asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from + skipped), "r"(whole));
 }
 
 // What a warp cannot finish quickly, it moves to shared memory a patch at a time, so that one rolled loop serves all.
 DEVICE void finish(const Call &call, const Args &args, const Job &job, Shared &shared, float (&totals)[WAVES][SUMS]) {
   const bool only_marked = redoes_marked(call, args);
-  constexpr int ACROSS = TILE_COLUMNS / PATCH_COLUMNS;
+  constexpr int ACROSS = TILE_COLUMNS / PATCH_COLUMNS, ALL_WAVES = (1 << WAVES) - 1;
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
   float *patch = shared.patches[warp], *own = patch + lane / 4 * PATCH_STRIDE + lane % 4 * 2;
   // Below FP32's normal range, the quick way rounds a sum before adding `c`, so the bits would depend on other rows.
@@ -62,14 +61,14 @@ DEVICE void finish(const Call &call, const Args &args, const Job &job, Shared &s
   UNROLLED for (int wave = 0; wave < WAVES; ++wave) {
     if (stored >> wave & 1) store_quickly(call, args, job, wave, totals[wave]);
   }
-  if (takes_pairs(call, args, job)) {
-    if (HAS_EPILOGUE) store_pairs(call, args, job, ready, totals);
+  if (HAS_EPILOGUE && ready == ALL_WAVES && takes_pairs(call, args, job)) return store_pairs(call, args, job, totals);
+  if (!HAS_EPILOGUE && takes_pairs(call, args, job)) {
     UNROLLED for (int wave = 0; wave < WAVES; ++wave) {
-      if (!HAS_EPILOGUE && ready >> wave & 1) add_pairs(call, args, job, wave, totals[wave]);
+      if (ready >> wave & 1) add_pairs(call, args, job, wave, totals[wave]);
     }
     stored = ready;
   }
-  ROLLED for (int index = 0; stored != (1 << WAVES) - 1 && index < WAVES * ACROSS; ++index) {
+  ROLLED for (int index = 0; stored != ALL_WAVES && index < WAVES * ACROSS; ++index) {
     const int row = job.row + index / ACROSS * 128 + warp * PATCH_ROWS, column = job.column + index % ACROSS * PATCH_COLUMNS;
     if (stored >> index / ACROSS & 1 || row >= args.m || column >= args.n) continue;
     UNROLLED for (int p = 0; p < WAVES * ACROSS; ++p) {
@@ -120,6 +119,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTE
       prefetch(scans_of<Scan>(call, args.b, job.matrix) + job.column + threadIdx.x % TILE_COLUMNS);
       if (IS_CONVOLUTION && call.c && job.column + threadIdx.x % TILE_COLUMNS < args.n) {
         prefetch(call.c + offset_of(args, args.c, job.matrix, 0, job.column + threadIdx.x % TILE_COLUMNS));
+      }
+      if (HAS_EPILOGUE && call.bias && job.column + threadIdx.x % TILE_COLUMNS < args.n) {
+        prefetch(call.bias + offset_of(args, args.epilogue.bias, job.matrix, min(job.row, (int)args.m - 1), job.column + threadIdx.x % TILE_COLUMNS));
       }
       float totals[WAVES][SUMS] = {};
       shared.pipeline.multiply(args, ring, job, totals);

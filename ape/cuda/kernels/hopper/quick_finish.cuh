@@ -151,37 +151,28 @@ DEVICE void add_pairs(const Call &call, const Args &args, const Job &job, int wa
   UNROLLED for (int i = 0; i < SUMS; i += 2) *(float2 *)(to + i / 2 % 2 * 8 * args.out.row + i / 4 * 32) = {c[i], c[i + 1]};
 }
 
-// The epilogue of the waves that are `ready`, a patch at a time, in the layout that wgmma left.
-DEVICE void store_pairs(const Call &call, const Args &args, const Job &job, u32 ready, const float (&totals)[WAVES][SUMS]) {
-  constexpr int ACROSS = TILE_COLUMNS / PATCH_COLUMNS;
-  const int lane = threadIdx.x % 32;
-  ROLLED for (int index = 0; index < WAVES * ACROSS; ++index) {
-    if (!(ready >> index / ACROSS & 1)) continue;
-    const int row = job.row + index / ACROSS * 128 + threadIdx.x / 32 * PATCH_ROWS;
-    const int column = job.column + index % ACROSS * PATCH_COLUMNS + lane % 4 * 2;
+// The epilogue, 64 columns of a wave at a time, in the layout that wgmma left. The totals move up to take their turn.
+DEVICE void store_pairs(const Call &call, const Args &args, const Job &job, float (&totals)[WAVES][SUMS]) {
+  constexpr int TURN = 32, ACROSS = SUMS / TURN;
+  const int lane = threadIdx.x % 32, first_row = job.row + threadIdx.x / 32 * PATCH_ROWS;
+  UNROLLED for (int wave = 0; wave < WAVES; ++wave) clear_masks(call, args, job, first_row + wave * 128);
+  ROLLED for (int turn = 0; turn < WAVES * ACROSS; ++turn) {
+    const int row = first_row + turn / ACROSS * 128 + lane / 4, column = job.column + turn % ACROSS * 2 * TURN + lane % 4 * 2;
     const auto pair_at = [&](const char *base, const Strides &strides, int half) {
-      const char *first = base + batch_offset(args, strides, job.matrix) + (row + lane / 4) * strides.row + 4ll * column;
-      return (float2 *)(first + half * 8 * strides.row);
+      return (float2 *)(base + batch_offset(args, strides, job.matrix) + row * strides.row + 4ll * column + half * 8 * strides.row);
     };
-    if (index % ACROSS == 0) clear_masks(call, args, job, row);
-    if (index % ACROSS < ACROSS - 1) {  // the next patch
-      if (call.c) prefetch(pair_at(call.c, args.c, lane % 2) + PATCH_COLUMNS / 2);
-      if (call.grad_at) prefetch(pair_at(call.grad_at, args.epilogue.grad_at, lane % 2) + PATCH_COLUMNS / 2);
-    }
-    float z[16] = {};
-    UNROLLED for (int p = 0; p < WAVES * ACROSS; ++p) {
-      if (p != index) continue;
-      UNROLLED for (int i = 0; i < 16; ++i) asm volatile("mov.f32 %0, %1;" : "=f"(z[i]) : "f"(totals[p / ACROSS][p % ACROSS * 16 + i]));
-    }
-    apply_epilogue_to(call, args, z, [&](float (&values)[16], const char *base, const Strides &strides, int) {
+    float z[TURN];
+    UNROLLED for (int i = 0; i < TURN; ++i) z[i] = totals[0][i];
+    apply_epilogue_to(call, args, z, [&](float (&values)[TURN], const char *base, const Strides &strides, int) {
       const float2 *rows[2] = {pair_at(base, strides, 0), pair_at(base, strides, 1)};
-      UNROLLED for (int i = 0; i < 8; ++i) {
+      UNROLLED for (int i = 0; i < TURN / 2; ++i) {
         const float2 pair = rows[i % 2][i / 2 * 4];
         values[2 * i] = pair.x;
         values[2 * i + 1] = pair.y;
       }
     });
     float2 *rows[2] = {pair_at(call.out, args.out, 0), pair_at(call.out, args.out, 1)};
-    UNROLLED for (int i = 0; i < 8; ++i) rows[i % 2][i / 2 * 4] = {z[2 * i], z[2 * i + 1]};
+    UNROLLED for (int i = 0; i < TURN / 2; ++i) rows[i % 2][i / 2 * 4] = {z[2 * i], z[2 * i + 1]};
+    UNROLLED for (int i = TURN; i < WAVES * SUMS; ++i) totals[(i - TURN) / SUMS][(i - TURN) % SUMS] = totals[i / SUMS][i % SUMS];
   }
 }
