@@ -17,6 +17,7 @@ from tests.support.targets import HALF_PACKED, HOPPER, STREAMED, on, streamed, s
 WIDTHS = {"streamed": (16, 32, 48, 64, 128), "half_packed": (32, 48, 64, 80, 96, 128)}
 TILES = [(kernel, width) for kernel, widths in WIDTHS.items() for width in widths]
 TEAMS = (1, 2, 3, 7, 8)
+JUST_PAST_A_WAVE = (kernels.HEIGHT * 132 + 9, 96)
 ORDERS = ("row_major", "column_major")
 
 on_every_width = on(*(streamed(kernel, width=width) for kernel, width in TILES))
@@ -247,11 +248,16 @@ def test_ragged(target, long, edge):
     check_unframed(target, "auto", np.asfortranarray(a), np.asfortranarray(b))
 
 
+@pytest.mark.parametrize("form", kernels.FORMS)
+@either_operand_long
+def test_tiles_just_past_a_wave_get_a_launch_of_their_own(form, long):
+    problem = problems.problem(*sides(long, *JUST_PAST_A_WAVE), 2000)
+    assert kernels.choose(problem, [kernels.FORMS[form]], problems.H100, (132, 66, 39, 30, 22, 17, 15, 15)).tail == 1
+
+
 @on(*streaming())
 @either_operand_long
-def test_tiles_just_past_a_wave_get_a_launch_of_their_own(target, long):
-    a, b = data.operands("normal", *sides(long, kernels.HEIGHT * 66 + 9, 35), 4000)
+def test_both_launches_finish_and_repair_their_tiles(target, long):
+    a, b = data.operands("normal", *sides(long, *JUST_PAST_A_WAVE), 2000)
     a[-1, -1], b[0, -1] = np.inf, 1e35
-    problem, forms = problems.problem(len(a), b.shape[1], 4000), [kernels.FORMS[target.override.kernel]]
-    assert kernels.choose(problem, forms, problems.H100, (132, 66, 39, 30, 22, 17, 15, 15)).tail == 1
     assert_contract(target.gemm(a, b), a, b)

@@ -10,7 +10,8 @@ constexpr int WARPS = 8;  // that multiply and finish
 constexpr int FINISHERS = 32 * WARPS;
 constexpr int HEIGHT = WARPS * FRAGMENT_ROWS;
 constexpr int FRAGMENTS = WIDTH / FRAGMENT_ROWS;  // of X
-constexpr int REPAIR_DEPTH = 3;                   // slots
+constexpr int REPAIR_DEPTH = WIDTH > 80 ? 2 : 3;  // slots
+constexpr int FEW = 16;                           // failures in a cluster, that are redone one by one
 constexpr int MAX_CLUSTER_SIZE = 8;
 constexpr int RUN = 4;  // entries that a thread finishes together
 
@@ -81,6 +82,7 @@ struct Shared {
     struct {
       Slot<HEIGHT> w[REPAIR_DEPTH];
       Slot<WIDTH> x[REPAIR_DEPTH];
+      double wide_x[STEP_K / 4][2 * FRAGMENTS][32];
     } sweep;
     double repairs[WIDTH][HEIGHT + 4];
   };
@@ -89,6 +91,8 @@ struct Shared {
   alignas(16) Range worst[WARPS];  // of each 32 of those
   Job job;                         // which would take registers from the main loop
   u32 failures;                    // in the whole cluster
+  u32 dealt;                       // of those, so far: the first block counts
+  u32 hand[FEW];                   // the entries that this block was dealt
 
   // The totals lie along the same axis as `out`.
   DEVICE float &total_at(bool along_w, int w, int x) { return totals[along_w ? x * (HEIGHT + 4) + w : w * (WIDTH + 8) + x]; }
@@ -104,7 +108,7 @@ template <class Memory> DEVICE Memory &memory_of_block(const Args &args) {
   static_assert(sizeof(Memory) + 1024 <= SHARED_BYTES, "the host asks for enough, with room to align it");
   Memory &shared = aligned_shared_memory<Memory>();
   if (threadIdx.x == 32) {
-    shared.failures = 0;
+    shared.failures = shared.dealt = 0;
     shared.job = Job(args);
   }
   return shared;

@@ -1,6 +1,6 @@
 // How a cluster of a streaming kernel redoes its failed entries in FP64.
 //
-// Few   Each warp takes its own, one dot product at a time.
+// Few   They are dealt out among the cluster's warps, which each take one dot product at a time.
 // Many  Each block sweeps its slice of k again on the FP64 tensor cores. So it always does under batch invariance,
 //       since the two ways add in different orders.
 #pragma once
@@ -8,8 +8,6 @@
 #include "common/planes.cuh"
 #include "finish/epilogue.cuh"
 #include "hopper/streamed_job.cuh"
-
-constexpr int FEW = 16;  // failures in a cluster
 
 DEVICE void store_sum(const Call &call, const Args &args, const Job &job, int w, int x, double sum) {
   if (args.plane_count) {
@@ -37,6 +35,22 @@ DEVICE double sum_in_doubles(const Call &call, const Args &args, Job job, int w,
   return sum;
 }
 
+DEVICE void repair_few(const Call &call, const Args &args, const Job &job, Shared &shared, u64 failed) {
+  const u32 blocks = args.cluster_size;
+  ROLLED for (; failed; failed &= failed - 1) {
+    const int2 at = job.entry_of(args, __ffsll(failed) - 1);
+    u32 turn;
+    asm volatile("atom.relaxed.cluster.shared::cluster.add.u32 %0, [%1], 1;" : "=r"(turn) : "r"(in_block(shared_address(&shared.dealt), 0)) : "memory");
+    asm volatile("st.shared::cluster.u32 [%0], %1;" ::"r"(in_block(shared_address(shared.hand + turn / blocks), turn % blocks)), "r"(at.x * WIDTH + at.y) : "memory");
+  }
+  cluster_sync();
+  ROLLED for (u32 own = threadIdx.x / 32; own * blocks + job.member < shared.failures; own += WARPS) {
+    const int w = shared.hand[own] / WIDTH, x = shared.hand[own] % WIDTH;
+    const double sum = sum_in_doubles(call, args, job, w, x);
+    if (threadIdx.x % 32 == 0) store_sum(call, args, job, w, x, sum);
+  }
+}
+
 // Multiplies this block's slice of k again, into shared.repairs.
 DEVICE void sweep_in_doubles(const Rows &w, const Rows &x, Shared &shared) {
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32, steps = ceil_div(w.k, STEP_K);
@@ -52,9 +66,13 @@ DEVICE void sweep_in_doubles(const Rows &w, const Rows &x, Shared &shared) {
     end_copy_group();
     if (step < 0) continue;
     const u32 slot = (u32)step % REPAIR_DEPTH;
+    UNROLLED for (int turn = 0; turn < STEP_K / 4; turn += WARPS) {  // every warp needs all of X, and widening is slow
+      UNROLLED for (int h = 0; h < 2 * FRAGMENTS; ++h) shared.sweep.wide_x[turn + warp][h][lane] = x_reader.at(shared.sweep.x[slot], h, turn + warp);
+    }
+    sync_finishers();
     _Pragma("unroll 2") for (int j = 0; j < STEP_K / 4; ++j) {
       const double left[2] = {w_reader.at(shared.sweep.w[slot], 2 * warp, j), w_reader.at(shared.sweep.w[slot], 2 * warp + 1, j)};
-      UNROLLED for (int h = 0; h < 2 * FRAGMENTS; ++h) multiply_add(sums[h], left, x_reader.at(shared.sweep.x[slot], h, j));
+      UNROLLED for (int h = 0; h < 2 * FRAGMENTS; ++h) multiply_add(sums[h], left, shared.sweep.wide_x[j][h][lane]);
     }
   }
   sync_finishers();
@@ -66,17 +84,7 @@ DEVICE void sweep_in_doubles(const Rows &w, const Rows &x, Shared &shared) {
 // `failed` has four bits for each of this thread's runs.
 DEVICE void repair(const Call &call, const Args &args, const Job &job, Shared &shared, u64 failed) {
   if (call.counter && failed) atomicAdd(call.counter, (u64)__popcll(failed));
-  if (shared.failures <= FEW && !args.invariant) {
-    while (const u32 lanes = __ballot_sync(ALL_LANES, failed != 0)) {
-      const int owner = __ffs(lanes) - 1;
-      const int2 at = job.entry_of(args, max(__ffsll(failed) - 1, 0));
-      const double sum = sum_in_doubles(call, args, job, __shfl_sync(ALL_LANES, at.x, owner), __shfl_sync(ALL_LANES, at.y, owner));
-      if (threadIdx.x % 32 != owner) continue;
-      store_sum(call, args, job, at.x, at.y, sum);
-      failed &= failed - 1;
-    }
-    return;
-  }
+  if (shared.failures <= FEW && !args.invariant) return repair_few(call, args, job, shared, failed);
   sweep_in_doubles(job.long_rows(call, args), job.short_rows(call, args), shared);
   cluster_sync();
   ROLLED for (u64 left = failed; left; left &= left - 1) {
