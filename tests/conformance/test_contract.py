@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import ape
 from ape.engines.numpy import floats as engine
 from tests.support import data
 from tests.support.contract import U, assert_contract, assert_same_bits, exact, frobenius_error, magnitude
@@ -85,6 +86,18 @@ def test_a_sum_beyond_the_range_is_infinite(target, algo):
 def test_c_can_bring_a_product_back_into_range(target, algo, side):
     a, c = np.full((side, 1), 2.0**60, np.float32), np.full((side, side), -1.5 * 2.0**127, np.float32)
     np.testing.assert_array_equal(target.gemm(a, a.T.copy(), c=c, alpha=256, algo=algo), np.float32(2.0**126))
+
+
+@on_every_kernel
+def test_an_update_in_place_has_the_bits_of_one_out_of_place(target):
+    """A subnormal in `c` survives where the product is zero."""
+    (a, b), c = data.operands("normal", 515, 390, 40), data.normal(515, 390)
+    a[5], c[::5, ::3] = 0, 1e-40
+    expected, both = target.gemm(a, b, c=c, alpha=-1), target.put(c)
+    target.call(ape.gemm_fp32, target.put(a), target.put(b), c=both, alpha=-1, out=both)
+    assert_same_bits(target.get(both), expected)
+    assert_same_bits(expected[5], c[5])
+    assert_contract(expected, a, b, c, alpha=-1)
 
 
 @on_every_target

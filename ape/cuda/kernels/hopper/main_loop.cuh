@@ -128,9 +128,7 @@ template <class Hook> struct alignas(16) Pipeline {
     cluster_sync();
   }
 
-  // Calls after_step(steps left) once each stage's copies have started.
-  template <class AfterStep>
-  DEVICE void load(const Call &call, const Args &args, Ring<STAGES> &ring, const Job &job, const Source &a, const Source &b, AfterStep after_step) {
+  DEVICE void load(const Call &call, const Args &args, Ring<STAGES> &ring, const Job &job, const Source &a, const Source &b) {
     const int half = blockIdx.x % CLUSTER * (A_BYTES / CLUSTER);
     const char *from_a = a.first + job.first_step * a.step_bytes + (i64)job.row * LINE_BYTES + half;
     const char *from_b = b.first + job.first_step * b.step_bytes + (i64)job.column * LINE_BYTES;
@@ -154,7 +152,6 @@ template <class Hook> struct alignas(16) Pipeline {
       }
       from_a += a.step_bytes;
       from_b += b.step_bytes;
-      after_step(job.steps - 1 - step);
     }
   }
 

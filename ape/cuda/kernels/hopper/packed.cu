@@ -39,15 +39,6 @@ DEVICE bool is_left_out(const Call &call, const Args &args, const Job &job) {
   return !uniform(is_needed);
 }
 
-// Over a job's last steps, the loader starts its tile of a row-major array on its way to L2, 32 rows at a time.
-DEVICE void prefetch_tile(const char *base, const Strides &strides, int type, const Args &args, const Job &job, int steps_left) {
-  const int row = 32 * steps_left + threadIdx.x % 32, bytes = min(TILE_COLUMNS, (int)args.n - job.column) * bytes_of(type);
-  if (!base || row >= min(TILE_ROWS, (int)args.m - job.row) || strides.column != bytes_of(type) || args.plane_count) return;
-  const char *from = base + offset_of(args, strides, job.matrix, job.row + row, job.column);
-  const int skipped = -(u64)from % 16, whole = (bytes - skipped) & -16;
-  if (whole > 0) asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from + skipped), "r"(whole));
-}
-
 // What a warp cannot finish quickly, it moves to shared memory a patch at a time, so that one rolled loop serves all.
 DEVICE void finish(const Call &call, const Args &args, const Job &job, Shared &shared, float (&totals)[WAVES][SUMS]) {
   const bool only_marked = redoes_marked(call, args);
@@ -104,12 +95,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTE
     for_each_job(args, args.lines / LINES, [&](const Job &job) {
       if (is_left_out(call, args, job)) return;
       const auto source = [&](const Operand &x) { return Source{pieces_of(call, x, job.matrix), x.piece_bytes, LINES * x.line_bytes}; };
-      const auto prefetch_addends = [&](int steps_left) {
-        if (!IS_CONVOLUTION) prefetch_tile(call.c, args.c, args.c_type, args, job, steps_left);
-        if (HAS_EPILOGUE) prefetch_tile(call.grad_at, args.epilogue.grad_at, args.epilogue.grad_at_type, args, job, steps_left);
-      };
-      ROLLED for (int missing = job.steps; missing < TILE_ROWS / 32; ++missing) prefetch_addends(missing);
-      shared.pipeline.load(call, args, ring, job, source(args.a), source(args.b), prefetch_addends);
+      shared.pipeline.load(call, args, ring, job, source(args.a), source(args.b));
     });
   };
   const auto multiply = [&](Ring<STAGES> &ring) {

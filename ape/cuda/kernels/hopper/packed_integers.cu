@@ -55,7 +55,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTE
         return Source{pieces_of(call, x, job.matrix) + piece * x.piece_bytes, x.line_bytes, LINES * x.line_bytes};
       };
       ROLLED for (int level = heaviest; level >= 0; --level) {
-        for_each_term(piece_counts, level, [&](Term term) { pipeline.load(call, args, ring, job, source(args.a, term.a), source(args.b, term.b), [](int) {}); });
+        for_each_term(piece_counts, level, [&](Term term) { pipeline.load(call, args, ring, job, source(args.a, term.a), source(args.b, term.b)); });
       }
     });
   };

@@ -129,18 +129,31 @@ DEVICE bool takes_pairs(const Call &call, const Args &args, const Job &job) {
          suits(call.bias, epilogue.bias, epilogue.bias_type) && suits(call.grad_at, epilogue.grad_at, epilogue.grad_at_type);
 }
 
+// Leaves the additions to L2, so that nothing waits for a load. L2 flushes subnormals, which only a tiny total could show.
+DEVICE bool add_in_memory(const char *to, i64 row_bytes, const float (&totals)[SUMS]) {
+  float least = 1;
+  UNROLLED for (float total : totals) least = fminf(least, fabsf(total));
+  if (__any_sync(ALL_LANES, least < 0x1p-100f)) return false;
+  UNROLLED for (int i = 0; i < SUMS; i += 2) {
+    asm volatile("red.global.add.v2.f32 [%0], {%1, %2};" ::"l"(to + i / 2 % 2 * 8 * row_bytes + i / 4 * 32), "f"(totals[i]), "f"(totals[i + 1]) : "memory");
+  }
+  return true;
+}
+
 // out = late_alpha * totals + beta * c, with all of a wave's loads in flight together. If both scalars are powers of
 // two, FP32 gives the bits that FP64 would.
 DEVICE void add_pairs(const Call &call, const Args &args, const Job &job, int wave, const float (&totals)[SUMS]) {
   const int lane = threadIdx.x % 32, row = job.row + wave * 128 + threadIdx.x / 32 * PATCH_ROWS, column = job.column + lane % 4 * 2;
   const char *from = call.c + offset_of(args, args.c, job.matrix, row + lane / 4, column);
+  const bool is_in_place = call.c == call.out && args.c.row == args.out.row && job.matrix == 0;
+  clear_masks(call, args, job, row);
+  if (is_in_place && late_alpha(call) == 1 && call.beta.real == 1 && add_in_memory(from, args.c.row, totals)) return;
   float c[SUMS];
   UNROLLED for (int i = 0; i < SUMS; i += 2) {
     const float2 pair = *(const float2 *)(from + i / 2 % 2 * 8 * args.c.row + i / 4 * 32);
     c[i] = pair.x;
     c[i + 1] = pair.y;
   }
-  clear_masks(call, args, job, row);
   const float alpha = late_alpha(call), beta = call.beta.real;
   if (alpha == 1 && significand(beta) == 1) {
     UNROLLED for (int i = 0; i < SUMS; ++i) c[i] = fmaf(beta, c[i], totals[i]);

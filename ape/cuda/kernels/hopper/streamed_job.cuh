@@ -10,7 +10,7 @@ constexpr int WARPS = 8;  // that multiply and finish
 constexpr int FINISHERS = 32 * WARPS;
 constexpr int HEIGHT = WARPS * FRAGMENT_ROWS;
 constexpr int FRAGMENTS = WIDTH / FRAGMENT_ROWS;  // of X
-constexpr int REPAIR_DEPTH = WIDTH > 80 ? 2 : 3;  // slots
+constexpr int REPAIR_DEPTH = 3;                   // slots
 constexpr int FEW = 16;                           // failures in a cluster, that are redone one by one
 constexpr int MAX_CLUSTER_SIZE = 8;
 constexpr int RUN = 4;  // entries that a thread finishes together
@@ -82,7 +82,6 @@ struct Shared {
     struct {
       Slot<HEIGHT> w[REPAIR_DEPTH];
       Slot<WIDTH> x[REPAIR_DEPTH];
-      double wide_x[STEP_K / 4][2 * FRAGMENTS][32];
     } sweep;
     double repairs[WIDTH][HEIGHT + 4];
   };

@@ -66,13 +66,9 @@ DEVICE void sweep_in_doubles(const Rows &w, const Rows &x, Shared &shared) {
     end_copy_group();
     if (step < 0) continue;
     const u32 slot = (u32)step % REPAIR_DEPTH;
-    UNROLLED for (int turn = 0; turn < STEP_K / 4; turn += WARPS) {  // every warp needs all of X, and widening is slow
-      UNROLLED for (int h = 0; h < 2 * FRAGMENTS; ++h) shared.sweep.wide_x[turn + warp][h][lane] = x_reader.at(shared.sweep.x[slot], h, turn + warp);
-    }
-    sync_finishers();
     _Pragma("unroll 2") for (int j = 0; j < STEP_K / 4; ++j) {
       const double left[2] = {w_reader.at(shared.sweep.w[slot], 2 * warp, j), w_reader.at(shared.sweep.w[slot], 2 * warp + 1, j)};
-      UNROLLED for (int h = 0; h < 2 * FRAGMENTS; ++h) multiply_add(sums[h], left, shared.sweep.wide_x[j][h][lane]);
+      UNROLLED for (int h = 0; h < 2 * FRAGMENTS; ++h) multiply_add(sums[h], left, x_reader.at(shared.sweep.x[slot], h, j));
     }
   }
   sync_finishers();
