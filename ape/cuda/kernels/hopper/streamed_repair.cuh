@@ -66,7 +66,7 @@ DEVICE void sweep_in_doubles(const Rows &w, const Rows &x, Shared &shared) {
     end_copy_group();
     if (step < 0) continue;
     const u32 slot = (u32)step % REPAIR_DEPTH;
-    _Pragma("unroll 2") for (int j = 0; j < STEP_K / 4; ++j) {
+    _Pragma("unroll 4") for (int j = 0; j < STEP_K / 4; ++j) {
       const double left[2] = {w_reader.at(shared.sweep.w[slot], 2 * warp, j), w_reader.at(shared.sweep.w[slot], 2 * warp + 1, j)};
       UNROLLED for (int h = 0; h < 2 * FRAGMENTS; ++h) multiply_add(sums[h], left, x_reader.at(shared.sweep.x[slot], h, j));
     }
