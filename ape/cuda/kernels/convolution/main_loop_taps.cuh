@@ -38,7 +38,7 @@ struct alignas(16) TapsHook {
   struct Reader {
     u32 first_rows;
     u32 own_factors;
-    float scales[2] = {};
+    float scales[2];
 
     template <class AddressOf> DEVICE Reader(const TapsHook &hook, AddressOf address_of)
         : first_rows(address_of(hook.first_rows)),

@@ -23,14 +23,13 @@ constexpr int SUMS = TILE_COLUMNS / 2;  // for each thread and wave
 constexpr int B_BYTES = TILE_COLUMNS * LINE_BYTES;
 constexpr Term STAGE_TERMS[] = {TERMS};
 constexpr int TERM_COUNT = sizeof(STAGE_TERMS) / sizeof(Term);
-constexpr float LAST_WEIGHT = STAGE_TERMS[TERM_COUNT - 1].weight;
 constexpr bool HAS_WEIGHTS = STAGE_TERMS[0].weight != 1;
 
 // Whether no term of the last weight reads this slot of A (0) or B (1), so that it can be refilled before the others.
 DEVICE constexpr bool is_early(int side, int slot) {
   constexpr Term terms[] = {TERMS};
   bool is_late = !HAS_WEIGHTS;
-  for (Term term : terms) is_late |= term.weight == LAST_WEIGHT && (side ? term.b : term.a) == slot;
+  for (Term term : terms) is_late |= term.weight == terms[TERM_COUNT - 1].weight && (side ? term.b : term.a) == slot;
   return !is_late;
 }
 
@@ -171,29 +170,14 @@ template <class Hook> struct alignas(16) Pipeline {
     };
     typename Hook::Reader reader(hook, address_of);
 
-    Sum fresh[SUMS] = {};
-    const auto promote = [&](int wave, float weight, bool frees, int stage, bool early) {
-      if constexpr (PROMOTES) {
-        wgmma_wait<0>();
-        pin(fresh);
-        if (frees) release(stage, early);
-        UNROLLED for (int i = 0; i < SUMS; ++i) reader.promote(totals[wave][i], fresh[i], weight, i);
-      }
-    };
-
-    // A step's last run stays in flight until the next step is ready, because the other warpgroup's run is too short to
-    // hide that work. So floats take one more turn of the loop, which only promotes.
+    Sum fresh[SUMS];
     int previous = 0;
-    ROLLED for (int step = 0; PROMOTES || step < job.steps; ++step, ring.advance()) {
+    ROLLED for (int step = 0; step < job.steps; ++step, ring.advance()) {
       const u32 stage = uniform(first_stage + ring.stage * (STAGE_BYTES / 16));
       u32 a = stage + group * 64 * LINE_BYTES / 16;
       const u32 b = stage + A_SLOTS * A_BYTES / 16;
-      if (step < job.steps) {
-        barrier_wait(address_of(full) + ring.stage * sizeof(u64), ring.phase);
-        a += reader.skipped_rows(ring.stage) * (LINE_BYTES / 16);
-      }
-      promote(WAVES - 1, LAST_WEIGHT, step > 0, previous, false);
-      if (step == job.steps) break;
+      barrier_wait(address_of(full) + ring.stage * sizeof(u64), ring.phase);
+      a += reader.skipped_rows(ring.stage) * (LINE_BYTES / 16);
       UNROLLED for (int run = 0; run < TERM_COUNT * WAVES; ++run) {
         const int first = run / WAVES, wave = run % WAVES;
         const float weight = terms[first].weight;
@@ -210,15 +194,19 @@ template <class Hook> struct alignas(16) Pipeline {
         if constexpr (PROMOTES) {
           wgmma_commit();
           reader.before_promoting(args, ring.stage, wave);
-          if (wave < WAVES - 1 || weight != LAST_WEIGHT) promote(wave, weight, wave == WAVES - 1, ring.stage, true);
+          wgmma_wait<0>();
+          pin(sums);
+          const bool is_last = weight == terms[TERM_COUNT - 1].weight;
+          if (wave == WAVES - 1 && (is_last || HAS_WEIGHTS)) release(ring.stage, !is_last);
+          UNROLLED for (int i = 0; i < SUMS; ++i) reader.promote(totals[wave][i], sums[i], weight, i);
         }
       }
       if (!PROMOTES) {  // one stage stays in flight
         wgmma_commit();
         wgmma_wait<1>();
         if (step) release(previous);
+        previous = ring.stage;
       }
-      previous = ring.stage;
     }
     if (!PROMOTES) {
       wgmma_wait<0>();
