@@ -2,8 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ape.algos import FP32F
 from ape.costs.cards import Card
 from ape.cuda.lower import packing
+from ape.cuda.runtime import Arena
 from tests.support.problems import H100, dense
 
 A100 = Card("A100", (8, 0), 108)
@@ -24,3 +26,16 @@ def test_neighbouring_rows_in_memory_are_packed_together():
 
 def test_a_few_long_rows_are_shared_among_blocks():
     assert packing.share_out(dense(64, 1 << 20), 64, H100) == (1, 8)
+
+
+@given(m=st.integers(1, 50000), n=st.integers(1, 50000), k=st.integers(1, 50000), b_by_rows=st.booleans())
+def test_sharing_a_launch_leaves_a_block_its_share(m, n, k, b_by_rows):
+    wanted = packing.Packing(FP32F, (128, 64), swizzled=True)
+    matrices = dense(m, k), dense(k, n).transposed() if b_by_rows else dense(n, k)
+    apart = [packing.operand(x, side, wanted.lines(k), wanted, H100, Arena()) for side, x in enumerate(matrices)]
+    together = packing.in_one_cluster_size(*apart)
+    assert len({x.cluster_size for x in together} - {1}) <= 1
+    for before, after in zip(apart, together, strict=True):
+        assert after.padded_rows % after.strip == 0
+        growth = after.strip * before.cluster_size / (after.cluster_size * before.strip)
+        assert growth in (1, 2) or after.strip == packing.MAX_STRIP

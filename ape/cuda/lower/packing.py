@@ -95,8 +95,18 @@ def prepared_operand(problem: Problem, packing: Packing, card: Card, arena: Aren
 
 
 def in_one_cluster_size(a: Operand, b: Operand) -> list[Operand]:
-    """One launch packs both, so those that need a cluster get the larger."""
-    return [x._replace(cluster_size=max(a.cluster_size, b.cluster_size)) if x.cluster_size > 1 else x for x in (a, b)]
+    """One launch packs both, so an operand's strips go to clusters of the larger size, or to single blocks.
+
+    Either way a block keeps about the share that `share_out` gave it. With much less, its barriers take over.
+    """
+    size = max(a.cluster_size, b.cluster_size)
+
+    def fitted(x: Operand) -> Operand:
+        if x.cluster_size == 1 or 2 * x.cluster_size < size:
+            return x._replace(cluster_size=1)
+        return x._replace(cluster_size=size, strip=min(x.strip * size // x.cluster_size, MAX_STRIP))
+
+    return [fitted(a), fitted(b)]
 
 
 def is_triangular(problem: Problem) -> bool:
