@@ -27,6 +27,8 @@ from ape.api.prepare import prepare
 from ape.api.prepared import Prepared
 from ape.api.settings import set_workspace_limit
 from ape.errors import ApeError
+from ape.routing.switch import disable, enable
+from ape.routing.tally import report
 
 __version__ = "0.1.0"
 
@@ -49,11 +51,14 @@ __all__ = [
     "apeGemmFP64",
     "apeGemmINT16",
     "conv2d",
+    "disable",
+    "enable",
     "explain",
     "gemm_fp32",
     "gemm_int16",
     "matmul",
     "prepare",
+    "report",
     "set_workspace_limit",
     "syrk",
 ]

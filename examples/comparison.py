@@ -53,6 +53,7 @@ def compare(application: Application, small: bool) -> Comparison:
         inputs = application.inputs(small)
 
     def native() -> Any:
+        ape.disable()  # which takes away the kernels that `precision` put in
         return application.program(*inputs)
 
     def emulated() -> Any:

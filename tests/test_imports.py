@@ -22,6 +22,8 @@ LAYERS = [
     "engines",
     "planner",
     "api",
+    "routing",
+    "aten",
     "torch",
     "measure",
     "cli",
@@ -51,10 +53,10 @@ IMPORTS = [
 
 
 def rank(module):
-    """What the package itself exports belongs with the public functions."""
-    layer = module[1] if len(module) > 1 else "api"
+    """What the package itself exports belongs with the last of the public functions."""
+    layer = module[1] if len(module) > 1 else "routing"
     if layer in ("__init__", "__version__", *ape.__all__):
-        layer = "api"
+        layer = "routing"
     return LAYERS.index("cli" if layer == "__main__" else layer)
 
 
@@ -97,11 +99,14 @@ def test_the_public_names():
         "apeGemmFP64",
         "apeGemmINT16",
         "conv2d",
+        "disable",
+        "enable",
         "explain",
         "gemm_fp32",
         "gemm_int16",
         "matmul",
         "prepare",
+        "report",
         "set_workspace_limit",
         "syrk",
     }

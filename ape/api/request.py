@@ -1,6 +1,7 @@
 """From a public function's arguments to a cached `Plan`."""
 
 import os
+import sys
 from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
@@ -10,7 +11,7 @@ import numpy as np
 
 from ape.algos import AUTOMATIC, Algo
 from ape.api import checks, settings
-from ape.api.checks.images import Options, convolution_for
+from ape.api.checks.images import Options, Pass, convolution_for, pass_for
 from ape.api.checks.products import Request, problem_for
 from ape.api.checks.signatures import Signature, dtype_option, is_integer
 from ape.api.execute import Call
@@ -50,8 +51,9 @@ def planned(
     activation: Any = None,
     grad_at: Any = None,
     residual: Any = None,
+    limit: int = sys.maxsize,
 ) -> Call:
-    """Check the arguments, and plan the product."""
+    """Check the arguments, and plan the product. `limit` may lower the workspace limit."""
     a, b, c, out = views
     algo, engine, pieces, contents = checks.algo_option(algo), checks.engine_option(engine), None, 0
     if isinstance(b, Prepared):
@@ -78,7 +80,7 @@ def planned(
     transposes = checks.flag(trans_a, "trans_a"), checks.flag(trans_b, "trans_b")
     options = algo, engine, out_dtype, checks.flag(batch_invariant, "batch_invariant"), epilogue, pieces
     fields = signature, *geometries, *transposes, _bound(alpha), _bound(beta), *options, settings.override
-    plan, result = _plan(problem_for, settings.workspace_limit, Request._make(fields))
+    plan, result = _plan(problem_for, min(settings.workspace_limit, limit), Request._make(fields))
     return Call(plan, result, alpha, beta, a, b, c, out, bias, grad_at, contents)
 
 
@@ -122,6 +124,12 @@ def planned_convolution(arrays: tuple[Any, ...], options: Options, algo: Any, en
     choices = checks.algo_option(algo), checks.engine_option(engine), settings.override
     plan, result = _plan(convolution_for, settings.workspace_limit, *geometries, options, *choices)
     return Call(plan, result, 1, int(c is not None), a, b, c, target)
+
+
+def planned_pass(first: View, second: View, bias: View | None, how: Pass, algo: Algo, limit: int) -> Call:
+    geometries = [view and view.geometry for view in (first, second, bias)]
+    plan, result = _plan(pass_for, min(settings.workspace_limit, limit), *geometries, how, algo, settings.override)
+    return Call(plan, result, 1, int(bias is not None), first, second, bias)
 
 
 def forget_plans() -> None:

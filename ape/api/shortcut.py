@@ -39,7 +39,7 @@ def run(planned: Callable[..., Call], arrays: tuple[Any, ...], options: tuple[An
             return execute(planned(arrays, *options)) if result is None else result
     call = planned(arrays, *options)
     # Another thread may have set the limit since the key was made.
-    if call.plan.limit == key[-1] and (new := _shortcut_for(call, arrays)):
+    if call.plan.limit <= key[-1] == settings.workspace_limit and (new := _shortcut_for(call, arrays)):
         if len(SHORTCUTS) >= PLANS_KEPT:
             SHORTCUTS.clear()
         SHORTCUTS[key] = (new, *variants)[:_VARIANTS_KEPT]

@@ -58,6 +58,21 @@ def _plain(x: Any, name: str) -> Any:
     return x
 
 
+def _unrecorded(x: Any, name: str) -> Any:
+    """The plain tensor, once it is sure that neither a tracer nor autograd needs to know what is done with it."""
+    if _is_traced():
+        raise ApeTypeError(
+            f"`{name}` is being traced, and the trace would miss this function's work. Call ape.torch, whose "
+            "functions are PyTorch operators."
+        )
+    if _needs_a_gradient(x):
+        raise ApeTypeError(
+            f"`{name}` requires a gradient, which this function would not record: autograd belongs to ape.torch. "
+            f"Pass {name}.detach(), or call under torch.no_grad()."
+        )
+    return x if type(x) is torch.Tensor else _plain(x, name)
+
+
 def _located(x: Any, name: str, dtype: np.dtype) -> tuple[int, Geometry]:
     """The address and the geometry, once it is sure that the tensor's storage holds every element."""
     try:
@@ -95,19 +110,13 @@ def _allocates_from_a_private_pool(capture: int, device: int) -> bool:
 class Torch(Framework):
     memory_errors = (MemoryError, torch.cuda.OutOfMemoryError)
 
+    def __init__(self, is_below_autograd: bool) -> None:
+        """Inside an operator's kernel, autograd, tracers and subclasses have all had their turn."""
+        self.is_below_autograd = is_below_autograd
+
     def view(self, x: Any, name: str, written: bool) -> View:
-        if _is_traced():
-            raise ApeTypeError(
-                f"`{name}` is being traced, and the trace would miss this function's work. Call ape.torch, whose "
-                "functions are PyTorch operators."
-            )
-        if _needs_a_gradient(x):
-            raise ApeTypeError(
-                f"`{name}` requires a gradient, which this function would not record: autograd belongs to ape.torch. "
-                f"Pass {name}.detach(), or call under torch.no_grad()."
-            )
-        if type(x) is not torch.Tensor:
-            x = _plain(x, name)
+        if not self.is_below_autograd:
+            x = _unrecorded(x, name)
         if not (x.is_cuda or x.is_cpu):
             raise ApeValueError(f"`{name}` is on the device '{x.device}', and ape runs on CPUs and CUDA GPUs.")
         dtype = _TO_NUMPY.get(x.dtype)
@@ -130,12 +139,12 @@ class Torch(Framework):
         if not _Guard or count_modes() or torch._C._is_tracing():
             return None
         is_alike = _Guard(x.array, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
-        span, requires_grad = x.geometry.extent()[1], x.array.requires_grad
+        span, requires_grad, is_watched = x.geometry.extent()[1], x.array.requires_grad, not self.is_below_autograd
 
         def match(y: Any) -> int:
             if not is_alike(y) or count_modes():
                 return 0
-            if forward_ad._current_level >= 0 or (requires_grad and torch.is_grad_enabled()):
+            if is_watched and (forward_ad._current_level >= 0 or (requires_grad and torch.is_grad_enabled())):
                 return 0
             storage, address = y.untyped_storage(), y.data_ptr()
             return address if address + span <= storage.data_ptr() + storage.nbytes() else 0
@@ -173,8 +182,10 @@ class Torch(Framework):
             array.neg_()
         if array.is_conj():
             array.conj().conj_physical_()
-        if not array.is_inference():  # so that autograd notices if it had saved the old values
+        if not (
+            self.is_below_autograd or array.is_inference()
+        ):  # so that autograd notices if it had saved the old values
             torch.autograd.graph.increment_version(array)
 
 
-FRAMEWORK = Torch()
+FRAMEWORK, IN_A_KERNEL = Torch(is_below_autograd=False), Torch(is_below_autograd=True)

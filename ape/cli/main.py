@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import ape
-from ape.cli import bench, demo, info, tune
+from ape.cli import bench, demo, info, run, tune
 from ape.cli.probe import command as probe
 
-_COMMANDS = {"demo": demo, "info": info, "bench": bench, "tune": tune, "probe": probe}
+_COMMANDS = {"run": run, "demo": demo, "info": info, "bench": bench, "tune": tune, "probe": probe}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -33,6 +33,9 @@ def _parser() -> argparse.ArgumentParser:
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
     options = _parser().parse_args(arguments)
+    if options.command == "run":  # its failures are the program's own
+        run.run(options)
+        return 0
     try:
         _COMMANDS[options.command].run(options)
         sys.stdout.flush()

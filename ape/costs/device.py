@@ -71,6 +71,11 @@ def expand(rates: Rates, n_bytes: int) -> float:
     return 3e-6 + 3 * n_bytes / (2.5e12 * rates.memory)
 
 
+def transpose(rates: Rates, n_bytes: int) -> float:
+    """Of the plain copy kernel, when it reads across the rows."""
+    return 3e-6 + 2e-12 * n_bytes / rates.memory
+
+
 def passes(rates: Rates, casts: list[int], finished: list[int]) -> float:
     """Of the passes that widen operands with these many values, and that finish results with these many entries."""
     moved = [12 * size for size in casts] + [8 * size for size in finished]

@@ -21,6 +21,13 @@ _THIN_MARGIN = 1.8  # cuBLAS has kernels for a few rows, which some shapes get
 _MARGIN_SECONDS = 1.5e-6
 _LITTLE_FP64_MARGIN = 1.5  # on such a card, hard data would cost far more than easy data gains
 
+# A framework's call that is routed. The host's time is in ape's favour up to that of the call handed back.
+_HANDED_BACK = {"product": 17e-6, "convolution": 25e-6}
+LEAST_ROUTED_FLOPS = 10**8  # a smaller call takes the device less time than it takes the host
+PLANNING = 8e-3  # of a new shape
+PLANNING_ALLOWANCE = 2.0  # that routing may spend on new shapes before it has saved anything,
+PLANNING_PER_FLOP = 0.02 / 5e13  # and after that, 2% of the time of the calls that wait for their plans
+
 
 class Estimate(NamedTuple):
     """What one way to run a problem takes."""
@@ -33,10 +40,13 @@ class Estimate(NamedTuple):
         """With one more launch, which takes this long."""
         return self._replace(device=self.device + seconds, launches=self.launches + 1)
 
+    @property
+    def host(self) -> float:
+        return _CALL + _LAUNCH * self.launches + _GEMM * self.gemms + _WORKSPACE * (self.launches > 1 or self.gemms > 0)
+
     def seconds(self, problem: Problem, margin: float = 1) -> float:
         """Of each call among many. The host queues one while the device runs another, so the slower sets the pace."""
-        host = _CALL + _LAUNCH * self.launches + _GEMM * self.gemms + _WORKSPACE * (self.launches > 1 or self.gemms > 0)
-        return max(margin * self.device, host * problem.counts_host)
+        return max(margin * self.device, self.host * problem.counts_host)
 
 
 def on_the_cpu(problem: Problem, products: int) -> Estimate:
@@ -49,9 +59,22 @@ def copies_pay(problem: Problem, on_the_host: Estimate) -> bool:
     return on_the_host.device > _COPY_LATENCY + moved / _COPY_BYTES_PER_SECOND
 
 
+def _card_margin(card: Card) -> float:
+    return _LITTLE_FP64_MARGIN if card.rates.fp64_per_sm < 1 else 1
+
+
+def sgemm_margin(problem: Problem) -> float:
+    return _MARGIN if min(problem.m, problem.n) >= 16 else _THIN_MARGIN
+
+
 def emulation_pays(problem: Problem, emulated: Estimate, native: Estimate, card: Card) -> bool:
-    margin = _LITTLE_FP64_MARGIN if card.rates.fp64_per_sm < 1 else 1
     if native.gemms == 0:  # plain kernels of our own are easier to predict
-        return emulated.seconds(problem, margin) < native.seconds(problem)
-    margin *= _MARGIN if min(problem.m, problem.n) >= 16 else _THIN_MARGIN
+        return emulated.seconds(problem, _card_margin(card)) < native.seconds(problem)
+    margin = _card_margin(card) * sgemm_margin(problem)
     return emulated.seconds(problem, margin) + _MARGIN_SECONDS < native.seconds(problem)
+
+
+def routing_gain(operation: str, ours: Estimate, theirs: float, card: Card) -> float:
+    """What the device saves, less what the host loses. Whichever of them bounds the program, it must not be slower."""
+    saved = theirs - _card_margin(card) * ours.device - _MARGIN_SECONDS
+    return saved - max(ours.host - _HANDED_BACK[operation], 0)

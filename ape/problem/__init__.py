@@ -1,6 +1,6 @@
 """One validated operation, without its data, and the data that goes with it."""
 
-from ape.problem.base import ADDENDS, ARRAYS, Override, Pieces, Problem, Shape
+from ape.problem.base import ADDENDS, ARRAYS, Override, Phase, Pieces, Problem, Shape
 from ape.problem.convolution import Convolution, Slide
 from ape.problem.operands import Operands, Outcome
 from ape.problem.product import Product
@@ -12,6 +12,7 @@ __all__ = [
     "Operands",
     "Outcome",
     "Override",
+    "Phase",
     "Pieces",
     "Problem",
     "Product",

@@ -44,6 +44,14 @@ class Pieces(NamedTuple):
     split: tuple[object, ...]
 
 
+class Phase(NamedTuple):
+    """One of several problems that run in turn, and how many bytes further on its `b` and its `out` start."""
+
+    problem: "Problem"
+    b: int = 0
+    out: int = 0
+
+
 @dataclass(frozen=True)
 class Problem(ABC):
     """One validated operation, without its data. Each entry of `out` is a sum of k products of `a` and `b`."""
@@ -85,6 +93,10 @@ class Problem(ABC):
     @abstractmethod
     def part(self, origin: Shape, shape: Shape) -> tuple[Self, int, int]:
         """The problem that fills a part of `out`, and how many bytes further on its `a` and its `b` start."""
+
+    def phases(self) -> list[Phase]:
+        """The problems that stand for this one, if no engine runs it as it is."""
+        return []
 
     def distinct_starts(self, axis: int, side: int) -> set[int]:
         """When an axis of `out` is cut into parts of this side, where one of each kind starts."""

@@ -10,11 +10,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.utils.flop_counter import register_flop_formula
 
 Options = dict[str, Any]
-
-# In front of an `algo`, marks a call that is in a compiled graph only because of a `precision` around that graph.
-ROUTED = "routed:"
 
 
 class Layout(NamedTuple):
@@ -30,6 +28,7 @@ class Bilinear:
     Args:
         run, empty: Compute the result; and only allocate it, with the same strides.
         gradients: For `a` and for `b`, a function of (the result's gradient, the other operand, layout, options).
+        terms: How many products of two values a call takes, from the shapes of a, b and the result.
         mapped: The rule for `vmap`, a function of (the mapped length, the mapped axes, a, b, bias, options).
     """
 
@@ -39,6 +38,7 @@ class Bilinear:
         run: Callable[..., Tensor],
         empty: Callable[..., Tensor],
         gradients: tuple[Callable[[Tensor, Tensor, Layout, Options], Tensor], ...],
+        terms: Callable[[Any, Any, Any], int],
         mapped: Callable[..., tuple[Tensor, int]],
     ) -> None:
         self.gradients, self.mapped = gradients, mapped
@@ -46,7 +46,9 @@ class Bilinear:
         definition.register_fake(empty)
         definition.register_autograd(self.backward, setup_context=_remember)
         definition.register_vmap(lambda info, axes, *inputs, **options: mapped(info.batch_size, axes, *inputs, options))
-        self.op = getattr(torch.ops.ape, name).default
+        overloads = getattr(torch.ops.ape, name)
+        register_flop_formula(overloads)(lambda a, b, *_, out_shape, **options: 2 * terms(a, b, out_shape))
+        self.op = overloads.default
 
     def __call__(self, a: Tensor, b: Tensor, bias: Tensor | None, options: Options) -> Tensor:
         if forward_ad._current_level >= 0 or (not torch.compiler.is_compiling() and is_transformed()):
@@ -55,6 +57,7 @@ class Bilinear:
 
     def backward(self, ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         (a, b), needs = ctx.saved_tensors, ctx.needs_input_grad
+        grad = grad if grad.layout == torch.strided else grad.to_dense()
         return (
             self.gradients[0](grad, b, ctx.layouts[0], ctx.options) if needs[0] else None,
             self.gradients[1](grad, a, ctx.layouts[1], ctx.options) if needs[1] else None,

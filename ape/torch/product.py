@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 import ape
-from ape.torch.bilinear import ROUTED, Bilinear, Layout, Options, in_front, summed
+from ape.torch.bilinear import Bilinear, Layout, Options, in_front, summed
 
 
 def _run(a: Tensor, b: Tensor, bias: Tensor | None, *, algo: str) -> Tensor:
-    return ape.matmul(a, b, bias=bias, algo=algo.removeprefix(ROUTED))
+    return ape.matmul(a, b, bias=bias, algo=algo)
 
 
 def _empty(a: Tensor, b: Tensor, bias: Tensor | None, *, algo: str) -> Tensor:
@@ -53,4 +53,4 @@ def _mapped(
     return PRODUCT(a, b, None if bias is None else in_front(bias, axes[2]), options), 0
 
 
-PRODUCT: Bilinear = Bilinear("product", _run, _empty, (_of_a, _of_b), _mapped)
+PRODUCT: Bilinear = Bilinear("product", _run, _empty, (_of_a, _of_b), lambda a, b, out: math.prod(out) * a[-1], _mapped)

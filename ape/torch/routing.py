@@ -1,31 +1,117 @@
-"""`precision`: send a model's own FP32 products through ape."""
+"""`precision`: send a block's FP32 products through ape.
 
-from contextlib import AbstractContextManager
-from typing import Any
+In eager code the block is a scope of the aten kernels. The compiler cannot put a scope into a graph, so in code that it
+traces the block is a function mode instead, which turns the common products into ape's own operators.
+"""
+
+import contextlib
+import functools
+import inspect
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
-from torch._C._dynamo import eval_frame
-from torch._dynamo.types import FrameAction, FrameExecStrategy
 from torch.overrides import TorchFunctionMode
 
+from ape import aten
 from ape.algos import Algo
-from ape.errors import ApeValueError
-from ape.torch import attention, checks
-from ape.torch.bilinear import ROUTED, is_transformed
-from ape.torch.convolution import OUTPUT
-from ape.torch.product import PRODUCT
+from ape.aten import private, scopes
+from ape.errors import ApeTypeError
+from ape.torch import attention, checkpoints, checks
+from ape.torch.bilinear import is_transformed
 from ape.torch.routes import ROUTES, are_ours, routed
 
+_F = TypeVar("_F", bound=Callable[..., Any])
 
-def precision(algo: Algo | str) -> AbstractContextManager[object]:
-    """Return a context in which this thread's float32 matrix products, linear layers and conv2d use `algo`.
 
-    Their derivatives use it too, wherever they are taken. Other dtypes, autocast regions and calls that ape cannot
-    take exactly stay with PyTorch. No global flag changes.
+def precision(algo: Algo | str = "auto") -> "_Block":
+    """Return a context, or a decorator, in which this thread's float32 products and conv2d use `algo`.
+
+    Their derivatives use it too, wherever they are taken. Under "auto", a call that ape would not speed up stays with
+    PyTorch, unless a flag would make it less accurate than FP32 there. No global flag changes.
     """
-    router: AbstractContextManager[object] = _Router(checks.algo_name(algo))
-    return router
+    name = checks.algo_name(algo)
+    _follow_checkpoints()
+    return _Mode(name) if torch.compiler.is_compiling() else _Eager(name)
+
+
+class _Block(contextlib.AbstractContextManager[object]):
+    algo: str
+
+    def __call__(self, function: _F) -> _F:
+        waits = inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction
+        if any(test(function) for test in waits):
+            raise ApeTypeError(
+                f"ape.torch.precision cannot decorate {function.__name__}, whose body runs after its call has "
+                "returned. Put a `with` inside it."
+            )
+        algo = self.algo
+
+        @functools.wraps(function)
+        def decorated(*args: Any, **kwargs: Any) -> Any:
+            with precision(algo):
+                return function(*args, **kwargs)
+
+        return cast(_F, decorated)
+
+
+class _Thread(threading.local):
+    is_in_a_mode = False  # whether an inner mode is handling this call, and so the outer ones have no say
+
+    def __init__(self) -> None:
+        self.entered: list[contextlib.ExitStack] = []
+
+
+_thread = _Thread()
+
+
+class _Eager(_Block):
+    def __init__(self, algo: str) -> None:
+        self.algo = algo
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def __enter__(self) -> object:
+        stack = contextlib.ExitStack()
+        stack.enter_context(_Mode(self.algo) if _innermost_mode() else _scope(self.algo))  # which outranks any scope
+        _thread.entered.append(stack)
+        return self
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def __exit__(self, *_: object) -> None:
+        _thread.entered.pop().close()
+
+
+@contextlib.contextmanager
+def _scope(algo: str | None) -> Iterator[None]:
+    if algo:
+        aten.install_for_scopes()
+    scopes.enter(Algo(algo) if algo else None)
+    try:
+        yield
+    finally:
+        scopes.leave()
+
+
+def _innermost_mode() -> "_Mode | None":
+    return next((x for x in reversed(private.function_modes()) if isinstance(x, _Mode)), None)
+
+
+def _outside() -> contextlib.AbstractContextManager[object]:
+    return _scope(None)
+
+
+def _as_now() -> checkpoints.Context:
+    """What brings back the block that is open now, or the lack of one."""
+    mode, scope = _innermost_mode(), scopes.current()
+    return (lambda: mode) if mode else lambda: _scope(scope.algo if scope else None)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _follow_checkpoints() -> None:
+    private.require()
+    checkpoints.recompute_within(_as_now, _outside)
 
 
 def _suit_attention(*arguments: Any) -> bool:
@@ -34,68 +120,40 @@ def _suit_attention(*arguments: Any) -> bool:
     return are_ours(*tensors[:1]) and all(type(x) in (Tensor, torch.nn.Parameter) for x in tensors)
 
 
-def _is_from_a_compiled_route(func: Any, kwargs: dict[str, Any]) -> bool:
-    if torch.compiler.is_compiling() or not (func is PRODUCT.op or func is OUTPUT.op):
-        return False
-    return bool(kwargs["algo"].startswith(ROUTED))
-
-
-def _is_functionalizing() -> bool:
-    """`torch.func.functionalize` has no rule for the `autograd.Function` that the other transforms need."""
-    functorch = torch._C._functorch
-    return any(x.key() == functorch.TransformType.Functionalize for x in functorch.get_interpreter_stack() or ())
-
-
-def _saving_hooks() -> Any:
-    return None if torch.compiler.is_compiling() else torch._C._autograd._top_saved_tensors_default_hooks(True)
-
-
-class _Router(TorchFunctionMode):  # type: ignore[misc]
+class _Mode(TorchFunctionMode, _Block):  # type: ignore[misc]
     def __init__(self, algo: str) -> None:
         super().__init__()
         self.algo = algo
-        self.compiled_algo = algo if torch.compiler.is_compiling() else ROUTED + algo
-        self.hooks = _saving_hooks()
 
+    # After a graph break, Dynamo would compile this method as a frame of its own, with no guard on `func`, and then run
+    # the first function's code for every later one. Within a graph it still traces the method, as routing needs.
+    @private.unseen_by_dynamo
     def __torch_function__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
-        if func in ROUTES and self._may_route():
-            result = routed(func, args, kwargs, self.compiled_algo if torch.compiler.is_compiling() else self.algo)
-            if result is not None:
-                return result
-        elif func is attention.WHOLE and self._may_route() and _suit_attention(*args, *kwargs.values()):
+        if not torch.compiler.is_compiling():
+            return self._between_graphs(func, args, kwargs)
+        if func is Tensor.unflatten:
+            func = torch.unflatten  # under a mode the compiler reads the method's Python, and stops at its `super()`
+        elif is_transformed():  # the compiler cannot put a custom operator through `torch.func.grad`
+            pass
+        elif func in ROUTES and (result := routed(func, args, kwargs, self.algo)) is not None:
+            return result
+        elif func is attention.WHOLE and _suit_attention(*args, *kwargs.values()):
             with self:
                 return attention.IN_STEPS(*args, **kwargs)
-        elif func is Tensor.unflatten and torch.compiler.is_compiling():
-            func = torch.unflatten  # under a mode the compiler reads the method's Python, and stops at its `super()`
-        elif _is_from_a_compiled_route(func, kwargs):
-            self._refuse_a_checkpoint()
-            kwargs = {**kwargs, "algo": kwargs["algo"].removeprefix(ROUTED)}  # an enclosing context has no say
         return func(*args, **kwargs)
 
-    def _refuse_a_checkpoint(self) -> None:
-        """A compiled graph cannot step aside as `_may_route` does, and its gradients would be wrong."""
-        hooks = _saving_hooks()
-        if hooks not in (None, self.hooks) and getattr(hooks[0], "__module__", None) == "torch.utils.checkpoint":
-            raise ApeValueError(
-                "A checkpoint calls compiled code under ape.torch.precision, but would be recomputed outside it. "
-                "Put the `with` inside the checkpointed function."
-            )
-
-    def _may_route(self) -> bool:
-        if torch.compiler.is_compiling():  # the compiler cannot put a custom operator through `torch.func.grad`
-            return not is_transformed()
-        if torch.jit.is_tracing() or _is_functionalizing():
-            return False
-        # A checkpoint that began inside this context is recomputed outside it, by PyTorch, and the tensors saved
-        # then would be taken for ours. Its hooks give it away.
-        return _saving_hooks() in (None, self.hooks)
+    def _between_graphs(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if _thread.is_in_a_mode or func in _BACKWARD:
+            return func(*args, **kwargs)
+        _thread.is_in_a_mode = True
+        try:
+            with _scope(self.algo):
+                return func(*args, **kwargs)
+        finally:
+            _thread.is_in_a_mode = False
 
 
-# After a graph break, Dynamo would compile this method as a frame of its own, with no guard on `func`, and then run
-# the first function's code for every later one. Within a graph it still traces the method, as routing needs.
-eval_frame.set_code_exec_strategy(
-    _Router.__torch_function__.__code__, FrameExecStrategy(FrameAction.SKIP, FrameAction.SKIP)
-)
+_BACKWARD = (Tensor.backward, torch.autograd.backward, torch.autograd.grad)  # which may open blocks of their own

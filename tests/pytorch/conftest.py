@@ -1,6 +1,6 @@
-from types import SimpleNamespace
-
 import pytest
+
+import ape
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -12,23 +12,40 @@ def device(request):
     return request.param
 
 
+@pytest.fixture(autouse=True)
+def _disabled_afterwards():
+    yield
+    ape.disable()
+
+
 @pytest.fixture
 def algos(monkeypatch):
     """The `algo` of each product and convolution that reaches ape."""
-    import ape
     from ape.api import shortcut
-    from tests.pytorch.support import ape_torch
 
-    seen, matmul = [], ape.matmul
+    seen, run = [], shortcut.run
 
-    def product(a, b, **options):
-        seen.append(options["algo"])
-        return matmul(a, b, **options)
+    def recording(planned, arrays, options):
+        result = run(planned, arrays, options)
+        seen.append(next(x for x in options if isinstance(x, str)))
+        return result
 
-    def convolution(planned, arrays, options):
-        seen.append(options[1])
-        return shortcut.run(planned, arrays, options)
-
-    monkeypatch.setattr(ape, "matmul", product)
-    monkeypatch.setattr(ape_torch.windows, "shortcut", SimpleNamespace(run=convolution))
+    monkeypatch.setattr(shortcut, "run", recording)
     return seen
+
+
+@pytest.fixture
+def flags():
+    """Sets every flag that decides between FP32 and TF32 to "ieee" or "tf32". They start at "ieee"."""
+    backends = pytest.importorskip("torch").backends
+    owners = backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn, backends.mkldnn.matmul, backends.mkldnn.conv
+    before = [x.fp32_precision for x in owners]
+
+    def set_all(value):
+        for x in owners:
+            x.fp32_precision = value
+
+    set_all("ieee")
+    yield set_all
+    for x, value in zip(owners, before, strict=True):
+        x.fp32_precision = value

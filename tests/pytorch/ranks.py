@@ -3,15 +3,27 @@
 import copy
 import itertools
 from datetime import timedelta
+from functools import partial
 
 import torch
 from torch import distributed
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import Partial, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+from torch.nn.parallel import DistributedDataParallel
 
 import ape
-from tests.pytorch.support import agree, ape_torch, derivatives, doubles, leaves, network, network_of_convolutions
+from tests.pytorch.support import (
+    agree,
+    ape_torch,
+    derivatives,
+    doubles,
+    enabled,
+    leaves,
+    network,
+    network_of_convolutions,
+    taken,
+)
 
 
 def exact_gradients(model, x):
@@ -20,11 +32,24 @@ def exact_gradients(model, x):
 
 
 def data_parallel(rank, model, x):
-    exact, parallel = exact_gradients(model, x), torch.nn.parallel.DistributedDataParallel(model)
+    exact, parallel = exact_gradients(model, x), DistributedDataParallel(model)
     with ape_torch.precision("fp32f"):
         parallel(x[rank]).square().mean().backward()
     agree([p.grad for p in model.parameters()], exact)
     assert not torch.equal(parallel(x), tf32(parallel, x))
+
+
+def enabled_in_parallel(rank, device):
+    from torch.distributed.fsdp import fully_shard
+
+    for is_sharded in (False, True)[: 1 + (device == "cpu")]:
+        model, x = network(device), torch.randn(2, 5, 8, device=device)
+        exact = exact_gradients(model, x)
+        wrap = partial(fully_shard, mesh=init_device_mesh("cpu", (2,))) if is_sharded else DistributedDataParallel
+        with enabled("fp32f"):
+            wrap(model)(x[rank]).square().mean().backward()
+        assert (taken(), ape.report().share) == (5, 1)
+        agree([p.grad.full_tensor() if is_sharded else p.grad for p in model.parameters()], exact)
 
 
 def tf32(function, *inputs):
@@ -98,6 +123,7 @@ def main(rank, store, device):
     torch.manual_seed(0)
     torch.set_num_threads(1)
     distributed.init_process_group("gloo", f"file://{store}", timedelta(seconds=120), world_size=2, rank=rank)
+    enabled_in_parallel(rank, device)
     data_parallel(rank, network(device), torch.randn(2, 5, 8, device=device))
     data_parallel(rank, network_of_convolutions(device), torch.randn(2, 4, 8, 8, device=device))
     if device == "cpu":  # gloo lacks some of the collectives for CUDA tensors

@@ -4,7 +4,9 @@ import pytest
 
 torch = pytest.importorskip("torch")
 
+import ape  # noqa: E402
 import ape.torch as ape_torch  # noqa: E402
+from benchmarks.setting import enabled  # noqa: E402
 
 __all__ = [
     "agree",
@@ -12,11 +14,23 @@ __all__ = [
     "compiled",
     "derivatives",
     "doubles",
+    "enabled",
     "leaves",
     "network",
     "network_of_convolutions",
+    "outcomes",
+    "taken",
     "torch",
 ]
+
+
+def taken():
+    """How many calls the report says that ape took."""
+    return sum(row.calls for row in ape.report().rows if row.reason is None)
+
+
+def outcomes():
+    return {row.operation: row.reason for row in ape.report().rows}
 
 
 def leaves(device, *shapes):

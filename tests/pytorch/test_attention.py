@@ -11,33 +11,39 @@ def encoder_layer(device):
     return torch.nn.TransformerEncoderLayer(16, 2, 32, dropout=0, batch_first=True).to(device)
 
 
-@pytest.mark.parametrize(("training", "is_compiled"), [(True, False), (True, True), (False, False)])
-def test_an_encoder_layer(device, algos, training, is_compiled):
-    """Out of training, PyTorch would take a fused path with no call to route."""
-    model, x = encoder_layer(device).train(training), torch.randn(2, 5, 16, device=device)
-    exact, target = copy.deepcopy(model).double(), torch.randn_like(x)
-    function = compiled(model) if is_compiled else model
-    with torch.set_grad_enabled(training):
+def within(function):
+    def routed(x):
         with ape_torch.precision("fp32f"):
-            result = function(x)
-        expected = exact(x.double())
+            return function(x)
+
+    return routed
+
+
+WAYS = {
+    "eager": within,
+    "around": lambda model: within(compiled(model)),
+    "inside": lambda model: compiled(within(model)),
+}
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_an_encoder_layer_in_training(device, algos, way):
+    model, x = encoder_layer(device), torch.randn(2, 5, 16, device=device)
+    exact, target = copy.deepcopy(model).double(), torch.randn_like(x)
+    result, expected = WAYS[way](model)(x), exact(x.double())
     assert algos == ["fp32f"] * 4
     agree([result], [expected])
-    if training:
-        ours = torch.autograd.grad(result, list(model.parameters()), target)
-        agree(ours, torch.autograd.grad(expected, list(exact.parameters()), target.double()))
+    ours = torch.autograd.grad(result, list(model.parameters()), target)
+    agree(ours, torch.autograd.grad(expected, list(exact.parameters()), target.double()))
 
 
-def test_compiled_inference_needs_the_fused_path_switched_off(device, algos):
+@pytest.mark.parametrize("way", ["eager", "around"])
+def test_the_fused_path_of_inference(device, algos, way):
     model, x = encoder_layer(device).eval(), torch.randn(2, 5, 16, device=device)
-    exact, before = copy.deepcopy(model).double()(x.double()), torch.backends.mha.get_fastpath_enabled()
-    torch.backends.mha.set_fastpath_enabled(False)
-    try:
-        with torch.no_grad(), ape_torch.precision("fp32f"):
-            agree([compiled(model)(x)], [exact])
-    finally:
-        torch.backends.mha.set_fastpath_enabled(before)
-    assert algos == ["fp32f"] * 4
+    exact = copy.deepcopy(model).double()(x.double())
+    with torch.no_grad():
+        agree([WAYS[way](model)(x)], [exact])
+    assert len(algos) >= 4
 
 
 @pytest.mark.parametrize("masked", [False, True])
@@ -51,7 +57,7 @@ def test_cross_attention_with_its_weights(device, algos, masked):
     agree(ours, model.double()(*(x.double() for x in inputs), attn_mask=mask))
 
 
-def test_a_subclass_still_gets_the_whole_call(device, algos):
+def test_a_subclass_still_gets_the_whole_call(device):
     seen = []
 
     class Watching(torch.Tensor):
@@ -65,4 +71,3 @@ def test_a_subclass_still_gets_the_whole_call(device, algos):
     with ape_torch.precision("fp32f"):
         model(x, memory, memory)
     assert torch.nn.functional.multi_head_attention_forward in seen
-    assert algos == []

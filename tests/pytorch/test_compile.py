@@ -1,5 +1,4 @@
 import copy
-import gc
 from functools import partial
 
 import pytest
@@ -16,7 +15,6 @@ from tests.pytorch.support import (
     network_of_convolutions,
     torch,
 )
-from tests.support.errors import refused
 
 checkpoint = pytest.importorskip("torch.utils.checkpoint").checkpoint
 
@@ -109,20 +107,41 @@ def test_forward_mode_keeps_its_tangents(device):
     agree([tangent()], [dx.double() @ b.double()])
 
 
-def test_a_checkpoint_of_compiled_code_needs_the_context_inside(device, algos):
-    inputs, fast = leaves(device, (6, 6), (6, 6)), compiled(lambda a, b: a @ b)
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_a_checkpoint_of_compiled_code(device, algos, is_compiled):
+    """Square operands, so that PyTorch would not notice if the two passes saved them in different orders."""
+    inputs, fast = leaves(device, (6, 6), (6, 6)), compiled(lambda a, b: (a @ b).sin())
 
     def block(a, b):
-        with ape_torch.precision("fp32b"):
-            return fast(a, b)
+        with ape_torch.precision("fp32f"):
+            return torch.compiler.disable(lambda: checkpoint(fast, a, b, use_reentrant=False))()
 
-    with ape_torch.precision("fp32f"):
-        with refused(ValueError, "inside the checkpointed function"):
-            checkpoint(fast, *inputs, use_reentrant=False)
-        gc.collect()  # PyTorch 2.11 keeps the hooks of a failed checkpoint until its frame is freed
-        result = checkpoint(block, *inputs, use_reentrant=False)
-    agree(torch.autograd.grad(result.square().sum(), inputs), derivatives(torch.mm, doubles(inputs))[1:3])
-    assert algos == ["fp32b"] * 4
+    result = (torch.compile(block, backend="aot_eager") if is_compiled else block)(*inputs)
+    exact = derivatives(lambda a, b: (a @ b).sin(), doubles(inputs))[1:3]
+    agree(torch.autograd.grad(result.square().sum(), inputs), exact)
+    assert algos == ["fp32f"] * 4
+
+
+def test_a_decorated_function_compiles_whole(device, algos):
+    a, b = leaves(device, (4, 4), (4, 4))
+    agree([compiled(ape_torch.precision("fp32f")(lambda a, b: a @ b))(a, b)], [a.double() @ b.double()])
+    assert algos == ["fp32f"]
+
+
+def test_the_inner_block_decides_between_graphs(device, algos):
+    @torch.compiler.disable
+    def inner(x):
+        with ape_torch.precision("fp32b"):
+            y = x @ x
+        return y @ x
+
+    def outer(x):
+        with ape_torch.precision("fp32f"):
+            return inner(x @ x)
+
+    torch.compiler.reset()
+    torch.compile(outer, backend="aot_eager")(torch.ones(3, 3, device=device))
+    assert algos == ["fp32f", "fp32b", "fp32f"]
 
 
 def _breaks_in_a_loop(x, w):

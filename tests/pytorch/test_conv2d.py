@@ -5,6 +5,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
+from ape.api import shortcut
 from tests.pytorch.support import agree, ape_torch, derivatives, doubles, leaves, network_of_convolutions, torch
 from tests.support.errors import refused
 
@@ -108,28 +109,28 @@ def test_the_memory_format_is_pytorchs(device, taps, last):
     assert torch.autograd.grad(result.sum(), inputs[0])[0].is_contiguous() == (not last)
 
 
-@pytest.mark.parametrize("name", ["plain", "stride 2", "stem", "shortcut", "patches", "same"])
-def test_no_activation_is_copied(device, monkeypatch, name):
-    (shapes, options), read, planned = LAYERS[name], set(), ape_torch.windows.planned_convolution
+@pytest.mark.parametrize("name", ["plain", "stride 2", "stem", "shortcut", "patches", "same", "groups"])
+def test_no_operand_is_copied(device, monkeypatch, name):
+    (shapes, options), read, run = LAYERS[name], set(), shortcut.run
     x, weight = leaves(device, *shapes[:2])
     result = ape_torch.conv2d(x, weight, **options)
     grad = torch.randn_like(result)
 
-    def recording(arrays, *others):
-        read.add(arrays[0].untyped_storage().data_ptr())
-        return planned(arrays, *others)
+    def recording(planned, arrays, others):
+        read.update(x.data_ptr() for x in arrays[:2])
+        return run(planned, arrays, others)
 
-    monkeypatch.setattr(ape_torch.windows, "planned_convolution", recording)
+    monkeypatch.setattr(shortcut, "run", recording)
     torch.autograd.grad(result, (x, weight), grad)
-    assert read == {x.untyped_storage().data_ptr(), grad.untyped_storage().data_ptr()}
+    assert read == {x.data_ptr(), weight.data_ptr(), grad.data_ptr()}
 
 
-def test_backward_uses_the_algo_of_forward_once_for_each_phase(device, algos):
+def test_backward_uses_the_algo_of_forward(device, algos):
     shapes, options = LAYERS["stride 2"]
     result = ape_torch.conv2d(*leaves(device, *shapes), **options, algo="fp32t")
     with ape_torch.precision("tf32"):
         result.sum().backward()
-    assert algos == ["fp32t"] * (1 + 4 + 1)
+    assert algos == ["fp32t"] * 3
 
 
 @pytest.mark.parametrize("axes", [(0, None, None), (None, 2, None), (None, None, 1), (1, 0, 0)], ids=str)

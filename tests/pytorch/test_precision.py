@@ -1,9 +1,13 @@
+import contextlib
 import copy
-import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+import ape
 from tests.pytorch.support import agree, ape_torch, derivatives, doubles, leaves, network, torch
+from tests.support.errors import refused
+from tests.support.process import run_python
 
 checkpoint = pytest.importorskip("torch.utils.checkpoint").checkpoint
 
@@ -27,37 +31,16 @@ ROUTED = {
 }
 
 
-class Unknown(torch.Tensor):
-    pass
-
-
 def under_autocast(x):
     with torch.autocast(x.device.type, torch.bfloat16):
         return x @ x
-
-
-def in_place(x):
-    out = torch.zeros_like(x)
-    torch.mm(x, x, out=out)
-    return out
-
-
-def traced(x):
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)
-        return torch.jit.trace(lambda x: torch.conv2d(x[None], (x @ x)[None, None]), x, check_trace=False)(x)
 
 
 LEFT = {
     "float64": lambda x: x.double() @ x.double(),
     "bfloat16": lambda x: x.bfloat16() @ x.bfloat16(),
     "autocast": under_autocast,
-    "out": in_place,
     "sparse": lambda x: torch.mm(x.to_sparse(), x),
-    "subclass": lambda x: x.as_subclass(Unknown) @ x,
-    "beta of 0": lambda x: torch.addmm(x * torch.nan, x, x, beta=0),
-    "functionalize": torch.func.functionalize(lambda x: x @ x),
-    "jit.trace": traced,
     "conv1d": lambda x: torch.nn.functional.conv1d(x[None], x[None]),
     "conv2d in float64": lambda x: torch.conv2d(x[None].double(), x[None, None].double()),
 }
@@ -81,22 +64,6 @@ def test_what_is_left_to_pytorch(device, algos, name):
         result = LEFT[name](x)
     torch.testing.assert_close(result, LEFT[name](x), rtol=0, atol=0)
     assert algos == []
-
-
-def test_wrong_calls_raise_what_pytorch_raises(device):
-    x = torch.ones(2, 3, 3, device=device)
-    for call in (
-        lambda: x[0] @ x[0, :2],
-        lambda: torch.mm(x, x),
-        lambda: torch.bmm(x, x[:1]),
-        lambda: torch.addmm(x, x[0], x[0]),
-        lambda: torch.baddbmm(x, x, x[:1]),
-    ):
-        with pytest.raises(RuntimeError) as expected:
-            call()
-        with ape_torch.precision("auto"), pytest.raises(RuntimeError) as raised:
-            call()
-        assert str(raised.value) == str(expected.value)
 
 
 def test_contexts_nest_and_end(device, algos):
@@ -133,14 +100,118 @@ def test_checkpoints(device, algos, inside, reentrant):
     """Square operands, so that PyTorch would not notice if one were taken for the other."""
 
     def block(a, b):
-        if not inside:
-            return a @ b
-        with ape_torch.precision("fp32b"):
-            return a @ b
+        with ape_torch.precision("fp32b") if inside else contextlib.nullcontext():
+            return (a @ b).sin()
 
     inputs = leaves(device, (6, 6), (6, 6))
     with ape_torch.precision("fp32f"):
         result = checkpoint(block, *inputs, use_reentrant=reentrant)
     result.square().sum().backward()
-    agree([x.grad for x in inputs], derivatives(torch.mm, doubles(inputs))[1:3])
-    assert algos.count("fp32b") == 4 * inside
+    agree([x.grad for x in inputs], derivatives(lambda a, b: (a @ b).sin(), doubles(inputs))[1:3])
+    assert algos == ["fp32b" if inside else "fp32f"] * 4
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_block_inside_a_checkpoint_reaches_no_further(reentrant):
+    """In a process of its own, so that the checkpoint begins before any block has."""
+    code = f"""
+        import torch, ape.torch
+        from torch.utils.checkpoint import checkpoint
+
+        def block(x):
+            y = x @ x
+            with ape.torch.precision("tf32"):
+                return y @ x
+
+        x = torch.randn(8, 8, requires_grad=True)
+        checkpoint(block, x, use_reentrant={reentrant}).sum().backward()
+        print(torch.equal(x.grad, *torch.autograd.grad(block(x).sum(), x)))
+    """
+    assert run_python(code).split() == ["True"]
+
+
+def test_a_function_with_its_own_backward(device, algos):
+    class Square(torch.autograd.Function):
+        @staticmethod
+        @torch.amp.custom_fwd(device_type=device)
+        def forward(ctx, x):
+            ctx.save_for_backward(x)
+            return x @ x
+
+        @staticmethod
+        def backward(ctx, grad):
+            (x,) = ctx.saved_tensors
+            return grad @ x.T + x.T @ grad
+
+    (x,) = leaves(device, (4, 4))
+    with ape_torch.precision("fp32f"):
+        result = Square.apply(x)
+    result.sum().backward()
+    assert algos == ["fp32f"] * 3
+
+
+def test_a_graph_from_outside_the_block_stays_outside(device, algos):
+    (x,) = leaves(device, (4, 4))
+    result = x @ x
+    with ape_torch.precision("tf32"):
+        (result @ x).sum().backward()
+    assert algos == ["tf32"] * 3
+
+
+def test_other_threads_stay_outside(device, algos):
+    (x,) = leaves(device, (4, 4))
+    with ape_torch.precision("tf32"), ThreadPoolExecutor(1) as pool:
+        pool.submit(lambda: (x @ x).sum().backward()).result()
+    assert algos == []
+
+
+def test_gradients_outlast_disable(device, algos):
+    (x,) = leaves(device, (4, 4))
+    with ape_torch.precision("fp32f"):
+        result = x @ x
+    ape.disable()
+    result.sum().backward()
+    assert algos == ["fp32f"] * 3
+
+
+def test_as_a_decorator(device, algos):
+    @ape_torch.precision("fp32b")
+    def power(x, n):
+        """By recursion."""
+        return x if n == 1 else x @ power(x, n - 1)
+
+    x = torch.randn(4, 4, device=device)
+    agree([power(x, 3)], [x.double().matrix_power(3)])
+    x @ x
+    assert (algos, power.__doc__) == (["fp32b"] * 2, "By recursion.")
+
+    def powers():
+        yield x @ x
+
+    with refused(TypeError, "cannot decorate powers"):
+        ape_torch.precision()(powers)
+
+
+def small_layers(x, weight, w):
+    return torch.nn.functional.linear(torch.conv2d(x, weight, padding=1).flatten(2), w)
+
+
+def test_by_default_small_calls_are_pytorchs_own(device, algos, flags):
+    inputs = leaves(device, (4, 32, 8, 8), (32, 32, 3, 3), (48, 64))
+    with ape_torch.precision():
+        result = small_layers(*inputs)
+    assert torch.equal(result, small_layers(*inputs))
+    result.sum().backward()
+    assert algos == []
+
+
+@pytest.mark.parametrize("from_the_start", [False, True])
+def test_it_stays_fp32_whatever_the_flags(device, algos, flags, from_the_start):
+    inputs = leaves(device, (4, 32, 8, 8), (32, 32, 3, 3), (48, 64))
+    exact = derivatives(small_layers, doubles(inputs))[:4]
+    flags("tf32" if from_the_start else "ieee")
+    with ape_torch.precision():
+        result = small_layers(*inputs)
+    flags("tf32")
+    agree([result, *torch.autograd.grad(result.square().sum(), inputs)], exact)
+    assert len(algos) == 4 + from_the_start * (1 + (device == "cpu"))

@@ -9,10 +9,12 @@ from ape.arrays import Geometry
 from ape.errors import ApeValueError
 from ape.formats import FLOAT32
 from ape.problem import Convolution, Override, Slide
+from ape.problem.gradients import input_gradient, weight_gradient
 
 Pair = tuple[int, int]
 
 _MOST_PIXELS = 2**28  # along one axis: the kernels add a few such lengths in 32 bits
+_SIDES = ("height", "width")
 
 
 class Options(NamedTuple):
@@ -20,7 +22,27 @@ class Options(NamedTuple):
     padding: Pair | None  # None keeps the size
     dilation: Pair
     groups: int
-    outputs: Pair | None = None  # for gradients. `padding` is then the near side's alone, and may be negative
+
+
+class Pass(NamedTuple):
+    """Making one of a convolution's x, weight and y from the other two, which `OPERANDS` names."""
+
+    makes: str
+    size: Pair  # the result's height and width
+    stride: Pair
+    padding: Pair  # on the near side. The three arrays' sizes imply the other.
+    dilation: Pair
+    groups: int
+    channels_last: bool  # whether the result is
+
+    def shape(self, first: tuple[int, ...], second: tuple[int, ...]) -> tuple[int, ...]:
+        """Of the result, from those of the operands."""
+        if self.makes == "weight":
+            return second[1], first[1] // self.groups, *self.size
+        return first[0], second[0] if self.makes == "y" else second[1] * self.groups, *self.size
+
+
+OPERANDS = {"y": ("x", "weight"), "x": ("y", "weight"), "weight": ("x", "y")}
 
 
 def _pair(value: Any, name: str, least: int) -> Pair:
@@ -67,12 +89,7 @@ def _check_channels(x: Geometry, weight: Geometry, bias: Geometry | None, groups
 
 def _slide(axis: int, inputs: int, taps: int, options: Options) -> tuple[Slide, int]:
     """Return how the window moves along an axis, and how many outputs that makes."""
-    stride, dilation, name = options.stride[axis], options.dilation[axis], ("height", "width")[axis]
-    if options.outputs and options.padding:
-        slide, outputs = Slide(stride, dilation, options.padding[axis]), options.outputs[axis]
-        if (reach := max(inputs, slide.span(outputs, taps), *map(abs, slide))) > _MOST_PIXELS:
-            raise ApeValueError(f"The convolution reaches {reach} pixels in {name}, and the most is {_MOST_PIXELS}.")
-        return slide, outputs
+    stride, dilation, name = options.stride[axis], options.dilation[axis], _SIDES[axis]
     window = (taps - 1) * dilation + 1
     zeros = window - 1 if options.padding is None else 2 * options.padding[axis]
     if not window <= inputs + zeros <= _MOST_PIXELS:
@@ -83,12 +100,23 @@ def _slide(axis: int, inputs: int, taps: int, options: Options) -> tuple[Slide, 
     return Slide(stride, dilation, zeros // 2), (inputs + zeros - window) // stride + 1
 
 
-def _new_result(x: Geometry, shape: tuple[int, ...]) -> Geometry:
+def _is_channels_last(x: Geometry) -> bool:
+    pixel_strides = [abs(x.strides[axis]) for axis in (-2, -1) if x.shape[axis] > 1]
+    return x.shape[-3] > 1 and 0 < abs(x.strides[-3]) < min(pixel_strides, default=0)
+
+
+def _new_result(shape: tuple[int, ...], device: int, is_channels_last: bool) -> Geometry:
+    checks.fits_in_memory(shape, FLOAT32)
     *batch, channel, y, along_x = range(len(shape))
-    pixel_strides = [abs(x.strides[axis]) for axis in (y, along_x) if x.shape[axis] > 1]
-    is_channels_last = x.shape[channel] > 1 and 0 < abs(x.strides[channel]) < min(pixel_strides, default=0)
     order = (*batch, y, along_x, channel) if is_channels_last else (*batch, channel, y, along_x)
-    return Geometry(shape, (1,) * len(shape), FLOAT32, x.device).compact(order, FLOAT32, x.device)
+    return Geometry(shape, (1,) * len(shape), FLOAT32, device).compact(order, FLOAT32, device)
+
+
+def _check_arrays(**given: Geometry | None) -> None:
+    for name, array in given.items():
+        if array:
+            require("conv2d", name, array.dtype, FLOAT32)
+    checks.on_one_device(**given)
 
 
 def _by_groups(x: Geometry, groups: int) -> Geometry:
@@ -96,6 +124,15 @@ def _by_groups(x: Geometry, groups: int) -> Geometry:
     (images, channels, *sides), (image, channel, *steps) = (1, *x.shape)[-4:], (0, *x.strides)[-4:]
     share = channels // groups
     return x._replace(shape=(groups, images, *sides, share), strides=(share * channel, image, *steps, channel))
+
+
+def _grouped(
+    x: Geometry, weight: Geometry, bias: Geometry | None, y: Geometry, groups: int
+) -> tuple[Geometry, Geometry, Geometry | None, Geometry]:
+    """With the axes that `Convolution` has."""
+    filters = _by_groups(weight.permuted((1, 0, 2, 3)), groups).permuted((0, 2, 3, 1, 4))
+    added = bias and bias._replace(shape=y.shape, strides=(0, *bias.strides, 0, 0)[-len(y.shape) :])
+    return _by_groups(x, groups), filters, added and _by_groups(added, groups), _by_groups(y, groups)
 
 
 def convolution_for(
@@ -109,20 +146,31 @@ def convolution_for(
     override: Override | None,
 ) -> tuple[Convolution, Geometry]:
     """Return the problem, and the geometry of a new result."""
-    given, groups = {"x": x, "weight": weight, "bias": bias, "out": out}, options.groups
-    for name, array in given.items():
-        if array:
-            require("conv2d", name, array.dtype, FLOAT32)
-    checks.on_one_device(**given)
-    _check_channels(x, weight, bias, groups)
+    _check_arrays(x=x, weight=weight, bias=bias, out=out)
+    _check_channels(x, weight, bias, options.groups)
     (down, height), (across, width) = (_slide(i, x.shape[i - 2], weight.shape[i - 2], options) for i in (0, 1))
     shape = (*x.shape[:-3], weight.shape[0], height, width)
-    checks.fits_in_memory(shape, FLOAT32)
-    result = _new_result(x, shape)
+    result = _new_result(shape, x.device, _is_channels_last(x))
     if out:
         checks.has_shape("out", out, shape)
         checks.writable("out", out)
-    filters = _by_groups(weight.permuted((1, 0, 2, 3)), groups).permuted((0, 2, 3, 1, 4))
-    added = bias and _by_groups(bias._replace(shape=shape, strides=(0, *bias.strides, 0, 0)[-len(shape) :]), groups)
-    images, target = _by_groups(x, groups), _by_groups(out or result, groups)
-    return Convolution(images, filters, added, target, algo, engine, override, slides=(down, across)), result
+    arrays = _grouped(x, weight, bias, out or result, options.groups)
+    return Convolution(*arrays, algo, engine, override, slides=(down, across)), result
+
+
+def pass_for(
+    first: Geometry, second: Geometry, bias: Geometry | None, how: Pass, algo: Algo, override: Override | None
+) -> tuple[Convolution, Geometry]:
+    """The same for a framework's convolution or gradient, whose shapes the framework has checked."""
+    given = dict(zip(OPERANDS[how.makes], (first, second), strict=True))
+    _check_arrays(**given, bias=bias)
+    given[how.makes] = result = _new_result(how.shape(first.shape, second.shape), first.device, how.channels_last)
+    x, weight, y = given["x"], given["weight"], given["y"]
+    down, across = slides = tuple(map(Slide, how.stride, how.dilation, how.padding))
+    for axis, (name, slide) in enumerate(zip(_SIDES, slides, strict=True), 2):
+        if (reach := max(x.shape[axis], slide.span(y.shape[axis], weight.shape[axis]), *slide)) > _MOST_PIXELS:
+            raise ApeValueError(f"The convolution reaches {reach} pixels in {name}, and the most is {_MOST_PIXELS}.")
+    forward = Convolution(*_grouped(x, weight, bias, y, how.groups), algo, None, override, slides=(down, across))
+    if how.makes == "y":
+        return forward, result
+    return (input_gradient if how.makes == "x" else weight_gradient)(forward), result

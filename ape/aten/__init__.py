@@ -1,0 +1,83 @@
+"""The adapter for PyTorch: it replaces aten's kernels, below autograd, where every caller arrives.
+
+It is apart from `ape.torch`, because that imports the compiler, which takes seconds.
+
+products, convolutions   the kernels, each of which runs a call through ape or hands it to the kernel that it replaced
+unrouted                 kernels that only count, so that the report is complete
+deciding                 from the verdict, the flags and the scope to one or the other
+scopes                   the blocks of `ape.torch.precision`, and how gradients find theirs
+private                  what all this needs of PyTorch's private names
+"""
+
+import threading
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+
+from ape.aten import convolutions, private, products, scopes, unrouted
+from ape.aten.deciding import Kernel, Maker
+
+_MAKERS: Mapping[str, Maker] = products.KERNELS | convolutions.KERNELS | unrouted.KERNELS
+_BACKENDS = ("CPU", "CUDA") if torch.backends.cuda.is_built() else ("CPU",)
+
+_lock = threading.RLock()
+_libraries: dict[str, Any] = {}  # by layer. A library takes its kernels with it.
+_kernels: dict[tuple[str, str], Kernel] = {}  # ours, by operator and backend
+
+
+def install() -> None:
+    """Replace the backends' kernels."""
+
+    def kernel_for(name: str, backend: str, original: Kernel) -> Kernel:
+        keys = private.DispatchKeySet(getattr(private.DispatchKey, backend))
+        _kernels[name, backend] = kernel = _MAKERS[name](original, keys, backend == "CUDA")
+        return kernel
+
+    _replace("", tuple(_MAKERS), kernel_for)
+
+
+def install_for_scopes() -> None:
+    """Autograd's too, so that the nodes that it makes remember their scope."""
+
+    def kernel_for(name: str, backend: str, original: Kernel) -> Kernel:
+        below = _kernels[name, backend] if name in scopes.FREQUENT else None
+        return scopes.marking(original, below, getattr(private.DispatchKey, backend))
+
+    with _lock:
+        install()
+        _replace("Autograd", scopes.DIFFERENTIABLE, kernel_for)
+
+
+def remove() -> None:
+    """Give PyTorch its kernels back, unless a scope is open or has gradients still to come."""
+    with _lock:
+        if _libraries and not scopes.LIVE:
+            _libraries.clear()
+            _kernels.clear()
+            for name in (*_MAKERS, *scopes.DIFFERENTIABLE):
+                private.forget_dispatch(name)
+
+
+def _replace(layer: str, names: tuple[str, ...], kernel_for: Callable[[str, str, Kernel], Kernel]) -> None:
+    with _lock:
+        if layer in _libraries:
+            return
+        private.require()
+        library = torch.library.Library("aten", "IMPL")
+        with warnings.catch_warnings(action="ignore"):  # that a kernel is overridden
+            for backend in _BACKENDS:
+                for name in names:
+                    if original := _kernel(name, layer + backend):
+                        kernel = private.unseen_by_dynamo(kernel_for(name, backend, original))
+                        library.impl(name, kernel, layer + backend, with_keyset=bool(layer), allow_override=True)
+        _libraries[layer] = library
+
+
+def _kernel(name: str, key: str) -> Kernel | None:
+    """Whatever is there now, which may be another library's."""
+    try:
+        return private.get_kernel(f"aten::{name}", key).call_boxed  # type: ignore[no-any-return]
+    except (AttributeError, RuntimeError):  # this release or this backend has no such operator
+        return None

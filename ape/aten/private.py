@@ -1,0 +1,62 @@
+"""The names in PyTorch that routing needs and that a release may lack or drop. `require` says so before any is used."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+
+from ape.errors import UnavailableError
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+_missing: list[str] = []
+
+
+def _find(path: str) -> Any:
+    try:
+        return functools.reduce(getattr, path.split("."), torch)
+    except AttributeError:
+        _missing.append(f"torch.{path}")
+        return None
+
+
+get_kernel = _find("library.get_kernel")
+DispatchKey, DispatchKeySet = _find("_C.DispatchKey"), _find("_C.DispatchKeySet")
+after_autograd = _find("_C._after_autograd_keyset")
+fp32_precision = _find("_C._get_fp32_precision_getter")  # the public properties take several times as long
+
+graph_task = _find("_C._current_graph_task_id")  # -1 outside a backward pass
+running_node = _find("_C._current_autograd_node")
+next_node_number = _find("_C._autograd._get_sequence_nr")
+is_forward_grad_enabled = _find("_C._is_fwd_grad_enabled")
+_find("autograd.forward_ad._current_level")
+_find("ops.aten.mm.default._dispatch_cache")
+_find("_C._FunctionBase._sequence_nr")
+function_modes = _find("overrides._get_current_function_mode_stack")
+
+convolution_backend = _find("_C._select_conv_backend")
+convolution_format = _find("_C._conv_determine_backend_memory_format")
+
+_set_strategy = _find("_C._dynamo.eval_frame.set_code_exec_strategy")
+_Strategy = _find("_C._dynamo.eval_frame._FrameExecStrategy")
+_SKIP = _find("_C._dynamo.eval_frame._FrameAction.SKIP")
+
+
+def require() -> None:
+    if _missing:
+        raise UnavailableError(f"ape cannot route PyTorch {torch.__version__}, which has no {_missing[0]}.")
+
+
+def forget_dispatch(name: str) -> None:
+    """The compiler's dispatcher remembers which keys had kernels. With a stale one it would trace no gradient."""
+    operator, _, overload = name.partition(".")
+    if found := getattr(getattr(torch.ops.aten, operator, None), overload or "default", None):
+        found._dispatch_cache.clear()
+
+
+def unseen_by_dynamo(function: _F) -> _F:
+    """Keep Dynamo from compiling the function, and all that it calls, as frames of their own. It costs no time."""
+    if not _missing:
+        _set_strategy(function.__code__, _Strategy(_SKIP, _SKIP))
+    return function

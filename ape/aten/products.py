@@ -1,0 +1,149 @@
+"""The kernels of the dense products. `mv`, `addbmm`, `_grouped_mm` and the composite operators call these."""
+
+from collections.abc import Hashable
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ape.algos import Algo
+from ape.api import shortcut
+from ape.api.checks import shapes
+from ape.api.checks.signatures import MATMUL
+from ape.api.execute import Call
+from ape.api.request import planned
+from ape.arrays import Geometry, View
+from ape.arrays.of_torch import IN_A_KERNEL
+from ape.aten import deciding
+from ape.aten.deciding import Candidate, Kernel, Maker
+from ape.errors import ApeValueError
+from ape.planner import gain
+from ape.problem import Product, Shape
+from ape.routing import tally, verdict
+from ape.routing.tally import Tally
+
+
+class _Form(NamedTuple):
+    operation: str
+    axes: tuple[int, int]  # of a and of b
+    adds: bool = False  # whether the first argument is c, before a and b
+    is_in_place: bool = False
+    activates: bool = False
+
+
+def _views(arrays: tuple[Any, ...], axes: tuple[int, int]) -> tuple[tuple[View, View, View | None, View | None], Shape]:
+    """With the result's shape. aten is stricter than `ape.matmul`, and it is left to say what is wrong."""
+    a, b = (IN_A_KERNEL.view(x, "tensor", written=False) for x in arrays[:2])
+    c, out = (None if arrays[at] is None else IN_A_KERNEL.view(arrays[at], "tensor", at == 3) for at in (2, 3))
+    left, right = a.geometry, b.geometry
+    shape = shapes.result_shape(left, right)
+    fits = (
+        (len(left.shape), len(right.shape)) == axes
+        and left.shape[:-2] == right.shape[:-2]
+        and all((x.geometry.dtype, x.geometry.device) == (left.dtype, left.device) for x in (b, c, out) if x)
+        and (c is None or shapes.broadcasts_to(c.geometry.shape, shape))
+        and (out is None or out.geometry.shape == shape)
+        and not any(any(getattr(x, "names", ())) for x in arrays)
+    )
+    if not fits:
+        raise ApeValueError("The tensors do not make a plain product.")
+    return (a, b, c and c._replace(geometry=shapes.broadcast(c.geometry, shape)), out), shape
+
+
+def _planned(arrays: tuple[Any, ...], axes: tuple[int, int], algo: Algo, alpha: Any, beta: Any) -> Call:
+    views, _ = _views(arrays, axes)
+    return planned(MATMUL, views, algo=algo, alpha=alpha, beta=beta, limit=verdict.WORKSPACE_LIMIT)
+
+
+class _Product(Candidate):
+    def __init__(self, form: _Form, args: tuple[Any, ...], kwargs: dict[str, Any], flops: int, is_cuda: bool) -> None:
+        self.form, self.operation, self.options, self.flops, self.is_cuda = form, form.operation, kwargs, flops, is_cuda
+        self.c, self.a, self.b = args[0] if form.adds else None, args[-2], args[-1]
+        self.dtype = self.a.dtype
+
+    def allows_tf32(self) -> bool:
+        return deciding.allows_tf32("matmul", self.is_cuda)
+
+    def key(self) -> Hashable:
+        a, b = self.a, self.b
+        copies = self.dtype.is_complex and (a.stride(), a.is_conj(), b.is_conj())
+        return a.shape, b.shape, a.get_device(), copies
+
+    def gain(self, algo: Algo) -> float:
+        (a, b, _, _), shape = _views((self.a, self.b, None, None), self.form.axes)
+        result = Geometry.dense(shape, a.geometry.dtype, a.geometry.device)
+        left, right, (out,) = shapes.as_matrices(a.geometry, b.geometry, [result])
+        return gain.of_product(Product(left, right, None, out, algo), [x.geometry.nbytes for x in (a, b) if x.is_lazy])
+
+    def run(self, algo: Algo) -> Tensor:
+        options, c = self.options, self.c
+        alpha, beta = options.get("alpha", 1), options.get("beta", 1)
+        out: Any = c if self.form.is_in_place else options.get("out")
+        if self.dtype not in deciding.FLOATS and not type(alpha) is type(beta) is int:
+            raise ApeValueError("The scalars of an integer product are not integers.")
+        must_grow = out is not None and not self.form.is_in_place and out.numel() == 0
+        if must_grow and (out.dtype, out.device) != (self.dtype, self.a.device):
+            raise ApeValueError("`out` cannot hold the result.")
+        target = None if must_grow else out
+        if self.dtype.is_complex and c is not None:
+            result = self._added_apart(algo, target, alpha, beta)
+        else:
+            result = shortcut.run(
+                _planned, (self.a, self.b, c, target, None, None), (self.form.axes, algo, alpha, beta)
+            )
+        if self.form.activates:  # as PyTorch's own kernels do
+            how = "tanh" if self.is_cuda else "none"
+            result = torch.ops.aten.gelu_(result, approximate=how) if options.get("use_gelu") else result.relu_()
+        return out.resize_(result.shape).copy_(result) if must_grow else result
+
+    def _added_apart(self, algo: Algo, out: Tensor | None, alpha: complex, beta: complex) -> Tensor:
+        """ape's complex products take no `c`, and only a real `alpha`."""
+        _views((self.a, self.b, self.c, out), self.form.axes)
+        result = shortcut.run(_planned, (self.a, self.b, *[None] * 4), (self.form.axes, algo, int(alpha != 0), 1))
+        if alpha not in (0, 1):
+            result.mul_(alpha)
+        if beta != 0:
+            result.add_(self.c, alpha=beta)
+        return result if out is None else out.copy_(result)
+
+
+def _kernel(form: _Form, original: Kernel, keys: Any, is_cuda: bool) -> Kernel:
+    """Most calls of a program are small, and every microsecond before `original` counts."""
+    first, algo_for, allows_tf32 = int(form.adds), deciding.algo_for, deciding.allows_tf32
+    glances: dict[tuple[Algo, torch.dtype], tuple[Tally, float, int]] = {}
+
+    def glance(algo: Algo, dtype: torch.dtype) -> tuple[Tally, float, int]:
+        reason, least = deciding.at_a_glance(algo, dtype, is_cuda)
+        glances[algo, dtype] = tally.tally_of(form.operation, reason), least, 8 if dtype.is_complex else 2
+        return glances[algo, dtype]
+
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        a = args[first]
+        algo, is_scoped = algo_for(dtype := a.dtype)
+        if algo is not None:
+            left, least, flops_per_term = glances.get((algo, dtype)) or glance(algo, dtype)
+            shape = args[first + 1].shape
+            flops = flops_per_term * a.numel() * (shape[-1] if len(shape) > 1 else 1)
+            if flops < least and not (is_scoped and allows_tf32("matmul", is_cuda)):
+                left.calls += 1
+                left.flops += flops
+            elif (result := _Product(form, args, kwargs, flops, is_cuda).attempt(algo, is_scoped)) is not None:
+                return result
+        return original(keys, *args, **kwargs)
+
+    return kernel
+
+
+def _forms() -> dict[str, _Form]:
+    forms = {"dot": _Form("dot", (1, 1))}
+    for name, axes in (("mm", (2, 2)), ("bmm", (3, 3))):
+        forms[name] = forms[f"{name}.out"] = _Form(name, axes)
+    for name, axes in (("addmm", (2, 2)), ("baddbmm", (3, 3)), ("addmv", (2, 1))):
+        forms[name] = forms[f"{name}.out"] = _Form(name, axes, adds=True)
+        forms[f"{name}_"] = forms[name]._replace(is_in_place=True)
+    forms["_addmm_activation"] = forms["_addmm_activation.out"] = forms["addmm"]._replace(activates=True)
+    return forms
+
+
+KERNELS: dict[str, Maker] = {name: partial(_kernel, form) for name, form in _forms().items()}

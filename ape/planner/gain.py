@@ -1,0 +1,53 @@
+"""The time that a call saves by running through ape rather than through its framework. Nothing is compiled."""
+
+from dataclasses import replace
+
+from ape.algos import NATIVE
+from ape.costs import Estimate, host, vendor
+from ape.costs import device as costs
+from ape.cuda.runtime import device
+from ape.engines import Engine
+from ape.errors import UnavailableError
+from ape.planner import tuning
+from ape.planner.choice import CUBLAS, HOPPER
+from ape.problem import Convolution, Problem
+
+
+def of_product(problem: Problem, resolved: list[int]) -> float:
+    """In seconds, and negative for a loss. The framework first copies lazy operands with these many bytes."""
+    problem = tuning.applied(replace(problem, counts_host=True))
+    if problem.override and problem.override.kernel == "native":
+        return 0
+    ours, card = _estimate(problem), device.card(problem.device)
+    for n_bytes in resolved:
+        ours = ours.after(costs.passes(card.rates, [], [n_bytes // 4]))
+    if problem.is_complex and problem.a.strides[-1] != problem.dtype.itemsize:
+        ours = ours.after(costs.transpose(card.rates, problem.a.distinct().nbytes))
+    ours = ours._replace(device=ours.device * host.sgemm_margin(problem))
+    return host.routing_gain("product", ours, costs.sgemm(card.rates, problem), card)
+
+
+def of_convolution(problem: Problem, forward: Convolution, makes: str) -> float:
+    """The same for the problem that `makes` the "y" of `forward`, or the gradient for its "x" or its "weight"."""
+    problem = replace(problem, counts_host=True)
+    parts = [phase.problem for phase in problem.phases()] or [problem]
+    each, card = [_estimate(part) for part in parts], device.card(problem.device)
+    for part, emulated in zip(parts, each, strict=True):
+        plain = _engine(part).estimate(part, NATIVE)
+        if plain and not host.emulation_pays(part, emulated, plain, card):  # our FP32 kernels never beat cuDNN's
+            return 0
+    seconds, launches, gemms = map(sum, zip(*each, strict=True))
+    ours = Estimate(seconds * vendor.convolution_margin(forward, makes), launches, gemms)
+    return host.routing_gain("convolution", ours, vendor.cudnn(card.rates, forward, makes), card)
+
+
+def _engine(problem: Problem) -> Engine:
+    for engine in (HOPPER, CUBLAS):
+        if not (reason := engine.refusal(problem, problem.recipe)):
+            return engine
+    raise UnavailableError(reason)
+
+
+def _estimate(problem: Problem) -> Estimate:
+    emulated = _engine(problem).estimate(problem, problem.recipe)
+    return emulated or Estimate(costs.passes(device.card(problem.device).rates, [], [problem.out.size]), launches=1)

@@ -1,0 +1,172 @@
+"""Single calls under `ape.enable`, on a Hopper GPU: `python -m benchmarks.verdicts [GROUP ...]`.
+
+It times the calls that are handed back, random products and convolutions, and a program whose shapes never repeat.
+The exit status is 1 if a target is missed.
+"""
+
+import itertools
+import math
+import random
+import statistics
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import torch
+
+import ape
+from ape.measure import timing
+from ape.measure.timing import Step
+from benchmarks.command import exit_with, parse_with_words, parser_for
+from benchmarks.report import Line, report
+from benchmarks.setting import enabled, place_to_measure
+
+_SEED = 1  # the cost model was fitted on other draws
+_LEAST, _MOST_ADDED = 0.95, 8e-6
+_WIDTHS = (3, 16, 24, 32, 48, 64, 80, 96, 128, 160, 192, 256, 320, 384, 512, 768, 1024, 2048)
+_SLOWEST_SHOWN = 5
+
+
+class Benchmark:
+    def __init__(self, tiny: bool) -> None:
+        self._tiny, self._place, self._device = tiny, place_to_measure(tiny), "cpu" if tiny else "cuda"
+        self._algo, self._random = "fp32f" if tiny else "auto", random.Random(_SEED)
+        self._flops = (1e3, 1e6) if tiny else (1e8, 1e11)
+
+    def handed_back(self) -> Iterator[Line]:
+        x, image = self._normal(8, 8), self._normal(1, 8, 8, 8)
+        for name, step in {
+            "mm": partial(torch.mm, x, x),
+            "linear": partial(torch.nn.functional.linear, x, x, x[0]),
+            "mm in bfloat16": partial(torch.mm, x.bfloat16(), x.bfloat16()),
+            "conv2d": partial(torch.conv2d, image, self._normal(8, 8, 3, 3)),
+        }.items():
+            turns = []
+            for _ in range(1 if self._tiny else 30):
+                plain = timing.wall_seconds(step, self._place.wait, 200)
+                with enabled("auto"):
+                    turns.append((plain, timing.wall_seconds(step, self._place.wait, 200)))
+            plain, routed = map(min, zip(*turns, strict=True))
+            yield (
+                routed - plain <= _MOST_ADDED,
+                f"{name}, handed back: {(routed - plain) * 1e6:+.1f} us on {plain * 1e6:.1f}",
+            )
+
+    def products(self) -> Iterator[Line]:
+        return self._survey("products", self._products(), 300)
+
+    def convolutions(self) -> Iterator[Line]:
+        return self._survey("passes of convolutions", self._passes(), 450)
+
+    def changing(self) -> Iterator[Line]:
+        """As in training on samples of a graph. The first calls use up the allowance for planning."""
+        count, width = (10, 8) if self._tiny else (20000, 512)
+        x, weight = self._normal(2 * count, width), self._normal(width, width)
+        lengths = self._random.sample(range(count // 2, 2 * count), count)
+
+        def step(part: slice) -> None:
+            for length in lengths[part]:
+                x[:length] @ weight
+
+        rest = partial(step, slice(count // 10, None))
+        with enabled(self._algo):
+            step(slice(count // 10))
+            ours = timing.wall_seconds(rest, self._place.wait)
+        speedup = timing.wall_seconds(rest, self._place.wait) / ours
+        yield speedup >= _LEAST, f"products whose shapes never repeat: {speedup:.2f}x"
+
+    def _products(self) -> Iterator[tuple[str, Step]]:
+        while True:
+            batch = self._random.choice([(), (self._length(2, 2000),)])
+            unit = self._random.choice([1, 8])
+            m, n, k = (unit * self._length(1, 60000 // unit) for _ in range(3))
+            if self._fits(math.prod(batch) * m * n * k, math.prod(batch) * max(m * n, m * k, n * k)):
+                layout, dtype = (
+                    self._random.choice(["NN", "NT", "TN"]),
+                    self._random.choice([torch.float32] * 4 + [torch.complex64]),
+                )
+                a, b = (
+                    self._normal(*batch, *sides, dtype=dtype)
+                    if way == "N"
+                    else self._normal(*batch, *sides[::-1], dtype=dtype).mT
+                    for way, sides in zip(layout, ((m, k), (k, n)), strict=True)
+                )
+                yield f"{' x '.join(map(str, (*batch, m, n, k)))} {layout} {dtype}", partial(torch.matmul, a, b)
+
+    def _passes(self) -> Iterator[tuple[str, Step]]:
+        choice = self._random.choice
+        while True:
+            images, side, channels = self._length(1, 128), self._length(7, 200), choice(_WIDTHS)
+            outputs, taps = choice([channels, choice(_WIDTHS)]), choice([1, 1, 1, 3, 3, 3, 2, 5, 7])
+            stride, groups = 2 if taps == 2 else choice([1, 1, 1, 2]), choice([1] * 7 + [2, 8, channels])
+            terms = images * (side // stride) ** 2 * channels * outputs * taps**2 // groups
+            if (
+                channels % groups
+                or outputs % groups
+                or not self._fits(terms, images * side**2 * max(channels, outputs))
+            ):
+                continue
+            layout = choice([torch.contiguous_format, torch.contiguous_format, torch.channels_last])
+            shapes = (images, channels, side, side), (outputs, channels // groups, taps, taps)
+            x, weight = (self._normal(*shape).contiguous(memory_format=layout) for shape in shapes)
+            options = [stride] * 2, [(taps - 1) // 2] * 2, [1, 1], False, [0, 0], groups
+            name, forward = (
+                f"{shapes}, stride {stride}, {layout}",
+                partial(torch.convolution, x, weight, None, *options),
+            )
+            backward = partial(torch.ops.aten.convolution_backward.default, forward(), x, weight, None, *options)
+            yield name, forward
+            yield f"{name}, input gradient", partial(backward, [True, False, False])
+            yield f"{name}, weight gradient", partial(backward, [False, True, False])
+
+    def _survey(self, title: str, calls: Iterator[tuple[str, Step]], count: int) -> Iterator[Line]:
+        """A call that is handed back runs PyTorch's own kernel, so only the others are timed."""
+        count, speedups = 3 if self._tiny else count, {}
+        for name, step in itertools.islice(calls, count):
+            with enabled(self._algo):
+                step()
+            if ape.report().share:
+                turns = [self._in_turn(step) for _ in range(2)]
+                ours, theirs = map(min, zip(*turns, strict=True))
+                speedups[name] = theirs / ours
+        ranked = sorted(speedups, key=speedups.__getitem__)
+        mean, below = statistics.geometric_mean(speedups.values()), sum(x < _LEAST for x in speedups.values())
+        yield (
+            not below,
+            f"{len(speedups)} of {count} random {title} are taken: mean {mean:.2f}x, {below} under {_LEAST}x",
+        )
+        for name in ranked[:_SLOWEST_SHOWN]:
+            yield None, f"{speedups[name]:.2f}x {name}"
+
+    def _in_turn(self, step: Step) -> tuple[float, float]:
+        seconds = partial(timing.sustained_seconds, step, self._place.wait, 0 if self._tiny else 0.003, 2)
+        with enabled(self._algo):
+            ours = seconds()
+        return ours, seconds()
+
+    def _fits(self, terms: int, largest: int) -> bool:
+        return self._flops[0] <= 2 * terms <= self._flops[1] and largest <= 1 << 27
+
+    def _length(self, least: int, most: int) -> int:
+        return round(math.exp(self._random.uniform(math.log(least), math.log(most))))
+
+    def _normal(self, *shape: int, dtype: Any = torch.float32) -> torch.Tensor:
+        return torch.randn(shape, dtype=dtype, device=self._device)
+
+
+GROUPS: dict[str, Callable[[Benchmark], Iterator[Line]]] = {
+    "handed-back": Benchmark.handed_back,
+    "products": Benchmark.products,
+    "convolutions": Benchmark.convolutions,
+    "changing": Benchmark.changing,
+}
+
+
+def main() -> int:
+    options, rows = parse_with_words(parser_for("verdicts", __doc__), [(name,) for name in GROUPS])
+    benchmark = Benchmark(options.tiny)
+    return report((line for (name,) in rows for line in GROUPS[name](benchmark)), options.tiny)
+
+
+if __name__ == "__main__":
+    exit_with(main)

@@ -1,0 +1,90 @@
+"""The verdicts of `auto`, on a card that exists only on paper."""
+
+import pytest
+
+from ape.algos import Algo
+from ape.api.checks.images import Pass, pass_for
+from ape.costs import host as costs
+from ape.costs.cards import Card
+from ape.cuda.runtime import cublas, device
+from ape.errors import UnavailableError
+from ape.planner import gain
+from ape.routing import verdict
+from tests.support.problems import H100, dense, problem
+
+
+@pytest.fixture(autouse=True)
+def _card(monkeypatch):
+    monkeypatch.setattr(device, "card", lambda ordinal: H100)
+    monkeypatch.setattr(device, "refusal", lambda ordinal: None)
+    monkeypatch.setattr(cublas, "refusal", lambda: None)
+
+
+@pytest.mark.parametrize(
+    ("shape", "pays"),
+    [
+        ((4096, 4096, 4096), True),
+        ((1024, 1024, 1024), True),
+        ((64, 4096, 4096), True),
+        ((1, 30000, 4096), False),
+        ((200, 200, 200), False),
+    ],
+)
+def test_products(shape, pays):
+    assert (gain.of_product(problem(*shape), []) > 0) == pays
+
+
+def test_a_card_with_slow_tensor_cores_gains_nothing(monkeypatch):
+    monkeypatch.setattr(device, "card", lambda ordinal: Card("NVIDIA H20", (9, 0), 78))
+    assert gain.of_product(problem(4096, 4096, 4096), []) <= 0
+
+
+def test_a_copy_of_a_lazy_operand_counts():
+    thin = problem(32, 8192, 8192)
+    assert gain.of_product(thin, []) > 0 > gain.of_product(thin, [4 * thin.b.nbytes])
+
+
+def passes_taken(channels, taps, groups=1, images=64, side=28):
+    arrays = {"x": dense(images, channels, side, side), "weight": dense(channels, channels // groups, taps, taps)}
+    arrays["y"] = arrays["x"]
+
+    def made(makes):
+        how = Pass(makes, arrays[makes].shape[2:], (1, 1), (taps // 2,) * 2, (1, 1), groups, False)
+        names = {"y": ("x", "weight"), "x": ("y", "weight"), "weight": ("x", "y")}[makes]
+        return pass_for(*(arrays[name] for name in names), None, how, Algo.AUTO, None)[0]
+
+    return {makes for makes in arrays if gain.of_convolution(made(makes), made("y"), makes) > 0}
+
+
+def test_convolutions():
+    assert passes_taken(256, 3) == {"y", "x"}
+    assert passes_taken(1024, 1) == {"y", "x", "weight"}
+    assert passes_taken(256, 3, groups=256) == passes_taken(32, 3, images=1) == set()
+
+
+def test_a_call_is_weighed_once():
+    scales, asked = verdict.Scales(), []
+    for _ in range(3):
+        assert scales.weighed("wide", 10**9, lambda: asked.append(1) or 1e-3) is None
+        assert scales.weighed("thin", 10**9, lambda: asked.append(2) or -1e-3) == verdict.NO_GAIN
+    assert asked == [1, 2]
+
+
+def test_a_gpu_that_ape_cannot_use_is_a_reason(monkeypatch):
+    monkeypatch.setattr(device, "refusal", lambda ordinal: "NVRTC is missing")
+    with pytest.raises(UnavailableError):
+        gain.of_product(problem(99, 99, 99), [])
+    assert "NVRTC is missing" in verdict.Scales().weighed(0, 1, lambda: gain.of_product(problem(99, 99, 99), []))
+
+
+def test_planning_is_paid_for_by_what_it_saves():
+    allowed = round(costs.PLANNING_ALLOWANCE / costs.PLANNING)
+
+    def planned(scales, seconds):
+        return sum(scales.weighed(key, 10**9, lambda: seconds) is None for key in range(10 * allowed))
+
+    assert planned(verdict.Scales(), costs.PLANNING) == 10 * allowed
+    spent = verdict.Scales()
+    assert allowed - 1 <= planned(spent, 1e-5) <= allowed + 2
+    verdicts = [spent.weighed("steady", 10**11, lambda: 1e-3) for _ in range(300)]
+    assert (verdicts[0], verdicts[-1]) == (verdict.NEW_SHAPE, None)
