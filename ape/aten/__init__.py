@@ -56,6 +56,7 @@ def remove() -> None:
         if _libraries and not scopes.LIVE:
             _libraries.clear()
             _kernels.clear()
+            scopes.were_used = False
             for name in (*_MAKERS, *scopes.DIFFERENTIABLE):
                 private.forget_dispatch(name)
 

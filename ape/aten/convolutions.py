@@ -1,5 +1,6 @@
 """The kernels of a convolution and of its gradients. Each of the three passes has a verdict of its own."""
 
+import itertools
 import math
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
@@ -15,13 +16,12 @@ from ape.api.request import planned_pass
 from ape.arrays import View
 from ape.arrays.of_torch import IN_A_KERNEL
 from ape.aten import deciding, private
-from ape.aten.deciding import Candidate, Kernel, Maker
+from ape.aten.deciding import Candidate, Kernel, Left, Maker, Outcome, counted
 from ape.errors import ApeValueError
 from ape.planner import gain
-from ape.routing import tally, verdict
+from ape.routing import verdict
 
 _SUFFIXES = {"y": "", "x": " input gradient", "weight": " weight gradient"}
-_ALLOW_TF32 = 12  # its place among the arguments of `_convolution`
 _WITHOUT_TF32 = ("CudaDepthwise2d",)  # the backends that no flag affects
 
 
@@ -79,16 +79,10 @@ class _Layer(NamedTuple):
 
 
 class _Pass(Candidate):
-    def __init__(self, makes: str, layer: _Layer, y: Tensor | None, flops: int, is_cuda: bool, may_round: bool) -> None:
+    def __init__(self, makes: str, layer: _Layer, y: Tensor | None, is_cuda: bool, may_round: bool) -> None:
         """For a gradient, `y` is that of the result."""
-        self.makes, self.layer, self.y, self.flops, self.is_cuda, self.may_round = (
-            makes,
-            layer,
-            y,
-            flops,
-            is_cuda,
-            may_round,
-        )
+        self.makes, self.layer, self.y, self.is_cuda, self.may_round = makes, layer, y, is_cuda, may_round
+        self.flops = layer.flops()
         self.operation, self.dtype = "conv2d" + _SUFFIXES[makes], layer.x.dtype
 
     def allows_tf32(self) -> bool:
@@ -135,53 +129,93 @@ class _Pass(Candidate):
         return how, [arrays[name] for name in OPERANDS[self.makes]]
 
 
-def _is_plain(layer: _Layer) -> bool:
-    x, weight = layer[:2]
-    return x.ndim == 4 and not layer.transposed and x.dtype is weight.dtype is torch.float32
-
-
-def _count_unrouted(layer: _Layer, makes: str) -> None:
-    axes, dtype = layer.x.ndim - 2, str(layer.x.dtype).removeprefix("torch.")
+def _attempt(makes: str, layer: _Layer, y: Tensor | None, algo: Algo, is_scoped: bool, *flags: bool) -> Outcome:
+    x = layer.x
+    if _is_ours(x, layer.transposed):
+        return _Pass(makes, layer, y, *flags).attempt(algo, is_scoped)
+    axes, dtype = x.ndim - 2, str(x.dtype).removeprefix("torch.")
     reason = verdict.no_route(dtype) if axes == 2 and not layer.transposed else verdict.NO_ROUTE
-    tally.count(f"conv{'_transpose' * layer.transposed}{axes}d{_SUFFIXES[makes]}", reason, layer.flops())
+    return counted(f"conv{'_transpose' * layer.transposed}{axes}d{_SUFFIXES[makes]}", reason, layer.flops())
 
 
 def _forward(original: Kernel, keys: Any, is_cuda: bool) -> Kernel:
+    left, has_own_flag = Left(), is_cuda and deciding.FORCED_TF32 is None
+
     def kernel(*args: Any) -> Any:
-        algo, is_scoped = deciding.algo_for(args[0].dtype)
+        x, weight, _, stride, padding, dilation, transposed, _, groups, _, _, _, flag = args
+        algo, is_scoped = deciding.algo_for(dtype := x.dtype)
         if algo is None:
             return original(keys, *args)
-        if not _is_plain(layer := _Layer(*args[:9])):
-            _count_unrouted(layer, "y")
-            return original(keys, *args)
-        may_round = (
-            args[_ALLOW_TF32] if is_cuda and deciding.FORCED_TF32 is None else deciding.allows_tf32("conv", is_cuda)
+        may_round = flag if has_own_flag else deciding.allows_tf32("conv", is_cuda)
+        key = (
+            algo,
+            is_scoped,
+            may_round,
+            dtype,
+            x.shape,
+            x.stride(),
+            weight.shape,
+            *stride,
+            *padding,
+            *dilation,
+            groups,
+            transposed,
         )
-        result = _Pass("y", layer, None, layer.flops(), is_cuda, may_round).attempt(algo, is_scoped)
-        return original(keys, *args[:_ALLOW_TF32], args[_ALLOW_TF32] and not is_scoped) if result is None else result
+        if not left.counts(key):
+            outcome = _attempt("y", _Layer(*args[:9]), None, algo, is_scoped, is_cuda, may_round)
+            if outcome.result is not None:
+                return outcome.result
+            left.remember(key, [outcome])
+        return (
+            original(keys, *args[:-1], False)
+            if is_scoped and flag and _is_ours(x, transposed)
+            else original(keys, *args)
+        )
 
     return kernel
 
 
+def _is_ours(x: Tensor, transposed: bool) -> bool:
+    return x.ndim == 4 and not transposed and x.dtype is torch.float32
+
+
 def _backward(original: Kernel, keys: Any, is_cuda: bool) -> Kernel:
+    left = Left()
+
     def kernel(*args: Any) -> Any:
-        y, x, weight, _, *options, wanted = args
-        algo, is_scoped = deciding.algo_for(x.dtype)
+        y, x, weight, _, stride, padding, dilation, transposed, _, groups, wanted = args
+        algo, is_scoped = deciding.algo_for(dtype := x.dtype)
         if algo is None:
             return original(keys, *args)
-        layer, results = _Layer(x, weight, None, *options), [None, None, None]
-        is_plain, flops, may_round = _is_plain(layer), layer.flops(), deciding.allows_tf32("conv", is_cuda)
-        for at, makes in enumerate(("x", "weight")):
-            if wanted[at] and is_plain:
-                results[at] = _Pass(makes, layer, y, flops, is_cuda, may_round).attempt(algo, is_scoped)
-            elif wanted[at]:
-                _count_unrouted(layer, makes)
-        rest = [is_wanted and result is None for is_wanted, result in zip(wanted, results, strict=True)]
-        if rest == wanted or rest[0] or rest[1]:
-            theirs = original(keys, *args[:-1], rest)
+        may_round = deciding.allows_tf32("conv", is_cuda)
+        key = (
+            algo,
+            is_scoped,
+            may_round,
+            dtype,
+            x.shape,
+            x.stride(),
+            weight.shape,
+            *stride,
+            *padding,
+            *dilation,
+            groups,
+            transposed,
+            *wanted,
+        )
+        if left.counts(key):
+            return original(keys, *args)
+        layer, passes = _Layer(x, weight, None, *args[4:-1]), itertools.compress(enumerate(("x", "weight")), wanted)
+        outcomes = {at: _attempt(makes, layer, y, algo, is_scoped, is_cuda, may_round) for at, makes in passes}
+        ours = {at: outcome.result for at, outcome in outcomes.items() if outcome.result is not None}
+        if not ours:
+            left.remember(key, list(outcomes.values()))
+            return original(keys, *args)
+        if len(ours) < len(outcomes):
+            theirs = original(keys, *args[:-1], [is_wanted and at not in ours for at, is_wanted in enumerate(wanted)])
         else:
-            theirs = None, None, y.sum((0, 2, 3)) if rest[2] else None
-        return tuple(other if result is None else result for result, other in zip(results, theirs, strict=True))
+            theirs = None, None, y.sum((0, 2, 3)) if wanted[2] else None
+        return tuple(ours.get(at, result) for at, result in enumerate(theirs))
 
     return kernel
 

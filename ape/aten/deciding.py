@@ -4,7 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,7 +12,9 @@ from torch import Tensor
 from ape.algos import AUTOMATIC, Algo
 from ape.aten import private, scopes
 from ape.errors import ApeMemoryError, ApeTypeError, ApeValueError
+from ape.planner import PLANS_KEPT
 from ape.routing import switch, tally, verdict
+from ape.routing.tally import Tally
 
 Kernel = Callable[..., Any]
 Maker = Callable[[Kernel, Any, bool], Kernel]  # of the kernel to replace, the keys to call it with, and whether on CUDA
@@ -43,6 +45,37 @@ def at_a_glance(algo: Algo, dtype: torch.dtype, is_cuda: bool) -> tuple[str, flo
     return verdict.at_a_glance(algo, str(dtype).removeprefix("torch."), is_cuda)
 
 
+class Outcome(NamedTuple):
+    result: Tensor | None  # None if the call is left to PyTorch
+    tally: Tally
+    flops: int
+    is_settled: bool  # whether every call like it will be left too
+
+
+def counted(
+    operation: str, reason: str | None, flops: int, result: Tensor | None = None, is_settled: bool = True
+) -> Outcome:
+    return Outcome(result, tally.count(operation, reason, flops), flops, is_settled)
+
+
+class Left(dict[Hashable, list[Outcome]]):
+    """The kinds of call that a kernel is sure to leave to PyTorch, so that it need only count them."""
+
+    def remember(self, key: Hashable, outcomes: list[Outcome]) -> None:
+        if outcomes and all(outcome.is_settled for outcome in outcomes):
+            if len(self) >= PLANS_KEPT:
+                self.clear()
+            self[key] = outcomes
+
+    def counts(self, key: Hashable) -> bool:
+        """Count a call, if it is of one of those kinds."""
+        outcomes = self.get(key, ())
+        for _, own, flops, _ in outcomes:
+            own.calls += 1
+            own.flops += flops
+        return bool(outcomes)
+
+
 class Candidate(ABC):
     """A call that ape has a route for. If it is wrong or unusual, its methods raise ape's TypeError or ValueError."""
 
@@ -69,8 +102,8 @@ class Candidate(ABC):
     @abstractmethod
     def run(self, algo: Algo) -> Tensor: ...
 
-    def attempt(self, algo: Algo, is_scoped: bool) -> Tensor | None:
-        """Count the call, and return its result, or None if it is left to PyTorch."""
+    def attempt(self, algo: Algo, is_scoped: bool) -> Outcome:
+        """Run the call if ape takes it, and count it."""
         result, is_float = None, self.dtype in FLOATS
         try:
             reason = self._verdict(algo, is_scoped)
@@ -82,8 +115,8 @@ class Candidate(ABC):
             if not is_float or (is_scoped and self.loses_if_left()):
                 raise (error.__cause__ or error) from None  # programs catch PyTorch's own error
             reason = verdict.NO_MEMORY
-        tally.count(self.operation, reason, self.flops)
-        return result
+        is_settled = reason not in (None, *verdict.PASSING) and not (is_scoped and self.allows_tf32())
+        return counted(self.operation, reason, self.flops, result, is_settled)
 
     def _verdict(self, algo: Algo, is_scoped: bool) -> str | None:
         reason, least = at_a_glance(algo, self.dtype, self.is_cuda)

@@ -15,12 +15,12 @@ from ape.api.execute import Call
 from ape.api.request import planned
 from ape.arrays import Geometry, View
 from ape.arrays.of_torch import IN_A_KERNEL
-from ape.aten import deciding
+from ape.aten import deciding, scopes
 from ape.aten.deciding import Candidate, Kernel, Maker
 from ape.errors import ApeValueError
 from ape.planner import gain
 from ape.problem import Product, Shape
-from ape.routing import tally, verdict
+from ape.routing import switch, tally, verdict
 from ape.routing.tally import Tally
 
 
@@ -120,7 +120,8 @@ def _kernel(form: _Form, original: Kernel, keys: Any, is_cuda: bool) -> Kernel:
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
         a = args[first]
-        algo, is_scoped = algo_for(dtype := a.dtype)
+        dtype = a.dtype
+        algo, is_scoped = algo_for(dtype) if scopes.were_used else (switch.algo, False)
         if algo is not None:
             left, least, flops_per_term = glances.get((algo, dtype)) or glance(algo, dtype)
             shape = args[first + 1].shape
@@ -128,7 +129,7 @@ def _kernel(form: _Form, original: Kernel, keys: Any, is_cuda: bool) -> Kernel:
             if flops < least and not (is_scoped and allows_tf32("matmul", is_cuda)):
                 left.calls += 1
                 left.flops += flops
-            elif (result := _Product(form, args, kwargs, flops, is_cuda).attempt(algo, is_scoped)) is not None:
+            elif (result := _Product(form, args, kwargs, flops, is_cuda).attempt(algo, is_scoped).result) is not None:
                 return result
         return original(keys, *args, **kwargs)
 

@@ -90,8 +90,10 @@ def marking(original: Callable[..., Any], below: Callable[..., Any] | None, back
 
 def _mark(result: Any, scope: Scope) -> None:
     for x in result if isinstance(result, tuple) else (result,):
+        if x is None or (type(x) is not torch.Tensor and torch.compiler.is_compiling()):
+            continue  # the compiler keeps its fake tensors, and would keep the scope with them
         # After a write to a view, its base has the node that does the work.
-        if x is not None and (node := (x if x._base is None else x._base).grad_fn) is not None:
+        if (node := (x if x._base is None else x._base).grad_fn) is not None:
             node.metadata[_MARK] = scope
 
 

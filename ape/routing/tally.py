@@ -21,10 +21,11 @@ def tally_of(operation: str, reason: str | None) -> Tally:
     return _TALLIES.get((operation, reason)) or _TALLIES.setdefault((operation, reason), Tally())
 
 
-def count(operation: str, reason: str | None, flops: int) -> None:
+def count(operation: str, reason: str | None, flops: int) -> Tally:
     tally = tally_of(operation, reason)
     tally.calls += 1
     tally.flops += flops
+    return tally
 
 
 def reset() -> None:

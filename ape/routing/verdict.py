@@ -18,6 +18,7 @@ ON_THE_CPU = "on the CPU"
 NO_ROUTE = "no route for this operation"
 ODD_ARGUMENTS = "no route for these arguments"
 NO_MEMORY = "no memory for ape's workspace"
+PASSING = (NEW_SHAPE, ODD_ARGUMENTS, NO_MEMORY)  # which may not hold for the next call of the same shape
 
 FLOATS = ("float32", "complex64")
 INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))

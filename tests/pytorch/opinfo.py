@@ -72,7 +72,7 @@ def compare(function, sample, context):
 
 def check(op, device, dtype, context):
     samples = list(op.sample_inputs(device, dtype, requires_grad=dtype != torch.int32))
-    samples = samples[:: max(len(samples) // 12, 1)]
+    samples = samples[:: 1 if len(samples) < 40 else 5]
     images = [x for x in samples if "conv2d" in op.name and x.input.ndim == 4]
     samples += [x.noncontiguous() for x in samples[:3]]
     samples += [x.transform(_channels_last) for x in images]

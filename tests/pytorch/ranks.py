@@ -46,8 +46,9 @@ def enabled_in_parallel(rank, device):
         model, x = network(device), torch.randn(2, 5, 8, device=device)
         exact = exact_gradients(model, x)
         wrap = partial(fully_shard, mesh=init_device_mesh("cpu", (2,))) if is_sharded else DistributedDataParallel
+        parallel = wrap(model)
         with enabled("fp32f"):
-            wrap(model)(x[rank]).square().mean().backward()
+            parallel(x[rank]).square().mean().backward()
         assert (taken(), ape.report().share) == (5, 1)
         agree([p.grad.full_tensor() if is_sharded else p.grad for p in model.parameters()], exact)
 
