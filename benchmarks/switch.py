@@ -23,7 +23,7 @@ from benchmarks.setting import enabled, place_to_measure, tf32
 from benchmarks.workloads import PROGRAMS
 from benchmarks.workloads.setting import Setting, Step
 
-_ROUNDS, _MOST_ROUNDS, _SECONDS = 2, 15, 4.0  # for one program. A quick one gets more rounds.
+_ROUNDS, _MOST_ROUNDS, _SECONDS = 2, 30, 4.0  # for one program. A quick one gets more rounds.
 _TARGETS = {"llama_ckpt": 1.8, "cdist_knn": 1.8}
 _MEAN, _LEAST, _LEAST_UNDER_PRECISION = 1.35, 0.95, 0.85
 _MOST_EXTRA_BYTES = 1 << 30

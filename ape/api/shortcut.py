@@ -24,9 +24,11 @@ _UNLIKE = object()
 SHORTCUTS: dict[tuple[Any, ...], tuple[Callable[[tuple[Any, ...]], Any], ...]] = {}
 
 
-@uncompiled
-def run(planned: Callable[..., Call], arrays: tuple[Any, ...], options: tuple[Any, ...]) -> Any:
-    """Return the result of `planned(arrays, *options)`. The arrays are in the order of `ape.problem.ARRAYS`."""
+def run_in_a_kernel(planned: Callable[..., Call], arrays: tuple[Any, ...], options: tuple[Any, ...]) -> Any:
+    """Return the result of `planned(arrays, *options)`. The arrays are in the order of `ape.problem.ARRAYS`.
+
+    Dynamo must not be watching. The public functions call `run`, which sees to that.
+    """
     a, b, c, out, bias, grad_at = arrays
     try:
         others = c is None, out is None, bias is None, grad_at is None
@@ -44,6 +46,9 @@ def run(planned: Callable[..., Call], arrays: tuple[Any, ...], options: tuple[An
             SHORTCUTS.clear()
         SHORTCUTS[key] = (new, *variants)[:_VARIANTS_KEPT]
     return execute(call)
+
+
+run = uncompiled(run_in_a_kernel)
 
 
 def _shortcut_for(call: Call, arrays: tuple[Any, ...]) -> Callable[[tuple[Any, ...]], Any] | None:

@@ -1,8 +1,8 @@
 """The kernels of a convolution and of its gradients. Each of the three passes has a verdict of its own."""
 
-import itertools
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -16,7 +16,7 @@ from ape.api.request import planned_pass
 from ape.arrays import View
 from ape.arrays.of_torch import IN_A_KERNEL
 from ape.aten import deciding, private
-from ape.aten.deciding import Candidate, Kernel, Left, Maker, Outcome, counted
+from ape.aten.deciding import Candidate, Kernel, Maker, Runner, algo_for, allows_tf32, attempt
 from ape.errors import ApeValueError
 from ape.planner import gain
 from ape.routing import verdict
@@ -25,9 +25,9 @@ _SUFFIXES = {"y": "", "x": " input gradient", "weight": " weight gradient"}
 _WITHOUT_TF32 = ("CudaDepthwise2d",)  # the backends that no flag affects
 
 
-def convolved(first: Tensor, second: Tensor, bias: Tensor | None, how: Pass, algo: Algo, limit: int) -> Tensor:
+def convolved(how: Pass, algo: Algo, limit: int, first: Tensor, second: Tensor, bias: Tensor | None) -> Tensor:
     """Run one pass on tensors whose shapes agree, inside an operator's kernel."""
-    return shortcut.run(_planned, (first, second, bias, None, None, None), (how, algo, limit))
+    return shortcut.run_in_a_kernel(_planned, (first, second, bias, None, None, None), (how, algo, limit))
 
 
 def _view(x: Tensor) -> View:
@@ -78,15 +78,20 @@ class _Layer(NamedTuple):
             raise ApeValueError("The tensors do not make a convolution.") from error
 
 
-class _Pass(Candidate):
-    def __init__(self, makes: str, layer: _Layer, y: Tensor | None, is_cuda: bool, may_round: bool) -> None:
-        """For a gradient, `y` is that of the result."""
-        self.makes, self.layer, self.y, self.is_cuda, self.may_round = makes, layer, y, is_cuda, may_round
-        self.flops = layer.flops()
-        self.operation, self.dtype = "conv2d" + _SUFFIXES[makes], layer.x.dtype
+def _has_a_route(x: Tensor, transposed: bool) -> bool:
+    return x.ndim == 4 and not transposed and x.dtype is torch.float32
 
-    def allows_tf32(self) -> bool:
-        return self.may_round
+
+class _Pass(Candidate):
+    def __init__(self, makes: str, arguments: Sequence[Any], y: Tensor | None, is_cuda: bool, may_round: bool) -> None:
+        """For a gradient, `y` is that of the result."""
+        self.layer = layer = _Layer(*arguments[:9])
+        self.makes, self.y, self.is_cuda, self.may_round = makes, y, is_cuda, may_round
+        self.flops, self.dtype, axes = layer.flops(), layer.x.dtype, layer.x.ndim - 2
+        self.operation = f"conv{'_transpose' * layer.transposed}{axes}d{_SUFFIXES[makes]}"
+        if not _has_a_route(layer.x, layer.transposed):
+            is_for_its_dtype = axes == 2 and not layer.transposed
+            self.unrouted = verdict.no_route(deciding.name_of(self.dtype)) if is_for_its_dtype else verdict.NO_ROUTE
 
     def loses_if_left(self) -> bool:
         """On a GPU the forward pass has an argument that forbids TF32. The gradients have only the global flag."""
@@ -94,124 +99,69 @@ class _Pass(Candidate):
             return False
         return self.layer.backend().name not in _WITHOUT_TF32
 
-    def key(self) -> Hashable:
-        x, weight, _, stride, padding, dilation, *_, groups = self.layer
-        return self.makes, x.shape, x.stride(), weight.shape, x.get_device(), *stride, *padding, *dilation, groups
-
     def gain(self, algo: Algo) -> float:
-        how, operands = self._arguments()
-        first, second, x, weight = (_view(x).geometry for x in (*operands, *self.layer[:2]))
+        how, arrays = self._how(), {"x": self.layer.x, "weight": self.layer.weight, "y": self.y}
+        first, second, x, weight = (_view(arrays[name]).geometry for name in (*OPERANDS[self.makes], "x", "weight"))
         problem, _ = pass_for(first, second, None, how, algo, None)
         forward, _ = pass_for(x, weight, None, how._replace(makes="y", size=_pair(self.layer.size())), algo, None)
         return gain.of_convolution(problem, forward, self.makes)
 
-    def run(self, algo: Algo) -> Tensor:
-        how, (first, second) = self._arguments()
-        return convolved(first, second, self.layer.bias, how, algo, verdict.WORKSPACE_LIMIT)
+    def runner(self, algo: Algo) -> Runner:
+        return partial(convolved, self._how(), algo, verdict.WORKSPACE_LIMIT)
 
-    def _arguments(self) -> tuple[Pass, list[Tensor]]:
+    def _how(self) -> Pass:
         layer, y = self.layer, self.y
         x, weight, backend, size = layer.x, layer.weight, layer.backend(), layer.size()
         if min(layer.dilation) < 1 or (y is not None and y.shape != (x.shape[0], weight.shape[0], *size)):
             raise ApeValueError("The tensors do not make a convolution.")
-        arrays = {"x": x, "weight": weight, "y": y}
-        size = size if self.makes == "y" else arrays[self.makes].shape[2:]
+        size = {"y": size, "x": x.shape[2:], "weight": weight.shape[2:]}[self.makes]
         is_channels_last = private.convolution_format(x, weight, backend) == torch.channels_last
-        how = Pass(
-            self.makes,
-            _pair(size),
-            _pair(layer.stride),
-            _pair(layer.padding),
-            _pair(layer.dilation),
-            layer.groups,
-            is_channels_last,
-        )
-        return how, [arrays[name] for name in OPERANDS[self.makes]]
+        pairs = _pair(size), _pair(layer.stride), _pair(layer.padding), _pair(layer.dilation)
+        return Pass(self.makes, *pairs, layer.groups, is_channels_last)
 
 
-def _attempt(makes: str, layer: _Layer, y: Tensor | None, algo: Algo, is_scoped: bool, *flags: bool) -> Outcome:
-    x = layer.x
-    if _is_ours(x, layer.transposed):
-        return _Pass(makes, layer, y, *flags).attempt(algo, is_scoped)
-    axes, dtype = x.ndim - 2, str(x.dtype).removeprefix("torch.")
-    reason = verdict.no_route(dtype) if axes == 2 and not layer.transposed else verdict.NO_ROUTE
-    return counted(f"conv{'_transpose' * layer.transposed}{axes}d{_SUFFIXES[makes]}", reason, layer.flops())
+def _geometry(arguments: Sequence[Any]) -> tuple[Any, ...]:
+    """All that a layer's backend and result depend on, from the arguments of `_convolution`."""
+    x, weight, _, stride, padding, dilation, transposed, _, groups = arguments[:9]
+    tensors = x.dtype, x.get_device(), x.shape, x.stride(), weight.shape, weight.stride()
+    return tensors, tuple(stride), tuple(padding), tuple(dilation), transposed, groups, private.is_cudnn_enabled()
 
 
 def _forward(original: Kernel, keys: Any, is_cuda: bool) -> Kernel:
-    left, has_own_flag = Left(), is_cuda and deciding.FORCED_TF32 is None
+    has_own_flag = is_cuda and deciding.FORCED_TF32 is None
 
     def kernel(*args: Any) -> Any:
-        x, weight, _, stride, padding, dilation, transposed, _, groups, _, _, _, flag = args
-        algo, is_scoped = deciding.algo_for(dtype := x.dtype)
+        (x, weight, bias), transposed, flag = args[:3], args[6], args[-1]
+        algo, is_scoped = algo_for(x.dtype)
         if algo is None:
             return original(keys, *args)
-        may_round = flag if has_own_flag else deciding.allows_tf32("conv", is_cuda)
-        key = (
-            algo,
-            is_scoped,
-            may_round,
-            dtype,
-            x.shape,
-            x.stride(),
-            weight.shape,
-            *stride,
-            *padding,
-            *dilation,
-            groups,
-            transposed,
-        )
-        if not left.counts(key):
-            outcome = _attempt("y", _Layer(*args[:9]), None, algo, is_scoped, is_cuda, may_round)
-            if outcome.result is not None:
-                return outcome.result
-            left.remember(key, [outcome])
-        return (
-            original(keys, *args[:-1], False)
-            if is_scoped and flag and _is_ours(x, transposed)
-            else original(keys, *args)
-        )
+        may_round = flag if has_own_flag else allows_tf32("conv", is_cuda)
+        key = algo, is_scoped, may_round, "y", _geometry(args), None if bias is None else bias.shape
+        if (result := attempt(key, (x, weight, bias), partial(_Pass, "y", args, None, is_cuda, may_round))) is not None:
+            return result
+        if flag and is_scoped and _has_a_route(x, transposed):
+            return original(keys, *args[:-1], False)
+        return original(keys, *args)
 
     return kernel
 
 
-def _is_ours(x: Tensor, transposed: bool) -> bool:
-    return x.ndim == 4 and not transposed and x.dtype is torch.float32
-
-
 def _backward(original: Kernel, keys: Any, is_cuda: bool) -> Kernel:
-    left = Left()
-
     def kernel(*args: Any) -> Any:
-        y, x, weight, _, stride, padding, dilation, transposed, _, groups, wanted = args
-        algo, is_scoped = deciding.algo_for(dtype := x.dtype)
+        (y, x, weight), wanted = args[:3], args[-1]
+        algo, is_scoped = algo_for(x.dtype)
         if algo is None:
             return original(keys, *args)
-        may_round = deciding.allows_tf32("conv", is_cuda)
-        key = (
-            algo,
-            is_scoped,
-            may_round,
-            dtype,
-            x.shape,
-            x.stride(),
-            weight.shape,
-            *stride,
-            *padding,
-            *dilation,
-            groups,
-            transposed,
-            *wanted,
-        )
-        if left.counts(key):
-            return original(keys, *args)
-        layer, passes = _Layer(x, weight, None, *args[4:-1]), itertools.compress(enumerate(("x", "weight")), wanted)
-        outcomes = {at: _attempt(makes, layer, y, algo, is_scoped, is_cuda, may_round) for at, makes in passes}
-        ours = {at: outcome.result for at, outcome in outcomes.items() if outcome.result is not None}
+        layer, may_round, ours = (x, weight, None, *args[4:-1]), allows_tf32("conv", is_cuda), {}
+        geometry = _geometry(layer), y.shape
+        for at, makes, operands in (0, "x", (y, weight, None)), (1, "weight", (x, y, None)):
+            if wanted[at]:
+                key = algo, is_scoped, may_round, makes, geometry
+                if (result := attempt(key, operands, partial(_Pass, makes, layer, y, is_cuda, may_round))) is not None:
+                    ours[at] = result
         if not ours:
-            left.remember(key, list(outcomes.values()))
             return original(keys, *args)
-        if len(ours) < len(outcomes):
+        if len(ours) < sum(wanted[:2]):
             theirs = original(keys, *args[:-1], [is_wanted and at not in ours for at, is_wanted in enumerate(wanted)])
         else:
             theirs = None, None, y.sum((0, 2, 3)) if wanted[2] else None

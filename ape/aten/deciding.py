@@ -17,6 +17,7 @@ from ape.routing import switch, tally, verdict
 from ape.routing.tally import Tally
 
 Kernel = Callable[..., Any]
+Runner = Callable[..., Tensor]
 Maker = Callable[[Kernel, Any, bool], Kernel]  # of the kernel to replace, the keys to call it with, and whether on CUDA
 
 FLOATS = tuple(getattr(torch, name) for name in verdict.FLOATS)
@@ -40,90 +41,93 @@ def allows_tf32(operation: str, is_cuda: bool) -> bool:
     return private.fp32_precision("cuda" if is_cuda else "mkldnn", operation) in ("tf32", "bf16")
 
 
+def name_of(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
 @cache
 def at_a_glance(algo: Algo, dtype: torch.dtype, is_cuda: bool) -> tuple[str, float]:
-    return verdict.at_a_glance(algo, str(dtype).removeprefix("torch."), is_cuda)
-
-
-class Outcome(NamedTuple):
-    result: Tensor | None  # None if the call is left to PyTorch
-    tally: Tally
-    flops: int
-    is_settled: bool  # whether every call like it will be left too
-
-
-def counted(
-    operation: str, reason: str | None, flops: int, result: Tensor | None = None, is_settled: bool = True
-) -> Outcome:
-    return Outcome(result, tally.count(operation, reason, flops), flops, is_settled)
-
-
-class Left(dict[Hashable, list[Outcome]]):
-    """The kinds of call that a kernel is sure to leave to PyTorch, so that it need only count them."""
-
-    def remember(self, key: Hashable, outcomes: list[Outcome]) -> None:
-        if outcomes and all(outcome.is_settled for outcome in outcomes):
-            if len(self) >= PLANS_KEPT:
-                self.clear()
-            self[key] = outcomes
-
-    def counts(self, key: Hashable) -> bool:
-        """Count a call, if it is of one of those kinds."""
-        outcomes = self.get(key, ())
-        for _, own, flops, _ in outcomes:
-            own.calls += 1
-            own.flops += flops
-        return bool(outcomes)
+    return verdict.at_a_glance(algo, name_of(dtype), is_cuda)
 
 
 class Candidate(ABC):
-    """A call that ape has a route for. If it is wrong or unusual, its methods raise ape's TypeError or ValueError."""
+    """A call that ape may take. If it is wrong or unusual, the methods raise ape's TypeError or ValueError."""
 
     operation: str
     flops: int
     dtype: torch.dtype
     is_cuda: bool
-
-    @abstractmethod
-    def allows_tf32(self) -> bool:
-        """Whether the program would accept less than FP32 here."""
+    may_round: bool  # whether a flag allows PyTorch less than FP32 here
+    unrouted: str | None = None  # why no `algo` can take it
 
     def loses_if_left(self) -> bool:
-        """Whether it would then get less."""
-        return self.allows_tf32()
-
-    @abstractmethod
-    def key(self) -> Hashable:
-        """All that `gain` depends on, but for the `algo`."""
+        """Whether PyTorch would then give less than FP32, even to a scope."""
+        return self.may_round
 
     @abstractmethod
     def gain(self, algo: Algo) -> float: ...
 
     @abstractmethod
-    def run(self, algo: Algo) -> Tensor: ...
+    def runner(self, algo: Algo) -> Runner:
+        """It serves every call with the same key, and must keep no tensor alive."""
 
-    def attempt(self, algo: Algo, is_scoped: bool) -> Outcome:
-        """Run the call if ape takes it, and count it."""
-        result, is_float = None, self.dtype in FLOATS
+
+class _Decision(NamedTuple):
+    run: Runner | None  # None leaves the call to PyTorch
+    tally: Tally
+    flops: int
+    saves: float = 0  # seconds
+    must_run: bool = False
+
+
+_DECISIONS: dict[Hashable, _Decision] = {}
+
+
+def attempt(key: tuple[Any, ...], operands: tuple[Any, ...], candidate: Callable[[], Candidate]) -> Tensor | None:
+    """Count a call, and return its result, or None if it is left to PyTorch.
+
+    The key starts with the `algo` and whether that is a scope's, and holds all else that the decision depends on.
+    """
+    run, counts, flops, saves, must_run = _DECISIONS.get(key) or _decide(key, candidate())
+    result = None
+    if run:
         try:
-            reason = self._verdict(algo, is_scoped)
-            if reason is None or (is_scoped and self.flops and self.loses_if_left()):
-                reason, result = None, self.run(algo if is_float else Algo.AUTO)
+            result = run(*operands)
+            verdict.PLANNING.credit += saves
         except (ApeTypeError, ApeValueError):
-            reason = verdict.ODD_ARGUMENTS
+            counts = tally.tally_of(candidate().operation, verdict.ODD_ARGUMENTS)
         except ApeMemoryError as error:
-            if not is_float or (is_scoped and self.loses_if_left()):
+            if must_run:
                 raise (error.__cause__ or error) from None  # programs catch PyTorch's own error
-            reason = verdict.NO_MEMORY
-        is_settled = reason not in (None, *verdict.PASSING) and not (is_scoped and self.allows_tf32())
-        return counted(self.operation, reason, self.flops, result, is_settled)
+            counts = tally.tally_of(candidate().operation, verdict.NO_MEMORY)
+    counts.calls += 1
+    counts.flops += flops
+    return result
 
-    def _verdict(self, algo: Algo, is_scoped: bool) -> str | None:
-        reason, least = at_a_glance(algo, self.dtype, self.is_cuda)
-        if self.flops < least:
-            return reason
-        if algo not in AUTOMATIC or self.dtype not in FLOATS:
-            return None
-        if not is_scoped and self.allows_tf32():
-            return verdict.TF32_ALLOWED
-        return verdict.SCALES.weighed((self.key(), algo), self.flops, lambda: self.gain(algo))
+
+def _decide(key: tuple[Any, ...], call: Candidate) -> _Decision:
+    algo, is_scoped = key[:2]
+    is_float = call.dtype in FLOATS
+    try:
+        must_run = bool(is_scoped and call.flops and not call.unrouted and call.loses_if_left())
+        reason, saves = (None, 0) if must_run else _verdict(call, algo, is_scoped)
+        run = None if reason else call.runner(algo if is_float else Algo.AUTO)
+    except (ApeTypeError, ApeValueError):  # which may be for something that the key leaves out
+        return _Decision(None, tally.tally_of(call.operation, verdict.ODD_ARGUMENTS), call.flops)
+    decision = _Decision(run, tally.tally_of(call.operation, reason), call.flops, saves, must_run or not is_float)
+    if reason != verdict.NEW_SHAPE:
+        if len(_DECISIONS) >= PLANS_KEPT:
+            _DECISIONS.clear()
+        _DECISIONS[key] = decision
+    return decision
+
+
+def _verdict(call: Candidate, algo: Algo, is_scoped: bool) -> tuple[str | None, float]:
+    reason, least = at_a_glance(algo, call.dtype, call.is_cuda)
+    if call.unrouted or call.flops < least:
+        return call.unrouted or reason, 0
+    if algo not in AUTOMATIC or call.dtype not in FLOATS:
+        return None, 0
+    if call.may_round and not is_scoped:
+        return verdict.TF32_ALLOWED, 0
+    return verdict.PLANNING.weighed(call.flops, lambda: call.gain(algo))

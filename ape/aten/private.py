@@ -24,6 +24,7 @@ def _find(path: str) -> Any:
 get_kernel = _find("library.get_kernel")
 DispatchKey, DispatchKeySet = _find("_C.DispatchKey"), _find("_C.DispatchKeySet")
 after_autograd = _find("_C._after_autograd_keyset")
+BelowAutograd = _find("_C._AutoDispatchBelowADInplaceOrView")
 fp32_precision = _find("_C._get_fp32_precision_getter")  # the public properties take several times as long
 
 graph_task = _find("_C._current_graph_task_id")  # -1 outside a backward pass
@@ -35,6 +36,7 @@ _find("ops.aten.mm.default._dispatch_cache")
 _find("_C._FunctionBase._sequence_nr")
 function_modes = _find("overrides._get_current_function_mode_stack")
 
+is_cudnn_enabled = _find("_C._get_cudnn_enabled")
 convolution_backend = _find("_C._select_conv_backend")
 convolution_format = _find("_C._conv_determine_backend_memory_format")
 

@@ -1,6 +1,6 @@
 """The kernels of the dense products. `mv`, `addbmm`, `_grouped_mm` and the composite operators call these."""
 
-from collections.abc import Hashable
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ from ape.api.request import planned
 from ape.arrays import Geometry, View
 from ape.arrays.of_torch import IN_A_KERNEL
 from ape.aten import deciding, scopes
-from ape.aten.deciding import Candidate, Kernel, Maker
+from ape.aten.deciding import Candidate, Kernel, Maker, Runner, algo_for, allows_tf32, attempt
 from ape.errors import ApeValueError
 from ape.planner import gain
 from ape.problem import Product, Shape
@@ -56,19 +56,48 @@ def _planned(arrays: tuple[Any, ...], axes: tuple[int, int], algo: Algo, alpha: 
     return planned(MATMUL, views, algo=algo, alpha=alpha, beta=beta, limit=verdict.WORKSPACE_LIMIT)
 
 
+def _run(form: _Form, algo: Algo, args: tuple[Any, ...], options: dict[str, Any]) -> Tensor:
+    a, b, c = args[-2], args[-1], args[0] if form.adds else None
+    if not (options or form.is_in_place or form.activates or (form.adds and a.is_complex())):
+        return shortcut.run_in_a_kernel(_planned, (a, b, c, None, None, None), (form.axes, algo, 1, 1))
+    alpha, beta = options.get("alpha", 1), options.get("beta", 1)
+    out: Any = c if form.is_in_place else options.get("out")
+    if a.dtype not in deciding.FLOATS and not type(alpha) is type(beta) is int:
+        raise ApeValueError("The scalars of an integer product are not integers.")
+    must_grow = out is not None and not form.is_in_place and out.numel() == 0
+    if must_grow and (out.dtype, out.device) != (a.dtype, a.device):
+        raise ApeValueError("`out` cannot hold the result.")
+    arrays = a, b, c, None if must_grow else out, None, None
+    multiply = _added_apart if form.adds and a.is_complex() else shortcut.run_in_a_kernel
+    result = multiply(_planned, arrays, (form.axes, algo, alpha, beta))
+    if form.activates:  # as PyTorch's own kernels do
+        how = "tanh" if a.is_cuda else "none"
+        result = torch.ops.aten.gelu_(result, approximate=how) if options.get("use_gelu") else result.relu_()
+    return out.resize_(result.shape).copy_(result) if must_grow else result
+
+
+def _added_apart(planned: Callable[..., Call], arrays: tuple[Any, ...], options: tuple[Any, ...]) -> Any:
+    """ape's complex products take no `c`, and only a real `alpha`."""
+    (a, b, c, out, *_), (axes, algo, alpha, beta) = arrays, options
+    _views(arrays, axes)
+    result = shortcut.run_in_a_kernel(planned, (a, b, None, None, None, None), (axes, algo, int(alpha != 0), 1))
+    if alpha not in (0, 1):
+        result.mul_(alpha)
+    if beta != 0:
+        result.add_(c, alpha=beta)
+    return result if out is None else out.copy_(result)
+
+
 class _Product(Candidate):
-    def __init__(self, form: _Form, args: tuple[Any, ...], kwargs: dict[str, Any], flops: int, is_cuda: bool) -> None:
-        self.form, self.operation, self.options, self.flops, self.is_cuda = form, form.operation, kwargs, flops, is_cuda
-        self.c, self.a, self.b = args[0] if form.adds else None, args[-2], args[-1]
-        self.dtype = self.a.dtype
-
-    def allows_tf32(self) -> bool:
-        return deciding.allows_tf32("matmul", self.is_cuda)
-
-    def key(self) -> Hashable:
-        a, b = self.a, self.b
-        copies = self.dtype.is_complex and (a.stride(), a.is_conj(), b.is_conj())
-        return a.shape, b.shape, a.get_device(), copies
+    def __init__(self, form: _Form, args: tuple[Any, ...], flops: int, is_cuda: bool, may_round: bool) -> None:
+        self.form, (self.a, self.b), self.flops, self.is_cuda, self.may_round = (
+            form,
+            args[-2:],
+            flops,
+            is_cuda,
+            may_round,
+        )
+        self.operation, self.dtype = form.operation, self.a.dtype
 
     def gain(self, algo: Algo) -> float:
         (a, b, _, _), shape = _views((self.a, self.b, None, None), self.form.axes)
@@ -76,41 +105,13 @@ class _Product(Candidate):
         left, right, (out,) = shapes.as_matrices(a.geometry, b.geometry, [result])
         return gain.of_product(Product(left, right, None, out, algo), [x.geometry.nbytes for x in (a, b) if x.is_lazy])
 
-    def run(self, algo: Algo) -> Tensor:
-        options, c = self.options, self.c
-        alpha, beta = options.get("alpha", 1), options.get("beta", 1)
-        out: Any = c if self.form.is_in_place else options.get("out")
-        if self.dtype not in deciding.FLOATS and not type(alpha) is type(beta) is int:
-            raise ApeValueError("The scalars of an integer product are not integers.")
-        must_grow = out is not None and not self.form.is_in_place and out.numel() == 0
-        if must_grow and (out.dtype, out.device) != (self.dtype, self.a.device):
-            raise ApeValueError("`out` cannot hold the result.")
-        target = None if must_grow else out
-        if self.dtype.is_complex and c is not None:
-            result = self._added_apart(algo, target, alpha, beta)
-        else:
-            result = shortcut.run(
-                _planned, (self.a, self.b, c, target, None, None), (self.form.axes, algo, alpha, beta)
-            )
-        if self.form.activates:  # as PyTorch's own kernels do
-            how = "tanh" if self.is_cuda else "none"
-            result = torch.ops.aten.gelu_(result, approximate=how) if options.get("use_gelu") else result.relu_()
-        return out.resize_(result.shape).copy_(result) if must_grow else result
-
-    def _added_apart(self, algo: Algo, out: Tensor | None, alpha: complex, beta: complex) -> Tensor:
-        """ape's complex products take no `c`, and only a real `alpha`."""
-        _views((self.a, self.b, self.c, out), self.form.axes)
-        result = shortcut.run(_planned, (self.a, self.b, *[None] * 4), (self.form.axes, algo, int(alpha != 0), 1))
-        if alpha not in (0, 1):
-            result.mul_(alpha)
-        if beta != 0:
-            result.add_(self.c, alpha=beta)
-        return result if out is None else out.copy_(result)
+    def runner(self, algo: Algo) -> Runner:
+        return partial(_run, self.form, algo)
 
 
 def _kernel(form: _Form, original: Kernel, keys: Any, is_cuda: bool) -> Kernel:
     """Most calls of a program are small, and every microsecond before `original` counts."""
-    first, algo_for, allows_tf32 = int(form.adds), deciding.algo_for, deciding.allows_tf32
+    first = int(form.adds)
     glances: dict[tuple[Algo, torch.dtype], tuple[Tally, float, int]] = {}
 
     def glance(algo: Algo, dtype: torch.dtype) -> tuple[Tally, float, int]:
@@ -122,16 +123,22 @@ def _kernel(form: _Form, original: Kernel, keys: Any, is_cuda: bool) -> Kernel:
         a = args[first]
         dtype = a.dtype
         algo, is_scoped = algo_for(dtype) if scopes.were_used else (switch.algo, False)
-        if algo is not None:
-            left, least, flops_per_term = glances.get((algo, dtype)) or glance(algo, dtype)
-            shape = args[first + 1].shape
-            flops = flops_per_term * a.numel() * (shape[-1] if len(shape) > 1 else 1)
-            if flops < least and not (is_scoped and allows_tf32("matmul", is_cuda)):
-                left.calls += 1
-                left.flops += flops
-            elif (result := _Product(form, args, kwargs, flops, is_cuda).attempt(algo, is_scoped).result) is not None:
-                return result
-        return original(keys, *args, **kwargs)
+        if algo is None:
+            return original(keys, *args, **kwargs)
+        left, least, flops_per_term = glances.get((algo, dtype)) or glance(algo, dtype)
+        shape = args[first + 1].shape
+        flops = flops_per_term * a.numel() * (shape[-1] if len(shape) > 1 else 1)
+        if flops < least and not (is_scoped and allows_tf32("matmul", is_cuda)):
+            left.calls += 1
+            left.flops += flops
+            return original(keys, *args, **kwargs)
+        may_round, copies = (
+            allows_tf32("matmul", is_cuda),
+            dtype.is_complex and (a.stride(), a.is_conj(), args[-1].is_conj()),
+        )
+        key = algo, is_scoped, may_round, form, a.shape, shape, dtype, a.get_device(), copies
+        result = attempt(key, (args, kwargs), partial(_Product, form, args, flops, is_cuda, may_round))
+        return original(keys, *args, **kwargs) if result is None else result
 
     return kernel
 

@@ -18,11 +18,11 @@ from ape.algos import Algo
 from ape.aten import private
 
 # The operators whose derivatives hold products. The first few also skip a step when no gradient is recorded.
-FREQUENT = ("mm", "addmm", "bmm", "baddbmm")
+FREQUENT = ("mm", "addmm", "bmm", "baddbmm", "convolution_backward")
 DIFFERENTIABLE = (
     *FREQUENT,
     *("addmm_", "baddbmm_", "addbmm", "addbmm_", "mv", "addmv", "addmv_", "_grouped_mm"),
-    *("_euclidean_dist", "_trilinear", "convolution", "_convolution", "convolution_backward"),
+    *("_euclidean_dist", "_trilinear", "convolution", "_convolution"),
 )
 
 _MARK = "ape.scope"  # in a node's metadata
@@ -83,7 +83,10 @@ def marking(original: Callable[..., Any], below: Callable[..., Any] | None, back
             if scope := current():
                 _mark(result, scope)
             return result
-        return below(*args, **kwargs) if below and is_idle(keys) else original(keys, *args, **kwargs)
+        if not (below and is_idle(keys)):
+            return original(keys, *args, **kwargs)
+        with private.BelowAutograd():
+            return below(*args, **kwargs)
 
     return kernel
 

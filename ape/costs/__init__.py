@@ -2,7 +2,7 @@
 
 cards     a GPU's rates, relative to the H200's
 device    the time of each kernel and of cuBLAS
-vendor    the best that a framework's own convolution may do
+vendor    cuDNN's time and ours, for routing a convolution
 host      the time of queueing those, and of a product on the CPU; and how the two times combine
 """
 

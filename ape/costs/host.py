@@ -18,6 +18,7 @@ _COPY_LATENCY = 1e-3
 # SGEMM's time strays far from any simple model, and most where launches dominate. So emulation must win clearly.
 _MARGIN = 1.2
 _THIN_MARGIN = 1.8  # cuBLAS has kernels for a few rows, which some shapes get
+_LONG_THIN_MARGIN, _LONG_CALL = 1.4, 60e-6
 _MARGIN_SECONDS = 1.5e-6
 _LITTLE_FP64_MARGIN = 1.5  # on such a card, hard data would cost far more than easy data gains
 
@@ -63,14 +64,18 @@ def _card_margin(card: Card) -> float:
     return _LITTLE_FP64_MARGIN if card.rates.fp64_per_sm < 1 else 1
 
 
-def sgemm_margin(problem: Problem) -> float:
-    return _MARGIN if min(problem.m, problem.n) >= 16 else _THIN_MARGIN
+def sgemm_margin(problem: Problem, native: float) -> float:
+    """For a product that SGEMM should finish in `native` seconds."""
+    side, is_long = min(problem.m, problem.n), native >= _LONG_CALL
+    if side < 16:
+        return _LONG_THIN_MARGIN if is_long else _THIN_MARGIN
+    return 1 if is_long and side >= 512 and problem.k <= 128 else _MARGIN  # we overestimate writing a large result
 
 
 def emulation_pays(problem: Problem, emulated: Estimate, native: Estimate, card: Card) -> bool:
     if native.gemms == 0:  # plain kernels of our own are easier to predict
         return emulated.seconds(problem, _card_margin(card)) < native.seconds(problem)
-    margin = _card_margin(card) * sgemm_margin(problem)
+    margin = _card_margin(card) * sgemm_margin(problem, native.device)
     return emulated.seconds(problem, margin) + _MARGIN_SECONDS < native.seconds(problem)
 
 

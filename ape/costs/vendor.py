@@ -1,25 +1,32 @@
-"""What routing weighs a convolution against: the least time that cuDNN takes in FP32, and how far ours may stray.
+"""What routing weighs for a convolution: cuDNN's time in FP32 on a good day, and ours on an ordinary one.
 
-The constants bound measurements of random layers on an H200, with cuDNN's autotuner and without.
+The constants come from 800 random layers on an H200, a tenth of them with cuDNN's autotuner too.
 """
 
 from ape.costs.cards import Rates
 from ape.problem import Convolution
 
-# By what a pass makes: TFLOP/s of a direct sum, of Winograd's method on 3 x 3 taps, and of an FFT on more.
-_RATES = {"y": (40, 50, 80), "x": (40, 55, 140), "weight": (28, 150, 150)}
+# By what a pass makes, in TFLOP/s: a direct sum, and with a stride of 1, 3 x 3 taps and 5 x 5 or more. For those cuDNN
+# has Winograd's method and FFTs.
+_RATES = {"y": (36, 40, 45), "x": (40, 40, 140), "weight": (28, 150, 70)}
+_MARGIN = 1.15
 
 
 def cudnn(rates: Rates, forward: Convolution, makes: str) -> float:
     is_dense = all(x.stride == x.dilation == 1 for x in forward.slides)
     method = (min(forward.taps) >= 3) + (min(forward.taps) >= 5) if is_dense else 0
     summing = 2 * forward.out.size * forward.k / (1e12 * _RATES[makes][method] * rates.fp32)
-    return 1e-5 + summing + (forward.a.nbytes + forward.b.nbytes + forward.out.nbytes) / (4e12 * rates.memory)
+    return 15e-6 + summing + (forward.a.nbytes + forward.b.nbytes + forward.out.nbytes) / (2e12 * rates.memory)
 
 
-def convolution_margin(forward: Convolution, makes: str) -> float:
-    """Our estimate assumes that neighbours along k, and in the result, are neighbours in memory."""
-    is_strided = any(x.stride > 1 for x in forward.slides)
+def ours(rates: Rates, forward: Convolution, makes: str, estimate: float) -> float:
+    """The engines' `estimate` is for operands that are read along their rows. A layer's are gathered."""
+    x, is_channels_last = forward.a, abs(forward.a.strides[4]) < abs(forward.a.strides[3])
     if makes == "weight":
-        return 3.5 if abs(forward.a.strides[4]) < abs(forward.a.strides[3]) else 2.2
-    return (2.2 if makes == "x" else 1.7) if is_strided else 1.3
+        windows = x.dtype.itemsize * forward.matrices * forward.m * forward.k
+        gathered = (1.5 if is_channels_last else 0.7) * (x.nbytes + forward.out.nbytes + windows)
+    else:
+        skips = not is_channels_last and any(slide.stride > 1 for slide in forward.slides)
+        estimate *= 1.3 if skips else 1.1
+        gathered = 1.3 * forward.b.nbytes + 0.6 * x.nbytes * (skips and makes == "x")
+    return _MARGIN * (estimate + 1e-12 * gathered / rates.memory)

@@ -23,8 +23,9 @@ def of_product(problem: Problem, resolved: list[int]) -> float:
         ours = ours.after(costs.passes(card.rates, [], [n_bytes // 4]))
     if problem.is_complex and problem.a.strides[-1] != problem.dtype.itemsize:
         ours = ours.after(costs.transpose(card.rates, problem.a.distinct().nbytes))
-    ours = ours._replace(device=ours.device * host.sgemm_margin(problem))
-    return host.routing_gain("product", ours, costs.sgemm(card.rates, problem), card)
+    theirs = costs.sgemm(card.rates, problem)
+    ours = ours._replace(device=ours.device * host.sgemm_margin(problem, theirs))
+    return host.routing_gain("product", ours, theirs, card)
 
 
 def of_convolution(problem: Problem, forward: Convolution, makes: str) -> float:
@@ -37,7 +38,7 @@ def of_convolution(problem: Problem, forward: Convolution, makes: str) -> float:
         if plain and not host.emulation_pays(part, emulated, plain, card):  # our FP32 kernels never beat cuDNN's
             return 0
     seconds, launches, gemms = map(sum, zip(*each, strict=True))
-    ours = Estimate(seconds * vendor.convolution_margin(forward, makes), launches, gemms)
+    ours = Estimate(vendor.ours(card.rates, forward, makes, seconds), launches, gemms)
     return host.routing_gain("convolution", ours, vendor.cudnn(card.rates, forward, makes), card)
 
 

@@ -21,11 +21,10 @@ def tally_of(operation: str, reason: str | None) -> Tally:
     return _TALLIES.get((operation, reason)) or _TALLIES.setdefault((operation, reason), Tally())
 
 
-def count(operation: str, reason: str | None, flops: int) -> Tally:
+def count(operation: str, reason: str | None, flops: int) -> None:
     tally = tally_of(operation, reason)
     tally.calls += 1
     tally.flops += flops
-    return tally
 
 
 def reset() -> None:

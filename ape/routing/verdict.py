@@ -1,12 +1,11 @@
 """Whether ape takes a framework's call. A verdict is the reason to leave it, in the report's words, or None."""
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 
 from ape.algos import AUTOMATIC, Algo
 from ape.costs import host as costs
 from ape.errors import UnavailableError
-from ape.planner import PLANS_KEPT
 
 WORKSPACE_LIMIT = 960 << 20  # so that a program's peak memory grows by less than 1 GiB
 
@@ -18,7 +17,6 @@ ON_THE_CPU = "on the CPU"
 NO_ROUTE = "no route for this operation"
 ODD_ARGUMENTS = "no route for these arguments"
 NO_MEMORY = "no memory for ape's workspace"
-PASSING = (NEW_SHAPE, ODD_ARGUMENTS, NO_MEMORY)  # which may not hold for the next call of the same shape
 
 FLOATS = ("float32", "complex64")
 INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
@@ -41,36 +39,26 @@ def at_a_glance(algo: Algo, dtype: str, is_on_a_gpu: bool) -> tuple[str, float]:
     return (TOO_SMALL, costs.LEAST_ROUTED_FLOPS) if is_on_a_gpu else (ON_THE_CPU, math.inf)
 
 
-class Scales:
-    """Weighs each kind of call once, and spends no more time on that than it has saved, beyond an allowance.
+class Planning:
+    """Keeps the time that new shapes take to plan under that which ape has saved, plus an allowance.
 
     It goes by estimates and never by a clock, so a program gets the same verdicts in every run.
     """
 
     def __init__(self) -> None:
-        self._known: dict[Hashable, tuple[str | None, float]] = {}
-        self._credit = costs.PLANNING_ALLOWANCE
+        self.credit = costs.PLANNING_ALLOWANCE  # in seconds. Each call that ape takes adds what it saves.
 
-    def weighed(self, key: Hashable, flops: int, gain: Callable[[], float]) -> str | None:
-        """`gain` returns the seconds that a call saves. It must be the same for all calls with this `key`."""
-        if (known := self._known.get(key)) is None:
-            self._credit += costs.PLANNING_PER_FLOP * flops
-            if self._credit < costs.PLANNING:
-                return NEW_SHAPE
-            self._credit -= costs.PLANNING
-            if len(self._known) >= PLANS_KEPT:
-                self._known.clear()
-            known = self._known[key] = _verdict(gain)
-        self._credit += known[1]
-        return known[0]
+    def weighed(self, flops: int, gain: Callable[[], float]) -> tuple[str | None, float]:
+        """Return the verdict on a new kind of call, and the seconds that each will save, which `gain` estimates."""
+        self.credit += costs.PLANNING_PER_FLOP * flops
+        if self.credit < costs.PLANNING:
+            return NEW_SHAPE, 0
+        self.credit -= costs.PLANNING
+        try:
+            seconds = gain()
+        except UnavailableError as error:
+            return f"ape cannot run here: {error}", 0
+        return (None, seconds) if seconds > 0 else (NO_GAIN, 0)
 
 
-def _verdict(gain: Callable[[], float]) -> tuple[str | None, float]:
-    try:
-        seconds = gain()
-    except UnavailableError as error:
-        return f"ape cannot run here: {error}", 0
-    return (None, seconds) if seconds > 0 else (NO_GAIN, 0)
-
-
-SCALES = Scales()
+PLANNING = Planning()

@@ -66,7 +66,7 @@ def _operator(name: str, role: str) -> Bilinear:
         algo: str,
     ) -> Tensor:
         how = _pass(role, size, stride, padding, dilation, groups, channels_last)
-        return convolved(a, b, None if bias is None else bias.flatten(), how, Algo(algo), sys.maxsize)
+        return convolved(how, Algo(algo), sys.maxsize, a, b, None if bias is None else bias.flatten())
 
     def empty(a: Tensor, b: Tensor, bias: Tensor | None, **options: Any) -> Tensor:
         layout = torch.channels_last if options["channels_last"] else torch.contiguous_format

@@ -1,6 +1,8 @@
 import pytest
 
 import ape
+from ape.api import shortcut
+from ape.api.uncompiled import uncompiled
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -21,16 +23,15 @@ def _disabled_afterwards():
 @pytest.fixture
 def algos(monkeypatch):
     """The `algo` of each product and convolution that reaches ape."""
-    from ape.api import shortcut
-
-    seen, run = [], shortcut.run
+    seen, run = [], shortcut.run_in_a_kernel
 
     def recording(planned, arrays, options):
         result = run(planned, arrays, options)
         seen.append(next(x for x in options if isinstance(x, str)))
         return result
 
-    monkeypatch.setattr(shortcut, "run", recording)
+    monkeypatch.setattr(shortcut, "run_in_a_kernel", recording)
+    monkeypatch.setattr(shortcut, "run", uncompiled(recording))
     return seen
 
 

@@ -112,9 +112,13 @@ def test_a_checkpoint_of_compiled_code(device, algos, is_compiled):
     """Square operands, so that PyTorch would not notice if the two passes saved them in different orders."""
     inputs, fast = leaves(device, (6, 6), (6, 6)), compiled(lambda a, b: (a @ b).sin())
 
+    @torch.compiler.disable
+    def checkpointed(a, b):
+        return checkpoint(fast, a, b, use_reentrant=False)
+
     def block(a, b):
         with ape_torch.precision("fp32f"):
-            return torch.compiler.disable(lambda: checkpoint(fast, a, b, use_reentrant=False))()
+            return checkpointed(a, b)
 
     result = (torch.compile(block, backend="aot_eager") if is_compiled else block)(*inputs)
     exact = derivatives(lambda a, b: (a @ b).sin(), doubles(inputs))[1:3]

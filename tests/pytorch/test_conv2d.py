@@ -111,7 +111,7 @@ def test_the_memory_format_is_pytorchs(device, taps, last):
 
 @pytest.mark.parametrize("name", ["plain", "stride 2", "stem", "shortcut", "patches", "same", "groups"])
 def test_no_operand_is_copied(device, monkeypatch, name):
-    (shapes, options), read, run = LAYERS[name], set(), shortcut.run
+    (shapes, options), read, run = LAYERS[name], set(), shortcut.run_in_a_kernel
     x, weight = leaves(device, *shapes[:2])
     result = ape_torch.conv2d(x, weight, **options)
     grad = torch.randn_like(result)
@@ -120,7 +120,7 @@ def test_no_operand_is_copied(device, monkeypatch, name):
         read.update(x.data_ptr() for x in arrays[:2])
         return run(planned, arrays, others)
 
-    monkeypatch.setattr(shortcut, "run", recording)
+    monkeypatch.setattr(shortcut, "run_in_a_kernel", recording)
     torch.autograd.grad(result, (x, weight), grad)
     assert read == {x.data_ptr(), weight.data_ptr(), grad.data_ptr()}
 

@@ -241,7 +241,7 @@ class TestAuto:
         agree([result[::50]], [a[::50].double() @ b.double()])
 
     def test_without_room_for_a_workspace_pytorch_runs(self):
-        a = torch.randn(4096, 4096, device="cuda")
+        a = torch.randn(8192, 8192, device="cuda")  # whose workspace fits no block that earlier tests left
         expected = a @ a
         torch.cuda.empty_cache()
         total = torch.cuda.get_device_properties(0).total_memory

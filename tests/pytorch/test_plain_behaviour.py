@@ -173,8 +173,11 @@ def test_compiled_code(device, routed, backend):
     torch.compiler.reset()
     fast = torch.compile(model, backend=backend, fullgraph=True)
     with routed():
+        fast(x).sum().backward()  # Inductor times products of its own as it compiles
+        model.zero_grad()
+        before = taken()
         fast(x).square().sum().backward()
-    assert taken() == 5
+    assert taken() - before == 5
     agree([p.grad for p in model.parameters()], [p.grad for p in exact.parameters()])
 
 

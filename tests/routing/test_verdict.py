@@ -7,7 +7,6 @@ from ape.api.checks.images import Pass, pass_for
 from ape.costs import host as costs
 from ape.costs.cards import Card
 from ape.cuda.runtime import cublas, device
-from ape.errors import UnavailableError
 from ape.planner import gain
 from ape.routing import verdict
 from tests.support.problems import H100, dense, problem
@@ -62,29 +61,17 @@ def test_convolutions():
     assert passes_taken(256, 3, groups=256) == passes_taken(32, 3, images=1) == set()
 
 
-def test_a_call_is_weighed_once():
-    scales, asked = verdict.Scales(), []
-    for _ in range(3):
-        assert scales.weighed("wide", 10**9, lambda: asked.append(1) or 1e-3) is None
-        assert scales.weighed("thin", 10**9, lambda: asked.append(2) or -1e-3) == verdict.NO_GAIN
-    assert asked == [1, 2]
-
-
 def test_a_gpu_that_ape_cannot_use_is_a_reason(monkeypatch):
     monkeypatch.setattr(device, "refusal", lambda ordinal: "NVRTC is missing")
-    with pytest.raises(UnavailableError):
-        gain.of_product(problem(99, 99, 99), [])
-    assert "NVRTC is missing" in verdict.Scales().weighed(0, 1, lambda: gain.of_product(problem(99, 99, 99), []))
+    reason, _ = verdict.Planning().weighed(1, lambda: gain.of_product(problem(99, 99, 99), []))
+    assert "NVRTC is missing" in reason
 
 
-def test_planning_is_paid_for_by_what_it_saves():
-    allowed = round(costs.PLANNING_ALLOWANCE / costs.PLANNING)
-
-    def planned(scales, seconds):
-        return sum(scales.weighed(key, 10**9, lambda: seconds) is None for key in range(10 * allowed))
-
-    assert planned(verdict.Scales(), costs.PLANNING) == 10 * allowed
-    spent = verdict.Scales()
-    assert allowed - 1 <= planned(spent, 1e-5) <= allowed + 2
-    verdicts = [spent.weighed("steady", 10**11, lambda: 1e-3) for _ in range(300)]
-    assert (verdicts[0], verdicts[-1]) == (verdict.NEW_SHAPE, None)
+def test_planning_stops_until_it_is_paid_for():
+    planning, allowed = verdict.Planning(), round(costs.PLANNING_ALLOWANCE / costs.PLANNING)
+    reasons = [planning.weighed(10**9, lambda: -1e-5)[0] for _ in range(10 * allowed)]
+    assert allowed - 1 <= reasons.count(verdict.NO_GAIN) <= allowed + 1
+    assert reasons[-1] == verdict.NEW_SHAPE
+    assert (None, 1e-3) in [planning.weighed(10**11, lambda: 1e-3) for _ in range(300)]
+    planning.credit += costs.PLANNING
+    assert planning.weighed(1, lambda: 1e-3) == (None, 1e-3)
