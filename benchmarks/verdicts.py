@@ -15,8 +15,10 @@ from typing import Any
 import torch
 
 import ape
+from ape.costs.host import PLANNING_ALLOWANCE
 from ape.measure import timing
 from ape.measure.timing import Step
+from ape.routing import verdict
 from benchmarks.command import exit_with, parse_with_words, parser_for
 from benchmarks.report import Line, report
 from benchmarks.setting import enabled, place_to_measure
@@ -123,6 +125,7 @@ class Benchmark:
         """A call that is handed back runs PyTorch's own kernel, so only the others are timed."""
         count, speedups = 3 if self._tiny else count, {}
         for name, step in itertools.islice(calls, count):
+            verdict.PLANNING.credit = PLANNING_ALLOWANCE  # each stands for a program of its own
             with enabled(self._algo):
                 step()
             if ape.report().share:

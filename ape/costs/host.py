@@ -22,8 +22,9 @@ _LONG_THIN_MARGIN, _LONG_CALL = 1.4, 60e-6
 _MARGIN_SECONDS = 1.5e-6
 _LITTLE_FP64_MARGIN = 1.5  # on such a card, hard data would cost far more than easy data gains
 
-# A framework's call that is routed. The host's time is in ape's favour up to that of the call handed back.
-_HANDED_BACK = {"product": 17e-6, "convolution": 25e-6}
+# A framework's call that is routed: reaching ape from the framework's kernel, and the whole of one that is handed back.
+_ROUTING = {"product": 9e-6, "convolution": 14e-6}
+_HANDED_BACK = {"product": 20e-6, "convolution": 35e-6}
 LEAST_ROUTED_FLOPS = 10**8  # a smaller call takes the device less time than it takes the host
 PLANNING = 8e-3  # of a new shape
 PLANNING_ALLOWANCE = 2.0  # that routing may spend on new shapes before it has saved anything,
@@ -81,5 +82,5 @@ def emulation_pays(problem: Problem, emulated: Estimate, native: Estimate, card:
 
 def routing_gain(operation: str, ours: Estimate, theirs: float, card: Card) -> float:
     """What the device saves, less what the host loses. Whichever of them bounds the program, it must not be slower."""
-    saved = theirs - _card_margin(card) * ours.device - _MARGIN_SECONDS
-    return saved - max(ours.host - _HANDED_BACK[operation], 0)
+    host, saved = ours.host + _ROUTING[operation], theirs - _card_margin(card) * ours.device - _MARGIN_SECONDS
+    return 0 if host > theirs else saved - max(host - _HANDED_BACK[operation], 0)

@@ -6,15 +6,15 @@ The constants come from 800 random layers on an H200, a tenth of them with cuDNN
 from ape.costs.cards import Rates
 from ape.problem import Convolution
 
-# By what a pass makes, in TFLOP/s: a direct sum, and with a stride of 1, 3 x 3 taps and 5 x 5 or more. For those cuDNN
-# has Winograd's method and FFTs.
-_RATES = {"y": (36, 40, 45), "x": (40, 40, 140), "weight": (28, 150, 70)}
+# By what a pass makes, in TFLOP/s: for 1 x 1 taps; a direct sum; and with a stride of 1, 3 x 3 taps and 5 x 5 or more.
+# For the last two cuDNN has Winograd's method and FFTs.
+_RATES = {"y": (36, 36, 40, 45), "x": (40, 40, 40, 140), "weight": (20, 28, 150, 70)}
 _MARGIN = 1.15
 
 
 def cudnn(rates: Rates, forward: Convolution, makes: str) -> float:
     is_dense = all(x.stride == x.dilation == 1 for x in forward.slides)
-    method = (min(forward.taps) >= 3) + (min(forward.taps) >= 5) if is_dense else 0
+    method = (max(forward.taps) > 1) + is_dense * ((min(forward.taps) >= 3) + (min(forward.taps) >= 5))
     summing = 2 * forward.out.size * forward.k / (1e12 * _RATES[makes][method] * rates.fp32)
     return 15e-6 + summing + (forward.a.nbytes + forward.b.nbytes + forward.out.nbytes) / (2e12 * rates.memory)
 

@@ -72,22 +72,32 @@ DEVICE float bound_of_tile(const Args &args, const Shared &shared, float least) 
 }
 
 // Stores the usual runs of a plain product: whole, and above the tile's bound. Returns a bit for each of the others.
-template <bool ALONG_W> DEVICE u32 store_quickly(const Call &call, const Args &args, const Job &job, Shared &shared, float bound) {
+// With ADDS there is a `c`, such as a layer's bias. For a beta of 1, FP32 adds it to the same bits as FP64.
+template <bool ALONG_W, bool ADDS> DEVICE u32 store_quickly(const Call &call, const Args &args, const Job &job, Shared &shared, float bound) {
   constexpr int LENGTH = ALONG_W ? HEIGHT : WIDTH;
   const int rows = args.m - job.row, columns = args.n - job.column, lines = ALONG_W ? columns : rows, length = ALONG_W ? rows : columns;
   const i64 along = ALONG_W ? args.out.row : args.out.column, across = ALONG_W ? args.out.column : args.out.row;
-  const bool is_plain = !HAS_EPILOGUE && !call.c && call.alpha.real == 1 && args.out_type == FLOAT32 && along == 4 && !args.plane_count;
+  const bool is_plain = !HAS_EPILOGUE && (!ADDS || call.beta.real == 1) && call.alpha.real == 1 && args.out_type == FLOAT32 && along == 4 && !args.plane_count;
   char *out = call.out + offset_of(args, args.out, job.matrix, job.row, job.column);
+  const char *c = call.c + offset_of(args, args.c, job.matrix, job.row, job.column);
+  const i64 c_along = ALONG_W ? args.c.row : args.c.column, c_across = ALONG_W ? args.c.column : args.c.row;
   const u32 step = RUN * FINISHERS * args.cluster_size, end = min(lines, ALONG_W ? WIDTH : HEIGHT) * LENGTH;
   u32 left = 0, bit = 1;
   _Pragma("unroll 2") for (u32 index = job.index_of(args, 0); index < end; index += step, bit *= 2) {
-    const float4 run = run_at(shared, ALONG_W, index);
+    float4 run = run_at(shared, ALONG_W, index);
     const int at = index % LENGTH;
     const float least = fminf(fminf(fabsf(run.x), fabsf(run.y)), fminf(fabsf(run.z), fabsf(run.w)));
     float *to = (float *)(out + index / LENGTH * across) + at;
     if (!(is_plain && at + RUN <= length && least >= bound && is_finite(run.x + run.y + (run.z + run.w)))) {
       left |= at < length ? bit : 0;
-    } else if ((u64)to % 16 == 0) {
+      continue;
+    }
+    if constexpr (ADDS) {
+      const char *from = c + index / LENGTH * c_across + at * c_along;
+      const auto added = [&](int i) { return *(const float *)(from + i * c_along); };
+      run = {run.x + added(0), run.y + added(1), run.z + added(2), run.w + added(3)};
+    }
+    if ((u64)to % 16 == 0) {
       *(float4 *)to = run;
     } else {
       to[0] = run.x;
@@ -107,7 +117,12 @@ template <class PeakTerms> DEVICE void finish(const Call &call, const Args &args
   sync_finishers();
 
   const float least = args.k * (float)UNSCALED_LOSS_WEIGHT, bound = bound_of_tile(args, shared, least);
-  u32 left = along_w ? store_quickly<true>(call, args, job, shared, bound) : store_quickly<false>(call, args, job, shared, bound);
+  u32 left;
+  if (!HAS_EPILOGUE && call.c) {
+    left = along_w ? store_quickly<true, true>(call, args, job, shared, bound) : store_quickly<false, true>(call, args, job, shared, bound);
+  } else {
+    left = along_w ? store_quickly<true, false>(call, args, job, shared, bound) : store_quickly<false, false>(call, args, job, shared, bound);
+  }
   u64 failed = 0;
   ROLLED for (; left; left &= left - 1) {
     const int first = RUN * (__ffs(left) - 1);
