@@ -124,3 +124,15 @@ def test_the_programs_benchmark_runs_every_group():
     output = python("-m", "benchmarks.programs", "--tiny")
     assert output.splitlines()[-1].startswith(f"{3 + 23 + 9 + 1 + 2} rows")
     assert all(float(error) < 1e-5 for error in re.findall(r"error (\S+)/", output))
+
+
+def test_the_benchmark_of_whole_programs():
+    pytest.importorskip("torch")
+    *_, unet, fno, mean, _ = python("-m", "benchmarks.switch", "--tiny", "unet3d", "fno").splitlines()
+    assert (unet.split()[1:7:5], fno.split()[1:7:5], mean.split()[0]) == (["unet3d", "0%"], ["fno", "100%"], "mean")
+
+
+def test_the_benchmark_of_verdicts():
+    pytest.importorskip("torch")
+    output = python("-m", "benchmarks.verdicts", "--tiny")
+    assert (output.count("handed back"), output.count("3 of 3"), output.count("never repeat")) == (4, 2, 1)

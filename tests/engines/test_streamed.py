@@ -261,3 +261,18 @@ def test_both_launches_finish_and_repair_their_tiles(target, long):
     a, b = data.operands("normal", *sides(long, *JUST_PAST_A_WAVE), 2000)
     a[-1, -1], b[0, -1] = np.inf, 1e35
     assert_contract(target.gemm(a, b), a, b)
+
+
+@on(*(streamed(kernel, width=width, team=team, planes=1) for kernel, width in TILES for team in (1, 3)))
+@either_operand_long
+def test_a_bias_is_added_to_the_same_sums(target, long):
+    """Along either axis, or as a whole matrix in place, on ragged tiles in either layout."""
+    m, n = sides(long, 261, target.override.width + 3)
+    a, b = map(target.put, data.operands("normal", m, n, 200))
+    xp, plain = target.xp, target.call(ape.gemm_fp32, a, b)
+    for shape, order in itertools.product([(1, n), (m, 1), (m, n)], "CF"):
+        c, out = xp.broadcast_to(target.put(data.normal(*shape)), (m, n)), xp.empty((m, n), np.float32, order)
+        if shape == (m, n):
+            out[...] = c
+        target.call(ape.gemm_fp32, a, b, out if shape == (m, n) else c, out=out)
+        np.testing.assert_array_equal(target.get(out), target.get(plain) + target.get(c))
