@@ -11,6 +11,7 @@ private                  what all this needs of PyTorch's private names
 
 import threading
 import warnings
+from collections import deque
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -25,6 +26,7 @@ _BACKENDS = ("CPU", "CUDA") if torch.backends.cuda.is_built() else ("CPU",)
 _lock = threading.RLock()
 _libraries: dict[str, Any] = {}  # by layer. A library takes its kernels with it.
 _kernels: dict[tuple[str, str], Kernel] = {}  # ours, by operator and backend
+_held: deque[Kernel | None] = deque(maxlen=1 << 14)  # so that one outlives its removal, if a thread is still inside it
 
 
 def install() -> None:
@@ -73,6 +75,7 @@ def _replace(layer: str, names: tuple[str, ...], kernel_for: Callable[[str, str,
                     if original := _kernel(name, layer + backend):
                         kernel = private.unseen_by_dynamo(kernel_for(name, backend, original))
                         library.impl(name, kernel, layer + backend, with_keyset=bool(layer), allow_override=True)
+                        _held.append(_kernel(name, layer + backend))
         _libraries[layer] = library
 
 

@@ -57,12 +57,23 @@ class _Layer(NamedTuple):
     groups: int
 
     def size(self) -> list[int]:
-        """Of y, unless the layer is transposed. One length may stand for all axes."""
-        axes = zip(self.x.shape[2:], self.weight.shape[2:], *(x * 3 for x in self[3:6]), strict=False)
-        return [
-            (n + 2 * padding - dilation * (taps - 1) - 1) // (stride or 1) + 1
-            for n, taps, stride, padding, dilation in axes
-        ]
+        """Of y. One length may stand for all axes."""
+        options = (x * 3 for x in (self.stride, self.padding, self.dilation, self.output_padding or [0]))
+        size = []
+        for n, taps, stride, padding, dilation, extra in zip(
+            self.x.shape[2:], self.weight.shape[2:], *options, strict=False
+        ):
+            lost = dilation * (taps - 1) - 2 * padding
+            size.append(((n - 1) * stride + lost + extra if self.transposed else (n - lost - 1) // (stride or 1)) + 1)
+        return size
+
+    def is_sound(self) -> bool:
+        """In the ways that only PyTorch's kernels check."""
+        room = map(max, _pair(self.stride), _pair(self.dilation))
+        fits = not self.transposed or all(
+            0 <= x < most for x, most in zip(_pair(self.output_padding), room, strict=True)
+        )
+        return fits and min(*self.dilation, *self.size()) > 0
 
     def flops(self) -> int:
         """Of any one pass."""
@@ -78,8 +89,15 @@ class _Layer(NamedTuple):
             raise ApeValueError("The tensors do not make a convolution.") from error
 
 
-def _has_a_route(x: Tensor, transposed: bool) -> bool:
-    return x.ndim == 4 and not transposed and x.dtype is torch.float32
+def _has_a_route(x: Tensor) -> bool:
+    return x.ndim == 4 and x.dtype is torch.float32
+
+
+def _with_bias(run: Runner, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    if bias is not None and (bias.dtype, bias.device) != (x.dtype, x.device):
+        raise ApeValueError("The bias is unlike the images.")
+    y = run(x, weight, None)
+    return y if bias is None else y.add_(bias.view(-1, 1, 1))
 
 
 class _Pass(Candidate):
@@ -89,9 +107,8 @@ class _Pass(Candidate):
         self.makes, self.y, self.is_cuda, self.may_round = makes, y, is_cuda, may_round
         self.flops, self.dtype, axes = layer.flops(), layer.x.dtype, layer.x.ndim - 2
         self.operation = f"conv{'_transpose' * layer.transposed}{axes}d{_SUFFIXES[makes]}"
-        if not _has_a_route(layer.x, layer.transposed):
-            is_for_its_dtype = axes == 2 and not layer.transposed
-            self.unrouted = verdict.no_route(deciding.name_of(self.dtype)) if is_for_its_dtype else verdict.NO_ROUTE
+        if not _has_a_route(layer.x):
+            self.unrouted = verdict.no_route(deciding.name_of(self.dtype)) if axes == 2 else verdict.NO_ROUTE
 
     def loses_if_left(self) -> bool:
         """On a GPU the forward pass has an argument that forbids TF32. The gradients have only the global flag."""
@@ -100,38 +117,49 @@ class _Pass(Candidate):
         return self.layer.backend().name not in _WITHOUT_TF32
 
     def gain(self, algo: Algo) -> float:
-        how, arrays = self._how(), {"x": self.layer.x, "weight": self.layer.weight, "y": self.y}
-        first, second, x, weight = (_view(arrays[name]).geometry for name in (*OPERANDS[self.makes], "x", "weight"))
-        problem, _ = pass_for(first, second, None, how, algo, None)
-        forward, _ = pass_for(x, weight, None, how._replace(makes="y", size=_pair(self.layer.size())), algo, None)
-        return gain.of_convolution(problem, forward, self.makes)
+        how, arrays = self._how()
+        given = {name: _view(arrays[name]).geometry for name in OPERANDS[how.makes]}
+        first, second = given.values()
+        problem, given[how.makes] = pass_for(first, second, None, how, algo, None)
+        plain = how._replace(makes="y", size=_pair(given["y"].shape[2:]))
+        return gain.of_convolution(
+            problem, pass_for(given["x"], given["weight"], None, plain, algo, None)[0], how.makes
+        )
 
     def runner(self, algo: Algo) -> Runner:
-        return partial(convolved, self._how(), algo, verdict.WORKSPACE_LIMIT)
+        run = partial(convolved, self._how()[0], algo, verdict.WORKSPACE_LIMIT)
+        if not self.layer.transposed or self.makes == "x":
+            return run
+        return partial(_with_bias, run) if self.makes == "y" else lambda x, y, bias: run(y, x, bias)
 
-    def _how(self) -> Pass:
+    def _how(self) -> tuple[Pass, dict[str, Any]]:
+        """With the tensors by their roles. A transposed layer is a plain one whose x and y have changed places."""
         layer, y = self.layer, self.y
         x, weight, backend, size = layer.x, layer.weight, layer.backend(), layer.size()
-        if min(layer.dilation) < 1 or (y is not None and y.shape != (x.shape[0], weight.shape[0], *size)):
+        channels = weight.shape[1] * layer.groups if layer.transposed else weight.shape[0]
+        if not layer.is_sound() or (y is not None and y.shape != (x.shape[0], channels, *size)):
             raise ApeValueError("The tensors do not make a convolution.")
         size = {"y": size, "x": x.shape[2:], "weight": weight.shape[2:]}[self.makes]
+        roles = {"x": "y", "y": "x", "weight": "weight"} if layer.transposed else {name: name for name in OPERANDS}
         is_channels_last = private.convolution_format(x, weight, backend) == torch.channels_last
         pairs = _pair(size), _pair(layer.stride), _pair(layer.padding), _pair(layer.dilation)
-        return Pass(self.makes, *pairs, layer.groups, is_channels_last)
+        how = Pass(roles[self.makes], *pairs, layer.groups, is_channels_last)
+        return how, {roles["x"]: x, roles["y"]: y, "weight": weight}
 
 
 def _geometry(arguments: Sequence[Any]) -> tuple[Any, ...]:
     """All that a layer's backend and result depend on, from the arguments of `_convolution`."""
-    x, weight, _, stride, padding, dilation, transposed, _, groups = arguments[:9]
+    x, weight, _, stride, padding, dilation, transposed, extra, groups = arguments[:9]
     tensors = x.dtype, x.get_device(), x.shape, x.stride(), weight.shape, weight.stride()
-    return tensors, tuple(stride), tuple(padding), tuple(dilation), transposed, groups, private.is_cudnn_enabled()
+    libraries = private.is_cudnn_enabled(), private.is_mkldnn_enabled()
+    return tensors, tuple(stride), tuple(padding), tuple(dilation), transposed and tuple(extra), groups, libraries
 
 
 def _forward(original: Kernel, keys: Any, is_cuda: bool) -> Kernel:
     has_own_flag = is_cuda and deciding.FORCED_TF32 is None
 
     def kernel(*args: Any) -> Any:
-        (x, weight, bias), transposed, flag = args[:3], args[6], args[-1]
+        (x, weight, bias), flag = args[:3], args[-1]
         algo, is_scoped = algo_for(x.dtype)
         if algo is None:
             return original(keys, *args)
@@ -139,7 +167,7 @@ def _forward(original: Kernel, keys: Any, is_cuda: bool) -> Kernel:
         key = algo, is_scoped, may_round, "y", _geometry(args), None if bias is None else bias.shape
         if (result := attempt(key, (x, weight, bias), partial(_Pass, "y", args, None, is_cuda, may_round))) is not None:
             return result
-        if flag and is_scoped and _has_a_route(x, transposed):
+        if flag and is_scoped and _has_a_route(x):
             return original(keys, *args[:-1], False)
         return original(keys, *args)
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ape.algos import AUTOMATIC, Algo
 from ape.aten import private, scopes
-from ape.errors import ApeMemoryError, ApeTypeError, ApeValueError
+from ape.errors import ApeMemoryError, ApeOverflowError, ApeTypeError, ApeValueError
 from ape.planner import PLANS_KEPT
 from ape.routing import switch, tally, verdict
 from ape.routing.tally import Tally
@@ -94,7 +94,7 @@ def attempt(key: tuple[Any, ...], operands: tuple[Any, ...], candidate: Callable
         try:
             result = run(*operands)
             verdict.PLANNING.credit += saves
-        except (ApeTypeError, ApeValueError):
+        except (ApeOverflowError, ApeTypeError, ApeValueError):
             counts = tally.tally_of(candidate().operation, verdict.ODD_ARGUMENTS)
         except ApeMemoryError as error:
             if must_run:

@@ -36,7 +36,7 @@ _find("ops.aten.mm.default._dispatch_cache")
 _find("_C._FunctionBase._sequence_nr")
 function_modes = _find("overrides._get_current_function_mode_stack")
 
-is_cudnn_enabled = _find("_C._get_cudnn_enabled")
+is_cudnn_enabled, is_mkldnn_enabled = _find("_C._get_cudnn_enabled"), _find("_C._get_mkldnn_enabled")
 convolution_backend = _find("_C._select_conv_backend")
 convolution_format = _find("_C._conv_determine_backend_memory_format")
 

@@ -64,16 +64,16 @@ def _run(form: _Form, algo: Algo, args: tuple[Any, ...], options: dict[str, Any]
     out: Any = c if form.is_in_place else options.get("out")
     if a.dtype not in deciding.FLOATS and not type(alpha) is type(beta) is int:
         raise ApeValueError("The scalars of an integer product are not integers.")
-    must_grow = out is not None and not form.is_in_place and out.numel() == 0
-    if must_grow and (out.dtype, out.device) != (a.dtype, a.device):
+    must_resize = out is not None and not form.is_in_place and out.shape != a.shape[:-1] + b.shape[1:][-1:]
+    if must_resize and (out.dtype, out.device) != (a.dtype, a.device):
         raise ApeValueError("`out` cannot hold the result.")
-    arrays = a, b, c, None if must_grow else out, None, None
+    arrays = a, b, c, None if must_resize else out, None, None
     multiply = _added_apart if form.adds and a.is_complex() else shortcut.run_in_a_kernel
     result = multiply(_planned, arrays, (form.axes, algo, alpha, beta))
     if form.activates:  # as PyTorch's own kernels do
         how = "tanh" if a.is_cuda else "none"
         result = torch.ops.aten.gelu_(result, approximate=how) if options.get("use_gelu") else result.relu_()
-    return out.resize_(result.shape).copy_(result) if must_grow else result
+    return torch.mul(result, 1, out=out) if must_resize else result  # which resizes and warns as any operator does
 
 
 def _added_apart(planned: Callable[..., Call], arrays: tuple[Any, ...], options: tuple[Any, ...]) -> Any:

@@ -78,15 +78,14 @@ def marking(original: Callable[..., Any], below: Callable[..., Any] | None, back
         return is_plain and forward_ad._current_level < 0
 
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
-        if torch.is_grad_enabled():
-            result = original(keys, *args, **kwargs)
-            if scope := current():
-                _mark(result, scope)
-            return result
-        if not (below and is_idle(keys)):
-            return original(keys, *args, **kwargs)
-        with private.BelowAutograd():
-            return below(*args, **kwargs)
+        is_recording = torch.is_grad_enabled()
+        if below and not is_recording and is_idle(keys):
+            with private.BelowAutograd():
+                return below(*args, **kwargs)
+        result = original(keys, *args, **kwargs)  # from one line, which torch.jit.trace records and compares
+        if is_recording and (scope := current()):
+            _mark(result, scope)
+        return result
 
     return kernel
 

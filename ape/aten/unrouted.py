@@ -24,6 +24,10 @@ def _recurrent(x: Tensor, weights: list[Tensor], *_: Any) -> int:
     return int(2 * x.shape[:-1].numel() * sum(weight.numel() for weight in weights if weight.ndim == 2))
 
 
+def _recurrent_on_the_cpu(x: Tensor, *others: Any) -> int:
+    return _recurrent(x, list(others[:2]))
+
+
 def _kernel(operation: str, flops: Callable[..., int], original: Kernel, keys: Any, is_cuda: bool) -> Kernel:
     def kernel(*args: Any, **kwargs: Any) -> Any:
         result = original(keys, *args, **kwargs)
@@ -37,6 +41,10 @@ def _kernel(operation: str, flops: Callable[..., int], original: Kernel, keys: A
 KERNELS: dict[str, Maker] = {
     "_cudnn_rnn": partial(_kernel, "recurrent layer", _recurrent),
     "_cudnn_rnn_backward": partial(_kernel, "recurrent layer gradients", lambda *args: 2 * _recurrent(*args)),
+    "mkldnn_rnn_layer": partial(_kernel, "recurrent layer", _recurrent_on_the_cpu),
+    "mkldnn_rnn_layer_backward": partial(
+        _kernel, "recurrent layer gradients", lambda *args: 2 * _recurrent_on_the_cpu(*args)
+    ),
 }
 for _name in ("_scaled_dot_product_efficient_attention", "_scaled_dot_product_flash_attention_for_cpu"):
     KERNELS[_name] = partial(_kernel, "attention", _attention)

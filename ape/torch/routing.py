@@ -26,7 +26,7 @@ from ape.torch.routes import ROUTES, are_ours, routed
 _F = TypeVar("_F", bound=Callable[..., Any])
 
 
-def precision(algo: Algo | str = "auto") -> "_Block":
+def precision(algo: Algo | str = "auto") -> "_Mode":
     """Return a context, or a decorator, in which this thread's float32 products and conv2d use `algo`.
 
     Their derivatives use it too, wherever they are taken. Under "auto", a call that ape would not speed up stays with
@@ -37,26 +37,6 @@ def precision(algo: Algo | str = "auto") -> "_Block":
     return _Mode(name) if torch.compiler.is_compiling() else _Eager(name)
 
 
-class _Block(contextlib.AbstractContextManager[object]):
-    algo: str
-
-    def __call__(self, function: _F) -> _F:
-        waits = inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction
-        if any(test(function) for test in waits):
-            raise ApeTypeError(
-                f"ape.torch.precision cannot decorate {function.__name__}, whose body runs after its call has "
-                "returned. Put a `with` inside it."
-            )
-        algo = self.algo
-
-        @functools.wraps(function)
-        def decorated(*args: Any, **kwargs: Any) -> Any:
-            with precision(algo):
-                return function(*args, **kwargs)
-
-        return cast(_F, decorated)
-
-
 class _Thread(threading.local):
     is_in_a_mode = False  # whether an inner mode is handling this call, and so the outer ones have no say
 
@@ -65,22 +45,6 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
-
-
-class _Eager(_Block):
-    def __init__(self, algo: str) -> None:
-        self.algo = algo
-
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
-    def __enter__(self) -> object:
-        stack = contextlib.ExitStack()
-        stack.enter_context(_Mode(self.algo) if _innermost_mode() else _scope(self.algo))  # which outranks any scope
-        _thread.entered.append(stack)
-        return self
-
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
-    def __exit__(self, *_: object) -> None:
-        _thread.entered.pop().close()
 
 
 @contextlib.contextmanager
@@ -105,7 +69,7 @@ def _outside() -> contextlib.AbstractContextManager[object]:
 def _as_now() -> checkpoints.Context:
     """What brings back the block that is open now, or the lack of one."""
     mode, scope = _innermost_mode(), scopes.current()
-    return (lambda: mode) if mode else lambda: _scope(scope.algo if scope else None)
+    return (lambda: _Mode(mode.algo)) if mode else lambda: _scope(scope.algo if scope else None)
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
@@ -120,10 +84,26 @@ def _suit_attention(*arguments: Any) -> bool:
     return are_ours(*tensors[:1]) and all(type(x) in (Tensor, torch.nn.Parameter) for x in tensors)
 
 
-class _Mode(TorchFunctionMode, _Block):  # type: ignore[misc]
+class _Mode(TorchFunctionMode):  # type: ignore[misc]
     def __init__(self, algo: str) -> None:
         super().__init__()
         self.algo = algo
+
+    def __call__(self, function: _F) -> _F:
+        waits = inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction
+        if any(test(function) for test in waits):
+            raise ApeTypeError(
+                f"ape.torch.precision cannot decorate {function.__name__}, whose body runs after its call has "
+                "returned. Put a `with` inside it."
+            )
+        algo = self.algo
+
+        @functools.wraps(function)
+        def decorated(*args: Any, **kwargs: Any) -> Any:
+            with precision(algo):
+                return function(*args, **kwargs)
+
+        return cast(_F, decorated)
 
     # After a graph break, Dynamo would compile this method as a frame of its own, with no guard on `func`, and then run
     # the first function's code for every later one. Within a graph it still traces the method, as routing needs.
@@ -146,7 +126,8 @@ class _Mode(TorchFunctionMode, _Block):  # type: ignore[misc]
         return func(*args, **kwargs)
 
     def _between_graphs(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if _thread.is_in_a_mode or func in _BACKWARD:
+        """A graph that goes on past the block's end runs under the mode too. It calls aten's overloads, or `out=`."""
+        if _thread.is_in_a_mode or "out" in kwargs or not (func in ROUTES or func is attention.WHOLE):
             return func(*args, **kwargs)
         _thread.is_in_a_mode = True
         try:
@@ -156,4 +137,21 @@ class _Mode(TorchFunctionMode, _Block):  # type: ignore[misc]
             _thread.is_in_a_mode = False
 
 
-_BACKWARD = (Tensor.backward, torch.autograd.backward, torch.autograd.grad)  # which may open blocks of their own
+class _Eager(_Mode):
+    """A scope. It is a mode too, only because compiled code may enter it, and Dynamo then calls neither method."""
+
+    @private.unseen_by_dynamo
+    def __enter__(self) -> object:
+        stack = contextlib.ExitStack()
+        stack.enter_context(_scope(self.algo))
+        if _innermost_mode():  # which would outrank the scope
+            stack.enter_context(_Mode(self.algo))
+        _thread.entered.append(stack)
+        return self
+
+    @private.unseen_by_dynamo
+    def __exit__(self, *_: object) -> None:
+        if _innermost_mode() is self:
+            super().__exit__(None, None, None)
+        else:
+            _thread.entered.pop().close()

@@ -12,8 +12,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from tests.pytorch.support import ape_torch, enabled, taken
 
 PRODUCTS = "mm bmm addmm baddbmm addbmm mv addmv dot matmul __rmatmul__ einsum tensordot inner cdist linalg.multi_dot"
-LAYERS = "nn.functional.linear nn.functional.bilinear nn.functional.conv2d"
-UNROUTED = "nn.functional.conv1d nn.functional.conv_transpose2d"
+LAYERS = "nn.functional.linear nn.functional.bilinear nn.functional.conv2d nn.functional.conv_transpose2d"
+UNROUTED = "nn.functional.conv1d"
 
 
 def forms(op):
@@ -73,7 +73,7 @@ def compare(function, sample, context):
 def check(op, device, dtype, context):
     samples = list(op.sample_inputs(device, dtype, requires_grad=dtype != torch.int32))
     samples = samples[:: 1 if len(samples) < 40 else 5]
-    images = [x for x in samples if "conv2d" in op.name and x.input.ndim == 4]
+    images = [x for x in samples if op.name.endswith("2d") and x.input.ndim == 4]
     samples += [x.noncontiguous() for x in samples[:3]]
     samples += [x.transform(_channels_last) for x in images]
     for function, sample in itertools.product(forms(op), samples):

@@ -132,6 +132,24 @@ def test_a_decorated_function_compiles_whole(device, algos):
     assert algos == ["fp32f"]
 
 
+@pytest.mark.parametrize("breaks", [False, True])
+def test_a_block_from_eager_code_in_a_compiled_function(device, algos, breaks):
+    block, x = ape_torch.precision("fp32f"), torch.randn(4, 4, device=device)
+
+    def function(x):
+        with block:
+            y = x @ x
+            if breaks:
+                torch._dynamo.graph_break()
+            y = y @ x
+        return y @ x
+
+    torch.compiler.reset()
+    agree([torch.compile(function, backend="aot_eager", fullgraph=not breaks)(x)], [x.double().matrix_power(4)])
+    x @ x
+    assert algos == ["fp32f"] * 2
+
+
 def test_the_inner_block_decides_between_graphs(device, algos):
     @torch.compiler.disable
     def inner(x):

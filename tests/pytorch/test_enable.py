@@ -254,16 +254,17 @@ class TestAuto:
         assert outcomes() == {"mm": verdict.NO_MEMORY}
         assert torch.equal(result, expected)
 
-    def test_a_recurrent_layer_is_counted(self):
-        model, x = torch.nn.LSTM(8, 8, device="cuda"), torch.randn(5, 2, 8, device="cuda")
 
-        def gradients():
-            return torch.autograd.grad(model(x)[0].sum(), list(model.parameters()))
+def test_a_recurrent_layer_is_counted(device):
+    model, x = torch.nn.LSTM(8, 8, device=device), torch.randn(5, 2, 8, device=device)
 
-        with enabled("auto"):
-            ours = gradients()
-        assert all(map(torch.equal, ours, gradients()))
-        assert [row.flops for row in ape.report().rows] == [20480, 10240]
+    def gradients():
+        return torch.autograd.grad(model(x)[0].sum(), list(model.parameters()))
+
+    with enabled("auto"):
+        ours = gradients()
+    assert all(map(torch.equal, ours, gradients()))
+    assert [row.flops for row in ape.report().rows] == [20480, 10240]
 
 
 def test_a_model_in_inference_mode(device):

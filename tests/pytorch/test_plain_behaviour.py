@@ -75,6 +75,44 @@ def test_out_grows(device, routed):
     assert taken() == 1
 
 
+def test_an_out_of_another_size_is_resized_with_pytorchs_warning(device, routed):
+    a, out = torch.randn(4, 4, device=device), torch.empty(3, device=device)
+    with routed(), pytest.warns(UserWarning, match="was resized"):
+        torch.mm(a, a, out=out)
+    assert taken() == 1
+    agree([out], [a.double() @ a.double()])
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
+@pytest.mark.parametrize("transposed", [False, True])
+def test_second_derivatives_of_a_convolution(device, routed, transposed, layout):
+    def layer(x, weight, bias):
+        return torch.convolution(
+            x.contiguous(memory_format=layout),
+            weight,
+            bias,
+            (2, 3),
+            (1, 0),
+            (1, 2),
+            transposed,
+            (1, 2) if transposed else (0, 0),
+            2,
+        )
+
+    inputs = leaves(device, (2, 6, 7, 9), (6, 3, 3, 2), (6,))
+    with routed():
+        ours = derivatives(layer, inputs)
+    assert ape.report().share == 1
+    agree(ours, derivatives(layer, doubles(inputs)))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_trace_passes_its_own_check(device, routed):
+    model, x = torch.nn.Conv2d(3, 4, 3, device=device), torch.randn(1, 3, 5, 5, device=device)
+    with routed():
+        assert torch.equal(torch.jit.trace(model, x)(x), model(x))
+
+
 def test_a_grouped_product(device, routed):
     x, experts = inputs = leaves(device, (12, 8), (3, 8, 4))
     with routed():
@@ -230,6 +268,9 @@ def test_wrong_calls_raise_what_pytorch_raises(device, routed):
         lambda: torch.conv2d(images, images, x[0, 0]),
         lambda: torch.conv2d(images, images, x[0, 0, :1].double()),
         lambda: torch.conv2d(images[..., :4], images),
+        lambda: torch.addmm(x[0], x[0], x[0], alpha=1e300),
+        lambda: torch.conv_transpose2d(images[:, :1], images, padding=5),
+        lambda: torch.conv_transpose2d(images[:, :1], images, bias=x[0, 0, :2].double()),
     ):
         with pytest.raises(RuntimeError) as expected:
             call()
