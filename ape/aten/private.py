@@ -1,6 +1,7 @@
 """The names in PyTorch that routing needs and that a release may lack or drop. `require` says so before any is used."""
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -29,6 +30,7 @@ fp32_precision = _find("_C._get_fp32_precision_getter")  # the public properties
 
 graph_task = _find("_C._current_graph_task_id")  # -1 outside a backward pass
 running_node = _find("_C._current_autograd_node")
+nodes_of_the_task = _find("_C._current_graph_task_execution_order")
 next_node_number = _find("_C._autograd._get_sequence_nr")
 is_forward_grad_enabled = _find("_C._is_fwd_grad_enabled")
 _find("autograd.forward_ad._current_level")
@@ -48,6 +50,10 @@ _SKIP = _find("_C._dynamo.eval_frame._FrameAction.SKIP")
 def require() -> None:
     if _missing:
         raise UnavailableError(f"ape cannot route PyTorch {torch.__version__}, which has no {_missing[0]}.")
+
+
+def is_in_compiled_autograd() -> bool:
+    return getattr(sys.modules.get("torch._dynamo.compiled_autograd"), "in_compiled_autograd_region", False)
 
 
 def forget_dispatch(name: str) -> None:

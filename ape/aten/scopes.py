@@ -3,6 +3,7 @@
 Each node that autograd makes in a scope is marked with it, and a kernel in a backward pass asks the running node.
 """
 
+import functools
 import inspect
 import sys
 import threading
@@ -63,9 +64,22 @@ def current() -> Scope | None:
     """A backward pass that is started in a block does not belong to it: each of its nodes has its own scope."""
     scope, task = _thread.scope, private.graph_task()
     if scope is None or scope.task != task:
-        node = None if task == -1 else private.running_node()
-        scope = None if node is None else node.metadata.get(_MARK)
+        scope = None if task == -1 else _in_a_backward_pass(task)
     return scope if scope and scope.algo else None
+
+
+def _in_a_backward_pass(task: int) -> Scope | None:
+    if (node := private.running_node()) is not None:
+        return node.metadata.get(_MARK)  # type: ignore[no-any-return]
+    last = _last_of_the_pass(task) if private.is_in_compiled_autograd() else None
+    return last() if last else None
+
+
+@functools.lru_cache(maxsize=16)
+def _last_of_the_pass(task: int) -> "weakref.ref[Scope] | None":
+    """Compiled autograd runs one graph in place of the nodes, so all its products share a scope."""
+    marks = (node.metadata.get(_MARK) for node in private.nodes_of_the_task())
+    return next((weakref.ref(scope) for scope in marks if scope), None)
 
 
 def marking(original: Callable[..., Any], below: Callable[..., Any] | None, backend: Any) -> Callable[..., Any]:
