@@ -203,7 +203,12 @@ def test_a_checkpointed_model_is_routed_whole(device, routed, reentrant):
     agree([x.grad for x in model.parameters()], expected)
 
 
-@pytest.mark.parametrize("backend", ["eager", "aot_eager", pytest.param("inductor", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize(
+    ("device", "backend"),
+    [("cpu", backend) for backend in ("eager", "aot_eager")]
+    + [pytest.param("cuda", backend, marks=pytest.mark.gpu) for backend in ("eager", "aot_eager", "inductor")],
+    indirect=["device"],
+)
 def test_compiled_code(device, routed, backend):
     model, x = network(device), torch.randn(5, 8, device=device)
     exact = copy.deepcopy(model).double()
