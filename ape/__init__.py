@@ -4,6 +4,7 @@ The names in `__all__`, here and in `ape.torch`, are the public interface. Every
 """
 
 from ape.algos import Algo
+from ape.api.attention.function import attention
 from ape.api.blas import (
     APE_ALGO_AUTO,
     APE_ALGO_AUTO_STRICT,
@@ -50,6 +51,7 @@ __all__ = [
     "apeGemmFP32",
     "apeGemmFP64",
     "apeGemmINT16",
+    "attention",
     "conv2d",
     "disable",
     "enable",

@@ -98,6 +98,7 @@ def test_the_public_names():
         "apeGemmFP32",
         "apeGemmFP64",
         "apeGemmINT16",
+        "attention",
         "conv2d",
         "disable",
         "enable",

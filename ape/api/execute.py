@@ -71,26 +71,37 @@ def _run(call: Call, gpu: Gpu | None, stream: int, log: list[Outcome] | None) ->
     if call.out and (problem.exact_bits or plan.spoils_an_input(addresses)):  # an overflow must leave `out` as it was
         plan, copy_back = plan.via_temporary
     scratch_bytes = max(plan.workspace, (copy_back or plan).workspace) if gpu else 0  # NumPy allocates as it goes
-    n_bytes, workspace, graph = scratch_bytes + (problem.out.nbytes if copy_back else 0), 0, None
+    n_bytes = scratch_bytes + (problem.out.nbytes if copy_back else 0)
     try:
         result, target = (call.out.array, call.out.address) if call.out else framework.allocator(call.result)()
-        if n_bytes and capturing and not streams.is_reserved(capturing, framework, stream):
-            # The framework would hand this memory out again between replays, so the graph owns it instead.
-            workspace, graph = capturing.allocate(n_bytes, stream), capturing
-        elif n_bytes:
-            _owner, workspace = framework.scratch(n_bytes, problem.device)()
     except framework.memory_errors as error:
         raise out_of_memory(problem.device, problem.out.nbytes, n_bytes) from error
-    try:
+    with scratch(framework, problem.out, n_bytes, capturing, stream) as workspace:
         (a, b, c, _, bias, grad_at), destination = addresses, workspace + scratch_bytes if copy_back else target
         memory = a, b, c if problem.c else 0, destination, workspace, call.prepared if plan.reuses_b else 0
         if plan.program:
             plan.program(Operands(*memory, 0, call.alpha, call.beta, bias, grad_at, stream, log))
         if copy_back and copy_back.program:
             copy_back.program(Operands(0, 0, destination, target, workspace, 0, 0, 0, 1, stream=stream))
+    return result
+
+
+@contextlib.contextmanager
+def scratch(framework: Framework, out: Geometry, n_bytes: int, capturing: Gpu | None, stream: int) -> Iterator[int]:
+    """Yield the address of a workspace for the work that the block queues to make `out`."""
+    workspace, graph = 0, None
+    try:
+        if n_bytes and capturing and not streams.is_reserved(capturing, framework, stream):
+            # The framework would hand this memory out again between replays, so the graph owns it instead.
+            workspace, graph = capturing.allocate(n_bytes, stream), capturing
+        elif n_bytes:
+            _owner, workspace = framework.scratch(n_bytes, out.device)()
+    except framework.memory_errors as error:
+        raise out_of_memory(out.device, out.nbytes, n_bytes) from error
+    try:
+        yield workspace
     except MemoryError as error:
         raise ApeMemoryError(f"Out of memory: {error}") from error
     finally:
         if graph:
             graph.free(workspace, stream)
-    return result

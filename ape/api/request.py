@@ -22,7 +22,7 @@ from ape.cuda.runtime import device
 from ape.epilogue import Epilogue
 from ape.errors import ApeValueError
 from ape.formats import FLOAT32
-from ape.planner import PLANS_KEPT, Plan, plan_for
+from ape.planner import PLANS_KEPT, Plan, attention, plan_for
 from ape.problem import Problem
 
 Views = tuple[View, View | Prepared, View | None, View | None]
@@ -133,7 +133,7 @@ def planned_pass(first: View, second: View, bias: View | None, how: Pass, algo: 
 
 
 def forget_plans() -> None:
-    for clear in (SHORTCUTS.clear, _plan.cache_clear, plan_for.cache_clear):
+    for clear in (SHORTCUTS.clear, _plan.cache_clear, plan_for.cache_clear, attention.fused.cache_clear):
         clear()
 
 

@@ -32,6 +32,7 @@ Allocator = Callable[[], tuple[Any, int]]
 
 
 class Framework(ABC):
+    library: Any  # its module
     memory_errors: tuple[type[BaseException], ...] = (MemoryError,)
 
     @abstractmethod
@@ -49,6 +50,14 @@ class Framework(ABC):
     def scratch(self, n_bytes: int, device: int) -> Allocator:
         """For workspace, which is safe to drop once the work is queued."""
         return self.allocator(Geometry.dense((n_bytes,), np.dtype(np.uint8), device))
+
+    @abstractmethod
+    def window(self, x: View, geometry: Geometry) -> Any:
+        """An array of this framework with another geometry, which starts where `x` does."""
+
+    @abstractmethod
+    def arange(self, count: int, device: int) -> Any:
+        """Of int64."""
 
     def stream(self, device: int) -> int:
         """The caller's current CUDA stream."""

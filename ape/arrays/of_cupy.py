@@ -11,6 +11,8 @@ from ape.errors import ApeValueError
 
 
 class CuPy(Framework):
+    library = cupy
+
     def view(self, x: Any, name: str, written: bool) -> View:
         if type(x) is not cupy.ndarray:
             refuse_own_arithmetic(x, cupy.ndarray, name)
@@ -42,6 +44,14 @@ class CuPy(Framework):
 
     def scratch(self, n_bytes: int, device: int) -> Allocator:
         return lambda: (memory := cupy.cuda.alloc(n_bytes), memory.ptr)
+
+    def window(self, x: View, geometry: Geometry) -> Any:
+        low, high = geometry.extent()
+        memory = cupy.cuda.UnownedMemory(x.address + low, high - low, x.array, geometry.device)
+        return cupy.ndarray(geometry.shape, geometry.dtype, cupy.cuda.MemoryPointer(memory, -low), geometry.strides)
+
+    def arange(self, count: int, device: int) -> Any:
+        return cupy.arange(count, dtype=cupy.int64)
 
     def stream(self, device: int) -> int:
         return cupy.cuda.get_current_stream(device).ptr  # type: ignore[no-any-return]

@@ -10,6 +10,8 @@ from ape.errors import ApeTypeError, ApeValueError
 
 
 class NumPy(Framework):
+    library = np
+
     def view(self, x: Any, name: str, written: bool) -> View:
         if type(x) is not np.ndarray:
             if isinstance(x, np.ma.MaskedArray):
@@ -29,6 +31,12 @@ class NumPy(Framework):
             return array, array.ctypes.data
 
         return allocate
+
+    def window(self, x: View, geometry: Geometry) -> Any:
+        return geometry.at(x.address)
+
+    def arange(self, count: int, device: int) -> Any:
+        return np.arange(count, dtype=np.int64)
 
     def scalar(self, array: Any) -> Any:
         return array[()]

@@ -108,6 +108,7 @@ def _allocates_from_a_private_pool(capture: int, device: int) -> bool:
 
 
 class Torch(Framework):
+    library = torch
     memory_errors = (MemoryError, torch.cuda.OutOfMemoryError)
 
     def __init__(self, is_below_autograd: bool) -> None:
@@ -170,6 +171,13 @@ class Torch(Framework):
             return tensor, tensor.data_ptr()
 
         return on_the_host if device == HOST else on_the_gpu
+
+    def window(self, x: View, geometry: Geometry) -> Any:
+        strides = [stride // geometry.dtype.itemsize for stride in geometry.strides]
+        return x.array.new_empty(0).set_(x.array.untyped_storage(), x.array.storage_offset(), geometry.shape, strides)
+
+    def arange(self, count: int, device: int) -> Any:
+        return torch.arange(count, device="cpu" if device == HOST else device)
 
     def stream(self, device: int) -> int:
         return _raw_stream(device)  # type: ignore[no-any-return]

@@ -25,14 +25,19 @@ def is_dense(x: Tensor) -> bool:
 
 
 def tensors(**named: Any) -> None:
+    for name, x in named.items():
+        if isinstance(x, Tensor) and x.dtype != torch.float32:
+            is_exact = x.element_size() <= 2
+            way_out = f"Pass {name}.float()." if is_exact else "Call PyTorch's own function, which keeps that type."
+            raise ApeTypeError(f"ape.torch takes float32, but `{name}` is {x.dtype}. {way_out}")
+    dense_tensors(**named)
+
+
+def dense_tensors(**named: Any) -> None:
     first = next(iter(named))
     for name, x in named.items():
         if not isinstance(x, Tensor):
             raise ApeTypeError(f"`{name}` must be a tensor, not {type(x).__name__}.")
-        if x.dtype != torch.float32:
-            is_exact = x.element_size() <= 2
-            way_out = f"Pass {name}.float()." if is_exact else "Call PyTorch's own function, which keeps that type."
-            raise ApeTypeError(f"ape.torch takes float32, but `{name}` is {x.dtype}. {way_out}")
         if not is_dense(x):
             raise ApeTypeError(f"`{name}` is sparse or nested, and ape multiplies dense tensors.")
         if x.device != named[first].device:

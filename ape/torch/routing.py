@@ -19,7 +19,7 @@ from ape import aten
 from ape.algos import Algo
 from ape.aten import private, scopes
 from ape.errors import ApeTypeError
-from ape.torch import attention, checkpoints, checks
+from ape.torch import checkpoints, checks, multi_head
 from ape.torch.bilinear import is_transformed
 from ape.torch.routes import ROUTES, are_ours, routed
 
@@ -120,14 +120,14 @@ class _Mode(TorchFunctionMode):  # type: ignore[misc]
             pass
         elif func in ROUTES and (result := routed(func, args, kwargs, self.algo)) is not None:
             return result
-        elif func is attention.WHOLE and _suit_attention(*args, *kwargs.values()):
+        elif func is multi_head.WHOLE and _suit_attention(*args, *kwargs.values()):
             with self:
-                return attention.IN_STEPS(*args, **kwargs)
+                return multi_head.IN_STEPS(*args, **kwargs)
         return func(*args, **kwargs)
 
     def _between_graphs(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """A graph that goes on past the block's end runs under the mode too. It calls aten's overloads, or `out=`."""
-        if _thread.is_in_a_mode or "out" in kwargs or not (func in ROUTES or func is attention.WHOLE):
+        if _thread.is_in_a_mode or "out" in kwargs or not (func in ROUTES or func is multi_head.WHOLE):
             return func(*args, **kwargs)
         _thread.is_in_a_mode = True
         try:

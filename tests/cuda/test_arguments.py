@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from ape.cuda.lower import arguments, floats, packing
+from ape.cuda.lower import arguments, attention, floats, packing
 from ape.cuda.runtime import compiler, structs
 from tests.support.problems import schedule
 
@@ -18,11 +18,12 @@ def test_a_struct_is_declared_after_its_base_and_its_members():
     assert alias == "using Args = EpilogueArgs;"
 
 
-def test_the_call_is_declared_as_it_is_packed():
-    (call,) = re.findall(r"struct Call \{(.*)\}", structs.header(None).decode())
-    fields = re.findall(r"(\*|Scalar) (\w+);", call)
-    assert tuple(name for _, name in fields) == structs.CALL_FIELDS
-    assert "=" + "".join("Q" if kind == "*" else "d" for kind, _ in fields) == structs.call_format(False).format
+@pytest.mark.parametrize("family", [None, attention.AttentionArgs])
+def test_the_call_is_declared_as_it_is_packed(family):
+    (call,) = re.findall(r"struct Call \{(.*)\}", structs.header(family).decode())
+    fields = re.findall(r"(\*|Scalar|double) (\w+);", call)
+    assert tuple(name for _, name in fields) == structs.call_fields(family)
+    assert "=" + "".join("Q" if kind == "*" else "d" for kind, _ in fields) == structs.call_format(family, False).format
 
 
 def test_arguments_are_encoded_in_order_as_64_bit_words():

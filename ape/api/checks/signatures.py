@@ -43,6 +43,8 @@ def _way_out(function: str, name: str, found: np.dtype, wanted: np.dtype) -> str
         return f"The result is written there, so pass an array of {wanted}."
     if np.can_cast(found, wanted):
         return f"Cast it {cast}"
+    if function == "attention":
+        return "It takes no complex numbers." if found.kind == "c" else f"If it may round, cast it {cast}"
     if function == "conv2d":
         return (
             "Convolve its real and imaginary parts apart." if found.kind == "c" else f"If it may round, cast it {cast}"

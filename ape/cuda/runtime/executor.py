@@ -15,7 +15,6 @@ from ape.problem import Operands
 
 _Run = Callable[[Operands], None]
 _STREAMS_REMEMBERED = 8
-_CALL_LENGTH = len(structs.CALL_FIELDS)
 
 
 class Executable:
@@ -26,7 +25,8 @@ class Executable:
         self._gpu, self.program, self.workspace = gpu, program, program.workspace
         self._runs = _bound(gpu, program.steps)
 
-    def __call__(self, operands: Operands) -> None:
+    def __call__(self, operands: Any) -> None:
+        """`operands` are of the type that the kernels' family takes."""
         if operands.log is None or self.program.report is None:
             for run in self._runs:
                 run(operands)
@@ -56,7 +56,8 @@ def _value(ref: Ref, operands: Operands) -> Any:
 
 def _launches(gpu: Gpu, launches: Sequence[Launch]) -> _Run:
     """Neighbouring launches share one `Call`. The driver copies both arguments before it returns."""
-    call_format, queue = structs.call_format(launches[0].has_integer_scalars), gpu.cuda.cuLaunchKernelEx
+    family, queue = launches[0].kernel.arguments, gpu.cuda.cuLaunchKernelEx
+    call_format, length = structs.call_format(family, launches[0].has_integer_scalars), len(structs.call_fields(family))
     pack, encodings = call_format.pack_into, [structs.encoded(launch.args) for launch in launches]
     functions = [gpu.function(launch.kernel, launch.shared_bytes) for launch in launches]
     idle: dict[int, Any] = {}  # by stream. A thread takes its buffers out while it uses them.
@@ -71,7 +72,7 @@ def _launches(gpu: Gpu, launches: Sequence[Launch]) -> _Run:
 
     def run(operands: Operands) -> None:
         own = idle.pop(stream := operands.stream, None) or buffers(stream)
-        pack(own[0], 0, *operands[:_CALL_LENGTH])
+        pack(own[0], 0, *operands[:length])
         for config, function, pointers in own[1]:
             if (result := queue(config, function, pointers, 0))[0]:
                 check(result)

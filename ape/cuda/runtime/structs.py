@@ -9,16 +9,21 @@ from typing import Any, get_args
 
 from ape.problem import Operands
 
-# The first argument, `Call`, is the start of `Operands`: what changes from call to call.
-CALL_FIELDS = Operands._fields[: Operands._fields.index("stream")]
-_CALL_TYPES = {"out": "char *", "workspace": "char *", "prepared": "char *", "counter": "u64 *"}
-_CALL_TYPES |= dict.fromkeys(("alpha", "beta"), "Scalar")
+_WRITTEN = ("out", "workspace", "prepared", "dq", "dk", "dv", "statistics")
+_CALL_TYPES = dict.fromkeys(_WRITTEN, "char *") | {"counter": "u64 *"}
+_CALL_TYPES |= dict.fromkeys(("alpha", "beta"), "Scalar") | dict.fromkeys(("scale", "dropout"), "double")
+
+
+def call_fields(arguments: type | None) -> tuple[str, ...]:
+    """The first argument, `Call`, is what changes from call to call: the start of the family's operands."""
+    fields = getattr(arguments, "OPERANDS", Operands)._fields
+    return fields[: fields.index("stream")]
 
 
 @cache
-def call_format(has_integer_scalars: bool) -> struct.Struct:
-    scalar = "q" if has_integer_scalars else "d"
-    return struct.Struct("=" + "".join(scalar if _CALL_TYPES.get(name) == "Scalar" else "Q" for name in CALL_FIELDS))
+def call_format(arguments: type | None, has_integer_scalars: bool) -> struct.Struct:
+    codes = {"Scalar": "q" if has_integer_scalars else "d", "double": "d"}
+    return struct.Struct("=" + "".join(codes.get(_CALL_TYPES.get(name, ""), "Q") for name in call_fields(arguments)))
 
 
 def _declare(kind: type, found: dict[type, str]) -> str:
@@ -43,7 +48,7 @@ def header(arguments: type | None) -> bytes:
     """The declarations of `Call`, and of `Args`: the second argument, which a plan fixes."""
     found: dict[type, str] = {}
     alias = f"using Args = {_declare(arguments, found)};" if arguments else ""
-    call = " ".join(f"{_CALL_TYPES.get(name, 'const char *')} {name};" for name in CALL_FIELDS)
+    call = " ".join(f"{_CALL_TYPES.get(name, 'const char *')} {name};" for name in call_fields(arguments))
     return "\n".join([f"struct Call {{ {call} }};", *found.values(), alias]).encode()
 
 

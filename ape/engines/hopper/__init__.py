@@ -31,13 +31,16 @@ class HopperEngine(GpuEngine):
     _first_pass = staticmethod(packed.fitted)
     _packing = staticmethod(packed.packing_for)
 
-    def refusal(self, problem: Problem, recipe: AnyRecipe) -> str | None:
-        if reason := device.refusal(problem.device):
+    def card_refusal(self, ordinal: int) -> str | None:
+        if reason := device.refusal(ordinal):
             return reason
-        card = device.card(problem.device)
+        card = device.card(ordinal)
         if card.capability != (9, 0):
             return "it needs compute capability 9.0, and the {} has {}.{}".format(card.name, *card.capability)
-        return super().refusal(problem, recipe)
+        return None
+
+    def refusal(self, problem: Problem, recipe: AnyRecipe) -> str | None:
+        return self.card_refusal(problem.device) or super().refusal(problem, recipe)
 
     def float_kernels(self, recipe: Recipe, is_convolution: bool = False) -> list[Kernel]:
         return packed.kernels(recipe, is_convolution) + streamed.kernels(recipe)

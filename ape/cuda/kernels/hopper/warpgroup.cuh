@@ -23,9 +23,8 @@ template <class Word, int N> DEVICE void pin(Word (&registers)[N]) {
 #define PLACES_24 PLACES_16 ", %16, %17, %18, %19, %20, %21, %22, %23"
 #define PLACES_32 PLACES_24 ", %24, %25, %26, %27, %28, %29, %30, %31"
 #define PLACES_40 PLACES_32 ", %32, %33, %34, %35, %36, %37, %38, %39"
-#define PLACES_64 \
-  PLACES_32 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
-  "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define PLACES_48 PLACES_40 ", %40, %41, %42, %43, %44, %45, %46, %47"
+#define PLACES_64 PLACES_48 ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
 
 #define FOUR(kind, i) kind(d[i]), kind(d[i + 1]), kind(d[i + 2]), kind(d[i + 3])
 #define SIXTEEN(kind, i) FOUR(kind, i), FOUR(kind, i + 4), FOUR(kind, i + 8), FOUR(kind, i + 12)
@@ -34,4 +33,5 @@ template <class Word, int N> DEVICE void pin(Word (&registers)[N]) {
 #define SUMS_24(kind) SUMS_16(kind), FOUR(kind, 16), FOUR(kind, 20)
 #define SUMS_32(kind) SUMS_16(kind), SIXTEEN(kind, 16)
 #define SUMS_40(kind) SUMS_32(kind), FOUR(kind, 32), FOUR(kind, 36)
-#define SUMS_64(kind) SUMS_32(kind), SIXTEEN(kind, 32), SIXTEEN(kind, 48)
+#define SUMS_48(kind) SUMS_32(kind), SIXTEEN(kind, 32)
+#define SUMS_64(kind) SUMS_48(kind), SIXTEEN(kind, 48)

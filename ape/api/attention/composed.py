@@ -1,0 +1,110 @@
+"""Attention from ape's products and a framework's own element-wise functions, a block of queries at a time.
+
+It uses only what NumPy, CuPy and PyTorch spell alike. Inside, a head of keys and its group of queries are two axes.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ape.algos import dropout
+from ape.arrays import HOST, Framework
+from ape.problem import Attention
+
+_BYTES_PER_SCORE = 48  # in all of a block's temporaries, dropout's among them
+_MOST_BYTES = {True: 128 << 20, False: 768 << 20}  # on the host, and on a GPU
+_LOWEST = float(np.finfo(np.float32).min)
+
+Block = tuple[slice, ...]  # of the batch axes, the heads of keys, the group and the queries
+
+
+def most_bytes(problem: Attention, limit: int) -> int:
+    """Of the temporaries. One query's may exceed it."""
+    return min(limit, _MOST_BYTES[problem.device == HOST])
+
+
+def _blocks(shape: tuple[int, ...], most: int) -> Iterator[Block]:
+    """Cut an array of this shape into parts with at most `most` entries."""
+    sides = []
+    for length in reversed(shape):
+        sides.insert(0, max(min(length, most), 1))
+        most //= max(length, 1)
+    cuts = ([slice(at, at + side) for at in range(0, length, side)] for length, side in zip(shape, sides, strict=True))
+    return itertools.product(*cuts)
+
+
+@dataclass
+class Pass:
+    problem: Attention
+    arrays: dict[str, Any]  # by the names in `AttentionOperands`
+    scale: float
+    dropout: float
+    framework: Framework
+    multiply: Callable[..., Any]
+
+    def run(self, limit: int) -> None:
+        problem, arrays = self.problem, self.arrays
+        shape = *problem.batch, problem.group, problem.queries
+        for name in ("q", "mask", "out", "grad", "dq", "statistics"):
+            if name in arrays:  # which only splits an axis, and so makes a view
+                arrays[name] = arrays[name].reshape(*shape, arrays[name].shape[-1])
+        for name in ("dq", "dk", "dv") if problem.grad else ("out", "statistics"):
+            if name in arrays:
+                arrays[name][...] = 0
+        work = self._backward if problem.grad else self._forward
+        most = most_bytes(problem, limit) // (_BYTES_PER_SCORE * max(problem.keys, problem.width, 1))
+        with np.errstate(all="ignore"):
+            for block in _blocks(shape, most) if problem.keys else ():
+                keys = min(problem.keys, block[-1].stop) if problem.is_causal else problem.keys
+                work(block, (*block[:-2], None, slice(keys)))
+
+    def _forward(self, block: Block, seen: tuple[Any, ...]) -> None:
+        weights, top, share = self._softmax(block, seen)
+        self.arrays["out"][block] = self.multiply(self._dropped(weights, block), self.arrays["v"][seen]) * share
+        if "statistics" in self.arrays:
+            self.arrays["statistics"][block][..., :1], self.arrays["statistics"][block][..., 1:] = top, share
+
+    def _backward(self, block: Block, seen: tuple[Any, ...]) -> None:
+        arrays, multiply, (p, _, share) = self.arrays, self.multiply, self._softmax(block, seen)
+        grad = arrays["grad"][block]
+        p *= share
+        kept = self._dropped(p, block)
+        arrays["dv"][seen] += multiply(kept.swapaxes(-1, -2), grad).sum(-3)[..., None, :, :]
+        ds = kept * self.framework.library.where(p == 0, 0, multiply(grad, arrays["v"][seen].swapaxes(-1, -2)))
+        ds -= p * ds.sum(-1)[..., None]
+        arrays["dq"][block] = multiply(ds, arrays["k"][seen], alpha=self.scale)
+        arrays["dk"][seen] += multiply(ds.swapaxes(-1, -2), arrays["q"][block], alpha=self.scale).sum(-3)[..., None, :, :]
+
+    def _softmax(self, block: Block, seen: tuple[Any, ...]) -> tuple[Any, Any, Any]:
+        """Return exp(scores - top), each query's top, and one over its sum."""
+        library, q, k = self.framework.library, self.arrays["q"][block], self.arrays["k"][seen].swapaxes(-1, -2)
+        scores = self.multiply(q, k) * self.scale
+        if self.problem.mask:
+            mask = self.arrays["mask"][block][..., seen[-1]]
+            hidden = (0 * q).sum(-1)[..., None] + (0 * k).sum(-2)[..., None, :] - math.inf  # keeps NaNs, not overflows
+            is_boolean = self.problem.mask.dtype == bool
+            scores = library.where(*((mask, scores) if is_boolean else (mask != -math.inf, scores + mask)), hidden)
+        if self.problem.is_causal:
+            is_ahead = self._count(k.shape[-1]) > self._count(q.shape[-2])[:, None] + block[-1].start
+            scores = library.where(is_ahead, -math.inf, scores)
+        top = library.amax(scores, -1)[..., None].clip(_LOWEST, None)
+        weights = library.exp(scores - top)
+        total = weights.sum(-1)[..., None]
+        return weights, top, library.where(total == 0, 0, 1 / total)
+
+    def _dropped(self, weights: Any, block: Block) -> Any:
+        if not self.problem.has_dropout:
+            return weights
+        problem, seed, (queries, keys) = self.problem, self.arrays["seed"], weights.shape[-2:]
+        heads = self._count(problem.heads).reshape(problem.batch)[block[:-2]][..., None, None, None]
+        query_heads = heads * problem.group + self._count(problem.group)[block[-2], None, None]
+        of_queries = dropout.tickets(seed, query_heads, self._count(queries)[:, None] + block[-1].start, False)
+        of_keys = dropout.tickets(seed, heads, self._count(keys), True)
+        return weights * dropout.keeps(of_queries, of_keys, self.dropout) * dropout.boost(self.dropout)
+
+    def _count(self, count: int) -> Any:
+        return self.framework.arange(count, self.problem.device)

@@ -1,0 +1,295 @@
+// Attention's output, or its gradients. With P = softmax(scale Q K^T + mask) and dS = P (GRAD V^T - delta):
+//
+//   OUT = P V      DQ = scale dS K      DV = P^T GRAD      DK = scale dS^T Q
+//
+// All four score a tile, turn the scores into weights in registers, and add the weighted rows of a second tile to their
+// totals. No two blocks add to one entry, so a call repeats its bits.
+//
+// Input       Pieces from pack_heads.cu. A column's scale goes into its weight, so no row's size affects another's pieces.
+// Roles       One thread takes jobs and loads their tiles (pipeline.cuh). Two warpgroups take 64 rows each.
+// Rounding    A score is rounded to FP32 once, to the same bits in all four. Each tile's sum joins its total by an FMA.
+// Overflow    A result that is not finite marks its head as hard.
+// Parameters  MAKES, one Result or DK | DV; WIDTH; COLUMNS; MASK; DROPS; the slots and SHARED_BYTES.
+#include "attention/pipeline.cuh"
+#include "attention/tile_products.cuh"
+
+constexpr float LOWEST = -0x1.FFFFFEp127f;
+
+// Of a difference, since a score may be too large to multiply by log2(e).
+DEVICE float exponential(float x) {
+  x *= 1.44269504f;
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+// The scalars of a thread's two rows, or of two neighbouring columns.
+struct Pair {
+  float unscale[2];
+  float weight[2];
+  float top[2];
+  float delta[2];
+  u32 ticket[2];
+
+  DEVICE void read(int to, const RowScalars &from, int i) {
+    unscale[to] = from.unscale[i];
+    weight[to] = from.weight[i];
+    top[to] = from.top[i];
+    delta[to] = from.delta[i];
+    ticket[to] = from.ticket[i];
+  }
+};
+
+// One thread's part of a job.
+struct Rows {
+  const Call &call;
+  const Args &args;
+  const Job &job;
+  const int row;  // and the one eight further on
+  const int lane_column;
+  const Dropout dropout{call};
+  Pair own;
+  float factor[2];
+  float sum[2] = {};
+  Sums by_p = {};
+  Sums by_ds = {};
+
+  DEVICE Rows(const Call &call, const Args &args, const Job &job, u32 thread)
+      : call(call), args(args), job(job), row(job.row + thread / 32 * 16 + thread % 32 / 4), lane_column(thread % 4 * 2) {
+    UNROLLED for (int h = 0; h < 2; ++h) {
+      own.read(h, row_scalars(call, args, ROW_SIDE, job.head, row)[h], row % 8);
+      factor[h] = own.unscale[h] * (float)call.scale;
+      if (MAKES == OUT) own.top[h] = LOWEST;
+    }
+  }
+
+  DEVICE Pair columns(const RowScalars &scalars) const {
+    Pair pair;
+    UNROLLED for (int i = 0; i < 2; ++i) pair.read(i, scalars, lane_column + i);
+    return pair;
+  }
+
+  // Padding reads the nearest real entry.
+  DEVICE void load_mask(Scores &bias, const char *mask, int column) const {
+    const i64 row_stride = IS_TRANSPOSED ? args.mask.column : args.mask.row;
+    const i64 column_stride = IS_TRANSPOSED ? args.mask.row : args.mask.column;
+    const int last = length_of(args, COLUMN_SIDE) - 1;
+    UNROLLED for (int h = 0; h < 2; ++h) {
+      const char *from = mask + min(row + 8 * h, length_of(args, ROW_SIDE) - 1) * row_stride;
+      UNROLLED for (int i = 0; i < COLUMNS / 4; ++i)
+        bias[i / 2 * 4 + 2 * h + i % 2] = mask_value(MASK, from + min(column + lane_column + i / 2 * 8 + i % 2, last) * column_stride);
+    }
+  }
+
+  DEVICE void unscale_scores(Scores &s, const Scores &bias, const RowScalars *scalars) const {
+    UNROLLED for (int i = 0; i < COLUMNS / 2; ++i) {
+      const float x = s[i] * columns(scalars[i / 4]).unscale[i % 2];
+      s[i] = MASK ? fmaf(x, factor[i / 2 % 2], bias[i]) : x * factor[i / 2 % 2];
+    }
+  }
+
+  // Keys that come after their query, or that are padding. A query that is padding has an infinite top.
+  DEVICE void hide_keys(Scores &s, int column) const {
+    UNROLLED for (int h = 0; h < 2; ++h) {
+      const int last_key = args.is_causal ? min(row + 8 * h, (int)args.keys - 1) : args.keys - 1;
+      const int edge = (IS_TRANSPOSED ? row + 8 * h : last_key) - column - lane_column;
+      UNROLLED for (int i = 0; i < COLUMNS / 4; ++i) {
+        const int at = i / 2 * 8 + i % 2;
+        if (IS_TRANSPOSED ? at < edge : at > edge) s[i / 2 * 4 + 2 * h + i % 2] = -INFINITY;
+      }
+    }
+  }
+
+  // The online softmax: `decay` is what the sums so far must be multiplied by.
+  DEVICE void raise_tops(const Scores &s, float (&decay)[2]) {
+    UNROLLED for (int h = 0; h < 2; ++h) {
+      float tops[] = {own.top[h], LOWEST};
+      UNROLLED for (int i = 0; i < COLUMNS / 4; ++i) tops[i % 2] = fmaxf(tops[i % 2], s[i / 2 * 4 + 2 * h + i % 2]);
+      const float top = largest_in_row(fmaxf(tops[0], tops[1]));
+      decay[h] = exponential(own.top[h] - top);
+      own.top[h] = top;
+    }
+  }
+
+  // From scores to the weights of P, and from GRAD V^T to those of dS.
+  DEVICE void weigh(Scores &s, Scores &dp, const RowScalars *scalars, float (&added)[2]) const {
+    UNROLLED for (int i = 0; i < COLUMNS / 2; ++i) {
+      const Pair other = columns(scalars[i / 4]);
+      const int h = i / 2 % 2;
+      const int c = i % 2;
+      const bool is_kept = !DROPS || dropout.keeps(own.ticket[h], other.ticket[c]);
+      const float e = exponential(s[i] - (IS_TRANSPOSED ? other.top[c] : own.top[h]));
+      const float p = MAKES == DQ ? e : e * other.weight[c];  // a query's own weight can wait until the end
+      added[h] += e;
+      s[i] = is_kept ? p : 0;
+      if (HAS_DP) {
+        const float of_v = IS_TRANSPOSED ? own.weight[h] : other.weight[c];
+        const float delta = IS_TRANSPOSED ? other.delta[c] : own.delta[h];
+        dp[i] = p * fmaf(is_kept ? dp[i] : 0, of_v, -delta) * other.unscale[c];
+      }
+    }
+  }
+
+  DEVICE void store(int result, Sums &totals, float common, float first, float second) const {
+    const int input = input_like(result);
+    const Strides &strides = args.results[input];
+    const int width = width_of(args, input) - lane_column;
+    UNROLLED for (int h = 0; h < 2; ++h) {
+      float poison = 0;
+      UNROLLED for (int i = 0; i < WIDTH / 4; ++i) {
+        float &x = totals[i / 2 * 4 + 2 * h + i % 2];
+        x = x * common * (h ? second : first);
+        poison = fmaf(x, 0, poison);
+      }
+      if (row + 8 * h >= length_of(args, input)) continue;
+      if (poison != 0) mark_hard(call, args, input, job.head);
+      char *to = job.results[result == DQ || result == DK] + (row + 8 * h) * strides.row + lane_column * strides.column;
+      if (strides.column == 4 && (u64)to % 8 == 0 && width % 2 == 0) {
+        UNROLLED for (int i = 0; i < WIDTH / 8; ++i) {
+          if (8 * i < width) __stwb((float2 *)to + 4 * i, {totals[4 * i + 2 * h], totals[4 * i + 2 * h + 1]});
+        }
+      } else {
+        UNROLLED for (int i = 0; i < WIDTH / 4; ++i) {
+          if (i / 2 * 8 + i % 2 < width) __stwb((float *)to, totals[i / 2 * 4 + 2 * h + i % 2]);
+          to += (i % 2 ? 7 : 1) * strides.column;
+        }
+      }
+    }
+  }
+
+  DEVICE void finish() {
+    const float boost = DROPS ? dropout.boost : 1;
+    const float common = boost * power_of_two(-TOP);
+    if (MAKES == OUT) {
+      UNROLLED for (int h = 0; h < 2; ++h) {
+        sum[h] += __shfl_xor_sync(ALL_LANES, sum[h], 1);
+        sum[h] += __shfl_xor_sync(ALL_LANES, sum[h], 2);
+        own.weight[h] = sum[h] == 0 ? 0 : __frcp_rn(sum[h]);
+        if (call.statistics && lane_column == 0 && row + 8 * h < args.queries)
+          statistics(call, args, job.head, row + 8 * h) = {own.top[h], own.weight[h]};
+      }
+      store(OUT, by_p, boost, own.weight[0], own.weight[1]);
+    }
+    if (MAKES & DQ) store(DQ, by_ds, common * (float)call.scale, own.weight[0], own.weight[1]);
+    if (MAKES & DK) store(DK, by_ds, common * (float)call.scale, 1, 1);
+    if (MAKES & DV) store(DV, by_p, common, 1, 1);
+  }
+};
+
+// The warpgroups weigh by turns, so that one's products run meanwhile.
+DEVICE void take_turn(int group) {
+  if (TURNS) asm volatile("bar.sync %0, 256;" ::"r"(1 + group) : "memory");
+}
+DEVICE void pass_turn(int group) {
+  if (TURNS) asm volatile("bar.arrive %0, 256;" ::"r"(2 - group) : "memory");
+}
+
+DEVICE void work_on_jobs(const Call &call, const Args &args, Shared &shared) {
+  const int group = uniform(threadIdx.x / 128);
+  const u32 own_tiles = shared_address(shared.rows) + group * 64 * ROW_BYTES;
+  Queue of_rows(shared.of_rows);
+  Queue first(shared.of_first);
+  Queue second(shared.of_second);
+  if (group == 1) pass_turn(group);
+  while (true) {
+    of_rows.wait_until_full();
+    const Job &job = shared.jobs[of_rows.phase];
+    if (uniform(job.head) < 0) return;
+    const int first_row = uniform(job.row) + 64 * group;
+    const int first_column = IS_TRANSPOSED ? uniform(job.first_column) : 0;
+    const int end_column = IS_TRANSPOSED ? args.queries : uniform(job.end_column);
+    Rows rows(call, args, job, anew(threadIdx.x));
+    if (first_column >= end_column) of_rows.release();
+
+    ROLLED for (int left = IS_TRANSPOSED ? args.group - 1 : 0; left >= 0; --left) {
+      const char *mask = job.mask + (job.column_heads - 1 - left) * args.mask.batch[3];
+      ROLLED for (int column = first_column; column < end_column; column += COLUMNS) {
+        const bool is_last = left == 0 && column + COLUMNS >= end_column;
+        const int lead = IS_TRANSPOSED ? first_row - column - COLUMNS : column - first_row - 64;  // of the keys on the queries
+        first.wait_until_full();
+        if (first_row >= length_of(args, ROW_SIDE) || (args.is_causal && lead >= 0)) {
+          second.wait_until_full();
+          if (is_last) of_rows.release();
+          first.release();
+          second.release();
+          take_turn(group);
+          pass_turn(group);
+          continue;
+        }
+
+        const u32 first_tile = shared_address(shared.first[first.stage]);
+        const u32 second_tile = shared_address(shared.second[second.stage]);
+        const RowScalars *scalars = shared.scalars[LATE ? second.stage : first.stage];
+        Scores s;
+        Scores dp;
+        Scores bias;
+        start_scores<IS_TRANSPOSED>(s, own_tiles, first_tile);
+        if (MASK) rows.load_mask(bias, mask, column);
+        second.wait_until_full();
+        if (HAS_DP) start_scores<IS_TRANSPOSED>(dp, own_tiles + ROWS * ROW_BYTES, second_tile);
+        wgmma_wait<0>();
+        pin(s);
+        if (HAS_DP) pin(dp);
+        if (is_last) of_rows.release();
+        if (!HAS_DP) first.release();
+        if (!HAS_P) second.release();
+
+        take_turn(group);
+        float decay[2];
+        float added[2] = {};
+        WeightedSum of_p;
+        WeightedSum of_ds;
+        rows.unscale_scores(s, bias, scalars);
+        if ((args.is_causal && lead > -COLUMNS - 64) || (!IS_TRANSPOSED && column + COLUMNS > args.keys)) rows.hide_keys(s, column);
+        if (MAKES == OUT) rows.raise_tops(s, decay);
+        rows.weigh(s, dp, scalars, added);
+        if (HAS_P) {
+          of_p.split(s);
+          of_p.start(second_tile);
+        }
+        if (HAS_DP) {
+          of_ds.split(dp);
+          of_ds.start(first_tile);
+        }
+        pass_turn(group);
+
+        if (MAKES == OUT) {
+          UNROLLED for (int h = 0; h < 2; ++h) rows.sum[h] = fmaf(rows.sum[h], decay[h], added[h]);
+          UNROLLED for (int i = 0; i < WIDTH / 2; ++i) rows.by_p[i] *= decay[i / 2 % 2];
+          pin(rows.by_p);
+        }
+        if (HAS_P) {
+          wgmma_wait<HAS_DP>();
+          second.release();
+          of_p.add_to(rows.by_p);
+        }
+        if (HAS_DP) {
+          wgmma_wait<0>();
+          first.release();
+          of_ds.add_to(rows.by_ds);
+        }
+      }
+    }
+    rows.finish();
+    __syncwarp();  // or the compiler takes the whole loop for divergent
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(384, 1) attend(const __grid_constant__ Call call, const __grid_constant__ Args args) {
+  extern __shared__ __align__(128) char memory[];
+  Shared &shared = *(Shared *)memory;
+  if (threadIdx.x == 0) {
+    shared.of_rows.init();
+    shared.of_first.init();
+    shared.of_second.init();
+    barrier_init_fence();
+  }
+  __syncthreads();
+  grid_dependency_wait();
+  if (threadIdx.x >= 256) {
+    give_up_registers<40>();
+    if (threadIdx.x == 256) load_jobs(call, args, shared);
+  } else {
+    claim_registers<232>();
+    work_on_jobs(call, args, shared);
+  }
+}

@@ -1,0 +1,126 @@
+// What attention's kernels share: where a head's arrays lie, the form that pack_heads.cu gives them, and dropout.
+//
+// A launch covers `args.heads` heads of keys, from `args.first_head` on, and the `args.group` heads of queries of each.
+#pragma once
+#include "common/common.cuh"
+#include "generated/structs.cuh"
+
+enum Input { Q, K, V, GRAD };  // GRAD is the output's gradient
+enum Result { OUT = 1, DQ = 2, DK = 4, DV = 8 };
+enum Mask { NO_MASK, BOOLEAN, ADDITIVE };
+
+constexpr int ROWS = 128;  // that a block of attend.cu takes. A packed head is padded to a multiple.
+constexpr int TOP = 14;    // the exponent of a row's largest value, once it is scaled
+#define INFINITY __uint_as_float(INFINITY_BITS)
+
+// Of eight queries or eight keys.
+struct RowScalars {
+  float unscale[8];  // of the row of Q or of K
+  float weight[8];   // a key's is the unscale of its row of V; a query's is 2^TOP times that of GRAD, over the softmax's sum
+  float top[8];      // a query's largest score
+  float delta[8];    // the product of its rows of the output and of GRAD, with GRAD's scale
+  u32 ticket[8];     // for dropout
+};
+
+// What the forward pass leaves for the backward pass, for each query.
+struct Statistics {
+  float top;
+  float share;  // one over the sum of exp(score - top), or 0 if every key is masked
+};
+
+// Keeps what is derived from a value from being worked out ahead of a loop, where it would hold registers throughout.
+DEVICE int anew(int x) {
+  asm volatile("" : "+r"(x));
+  return x;
+}
+
+constexpr bool is_of_queries(int input) { return input == Q || input == GRAD; }
+
+DEVICE int length_of(const Args &args, int input) { return is_of_queries(input) ? args.queries : args.keys; }
+DEVICE int padded_length(const Args &args, int input) { return ceil_div(length_of(args, input), ROWS) * ROWS; }
+DEVICE int width_of(const Args &args, int input) { return input <= K ? args.key_width : args.value_width; }
+
+// A head's number in the whole call, from its number in the launch.
+DEVICE u32 numbered(const Args &args, int input, int head) {
+  return args.first_head * (is_of_queries(input) ? args.group : 1) + head;
+}
+
+// The byte offset of a head, in an array with these strides that has as many heads as `input`.
+DEVICE i64 head_offset(const Args &args, const Strides &strides, int input, int head) {
+  u32 rest = numbered(args, input, head);
+  i64 offset = 0;
+  ROLLED for (int axis = 3; axis > 0; --axis) {
+    const u32 length = anew(args.batch[axis] * (axis == 3 && is_of_queries(input) ? args.group : 1));
+    offset += rest % length * strides.batch[axis];
+    rest /= length;
+  }
+  return offset + rest * strides.batch[0];
+}
+
+DEVICE const char *input_head(const Call &call, const Args &args, int input, int head) {
+  const char *start = input == Q ? call.q : input == K ? call.k : input == V ? call.v : call.grad;
+  return start + head_offset(args, args.inputs[input], input, head);
+}
+
+// A result has the shape of this input.
+constexpr int input_like(int result) { return result == OUT ? GRAD : result == DQ ? Q : result == DK ? K : V; }
+
+DEVICE char *result_head(const Call &call, const Args &args, int result, int head) {
+  char *start = result == OUT ? call.out : result == DQ ? call.dq : result == DK ? call.dk : call.dv;
+  return start + head_offset(args, args.results[input_like(result)], input_like(result), head);
+}
+
+DEVICE i64 packed_row(const Args &args, int input, int head, int row) { return (i64)head * padded_length(args, input) + row; }
+
+DEVICE RowScalars *row_scalars(const Call &call, const Args &args, int input, int head, int row) {
+  return (RowScalars *)(call.workspace + args.row_scalars[!is_of_queries(input)]) + packed_row(args, input, head, row) / 8;
+}
+
+DEVICE Statistics &statistics(const Call &call, const Args &args, int head, int row) {
+  return ((Statistics *)call.statistics)[numbered(args, Q, head) * args.queries + row];
+}
+
+// The workspace starts with words that are cleared before each packing.
+struct Flags {
+  u32 jobs_taken[DV + DK + 1];  // by each launch of attend.cu
+  u32 is_any_hard;
+  u32 is_hard[1];  // for each head of keys: whether attend_in_fp64.cu must redo it
+};
+
+DEVICE Flags &flags(const Call &call) { return *(Flags *)call.workspace; }
+
+DEVICE void mark_hard(const Call &call, const Args &args, int input, int head) {
+  flags(call).is_any_hard = 1;
+  flags(call).is_hard[is_of_queries(input) ? head / (int)args.group : head] = 1;
+}
+
+// The exponent field of a row's largest magnitude, kept to where the scale and its inverse are both normal numbers.
+DEVICE u32 scaling_exponent(u32 largest) { return min(max(largest >> 23, TOP + 1), 254); }
+DEVICE float scale_of(u32 exponent) { return __uint_as_float(254 + TOP - exponent << 23); }
+DEVICE float unscale_of(u32 exponent) { return __uint_as_float(exponent - TOP << 23); }
+
+DEVICE float mask_value(int kind, const char *at) {
+  return kind == BOOLEAN ? (__ldg(at) ? 0 : -INFINITY) : __ldg((const float *)at);
+}
+
+// Each query and each key draws a ticket, and the pair's product decides. ape/algos/dropout.py has the same in NumPy.
+DEVICE u32 draw_ticket(const Call &call, const Args &args, int input, int head, int row) {
+  const u64 place = (2ull * numbered(args, input, head) + !is_of_queries(input)) << 32 | row;
+  u64 x = *(const u64 *)call.seed + place * 0x9E3779B97F4A7C15;
+  x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9;
+  x = (x ^ x >> 27) * 0x94D049BB133111EB;
+  return x >> 32 | 1;
+}
+
+struct Dropout {
+  u32 threshold;
+  float boost;  // of what is kept
+
+  DEVICE Dropout(const Call &call)
+      : threshold(__double2uint_rz(call.dropout * 0x1p32)), boost(call.dropout < 1 ? 1 / (1 - call.dropout) : 0) {}
+
+  DEVICE bool keeps(u32 ticket, u32 other) const {
+    const u64 product = (u64)ticket * other;
+    return (u32)(product ^ product >> 32) >= threshold;
+  }
+};

@@ -1,0 +1,166 @@
+"""Attention on Hopper: one packing, the fused kernels, and the kernels that redo hard heads."""
+
+from dataclasses import dataclass
+from enum import IntEnum, IntFlag
+from typing import Annotated
+
+from ape.arrays import ceil_div, round_up
+from ape.costs import Card
+from ape.cuda.lower.arguments import BATCH_AXES, Strides
+from ape.cuda.runtime import Arena, Kernel, Launch, Program
+from ape.cuda.runtime.program import Fill, Step
+from ape.problem import Attention, AttentionOperands
+
+WIDTHS = (32, 64, 96, 128)  # that a head is padded to
+ROWS = 128  # of a job
+
+_MOST_ROWS = 2**29  # in a head, and the most heads: the kernels count both in 32 bits
+_PACKED_ROWS = 64  # by one block
+_SHARED_BYTES = 227 << 10
+_BARRIER_BYTES = 256
+_SCALAR_BYTES = 20  # for each row
+_FLAG_WORDS = 14  # before those of the heads
+_MOST_SLOTS = 3
+_BAND_BYTES = 16 << 20  # of keys and values, or queries and gradients, that should stay in L2 together
+
+
+class Makes(IntFlag):
+    OUT = 1
+    DQ = 2
+    DK = 4
+    DV = 8
+
+
+class Mask(IntEnum):
+    NONE = 0
+    BOOLEAN = 1
+    ADDITIVE = 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class AttentionArgs:
+    """The tuples of four are for q, k, v and the output's gradient, or for the results of their shapes."""
+
+    OPERANDS = AttentionOperands
+
+    batch: Annotated[tuple[int, ...], BATCH_AXES]  # the last axis is the heads of keys
+    group: int
+    first_head: int
+    heads: int
+    band: int  # of heads that run together
+    queries: int
+    keys: int
+    key_width: int
+    value_width: int
+    is_causal: bool
+    mask_kind: int
+    mask: Strides
+    inputs: Annotated[tuple[Strides, ...], 4]
+    results: Annotated[tuple[Strides, ...], 4]
+    pieces: Annotated[tuple[int, ...], 4]  # workspace offsets, as are the next
+    row_scalars: Annotated[tuple[int, ...], 2]  # of queries and of keys
+
+
+def padded_width(width: int) -> int:
+    return next(x for x in WIDTHS if x >= width)
+
+
+def refusal(problem: Attention, limit: int) -> str | None:
+    if problem.width > WIDTHS[-1]:
+        return f"a head is wider than {WIDTHS[-1]}"
+    if not (problem.q.size and problem.v.size):
+        return "an operand is empty"
+    if len(problem.batch) > BATCH_AXES:
+        return f"there are more than {BATCH_AXES - 1} batch axes"
+    if max(problem.queries, problem.keys, problem.heads * problem.group) > _MOST_ROWS:
+        return f"a length, or the number of heads, is over {_MOST_ROWS}"
+    return "one head exceeds the workspace limit" if _laid_out(problem, 1)[0] > limit else None
+
+
+def passes(width: int, is_backward: bool) -> tuple[Makes, ...]:
+    """DK and DV share their scores where the registers hold both totals."""
+    if not is_backward:
+        return (Makes.OUT,)
+    return (Makes.DQ, Makes.DK | Makes.DV) if width <= 64 else (Makes.DQ, Makes.DK, Makes.DV)
+
+
+TUNE = {}
+
+
+def fused_kernel(makes: Makes, width: int, mask: Mask, has_dropout: bool) -> Kernel:
+    has_dp = bool(makes & (Makes.DQ | Makes.DK))
+    columns = 128 if width <= 64 and makes == Makes.OUT and not mask else 64
+    columns = TUNE.get((makes, width), columns)
+    room = _SHARED_BYTES - _BARRIER_BYTES - (1 + has_dp) * ROWS * 4 * width
+    tile, scalars = columns * 4 * width, columns * _SCALAR_BYTES
+    late = min(max(room // (2 * tile + scalars), 2), _MOST_SLOTS)
+    early = min((room - late * (tile + scalars)) // tile, _MOST_SLOTS)
+    first, second = (late, early) if has_dp else (early, late)
+    shape = {"WIDTH": width, "COLUMNS": columns, "FIRST_SLOTS": first, "SECOND_SLOTS": second, "TURNS": TUNE.get("turns", 1)}
+    features = {"MAKES": int(makes), "MASK": int(mask), "DROPS": int(has_dropout)}
+    return Kernel.of("attend", AttentionArgs, **features, **shape, SHARED_BYTES=_SHARED_BYTES)
+
+
+def packing_kernel(width: int) -> Kernel:
+    return Kernel.of("pack_heads", AttentionArgs, WIDTH=width)
+
+
+def fp64_kernels(is_backward: bool) -> list[Kernel]:
+    made = (Makes.DQ, Makes.DK | Makes.DV) if is_backward else (Makes.OUT,)
+    return [Kernel.of("attend_in_fp64", AttentionArgs, MAKES=int(makes)) for makes in made]
+
+
+def _packed_rows(problem: Attention) -> tuple[int, int, int, int]:
+    """Of each input, for one head of keys."""
+    queries, keys = problem.group * round_up(problem.queries, ROWS), round_up(problem.keys, ROWS)
+    return queries, keys, keys, queries if problem.grad else 0
+
+
+def _laid_out(problem: Attention, heads: int) -> tuple[int, tuple[int, ...], tuple[int, ...]]:
+    """The workspace's size, and the offsets of the pieces and of the rows' scalars."""
+    arena, rows = Arena(), [heads * x for x in _packed_rows(problem)]
+    arena.take(4 * (_FLAG_WORDS + heads))
+    pieces = tuple(arena.take(x * 4 * padded_width(problem.width)) for x in rows)
+    scalars = tuple(arena.take(x * _SCALAR_BYTES) for x in rows[:2])
+    return arena.size, pieces, scalars
+
+
+def program(problem: Attention, card: Card, limit: int) -> Program:
+    """It takes as many heads at a time as the limit allows."""
+    most = min(limit // _laid_out(problem, 1)[0], _MOST_ROWS // sum(_packed_rows(problem)) or 1)
+    heads = ceil_div(problem.heads, ceil_div(problem.heads, most))
+    starts = range(0, problem.heads, heads)
+    steps = (step for first in starts for step in _panel(problem, card, first, min(heads, problem.heads - first)))
+    return Program(tuple(steps), _laid_out(problem, heads)[0])
+
+
+def _panel(problem: Attention, card: Card, first_head: int, heads: int) -> list[Step]:
+    width, rows, is_backward = padded_width(problem.width), _packed_rows(problem), problem.grad is not None
+    mask = Mask.NONE if not problem.mask else Mask.BOOLEAN if problem.mask.dtype == bool else Mask.ADDITIVE
+    _, pieces, scalars = _laid_out(problem, heads)
+    band = max(_BAND_BYTES // (8 * width * rows[1]), 1)
+    args = AttentionArgs(
+        batch=(*[1] * BATCH_AXES, *problem.batch)[-BATCH_AXES:],
+        group=problem.group,
+        first_head=first_head,
+        heads=heads,
+        band=ceil_div(heads, ceil_div(heads, band)),
+        queries=problem.queries,
+        keys=problem.keys,
+        key_width=problem.k.shape[-1],
+        value_width=problem.v.shape[-1],
+        is_causal=problem.is_causal,
+        mask_kind=mask,
+        mask=Strides.of(problem.mask),
+        inputs=tuple(map(Strides.of, (problem.q, problem.k, problem.v, problem.grad))),
+        results=tuple(map(Strides.of, (problem.dq, problem.dk, problem.dv, problem.out))),
+        pieces=pieces,
+        row_scalars=scalars,
+    )
+    steps: list[Step] = [Fill(0, _FLAG_WORDS + heads)]
+    steps.append(Launch(packing_kernel(width), args, (heads * sum(rows) // _PACKED_ROWS, 1), 256))
+    for makes in passes(width, is_backward):
+        jobs = heads * rows[makes >= Makes.DK] // ROWS
+        kernel = fused_kernel(makes, width, mask, problem.has_dropout)
+        steps.append(Launch(kernel, args, (min(jobs, card.sms), 1), 384, _SHARED_BYTES))
+    return steps + [Launch(kernel, args, (card.sms, 1), 256) for kernel in fp64_kernels(is_backward)]

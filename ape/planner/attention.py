@@ -1,0 +1,31 @@
+"""Whether attention runs in the fused kernels, or is composed of ape's products."""
+
+from functools import lru_cache
+
+from ape.algos import Algo
+from ape.arrays import HOST
+from ape.cuda.lower import attention as lowering
+from ape.cuda.runtime import device
+from ape.cuda.runtime.executor import Executable
+from ape.planner.choice import HOPPER
+from ape.planner.plan import PLANS_KEPT
+from ape.problem import Attention
+
+_FUSED_ALGOS = (Algo.AUTO, Algo.FP32F)
+
+
+def why_composed(problem: Attention, limit: int) -> str | None:
+    """Return why the fused kernels cannot run the problem, or None. Nothing is compiled."""
+    if problem.device == HOST or problem.engine not in (None, HOPPER.name):
+        return "the fused kernels are the hopper engine's, for arrays on its GPU"
+    if problem.algo not in _FUSED_ALGOS:
+        return f"algo '{problem.algo}' has no fused kernels"
+    return HOPPER.card_refusal(problem.device) or lowering.refusal(problem, limit)
+
+
+@lru_cache(maxsize=PLANS_KEPT)
+def fused(problem: Attention, limit: int) -> Executable | None:
+    if why_composed(problem, limit):
+        return None
+    gpu = device.gpu(problem.device)
+    return Executable(gpu, lowering.program(problem, gpu.card, limit))

@@ -1,0 +1,83 @@
+"""Attention, or its gradients."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ape.algos import Algo
+from ape.arrays import Geometry
+from ape.problem.base import Shape
+
+
+@dataclass(frozen=True)
+class Attention:
+    """out = softmax(scale * q @ k.T + mask) @ v. It is no `Problem`, since an entry is not one sum of products.
+
+    All the arrays have the same batch axes, followed by heads, rows and columns. Consecutive heads of `q` share one of
+    `k` and `v`. Given `grad`, the output's gradient, it makes `dq`, `dk` and `dv`, and only reads `out`.
+    """
+
+    q: Geometry
+    k: Geometry
+    v: Geometry
+    mask: Geometry | None
+    out: Geometry
+    grad: Geometry | None = None
+    dq: Geometry | None = None
+    dk: Geometry | None = None
+    dv: Geometry | None = None
+    is_causal: bool = False
+    has_dropout: bool = False
+    algo: Algo = Algo.AUTO
+    engine: str | None = None
+
+    @property
+    def batch(self) -> Shape:
+        """With the heads of keys as its last axis."""
+        return self.k.shape[:-2]
+
+    @property
+    def heads(self) -> int:
+        """Of keys, in the whole batch."""
+        return math.prod(self.batch)
+
+    @property
+    def group(self) -> int:
+        return self.q.shape[-3] // max(self.k.shape[-3], 1)
+
+    @property
+    def queries(self) -> int:
+        return self.q.shape[-2]
+
+    @property
+    def keys(self) -> int:
+        return self.k.shape[-2]
+
+    @property
+    def width(self) -> int:
+        return max(self.k.shape[-1], self.v.shape[-1])
+
+    @property
+    def device(self) -> int:
+        return self.q.device
+
+
+class AttentionOperands(NamedTuple):
+    """The addresses and scalars of one call. An array that is absent has the address 0."""
+
+    q: int
+    k: int
+    v: int
+    mask: int
+    out: int
+    grad: int
+    dq: int
+    dk: int
+    dv: int
+    statistics: int  # two floats for each query, in order: its largest score, and one over its softmax's sum
+    seed: int  # of one int64, for dropout
+    workspace: int
+    scale: float
+    dropout: float
+    stream: int
+    log: None = None
