@@ -10,6 +10,8 @@ import statistics
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from typing import Any
+from unittest import mock
 
 import torch
 
@@ -24,10 +26,11 @@ from benchmarks.workloads import PROGRAMS
 from benchmarks.workloads.setting import Setting, Step
 
 _ROUNDS, _MOST_ROUNDS, _SECONDS = 2, 30, 4.0  # for one program. A quick one gets more rounds.
-_TARGETS = {"llama_ckpt": 1.8, "cdist_knn": 1.8}
+_TARGETS = {"gpt2": 2.3, "vit_b": 2.4, "whisper": 2.6, "llama": 3, "llama_ckpt": 3, "cdist_knn": 1.8}
 _MEAN, _LEAST, _LEAST_UNDER_PRECISION = 1.35, 0.95, 0.85
 _MOST_EXTRA_BYTES = 1 << 30
 _NEGLIGIBLE = 1e-5
+_ATTENTION = torch.nn.functional.scaled_dot_product_attention
 
 
 @dataclass
@@ -50,11 +53,18 @@ def _contenders(algo: str) -> dict[str, Callable[[], AbstractContextManager[obje
     return {"FP32": contextlib.nullcontext, "enable": lambda: enabled(algo), "precision": precision, "TF32": tf32}
 
 
+def _without_dropout(*arguments: Any, **options: Any) -> torch.Tensor:
+    """ape drops other probabilities than PyTorch does, so the step whose results are compared drops none."""
+    named = dict(zip(("query", "key", "value", "attn_mask", "dropout_p", "is_causal"), arguments, strict=False))
+    return _ATTENTION(**named | options | {"dropout_p": 0.0})
+
+
 def _first_turn(step: Step, is_tiny: bool) -> Turns:
     if not is_tiny:
         torch.cuda.reset_peak_memory_stats()
     torch.manual_seed(1)
-    result = step().detach().cpu()
+    with mock.patch.object(torch.nn.functional, "scaled_dot_product_attention", _without_dropout):
+        result = step().detach().cpu()
     result = torch.view_as_real(result) if result.is_complex() else result.float()
     return Turns(result, 0 if is_tiny else torch.cuda.max_memory_allocated())
 
@@ -104,7 +114,7 @@ def lines(names: list[str], is_tiny: bool, is_verbose: bool) -> Iterator[Line]:
         yield (
             is_met and max(differences) <= max(of_tf32, _NEGLIGIBLE),
             f"{name:<13} {ours:6.2f} {scoped:9.2f} {rough:5.2f} {1e3 * plain.seconds:8.1f} {share:6.0%} "
-            f"{extra / 2**20:+7.0f}  {max(differences):.0e}; {of_tf32:.0e}",
+            f"{plain.peak / 2**20:7.0f} {extra / 2**20:+7.0f}  {max(differences):.0e}; {of_tf32:.0e}",
         )
         if is_verbose:
             yield None, table
@@ -122,7 +132,7 @@ def main() -> int:
     options, rows = parse_with_words(parser, [(name,) for name in PROGRAMS])
     place_to_measure(options.tiny)
     print("Speeds are over FP32's, with their geometric mean. The differences are from FP32's result: ape's; TF32's.")
-    print(f"{'':<18} enable precision  TF32  FP32 ms  taken     MiB  differences")
+    print(f"{'':<18} enable precision  TF32  FP32 ms  taken     MiB    more  differences")
     return report(lines([name for (name,) in rows], options.tiny, options.report), options.tiny)
 
 

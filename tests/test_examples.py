@@ -136,3 +136,10 @@ def test_the_benchmark_of_verdicts():
     pytest.importorskip("torch")
     output = python("-m", "benchmarks.verdicts", "--tiny")
     assert (output.count("handed back"), output.count("3 of 3"), output.count("never repeat")) == (4, 2, 1)
+
+
+def test_the_benchmark_of_attention():
+    pytest.importorskip("torch")
+    output = python("-m", "benchmarks.attention", "--tiny")
+    assert output.splitlines()[-1].startswith(f"{18 + 1 + 6 + 1} rows")
+    assert max(float(error) for error in re.findall(r"(\S+); ", output)) < 2e-6

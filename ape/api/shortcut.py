@@ -42,13 +42,17 @@ def run_in_a_kernel(planned: Callable[..., Call], arrays: tuple[Any, ...], optio
     call = planned(arrays, *options)
     # Another thread may have set the limit since the key was made.
     if call.plan.limit <= key[-1] == settings.workspace_limit and (new := _shortcut_for(call, arrays)):
-        if len(SHORTCUTS) >= PLANS_KEPT:
-            SHORTCUTS.clear()
-        SHORTCUTS[key] = (new, *variants)[:_VARIANTS_KEPT]
+        remember(key, (new, *variants))
     return execute(call)
 
 
 run = uncompiled(run_in_a_kernel)
+
+
+def remember(key: tuple[Any, ...], variants: tuple[Callable[[tuple[Any, ...]], Any], ...]) -> None:
+    if len(SHORTCUTS) >= PLANS_KEPT:
+        SHORTCUTS.clear()
+    SHORTCUTS[key] = variants[:_VARIANTS_KEPT]
 
 
 def _shortcut_for(call: Call, arrays: tuple[Any, ...]) -> Callable[[tuple[Any, ...]], Any] | None:

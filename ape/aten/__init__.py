@@ -3,6 +3,7 @@
 It is apart from `ape.torch`, because that imports the compiler, which takes seconds.
 
 products, convolutions   the kernels, each of which runs a call through ape or hands it to the kernel that it replaced
+attention, fused_attention   the same for attention, whose passes and derivatives are in `attending`
 unrouted                 kernels that only count, so that the report is complete
 deciding                 from the verdict, the flags and the scope to one or the other
 scopes                   the blocks of `ape.torch.precision`, and how gradients find theirs
@@ -17,14 +18,16 @@ from typing import Any
 
 import torch
 
-from ape.aten import convolutions, private, products, scopes, unrouted
+from ape.aten import attention, convolutions, fused_attention, private, products, scopes, unrouted
 from ape.aten.deciding import Kernel, Maker
 
-_MAKERS: Mapping[str, Maker] = products.KERNELS | convolutions.KERNELS | unrouted.KERNELS
+_MAKERS: Mapping[str, Maker] = (
+    products.KERNELS | convolutions.KERNELS | attention.KERNELS | fused_attention.KERNELS | unrouted.KERNELS
+)
 _BACKENDS = ("CPU", "CUDA") if torch.backends.cuda.is_built() else ("CPU",)
 
 _lock = threading.RLock()
-_libraries: dict[str, Any] = {}  # by layer. A library takes its kernels with it.
+_libraries: dict[str, Any] = {}  # by purpose. A library takes its kernels with it.
 _kernels: dict[tuple[str, str], Kernel] = {}  # ours, by operator and backend
 _held: deque[Kernel | None] = deque(maxlen=1 << 14)  # so that one outlives its removal, if a thread is still inside it
 
@@ -37,7 +40,12 @@ def install() -> None:
         _kernels[name, backend] = kernel = _MAKERS[name](original, keys, backend == "CUDA")
         return kernel
 
-    _replace("", tuple(_MAKERS), kernel_for)
+    def composite_for(name: str, backend: str, original: Kernel) -> Kernel:
+        return attention.above_autograd(original, getattr(private.DispatchKey, backend))
+
+    with _lock:  # in this order, because once a backend has a kernel, autograd no longer has the composite one
+        _replace("composites", "Autograd", (attention.COMPOSITE,), composite_for)
+        _replace("backends", "", tuple(_MAKERS), kernel_for)
 
 
 def install_for_scopes() -> None:
@@ -49,23 +57,26 @@ def install_for_scopes() -> None:
 
     with _lock:
         install()
-        _replace("Autograd", scopes.DIFFERENTIABLE, kernel_for)
+        _replace("scopes", "Autograd", scopes.DIFFERENTIABLE, kernel_for)
 
 
 def remove() -> None:
     """Give PyTorch its kernels back, unless a scope is open or has gradients still to come."""
     with _lock:
         if _libraries and not scopes.LIVE:
-            _libraries.clear()
+            while _libraries:
+                _libraries.popitem()
             _kernels.clear()
             scopes.were_used = False
             for name in (*_MAKERS, *scopes.DIFFERENTIABLE):
                 private.forget_dispatch(name)
 
 
-def _replace(layer: str, names: tuple[str, ...], kernel_for: Callable[[str, str, Kernel], Kernel]) -> None:
+def _replace(
+    purpose: str, layer: str, names: tuple[str, ...], kernel_for: Callable[[str, str, Kernel], Kernel]
+) -> None:
     with _lock:
-        if layer in _libraries:
+        if purpose in _libraries:
             return
         private.require()
         library = torch.library.Library("aten", "IMPL")
@@ -76,7 +87,7 @@ def _replace(layer: str, names: tuple[str, ...], kernel_for: Callable[[str, str,
                         kernel = private.unseen_by_dynamo(kernel_for(name, backend, original))
                         library.impl(name, kernel, layer + backend, with_keyset=bool(layer), allow_override=True)
                         _held.append(_kernel(name, layer + backend))
-        _libraries[layer] = library
+        _libraries[purpose] = library
 
 
 def _kernel(name: str, key: str) -> Kernel | None:

@@ -5,17 +5,20 @@ The tensors have been checked, and `aligned`.
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from ape.algos import dropout
-from ape.api.attention import passes
-from ape.api.attention.passes import Options
+from ape.api.attention import shortcut
+from ape.api.attention.passes import Arrays, Options
+from ape.api.uncompiled import uncompiled
 from ape.arrays.of_torch import IN_A_KERNEL
 
-Gradients = tuple[Tensor, Tensor, Tensor]
+Layout = Callable[[Tensor, Sequence[int]], Tensor]  # allocates a result of this shape beside an input
+Matmul = Callable[[Tensor, Tensor], Tensor]
 
 
 def aligned(q: Tensor, k: Tensor, v: Tensor, batch: tuple[int, ...], heads: int, key_heads: int) -> list[Tensor]:
@@ -30,48 +33,110 @@ def new_seed(like: Tensor) -> Tensor:
 
 
 def flops(q: Sequence[int], k: Sequence[int], v: Sequence[int]) -> int:
-    """Of the forward pass, from the shapes. As for PyTorch's own counter, nothing is masked, and backward is 2.5 times."""
+    """Of the forward pass, from the shapes. As PyTorch counts, nothing is masked, and backward is 2.5 times that."""
     return 2 * math.prod(q[:-1]) * k[-2] * (q[-1] + v[-1])
 
 
-def empty(like: Tensor, shape: Sequence[int], by_position: bool) -> Tensor:
-    """`by_position` lays it out as (batch, length, heads, width), as PyTorch's fused kernels do."""
-    order = (0, 2, 1, 3) if by_position else tuple(range(len(shape)))
-    return torch.empty_permuted(shape, order, dtype=like.dtype, device=like.device)
+def dense(q: Tensor, shape: Sequence[int]) -> Tensor:
+    return q.new_empty(shape)
 
 
-def new_results(q: Tensor, v: Tensor, by_position: bool) -> tuple[Tensor, Tensor]:
+def by_position(q: Tensor, shape: Sequence[int]) -> Tensor:
+    """As PyTorch's fused kernels on a GPU have it: (batch, length, heads, width) in memory."""
+    order = (0, 2, 1, 3) if len(shape) == 4 else tuple(range(len(shape)))
+    return torch.empty_permuted(shape, order, dtype=q.dtype, device=q.device)
+
+
+def alike(q: Tensor, shape: Sequence[int]) -> Tensor:
+    """As its fused kernel on a CPU has it."""
+    return torch.empty_like(q)
+
+
+def new_results(q: Tensor, v: Tensor, layout: Layout) -> tuple[Tensor, Tensor]:
     """The output and the statistics."""
-    return empty(q, (*q.shape[:-1], v.shape[-1]), by_position), q.new_empty((*q.shape[:-1], 2))
+    return layout(q, (*q.shape[:-1], v.shape[-1])), q.new_empty((*q.shape[:-1], 2))
 
 
-def _run(tensors: tuple[Tensor | None, ...], options: Options) -> None:
+def new_gradients(inputs: Sequence[Tensor], layout: Layout) -> list[Tensor]:
+    return [layout(x, x.shape) for x in inputs[:3]]
+
+
+def _viewed(*tensors: Tensor | None) -> Arrays:
     views: Any = (None if x is None else IN_A_KERNEL.view(x, "tensor", written=False) for x in tensors)
-    passes.run(passes.Arrays(*views), options)
+    return Arrays(*views)
 
 
-def forward(
-    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, seed: Tensor | None, options: Options, by_position: bool
-) -> tuple[Tensor, Tensor]:
-    out, statistics = new_results(q, v, by_position)
-    _run((q, k, v, mask, out, None, None, None, None, statistics, seed), options)
-    return out, statistics
+@cache
+def _completer(layout: Layout, is_backward: bool) -> Callable[[tuple[Any, ...]], Arrays]:
+    def with_results(inputs: tuple[Any, ...]) -> Arrays:
+        out, statistics = new_results(inputs[0], inputs[2], layout)
+        return _viewed(*inputs[:4], out, *inputs[5:9], statistics, inputs[10])
+
+    return (lambda x: _viewed(*x[:6], *new_gradients(x, layout), *x[9:])) if is_backward else with_results
 
 
-def backward(grad: Tensor, saved: tuple[Any, ...], options: Options, like: Callable[[Tensor], Tensor]) -> Gradients:
-    """`saved` is the tensors that `forward` took, and those that it returned. `like` allocates an input's gradient."""
+@uncompiled
+def forward(inputs: tuple[Any, ...], options: Options, layout: Layout) -> list[Tensor]:
+    """From q, k, v, the mask and the seed, to the output and the statistics."""
+    return shortcut.run(_completer(layout, False), (*inputs[:4], *(None,) * 6, inputs[4]), options)
+
+
+@uncompiled
+def backward(grad: Tensor, saved: Sequence[Any], options: Options, layout: Layout) -> list[Tensor]:
+    """`saved` is the tensors that `forward` took, and those that it returned."""
     q, k, v, mask, seed, out, statistics = saved
-    gradients = like(q), like(k), like(v)
-    _run((q, k, v, mask, out, grad, *gradients, statistics.contiguous(), seed), options)
-    return gradients
+    inputs = q, k, v, mask, out, grad, None, None, None, statistics.contiguous(), seed
+    return shortcut.run(_completer(layout, True), inputs, options)
 
 
-def written_out(inputs: tuple[Any, ...], options: Options, matmul: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+def gradients(ctx: Any, grad: Tensor, first_order: Callable[..., Any], matmul: Matmul) -> Sequence[Tensor | None]:
+    """For q, k and v, from a `ctx` with the `options` and `backward`'s tensors. It may be differentiated in turn."""
+    saved, grad = ctx.saved_tensors, grad if grad.layout == torch.strided else grad.to_dense()
+    if not torch.is_grad_enabled():
+        return first_order(grad, saved, ctx.options)  # type: ignore[no-any-return]
+    inputs = [x.view_as(x) for x in saved[:3]]  # which may be one tensor
+    out = written_out((*inputs, *saved[3:5]), ctx.options, matmul)
+    found = iter(torch.autograd.grad(out, [x for x in inputs if x.requires_grad], grad, create_graph=True))
+    return [next(found) if x.requires_grad else None for x in inputs]
+
+
+class Way(NamedTuple):
+    """How one kind of call attends in eager code, where a custom operator would cost more than a short call takes."""
+
+    options: Options
+    layout: Layout
+    matmul: Matmul  # for second derivatives
+    on_backward: Callable[[], None] | None = None
+
+    def __call__(self, *inputs: Any) -> Tensor:
+        """The inputs are `forward`'s."""
+        if torch.is_grad_enabled() and (inputs[0].requires_grad or inputs[1].requires_grad or inputs[2].requires_grad):
+            return _Attention.apply(*inputs, self)
+        return forward(inputs, self.options, self.layout)[0]
+
+
+class _Attention(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> Tensor:
+        inputs, way = arguments[:5], arguments[5]
+        out, statistics = forward(inputs, way.options, way.layout)
+        ctx.way, ctx.options = way, way.options
+        ctx.save_for_backward(*inputs, out, statistics)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        if ctx.way.on_backward:
+            ctx.way.on_backward()
+        return *gradients(ctx, grad, partial(backward, layout=ctx.way.layout), ctx.way.matmul), None, None, None
+
+
+def written_out(inputs: tuple[Any, ...], options: Options, matmul: Matmul) -> Tensor:
     """The output from whole matrices of scores, in steps that autograd can differentiate in every way."""
     q, k, v, mask, seed = inputs
     group, (queries, keys) = q.shape[-3] // max(k.shape[-3], 1), (q.shape[-2], k.shape[-2])
     rows, columns = torch.arange(queries, device=q.device)[:, None], torch.arange(keys, device=q.device)
-    scores = matmul(q, k.repeat_interleave(group, -3).mT) * options.scale
+    scores = matmul(q, k.repeat_interleave(group, -3).mT) * options.scale_for(q.shape[-1])
     is_hidden = columns > (rows if options.is_causal else keys)
     if mask is not None:
         is_hidden = is_hidden | (~mask if mask.dtype == torch.bool else mask == -math.inf)
@@ -83,14 +148,3 @@ def written_out(inputs: tuple[Any, ...], options: Options, matmul: Callable[[Ten
         tickets = dropout.tickets(seed, heads, rows, False), dropout.tickets(seed, heads // group, columns, True)
         p = p * dropout.keeps(*tickets, options.dropout) * dropout.boost(options.dropout)
     return matmul(p, v.repeat_interleave(group, -3))
-
-
-def differentiable_gradients(
-    grad: Tensor, saved: tuple[Any, ...], options: Options, matmul: Callable[[Tensor, Tensor], Tensor]
-) -> list[Tensor | None]:
-    """For q, k and v, which may be one tensor, where they require one."""
-    with torch.enable_grad():
-        inputs = [x.view_as(x) for x in saved[:3]]
-        out = written_out((*inputs, *saved[3:5]), options, matmul)
-        found = iter(torch.autograd.grad(out, [x for x in inputs if x.requires_grad], grad, create_graph=True))
-    return [next(found) if x.requires_grad else None for x in inputs]

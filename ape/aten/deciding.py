@@ -7,7 +7,6 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
 
 from ape.algos import AUTOMATIC, Algo
 from ape.aten import private, scopes
@@ -17,7 +16,7 @@ from ape.routing import switch, tally, verdict
 from ape.routing.tally import Tally
 
 Kernel = Callable[..., Any]
-Runner = Callable[..., Tensor]
+Runner = Callable[..., Any]
 Maker = Callable[[Kernel, Any, bool], Kernel]  # of the kernel to replace, the keys to call it with, and whether on CUDA
 
 FLOATS = tuple(getattr(torch, name) for name in verdict.FLOATS)
@@ -59,10 +58,21 @@ class Candidate(ABC):
     is_cuda: bool
     may_round: bool  # whether a flag allows PyTorch less than FP32 here
     unrouted: str | None = None  # why no `algo` can take it
+    must_run = False  # once it has been decided on, even if memory is short
 
     def loses_if_left(self) -> bool:
         """Whether PyTorch would then give less than FP32, even to a scope."""
         return self.may_round
+
+    def flops_if_left(self) -> int | None:
+        """With None, the call is not counted then."""
+        return self.flops
+
+    def at_a_glance(self, algo: Algo) -> tuple[str, float]:
+        return at_a_glance(algo, self.dtype, self.is_cuda)
+
+    def weighed(self, algo: Algo) -> tuple[str | None, float]:
+        return verdict.PLANNING.weighed(self.flops, lambda: self.gain(algo))
 
     @abstractmethod
     def gain(self, algo: Algo) -> float: ...
@@ -80,15 +90,21 @@ class _Decision(NamedTuple):
     must_run: bool = False
 
 
-_DECISIONS: dict[Hashable, _Decision] = {}
+Decisions = dict[Hashable, _Decision]
+_DECISIONS: Decisions = {}
 
 
-def attempt(key: tuple[Any, ...], operands: tuple[Any, ...], candidate: Callable[[], Candidate]) -> Tensor | None:
+def attempt(
+    key: tuple[Any, ...],
+    operands: tuple[Any, ...],
+    candidate: Callable[[], Candidate],
+    decisions: Decisions = _DECISIONS,
+) -> Any:
     """Count a call, and return its result, or None if it is left to PyTorch.
 
     The key starts with the `algo` and whether that is a scope's, and holds all else that the decision depends on.
     """
-    run, counts, flops, saves, must_run = _DECISIONS.get(key) or _decide(key, candidate())
+    run, counts, flops, saves, must_run = decisions.get(key) or _decide(key, candidate(), decisions)
     result = None
     if run:
         try:
@@ -105,29 +121,31 @@ def attempt(key: tuple[Any, ...], operands: tuple[Any, ...], candidate: Callable
     return result
 
 
-def _decide(key: tuple[Any, ...], call: Candidate) -> _Decision:
+def _decide(key: tuple[Any, ...], call: Candidate, decisions: Decisions) -> _Decision:
     algo, is_scoped = key[:2]
     is_float = call.dtype in FLOATS
     try:
         must_run = bool(is_scoped and call.flops and not call.unrouted and call.loses_if_left())
         reason, saves = (None, 0) if must_run else _verdict(call, algo, is_scoped)
         run = None if reason else call.runner(algo if is_float else Algo.AUTO)
+        flops = call.flops_if_left() if reason else call.flops
     except (ApeTypeError, ApeValueError):  # which may be for something that the key leaves out
         return _Decision(None, tally.tally_of(call.operation, verdict.ODD_ARGUMENTS), call.flops)
-    decision = _Decision(run, tally.tally_of(call.operation, reason), call.flops, saves, must_run or not is_float)
+    counts = Tally() if flops is None else tally.tally_of(call.operation, reason)
+    decision = _Decision(run, counts, flops or 0, saves, must_run or call.must_run or not is_float)
     if reason != verdict.NEW_SHAPE:
-        if len(_DECISIONS) >= PLANS_KEPT:
-            _DECISIONS.clear()
-        _DECISIONS[key] = decision
+        if len(decisions) >= PLANS_KEPT:
+            decisions.clear()
+        decisions[key] = decision
     return decision
 
 
 def _verdict(call: Candidate, algo: Algo, is_scoped: bool) -> tuple[str | None, float]:
-    reason, least = at_a_glance(algo, call.dtype, call.is_cuda)
+    reason, least = call.at_a_glance(algo)
     if call.unrouted or call.flops < least:
         return call.unrouted or reason, 0
     if algo not in AUTOMATIC or call.dtype not in FLOATS:
         return None, 0
     if call.may_round and not is_scoped:
         return verdict.TF32_ALLOWED, 0
-    return verdict.PLANNING.weighed(call.flops, lambda: call.gain(algo))
+    return call.weighed(algo)

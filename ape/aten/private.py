@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
+from torch.autograd import forward_ad
 
 from ape.errors import UnavailableError
 
@@ -41,6 +42,9 @@ function_modes = _find("overrides._get_current_function_mode_stack")
 is_cudnn_enabled, is_mkldnn_enabled = _find("_C._get_cudnn_enabled"), _find("_C._get_mkldnn_enabled")
 convolution_backend = _find("_C._select_conv_backend")
 convolution_format = _find("_C._conv_determine_backend_memory_format")
+attention_backend = _find("_fused_sdp_choice")
+is_efficient_attention_enabled = _find("_C._get_mem_efficient_sdp_enabled")
+is_flash_attention_enabled = _find("_C._get_flash_sdp_enabled")
 
 _set_strategy = _find("_C._dynamo.eval_frame.set_code_exec_strategy")
 _Strategy = _find("_C._dynamo.eval_frame._FrameExecStrategy")
@@ -50,6 +54,18 @@ _SKIP = _find("_C._dynamo.eval_frame._FrameAction.SKIP")
 def require() -> None:
     if _missing:
         raise UnavailableError(f"ape cannot route PyTorch {torch.__version__}, which has no {_missing[0]}.")
+
+
+def idle_test(backend: Any) -> Callable[[Any], bool]:
+    """Tells from a call's keys whether nothing but autograd's reverse mode lies between it and this backend."""
+    leads_to_the_backend: dict[int, bool] = {}
+
+    def is_idle(keys: Any) -> bool:
+        if (is_plain := leads_to_the_backend.get(bits := keys.raw_repr())) is None:
+            is_plain = leads_to_the_backend[bits] = (keys & after_autograd).highestPriorityTypeId() == backend
+        return is_plain and forward_ad._current_level < 0
+
+    return is_idle
 
 
 def is_in_compiled_autograd() -> bool:

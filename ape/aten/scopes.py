@@ -13,7 +13,6 @@ from types import FrameType
 from typing import Any
 
 import torch
-from torch.autograd import forward_ad
 
 from ape.algos import Algo
 from ape.aten import private
@@ -84,12 +83,7 @@ def _last_of_the_pass(task: int) -> "weakref.ref[Scope] | None":
 
 def marking(original: Callable[..., Any], below: Callable[..., Any] | None, backend: Any) -> Callable[..., Any]:
     """Return a kernel for autograd's layer. It may go straight to the backend's, `below`, which saves a call."""
-    leads_to_the_backend: dict[int, bool] = {}
-
-    def is_idle(keys: Any) -> bool:
-        if (is_plain := leads_to_the_backend.get(bits := keys.raw_repr())) is None:
-            is_plain = leads_to_the_backend[bits] = (keys & private.after_autograd).highestPriorityTypeId() == backend
-        return is_plain and forward_ad._current_level < 0
+    is_idle = private.idle_test(backend)
 
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
         is_recording = torch.is_grad_enabled()
@@ -98,13 +92,13 @@ def marking(original: Callable[..., Any], below: Callable[..., Any] | None, back
                 return below(*args, **kwargs)
         result = original(keys, *args, **kwargs)  # from one line, which torch.jit.trace records and compares
         if is_recording and (scope := current()):
-            _mark(result, scope)
+            mark(result, scope)
         return result
 
     return kernel
 
 
-def _mark(result: Any, scope: Scope) -> None:
+def mark(result: Any, scope: Scope) -> None:
     for x in result if isinstance(result, tuple) else (result,):
         if x is None or (type(x) is not torch.Tensor and torch.compiler.is_compiling()):
             continue  # the compiler keeps its fake tensors, and would keep the scope with them

@@ -11,15 +11,6 @@ from ape.aten.deciding import Kernel, Maker
 from ape.routing import tally, verdict
 
 
-def _attention(query: Tensor, key: Tensor, value: Tensor, *_: Any) -> int:
-    """As if nothing were masked, which is how PyTorch's own counter has it."""
-    return int(2 * query.shape[:-1].numel() * key.shape[-2] * (query.shape[-1] + value.shape[-1]))
-
-
-def _attention_gradients(_: Tensor, *operands: Any) -> int:
-    return 5 * _attention(*operands) // 2
-
-
 def _recurrent(x: Tensor, weights: list[Tensor], *_: Any) -> int:
     return int(2 * x.shape[:-1].numel() * sum(weight.numel() for weight in weights if weight.ndim == 2))
 
@@ -46,6 +37,3 @@ KERNELS: dict[str, Maker] = {
         _kernel, "recurrent layer gradients", lambda *args: 2 * _recurrent_on_the_cpu(*args)
     ),
 }
-for _name in ("_scaled_dot_product_efficient_attention", "_scaled_dot_product_flash_attention_for_cpu"):
-    KERNELS[_name] = partial(_kernel, "attention", _attention)
-    KERNELS[f"{_name}_backward"] = partial(_kernel, "attention gradients", _attention_gradients)

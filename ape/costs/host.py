@@ -25,6 +25,7 @@ _LITTLE_FP64_MARGIN = 1.5  # on such a card, hard data would cost far more than 
 # A framework's call that is routed: reaching ape from the framework's kernel, and the whole of one that is handed back.
 _ROUTING = {"product": 9e-6, "convolution": 14e-6}
 _HANDED_BACK = {"product": 20e-6, "convolution": 35e-6}
+_ATTENTION, _FUSED_ATTENTION, _COMPOSED_ATTENTION = 70e-6, 35e-6, 130e-6  # whole calls: ours, and PyTorch's two
 LEAST_ROUTED_FLOPS = 10**8  # a smaller call takes the device less time than it takes the host
 PLANNING = 8e-3  # of a new shape
 PLANNING_ALLOWANCE = 2.0  # that routing may spend on new shapes before it has saved anything,
@@ -84,3 +85,9 @@ def routing_gain(operation: str, ours: Estimate, theirs: float, card: Card) -> f
     """What the device saves, less what the host loses. Whichever of them bounds the program, it must not be slower."""
     host, saved = ours.host + _ROUTING[operation], theirs - _card_margin(card) * ours.device - _MARGIN_SECONDS
     return 0 if host > theirs else saved - max(host - _HANDED_BACK[operation], 0)
+
+
+def attention_gain(ours: float, theirs: float, is_composed: bool, card: Card) -> float:
+    """The same from the device's times, where PyTorch's attention is one kernel or `is_composed` of many."""
+    lost = max(_ATTENTION - (_COMPOSED_ATTENTION if is_composed else _FUSED_ATTENTION), 0)
+    return 0 if lost and theirs < _ATTENTION else theirs - _card_margin(card) * ours - lost

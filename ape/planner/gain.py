@@ -3,14 +3,14 @@
 from dataclasses import replace
 
 from ape.algos import NATIVE
-from ape.costs import Estimate, host, vendor
+from ape.costs import Estimate, attention, host, vendor
 from ape.costs import device as costs
 from ape.cuda.runtime import device
 from ape.engines import Engine
 from ape.errors import UnavailableError
 from ape.planner import tuning
 from ape.planner.choice import CUBLAS, HOPPER
-from ape.problem import Convolution, Problem
+from ape.problem import Attention, Convolution, Problem
 
 
 def of_product(problem: Problem, resolved: list[int]) -> float:
@@ -40,6 +40,13 @@ def of_convolution(problem: Problem, forward: Convolution, makes: str) -> float:
     seconds, launches, gemms = map(sum, zip(*each, strict=True))
     ours = Estimate(vendor.ours(card.rates, forward, makes, seconds), launches, gemms)
     return host.routing_gain("convolution", ours, vendor.cudnn(card.rates, forward, makes), card)
+
+
+def of_attention(problem: Attention, is_composed: bool) -> float:
+    """The same for the fused kernels, against PyTorch's own, or its attention that `is_composed` of products."""
+    card = device.card(problem.device)
+    theirs = (attention.vendors_composed if is_composed else attention.vendors_fused)(card, problem)
+    return host.attention_gain(attention.fused(card, problem), theirs, is_composed, card)
 
 
 def _engine(problem: Problem) -> Engine:

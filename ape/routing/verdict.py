@@ -16,6 +16,11 @@ TF32_ALLOWED = "TF32 is allowed by a flag"
 ON_THE_CPU = "on the CPU"
 NO_ROUTE = "no route for this operation"
 ODD_ARGUMENTS = "no route for these arguments"
+TOO_WIDE = "a head is wider than 128"
+MASK_GRADIENT = "the mask may need a gradient"
+SECOND_DERIVATIVES = "second derivatives are wanted"
+FOREIGN_DROPOUT = "PyTorch draws its dropout here"
+BACKEND_CHOSEN = "a flag chooses PyTorch's kernel"
 NO_MEMORY = "no memory for ape's workspace"
 
 FLOATS = ("float32", "complex64")

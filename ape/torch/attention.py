@@ -1,7 +1,7 @@
 """`scaled_dot_product_attention`, and the operators of its two passes."""
 
-import math
-from functools import partial
+from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
@@ -18,6 +18,7 @@ from ape.torch.bilinear import is_transformed
 from ape.torch.functions import affine
 
 _NAMES = heads.Names("query", "key", "value", "attn_mask")
+_LAYOUT = attending.by_position
 
 
 def scaled_dot_product_attention(
@@ -50,9 +51,11 @@ def scaled_dot_product_attention(
     seed = attending.new_seed(query) if dropout_p > 0 else None
     inputs = *attending.aligned(query, key, value, batch, count, key_count), attn_mask, seed
     if is_transformed() or (attn_mask is not None and attn_mask.requires_grad and torch.is_grad_enabled()):
-        out = attending.written_out(inputs, _options(query, scale, is_causal, dropout_p, name), partial(_matmul, name))
-    else:
+        out = attending.written_out(inputs, _options(scale, is_causal, dropout_p, name), partial(_matmul, name))
+    elif torch.compiler.is_compiling() or not _are_unwatched(inputs):
         out = _FORWARD(*inputs, scale, is_causal, dropout_p, name)[0]
+    else:
+        out = _way(scale, is_causal, dropout_p, name)(*inputs)
     return out if axes > 2 else out.squeeze(0)
 
 
@@ -76,53 +79,54 @@ def _matmul(algo: str, a: Tensor, b: Tensor) -> Tensor:
     return affine(a, b, None, algo)
 
 
-def _options(q: Tensor, scale: float | None, is_causal: bool, dropout: float, algo: str) -> Options:
-    return Options(1 / math.sqrt(max(q.shape[-1], 1)) if scale is None else scale, is_causal, dropout, Algo(algo))
+def _are_unwatched(tensors: tuple[Any, ...]) -> bool:
+    """Whether no subclass, mode or tracer needs to see an operator."""
+    is_watched = torch._C._len_torch_dispatch_stack() or torch._C._len_torch_function_stack() or torch.jit.is_tracing()
+    return not is_watched and all(x is None or (type(x) is Tensor and not x.is_meta) for x in tensors)
 
 
-def _forward(
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    mask: Tensor | None,
-    seed: Tensor | None,
-    scale: float | None,
-    is_causal: bool,
-    dropout: float,
-    algo: str,
-) -> tuple[Tensor, Tensor]:
-    return attending.forward(q, k, v, mask, seed, _options(q, scale, is_causal, dropout, algo), q.ndim == 4)
+def _options(scale: float | None, is_causal: bool, dropout: float, algo: str) -> Options:
+    return Options(scale, is_causal, dropout, Algo(algo))
 
 
-def _backward(
-    grad: Tensor, saved: list[Tensor | None], scale: float | None, is_causal: bool, dropout: float, algo: str
-) -> tuple[Tensor, Tensor, Tensor]:
-    return attending.backward(grad, tuple(saved), _options(saved[0], scale, is_causal, dropout, algo), _like)
+@lru_cache
+def _way(scale: float | None, is_causal: bool, dropout: float, algo: str) -> attending.Way:
+    return attending.Way(_options(scale, is_causal, dropout, algo), _LAYOUT, partial(_matmul, algo))
 
 
-def _like(x: Any) -> Tensor:
-    """By position, as the heads of one projection are. The compiler may change an input's own strides."""
-    return attending.empty(x, x.shape, x.ndim == 4)
+def _forward(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, seed: Tensor | None, *options: Any) -> Any:
+    return tuple(attending.forward((q, k, v, mask, seed), _options(*options), _LAYOUT))
+
+
+def _backward(grad: Tensor, *arguments: Any) -> Any:
+    return tuple(attending.backward(grad, arguments[:7], _options(*arguments[7:]), _LAYOUT))
 
 
 def _remember(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    ctx.options = inputs[5:]
+    ctx.options = _options(*inputs[5:])
     ctx.save_for_backward(*inputs[:5], *output)
     ctx.mark_non_differentiable(output[1])
 
 
 def _gradients(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-    saved, grad = ctx.saved_tensors, grad if grad.layout == torch.strided else grad.to_dense()
-    if not torch.is_grad_enabled():
-        return *_BACKWARD(grad, list(saved), *ctx.options), *[None] * 6
-    options, matmul = _options(saved[0], *ctx.options), partial(_matmul, ctx.options[-1])
-    return *attending.differentiable_gradients(grad, saved, options, matmul), *[None] * 6
+    def first_order(grad: Tensor, saved: tuple[Any, ...], options: Options) -> Any:
+        return _BACKWARD(grad, *saved, *options[:3], options.algo.value)
+
+    return *attending.gradients(ctx, grad, first_order, partial(_matmul, ctx.options.algo.value)), *(None,) * 6
 
 
-_FORWARD = torch.library.custom_op("ape::attention", _forward, mutates_args=())
-_FORWARD.register_fake(lambda q, k, v, *_: attending.new_results(q, v, q.ndim == 4))
+def _operator(name: str, function: Callable[..., Any], tensors: str, results: int) -> Any:
+    schema = (
+        f"({tensors}, float? scale, bool is_causal, float dropout, str algo) -> ({', '.join(['Tensor'] * results)})"
+    )
+    return torch.library.custom_op(f"ape::{name}", function, mutates_args=(), schema=schema)
+
+
+_INPUTS = "Tensor q, Tensor k, Tensor v, Tensor? mask, Tensor? seed"
+_FORWARD = _operator("attention", _forward, _INPUTS, 2)
+_FORWARD.register_fake(lambda q, k, v, *_: attending.new_results(q, v, _LAYOUT))
 _FORWARD.register_autograd(_gradients, setup_context=_remember)
-_BACKWARD = torch.library.custom_op("ape::attention_backward", _backward, mutates_args=())
-_BACKWARD.register_fake(lambda grad, saved, *_: tuple(map(_like, saved[:3])))
+_BACKWARD = _operator("attention_backward", _backward, f"Tensor grad, {_INPUTS}, Tensor out, Tensor statistics", 3)
+_BACKWARD.register_fake(lambda grad, *saved: tuple(attending.new_gradients(saved, _LAYOUT)))
 register_flop_formula(torch.ops.ape.attention)(lambda *shapes, **_: attending.flops(*shapes[:3]))
-register_flop_formula(torch.ops.ape.attention_backward)(lambda _, saved, *x, **y: 5 * attending.flops(*saved[:3]) // 2)
+register_flop_formula(torch.ops.ape.attention_backward)(lambda *shapes, **_: 5 * attending.flops(*shapes[1:4]) // 2)

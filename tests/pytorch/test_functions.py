@@ -32,7 +32,7 @@ def emulated(*inputs):
 
 
 def test_the_public_names():
-    assert ape_torch.__all__ == ["conv2d", "linear", "matmul", "precision"]
+    assert ape_torch.__all__ == ["conv2d", "linear", "matmul", "precision", "scaled_dot_product_attention"]
 
 
 @pytest.mark.parametrize("algo", ["auto", "fp32f"])

@@ -29,7 +29,7 @@ def most_bytes(problem: Attention, limit: int) -> int:
 
 def _blocks(shape: tuple[int, ...], most: int) -> Iterator[Block]:
     """Cut an array of this shape into parts with at most `most` entries."""
-    sides = []
+    sides: list[int] = []
     for length in reversed(shape):
         sides.insert(0, max(min(length, most), 1))
         most //= max(length, 1)
@@ -77,7 +77,9 @@ class Pass:
         ds = kept * self.framework.library.where(p == 0, 0, multiply(grad, arrays["v"][seen].swapaxes(-1, -2)))
         ds -= p * ds.sum(-1)[..., None]
         arrays["dq"][block] = multiply(ds, arrays["k"][seen], alpha=self.scale)
-        arrays["dk"][seen] += multiply(ds.swapaxes(-1, -2), arrays["q"][block], alpha=self.scale).sum(-3)[..., None, :, :]
+        arrays["dk"][seen] += multiply(ds.swapaxes(-1, -2), arrays["q"][block], alpha=self.scale).sum(-3)[
+            ..., None, :, :
+        ]
 
     def _softmax(self, block: Block, seen: tuple[Any, ...]) -> tuple[Any, Any, Any]:
         """Return exp(scores - top), each query's top, and one over its sum."""

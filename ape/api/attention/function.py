@@ -4,10 +4,10 @@ from typing import Any
 
 from ape.algos import Algo
 from ape.api import checks
-from ape.api.attention import passes
+from ape.api.attention import passes, shortcut
 from ape.api.checks import heads
 from ape.api.uncompiled import uncompiled
-from ape.arrays import Geometry, view_of
+from ape.arrays import Geometry, View, view_of
 from ape.formats import FLOAT32
 
 
@@ -38,15 +38,22 @@ def attention(
     Returns:
         `out`, or a new array of `q`'s kind on its device, with `q`'s heads and length and `v`'s width.
     """
-    inputs = view_of(q, "q"), view_of(k, "k"), view_of(v, "v"), None if mask is None else view_of(mask, "mask")
-    first, second, third = (x.geometry for x in inputs[:3])
-    shape = heads.result_shape(first, second, third, inputs[3] and inputs[3].geometry)
-    scale, causal = heads.scale_option(scale, first.shape[-1]), checks.flag(causal, "causal")
+    scale, causal = None if scale is None else heads.finite_number(scale, "scale"), checks.flag(causal, "causal")
     options = passes.Options(scale, causal, 0, checks.algo_option(algo), checks.engine_option(engine))
-    if out is not None:
-        passes.run(passes.Arrays(*inputs, view_of(out, "out", written=True)), options)
-        return out
+    if out is None:
+        return shortcut.run(_with_a_result, (q, k, v, mask, *(None,) * 7), options)[0]
+    passes.run(passes.Arrays(*_views(q, k, v, mask), view_of(out, "out", written=True)), options)
+    return out
+
+
+def _views(q: Any, k: Any, v: Any, mask: Any) -> tuple[View, View, View, View | None]:
+    return view_of(q, "q"), view_of(k, "k"), view_of(v, "v"), None if mask is None else view_of(mask, "mask")
+
+
+def _with_a_result(inputs: tuple[Any, ...]) -> passes.Arrays:
+    q, k, v, mask = _views(*inputs[:4])
+    shape = heads.result_shape(q.geometry, k.geometry, v.geometry, mask and mask.geometry)
     checks.fits_in_memory(shape, FLOAT32)
-    result = passes.new_array(inputs[0].framework, Geometry.dense(shape, FLOAT32, first.device))
-    passes.run(passes.Arrays(*inputs, result), options)
-    return result.array
+    return passes.Arrays(
+        q, k, v, mask, passes.new_array(q.framework, Geometry.dense(shape, FLOAT32, q.geometry.device))
+    )

@@ -1,6 +1,7 @@
 """Running attention, or its backward pass, on the caller's arrays."""
 
 import contextlib
+import math
 import sys
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from ape.api.execute import on_device, out_of_memory, scratch
 from ape.api.matmul import matmul
 from ape.arrays import HOST, Framework, Geometry, View, of_numpy
 from ape.cuda.runtime import Gpu
+from ape.cuda.runtime.executor import Executable
 from ape.errors import ApeValueError
 from ape.planner import PLANS_KEPT
 from ape.planner.attention import fused
@@ -38,12 +40,15 @@ class Arrays(NamedTuple):
 
 
 class Options(NamedTuple):
-    scale: float
+    scale: float | None
     is_causal: bool
     dropout: float
     algo: Algo
     engine: str | None = None
     limit: int = sys.maxsize  # which may lower the workspace limit
+
+    def scale_for(self, width: int) -> float:
+        return 1 / math.sqrt(width or 1) if self.scale is None else self.scale
 
 
 def new_array(framework: Framework, geometry: Geometry) -> View:
@@ -55,7 +60,8 @@ def new_array(framework: Framework, geometry: Geometry) -> View:
     return View(array, framework, address, geometry)
 
 
-def run(arrays: Arrays, options: Options) -> None:
+def run(arrays: Arrays, options: Options) -> Executable | None:
+    """Return the program, if the fused kernels ran on these very arrays."""
     geometries = tuple(x and x.geometry for x in arrays[:-2])
     problem = _checked(geometries, options.is_causal, arrays.seed is not None, options.algo, options.engine)
     limit, out, is_forward = min(settings.workspace_limit, options.limit), arrays.out, arrays.grad is None
@@ -74,11 +80,13 @@ def run(arrays: Arrays, options: Options) -> None:
             elif program:
                 with scratch(framework, problem.out, program.workspace, capturing, stream) as workspace:
                     addresses: Any = (x.address if x else 0 for x in arrays)
-                    program(AttentionOperands(*addresses, workspace, options.scale, options.dropout, stream))
+                    scale = options.scale_for(problem.q.shape[-1])
+                    program(AttentionOperands._make((*addresses, workspace, scale, options.dropout, stream, None)))
             else:
                 _compose(problem, arrays, options, framework, limit)
         if is_forward:
             out.framework.mark_written(out.array)
+    return None if is_spoiling else program
 
 
 def _overlap(x: View, y: View) -> bool:
@@ -106,8 +114,8 @@ def _compose(problem: Attention, arrays: Arrays, options: Options, framework: Fr
     windows = {
         name: framework.window(x, getattr(problem, name, x.geometry)) for name, x in arrays._asdict().items() if x
     }
-    multiply = partial(matmul, algo=options.algo, engine=options.engine)
+    multiply, scale = partial(matmul, algo=options.algo, engine=options.engine), options.scale_for(problem.q.shape[-1])
     try:
-        composed.Pass(problem, windows, options.scale, options.dropout, framework, multiply).run(limit)
+        composed.Pass(problem, windows, scale, options.dropout, framework, multiply).run(limit)
     except framework.memory_errors as error:
         raise out_of_memory(problem.device, problem.out.nbytes, composed.most_bytes(problem, limit)) from error

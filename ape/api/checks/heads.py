@@ -1,6 +1,5 @@
 """From the arguments of attention to a validated `Attention`. `torch.compile` can trace `head_counts`."""
 
-import math
 from collections.abc import Sequence
 from numbers import Real
 from typing import Any, NamedTuple
@@ -73,12 +72,8 @@ def result_shape(q: Geometry, k: Geometry, v: Geometry, mask: Geometry | None) -
     return (*batch, heads, q.shape[-2], v.shape[-1])[-max(len(x.shape) for x in (q, k, v)) :]
 
 
-def scale_option(scale: Any, width: int) -> float:
-    return 1 / math.sqrt(width or 1) if scale is None else finite_number(scale, "scale")
-
-
 def finite_number(value: Any, name: str) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real):
+    if isinstance(value, bool) or not isinstance(value, float | Real):
         raise ApeTypeError(f"`{name}` must be a real number, not {value!r}.")
     if not abs(float(value)) <= _LARGEST:
         raise ApeValueError(f"`{name}` must be finite in float32, and is {value}.")

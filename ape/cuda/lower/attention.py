@@ -96,7 +96,13 @@ def fused_kernel(makes: Makes, width: int, mask: Mask, has_dropout: bool) -> Ker
     late = min(max(room // (2 * tile + scalars), 2), _MOST_SLOTS)
     early = min((room - late * (tile + scalars)) // tile, _MOST_SLOTS)
     first, second = (late, early) if has_dp else (early, late)
-    shape = {"WIDTH": width, "COLUMNS": columns, "FIRST_SLOTS": first, "SECOND_SLOTS": second, "TURNS": TUNE.get("turns", 1)}
+    shape = {
+        "WIDTH": width,
+        "COLUMNS": columns,
+        "FIRST_SLOTS": first,
+        "SECOND_SLOTS": second,
+        "TURNS": TUNE.get("turns", 1),
+    }
     features = {"MAKES": int(makes), "MASK": int(mask), "DROPS": int(has_dropout)}
     return Kernel.of("attend", AttentionArgs, **features, **shape, SHARED_BYTES=_SHARED_BYTES)
 

@@ -8,12 +8,15 @@
 // Input       Pieces from pack_heads.cu. A column's scale goes into its weight, so no row's size affects another's pieces.
 // Roles       One thread takes jobs and loads their tiles (pipeline.cuh). Two warpgroups take 64 rows each.
 // Rounding    A score is rounded to FP32 once, to the same bits in all four. Each tile's sum joins its total by an FMA.
+// Sinks       Where one key has most of a query's weight, GRAD V^T - delta cancels there. A row of dS sums to zero, so DQ
+//             takes that entry from the others. It also mends delta by what is left of the sum, before DK reads it.
 // Overflow    A result that is not finite marks its head as hard.
 // Parameters  MAKES, one Result or DK | DV; WIDTH; COLUMNS; MASK; DROPS; the slots and SHARED_BYTES.
 #include "attention/pipeline.cuh"
 #include "attention/tile_products.cuh"
 
 constexpr float LOWEST = -0x1.FFFFFEp127f;
+constexpr float MOST = 0.6f;  // of a query's weight, which only one key can have
 
 // Of a difference, since a score may be too large to multiply by log2(e).
 DEVICE float exponential(float x) {
@@ -49,7 +52,10 @@ struct Rows {
   const Dropout dropout{call};
   Pair own;
   float factor[2];
-  float sum[2] = {};
+  float sum[2] = {};  // of exp(score - top) for OUT, and of dS without its sink for DQ
+  float sink_bar[2];  // that exp(score - top) must pass
+  int sink[2] = {-1, -1};
+  float sink_ds[2] = {};
   Sums by_p = {};
   Sums by_ds = {};
 
@@ -59,8 +65,11 @@ struct Rows {
       own.read(h, row_scalars(call, args, ROW_SIDE, job.head, row)[h], row % 8);
       factor[h] = own.unscale[h] * (float)call.scale;
       if (MAKES == OUT) own.top[h] = LOWEST;
+      if (MAKES == DQ) sink_bar[h] = __fdividef(MOST, share(h));
     }
   }
+
+  DEVICE float share(int h) const { return row + 8 * h < args.queries ? statistics(call, args, job.head, row + 8 * h).share : 0; }
 
   DEVICE Pair columns(const RowScalars &scalars) const {
     Pair pair;
@@ -81,10 +90,8 @@ struct Rows {
   }
 
   DEVICE void unscale_scores(Scores &s, const Scores &bias, const RowScalars *scalars) const {
-    UNROLLED for (int i = 0; i < COLUMNS / 2; ++i) {
-      const float x = s[i] * columns(scalars[i / 4]).unscale[i % 2];
-      s[i] = MASK ? fmaf(x, factor[i / 2 % 2], bias[i]) : x * factor[i / 2 % 2];
-    }
+    unscale(s, scalars);
+    UNROLLED for (int i = 0; i < COLUMNS / 2; ++i) s[i] = MASK ? fmaf(s[i], factor[i / 2 % 2], bias[i]) : s[i] * factor[i / 2 % 2];
   }
 
   // Keys that come after their query, or that are padding. A query that is padding has an infinite top.
@@ -120,13 +127,51 @@ struct Rows {
       const float e = exponential(s[i] - (IS_TRANSPOSED ? other.top[c] : own.top[h]));
       const float p = MAKES == DQ ? e : e * other.weight[c];  // a query's own weight can wait until the end
       added[h] += e;
-      s[i] = is_kept ? p : 0;
+      s[i] = is_kept || !HAS_P ? p : 0;
       if (HAS_DP) {
         const float of_v = IS_TRANSPOSED ? own.weight[h] : other.weight[c];
         const float delta = IS_TRANSPOSED ? other.delta[c] : own.delta[h];
-        dp[i] = p * fmaf(is_kept ? dp[i] : 0, of_v, -delta) * other.unscale[c];
+        dp[i] = p * fmaf(is_kept ? dp[i] : 0, of_v, -delta);
       }
     }
+  }
+
+  // Takes a sink out of dS, and sums the rest.
+  DEVICE void watch_for_sinks(const Scores &e, Scores &ds, const float (&added)[2], int column) {
+    if (__any_sync(ALL_LANES, added[0] > sink_bar[0] || added[1] > sink_bar[1])) {
+      UNROLLED for (int i = 0; i < COLUMNS / 2; ++i) {
+        const int h = i / 2 % 2;
+        const bool is_sink = e[i] > sink_bar[h];
+        sink[h] = is_sink ? column + i / 4 * 8 + i % 2 : sink[h];
+        sink_ds[h] = is_sink ? ds[i] : sink_ds[h];
+        ds[i] = is_sink ? 0 : ds[i];
+      }
+    }
+    float tile_sum[2] = {};
+    UNROLLED for (int i = 0; i < COLUMNS / 2; ++i) tile_sum[i / 2 % 2] += ds[i];
+    UNROLLED for (int h = 0; h < 2; ++h) sum[h] += tile_sum[h];
+  }
+
+  DEVICE void put_sinks_back() {
+    const Strides &strides = args.inputs[K];
+    UNROLLED for (int h = 0; h < 2; ++h) {
+      const float others = sum_in_row(sum[h]);
+      const float excess = others + sum_in_row(sink_ds[h]);
+      const int key = sum_in_row(sink[h] < 0 ? 0 : sink[h] + lane_column + 1) - 1;
+      if (lane_column == 0) row_scalars(call, args, Q, job.head, row)[h].delta[row % 8] = fmaf(excess, share(h), own.delta[h]);
+      if (key < 0) continue;
+      const char *from = job.keys + min(key, (int)args.keys - 1) * strides.row + lane_column * strides.column;
+      UNROLLED for (int i = 0; i < WIDTH / 4; ++i) {
+        const float x = i / 2 * 8 + i % 2 < (int)args.key_width - lane_column ? __ldg((const float *)from) : 0;
+        by_ds[i / 2 * 4 + 2 * h + i % 2] = fmaf(-others, x, by_ds[i / 2 * 4 + 2 * h + i % 2]);
+        from += (i % 2 ? 7 : 1) * strides.column;
+      }
+    }
+  }
+
+  // Multiplies by the columns' scales of Q or K.
+  DEVICE void unscale(Scores &x, const RowScalars *scalars) const {
+    UNROLLED for (int i = 0; i < COLUMNS / 2; ++i) x[i] *= columns(scalars[i / 4]).unscale[i % 2];
   }
 
   DEVICE void store(int result, Sums &totals, float common, float first, float second) const {
@@ -161,14 +206,14 @@ struct Rows {
     const float common = boost * power_of_two(-TOP);
     if (MAKES == OUT) {
       UNROLLED for (int h = 0; h < 2; ++h) {
-        sum[h] += __shfl_xor_sync(ALL_LANES, sum[h], 1);
-        sum[h] += __shfl_xor_sync(ALL_LANES, sum[h], 2);
+        sum[h] = sum_in_row(sum[h]);
         own.weight[h] = sum[h] == 0 ? 0 : __frcp_rn(sum[h]);
         if (call.statistics && lane_column == 0 && row + 8 * h < args.queries)
           statistics(call, args, job.head, row + 8 * h) = {own.top[h], own.weight[h]};
       }
       store(OUT, by_p, boost, own.weight[0], own.weight[1]);
     }
+    if (MAKES & DQ) put_sinks_back();
     if (MAKES & DQ) store(DQ, by_ds, common * (float)call.scale, own.weight[0], own.weight[1]);
     if (MAKES & DK) store(DK, by_ds, common * (float)call.scale, 1, 1);
     if (MAKES & DV) store(DV, by_p, common, 1, 1);
@@ -247,6 +292,8 @@ DEVICE void work_on_jobs(const Call &call, const Args &args, Shared &shared) {
           of_p.start(second_tile);
         }
         if (HAS_DP) {
+          if (MAKES == DQ) rows.watch_for_sinks(s, dp, added, column);
+          rows.unscale(dp, scalars);
           of_ds.split(dp);
           of_ds.start(first_tile);
         }

@@ -59,11 +59,6 @@ struct OwnRows {
   }
 };
 
-DEVICE double row_sum(double x) {
-  x += __shfl_xor_sync(ALL_LANES, x, 1);
-  return x + __shfl_xor_sync(ALL_LANES, x, 2);
-}
-
 DEVICE Softmax &kept_softmax(const Call &call, const Args &args, int head, int row) {
   return ((Softmax *)(call.workspace + args.pieces[Q]))[packed_row(args, Q, head, row)];
 }
@@ -138,7 +133,7 @@ template <int WHAT> DEVICE void sweep(const Call &call, const Args &args, Tile (
     }
   }
 
-  if (IS_ONLINE) softmax = {softmax.top, row_sum(softmax.sum), row_sum(softmax.delta)};
+  if (IS_ONLINE) softmax = {softmax.top, sum_in_row(softmax.sum), sum_in_row(softmax.delta)};
   if (row >= length_of(args, ROW_SIDE)) return;
   if (WHAT == SOFTMAX) {
     if (lane_column == 0) kept_softmax(call, args, head, row) = softmax;

@@ -94,6 +94,12 @@ DEVICE void mark_hard(const Call &call, const Args &args, int input, int head) {
   flags(call).is_hard[is_of_queries(input) ? head / (int)args.group : head] = 1;
 }
 
+// Over the four lanes that share a row.
+template <class T> DEVICE T sum_in_row(T x) {
+  x += __shfl_xor_sync(ALL_LANES, x, 1);
+  return x + __shfl_xor_sync(ALL_LANES, x, 2);
+}
+
 // The exponent field of a row's largest magnitude, kept to where the scale and its inverse are both normal numbers.
 DEVICE u32 scaling_exponent(u32 largest) { return min(max(largest >> 23, TOP + 1), 254); }
 DEVICE float scale_of(u32 exponent) { return __uint_as_float(254 + TOP - exponent << 23); }

@@ -25,6 +25,7 @@ struct Job {
   int first_column_head;
   int column_heads;
   const char *mask;  // of the first head of queries
+  const char *keys;  // the head's own rows of K, for DQ
   char *results[2];  // the head's: of the sum that P weighs, and of the one that dS does
 };
 
@@ -110,6 +111,7 @@ DEVICE void load_jobs(const Call &call, const Args &args, Shared &shared) {
   for (int number = blockIdx.x;; number = gridDim.x + atomicAdd(&flags(call).jobs_taken[MAKES], 1)) {
     Job job = numbered_job(args, number);
     if (MASK) job.mask = call.mask + head_offset(args, args.mask, Q, IS_TRANSPOSED ? job.first_column_head : job.head);
+    if (MAKES == DQ) job.keys = input_head(call, args, K, job.first_column_head);
     if (HAS_P) job.results[0] = result_head(call, args, MAKES & (OUT | DV), job.head);
     if (HAS_DP) job.results[1] = result_head(call, args, MAKES & (DQ | DK), job.head);
     rows.wait_until_empty();

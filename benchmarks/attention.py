@@ -1,0 +1,121 @@
+"""Whole calls of attention against PyTorch's in FP32, on a Hopper GPU: `python -m benchmarks.attention [WORD ...]`.
+
+The inputs are views of (batch, length, heads, width), as models make them. The two take turns, and keep their best.
+The errors are the largest over the output and the gradients of one head, against FP64: ours; PyTorch's.
+The exit status is 1 if a target is missed.
+"""
+
+import statistics
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+import ape.torch
+from ape.measure.accuracy import relative_error
+from ape.measure.timing import sustained_seconds
+from benchmarks.command import exit_with, parse_with_words, parser_for
+from benchmarks.report import Line, report
+from benchmarks.setting import place_to_measure
+
+_OURS, _THEIRS = ape.torch.scaled_dot_product_attention, torch.nn.functional.scaled_dot_product_attention
+_TOKENS, _HEADS = 16384, 16
+_FORWARD, _BOTH, _VIT = 4, 3, 1.8
+_ROUNDS, _SECONDS = 2, 0.06
+
+
+class Case(NamedTuple):
+    group: str
+    batch: int
+    heads: int
+    length: int
+    width: int
+    feature: str  # "full", "causal", or one of those that `_inputs` adds to that
+
+    @property
+    def words(self) -> tuple[str, ...]:
+        return self.group, self.feature, f"n{self.length}", f"d{self.width}"
+
+
+CASES = [
+    *(
+        Case("sweep", _TOKENS // length, _HEADS, length, width, feature)
+        for width in (64, 96, 128)
+        for length in (1024, 4096, 16384)
+        for feature in ("full", "causal")
+    ),
+    Case("vit", 64, 12, 197, 64, "full"),
+    *(Case("features", 4, 16, 2048, 64, x) for x in ("grouped", "dropout", "padded", "bias", "outliers", "hard")),
+]
+
+
+def _inputs(case: Case, device: str) -> tuple[list[Tensor], dict[str, Any]]:
+    _, batch, heads, length, width, feature = case
+    counts = heads, *[heads // 4 if feature == "grouped" else heads] * 2, heads
+    q, k, v, grad = (torch.randn(batch, length, n, width, device=device).transpose(1, 2) for n in counts)
+    options: dict[str, Any] = {"is_causal": feature not in ("full", "padded", "bias"), "enable_gqa": counts[1] < heads}
+    if feature == "dropout":
+        options["dropout_p"] = 0.1
+    elif feature == "padded":
+        lengths = torch.randint(length // 2, length, (batch, 1, 1, 1), device=device)
+        options["attn_mask"] = torch.arange(length, device=device) < lengths
+    elif feature == "bias":
+        options["attn_mask"] = torch.randn(1, heads, length, length, device=device)
+    elif feature in ("outliers", "hard"):  # the second sends every head to FP64
+        v[..., 0] *= 1e4 if feature == "outliers" else 1e12
+    return [q, k, v, grad], options
+
+
+def _both_passes(function: Callable[..., Tensor], tensors: list[Tensor], options: dict[str, Any]) -> list[Tensor]:
+    inputs = [x.detach().requires_grad_() for x in tensors[:3]]
+    out = function(*inputs, **options)
+    return [out.detach(), *torch.autograd.grad(out, inputs, tensors[3])]
+
+
+def _errors(tensors: list[Tensor], options: dict[str, Any]) -> list[float]:
+    group, mask = tensors[0].shape[1] // tensors[1].shape[1], options.get("attn_mask")
+    tensors = [x[:1, :count] for x, count in zip(tensors, (group, 1, 1, group), strict=True)]
+    options = options | {"dropout_p": 0.0, "attn_mask": None if mask is None else mask[:1, :1]}
+    wide = options | ({"attn_mask": mask[:1, :1].double()} if mask is not None and mask.is_floating_point() else {})
+    exact = _both_passes(_THEIRS, [x.double() for x in tensors], wide)
+    return [max(map(relative_error, _both_passes(function, tensors, options), exact)) for function in (_OURS, _THEIRS)]
+
+
+def _race(steps: list[Callable[[], Any]], is_tiny: bool) -> list[float]:
+    wait, budget = (torch.cpu.synchronize, 0) if is_tiny else (torch.cuda.synchronize, _SECONDS)
+    rounds = [[sustained_seconds(step, wait, budget, 1) for step in steps] for _ in range(_ROUNDS)]
+    return [min(each) for each in zip(*rounds, strict=True)]
+
+
+def lines(cases: list[Case], is_tiny: bool) -> Iterator[Line]:
+    swept = []
+    for case in cases:
+        torch.manual_seed(0)
+        sized = case._replace(batch=1, heads=4, length=case.length // 128 + 2) if is_tiny else case
+        tensors, options = _inputs(sized, "cpu" if is_tiny else "cuda")
+        ours, theirs = _race([partial(x, *tensors[:3], **options) for x in (_OURS, _THEIRS)], is_tiny)
+        our_step, their_step = _race([partial(_both_passes, x, tensors, options) for x in (_OURS, _THEIRS)], is_tiny)
+        rate = 4 * tensors[0].numel() * sized.length / (1 + options["is_causal"]) / ours / 1e12
+        error, their_error = _errors(tensors, options)
+        swept += [(theirs / ours, their_step / our_step)] * (case.group == "sweep")
+        yield (
+            error <= max(2 * their_error, 1e-6) and (case.group != "vit" or their_step / our_step >= _VIT),
+            f"{' x '.join(map(str, case[1:5])):<22} {case.feature:<9} {theirs / ours:7.2f} "
+            f"{their_step / our_step:6.2f} {rate:8.0f}  {error:.1e}; {their_error:.1e}",
+        )
+    if swept:
+        forward, both = map(statistics.geometric_mean, zip(*swept, strict=True))
+        yield forward >= _FORWARD and both >= _BOTH, f"{'the sweep, geometric mean':<32} {forward:7.2f} {both:6.2f}"
+
+
+def main() -> int:
+    options, rows = parse_with_words(parser_for("attention", __doc__), [case.words for case in CASES])
+    place_to_measure(options.tiny)
+    print(f"{'':<5}{'batch, heads, length, width':<32} forward   both  TFLOP/s  errors")
+    return report(lines([case for case in CASES if case.words in rows], options.tiny), options.tiny)
+
+
+if __name__ == "__main__":
+    exit_with(main)
