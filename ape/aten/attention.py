@@ -4,20 +4,20 @@ Only there are grouped heads still whole, and only there, above autograd, can bo
 """
 
 import math
-from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ape.algos import Algo
+from ape.algos import AUTOMATIC, Algo
 from ape.api import settings
 from ape.api.attention.passes import Options
 from ape.api.checks import heads
 from ape.arrays import Geometry
 from ape.aten import attending, deciding, private, scopes
 from ape.aten.deciding import Candidate, Kernel, Maker, Runner, algo_for, allows_tf32, attempt
+from ape.costs import host as costs
 from ape.cuda.lower.attention import WIDTHS
 from ape.errors import ApeValueError
 from ape.formats import FLOAT32
@@ -36,7 +36,7 @@ _decisions: deciding.Decisions = {}  # apart from the products', since a length 
 
 
 class Call(Candidate):
-    """A call of the composite operator. Its verdict depends on nothing earlier, so a checkpoint gets the same again."""
+    """A call of the composite operator."""
 
     operation, dtype = "attention", torch.float32
 
@@ -51,6 +51,13 @@ class Call(Candidate):
         elif mask is not None and mask.requires_grad:
             self.unrouted = verdict.MASK_GRADIENT
 
+    @classmethod
+    def is_left_at_once(cls, q: Tensor, k: Tensor, v: Tensor) -> bool:
+        """A small call that should take PyTorch one kernel, which will count it."""
+        of_q, of_k = q.shape, k.shape
+        is_one_kernel = len(of_q) == len(of_k) == 4 and of_q[1] == of_k[1] and q.is_cuda
+        return is_one_kernel and 4 * of_q.numel() * of_k[2] < costs.LEAST_ROUTED_FLOPS  # type: ignore[no-any-return]
+
     def loses_if_left(self) -> bool:
         """PyTorch's fused kernels ignore the flags, and the products of its other way come back to ape."""
         return False
@@ -64,7 +71,9 @@ class Call(Candidate):
             return verdict.BACKEND_CHOSEN, 0
         if reason := why_composed(self._problem(algo), min(settings.workspace_limit, verdict.WORKSPACE_LIMIT)):
             return reason, 0
-        seconds = self.gain(algo)
+        if not self.must_run:
+            return verdict.PLANNING.weighed(self.flops, lambda: self.gain(algo), costs.PLANNING_ATTENTION)
+        seconds = self.gain(algo)  # whatever came before, so that a checkpoint gets the same verdict again
         return (None, seconds) if seconds > 0 else (verdict.NO_GAIN, 0)
 
     def gain(self, algo: Algo) -> float:
@@ -142,9 +151,9 @@ class Call(Candidate):
         return Attention(q, k, v, None if mask is None else q, q, q, **features)
 
 
-def attempt_as(kind: Callable[..., Call], tensors: tuple[Any, ...], numbers: tuple[Any, ...], *operands: Any) -> Any:
+def attempt_as(kind: type[Call], tensors: tuple[Any, ...], numbers: tuple[Any, ...], *operands: Any) -> Any:
     algo, is_scoped = algo_for(torch.float32)
-    if algo is None:
+    if algo is None or (algo in AUTOMATIC and kind.is_left_at_once(tensors[0], tensors[1], tensors[2])):
         return None
     may_round = allows_tf32("matmul", tensors[0].is_cuda)
     flags = private.is_efficient_attention_enabled(), private.is_flash_attention_enabled(), settings.workspace_limit

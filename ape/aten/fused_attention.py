@@ -13,7 +13,8 @@ from ape.algos import Algo
 from ape.aten import attending
 from ape.aten.attention import EFFICIENT, GRADIENTS, Call, attempt_as
 from ape.aten.deciding import Kernel, Maker, Runner, algo_for
-from ape.routing import verdict
+from ape.costs.host import LEAST_ROUTED_FLOPS
+from ape.routing import tally, verdict
 
 _NAME = "_scaled_dot_product_efficient_attention"
 _SUMS_ALIGNMENT = 32
@@ -27,15 +28,22 @@ def _may_be_learned(mask: Tensor | None) -> bool:
 class _Forward(Call):
     """Its last number says whether a backward pass may follow."""
 
-    backend = EFFICIENT
+    backend, passes = EFFICIENT, 1.0  # its FLOPs, in forward passes
 
     def __init__(self, tensors: tuple[Any, ...], numbers: tuple[Any, ...], may_round: bool) -> None:
         super().__init__(tensors, numbers, may_round)
-        self.must_run = False
+        self.must_run, self.flops = False, int(self.passes * self.flops)
         if self.dropout:
             self.unrouted = self.unrouted or verdict.FOREIGN_DROPOUT
         elif numbers[3] and _may_be_learned(tensors[3]):
             self.unrouted = self.unrouted or verdict.MASK_GRADIENT
+
+    @classmethod
+    def is_left_at_once(cls, q: Tensor, k: Tensor, v: Tensor) -> bool:
+        flops = attending.flops(q.shape, k.shape, v.shape)
+        if flops < LEAST_ROUTED_FLOPS:
+            tally.count(cls.operation, verdict.TOO_SMALL, int(cls.passes * flops))
+        return flops < LEAST_ROUTED_FLOPS
 
     def flops_if_left(self) -> int | None:
         return self.flops
@@ -55,11 +63,7 @@ class _Forward(Call):
 
 
 class _Backward(_Forward):
-    operation = GRADIENTS
-
-    def __init__(self, tensors: tuple[Any, ...], numbers: tuple[Any, ...], may_round: bool) -> None:
-        super().__init__(tensors, numbers, may_round)
-        self.flops = self.flops * 5 // 2
+    operation, passes = GRADIENTS, 2.5
 
     def runner(self, algo: Algo) -> Runner:
         options = self.options(algo)

@@ -8,7 +8,7 @@ from ape.costs.cards import Card
 from ape.problem import Attention
 
 _SMS = 132  # of the H200, whose rates these are
-_LAUNCHES = 10e-6
+_LAUNCHES = 6e-6
 _JOB = 3e-6  # starting and finishing 128 queries
 
 
@@ -23,16 +23,16 @@ def _sweeps(problem: Attention, rows: int, slots: int, per_key: float, start: fl
 def fused(card: Card, problem: Attention) -> float:
     width = round_up(problem.width, 32)
     rows = problem.heads * (problem.group * round_up(problem.queries, 128) + 2 * round_up(problem.keys, 128))
-    per_key = (12e-9 + 0.26e-9 * width) * (1.4 if problem.mask or problem.has_dropout else 1)
+    per_key = (12e-9 + 0.26e-9 * width) * (1.3 if problem.mask else 1) * (0.7 if problem.queries <= 64 else 1)
     sweeps = _sweeps(problem, 128, card.sms, per_key / card.rates.tensor_per_sm, _JOB)
-    return _LAUNCHES + 8 * rows * width / (3.5e12 * card.rates.memory) + 1.1 * sweeps
+    return _LAUNCHES + 8 * rows * width / (3.5e12 * card.rates.memory) + sweeps
 
 
 def vendors_fused(card: Card, problem: Attention) -> float:
     """PyTorch's memory-efficient kernel, which pads a head to 64 or to 128."""
     width, rate = (64, 36e12) if problem.width <= 64 else (128, 46e12)
     per_key = 4 * 64 * width / (rate / _SMS * card.rates.tensor_per_sm)
-    return _sweeps(problem, 64, card.sms, per_key, 0)
+    return _sweeps(problem, 64, card.sms, per_key, 0.3e-6)
 
 
 def vendors_composed(card: Card, problem: Attention) -> float:
@@ -40,4 +40,4 @@ def vendors_composed(card: Card, problem: Attention) -> float:
     keys = problem.heads * problem.group * problem.keys
     scores, widths = keys * problem.queries, problem.k.shape[-1] + problem.v.shape[-1]
     moved = 4 * (6 * scores + 3 * keys * widths)
-    return 25e-6 + 2 * scores * widths / (150e12 * card.rates.fp32) + moved / (3.5e12 * card.rates.memory)
+    return 16e-6 + 2 * scores * widths / (90e12 * card.rates.fp32) + moved / (2.8e12 * card.rates.memory)

@@ -25,9 +25,9 @@ _LITTLE_FP64_MARGIN = 1.5  # on such a card, hard data would cost far more than 
 # A framework's call that is routed: reaching ape from the framework's kernel, and the whole of one that is handed back.
 _ROUTING = {"product": 9e-6, "convolution": 14e-6}
 _HANDED_BACK = {"product": 20e-6, "convolution": 35e-6}
-_ATTENTION, _FUSED_ATTENTION, _COMPOSED_ATTENTION = 70e-6, 35e-6, 130e-6  # whole calls: ours, and PyTorch's two
+_ATTENTION, _FUSED_ATTENTION, _COMPOSED_ATTENTION = 45e-6, 35e-6, 130e-6  # whole calls: ours, and those handed back
 LEAST_ROUTED_FLOPS = 10**8  # a smaller call takes the device less time than it takes the host
-PLANNING = 8e-3  # of a new shape
+PLANNING, PLANNING_ATTENTION = 8e-3, 1e-3  # of a new shape
 PLANNING_ALLOWANCE = 2.0  # that routing may spend on new shapes before it has saved anything,
 PLANNING_PER_FLOP = 0.02 / 5e13  # and after that, 2% of the time of the calls that wait for their plans
 
@@ -89,5 +89,7 @@ def routing_gain(operation: str, ours: Estimate, theirs: float, card: Card) -> f
 
 def attention_gain(ours: float, theirs: float, is_composed: bool, card: Card) -> float:
     """The same from the device's times, where PyTorch's attention is one kernel or `is_composed` of many."""
-    lost = max(_ATTENTION - (_COMPOSED_ATTENTION if is_composed else _FUSED_ATTENTION), 0)
-    return 0 if lost and theirs < _ATTENTION else theirs - _card_margin(card) * ours - lost
+    host, ours = _COMPOSED_ATTENTION if is_composed else _FUSED_ATTENTION, _card_margin(card) * ours
+    if theirs - ours <= max(_ATTENTION - host, 0):
+        return 0
+    return max(theirs, host) - max(ours, _ATTENTION)

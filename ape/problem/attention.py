@@ -74,7 +74,7 @@ class AttentionOperands(NamedTuple):
     dq: int
     dk: int
     dv: int
-    statistics: int  # two floats for each query, in order: its largest score, and one over its softmax's sum
+    statistics: int  # two floats for each query, in order: a top score, and one over the sum of exp(score - top)
     seed: int  # of one int64, for dropout
     workspace: int
     scale: float

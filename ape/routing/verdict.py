@@ -53,12 +53,12 @@ class Planning:
     def __init__(self) -> None:
         self.credit = costs.PLANNING_ALLOWANCE  # in seconds. Each call that ape takes adds what it saves.
 
-    def weighed(self, flops: int, gain: Callable[[], float]) -> tuple[str | None, float]:
+    def weighed(self, flops: int, gain: Callable[[], float], price: float = costs.PLANNING) -> tuple[str | None, float]:
         """Return the verdict on a new kind of call, and the seconds that each will save, which `gain` estimates."""
         self.credit += costs.PLANNING_PER_FLOP * flops
-        if self.credit < costs.PLANNING:
+        if self.credit < price:
             return NEW_SHAPE, 0
-        self.credit -= costs.PLANNING
+        self.credit -= price
         try:
             seconds = gain()
         except UnavailableError as error:

@@ -1,5 +1,6 @@
 """NVRTC needs no GPU, so every kernel is compiled for every architecture on any machine that has it."""
 
+import itertools
 import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -10,7 +11,7 @@ import pytest
 
 from ape.algos import Algo
 from ape.algos.recipes import narrow_recipe
-from ape.cuda.lower import complexes, direct, dots, integers, passes
+from ape.cuda.lower import attention, complexes, direct, dots, integers, passes
 from ape.cuda.lower.arguments import variant
 from ape.cuda.runtime import compiler
 from ape.errors import UnavailableError
@@ -25,6 +26,7 @@ from tests.support.targets import EMULATED
 PINNED_NVRTC = (13, 0)
 MAIN_LOOPS = ("packed", "half_packed", "streamed")
 SPILL_ALLOWANCE = 16  # bytes of stores, and of loads: four registers
+MASKED_SPILL = 64  # bytes, of values that a job of attention needs at its start or its end
 
 compile_once = cache(compiler.compile_kernel)
 
@@ -68,6 +70,26 @@ def test_hopper_kernels_neither_spill_nor_serialize():
     for kernel, (_, report) in compile_all("hopper", "sm_90a").items():
         spilled = max(map(int, re.findall(r"(\d+) bytes spill", report)))
         assert spilled <= allowed_spill(kernel), f"{kernel}\n{report}"
+        assert not re.search(r"C75\d\d", report), f"{kernel}\n{report}"
+
+
+def test_the_kernels_of_attention_compile_and_only_masked_gradients_spill():
+    features = (attention.Mask.NONE, False), (attention.Mask.NONE, True), (attention.Mask.BOOLEAN, True)
+    kernels = [*map(attention.packing_kernel, attention.WIDTHS)]
+    for is_backward in False, True:
+        kernels += attention.fp64_kernels(is_backward)
+        for width in attention.WIDTHS:
+            variants = itertools.product(
+                attention.passes(width, is_backward), (*features, (attention.Mask.ADDITIVE, False))
+            )
+            kernels += [attention.fused_kernel(makes, width, *x) for makes, x in variants]
+    with ThreadPoolExecutor(4) as pool:
+        reports = [report for _, report in pool.map(lambda kernel: compile_once(kernel, "sm_90a"), kernels)]
+    for kernel, report in zip(kernels, reports, strict=True):
+        defines = dict(kernel.defines)
+        is_crowded = defines.get("MASK") and defines["MAKES"] != attention.Makes.OUT
+        spilled = max(map(int, re.findall(r"(\d+) bytes spill stores", report)))
+        assert spilled <= allowed_spill(kernel) + MASKED_SPILL * bool(is_crowded), f"{kernel}\n{report}"
         assert not re.search(r"C75\d\d", report), f"{kernel}\n{report}"
 
 

@@ -161,7 +161,9 @@ def test_auto_takes_what_pays_and_was_asked_for_in_fp32(device, flags):
             first_derivatives(THEIRS, leaves(device, *shapes))
         return outcomes()["attention"]
 
-    assert (outcome(LARGE), outcome([(1, 2, 64, 64)] * 3)) == (None, verdict.NO_GAIN)
+    assert outcome(LARGE) is None
+    assert outcome([(1, 2, 64, 64)] * 3) == verdict.TOO_SMALL
+    assert outcome([(256, 8, 49, 32)] * 3) == verdict.NO_GAIN
     with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
         assert outcome(LARGE) == verdict.BACKEND_CHOSEN
     flags("tf32")

@@ -10,6 +10,7 @@ from tests.pytorch.support import ape_torch, torch
 from tests.support.attention import geometries, normal, random_mask
 
 THEIRS, OURS = torch.nn.functional.scaled_dot_product_attention, ape_torch.scaled_dot_product_attention
+vector_norm = torch.linalg.vector_norm
 NAMES = "out", "dq", "dk", "dv"
 
 
@@ -24,13 +25,12 @@ def in_fp64(tensors, attn_mask=None, **options):
     return both_passes(THEIRS, *(x.double() for x in tensors), attn_mask=mask, **options)
 
 
-def assert_rules(tensors, by_row=False, least=1e-300, **options):
-    """`by_row` measures each row against its own size. `least` is the size of the terms, where all may cancel."""
+def assert_rules(tensors, axes=(-2, -1), least=1e-300, **options):
+    """Each part along `axes` is measured against its own size. `least` is the size of the terms, where all may cancel."""
 
     def errors(x, exact):
-        axes = -1 if by_row else (-2, -1)
-        each = (x - exact).norm(dim=axes) / exact.norm(dim=axes).clamp(min=least)
-        return each.square().mean(-1).sqrt() if by_row else each
+        each = vector_norm(x - exact, dim=axes) / vector_norm(exact, dim=axes).clamp(min=least)
+        return each.square().mean(-1).sqrt() if axes == -1 else each
 
     results = (both_passes(function, *tensors, **options) for function in (OURS, THEIRS))
     for name, ours, theirs, exact in zip(NAMES, *results, in_fp64(tensors, **options), strict=True):
@@ -80,9 +80,26 @@ def test_large_channels(tensors, factors):
 
 @pytest.mark.parametrize("which", [(0,), (1,), (0, 1)], ids=str)
 def test_large_channels_that_make_the_softmax_pick_one_key(tensors, which):
+    """A few near ties then decide a head's error, for PyTorch too, so all the heads count as one."""
+    tensors = [torch.cat([torch.randn_like(x) for _ in range(8)]) for x in tensors]
     for at in which:
         tensors[at][..., 3::20] *= 1e4
-    assert_rules(tensors, least=1)
+    assert_rules(tensors, axes=(0, 1, 2, 3), least=1)
+
+
+@pytest.mark.parametrize("offset", [-3e3, 1e4, -1e9])
+def test_a_large_offset_in_every_score(tensors, offset):
+    q, k = tensors[:2]
+    q[..., 3], k[..., 3] = 100, offset * math.sqrt(q.shape[-1]) / 100
+    assert_rules(tensors)
+
+
+@pytest.mark.parametrize("slope", [-0.5, 0.01, 0.04, 0.5])
+@pytest.mark.parametrize("has_mask", [False, True])
+def test_scores_that_rise_or_fall_along_the_keys(tensors, device, slope, has_mask):
+    q, k = tensors[:2]
+    q[..., 3], k[..., 3] = math.sqrt(q.shape[-1]), slope * torch.arange(384, device=device)
+    assert_rules(tensors, attn_mask=torch.rand(320, 384, device=device) < 0.9 if has_mask else None)
 
 
 @pytest.mark.parametrize("order", ["rising", "falling", "shuffled"])
@@ -94,7 +111,7 @@ def test_rows_of_any_size(tensors, device, which, order, is_banded):
     scales = torch.logspace(-15, 15, x.shape[-2], device=device)
     x *= {"rising": scales, "falling": scales.flip(0), "shuffled": scales[torch.randperm(len(scales))]}[order][:, None]
     band = torch.ones(320, 384, dtype=torch.bool, device=device).triu(-8).tril(72)
-    assert_rules(tensors, by_row=True, attn_mask=band if is_banded else None)
+    assert_rules(tensors, axes=-1, attn_mask=band if is_banded else None)
 
 
 @pytest.mark.parametrize("size", [1e-20, 1e30, 3e38])
@@ -110,13 +127,23 @@ def test_values_at_masked_positions_change_nothing(tensors, device, how, size):
         assert torch.equal(x, y) if size < 1e31 else (x - y).norm() < 1e-6 * y.norm()  # its head is redone in FP64
 
 
+def test_later_tokens_leave_the_bits_of_earlier_ones(tensors):
+    before = OURS(*tensors[:3], is_causal=True, enable_gqa=True)
+    for x in tensors[:3]:
+        x[..., 299:, :] *= 30
+    assert torch.equal(OURS(*tensors[:3], is_causal=True, enable_gqa=True)[..., :299, :], before[..., :299, :])
+
+
 @pytest.mark.parametrize("value", [False, -math.inf, torch.finfo(torch.float32).min])
 def test_a_fully_masked_row(tensors, device, value):
     mask = torch.full((320, 384), value is False, device=device, dtype=type(value) if value is False else torch.float32)
     mask[5], mask[200:] = value, value
     ours, theirs = (both_passes(function, *tensors, attn_mask=mask) for function in (OURS, THEIRS))
-    torch.testing.assert_close(ours[0], theirs[0])
-    for x, exact in zip(ours, in_fp64(tensors, mask), strict=True) if value in (False, -math.inf) else ():
+    if value in (False, -math.inf):
+        torch.testing.assert_close(ours, theirs)
+    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):  # the others differ on a finite value
+        expected = in_fp64(tensors, mask)
+    for x, exact in zip(ours, expected, strict=True):
         assert (x - exact).norm() < 1e-6 * exact.norm()
 
 

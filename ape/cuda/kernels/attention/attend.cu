@@ -7,7 +7,8 @@
 //
 // Input       Pieces from pack_heads.cu. A column's scale goes into its weight, so no row's size affects another's pieces.
 // Roles       One thread takes jobs and loads their tiles (pipeline.cuh). Two warpgroups take 64 rows each.
-// Rounding    A score is rounded to FP32 once, to the same bits in all four. Each tile's sum joins its total by an FMA.
+// Softmax     OUT keeps a query's top until a tile's scores pass it by far, so most tiles need no maximum and no rescaling.
+// Rounding    All four get the same bits for exp(score - top). Each tile's sum joins its total by an FMA.
 // Sinks       Where one key has most of a query's weight, GRAD V^T - delta cancels there. A row of dS sums to zero, so DQ
 //             takes that entry from the others. It also mends delta by what is left of the sum, before DK reads it.
 // Overflow    A result that is not finite marks its head as hard.
@@ -15,12 +16,11 @@
 #include "attention/pipeline.cuh"
 #include "attention/tile_products.cuh"
 
-constexpr float LOWEST = -0x1.FFFFFEp127f;
-constexpr float MOST = 0.6f;  // of a query's weight, which only one key can have
+constexpr float LOWEST = MASK ? -0x1.FFFFFEp127f : -1e38f;  // a top, until there is a score
+constexpr float MOST_ADDED = 256;                           // by one thread to a row's sum in one tile, before its top rises
+constexpr float MOST = 0.6f;                                // of a query's weight, which only one key can have
 
-// Of a difference, since a score may be too large to multiply by log2(e).
-DEVICE float exponential(float x) {
-  x *= 1.44269504f;
+DEVICE float power(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
@@ -63,7 +63,7 @@ struct Rows {
       : call(call), args(args), job(job), row(job.row + thread / 32 * 16 + thread % 32 / 4), lane_column(thread % 4 * 2) {
     UNROLLED for (int h = 0; h < 2; ++h) {
       own.read(h, row_scalars(call, args, ROW_SIDE, job.head, row)[h], row % 8);
-      factor[h] = own.unscale[h] * (float)call.scale;
+      factor[h] = own.unscale[h] * (float)(call.scale * (MASK ? 1 : LOG2_E));
       if (MAKES == OUT) own.top[h] = LOWEST;
       if (MAKES == DQ) sink_bar[h] = __fdividef(MOST, share(h));
     }
@@ -89,9 +89,10 @@ struct Rows {
     }
   }
 
+  // With a mask this makes whole scores. Without one, the row's factor waits for the FMA in `exponentiate`.
   DEVICE void unscale_scores(Scores &s, const Scores &bias, const RowScalars *scalars) const {
     unscale(s, scalars);
-    UNROLLED for (int i = 0; i < COLUMNS / 2; ++i) s[i] = MASK ? fmaf(s[i], factor[i / 2 % 2], bias[i]) : s[i] * factor[i / 2 % 2];
+    UNROLLED for (int i = 0; i < COLUMNS / 2 && MASK; ++i) s[i] = fmaf(s[i], factor[i / 2 % 2], bias[i]);
   }
 
   // Keys that come after their query, or that are padding. A query that is padding has an infinite top.
@@ -106,28 +107,45 @@ struct Rows {
     }
   }
 
-  // The online softmax: `decay` is what the sums so far must be multiplied by.
-  DEVICE void raise_tops(const Scores &s, float (&decay)[2]) {
-    UNROLLED for (int h = 0; h < 2; ++h) {
-      float tops[] = {own.top[h], LOWEST};
-      UNROLLED for (int i = 0; i < COLUMNS / 4; ++i) tops[i % 2] = fmaxf(tops[i % 2], s[i / 2 * 4 + 2 * h + i % 2]);
-      const float top = largest_in_row(fmaxf(tops[0], tops[1]));
-      decay[h] = exponential(own.top[h] - top);
-      own.top[h] = top;
+  // e = exp(score - top), and its sums.
+  DEVICE void exponentiate(Scores &e, float (&added)[2], const Scores &s, const RowScalars *scalars, int column, bool hides) const {
+    UNROLLED for (int i = 0; i < COLUMNS / 2; ++i) {
+      const float top = IS_TRANSPOSED ? columns(scalars[i / 4]).top[i % 2] : MAKES == OUT ? as_offset(MASK, own.top[i / 2 % 2]) : own.top[i / 2 % 2];
+      e[i] = MASK ? (s[i] - top) * LOG2_E : fmaf(s[i], factor[i / 2 % 2], -top);
+    }
+    if (hides) hide_keys(e, column);
+    UNROLLED for (int i = 0; i < COLUMNS / 2; ++i) {
+      e[i] = power(e[i]);
+      added[i / 2 % 2] = i < 4 && i % 2 == 0 ? e[i] : added[i / 2 % 2] + e[i];
     }
   }
 
-  // From scores to the weights of P, and from GRAD V^T to those of dS.
-  DEVICE void weigh(Scores &s, Scores &dp, const RowScalars *scalars, float (&added)[2]) const {
+  // To the largest score so far, in the rows that have `added` too much, so that no row's bits depend on another's.
+  DEVICE void raise_tops(const Scores &s, const float (&added)[2], int column, bool hides) {
+    Scores x;
+    UNROLLED for (int i = 0; i < COLUMNS / 2; ++i) x[i] = MASK ? s[i] : s[i] * factor[i / 2 % 2];
+    if (hides) hide_keys(x, column);
+    UNROLLED for (int h = 0; h < 2; ++h) {
+      float top = -INFINITY;
+      UNROLLED for (int i = 0; i < COLUMNS / 4; ++i) top = fmaxf(top, x[i / 2 * 4 + 2 * h + i % 2]);
+      top = fmaxf(own.top[h], largest_in_row(top) * (MASK ? 1 : 1 / LOG2_E));
+      if (largest_in_row(added[h]) <= MOST_ADDED) top = own.top[h];
+      const float decay = power((as_offset(MASK, own.top[h]) - as_offset(MASK, top)) * (MASK ? LOG2_E : 1));
+      own.top[h] = top;
+      sum[h] *= decay;
+      UNROLLED for (int i = 0; i < WIDTH / 4; ++i) by_p[i / 2 * 4 + 2 * h + i % 2] *= decay;
+    }
+  }
+
+  // From exp(score - top) to the weights of P, and from GRAD V^T to those of dS.
+  DEVICE void weigh(Scores &e, Scores &dp, const RowScalars *scalars) const {
     UNROLLED for (int i = 0; i < COLUMNS / 2; ++i) {
       const Pair other = columns(scalars[i / 4]);
       const int h = i / 2 % 2;
       const int c = i % 2;
       const bool is_kept = !DROPS || dropout.keeps(own.ticket[h], other.ticket[c]);
-      const float e = exponential(s[i] - (IS_TRANSPOSED ? other.top[c] : own.top[h]));
-      const float p = MAKES == DQ ? e : e * other.weight[c];  // a query's own weight can wait until the end
-      added[h] += e;
-      s[i] = is_kept || !HAS_P ? p : 0;
+      const float p = MAKES == DQ ? e[i] : e[i] * other.weight[c];  // a query's own weight can wait until the end
+      if (HAS_P) e[i] = is_kept ? p : 0;
       if (HAS_DP) {
         const float of_v = IS_TRANSPOSED ? own.weight[h] : other.weight[c];
         const float delta = IS_TRANSPOSED ? other.delta[c] : own.delta[h];
@@ -158,7 +176,9 @@ struct Rows {
       const float others = sum_in_row(sum[h]);
       const float excess = others + sum_in_row(sink_ds[h]);
       const int key = sum_in_row(sink[h] < 0 ? 0 : sink[h] + lane_column + 1) - 1;
-      if (lane_column == 0) row_scalars(call, args, Q, job.head, row)[h].delta[row % 8] = fmaf(excess, share(h), own.delta[h]);
+      RowScalars &scalars = row_scalars(call, args, Q, job.head, row)[h];
+      own.weight[h] = scalars.weight[row % 8];
+      if (lane_column == 0) scalars.delta[row % 8] = fmaf(excess, share(h), own.delta[h]);
       if (key < 0) continue;
       const char *from = job.keys + min(key, (int)args.keys - 1) * strides.row + lane_column * strides.column;
       UNROLLED for (int i = 0; i < WIDTH / 4; ++i) {
@@ -208,8 +228,9 @@ struct Rows {
       UNROLLED for (int h = 0; h < 2; ++h) {
         sum[h] = sum_in_row(sum[h]);
         own.weight[h] = sum[h] == 0 ? 0 : __frcp_rn(sum[h]);
-        if (call.statistics && lane_column == 0 && row + 8 * h < args.queries)
-          statistics(call, args, job.head, row + 8 * h) = {own.top[h], own.weight[h]};
+        if (lane_column != 0 || row + 8 * h >= args.queries) continue;
+        if (is_beyond_reach(MASK, own.top[h])) mark_hard(call, args, Q, job.head);
+        if (call.statistics) statistics(call, args, job.head, row + 8 * h) = {own.top[h], own.weight[h]};
       }
       store(OUT, by_p, boost, own.weight[0], own.weight[1]);
     }
@@ -220,12 +241,17 @@ struct Rows {
   }
 };
 
-// The warpgroups weigh by turns, so that one's products run meanwhile.
+// The warpgroups exponentiate by turns, so that one's products run meanwhile.
 DEVICE void take_turn(int group) {
-  if (TURNS) asm volatile("bar.sync %0, 256;" ::"r"(1 + group) : "memory");
+  if (!TURNS) return;
+  if (group == 0) asm volatile("bar.sync 1, 256;" ::: "memory");
+  if (group == 1) asm volatile("bar.sync 2, 256;" ::: "memory");
 }
+
 DEVICE void pass_turn(int group) {
-  if (TURNS) asm volatile("bar.arrive %0, 256;" ::"r"(2 - group) : "memory");
+  if (!TURNS) return;
+  if (group == 0) asm volatile("bar.arrive 2, 256;" ::: "memory");
+  if (group == 1) asm volatile("bar.arrive 1, 256;" ::: "memory");
 }
 
 DEVICE void work_on_jobs(const Call &call, const Args &args, Shared &shared) {
@@ -268,9 +294,9 @@ DEVICE void work_on_jobs(const Call &call, const Args &args, Shared &shared) {
         Scores dp;
         Scores bias;
         start_scores<IS_TRANSPOSED>(s, own_tiles, first_tile);
-        if (MASK) rows.load_mask(bias, mask, column);
         second.wait_until_full();
         if (HAS_DP) start_scores<IS_TRANSPOSED>(dp, own_tiles + ROWS * ROW_BYTES, second_tile);
+        if (MASK) rows.load_mask(bias, mask, column);
         wgmma_wait<0>();
         pin(s);
         if (HAS_DP) pin(dp);
@@ -279,31 +305,33 @@ DEVICE void work_on_jobs(const Call &call, const Args &args, Shared &shared) {
         if (!HAS_P) second.release();
 
         take_turn(group);
-        float decay[2];
-        float added[2] = {};
+        const bool hides = (args.is_causal && lead > -COLUMNS - 64) || (!IS_TRANSPOSED && column + COLUMNS > args.keys);
+        Scores e;
+        float added[] = {INFINITY, INFINITY};
         WeightedSum of_p;
         WeightedSum of_ds;
         rows.unscale_scores(s, bias, scalars);
-        if ((args.is_causal && lead > -COLUMNS - 64) || (!IS_TRANSPOSED && column + COLUMNS > args.keys)) rows.hide_keys(s, column);
-        if (MAKES == OUT) rows.raise_tops(s, decay);
-        rows.weigh(s, dp, scalars, added);
+        if (MAKES != OUT || column > 0) rows.exponentiate(e, added, s, scalars, column, hides);
+        if (MAKES == OUT && __any_sync(ALL_LANES, fmaxf(added[0], added[1]) > MOST_ADDED)) {
+          rows.raise_tops(s, added, column, hides);
+          rows.exponentiate(e, added, s, scalars, column, hides);
+        }
+        rows.weigh(e, dp, scalars);
+        pin(e);
+        pass_turn(group);
+
+        UNROLLED for (int h = 0; h < 2 && MAKES == OUT; ++h) rows.sum[h] += added[h];
         if (HAS_P) {
-          of_p.split(s);
+          of_p.split(e);
           of_p.start(second_tile);
         }
         if (HAS_DP) {
-          if (MAKES == DQ) rows.watch_for_sinks(s, dp, added, column);
+          if (MAKES == DQ) rows.watch_for_sinks(e, dp, added, column);
           rows.unscale(dp, scalars);
           of_ds.split(dp);
           of_ds.start(first_tile);
         }
-        pass_turn(group);
 
-        if (MAKES == OUT) {
-          UNROLLED for (int h = 0; h < 2; ++h) rows.sum[h] = fmaf(rows.sum[h], decay[h], added[h]);
-          UNROLLED for (int i = 0; i < WIDTH / 2; ++i) rows.by_p[i] *= decay[i / 2 % 2];
-          pin(rows.by_p);
-        }
         if (HAS_P) {
           wgmma_wait<HAS_DP>();
           second.release();

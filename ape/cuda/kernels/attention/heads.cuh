@@ -11,20 +11,21 @@ enum Mask { NO_MASK, BOOLEAN, ADDITIVE };
 
 constexpr int ROWS = 128;  // that a block of attend.cu takes. A packed head is padded to a multiple.
 constexpr int TOP = 14;    // the exponent of a row's largest value, once it is scaled
+constexpr float LOG2_E = 1.44269504f;
 #define INFINITY __uint_as_float(INFINITY_BITS)
 
 // Of eight queries or eight keys.
 struct RowScalars {
   float unscale[8];  // of the row of Q or of K
   float weight[8];   // a key's is the unscale of its row of V; a query's is 2^TOP times that of GRAD, over the softmax's sum
-  float top[8];      // a query's largest score
+  float top[8];      // a query's, `as_offset`
   float delta[8];    // the product of its rows of the output and of GRAD, with GRAD's scale
   u32 ticket[8];     // for dropout
 };
 
 // What the forward pass leaves for the backward pass, for each query.
 struct Statistics {
-  float top;
+  float top;    // one of its largest scores
   float share;  // one over the sum of exp(score - top), or 0 if every key is masked
 };
 
@@ -93,6 +94,12 @@ DEVICE void mark_hard(const Call &call, const Args &args, int input, int head) {
   flags(call).is_any_hard = 1;
   flags(call).is_hard[is_of_queries(input) ? head / (int)args.group : head] = 1;
 }
+
+// With no mask, one FMA scales a score, turns it to base 2 and subtracts this. A mask's values may be too large for that.
+DEVICE float as_offset(int mask_kind, float top) { return mask_kind ? top : top * LOG2_E; }
+
+// The FMA does not round the score, so from here on even the largest is far from its own top.
+DEVICE bool is_beyond_reach(int mask_kind, float top) { return !mask_kind && fabsf(top) > 0x1p24f; }
 
 // Over the four lanes that share a row.
 template <class T> DEVICE T sum_in_row(T x) {

@@ -15,6 +15,7 @@ constexpr u32 LEAST_EXPONENT = 127 - 80;
 constexpr u32 MOST_EXPONENT = 127 + 103;
 constexpr float FAINT = 0x1p-3f;  // once scaled. Under this, the low piece is subnormal.
 constexpr int FEWEST_FAINT = 3;   // in a channel: one or two occur by chance
+constexpr float FAINTER = 0x1p-11f;  // than FAINT, for a channel with fewer rows than that
 
 using Values = float[RUNS][8];
 
@@ -58,7 +59,7 @@ DEVICE bool is_mostly_faint(const Values &values, float faint, int length) {
   UNROLLED for (int i = 0; i < 8 * RUNS; ++i) {
     const float size = fabsf(values[i / 8][i % 8]);
     majority += size == 0 ? 0 : size < faint ? 1 : -1;
-    if (size != 0) atomicAdd(&in_channel[size < faint][first_channel(i / 8) + i % 8], 1);
+    if (size != 0) atomicAdd(&in_channel[size < faint * (length < FEWEST_FAINT ? FAINTER : 1)][first_channel(i / 8) + i % 8], 1);
   }
   __syncthreads();
   const int channel = threadIdx.x % WIDTH;
@@ -101,7 +102,8 @@ extern "C" __global__ void __launch_bounds__(256) pack_heads(const __grid_consta
     if (threadIdx.x % 4 == 0) {
       const Statistics known = is_real ? statistics(call, args, head, row) : Statistics{INFINITY, 0};
       scalars.weight[row % 8] = known.share * (unscale * power_of_two(TOP));
-      scalars.top[row % 8] = known.top;
+      scalars.top[row % 8] = as_offset(args.mask_kind, known.top);
+      if (is_real && is_beyond_reach(args.mask_kind, known.top)) mark_hard(call, args, input, head);
       scalars.delta[row % 8] = delta;
     }
   } else if (threadIdx.x % 4 == 0) {
