@@ -87,11 +87,14 @@ def test_large_channels_that_make_the_softmax_pick_one_key(tensors, which):
     assert_rules(tensors, axes=(0, 1, 2, 3), least=1)
 
 
-@pytest.mark.parametrize("offset", [-3e3, 1e4, -1e9])
-def test_a_large_offset_in_every_score(tensors, offset):
+@pytest.mark.parametrize("offset", [100, -3e3, 1e4, -1e9])
+@pytest.mark.parametrize("channel", [3, 40])
+def test_a_large_offset_in_every_score(tensors, offset, channel):
+    """The error of PyTorch's fused kernel depends on which channel holds the offset, so its plain way is the measure."""
     q, k = tensors[:2]
-    q[..., 3], k[..., 3] = 100, offset * math.sqrt(q.shape[-1]) / 100
-    assert_rules(tensors)
+    q[..., channel], k[..., channel] = 100, offset * math.sqrt(q.shape[-1]) / 100
+    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
+        assert_rules(tensors)
 
 
 @pytest.mark.parametrize("slope", [-0.5, 0.01, 0.04, 0.5])

@@ -84,25 +84,16 @@ def passes(width: int, is_backward: bool) -> tuple[Makes, ...]:
     return (Makes.DQ, Makes.DK | Makes.DV) if width <= 64 else (Makes.DQ, Makes.DK, Makes.DV)
 
 
-TUNE = {}
-
-
 def fused_kernel(makes: Makes, width: int, mask: Mask, has_dropout: bool) -> Kernel:
+    """What shared memory the rows leave goes to slots for the columns, first for the input that is needed longer."""
     has_dp = bool(makes & (Makes.DQ | Makes.DK))
     columns = 128 if width <= 64 and makes == Makes.OUT and not mask else 64
-    columns = TUNE.get((makes, width), columns)
     room = _SHARED_BYTES - _BARRIER_BYTES - (1 + has_dp) * ROWS * 4 * width
     tile, scalars = columns * 4 * width, columns * _SCALAR_BYTES
     late = min(max(room // (2 * tile + scalars), 2), _MOST_SLOTS)
     early = min((room - late * (tile + scalars)) // tile, _MOST_SLOTS)
     first, second = (late, early) if has_dp else (early, late)
-    shape = {
-        "WIDTH": width,
-        "COLUMNS": columns,
-        "FIRST_SLOTS": first,
-        "SECOND_SLOTS": second,
-        "TURNS": TUNE.get("turns", 1),
-    }
+    shape = {"WIDTH": width, "COLUMNS": columns, "FIRST_SLOTS": first, "SECOND_SLOTS": second}
     features = {"MAKES": int(makes), "MASK": int(mask), "DROPS": int(has_dropout)}
     return Kernel.of("attend", AttentionArgs, **features, **shape, SHARED_BYTES=_SHARED_BYTES)
 

@@ -243,13 +243,11 @@ struct Rows {
 
 // The warpgroups exponentiate by turns, so that one's products run meanwhile.
 DEVICE void take_turn(int group) {
-  if (!TURNS) return;
   if (group == 0) asm volatile("bar.sync 1, 256;" ::: "memory");
   if (group == 1) asm volatile("bar.sync 2, 256;" ::: "memory");
 }
 
 DEVICE void pass_turn(int group) {
-  if (!TURNS) return;
   if (group == 0) asm volatile("bar.arrive 2, 256;" ::: "memory");
   if (group == 1) asm volatile("bar.arrive 1, 256;" ::: "memory");
 }

@@ -3,8 +3,8 @@
 // Grid        One block for 64 rows of one head of one input; a warp takes eight rows, with four lanes for each.
 // Output      For each eight rows: WIDTH / 8 core matrices (8 x 16 bytes) of high pieces, then as many of low ones.
 //             wgmma reads that along the width and along the rows alike. Padding is zero. Also the RowScalars.
-// Scan        A head is hard if it has an infinity or a NaN; if a row of Q, K or V is beyond the exponents that attend.cu
-//             can multiply; or if most of a row, or of a channel in these 64 rows, is too small for its row's pieces.
+// Scan        A head is hard if it has an infinity or a NaN; if a row of Q, K or V, or a score, is beyond what attend.cu
+//             can hold; or if most of a row, or of a channel in these 64 rows, is too small for its row's pieces.
 // Parameters  WIDTH.
 #include "attention/heads.cuh"
 #include "common/pieces.cuh"
