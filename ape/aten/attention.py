@@ -56,7 +56,7 @@ class Call(Candidate):
         """A small call that should take PyTorch one kernel, which will count it."""
         of_q, of_k = q.shape, k.shape
         is_one_kernel = len(of_q) == len(of_k) == 4 and of_q[1] == of_k[1] and q.is_cuda
-        return is_one_kernel and 4 * of_q.numel() * of_k[2] < costs.LEAST_ROUTED_FLOPS  # type: ignore[no-any-return]
+        return is_one_kernel and 4 * of_q.numel() * of_k[2] < costs.LEAST_ROUTED_FLOPS
 
     def loses_if_left(self) -> bool:
         """PyTorch's fused kernels ignore the flags, and the products of its other way come back to ape."""

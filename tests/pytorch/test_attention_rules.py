@@ -26,7 +26,7 @@ def in_fp64(tensors, attn_mask=None, **options):
 
 
 def assert_rules(tensors, axes=(-2, -1), least=1e-300, **options):
-    """Each part along `axes` is measured against its own size. `least` is the size of the terms, where all may cancel."""
+    """Each part along `axes` is measured against its own size. `least` is that of terms that may all cancel."""
 
     def errors(x, exact):
         each = vector_norm(x - exact, dim=axes) / vector_norm(exact, dim=axes).clamp(min=least)
@@ -90,7 +90,7 @@ def test_large_channels_that_make_the_softmax_pick_one_key(tensors, which):
 @pytest.mark.parametrize("offset", [100, -3e3, 1e4, -1e9])
 @pytest.mark.parametrize("channel", [3, 40])
 def test_a_large_offset_in_every_score(tensors, offset, channel):
-    """The error of PyTorch's fused kernel depends on which channel holds the offset, so its plain way is the measure."""
+    """The error of PyTorch's fused kernel depends on which channel holds the offset, so its plain way is the peer."""
     q, k = tensors[:2]
     q[..., channel], k[..., channel] = 100, offset * math.sqrt(q.shape[-1]) / 100
     with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
