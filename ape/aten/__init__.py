@@ -21,9 +21,7 @@ import torch
 from ape.aten import attention, convolutions, fused_attention, private, products, scopes, unrouted
 from ape.aten.deciding import Kernel, Maker
 
-_MAKERS: Mapping[str, Maker] = (
-    products.KERNELS | convolutions.KERNELS | attention.KERNELS | fused_attention.KERNELS | unrouted.KERNELS
-)
+_MAKERS: Mapping[str, Maker] = products.KERNELS | convolutions.KERNELS | fused_attention.KERNELS | unrouted.KERNELS
 _BACKENDS = ("CPU", "CUDA") if torch.backends.cuda.is_built() else ("CPU",)
 
 _lock = threading.RLock()
@@ -43,9 +41,12 @@ def install() -> None:
     def composite_for(name: str, backend: str, original: Kernel) -> Kernel:
         return attention.above_autograd(original, getattr(private.DispatchKey, backend))
 
-    with _lock:  # in this order, because once a backend has a kernel, autograd no longer has the composite one
-        _replace("composites", "Autograd", (attention.COMPOSITE,), composite_for)
+    with _lock:
         _replace("backends", "", tuple(_MAKERS), kernel_for)
+        if library := _replace("composites", "Autograd", (attention.COMPOSITE,), composite_for):
+            kernel = attention.below_autograd(tuple(getattr(private.DispatchKey, x) for x in _BACKENDS))
+            library.impl(attention.COMPOSITE, private.unseen_by_dynamo(kernel), "BackendSelect", with_keyset=True)
+            _held.append(_kernel(attention.COMPOSITE, "BackendSelect"))
 
 
 def install_for_scopes() -> None:
@@ -64,20 +65,18 @@ def remove() -> None:
     """Give PyTorch its kernels back, unless a scope is open or has gradients still to come."""
     with _lock:
         if _libraries and not scopes.LIVE:
-            while _libraries:
-                _libraries.popitem()
+            _libraries.clear()
             _kernels.clear()
             scopes.were_used = False
-            for name in (*_MAKERS, *scopes.DIFFERENTIABLE):
+            for name in (*_MAKERS, attention.COMPOSITE, *scopes.DIFFERENTIABLE):
                 private.forget_dispatch(name)
 
 
-def _replace(
-    purpose: str, layer: str, names: tuple[str, ...], kernel_for: Callable[[str, str, Kernel], Kernel]
-) -> None:
+def _replace(purpose: str, layer: str, names: tuple[str, ...], kernel_for: Callable[[str, str, Kernel], Kernel]) -> Any:
+    """Return the library, if it is new."""
     with _lock:
         if purpose in _libraries:
-            return
+            return None
         private.require()
         library = torch.library.Library("aten", "IMPL")
         with warnings.catch_warnings(action="ignore"):  # that a kernel is overridden
@@ -88,6 +87,7 @@ def _replace(
                         library.impl(name, kernel, layer + backend, with_keyset=bool(layer), allow_override=True)
                         _held.append(_kernel(name, layer + backend))
         _libraries[purpose] = library
+        return library
 
 
 def _kernel(name: str, key: str) -> Kernel | None:

@@ -10,12 +10,14 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from ape.algos import dropout
 from ape.api.attention import shortcut
 from ape.api.attention.passes import Arrays, Options
 from ape.api.uncompiled import uncompiled
 from ape.arrays.of_torch import IN_A_KERNEL
+from ape.aten import private
 
 Layout = Callable[[Tensor, Sequence[int]], Tensor]  # allocates a result of this shape beside an input
 Matmul = Callable[[Tensor, Tensor], Tensor]
@@ -92,11 +94,15 @@ def backward(grad: Tensor, saved: Sequence[Any], options: Options, layout: Layou
 def gradients(ctx: Any, grad: Tensor, first_order: Callable[..., Any], matmul: Matmul) -> Sequence[Tensor | None]:
     """For q, k and v, from a `ctx` with the `options` and `backward`'s tensors. It may be differentiated in turn."""
     saved, grad = ctx.saved_tensors, grad if grad.layout == torch.strided else grad.to_dense()
-    if not torch.is_grad_enabled():
+    is_recorded = torch.is_grad_enabled()
+    if not (
+        is_recorded or private.is_batched(grad) or private.are_transforms_active() or forward_ad._current_level >= 0
+    ):
         return first_order(grad, saved, ctx.options)  # type: ignore[no-any-return]
-    inputs = [x.view_as(x) for x in saved[:3]]  # which may be one tensor
-    out = written_out((*inputs, *saved[3:5]), ctx.options, matmul)
-    found = iter(torch.autograd.grad(out, [x for x in inputs if x.requires_grad], grad, create_graph=True))
+    with torch.enable_grad():
+        inputs = [x.view_as(x) for x in saved[:3]]  # which may be one tensor
+        out = written_out((*inputs, *saved[3:5]), ctx.options, matmul)
+    found = iter(torch.autograd.grad(out, [x for x in inputs if x.requires_grad], grad, create_graph=is_recorded))
     return [next(found) if x.requires_grad else None for x in inputs]
 
 
@@ -107,12 +113,20 @@ class Way(NamedTuple):
     layout: Layout
     matmul: Matmul  # for second derivatives
     on_backward: Callable[[], None] | None = None
+    saves_copies: bool = False  # so that the caller may write to the inputs and the result before the backward pass
 
     def __call__(self, *inputs: Any) -> Tensor:
         """The inputs are `forward`'s."""
-        if torch.is_grad_enabled() and (inputs[0].requires_grad or inputs[1].requires_grad or inputs[2].requires_grad):
-            return _Attention.apply(*inputs, self)
-        return forward(inputs, self.options, self.layout)[0]
+        (q, k, v, mask, seed), is_recorded = inputs, torch.is_grad_enabled()
+        if is_recorded and mask is not None and mask.requires_grad:
+            return written_out(inputs, self.options, self.matmul)
+        if not (is_recorded and (q.requires_grad or k.requires_grad or v.requires_grad)):
+            return forward(inputs, self.options, self.layout)[0]
+        if mask is not None and (self.saves_copies or mask.dtype == torch.bool):  # as PyTorch's conversion does
+            mask = mask.clone()
+        if self.saves_copies:
+            return _Attention.apply(q.clone(), k.clone(), v.clone(), mask, seed, self).clone()
+        return _Attention.apply(q, k, v, mask, seed, self)
 
 
 class _Attention(torch.autograd.Function):  # type: ignore[misc]
@@ -128,7 +142,8 @@ class _Attention(torch.autograd.Function):  # type: ignore[misc]
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         if ctx.way.on_backward:
             ctx.way.on_backward()
-        return *gradients(ctx, grad, partial(backward, layout=ctx.way.layout), ctx.way.matmul), None, None, None
+        layout = by_position if ctx.way.layout is alike else ctx.way.layout
+        return *gradients(ctx, grad, partial(backward, layout=layout), ctx.way.matmul), None, None, None
 
 
 def written_out(inputs: tuple[Any, ...], options: Options, matmul: Matmul) -> Tensor:

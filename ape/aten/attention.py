@@ -16,7 +16,7 @@ from ape.api.attention.passes import Options
 from ape.api.checks import heads
 from ape.arrays import Geometry
 from ape.aten import attending, deciding, private, scopes
-from ape.aten.deciding import Candidate, Kernel, Maker, Runner, algo_for, allows_tf32, attempt
+from ape.aten.deciding import Candidate, Kernel, Runner, algo_for, allows_tf32, attempt
 from ape.costs import host as costs
 from ape.cuda.lower.attention import WIDTHS
 from ape.errors import ApeValueError
@@ -35,6 +35,11 @@ GRADIENTS = "attention gradients"
 _decisions: deciding.Decisions = {}  # apart from the products', since a length may change with every token
 
 
+def _looks_learned(mask: Tensor) -> bool:
+    """With dropout, a checkpoint's two forward passes must agree, and a mask may require a gradient in only one."""
+    return bool(mask.is_floating_point() and mask.ndim > 2 and min(mask.shape[-3:-1]) > 1 and mask.stride(-3))
+
+
 class Call(Candidate):
     """A call of the composite operator."""
 
@@ -48,7 +53,7 @@ class Call(Candidate):
         self.must_run = bool(self.dropout) or any(x.requires_grad for x in (q, k, v))
         if is_plain and max(q.shape[-1], v.shape[-1]) > WIDTHS[-1]:
             self.unrouted = verdict.TOO_WIDE
-        elif mask is not None and mask.requires_grad:
+        elif mask is not None and (_looks_learned(mask) if self.dropout else mask.requires_grad):
             self.unrouted = verdict.MASK_GRADIENT
 
     @classmethod
@@ -91,7 +96,8 @@ class Call(Candidate):
             reason = verdict.SECOND_DERIVATIVES if torch.is_grad_enabled() else None
             tally.count(GRADIENTS, reason, 0 if reason else work)
 
-        way = attending.Way(self.options(algo), _LAYOUTS[self.backend], torch.matmul, count_gradients)
+        layout, saves_copies = _LAYOUTS[self.backend], self.backend == MATH
+        way = attending.Way(self.options(algo), layout, torch.matmul, count_gradients, saves_copies)
 
         def run(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, is_above_autograd: bool) -> Tensor:
             seed = attending.new_seed(q) if has_dropout else None
@@ -156,9 +162,13 @@ def attempt_as(kind: type[Call], tensors: tuple[Any, ...], numbers: tuple[Any, .
     if algo is None or (algo in AUTOMATIC and kind.is_left_at_once(tensors[0], tensors[1], tensors[2])):
         return None
     may_round = allows_tf32("matmul", tensors[0].is_cuda)
-    flags = private.is_efficient_attention_enabled(), private.is_flash_attention_enabled(), settings.workspace_limit
+    flags = (
+        private.is_efficient_attention_enabled(),
+        private.is_flash_attention_enabled(),
+        private.is_math_attention_enabled(),
+    )
     arrays = [x is not None and (x.shape, x.stride(), x.dtype, x.get_device(), x.requires_grad) for x in tensors]
-    key = algo, is_scoped, may_round, kind, numbers, flags, *arrays
+    key = algo, is_scoped, may_round, kind, numbers, flags, settings.workspace_limit, *arrays
     return attempt(key, (*tensors, *operands), partial(kind, tensors, numbers, may_round), _decisions)
 
 
@@ -187,14 +197,14 @@ def above_autograd(original: Kernel, backend: Any) -> Kernel:
     return kernel
 
 
-def _below_autograd(original: Kernel, keys: Any, is_cuda: bool) -> Kernel:
-    """Which is where `inference_mode` arrives."""
+def below_autograd(backends: tuple[Any, ...]) -> Kernel:
+    """Which is where `inference_mode` arrives. A backend's own kernel would keep `torch.export` from decomposing it."""
+    redispatch = getattr(torch.ops.aten, COMPOSITE).default.redispatch
 
-    def kernel(*args: Any, **kwargs: Any) -> Any:
-        result = _composite(False, *args, **kwargs) if args[0].dtype is torch.float32 else None
-        return original(keys, *args, **kwargs) if result is None else result
+    def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
+        keys = keys.remove(private.DispatchKey.BackendSelect)
+        is_ours = args[0].dtype is torch.float32 and keys.highestPriorityTypeId() in backends
+        result = _composite(False, *args, **kwargs) if is_ours else None
+        return redispatch(keys, *args, **kwargs) if result is None else result
 
     return kernel
-
-
-KERNELS: dict[str, Maker] = {COMPOSITE: _below_autograd}

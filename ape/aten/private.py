@@ -37,6 +37,8 @@ is_forward_grad_enabled = _find("_C._is_fwd_grad_enabled")
 _find("autograd.forward_ad._current_level")
 _find("ops.aten.mm.default._dispatch_cache")
 _find("_C._FunctionBase._sequence_nr")
+are_transforms_active = _find("_C._are_functorch_transforms_active")
+is_batched = _find("_C._functorch.is_legacy_batchedtensor")  # as by `is_grads_batched`
 function_modes = _find("overrides._get_current_function_mode_stack")
 
 is_cudnn_enabled, is_mkldnn_enabled = _find("_C._get_cudnn_enabled"), _find("_C._get_mkldnn_enabled")
@@ -44,6 +46,7 @@ convolution_backend = _find("_C._select_conv_backend")
 convolution_format = _find("_C._conv_determine_backend_memory_format")
 attention_backend = _find("_fused_sdp_choice")
 is_efficient_attention_enabled = _find("_C._get_mem_efficient_sdp_enabled")
+is_math_attention_enabled = _find("_C._get_math_sdp_enabled")
 is_flash_attention_enabled = _find("_C._get_flash_sdp_enabled")
 
 _set_strategy = _find("_C._dynamo.eval_frame.set_code_exec_strategy")
@@ -62,7 +65,8 @@ def idle_test(backend: Any) -> Callable[[Any], bool]:
 
     def is_idle(keys: Any) -> bool:
         if (is_plain := leads_to_the_backend.get(bits := keys.raw_repr())) is None:
-            is_plain = leads_to_the_backend[bits] = (keys & after_autograd).highestPriorityTypeId() == backend
+            below = (keys & after_autograd).remove(DispatchKey.BackendSelect)
+            is_plain = leads_to_the_backend[bits] = below.highestPriorityTypeId() == backend
         return is_plain and forward_ad._current_level < 0
 
     return is_idle

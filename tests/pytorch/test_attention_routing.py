@@ -1,6 +1,7 @@
 """PyTorch's own attention under `enable` and `precision`."""
 
 import contextlib
+import warnings
 from functools import partial
 
 import pytest
@@ -9,6 +10,8 @@ import ape
 from ape.routing import verdict
 from tests.pytorch.support import agree, ape_torch, compiled, derivatives, doubles, enabled, leaves, outcomes, torch
 from tests.pytorch.test_attention_function import THEIRS, first_derivatives, written_out
+
+fused_attention, forward_ad = pytest.importorskip("ape.aten.fused_attention"), torch.autograd.forward_ad
 
 TAKEN = {"attention": None, "attention gradients": None}
 LARGE = [(2, 16, 1024, 64)] * 3
@@ -63,6 +66,88 @@ def test_dropout_keeps_its_mask_after_disable_and_in_a_checkpoint(device):
     assert outcomes() == TAKEN
     assert all(map(torch.equal, again, expected))
     assert all(map(torch.equal, torch.autograd.grad(result.square().sum(), inputs), expected[1:]))
+
+
+@pytest.mark.parametrize("shape", [(4, 20, 32), (20, 32)], ids=["by head", "shared"])
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_checkpoint_drops_the_same_under_a_learned_mask(device, shape, reentrant):
+    q, k, v, bias = leaves(device, (2, 4, 20, 16), *[(2, 4, 32, 16)] * 2, shape)
+    with enabled("fp32f"):
+        result = torch.utils.checkpoint.checkpoint(
+            lambda q, k, v: THEIRS(q, k, v, 2 * bias, 0.5), q, k, v, use_reentrant=reentrant
+        )
+        result.sum().backward()
+    assert bias.grad.any()
+    torch.testing.assert_close((v * v.grad).sum(), result.sum(), rtol=0, atol=1e-3)
+
+
+def test_what_pytorch_does_not_save_may_be_overwritten(device):
+    def function(q, k, v):
+        with torch.inference_mode():
+            mask = torch.ones(20, 32, dtype=torch.bool, device=device).tril(3)
+        k = k[0] * 1
+        result = THEIRS(q[0], k, v[0], mask)
+        k.zero_()
+        return result.mul_(2)
+
+    inputs = heads(device)
+    with enabled("fp32f"):
+        ours = first_derivatives(function, inputs)
+    assert outcomes() == TAKEN
+    agree(ours, first_derivatives(function, doubles(inputs)))
+
+
+@pytest.mark.parametrize("function", [THEIRS, ape_torch.scaled_dot_product_attention], ids=["routed", "ours"])
+def test_batched_and_dual_gradients(device, function):
+    def results(function, q, k, v):
+        with forward_ad.dual_level():
+            out = function(q, k, v)
+            (dual,) = torch.autograd.grad(out, q, forward_ad.make_dual(out.detach(), torch.ones_like(out)))
+            tangent = forward_ad.unpack_dual(dual).tangent
+        return [tangent, torch.autograd.functional.jacobian(lambda q: function(q, k, v), q, vectorize=True)]
+
+    inputs = leaves(device, *[(2, 3, 4)] * 3)
+    with enabled("fp32f"):
+        ours = results(function, *inputs)
+    agree(ours, results(THEIRS, *doubles(inputs)))
+
+
+def test_export_still_decomposes_it(device):
+    class Model(torch.nn.Module):
+        def forward(self, q):
+            return THEIRS(q, q, q)
+
+    with enabled("fp32f"):
+        program = torch.export.export(Model(), (torch.ones(2, 8, 8, device=device),)).run_decompositions()
+    assert "aten.scaled_dot_product_attention" not in str(program.graph)
+
+
+def test_a_backend_that_is_switched_off_raises_as_before(device):
+    (x,), backends = leaves(device, (2, 8, 8)), torch.nn.attention.SDPBackend
+    with enabled("fp32f"):
+        THEIRS(x, x, x)
+        fused = torch.nn.attention.sdpa_kernel([backends.FLASH_ATTENTION, backends.EFFICIENT_ATTENTION])
+        with fused, pytest.raises(RuntimeError), warnings.catch_warnings(action="ignore"):
+            THEIRS(x, x, x)
+
+
+@pytest.mark.parametrize("low", [-30, -1e9, torch.finfo(torch.float32).min])
+def test_the_kernels_of_pytorchs_fused_operator(device, low):
+    """They are called directly, since a CPU has no such operator."""
+    q, k, v = (x.detach() for x in heads(device))
+    mask, grad = q.new_zeros(2, 1, 20, 32), torch.randn_like(q)
+    mask[:, :, 3], q[:, :, 3] = low, 0  # whose scores that mask would round away
+    forward, backward = (make(lambda *_: "left", None, device == "cuda") for make in fused_attention.KERNELS.values())
+    with enabled("fp32f"):
+        out, log_sums, seed, offset = forward(q, k, v, mask, True)
+        ours = backward(grad, q, k, v, mask, out, log_sums, seed, offset, 0.0, [True, True, True, False])
+        assert forward(q, k, v, mask, True, 0.1) == "left"
+    assert ("attention", verdict.FOREIGN_DROPOUT) in [row[:2] for row in ape.report().rows]
+    assert log_sums.shape == (2, 4, 32)
+    torch.testing.assert_close(log_sums[..., :20], (q @ k.mT / 4 + mask).logsumexp(-1))
+    inputs = doubles([q, k, v])
+    exact = written_out(*inputs, attn_mask=mask.double())
+    agree([out, *ours[:3]], [exact, *torch.autograd.grad(exact, inputs, grad.double())])
 
 
 def test_a_wide_head_is_left(device):

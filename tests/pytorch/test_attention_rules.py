@@ -117,7 +117,7 @@ def test_rows_of_any_size(tensors, device, which, order, is_banded):
     assert_rules(tensors, axes=-1, attn_mask=band if is_banded else None)
 
 
-@pytest.mark.parametrize("size", [1e-20, 1e30, 3e38])
+@pytest.mark.parametrize("size", [1e-15, 1e30, 3e38])
 @pytest.mark.parametrize("how", ["boolean", "additive", "causal"])
 def test_values_at_masked_positions_change_nothing(tensors, device, how, size):
     is_seen = (torch.arange(384, device=device) < 320) if how == "causal" else torch.rand(384, device=device) < 0.7

@@ -11,11 +11,14 @@
 
 constexpr int TILE = 64;
 constexpr int RUNS = WIDTH / 32;  // of eight channels, for each thread
-constexpr u32 LEAST_EXPONENT = 127 - 80;
+constexpr u32 LEAST_EXPONENT = 127 - 56;  // so that a value of V times one of K is a normal number
 constexpr u32 MOST_EXPONENT = 127 + 103;
 constexpr float FAINT = 0x1p-3f;  // once scaled. Under this, the low piece is subnormal.
 constexpr int FEWEST_FAINT = 3;   // in a channel: one or two occur by chance
 constexpr float FAINTER = 0x1p-11f;  // than FAINT, for a channel with fewer rows than that
+
+// A top may be the logarithm of a whole sum, with a share of 1. Under a low finite mask, rounding then takes the sum.
+constexpr float LOWEST_LOG_SUM = -0x1p12f;
 
 using Values = float[RUNS][8];
 
@@ -103,7 +106,8 @@ extern "C" __global__ void __launch_bounds__(256) pack_heads(const __grid_consta
       const Statistics known = is_real ? statistics(call, args, head, row) : Statistics{INFINITY, 0};
       scalars.weight[row % 8] = known.share * (unscale * power_of_two(TOP));
       scalars.top[row % 8] = as_offset(args.mask_kind, known.top);
-      if (is_real && is_beyond_reach(args.mask_kind, known.top)) mark_hard(call, args, input, head);
+      const bool has_lost_its_sum = largest && known.share == 1 && known.top < LOWEST_LOG_SUM;
+      if (is_real && (has_lost_its_sum || is_beyond_reach(args.mask_kind, known.top))) mark_hard(call, args, input, head);
       scalars.delta[row % 8] = delta;
     }
   } else if (threadIdx.x % 4 == 0) {
