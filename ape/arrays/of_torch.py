@@ -28,7 +28,7 @@ _quick_empty = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
 _Guard = getattr(torch._C._dynamo.guards, "TensorGuards", None)
 
 
-def _is_traced() -> bool:
+def is_traced() -> bool:
     """Whether a tracer is recording PyTorch's operators, or faking them. Either would miss a write to raw memory."""
     if torch._C._is_tracing():  # which keeps an autograd.Function whole. Only inside one is forward mode off alone.
         return bool(torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
@@ -60,7 +60,7 @@ def _plain(x: Any, name: str) -> Any:
 
 def _unrecorded(x: Any, name: str) -> Any:
     """The plain tensor, once it is sure that neither a tracer nor autograd needs to know what is done with it."""
-    if _is_traced():
+    if is_traced():
         raise ApeTypeError(
             f"`{name}` is being traced, and the trace would miss this function's work. Call ape.torch, whose "
             "functions are PyTorch operators."

@@ -15,6 +15,7 @@ from ape.api import settings
 from ape.api.attention.passes import Options
 from ape.api.checks import heads
 from ape.arrays import Geometry
+from ape.arrays.of_torch import is_traced
 from ape.aten import attending, deciding, private, scopes
 from ape.aten.deciding import Candidate, Kernel, Runner, algo_for, allows_tf32, attempt
 from ape.costs import host as costs
@@ -190,8 +191,14 @@ def _composite(
 def above_autograd(original: Kernel, backend: Any) -> Kernel:
     is_idle = private.idle_test(backend)
 
+    def drops_under_a_mode(keys: Any, args: tuple[Any, ...]) -> bool:
+        """A checkpoint may be recomputed once the mode has ended, and must drop the same then."""
+        are_plain = all(x is None or type(x) in (Tensor, torch.nn.Parameter) for x in args[:4])
+        return any(args[4:5]) and are_plain and not is_traced() and is_idle(keys.remove(private.DispatchKey.Python))
+
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
-        result = _composite(True, *args, **kwargs) if args[0].dtype is torch.float32 and is_idle(keys) else None
+        is_ours = args[0].dtype is torch.float32 and (is_idle(keys) or drops_under_a_mode(keys, args))
+        result = _composite(True, *args, **kwargs) if is_ours else None
         return original(keys, *args, **kwargs) if result is None else result
 
     return kernel

@@ -81,6 +81,17 @@ def test_a_checkpoint_drops_the_same_under_a_learned_mask(device, shape, reentra
     torch.testing.assert_close((v * v.grad).sum(), result.sum(), rtol=0, atol=1e-3)
 
 
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_checkpoint_drops_the_same_once_a_mode_has_ended(device, reentrant):
+    q, k, v = heads(device)
+    v.retain_grad()
+    with enabled("fp32f"):
+        with torch.utils.flop_counter.FlopCounterMode(display=False):
+            result = torch.utils.checkpoint.checkpoint(partial(THEIRS, dropout_p=0.5), q, k, v, use_reentrant=reentrant)
+        result.sum().backward()
+    torch.testing.assert_close((v * v.grad).sum(), result.sum(), rtol=0, atol=1e-3)
+
+
 def test_what_pytorch_does_not_save_may_be_overwritten(device):
     def function(q, k, v):
         with torch.inference_mode():
