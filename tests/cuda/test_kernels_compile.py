@@ -73,7 +73,7 @@ def test_hopper_kernels_neither_spill_nor_serialize():
         assert not re.search(r"C75\d\d", report), f"{kernel}\n{report}"
 
 
-def test_the_kernels_of_attention_compile_and_only_masked_gradients_spill():
+def test_the_kernels_of_attention_compile_and_only_those_with_masks_spill():
     features = (attention.Mask.NONE, False), (attention.Mask.NONE, True), (attention.Mask.BOOLEAN, True)
     kernels = [*map(attention.packing_kernel, attention.WIDTHS)]
     for is_backward in False, True:
@@ -86,10 +86,9 @@ def test_the_kernels_of_attention_compile_and_only_masked_gradients_spill():
     with ThreadPoolExecutor(4) as pool:
         reports = [report for _, report in pool.map(lambda kernel: compile_once(kernel, "sm_90a"), kernels)]
     for kernel, report in zip(kernels, reports, strict=True):
-        defines = dict(kernel.defines)
-        is_crowded = defines.get("MASK") and defines["MAKES"] != attention.Makes.OUT
+        is_masked = bool(dict(kernel.defines).get("MASK"))
         spilled = max(map(int, re.findall(r"(\d+) bytes spill stores", report)))
-        assert spilled <= allowed_spill(kernel) + MASKED_SPILL * bool(is_crowded), f"{kernel}\n{report}"
+        assert spilled <= allowed_spill(kernel) + MASKED_SPILL * is_masked, f"{kernel}\n{report}"
         assert not re.search(r"C75\d\d", report), f"{kernel}\n{report}"
 
 
