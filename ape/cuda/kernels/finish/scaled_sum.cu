@@ -1,0 +1,34 @@
+// out = alpha * x + beta * c with complex scalars, computed in FP64. A scalar that is real multiplies part by part.
+//
+// Mirror      If it MIRRORS, x is `out`, of which only the lower triangle is read, and it stands for both.
+// Parameters  REAL, the type of a part; PARTS; MIRRORS.
+#include "common/arguments.cuh"
+
+DEVICE double2 load(const char *from) { return {((const REAL *)from)[0], PARTS == 2 ? ((const REAL *)from)[PARTS - 1] : 0}; }
+
+DEVICE double2 times(double real, double imaginary, double2 x) {
+  if (imaginary == 0) return {real * x.x, real * x.y};
+  return {fma(real, x.x, -imaginary * x.y), fma(real, x.y, imaginary * x.x)};
+}
+
+// A warp takes 8 x 4 entries, so that it fills whole sectors along both axes.
+extern "C" __global__ void __launch_bounds__(256) scaled_sum(KERNEL_ARGUMENTS) {
+  grid_dependency_wait();
+  const i64 down = (args.m + 7) / 8;
+  const i64 across = (args.n + 31) / 32;
+  for (i64 patch = blockIdx.x; patch < args.matrices * down * across; patch += gridDim.x) {
+    const u32 matrix = patch / across / down;
+    const i64 i = patch / across % down * 8 + threadIdx.x % 32 / 4;
+    const i64 j = patch % across * 32 + threadIdx.x / 32 * 4 + threadIdx.x % 4;
+    if (i >= args.m || j >= args.n || (MIRRORS && j > i)) continue;
+    const double2 scaled = times(call.alpha_real, call.alpha_imaginary, load(call.x + offset_of(args, args.x, matrix, i, j)));
+    const auto store = [&](i64 row, i64 column) {
+      const double2 added = args.c_type ? times(call.beta_real, call.beta_imaginary, load(call.c + offset_of(args, args.c, matrix, row, column))) : double2{-0., -0.};
+      REAL *to = (REAL *)(call.out + offset_of(args, args.out, matrix, row, column));
+      to[0] = scaled.x + added.x;
+      if (PARTS == 2) to[PARTS - 1] = scaled.y + added.y;
+    };
+    store(i, j);
+    if (MIRRORS && j < i) store(j, i);
+  }
+}

@@ -1,0 +1,107 @@
+// What the kernels of FP64 products share: the moduli, the rows' scans, the planes of residues and the failed squares.
+//
+// A packed operand has a piece for each of the PLANES, and then one of magnitudes for each of the PARTS.
+// Parameters  PARTS, 1 or for complex numbers 2; MODULI, rows of ape/algos/residues.py's table.
+#pragma once
+#include "common/packed_operands.cuh"
+#include "common/triangle.cuh"
+
+// A value's bytes times the powers of 256, plus an offset, are the bits of a float that is congruent to it.
+struct Modulus {
+  u32 p;
+  u32 powers[2][2];  // by part, and for its low and its high word. The imaginary part's are times the root of -1.
+  u32 offsets[2];    // by plane, which take away the values' bias of 2^63
+  u32 sum_offset;    // the same for a 32-bit sum
+};
+
+constexpr Modulus ALL_MODULI[] = {MODULI};
+constexpr int MODULUS_COUNT = sizeof(ALL_MODULI) / sizeof(Modulus);
+constexpr int PLANES = PARTS * MODULUS_COUNT;
+
+// In the low byte, the residue nearest to zero. The FMA rounds the quotient to a whole number.
+DEVICE u32 residue(u32 bits, u32 p, float reciprocal) {
+  return bits - p * __float_as_uint(fmaf(__uint_as_float(bits), reciprocal, 0x1.8p23f));
+}
+
+DEVICE u32 low_bytes(const u32 *x) { return __byte_perm(__byte_perm(x[0], x[1], 0x40), __byte_perm(x[2], x[3], 0x40), 0x5410); }
+
+__constant__ Modulus MODULI_IN_MEMORY[] = {MODULI};
+
+// Reduces 32-bit sums, by the modulus of a plane that is known only at run time.
+struct Reducer {
+  const u32 p;
+  const u32 powers;
+  const u32 offset;
+  const float reciprocal = __fdiv_rn(1, p);
+
+  DEVICE Reducer(const Modulus &modulus) : p(modulus.p), powers(modulus.powers[0][0]), offset(modulus.sum_offset) {}
+  DEVICE Reducer(int plane) : Reducer(MODULI_IN_MEMORY[plane / PARTS]) {}
+  DEVICE u32 operator()(int sum) const { return residue(__dp4a(sum ^ 1u << 31, powers, offset), p, reciprocal); }
+};
+
+// A row times 2^exponent is rounded to integers. The sizes are in units of 2^shift, as its magnitudes are.
+struct alignas(32) RowScan {
+  int exponent;
+  int shift;
+  float loss[2];  // by part: the most that rounding moves a value. It is infinite in a row that must fail.
+  float size[2];  // at least the sum of the magnitudes, rounded or not
+};
+
+// Whether rounding costs a part of an entry no more than the tolerance. `bound` is a sum of products of magnitudes.
+DEVICE bool is_certified(const Args &args, const RowScan &a, const RowScan &b, int part, int bound) {
+  float loss = 0;
+  UNROLLED for (int i = 0; i < PARTS; ++i) {
+    const bool is_imaginary = PARTS == 2 && i != part;
+    loss = fmaf(a.loss[i], is_imaginary ? b.size[1] : b.size[0], fmaf(is_imaginary ? b.loss[1] : b.loss[0], a.size[i], loss));
+  }
+  return loss <= (args.tolerance * 0.999f) * 0x1p-53f * bound;
+}
+
+// Set where a square of the result fails: at level 0 by a sample of k, and at level 1 for good.
+DEVICE u32 &has_failed(const Call &call, const Args &args, int level, int matrix, int row, int column) {
+  const i64 square = ((i64)matrix * (args.a.padded_rows / SQUARE) + row / SQUARE) * args.squares_across + column / SQUARE;
+  return ((u32 *)(call.workspace + args.failures[level]))[square];
+}
+
+DEVICE bool is_left_out(const Args &args, int row, int column) { return args.triangular && column / SQUARE > row / SQUARE; }
+
+// A plane holds tiles of 256 x 128 residues in the order of wgmma's sums: 8 runs of 16 bytes for each of 256 threads.
+constexpr int TILE_WORDS = 256 * 128 / 4;
+
+DEVICE u32 *residue_tile(const Call &call, const Args &args, int plane, int matrix, int row, int column) {
+  const i64 tile = ((plane * args.matrices + matrix) * (args.a.padded_rows / 256) + row / 256) * (args.b.padded_rows / 128) + column / 128;
+  return (u32 *)(call.workspace + args.residues) + tile * TILE_WORDS;
+}
+
+// The entries in one word: two columns of a row, and then of the row 8 further on. A block of 256 threads takes 256 words.
+struct Word {
+  int matrix;
+  int row;
+  int column;
+  int index;  // in its tile
+
+  DEVICE Word(const Args &args) {
+    const u32 tile = blockIdx.x / (TILE_WORDS / 256);
+    const u32 across = args.b.padded_rows / 128;
+    const u32 down = args.a.padded_rows / 256;
+    index = blockIdx.x % (TILE_WORDS / 256) * 256 + threadIdx.x;
+    const int run = index / 1024;
+    const int thread = index / 4 % 256;
+    matrix = tile / across / down;
+    row = tile / across % down * 256 + run / 4 * 128 + thread / 32 * 16 + thread % 32 / 4;
+    column = tile % across * 128 + run % 4 * 32 + index % 4 * 8 + thread % 4 * 2;
+  }
+
+  DEVICE u32 &in_plane(const Call &call, const Args &args, int plane) const { return residue_tile(call, args, plane, matrix, row, column)[index]; }
+};
+
+DEVICE double two_to(int exponent) { return __hiloint2double(1023 + exponent << 20, 0); }
+
+// For an exponent from -2044 to 2046. Only the second step can round, unless the result is 0 either way.
+DEVICE double times_two_to(double x, int exponent) { return x * two_to(exponent / 2) * two_to(exponent - exponent / 2); }
+
+// out = alpha * sum + beta * c, where `scaled` is the first term. A complex product has no `c`.
+DEVICE void store_part(const Call &call, const Args &args, int matrix, int i, int j, int part, double scaled) {
+  if (args.c_type) scaled = fma(call.beta.real, *(const double *)(call.c + offset_of(args, args.c, matrix, i, j)), scaled);
+  ((double *)(call.out + offset_of(args, args.out, matrix, i, j)))[part] = scaled;
+}
