@@ -1,4 +1,4 @@
-"""A precision-emulation BLAS: FP32 and exact integer matrix products on tensor cores.
+"""A precision-emulation BLAS: FP32, FP64 and exact integer matrix products on tensor cores.
 
 The names in `__all__`, here and in `ape.torch`, are the public interface. Every other submodule is private.
 """
@@ -22,7 +22,7 @@ from ape.api.blas import (
 )
 from ape.api.conv2d import conv2d
 from ape.api.explain import Explanation, explain
-from ape.api.gemm import gemm_fp32, gemm_int16, syrk
+from ape.api.gemm import gemm_fp32, gemm_fp64, gemm_int16, syrk
 from ape.api.matmul import matmul
 from ape.api.prepare import prepare
 from ape.api.prepared import Prepared
@@ -57,6 +57,7 @@ __all__ = [
     "enable",
     "explain",
     "gemm_fp32",
+    "gemm_fp64",
     "gemm_int16",
     "matmul",
     "prepare",

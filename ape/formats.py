@@ -42,7 +42,7 @@ COMPLEX128: np.dtype = np.dtype(np.complex128)
 
 INT16, INT32, INT64 = np.dtype(np.int16), np.dtype(np.int32), np.dtype(np.int64)
 
-DOUBLES = (FLOAT64, COMPLEX128)  # which are never emulated
+DOUBLES = (FLOAT64, COMPLEX128)
 
 # The significant bits of the types that a float scheme can take.
 PRECISIONS: dict[np.dtype, int] = {FLOAT16: 11, BFLOAT16: 8, FLOAT32: 24}

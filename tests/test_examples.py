@@ -143,3 +143,8 @@ def test_the_benchmark_of_attention():
     output = python("-m", "benchmarks.attention", "--tiny")
     assert output.splitlines()[-1].startswith(f"{18 + 1 + 6 + 1} rows")
     assert max(float(error) for error in re.findall(r"(\S+); ", output)) < 2e-6
+
+
+def test_the_benchmark_of_fp64():
+    output = python("-m", "benchmarks.fp64", "--tiny")
+    assert (output.count("fp64r on numpy"), output.count("WRONG")) == (31, 0)

@@ -86,7 +86,7 @@ def test_neither_importing_nor_a_small_product_loads_a_gpu_library():
         import ape
 
         for algo in ape.Algo:
-            x = np.ones((8, 8), np.int16 if algo == "int16" else np.float32)
+            x = np.ones((8, 8), {"int16": np.int16, "fp64r": np.float64}.get(algo, np.float32))
             ape.matmul(x, x, algo=algo)
         print(*sys.modules)
     """
@@ -104,6 +104,7 @@ def test_the_public_names():
         "enable",
         "explain",
         "gemm_fp32",
+        "gemm_fp64",
         "gemm_int16",
         "matmul",
         "prepare",
@@ -115,7 +116,11 @@ def test_the_public_names():
     algos = {f"APE_ALGO_{name}" for name in ("AUTO", "AUTO_STRICT", "CUBLAS", "FP32B", "FP32F", "FP32T", "INT16")}
     assert set(ape.__all__) == functions | classes | algos | {"APE_TRANS_N", "APE_TRANS_T"}
     assert all(getattr(ape, name).__doc__ for name in functions | classes)
-    assert {getattr(ape, name) for name in algos} == set(ape.Algo) - {"fp16x2", "tf32"}  # the C++ APE has neither
+    assert {getattr(ape, name) for name in algos} == set(ape.Algo) - {
+        "fp16x2",
+        "tf32",
+        "fp64r",
+    }  # which the C++ APE lacks
     assert ape.APE_ALGO_CUBLAS is ape.Algo.NATIVE
 
 

@@ -1,12 +1,24 @@
 """The mathematics as frozen data. Every engine reads it, and none branches on a scheme's name."""
 
 from ape.algos.integers import IntegerScheme
-from ape.algos.recipes import AUTOMATIC, FLOAT32_ALGOS, NATIVE, Algo, AnyRecipe, IntegerRecipe, Recipe, parse_algo
+from ape.algos.recipes import (
+    AUTOMATIC,
+    FLOAT32_ALGOS,
+    FLOAT64_ALGOS,
+    NATIVE,
+    Algo,
+    AnyRecipe,
+    IntegerRecipe,
+    Recipe,
+    parse_algo,
+)
+from ape.algos.residues import ResidueRecipe, ResidueScheme
 from ape.algos.schemes import FP32B, FP32F, FP32T, SCHEMES, Piece, Scheme, Term
 
 __all__ = [
     "AUTOMATIC",
     "FLOAT32_ALGOS",
+    "FLOAT64_ALGOS",
     "FP32B",
     "FP32F",
     "FP32T",
@@ -18,6 +30,8 @@ __all__ = [
     "IntegerScheme",
     "Piece",
     "Recipe",
+    "ResidueRecipe",
+    "ResidueScheme",
     "Scheme",
     "Term",
     "parse_algo",

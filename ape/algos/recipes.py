@@ -8,6 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from ape.algos.integers import IntegerScheme
+from ape.algos.residues import ResidueRecipe, residue_recipe
 from ape.algos.schemes import FP16X2, FP32B, FP32F, FP32T, PLAIN_TF32, SCHEMES, Scheme, Term
 from ape.errors import ApeTypeError, ApeValueError
 from ape.formats import BFLOAT16, DOUBLES, FLOAT16, FLOAT32
@@ -23,6 +24,7 @@ class Algo(StrEnum):
     FP32T = "fp32t"
     FP16X2 = "fp16x2"
     TF32 = "tf32"
+    FP64R = "fp64r"
     INT16 = "int16"
     NATIVE = "native"
 
@@ -77,7 +79,7 @@ class NativeRecipe:
     scheme: ClassVar[_Unsplit] = _Unsplit()
 
 
-AnyRecipe = Recipe | IntegerRecipe | NativeRecipe
+AnyRecipe = Recipe | IntegerRecipe | ResidueRecipe | NativeRecipe
 NATIVE = NativeRecipe()
 
 _FLOAT32_RECIPES = {
@@ -86,6 +88,7 @@ _FLOAT32_RECIPES = {
     **{Algo(scheme.name): Recipe(scheme) for scheme in (*SCHEMES, FP16X2, PLAIN_TF32)},
 }
 FLOAT32_ALGOS = (*_FLOAT32_RECIPES, Algo.NATIVE)
+FLOAT64_ALGOS = (*AUTOMATIC, Algo.FP64R, Algo.NATIVE)
 
 
 def parse_algo(algo: object) -> Algo:
@@ -97,14 +100,21 @@ def parse_algo(algo: object) -> Algo:
         raise ApeValueError(f"Unknown `algo` {algo!r}. Choose from {', '.join(Algo)}.") from None
 
 
-def recipe_for(algo: Algo, dtype: np.dtype) -> Recipe | NativeRecipe:
-    """Return how `algo` computes a real or complex product in FP32 or FP64."""
-    if algo is Algo.NATIVE or (algo in AUTOMATIC and dtype in DOUBLES):
-        return NATIVE
-    if dtype in DOUBLES or algo not in _FLOAT32_RECIPES:
-        choices = (*AUTOMATIC, Algo.NATIVE) if dtype in DOUBLES else FLOAT32_ALGOS
+def _require(algo: Algo, dtype: np.dtype) -> None:
+    if algo not in (choices := FLOAT64_ALGOS if dtype in DOUBLES else FLOAT32_ALGOS):
         raise ApeValueError(f"`algo` '{algo}' cannot multiply {dtype}. Choose from {', '.join(choices)}.")
-    return _FLOAT32_RECIPES[algo]
+
+
+def recipe_for(algo: Algo, dtype: np.dtype) -> Recipe | NativeRecipe:
+    """Return how `algo` computes a real or complex product in FP32."""
+    _require(algo, dtype)
+    return NATIVE if algo is Algo.NATIVE else _FLOAT32_RECIPES[algo]
+
+
+def double_recipe(algo: Algo, dtype: np.dtype, k: int) -> ResidueRecipe | NativeRecipe:
+    """The same in FP64, for sums of k terms."""
+    _require(algo, dtype)
+    return NATIVE if algo is Algo.NATIVE or k == 0 else residue_recipe(dtype.kind == "c", k)
 
 
 @cache

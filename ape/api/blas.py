@@ -89,7 +89,7 @@ def apeGemmFP64(
     ldc: int,
     algo: Algo | str = APE_ALGO_AUTO,
 ) -> None:
-    """As `apeGemmFP32`, on float64 buffers, with the vendor's own DGEMM."""
+    """As `apeGemmFP32`, on float64 buffers, by the rules of `gemm_fp64`."""
     _gemm("apeGemmFP64", handle, (transa, transb), (m, n, k), alpha, (A, B, C), (lda, ldb, ldc), beta, algo)
 
 

@@ -17,8 +17,8 @@ class Call(NamedTuple):
 
     plan: Plan
     result: Geometry  # of a new result, with the caller's axes
-    alpha: float
-    beta: float
+    alpha: complex
+    beta: complex
     a: View
     b: View
     c: View | None = None

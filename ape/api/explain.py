@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from ape.algos import Algo
-from ape.api.checks.signatures import GEMM_FP32, GEMM_INT16, MATMUL, Signature, dtype_option, is_integer
+from ape.api.checks.signatures import GEMM_FP32, GEMM_FP64, GEMM_INT16, MATMUL, Signature, dtype_option, is_integer
 from ape.api.execute import execute, on_device
 from ape.api.prepared import Prepared
 from ape.api.request import Views, planned, views_of
 from ape.api.uncompiled import uncompiled
 from ape.errors import ApeTypeError, ApeValueError
-from ape.formats import INT16, INT32, INT64
+from ape.formats import DOUBLES, INT16, INT32, INT64
 from ape.problem import Outcome
 
 _OF_GEMM = ("c", "beta", "trans_a", "trans_b")
@@ -45,7 +45,7 @@ def _signature(views: Views, options: dict[str, Any]) -> Signature:
             f"`{of_gemm[0]}` is an option of gemm and `{of_matmul[0]}` of matmul, so they do not go together."
         )
     if of_gemm:
-        return GEMM_INT16 if is_integer(left.dtype) else GEMM_FP32
+        return GEMM_INT16 if is_integer(left.dtype) else GEMM_FP64 if left.dtype in DOUBLES else GEMM_FP32
     if left.dtype == right.dtype == INT16 and len(left.shape) == len(right.shape) == 2 and not of_matmul:
         result = views[3].geometry.dtype if views[3] else dtype_option(options.get("out_dtype"))
         is_whole = type(MATMUL.scalar(options.get("alpha", 1), "alpha", INT16, INT16)) is int
@@ -58,7 +58,7 @@ def _signature(views: Views, options: dict[str, Any]) -> Signature:
 def explain(a: Any, b: Any, **options: Any) -> Explanation:
     """Run the product, wait for it, and say what ran and why.
 
-    The options are those of `gemm_fp32` for float32 operands and of `gemm_int16` for int16 ones, with `c` given by
+    The options are those of `gemm_fp32`, `gemm_fp64` or `gemm_int16` for operands of their types, with `c` given by
     name, and those of `matmul` for the rest. No argument is written, not even `out`.
     """
     if unknown := sorted(options.keys() - set(_OPTIONS)):

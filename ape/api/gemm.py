@@ -1,10 +1,10 @@
-"""`gemm_fp32`, `gemm_int16` and `syrk`: the BLAS products, on arrays."""
+"""`gemm_fp32`, `gemm_fp64`, `gemm_int16` and `syrk`: the BLAS products, on arrays."""
 
 from typing import Any
 
 from ape.algos import Algo
 from ape.api import checks, shortcut
-from ape.api.checks.signatures import GEMM_FP32, GEMM_INT16, SYRK, Signature
+from ape.api.checks.signatures import GEMM_FP32, GEMM_FP64, GEMM_INT16, SYRK, Signature
 from ape.api.execute import Call
 from ape.api.request import planned, views_of
 
@@ -14,21 +14,21 @@ def gemm_fp32(
     b: Any,
     c: Any = None,
     *,
-    alpha: float = 1.0,
-    beta: float = 1.0,
+    alpha: complex = 1.0,
+    beta: complex = 1.0,
     trans_a: bool = False,
     trans_b: bool = False,
     algo: Algo | str = "auto",
     engine: str | None = None,
     out: Any = None,
 ) -> Any:
-    """Return alpha * op(a) @ op(b) + beta * c, for float32 matrices.
+    """Return alpha * op(a) @ op(b) + beta * c, for float32 or complex64 matrices.
 
     Args:
         a, b: NumPy, CuPy, PyTorch or DLPack matrices on one device, with any strides. Not read if `alpha` is 0.
         c: A matrix of the result's shape. Not read if `beta` is 0, and not written unless it is `out`.
-        alpha, beta: Rounded to float32. `beta` has no effect without `c`.
-        trans_a, trans_b: Whether op transposes that operand.
+        alpha, beta: Rounded to the matrices' type. `beta` has no effect without `c`.
+        trans_a, trans_b: Whether op transposes that operand. It never conjugates.
         algo: "auto", "auto_strict", "fp32f", "fp32b", "fp32t" or "native"; or, with fewer bits, "fp16x2" or "tf32".
         engine: "hopper", "cublas" or "numpy". None takes the best one present.
         out: Where to write the result. It may be `c`, and may overlap any operand.
@@ -38,6 +38,32 @@ def gemm_fp32(
     """
     return shortcut.run(
         _planned, (a, b, c, out, None, None), (GEMM_FP32, algo, engine, alpha, beta, *_flags(trans_a, trans_b))
+    )
+
+
+def gemm_fp64(
+    a: Any,
+    b: Any,
+    c: Any = None,
+    *,
+    alpha: complex = 1.0,
+    beta: complex = 1.0,
+    trans_a: bool = False,
+    trans_b: bool = False,
+    algo: Algo | str = "auto",
+    engine: str | None = None,
+    out: Any = None,
+) -> Any:
+    """Return alpha * op(a) @ op(b) + beta * c, for float64 or complex128 matrices, within DGEMM's own error bound.
+
+    The arguments are those of `gemm_fp32`, except for this one:
+
+    Args:
+        algo: "fp64r" multiplies int8 residues, and "native" calls the vendor's BLAS. "auto" and "auto_strict" take
+            whichever should be faster.
+    """
+    return shortcut.run(
+        _planned, (a, b, c, out, None, None), (GEMM_FP64, algo, engine, alpha, beta, *_flags(trans_a, trans_b))
     )
 
 
@@ -75,15 +101,16 @@ def syrk(
     a: Any,
     c: Any = None,
     *,
-    alpha: float = 1.0,
-    beta: float = 1.0,
+    alpha: complex = 1.0,
+    beta: complex = 1.0,
     trans: bool = False,
     algo: Algo | str = "auto",
     engine: str | None = None,
     out: Any = None,
 ) -> Any:
-    """Return alpha * a @ a.T + beta * c for a float32 matrix, or alpha * a.T @ a + beta * c with `trans`.
+    """Return alpha * a @ a.T + beta * c, or alpha * a.T @ a + beta * c with `trans`.
 
+    `a` is a matrix of float32, float64, complex64 or complex128, and is never conjugated.
     Only one triangle is multiplied. Both are returned, and have the same bits wherever those of `c` do. The other
     arguments are those of `gemm_fp32`.
     """

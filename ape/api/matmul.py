@@ -17,7 +17,7 @@ def matmul(
     engine: str | None = None,
     out: Any = None,
     out_dtype: Any = None,
-    alpha: float = 1,
+    alpha: complex = 1,
     bias: Any = None,
     activation: str | None = None,
     grad_at: Any = None,
@@ -27,7 +27,7 @@ def matmul(
     """Return a @ b by the rules of `numpy.matmul`, vectors and broadcast batches included.
 
     With z = alpha * a @ b + bias, the result is activation(z) + residual or, given `grad_at`,
-    z * activation'(grad_at) + residual. Floats accumulate in FP32, and round once.
+    z * activation'(grad_at) + residual. Floats of up to 32 bits accumulate in FP32, and round once.
 
     Args:
         a, b: Floats and complex numbers of any width, in any mixture; or integers, in any mixture.

@@ -11,7 +11,7 @@ from ape.api.uncompiled import uncompiled
 from ape.arrays import HOST, Geometry, View, view_of
 from ape.cuda.runtime import device
 from ape.errors import ApeTypeError, ApeValueError
-from ape.formats import PRECISIONS
+from ape.formats import COMPLEX64, DOUBLES, PRECISIONS
 from ape.planner import plan_for, splitter_for
 from ape.problem import Operands, Product
 
@@ -20,15 +20,17 @@ _TYPICAL_ROWS = 4096  # of the products that the split is made for
 
 @uncompiled
 def prepare(b: Any, *, algo: Algo | str = "auto", engine: str | None = None) -> Prepared:
-    """Split `b`, a float or integer matrix of k by n, so that later products need not. For weights, pass `w.T`.
+    """Split `b`, a matrix of k by n, so that later products need not. For weights, pass `w.T`.
 
-    Pass the result as `b` to `matmul`, `gemm_fp32`, `gemm_int16` or `explain`, which then use this `algo` and
+    Pass the result as `b` to `matmul`, the `gemm` functions or `explain`, which then use this `algo` and
     `engine`. It keeps a copy of the values too, so changing the array afterwards changes nothing.
     """
     source, algo, engine = view_of(b, "b"), checks.algo_option(algo), checks.engine_option(engine)
     x, framework = source.geometry, source.framework
-    if x.dtype not in PRECISIONS and not is_integer(x.dtype):
-        raise ApeTypeError(f"prepare takes float16, bfloat16, float32 and integers, but `b` is {x.dtype}.")
+    if x.dtype not in (*PRECISIONS, COMPLEX64, *DOUBLES) and not is_integer(x.dtype):
+        raise ApeTypeError(
+            f"prepare takes floats of 16 to 64 bits, complex numbers and integers, but `b` is {x.dtype}."
+        )
     if len(x.shape) != 2:
         raise ApeValueError(f"prepare takes a matrix, but `b` has shape {x.shape}.")
     k, n = x.shape

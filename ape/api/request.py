@@ -19,7 +19,7 @@ from ape.api.prepared import Prepared
 from ape.api.shortcut import SHORTCUTS
 from ape.arrays import HOST, Geometry, View, view_of
 from ape.cuda.runtime import device
-from ape.epilogue import Epilogue
+from ape.epilogue import Epilogue, larger_part
 from ape.errors import ApeValueError
 from ape.formats import FLOAT32
 from ape.planner import PLANS_KEPT, Plan, attention, plan_for
@@ -79,7 +79,8 @@ def planned(
     geometries = [x and x.geometry for x in (a, b, c, out)]
     transposes = checks.flag(trans_a, "trans_a"), checks.flag(trans_b, "trans_b")
     options = algo, engine, out_dtype, checks.flag(batch_invariant, "batch_invariant"), epilogue, pieces
-    fields = signature, *geometries, *transposes, _bound(alpha), _bound(beta), *options, settings.override
+    scalars = _bound(alpha), _bound(beta), type(alpha) is complex
+    fields = signature, *geometries, *transposes, *scalars, *options, settings.override
     plan, result = _plan(problem_for, min(settings.workspace_limit, limit), Request._make(fields))
     return Call(plan, result, alpha, beta, a, b, c, out, bias, grad_at, contents)
 
@@ -93,13 +94,13 @@ def _agrees(b: Prepared, algo: Algo, engine: str | None, trans_b: Any) -> None:
         raise ApeValueError("`trans_b` cannot transpose a prepared `b`. Prepare its transpose instead.")
 
 
-def _bound(x: float) -> float:
+def _bound(x: complex) -> float:
     """As much as a plan needs to know of a scalar: 0, a power of two over an integer, or a float's side of 1."""
     if x == 0:
         return 0
     if isinstance(x, int):
         return 1 << (abs(x) - 1).bit_length()
-    return 0.5 if abs(x) < 1 else 1 if abs(x) == 1 else 2
+    return 0.5 if (size := larger_part(x)) < 1 else 1 if size == 1 else 2
 
 
 @lru_cache(maxsize=PLANS_KEPT)

@@ -19,7 +19,8 @@ Kernel = Callable[..., Any]
 Runner = Callable[..., Any]
 Maker = Callable[[Kernel, Any, bool], Kernel]  # of the kernel to replace, the keys to call it with, and whether on CUDA
 
-FLOATS = tuple(getattr(torch, name) for name in verdict.FLOATS)
+SINGLES = tuple(getattr(torch, name) for name in verdict.SINGLES)  # which scopes and TF32 are about
+FLOATS = SINGLES + tuple(getattr(torch, name) for name in verdict.DOUBLES)
 
 FORCED_TF32 = {"0": False, "1": True}.get(os.environ.get("NVIDIA_TF32_OVERRIDE", ""))
 
@@ -28,7 +29,7 @@ def algo_for(dtype: torch.dtype) -> tuple[Algo | None, bool]:
     """Return the `algo` that is in force, if any, and whether it is a scope's."""
     if scopes.were_used and (scope := scopes.current()):
         scopes.mark_running_functions(scope)
-        if dtype in FLOATS:
+        if dtype in SINGLES:
             return scope.algo, True
     return switch.algo, False
 
@@ -146,6 +147,6 @@ def _verdict(call: Candidate, algo: Algo, is_scoped: bool) -> tuple[str | None, 
         return call.unrouted or reason, 0
     if algo not in AUTOMATIC or call.dtype not in FLOATS:
         return None, 0
-    if call.may_round and not is_scoped:
+    if call.may_round and not is_scoped and call.dtype in SINGLES:
         return verdict.TF32_ALLOWED, 0
     return call.weighed(algo)

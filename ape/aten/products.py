@@ -1,6 +1,5 @@
 """The kernels of the dense products. `mv`, `addbmm`, `_grouped_mm` and the composite operators call these."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -58,7 +57,7 @@ def _planned(arrays: tuple[Any, ...], axes: tuple[int, int], algo: Algo, alpha: 
 
 def _run(form: _Form, algo: Algo, args: tuple[Any, ...], options: dict[str, Any]) -> Tensor:
     a, b, c = args[-2], args[-1], args[0] if form.adds else None
-    if not (options or form.is_in_place or form.activates or (form.adds and a.is_complex())):
+    if not (options or form.is_in_place or form.activates):
         return shortcut.run_in_a_kernel(_planned, (a, b, c, None, None, None), (form.axes, algo, 1, 1))
     alpha, beta = options.get("alpha", 1), options.get("beta", 1)
     out: Any = c if form.is_in_place else options.get("out")
@@ -68,24 +67,11 @@ def _run(form: _Form, algo: Algo, args: tuple[Any, ...], options: dict[str, Any]
     if must_resize and (out.dtype, out.device) != (a.dtype, a.device):
         raise ApeValueError("`out` cannot hold the result.")
     arrays = a, b, c, None if must_resize else out, None, None
-    multiply = _added_apart if form.adds and a.is_complex() else shortcut.run_in_a_kernel
-    result = multiply(_planned, arrays, (form.axes, algo, alpha, beta))
+    result = shortcut.run_in_a_kernel(_planned, arrays, (form.axes, algo, alpha, beta))
     if form.activates:  # as PyTorch's own kernels do
         how = "tanh" if a.is_cuda else "none"
         result = torch.ops.aten.gelu_(result, approximate=how) if options.get("use_gelu") else result.relu_()
     return torch.mul(result, 1, out=out) if must_resize else result  # which resizes and warns as any operator does
-
-
-def _added_apart(planned: Callable[..., Call], arrays: tuple[Any, ...], options: tuple[Any, ...]) -> Any:
-    """ape's complex products take no `c`, and only a real `alpha`."""
-    (a, b, c, out, *_), (axes, algo, alpha, beta) = arrays, options
-    _views(arrays, axes)
-    result = shortcut.run_in_a_kernel(planned, (a, b, None, None, None, None), (axes, algo, int(alpha != 0), 1))
-    if alpha not in (0, 1):
-        result.mul_(alpha)
-    if beta != 0:
-        result.add_(c, alpha=beta)
-    return result if out is None else out.copy_(result)
 
 
 class _Product(Candidate):

@@ -36,7 +36,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_shared(parser)
     several = partial(arguments.add_several, parser)
     several("--dtype", TYPES, "types, as OPERANDS, OPERANDS:RESULT or AxB", "fp32")
-    several("--algo", [*Algo, NAIVE], "algorithms", f"all but {NAIVE} for fp32, else auto")
+    several(
+        "--algo",
+        [*Algo, NAIVE],
+        "algorithms",
+        f"all but {NAIVE} for fp32, auto and fp64r for fp64 and complex128, else auto",
+    )
     several("--engine", ENGINES, "engines", "the best one present")
     several("--data", data.KINDS, "kinds of data", "normal")
     length = parser.add_mutually_exclusive_group()
@@ -61,7 +66,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
         f"Every combination is measured, by default at size {_GPU_SIZE} on a GPU and {_CPU_SIZE} on a CPU. Errors are "
         "against FP64: `error` is the relative Frobenius error, and `worst` the largest of any entry, in units of "
-        "2^-24 |A||B|. For integers, `error` is the share of wrong entries."
+        "2^-24 |A||B|. In FP64 both are against a better product, and the unit is 2^-53 |A||B|. "
+        "For integers, `error` is the share of wrong entries."
     )
 
 
@@ -124,6 +130,8 @@ def _tables(options: argparse.Namespace) -> Iterator[_Table]:
             if types.is_integer and (others := [kind for kind in kinds if kind not in data.INTEGER_KINDS]):
                 raise ApeValueError(f"--data {others[0]} is for floats. Integers take {', '.join(data.INTEGER_KINDS)}.")
             algos = _algos(types, options)
+            if types.is_double and NAIVE in algos:
+                raise ApeValueError(f"--algo {NAIVE} has no kernel for {types.name}.")
             ways = [(algo, engine) for engine in engines for algo in algos if algo != NAIVE]
             yield _Table(place, types, clock, cases, ways + [(NAIVE, None)] * (NAIVE in algos))
 
@@ -131,7 +139,7 @@ def _tables(options: argparse.Namespace) -> Iterator[_Table]:
 def _algos(types: Types, options: argparse.Namespace) -> list[str]:
     """Those that were asked for and take these types. The library itself is asked which do."""
     algos, refusals = [], {}
-    for algo in options.algo or (FLOAT32_ALGOS if types == FP32 else [Algo.AUTO]):
+    for algo in options.algo or (FLOAT32_ALGOS if types == FP32 else [Algo.AUTO, *[Algo.FP64R] * types.is_double]):
         try:
             if algo != NAIVE:
                 a, b = np.ones((1, 1), types.a), np.ones((1, 1), types.b)

@@ -13,6 +13,9 @@ _SMS, _CLOCK, _BANDWIDTH = 132, 1.98e9, 4.8e12
 _PER_CYCLE = {(8, 0): (0.5, 0.5), (9, 0): (1, 1), (10, 0): (1, 2), (10, 3): (1, 2)}
 _GEFORCE = (1, 0.125)
 
+# The same for FP64.
+_FP64_PER_CYCLE, _GEFORCE_FP64 = {(8, 0): 0.5, (9, 0): 1, (10, 0): 0.5}, 1 / 64
+
 # The Hopper cards that are sold with slower tensor cores or FP64 units, which no attribute of the driver shows.
 _CUT_DOWN = {"H20": (0.25, 1 / 64), "H800": (1, 1 / 64)}
 
@@ -25,6 +28,7 @@ class Rates(NamedTuple):
     memory: float
     tensor_per_sm: float
     fp64_per_sm: float  # on Hopper
+    fp64: float  # of the whole card
 
 
 @dataclass(frozen=True)
@@ -52,4 +56,5 @@ class Card:
         cut, fp64 = next((_CUT_DOWN[word] for word in re.findall(r"\w+", self.name) if word in _CUT_DOWN), (1, 1))
         # A MIG slice may report the whole card's bus, but a multiprocessor draws at most twice its usual share.
         memory = min(round(self.bandwidth / _BANDWIDTH, 2), 2 * share)
-        return Rates(share * clock * fp32, share * clock * tensor * cut, memory, clock * tensor * cut, fp64)
+        doubles = share * clock * fp64 * _FP64_PER_CYCLE.get(self.capability, _GEFORCE_FP64)
+        return Rates(share * clock * fp32, share * clock * tensor * cut, memory, clock * tensor * cut, fp64, doubles)

@@ -92,6 +92,29 @@ def sgemm(rates: Rates, problem: Problem) -> float:
     return (2.7 + 2.0 * min(k / 128, 1) + 4.4 * min(k / 2048, 1) + 0.02 * megaflops + 0.34 * megabytes) * _US
 
 
+def dgemm(rates: Rates, problem: Problem) -> float:
+    """On a good day, since what it is weighed against is easier to predict."""
+    m, n, k, parts = problem.m, problem.n, problem.k, 1 + problem.is_complex
+    summing = 2 * parts**2 * problem.matrices * m * n * k / (60e12 * rates.fp64)
+    return 3e-6 + max(summing, 8 * parts * problem.matrices * ((m + n) * k + m * n) / (4e12 * rates.memory))
+
+
+def around_residues(rates: Rates, *, values: int, entries: int, k: int, pieces: int, launches: int) -> float:
+    """Scanning and packing these many values, and combining these many entries. Each part of a complex one counts."""
+    packing = values * max((16 + pieces) / (3.2e12 * rates.memory), 8 / (15e12 * rates.fp64))
+    combining = entries * max((8 + pieces) / (2.5e12 * rates.memory), 90 / (15e12 * rates.fp64))
+    return launches * 3e-6 + 4e-9 * k + packing + combining
+
+
+def residue_products(rates: Rates, *, waves: int, k: int) -> float:
+    """Of blocks that each multiply a tile of one plane."""
+    return waves * (1.5e-6 + 6.3e-9 * k / rates.tensor_per_sm)
+
+
+def residues_on_cublas(rates: Rates, *, entries: int, k: int, products: int) -> float:
+    return products * (8e-6 + 2 * entries * k / (1.1e15 * rates.tensor) + 9 * entries / (3.5e12 * rates.memory))
+
+
 def dots(rates: Rates, problem: Problem, *, loads: int, serial: int, is_scattered: bool) -> float:
     """Of plain FP64 sums, whose threads load these many values in all, and each `serial` of one operand."""
     moved = (problem.a.nbytes + problem.b.nbytes) * (1 + is_scattered) + problem.out.nbytes

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from ape.costs.cards import Card
+from ape.formats import DOUBLES
 from ape.problem import Problem
 
 # Measured from Python on a server's CPU, which is slower than a desktop's.
@@ -19,6 +20,7 @@ _COPY_LATENCY = 1e-3
 _MARGIN = 1.2
 _THIN_MARGIN = 1.8  # cuBLAS has kernels for a few rows, which some shapes get
 _LONG_THIN_MARGIN, _LONG_CALL = 1.4, 60e-6
+_FP64_MARGIN = 1.05
 _MARGIN_SECONDS = 1.5e-6
 _LITTLE_FP64_MARGIN = 1.5  # on such a card, hard data would cost far more than easy data gains
 
@@ -77,7 +79,7 @@ def sgemm_margin(problem: Problem, native: float) -> float:
 def emulation_pays(problem: Problem, emulated: Estimate, native: Estimate, card: Card) -> bool:
     if native.gemms == 0:  # plain kernels of our own are easier to predict
         return emulated.seconds(problem, _card_margin(card)) < native.seconds(problem)
-    margin = _card_margin(card) * sgemm_margin(problem, native.device)
+    margin = _FP64_MARGIN if problem.dtype in DOUBLES else _card_margin(card) * sgemm_margin(problem, native.device)
     return emulated.seconds(problem, margin) + _MARGIN_SECONDS < native.seconds(problem)
 
 

@@ -1,17 +1,31 @@
 """The `cublas` engine: our pack, finish and repair kernels around cuBLAS's tensor-core GEMMs."""
 
+import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from ape.algos import Algo, IntegerRecipe, IntegerScheme, Recipe, Scheme, Term
+from ape.algos import Algo, IntegerRecipe, IntegerScheme, Recipe, ResidueScheme, Scheme, Term
+from ape.algos.residues import LONGEST_SUM
 from ape.arrays import ceil_div, round_up
 from ape.costs import Card, Estimate
 from ape.costs import device as costs
-from ape.cuda.lower import floats, integers, packing, unfolding
-from ape.cuda.lower.arguments import LINE_BYTES, SQUARE, FloatArgs, Operand, PackedArgs
+from ape.cuda.lower import floats, integers, packing, residues, unfolding
+from ape.cuda.lower.arguments import LINE_BYTES, SQUARE, FloatArgs, Operand, PackedArgs, ResidueArgs
 from ape.cuda.runtime import Kernel, cublas
-from ape.cuda.runtime.program import ONE, ZERO, Arena, GemmCall, Gemms, Program, Rebound, Ref, in_workspace, rebound
+from ape.cuda.runtime.program import (
+    ONE,
+    ZERO,
+    Arena,
+    GemmCall,
+    Gemms,
+    Program,
+    Rebound,
+    Ref,
+    Step,
+    in_workspace,
+    rebound,
+)
 from ape.engines.gpu import GpuEngine
 from ape.problem import Convolution, Outcome, Pieces, Product
 
@@ -94,6 +108,7 @@ class _InDoubles:
 class CublasEngine(GpuEngine):
     name = "cublas"
     emulates_on_cublas = True
+    swizzles = False
 
     def float_kernels(self, recipe: Recipe, is_convolution: bool = False) -> list[Kernel]:
         return [floats.pack_kernel(recipe.in_one_pass().scheme), floats.FINISH, floats.repair_kernel(recipe.scheme)]
@@ -134,6 +149,33 @@ class CublasEngine(GpuEngine):
         counts = args.piece_counts if recipe.narrows and len(scheme.terms) > 1 else None
         multiply = _multiply(problem, args, calls, arena, counts)
         return integers.around(multiply, problem, recipe, args, card, arena.size)
+
+    def residue_kernels(self, scheme: ResidueScheme) -> list[Kernel]:
+        return [residues.kernel("take_sums", scheme)]
+
+    def estimate_residues(self, scheme: ResidueScheme, squares: int, k: int, card: Card) -> Estimate:
+        products = len(scheme.terms) + scheme.parts**2
+        seconds = costs.residues_on_cublas(card.rates, entries=squares * SQUARE**2, k=k, products=products)
+        return Estimate(seconds, launches=products, gemms=products)
+
+    def multiply_residues(
+        self, problem: Product, scheme: ResidueScheme, args: ResidueArgs, card: Card, arena: Arena
+    ) -> list[Step]:
+        """One plane of sums serves each product in turn. cuBLAS cannot skip the squares that fail."""
+        args, longest = replace(args, planes=arena.take(args.plane_bytes)), LONGEST_SUM // LINE_BYTES
+
+        def product(piece: int, terms: list[Term], start: int = 0) -> list[Step]:
+            parts = (Part(term, start, min(args.lines - start, longest)) for term in terms)
+            calls = [call for part in parts for call in _calls(args, "int8", 1, part)]
+            taking = replace(args, piece=piece, continues=start > 0)
+            return [_multiply(problem, args, calls, Arena(scratch)), residues.over_words("take_sums", scheme, taking)]
+
+        scratch, first, steps = arena.take(cublas.scratch_bytes(problem.low_workspace)), len(scheme.terms), []
+        for part in range(scheme.parts):
+            steps += product(first + part, [Term(first + i, first + (i ^ part)) for i in range(scheme.parts)])
+        for term, start in itertools.product(scheme.terms, range(0, args.lines, longest)):
+            steps += product(term.a, [term], start)
+        return steps
 
     def _first_pass(self, problem: Product, recipe: Recipe, card: Card) -> Recipe:
         return recipe.in_one_pass()

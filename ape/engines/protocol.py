@@ -44,4 +44,4 @@ class Engine(Protocol):
         """out = the symmetric matrix whose lower triangle `out` holds, plus beta * c."""
 
     def splitter(self, problem: Product, recipe: Any) -> Splitter:
-        """Split B by a float or an integer recipe as `build` would, for such products with any number of rows."""
+        """Split B by any recipe but the native one as `build` would, for such products with any number of rows."""

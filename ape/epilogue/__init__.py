@@ -2,6 +2,6 @@
 
 from ape.epilogue.activations import ACTIVATIONS
 from ape.epilogue.finish import Epilogue, Finish, overflow_error
-from ape.epilogue.scalars import scalar
+from ape.epilogue.scalars import larger_part, scalar
 
-__all__ = ["ACTIVATIONS", "Epilogue", "Finish", "overflow_error", "scalar"]
+__all__ = ["ACTIVATIONS", "Epilogue", "Finish", "larger_part", "overflow_error", "scalar"]

@@ -37,13 +37,22 @@ def overflow_error(dtype: np.dtype) -> ApeOverflowError:
     )
 
 
+def _times(scalar: complex, x: NDArray[Any]) -> NDArray[Any]:
+    """A real scalar multiplies part by part, since as a complex one it would turn an infinity into NaN."""
+    if scalar == 1:
+        return x
+    z = x.astype(np.complex128)
+    z.real, z.imag = ((scalar * z).real, (scalar * z).imag) if scalar.imag else (scalar * z.real, scalar * z.imag)
+    return z
+
+
 @dataclass(frozen=True)
 class Finish:
     """Where a product goes, and by what steps. `out` may be `c` or `grad_at`."""
 
     out: NDArray[Any]
-    alpha: float
-    beta: float
+    alpha: Any
+    beta: Any
     c: NDArray[Any] | None = None
     epilogue: Epilogue | None = None
     bias: NDArray[Any] | None = None
@@ -55,9 +64,9 @@ class Finish:
 
     def store(self, product: NDArray[Any]) -> None:
         """Compute in FP64, and round to the result's type. An integer goes to the nearest, and saturates."""
-        if self.out.dtype.kind == "c":  # by parts, as a complex `alpha` would turn an infinity into NaN
-            replace(self, out=self.out.real).store(product.real)
-            replace(self, out=self.out.imag).store(product.imag)
+        if self.out.dtype.kind == "c":
+            z = _times(self.alpha, product)
+            self.out[...] = z if self.c is None else z + _times(self.beta, self.c)
             return
         z = product if self.is_a_copy else self.alpha * product.astype(np.float64, copy=False)
         if self.epilogue and self.out.dtype.kind not in "iu":  # on a GPU the steps start from an FP32 value

@@ -12,7 +12,7 @@ from ape.errors import ApeOverflowError, ApeTypeError, ApeValueError
 from ape.formats import BFLOAT16
 
 
-def scalar(value: Any, name: str, dtype: np.dtype) -> float:
+def scalar(value: Any, name: str, dtype: np.dtype) -> Any:
     """Check `alpha` or `beta`. A float is rounded to `dtype`, as BLAS's interface does, and an integer never is."""
     if type(value) in (int, float) and value in (0, 1):
         return int(value)
@@ -21,9 +21,23 @@ def scalar(value: Any, name: str, dtype: np.dtype) -> float:
         value = value[()]
     if isinstance(value, BFLOAT16.type):
         value = float(value)
+    if dtype.kind == "c":
+        return _complex_scalar(value, name, np.finfo(dtype).dtype)
     if not isinstance(value, numbers.Real):
         raise ApeTypeError(f"`{name}` must be a real number, not {type(value).__name__}.")
     return _integer_scalar(value, name) if dtype.kind == "i" else _float_scalar(value, name, dtype)
+
+
+def _complex_scalar(value: Any, name: str, part: np.dtype) -> complex:
+    """It is a float, unless it has an imaginary part."""
+    if not isinstance(value, numbers.Complex):
+        raise ApeTypeError(f"`{name}` must be a number, not {type(value).__name__}.")
+    real, imaginary = (_float_scalar(x, name, part) for x in (value.real, value.imag))
+    return complex(real, imaginary) if imaginary else real
+
+
+def larger_part(x: complex) -> float:
+    return max(abs(x.real), abs(x.imag))
 
 
 def _integer_scalar(value: Any, name: str) -> int:

@@ -48,6 +48,36 @@ class Reference:
         return Error(_frobenius(distance, self._exact), math.inf if math.isnan(worst) else worst / U)
 
 
+class DoubleReference:
+    """a @ b for float64 or complex128, in two terms. `worst` is in units of 2^-53.
+
+    The leading bits of each row multiply without rounding, so for rows of one scale it is far better than FP64.
+    """
+
+    @np.errstate(all="ignore")
+    def __init__(self, a: Any, b: Any, result: Any = None) -> None:
+        xp, bits = _library(a), (51 - a.shape[-1].bit_length()) // 2
+
+        def leading(x: Any, axis: int) -> Any:
+            unit = xp.ldexp(1.0, xp.frexp(abs(x).max(axis, keepdims=True))[1] - bits)
+            return xp.rint(x / unit) * unit
+
+        left, right, plain = leading(a, -1), leading(b, -2), a @ b
+        head, tail = left @ right, left @ (b - right) + (a - left) @ b
+        is_sound = xp.isfinite(head + tail)
+        self._head, self._tail = xp.where(is_sound, head, plain), xp.where(is_sound, tail, 0)
+        self._scale, self._allowance = abs(a) @ abs(b), (a.shape[-1] + 2) * 2.0**-1074
+
+    @np.errstate(all="ignore")
+    def error(self, result: Any) -> Error:
+        xp = _library(result)
+        distance = xp.where(
+            xp.isfinite(self._head), abs(result - self._head - self._tail), _distance(result, self._head)
+        )
+        worst = xp.where(distance <= self._allowance, _ZERO, distance / self._scale).max().item()
+        return Error(_frobenius(distance, self._head), math.inf if math.isnan(worst) else worst * 2**53)
+
+
 class IntegerReference:
     """a @ b in NumPy or CuPy, wrapped to the result's type. An error is the share of entries that are wrong."""
 

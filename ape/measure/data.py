@@ -207,11 +207,22 @@ def operands(kind: str, size: Size, xp: Any, types: Types = FP32) -> Pair:
     if types.is_integer and kind in RANDOM_KINDS:
         rng, span = np.random.default_rng(0), np.iinfo(types.a)
         return tuple(xp.asarray(rng.integers(span.min, span.max, x, types.a, endpoint=True)) for x in source.shapes)
+    if types.is_double:
+        return _in_doubles(KINDS[kind], source, types.out)
     a, b = KINDS[kind](source)
     if types.is_integer:  # from a float, a negative value has no defined unsigned form
         a, b = a.astype(np.int32), b.astype(np.int32)
     with np.errstate(over="ignore"):
         return a.astype(types.a, copy=False), b.astype(types.b, copy=False)
+
+
+def _in_doubles(kind: Callable[["_Source"], Pair], source: "_Source", dtype: np.dtype) -> Pair:
+    """Each part is drawn in FP32, and unless it is a whole number, its other bits are filled in."""
+    results = [source.xp.empty(shape, dtype) for shape in source.shapes]
+    for part in ("real", "imag")[: 1 + (dtype.kind == "c")]:
+        for result, x in zip(results, kind(source), strict=True):
+            getattr(result, part)[...] = x * (1 + 2.0**-24 * source.rng.random(x.shape) * (x != source.xp.rint(x)))
+    return tuple(results)
 
 
 def laid_out(a: Any, b: Any, layout: str) -> Pair:

@@ -1,15 +1,18 @@
 """The combinations of operand and result types that can be measured."""
 
+import re
 from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
 
+from ape.formats import DOUBLES
+
 float_limits: Any = ml_dtypes.finfo  # `numpy.finfo`, for bfloat16 too
 
-_ELEMENTS = {"fp32": np.float32, "fp16": np.float16, "bf16": ml_dtypes.bfloat16}
+_ELEMENTS = {"fp32": np.float32, "fp64": np.float64, "fp16": np.float16, "bf16": ml_dtypes.bfloat16}
 _NAMES = (
-    *("fp32", "fp16", "fp16:fp32", "bf16", "bf16:fp32", "fp16xfp32", "bf16xfp32"),
+    *("fp32", "fp16", "fp16:fp32", "bf16", "bf16:fp32", "fp16xfp32", "bf16xfp32", "fp64", "complex128"),
     *("int8", "int8:int32", "uint8:int32", "int16", "int16:int32", "int16:int64", "int32", "int64"),
 )
 
@@ -24,13 +27,18 @@ class Types(NamedTuple):
     def named(cls, name: str) -> "Types":
         """Read A, A:OUT or AxB."""
         operands, _, out = name.partition(":")
-        a, _, b = operands.partition("x")
+        a, b = [*re.split(r"(?<=\d)x", operands), ""][:2]
         return cls(name, *(np.dtype(_ELEMENTS.get(x, x)) for x in (a, b or a, out or b or a)))
 
     @property
     def is_integer(self) -> bool:
         return self.out.kind in "iu"
 
+    @property
+    def is_double(self) -> bool:
+        return self.out in DOUBLES
+
 
 TYPES = {name: Types.named(name) for name in _NAMES}
 FP32 = TYPES["fp32"]
+FP64 = TYPES["fp64"]

@@ -12,7 +12,7 @@ import ape
 from ape.arrays import view_of
 from ape.cuda.runtime import device
 from ape.measure import data, kernels, timing
-from ape.measure.accuracy import Error, IntegerReference, Reference
+from ape.measure.accuracy import DoubleReference, Error, IntegerReference, Reference
 from ape.measure.data import Size
 from ape.measure.dtypes import FP32, Types
 from ape.measure.machine import Place
@@ -45,7 +45,7 @@ class Trial:
     ) -> None:
         self.place, self.size, self._types, self._timer = place, size, types, timer
         a, b = data.operands(kind, size, place.xp, types)
-        reference = IntegerReference if types.is_integer else Reference
+        reference = IntegerReference if types.is_integer else DoubleReference if types.is_double else Reference
         self._reference = reference(a, b, types.out) if checks else None
         self._operands = data.laid_out(a, b, layout)
         self._out = place.xp.empty((size.m, size.n), types.out)
@@ -108,7 +108,9 @@ class Trial:
     def _measure(self, step: Step, budget: float) -> Measurement:
         self._poison()
         seconds = self._timer(step, self.place, budget)
-        return Measurement(seconds, self.size.flops / seconds / 1e12, self._error())
+        return Measurement(
+            seconds, self.size.flops * (4 if self._types.out.kind == "c" else 1) / seconds / 1e12, self._error()
+        )
 
     def _poison(self) -> None:
         self._out.view(np.uint8).fill(_POISON)

@@ -21,6 +21,10 @@ def limits(types: Types, algo: str, size: Size, kind: str, threshold: float | No
         return Error(threshold, math.inf)
     if types.is_integer:
         return Error(0, 0)
+    is_typical = kind in RANDOM_KINDS and size.m * size.n >= _ENOUGH_ENTRIES
+    if types.is_double:
+        terms = size.k * (2 if types.out.kind == "c" else 1)
+        return Error(1e-14 * max(1, math.sqrt(terms / 4096)) if is_typical else math.inf, terms + 22)
     frobenius, worst = 4e-6 * max(1, math.sqrt(size.k / 4096)), size.k + 22.0
     if types.a == types.b != FP32.a:  # a vendor's 16-bit kernel may truncate all along k
         frobenius, worst = frobenius + size.k * U / 4, worst + size.k
@@ -29,7 +33,6 @@ def limits(types: Types, algo: str, size: Size, kind: str, threshold: float | No
     if types.out != FP32.out:
         rounding = float(float_limits(types.out).eps) / 2
         frobenius, worst = frobenius + rounding, worst + rounding / U
-    is_typical = kind in RANDOM_KINDS and size.m * size.n >= _ENOUGH_ENTRIES
     return Error(frobenius if is_typical else math.inf, worst)
 
 

@@ -14,6 +14,7 @@ from ape.engines.cublas import CublasEngine
 from ape.engines.hopper import HopperEngine
 from ape.engines.numpy import NumpyEngine
 from ape.errors import ApeValueError, UnavailableError
+from ape.formats import COMPLEX64, DOUBLES
 from ape.problem import Problem
 
 HOPPER, CUBLAS, NUMPY = HopperEngine(), CublasEngine(), NumpyEngine()
@@ -49,6 +50,8 @@ def choices(problem: Problem) -> Iterator[Choice]:
     recipe = problem.recipe
     if problem.engine is not None:
         choice = Choice(ENGINES[problem.engine], recipe, "the engine was named")
+        if problem.algo in AUTOMATIC and recipe.kind == "residues" and not _residues_pay(problem, choice):
+            choice = Choice(choice.engine, NATIVE, "the engine was named, and here the native product is the fastest")
         if reason := choice.refusal(problem):
             kind = ApeValueError if choice.engine is NUMPY else UnavailableError
             raise kind(f"`engine` '{problem.engine}' cannot run this product: {reason}.")
@@ -61,6 +64,12 @@ def choices(problem: Problem) -> Iterator[Choice]:
             yield choice
     if all(reasons):
         raise UnavailableError(f"No engine can run this product: {'; '.join(map(str, dict.fromkeys(reasons)))}.")
+
+
+def _residues_pay(problem: Problem, choice: Choice) -> bool:
+    if choice.engine is NUMPY or choice.refusal(problem) or not problem.out.size:
+        return False
+    return not any(_native_if_faster(choice.placed(problem), choice))
 
 
 def _candidates(problem: Problem, recipe: AnyRecipe) -> Iterator[Choice]:
@@ -105,7 +114,7 @@ def _gpu_candidates(problem: Problem, recipe: AnyRecipe) -> Iterator[Choice]:
     if recipe is NATIVE:
         yield Choice(CUBLAS, NATIVE, "the native product is cuBLAS's")
         return
-    must_emulate = problem.is_integer or problem.batch_invariant or (problem.amplifies and problem.is_complex)
+    must_emulate = problem.is_integer or problem.batch_invariant or (problem.amplifies and problem.dtype == COMPLEX64)
     may_go_native = problem.algo in AUTOMATIC and not must_emulate
     for engine in (HOPPER, CUBLAS):
         choice = Choice(engine, recipe, f"{engine.name} is the fastest engine that this GPU runs")
@@ -125,4 +134,5 @@ def _native_if_faster(problem: Problem, emulating: Choice) -> Iterator[Choice]:
     if problem.override.kernel == "native" if problem.override else not pays:
         plain = "cuBLAS's own product" if native.gemms else "plain FP64" if problem.amplifies else "plain FP32"
         reason = f"at this size, on this GPU, {plain} is the fastest"
-        yield Choice(CUBLAS if native.gemms else engine, NATIVE, reason, preload_engine=engine)
+        preloaded = None if problem.dtype in DOUBLES else engine  # only a very large product would need it
+        yield Choice(CUBLAS if native.gemms else engine, NATIVE, reason, preloaded)

@@ -8,6 +8,7 @@ from ape.costs import device as costs
 from ape.cuda.runtime import device
 from ape.engines import Engine
 from ape.errors import UnavailableError
+from ape.formats import DOUBLES
 from ape.planner import tuning
 from ape.planner.choice import CUBLAS, HOPPER
 from ape.problem import Attention, Convolution, Problem
@@ -21,6 +22,9 @@ def of_product(problem: Problem, resolved: list[int]) -> float:
     ours, card = _estimate(problem), device.card(problem.device)
     for n_bytes in resolved:
         ours = ours.after(costs.passes(card.rates, [], [n_bytes // 4]))
+    if problem.dtype in DOUBLES:
+        native = Estimate(costs.dgemm(card.rates, problem), gemms=1)
+        return native.device - ours.device if host.emulation_pays(problem, ours, native, card) else 0
     if problem.is_complex and problem.a.strides[-1] != problem.dtype.itemsize:
         ours = ours.after(costs.transpose(card.rates, problem.a.distinct().nbytes))
     theirs = costs.sgemm(card.rates, problem)

@@ -9,6 +9,7 @@ from ape.algos import NATIVE
 from ape.arrays import HOST, Geometry
 from ape.engines import Runnable, Splitter
 from ape.errors import ApeValueError
+from ape.formats import COMPLEX64
 from ape.planner import staging, tuning
 from ape.planner.choice import NUMPY, Choice, choices, on_the_cpu
 from ape.planner.panels import LimitTooLowError, within_limit
@@ -168,6 +169,11 @@ def _plan(problem: Problem, choice: Choice, limit: int) -> Plan:
 def splitter_for(problem: Product) -> Splitter | None:
     """How to split B beforehand, if the way that this problem would run has a use for that."""
     choice = next(choices(problem))
-    if choice.recipe is NATIVE or problem.b.size == 0 or choice.placed(problem).device != problem.device:
+    if (
+        choice.recipe is NATIVE
+        or problem.dtype == COMPLEX64
+        or problem.b.size == 0
+        or choice.placed(problem).device != problem.device
+    ):
         return None
     return choice.engine.splitter(problem, choice.recipe)

@@ -9,10 +9,10 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ape.algos import Algo, AnyRecipe
-from ape.algos.recipes import integer_recipe, narrow_recipe, recipe_for
+from ape.algos.recipes import double_recipe, integer_recipe, narrow_recipe, recipe_for
 from ape.arrays import Geometry
 from ape.epilogue import Epilogue
-from ape.formats import FLOAT64
+from ape.formats import DOUBLES
 
 Shape = tuple[int, ...]
 
@@ -67,6 +67,7 @@ class Problem(ABC):
     counts_host: bool = False  # whether the host's time counts. In a graph's replays there is none.
     amplifies: bool = False  # |alpha| > 1, which would magnify an underflow inside a plain FP32 sum
     attenuates: bool = False  # |alpha| < 1, which could make an operand underflow if it were applied to that
+    rotates: bool = False  # whether alpha has an imaginary part. The two above are then of its larger part.
     exact_bits: int = 0  # that hold any entry of an integer result which might overflow, and must not; else 0
     batch_invariant: bool = False
     prepared: Pieces | None = None
@@ -145,6 +146,8 @@ class Problem(ABC):
         if self.is_integer:
             result_bytes = None if self.exact_bits or self.epilogue else self.dtype.itemsize
             return integer_recipe(self.algo, self.a.dtype, self.b.dtype, result_bytes)
-        if self.dtype == FLOAT64 or self.is_complex:
+        if self.dtype in DOUBLES:
+            return double_recipe(self.algo, self.dtype, self.k)
+        if self.is_complex:
             return recipe_for(self.algo, self.dtype)
         return narrow_recipe(self.algo, self.a.dtype, self.b.dtype)

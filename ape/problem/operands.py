@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ape.algos import IntegerRecipe, IntegerScheme, Recipe
+from ape.algos import IntegerRecipe, IntegerScheme, Recipe, ResidueScheme
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,11 @@ class Outcome:
         return cls(first.name, len(first.terms), repaired, note)
 
     @classmethod
+    def of_residues(cls, scheme: ResidueScheme, redone: int) -> "Outcome":
+        note = "the squares whose values span too much, or are not finite, were multiplied in FP64" if redone else ""
+        return cls(scheme.name, len(scheme.terms), redone, note)
+
+    @classmethod
     def of_integers(cls, recipe: IntegerRecipe, used: IntegerScheme) -> "Outcome":
         products, most = len(used.terms), len(recipe.scheme.terms)
         note = f"the scan found that the values need {products} of the {most} products" if products < most else ""
@@ -42,8 +47,8 @@ class Operands(NamedTuple):
     workspace: int
     prepared: Any  # what the engine made of a prepared B: an address on a GPU. Else 0.
     counter: int  # where the streamed kernel counts its repairs, or 0
-    alpha: float  # an int in an integer product, as is beta
-    beta: float
+    alpha: Any  # an int in an integer product, and in a complex one a float or a complex; as is beta
+    beta: Any
     bias: int = 0
     grad_at: int = 0
     stream: int = 0

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from ape.algos import AUTOMATIC, Algo
+from ape.algos import AUTOMATIC, FLOAT32_ALGOS, FLOAT64_ALGOS, Algo
 from ape.costs import host as costs
 from ape.errors import UnavailableError
 
@@ -23,7 +23,7 @@ FOREIGN_DROPOUT = "PyTorch draws its dropout here"
 BACKEND_CHOSEN = "a flag chooses PyTorch's kernel"
 NO_MEMORY = "no memory for ape's workspace"
 
-FLOATS = ("float32", "complex64")
+SINGLES, DOUBLES = ("float32", "complex64"), ("float64", "complex128")
 INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
 
 
@@ -35,10 +35,10 @@ def at_a_glance(algo: Algo, dtype: str, is_on_a_gpu: bool) -> tuple[str, float]:
     """Return a reason, and the FLOPs under which it holds. Other automatic calls in floats must be `weighed`."""
     if dtype in INTEGERS:
         return ON_THE_CPU, 0 if is_on_a_gpu or algo is Algo.INT16 else math.inf
-    if dtype not in FLOATS:
+    if dtype not in SINGLES + DOUBLES:
         return no_route(dtype), math.inf
-    if algo is Algo.INT16:
-        return f"algo '{algo}' is for integers", math.inf
+    if algo not in (FLOAT64_ALGOS if dtype in DOUBLES else FLOAT32_ALGOS):
+        return f"algo '{algo}' is not for {dtype}", math.inf
     if algo not in AUTOMATIC:
         return TOO_SMALL, 1
     return (TOO_SMALL, costs.LEAST_ROUTED_FLOPS) if is_on_a_gpu else (ON_THE_CPU, math.inf)

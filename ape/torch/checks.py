@@ -7,16 +7,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ape.algos import FLOAT32_ALGOS, parse_algo
+from ape.algos import FLOAT32_ALGOS, FLOAT64_ALGOS, parse_algo
 from ape.errors import ApeTypeError, ApeValueError
 
-_NAMES = tuple(algo.value for algo in FLOAT32_ALGOS)
+_SINGLE, _DOUBLE = (tuple(algo.value for algo in algos) for algos in (FLOAT32_ALGOS, FLOAT64_ALGOS))
+_ALGOS = {torch.float32: _SINGLE, torch.complex64: _SINGLE, torch.float64: _DOUBLE, torch.complex128: _DOUBLE}
 
 
-def algo_name(algo: Any) -> str:
+def algo_name(algo: Any, dtype: torch.dtype = torch.float32) -> str:
     name = str(algo).lower() if isinstance(algo, str) else ""
-    if name not in _NAMES:
-        raise ApeValueError(f"`algo` '{parse_algo(algo)}' cannot multiply float32. Choose from {', '.join(_NAMES)}.")
+    if name not in _ALGOS[dtype]:
+        kind, choices = str(dtype).removeprefix("torch."), ", ".join(_ALGOS[dtype])
+        raise ApeValueError(f"`algo` '{parse_algo(algo)}' cannot multiply {kind}. Choose from {choices}.")
     return name
 
 
@@ -29,8 +31,21 @@ def tensors(**named: Any) -> None:
         if isinstance(x, Tensor) and x.dtype != torch.float32:
             is_exact = x.element_size() <= 2
             way_out = f"Pass {name}.float()." if is_exact else "Call PyTorch's own function, which keeps that type."
-            raise ApeTypeError(f"ape.torch takes float32, but `{name}` is {x.dtype}. {way_out}")
+            raise ApeTypeError(f"This call takes float32, but `{name}` is {x.dtype}. {way_out}")
     dense_tensors(**named)
+
+
+def factors(**named: Any) -> None:
+    """The same for a product's, which may all be float64 or complex instead."""
+    dense_tensors(**named)
+    first = next(iter(named))
+    if named[first].dtype == torch.float32 or named[first].dtype not in _ALGOS:
+        tensors(**named)
+    for name, x in named.items():
+        if x.dtype != named[first].dtype:
+            raise ApeTypeError(
+                f"`{name}` is {x.dtype}, but `{first}` is {named[first].dtype}. Cast one to the other's."
+            )
 
 
 def dense_tensors(**named: Any) -> None:

@@ -15,11 +15,14 @@ from ape.torch.product import PRODUCT
 
 
 def matmul(a: Tensor, b: Tensor, *, algo: Algo | str = "auto") -> Tensor:
-    """Return a @ b for float32 tensors, by the rules of `torch.matmul`. Derivatives use the same `algo`."""
-    checks.tensors(a=a, b=b)
+    """Return a @ b by the rules of `torch.matmul`. Derivatives use the same `algo`.
+
+    Both are float32, float64, complex64 or complex128.
+    """
+    checks.factors(a=a, b=b)
     if not checks.multiply(a, b):
         raise ApeValueError(f"`a` has shape {tuple(a.shape)} and `b` {tuple(b.shape)}, which do not multiply.")
-    return affine(a, b, None, checks.algo_name(algo))
+    return affine(a, b, None, checks.algo_name(algo, a.dtype))
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None, *, algo: Algo | str = "auto") -> Tensor:

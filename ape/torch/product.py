@@ -36,11 +36,11 @@ def _stacked(x: Tensor) -> Tensor:
 
 
 def _of_a(grad: Tensor, b: Tensor, layout: Layout, options: Options) -> Tensor:
-    return _gradient(grad.mT, b.mT, layout, options)
+    return _gradient(grad.mT, b.mH, layout, options)
 
 
 def _of_b(grad: Tensor, a: Tensor, layout: Layout, options: Options) -> Tensor:
-    return _gradient(a, grad, layout, options)
+    return _gradient(a.conj(), grad, layout, options)
 
 
 def _mapped(

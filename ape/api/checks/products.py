@@ -30,6 +30,7 @@ class Request(NamedTuple):
     trans_b: bool
     alpha_bound: float
     beta_bound: float
+    rotates: bool
     algo: Algo
     engine: str | None
     out_dtype: np.dtype | None
@@ -74,6 +75,7 @@ def problem_for(request: Request) -> tuple[Product, Geometry]:
         request.engine,
         amplifies=request.alpha_bound > 1,
         attenuates=request.alpha_bound < 1,
+        rotates=request.rotates,
         batch_invariant=request.batch_invariant and not is_integer(dtype),  # integers always are
         prepared=request.prepared,
         override=request.override,

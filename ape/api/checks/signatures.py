@@ -49,10 +49,12 @@ def _way_out(function: str, name: str, found: np.dtype, wanted: np.dtype) -> str
         return (
             "Convolve its real and imaginary parts apart." if found.kind == "c" else f"If it may round, cast it {cast}"
         )
-    call = "ape.matmul(a, a.T)" if function == "syrk" else "ape.matmul"
+    if name != "a" and (found in DOUBLES or found.kind == "c"):
+        return f"Cast the other arrays to {np.result_type(found, wanted)} too, or call ape.matmul, which mixes types."
+    call = "ape.gemm_fp64" if found in DOUBLES else "ape.matmul(a, a.T)" if function == "syrk" else "ape.matmul"
     if found.kind == "c":
-        return f"Call {call}, which takes complex numbers, and add any `c` yourself."
-    return f"Call {call}, which keeps {found}, and add any `c` yourself. Or, if {wanted} will do, cast it {cast}"
+        return f"Call {call}, which takes {found}."
+    return f"Call {call}, which keeps {found}. Or, if {wanted} will do, cast it {cast}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +65,7 @@ class Signature(ABC):
     broadcasts: bool = False  # whether it takes vectors and batches, as numpy.matmul does
     symmetric: bool = False  # whether its `b` is its `a`, transposed
 
-    def scalar(self, value: Any, name: str, a: np.dtype, b: np.dtype) -> float:
+    def scalar(self, value: Any, name: str, a: np.dtype, b: np.dtype) -> Any:
         """Check `alpha` or `beta`, for operands of these types."""
         return scalar(value, name, self.scalars)
 
@@ -72,13 +74,23 @@ class Signature(ABC):
         """Check the arguments' dtypes, and return the result's."""
 
 
+@dataclass(frozen=True, eq=False)
 class _Uniform(Signature):
+    others: tuple[np.dtype, ...] = ()  # that the arrays and the scalars may have instead, if `a` has
+
+    def _dtype(self, a: np.dtype) -> np.dtype:
+        return a if a in self.others else self.scalars
+
+    def scalar(self, value: Any, name: str, a: np.dtype, b: np.dtype) -> Any:
+        return scalar(value, name, self._dtype(a))
+
     def result(self, given: Dtypes, out_dtype: np.dtype | None) -> np.dtype:
+        wanted = self._dtype(given["a"])
         for name, dtype in given.items():
-            require(self.function, name, dtype, self.scalars)
+            require(self.function, name, dtype, wanted)
         if out_dtype is not None:
-            require(self.function, "out_dtype", out_dtype, self.scalars)
-        return self.scalars
+            require(self.function, "out_dtype", out_dtype, wanted)
+        return wanted
 
 
 class _Int16(Signature):
@@ -109,10 +121,12 @@ def _mixed(a: np.dtype, b: np.dtype) -> np.dtype:
 
 
 class _Matmul(Signature):
-    def scalar(self, value: Any, name: str, a: np.dtype, b: np.dtype) -> float:
+    def scalar(self, value: Any, name: str, a: np.dtype, b: np.dtype) -> Any:
         if type(value) is int and value == 1:
             return value
-        if (a in PRECISIONS or a == COMPLEX64) and (b in PRECISIONS or b == COMPLEX64):
+        if "c" in (a.kind, b.kind):
+            return scalar(value, name, _mixed(a, b))
+        if a in PRECISIONS and b in PRECISIONS:
             return scalar(value, name, FLOAT32)
         rounded = scalar(value, name, FLOAT64)
         whole = is_integer(a) and is_integer(b) and float(rounded).is_integer()
@@ -123,7 +137,7 @@ class _Matmul(Signature):
     def result(self, given: Dtypes, out_dtype: np.dtype | None) -> np.dtype:
         a, b = given["a"], given["b"]
         for name, dtype in given.items():
-            floats = (*PRECISIONS, *(FLOAT64, COMPLEX64, COMPLEX128) * (name in ("a", "b", "out")))
+            floats = (*PRECISIONS, *(FLOAT64, COMPLEX64, COMPLEX128) * (name in ("a", "b", "c", "out")))
             if not (is_integer(dtype) or dtype in floats):
                 raise ApeTypeError(f"matmul takes {', '.join(map(str, floats))} and integers, but `{name}` is {dtype}.")
         integers = is_integer(a) and is_integer(b)
@@ -149,8 +163,8 @@ class _Matmul(Signature):
         return result
 
 
-GEMM_FP32 = _Uniform("gemm_fp32", FLOAT32)
-SYRK = _Uniform("syrk", FLOAT32, symmetric=True)
-GEMM_FP64 = _Uniform("apeGemmFP64", FLOAT64)
+GEMM_FP32 = _Uniform("gemm_fp32", FLOAT32, others=(COMPLEX64,))
+GEMM_FP64 = _Uniform("gemm_fp64", FLOAT64, others=(COMPLEX128,))
+SYRK = _Uniform("syrk", FLOAT32, symmetric=True, others=(FLOAT64, COMPLEX64, COMPLEX128))
 GEMM_INT16 = _Int16("gemm_int16", INT64)
 MATMUL = _Matmul("matmul", INT64, auto_wraps=True, broadcasts=True)

@@ -36,7 +36,7 @@ def measure(rig: Rig, wanted: Collection[Kernel], ceilings: Mapping[str, float])
     for case in cases(rig.gpu.card.architecture, rig.gpu.card.sms):
         if not any(kernel.name in case.busy and kernel not in found for kernel in wanted):
             continue
-        program = case.engine.build(case.problem, case.problem.recipe).program
+        program = case.engine.executable(case.problem, case.problem.recipe).program
         steps = [Program((step,)) for step in program.steps]
         kernels = [next((launch.kernel for launch in step.launches()), None) for step in steps]
         new = [x for x in kernels if x and x in wanted and x.name in case.busy and x not in found]

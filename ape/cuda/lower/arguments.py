@@ -188,6 +188,21 @@ class IntegerArgs(PackedArgs):
     is_direct: bool = False  # whether, for alpha = 1, the one plane is the result, so the main loop stores it there
 
 
+@dataclass(frozen=True, kw_only=True)
+class ResidueArgs(PackedArgs):
+    """`planes` holds cuBLAS's sums of one product at a time."""
+
+    tolerance: int
+    first_side: int = 0  # of the operands that are scanned or packed: 0 for A, and 1 for B
+    residues: int = 0  # workspace offset of their planes
+    failures: Annotated[tuple[int, ...], 2] = (0, 0)  # workspace offsets of a word for each square, by level
+    squares_across: int = 0  # in the whole result, of which this may be some columns
+    level: int = 0
+    sample_spacing: int = 1  # between the steps of k that a lower bound takes
+    piece: int = 0  # whose product cuBLAS's sums are. A piece of magnitudes stands for a part of the result.
+    continues: bool = False  # whether they add to those of an earlier slice of k
+
+
 class Source(NamedTuple):
     strides: Strides
 

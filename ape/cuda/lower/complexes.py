@@ -42,7 +42,7 @@ def _real_problem(problem: Product) -> Product:
     a, out = (_real(x if _has_parts_in_rows(x) else _row_major(x)) for x in (problem.a, problem.out))
     b = problem.b
     b = _real(_row_major(b.transposed(), 2)).transposed() if b.is_column_major else _real(_row_major(b, 2))
-    return replace(problem, a=a, b=b, out=out, whole_n=2 * problem.whole_n, prepared=None)
+    return replace(problem, a=a, b=b, out=out, whole_n=2 * problem.whole_n, prepared=None, symmetric=False)
 
 
 def kernels(problem: Product, recipe: Recipe, loops: MainLoops) -> list[Kernel]:

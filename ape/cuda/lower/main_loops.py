@@ -2,13 +2,18 @@
 
 from typing import Protocol
 
-from ape.algos import IntegerRecipe, Recipe
+from ape.algos import IntegerRecipe, Recipe, ResidueScheme
 from ape.costs import Card, Estimate
-from ape.cuda.runtime import Kernel, Program
+from ape.cuda.lower.arguments import ResidueArgs
+from ape.cuda.runtime.compiler import Kernel
+from ape.cuda.runtime.program import Arena, Program, Step
 from ape.problem import Convolution, Product
 
 
 class MainLoops(Protocol):
+    name: str
+    swizzles: bool  # whether it reads pieces as [line][row], swizzled for wgmma, rather than as [row][line]
+
     def float_kernels(self, recipe: Recipe, is_convolution: bool = False) -> list[Kernel]:
         """Every kernel that the recipe can need, at any shape."""
 
@@ -23,3 +28,13 @@ class MainLoops(Protocol):
         """Those of its own. The same ones serve every integer type."""
 
     def multiply_integers(self, problem: Product, recipe: IntegerRecipe, card: Card) -> Program: ...
+
+    def residue_kernels(self, scheme: ResidueScheme) -> list[Kernel]: ...
+
+    def estimate_residues(self, scheme: ResidueScheme, squares: int, k: int, card: Card) -> Estimate:
+        """Of `multiply_residues`."""
+
+    def multiply_residues(
+        self, problem: Product, scheme: ResidueScheme, args: ResidueArgs, card: Card, arena: Arena
+    ) -> list[Step]:
+        """From packed operands, mark the squares that fail, and fill the planes of residues for the others."""

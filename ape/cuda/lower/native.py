@@ -103,5 +103,7 @@ def estimate(problem: Product, recipe: AnyRecipe, card: Card, loops: MainLoops) 
     is_narrow = a.dtype == b.dtype and a.dtype.itemsize == 2
     casts = [x.size for x in (a, b) if x.dtype.itemsize == 2 and not is_narrow]
     finished = [problem.out.size] * _finishes_apart(problem)
-    seconds = (costs.hgemm if is_narrow else costs.sgemm)(card.rates, problem)
+    seconds = (costs.dgemm if problem.dtype in DOUBLES else costs.hgemm if is_narrow else costs.sgemm)(
+        card.rates, problem
+    )
     return Estimate(seconds + costs.passes(card.rates, casts, finished), len(casts + finished), gemms=1)

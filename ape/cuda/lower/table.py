@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ape.costs import Card, Estimate
-from ape.cuda.lower import complexes, convolution, direct, floats, integers, native, passes
+from ape.cuda.lower import complexes, convolution, direct, floats, integers, native, passes, residues
 from ape.cuda.lower.main_loops import MainLoops
 from ape.cuda.runtime import Kernel, Program
 
@@ -19,12 +19,15 @@ class Lowering(NamedTuple):
 
 
 _NATIVE = Lowering(native.program, native.kernels, native.estimate, calls_cublas=True)
+_RESIDUES = Lowering(residues.program, residues.kernels, residues.estimate)
 
 LOWERINGS = {
     ("product", "floats"): Lowering(floats.program, floats.kernels, floats.estimate),
     ("product", "integers"): Lowering(integers.program, integers.kernels),
+    ("product", "residues"): _RESIDUES,
     ("product", "native"): _NATIVE,
     ("complex", "floats"): Lowering(complexes.program, complexes.kernels, complexes.estimate),
+    ("complex", "residues"): _RESIDUES,
     ("complex", "native"): _NATIVE,
     ("convolution", "floats"): Lowering(convolution.program, convolution.kernels, convolution.estimate),
     ("convolution", "native"): Lowering(direct.program, lambda *_: list(direct.KERNELS), direct.estimate),

@@ -11,7 +11,8 @@ from ape.problem import Operands
 
 _WRITTEN = ("out", "workspace", "prepared", "dq", "dk", "dv", "statistics")
 _CALL_TYPES = dict.fromkeys(_WRITTEN, "char *") | {"counter": "u64 *"}
-_CALL_TYPES |= dict.fromkeys(("alpha", "beta"), "Scalar") | dict.fromkeys(("scale", "dropout"), "double")
+_DOUBLES = ("scale", "dropout", "alpha_real", "alpha_imaginary", "beta_real", "beta_imaginary")
+_CALL_TYPES |= dict.fromkeys(("alpha", "beta"), "Scalar") | dict.fromkeys(_DOUBLES, "double")
 
 
 def call_fields(arguments: type | None) -> tuple[str, ...]:

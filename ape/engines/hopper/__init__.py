@@ -1,8 +1,8 @@
 """The `hopper` engine: all of a scheme's products, and their recombination, in one kernel.
 
 There are three main loops. `packed` lays out the launches of one, with a tile from `tiling`, and `streamed` those of
-the others, with one from `streaming`. `choice` picks the loop, and the product that stands for a convolution. Only
-this module touches a device.
+the others, with one from `streaming`. `choice` picks the loop, and the product that stands for a convolution.
+`residues` runs FP64 products on the packed loop. Only this module touches a device.
 """
 
 from functools import cache
@@ -12,7 +12,7 @@ from ape.costs import Card, Estimate
 from ape.cuda.lower import passes
 from ape.cuda.runtime import Gpu, Kernel, Program, device
 from ape.engines.gpu import GpuEngine
-from ape.engines.hopper import choice, packed, streamed, streaming
+from ape.engines.hopper import choice, packed, residues, streamed, streaming
 from ape.problem import Problem, Product
 
 
@@ -25,6 +25,10 @@ def _resident_clusters(gpu: Gpu) -> tuple[int, ...]:
 
 class HopperEngine(GpuEngine):
     name = "hopper"
+    swizzles = True
+    residue_kernels = staticmethod(residues.kernels)
+    estimate_residues = staticmethod(residues.estimate)
+    multiply_residues = staticmethod(residues.multiply)
     unfold = staticmethod(choice.as_product)
     integer_kernels = staticmethod(packed.integer_kernels)
     multiply_integers = staticmethod(packed.integer_program)

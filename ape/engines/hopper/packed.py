@@ -18,7 +18,7 @@ from ape.engines.hopper.tiling import ONE_PIECE, Stage, Tile
 from ape.problem import Override, Pieces, Product
 
 
-def _loop_defines(tile: Tile, stage: Stage) -> dict[str, object]:
+def loop_defines(tile: Tile, stage: Stage) -> dict[str, object]:
     slots = {"A_SLOTS": stage.slots[0], "B_SLOTS": stage.slots[1], "LINES": stage.lines}
     sizes = {"TILE_ROWS": tile.rows, "TILE_COLUMNS": tile.columns, "CLUSTER": tile.cluster}
     return {**slots, "TERMS": floats.term_list(stage.terms), **sizes, "STAGES": tile.stages(stage)}
@@ -26,13 +26,13 @@ def _loop_defines(tile: Tile, stage: Stage) -> dict[str, object]:
 
 @cache
 def _main_kernel(scheme: Scheme, tile: Tile) -> Kernel:
-    loop = _loop_defines(tile, tiling.stage_for(scheme))
+    loop = loop_defines(tile, tiling.stage_for(scheme))
     return Kernel.of("packed", FloatArgs, FORMAT=floats.format_name(scheme), **loop, **floats.CERTIFICATE)
 
 
 @cache
 def _integer_kernel(tile: Tile) -> Kernel:
-    return Kernel.of("packed_integers", IntegerArgs, FORMAT="Int8", **_loop_defines(tile, ONE_PIECE))
+    return Kernel.of("packed_integers", IntegerArgs, FORMAT="Int8", **loop_defines(tile, ONE_PIECE))
 
 
 def integer_kernels() -> list[Kernel]:
@@ -46,7 +46,7 @@ def kernels(recipe: Recipe, is_convolution: bool = False) -> list[Kernel]:
     return [*mains, *before, floats.FINISH, floats.repair_kernel(recipe.scheme)]
 
 
-def _main_launch(kernel: Kernel, stage: Stage, tile: Tile, args: PackedArgs, card: Card) -> Launch:
+def main_launch(kernel: Kernel, stage: Stage, tile: Tile, args: PackedArgs, card: Card) -> Launch:
     tiles = tile.count(args.m, args.n, args.triangular)
     jobs = args.matrices * tiles * max(args.plane_count, 1)
     grid = (min(jobs, card.sms // tile.cluster) * tile.cluster, 1)
@@ -116,7 +116,7 @@ def _pass(
     launches, args = floats.pack(problem, scheme, wanted, card, arena, fields)
     if chosen.slices > 1:
         args = floats.with_planes(args, chosen.slices, arena)
-    launches.append(_main_launch(_main_kernel(scheme, chosen.tile), tiling.stage_for(scheme), chosen.tile, args, card))
+    launches.append(main_launch(_main_kernel(scheme, chosen.tile), tiling.stage_for(scheme), chosen.tile, args, card))
     if chosen.slices > 1:
         launches.append(floats.finish_launch(args, card))
     return launches, args
@@ -153,5 +153,5 @@ def integer_program(problem: Product, recipe: IntegerRecipe, card: Card) -> Prog
     whole_digits = problem.a.dtype == problem.b.dtype == np.int8  # so no offsets
     if whole_digits and folds and slices == 1 and problem.dtype.itemsize == 4 and not problem.c:
         args = replace(args, is_direct=True)
-    multiply = _main_launch(_integer_kernel(chosen.tile), ONE_PIECE, chosen.tile, args, card)
+    multiply = main_launch(_integer_kernel(chosen.tile), ONE_PIECE, chosen.tile, args, card)
     return integers.around(multiply, problem, recipe, args, card, arena.size)

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ape.algos import NATIVE, Algo, AnyRecipe, IntegerRecipe, Recipe
+from ape.algos import NATIVE, Algo, AnyRecipe, IntegerRecipe, Recipe, ResidueRecipe
 from ape.arrays import HOST, device_name
 from ape.costs.host import Estimate, on_the_cpu
-from ape.engines.numpy import floats, integers, lowering, native
+from ape.engines.numpy import floats, integers, lowering, native, residues
 from ape.engines.numpy.lowering import Multiply
 from ape.engines.protocol import Splitter
 from ape.epilogue import Finish
@@ -111,6 +111,12 @@ def _integers(problem: Product, recipe: IntegerRecipe) -> _Matrices:
     return _Matrices(problem, _of_integers(recipe, bool(problem.exact_bits)), _workspace(problem), recipe.split)
 
 
+def _residues(problem: Product, recipe: ResidueRecipe) -> _Matrices:
+    split = recipe.split if problem.b.dtype == problem.dtype else None
+    workspace = 3 * recipe.scheme.parts * _workspace(problem)
+    return _Matrices(problem, partial(residues.multiply, recipe.scheme), workspace, split)
+
+
 def _native(problem: Product, recipe: AnyRecipe) -> _Matrices:
     product = partial(native.multiply, native.repair_chunk(problem))
     return _Matrices(problem, product, native.workspace(problem) + _boxed(problem))
@@ -131,8 +137,10 @@ def _scaling(problem: Problem, recipe: AnyRecipe) -> _Matrices:
 _LOWERINGS: dict[tuple[str, str], Callable[[Any, Any], _Matrices]] = {
     ("product", "floats"): _floats,
     ("product", "integers"): _integers,
+    ("product", "residues"): _residues,
     ("product", "native"): _native,
     ("complex", "floats"): _complex,
+    ("complex", "residues"): _residues,
     ("complex", "native"): _native,
     ("convolution", "floats"): _convolution,
     ("convolution", "native"): _convolution,
@@ -164,8 +172,10 @@ class NumpyEngine:
 
     def splitter(self, problem: Product, recipe: Any) -> Splitter:
         @np.errstate(all="ignore")
-        def run(operands: Operands) -> floats.Split | integers.Split:
+        def run(operands: Operands) -> floats.Split | integers.Split | residues.Split:
             rows = problem.b.at(operands.b).T
+            if recipe.kind == "residues":
+                return residues.split(rows, recipe.scheme)
             return integers.split(rows, recipe) if problem.is_integer else floats.split_to_keep(rows, recipe)
 
         return Splitter(Pieces(self.name, recipe.split), 0, run)

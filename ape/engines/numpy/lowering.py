@@ -29,10 +29,10 @@ def multiply_complex(product: Multiply, a: NDArray[Any], b: NDArray[Any], prepar
     rows = np.empty((*batch, k, 2, n), np.complex64)
     rows[..., 0, :] = b
     rows[..., 1, :].real, rows[..., 1, :].imag = -rows[..., 0, :].imag, rows[..., 0, :].real
-    result = np.empty(finish.out.shape, np.complex64)
+    result = np.empty(finish.out.shape, np.complex128)
     left, right = converted(a, np.complex64), rows.reshape(*batch, 2 * k, n)
-    outcome = product(left.view(np.float32), right.view(np.float32), None, replace(finish, out=result.view(np.float32)))
-    finish.out[...] = result
+    outcome = product(left.view(np.float32), right.view(np.float32), None, Finish(result.view(np.float64), 1, 0))
+    finish.store(result)
     return outcome
 
 

@@ -10,7 +10,7 @@ from ape.algos import Algo
 from ape.arrays import Geometry
 from ape.engines.numpy.floats import REPAIR_CHUNK, Mask, repair_by_chunks
 from ape.engines.numpy.views import converted, once
-from ape.epilogue import Finish
+from ape.epilogue import Finish, larger_part
 from ape.formats import DOUBLES, FLOAT32
 from ape.problem import Outcome, Problem
 
@@ -77,7 +77,7 @@ def multiply(chunk: int, a: NDArray[Any], b: NDArray[Any], prepared: Any, finish
     a, b = (x if _suits_blas(x, dtype) else converted(x, dtype) for x in (a, b))
     direct = finish.is_a_copy and out.dtype == dtype and out.flags.c_contiguous
     product, repaired = np.matmul(a, b, out=out if direct else None), 0
-    if dtype not in DOUBLES and (failed := _spoilt(product, a, b, abs(finish.alpha) > 1)).any():
+    if dtype not in DOUBLES and (failed := _spoilt(product, a, b, larger_part(finish.alpha) > 1)).any():
         product = product.astype(np.promote_types(dtype, np.float64))
         repaired = repair_by_chunks(product, failed, a, b, chunk)
     if product is not out:

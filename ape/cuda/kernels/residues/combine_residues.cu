@@ -34,6 +34,7 @@ extern "C" __global__ void __launch_bounds__(256) combine_residues(KERNEL_ARGUME
   UNROLLED for (int plane = 0; plane < PLANES; ++plane) words[plane] = from[plane * plane_words];
   if (has_failed(call, args, 1, word.matrix, word.row, word.column)) return;
 
+  const Result result(call, args, word.matrix);
   int of_alpha;  // its exponent joins the others, so that nothing overflows or underflows early
   const double alpha = frexp(call.alpha.real, &of_alpha);
   UNROLLED for (int at = 0; at < 4; ++at) {
@@ -42,7 +43,7 @@ extern "C" __global__ void __launch_bounds__(256) combine_residues(KERNEL_ARGUME
     const int of_scales = scans_of<RowScan>(call, args.a, word.matrix)[i].exponent + scans_of<RowScan>(call, args.b, word.matrix)[j].exponent;
     UNROLLED for (int part = 0; part < PARTS; ++part) {
       const double scaled = times_two_to(alpha * combined(words, at, part), min(max(of_alpha - of_scales, -1300), 1100));
-      if (i < args.m && j < args.n) store_part(call, args, word.matrix, i, j, part, scaled);
+      if (i < args.m && j < args.n) result.store(i, j, part, scaled);
     }
   }
 }

@@ -74,10 +74,11 @@ DEVICE void redo_tile(const Call &call, const Args &args, Stage *stages, int mat
       }
     }
   }
+  const Result result(call, args, matrix);
   UNROLLED for (int s = 0; s < 64; ++s) {
     const int i = first_row + row + s / 16 * 16 + s / 2 % 2 * 8;
     const int j = first_column + column + s / 4 % 4 * 8 + lane % 4 * 2 + s % 2;
-    if (i < args.m && j / PARTS < args.n) store_part(call, args, matrix, i, j / PARTS, s % PARTS, call.alpha.real * sums[s / 16][s / 4 % 4][s % 4]);
+    if (i < args.m && j / PARTS < args.n) result.store(i, j / PARTS, s % PARTS, call.alpha.real * sums[s / 16][s / 4 % 4][s % 4]);
   }
 }
 

@@ -100,8 +100,18 @@ DEVICE double two_to(int exponent) { return __hiloint2double(1023 + exponent << 
 // For an exponent from -2044 to 2046. Only the second step can round, unless the result is 0 either way.
 DEVICE double times_two_to(double x, int exponent) { return x * two_to(exponent / 2) * two_to(exponent - exponent / 2); }
 
-// out = alpha * sum + beta * c, where `scaled` is the first term. A complex product has no `c`.
-DEVICE void store_part(const Call &call, const Args &args, int matrix, int i, int j, int part, double scaled) {
-  if (args.c_type) scaled = fma(call.beta.real, *(const double *)(call.c + offset_of(args, args.c, matrix, i, j)), scaled);
-  ((double *)(call.out + offset_of(args, args.out, matrix, i, j)))[part] = scaled;
-}
+// One matrix of out = alpha * sum + beta * c. A complex product has no `c`.
+struct Result {
+  const Call &call;
+  const Args &args;
+  const char *c;
+  char *out;
+
+  DEVICE Result(const Call &call, const Args &args, int matrix)
+      : call(call), args(args), c(call.c + batch_offset(args, args.c, matrix)), out(call.out + batch_offset(args, args.out, matrix)) {}
+
+  DEVICE void store(int i, int j, int part, double scaled) const {
+    if (PARTS == 1 && args.c_type) scaled = fma(call.beta.real, *(const double *)(c + i * args.c.row + j * args.c.column), scaled);
+    ((double *)(out + i * args.out.row + j * args.out.column))[part] = scaled;
+  }
+};

@@ -53,7 +53,7 @@ DEVICE int exponent_of(double x) { return (__double2hiint(x) >> 20 & 0x7FF) - 10
 
 DEVICE RowScan scan_of(const Sums &sums, const Args &args) {
   if (sums.count == 0) return {};
-  constexpr float UNBOUNDED = __builtin_huge_valf();
+  const float UNBOUNDED = __uint_as_float(INFINITY_BITS);
   if (sums.top == 0x7FF) return {0, 0, {UNBOUNDED, UNBOUNDED}};
   const int gain = exponent_of(ROOT * rsqrt(sums.squares));
   const double mean = (sums.sizes[0] + (PARTS == 2 ? sums.sizes[PARTS - 1] : 0)) / sums.count;

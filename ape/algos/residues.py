@@ -1,0 +1,131 @@
+"""FP64 products from int8 products of residues: the second scheme of Ozaki, Uchino and Imamura (arXiv 2504.08009).
+
+Each row is scaled and rounded to integers, whose products stay under half the product of the moduli. They are
+multiplied modulo each modulus, and the Chinese remainder theorem gives them back exactly. Rounding is the only loss.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import ClassVar, NamedTuple
+
+from ape.algos.schemes import Term
+
+_REAL = 256, 255, 253, 251, 247, 241, 239, 233, 229, 227, 223, 217, 211, 199, 197, 193
+
+# -1 has a square root modulo each of these, so a complex product takes two real ones. GEMMul8 does the same.
+_COMPLEX = 241, 233, 229, 221, 205, 197, 193, 181, 173, 157, 149, 137, 113, 109, 101, 97, 89
+
+_LONG = 2**15  # real terms. In a longer row each value gets fewer bits, which one more modulus makes up for.
+_LIMB_BITS = 42
+_FLOAT_BITS, _FLOAT_VALUE = 0x4B000000, 2**23  # from here on, a float32 counts in ones
+_ROOM = 2**20  # for a weighted sum of bytes to be negative
+
+MAGNITUDE_LIMIT = 127
+MEAN_MAGNITUDE_BITS = 4  # a row's mean is 16 to 32 units of magnitude
+LONGEST_SUM = 2**16  # of products of bytes, of which 32 bits hold two
+
+Limbs = tuple[
+    float, float, float
+]  # of an integer, largest first. They are short enough that sums of them do not round.
+
+
+def tolerance(terms: int) -> int:
+    """The most that rounding the rows may cost an entry, in units of 2^-53 |A||B|."""
+    return 16 + terms // 8
+
+
+def _limbs(x: int) -> Limbs:
+    def nearest(x: int, bits: int) -> int:
+        return x + (1 << bits - 1) >> bits << bits
+
+    high = nearest(x, 2 * _LIMB_BITS)
+    middle = nearest(x - high, _LIMB_BITS)
+    return float(high), float(middle), float(x - high - middle)
+
+
+class Modulus(NamedTuple):
+    """What the kernels need to reduce integers byte by byte, in the order of `residues.cuh`."""
+
+    p: int
+    powers: tuple[tuple[int, int], ...]  # of 256, four to a word: by part, and for a value's low and high word
+    offsets: tuple[int, int]  # by plane
+    sum_offset: int
+
+    @classmethod
+    def of(cls, p: int, root: int) -> "Modulus":
+        def word(factor: int, first: int) -> int:
+            return sum(factor * 256 ** (first + i) % p << 8 * i for i in range(4))
+
+        def offset(bias: int) -> int:
+            return _FLOAT_BITS + (room := _ROOM * bool(root)) + -(_FLOAT_VALUE + room + bias) % p
+
+        powers = tuple((word(factor, 0), word(factor, 4)) for factor in (1, root))
+        return cls(p, powers, (offset(2**63 * (1 + root)), offset(2**63 * (1 - root))), offset(2**31))
+
+
+@dataclass(frozen=True)
+class ResidueScheme:
+    name: ClassVar[str] = "fp64r"
+
+    moduli: tuple[int, ...]
+    parts: int  # 2 for complex numbers
+
+    @cached_property
+    def product(self) -> int:
+        return math.prod(self.moduli)
+
+    @cached_property
+    def root(self) -> float:
+        """The largest 2-norm of a scaled row."""
+        return 0.999 * math.sqrt(self.product / 2)
+
+    @cached_property
+    def roots(self) -> tuple[int, ...]:
+        """Of -1, for each modulus. They are 0 for real numbers."""
+        return tuple(next(s for s in range(p) if self.parts == 1 or s * s % p == p - 1) for p in self.moduli)
+
+    @cached_property
+    def terms(self) -> tuple[Term, ...]:
+        """One for each plane of residues: x + sy and then x - sy for each modulus, or x alone."""
+        return tuple(Term(plane, plane) for plane in range(self.parts * len(self.moduli)))
+
+    @cached_property
+    def table(self) -> tuple[Modulus, ...]:
+        return tuple(map(Modulus.of, self.moduli, self.roots))
+
+    @cached_property
+    def weights(self) -> tuple[tuple[Limbs, ...], ...]:
+        """By part and modulus: what multiplies a plane, or the sum and the difference of a complex pair."""
+
+        def weight(p: int, divisor: int) -> Limbs:
+            rest = self.product // p
+            return _limbs(rest * ((pow(rest * divisor, -1, p) + p // 2) % p - p // 2))
+
+        divisors = [[self.parts] * len(self.moduli), [2 * s for s in self.roots]][: self.parts]
+        return tuple(tuple(map(weight, self.moduli, each)) for each in divisors)
+
+    @cached_property
+    def product_limbs(self) -> Limbs:
+        return _limbs(self.product)
+
+
+@dataclass(frozen=True)
+class ResidueRecipe:
+    kind: ClassVar[str] = "residues"
+
+    scheme: ResidueScheme
+
+    @property
+    def split(self) -> tuple[object, ...]:
+        return self.scheme.moduli
+
+
+@cache
+def _recipe(parts: int, is_long: bool) -> ResidueRecipe:
+    moduli = _REAL if parts == 1 else _COMPLEX
+    return ResidueRecipe(ResidueScheme(moduli if is_long else moduli[:-1], parts))
+
+
+def residue_recipe(is_complex: bool, k: int) -> ResidueRecipe:
+    return _recipe(1 + is_complex, (1 + is_complex) * k > _LONG)

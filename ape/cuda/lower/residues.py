@@ -1,0 +1,183 @@
+"""The kernels around an engine's products of residues: scan, pack, combine, and FP64 for the squares that fail."""
+
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from ape.algos import ResidueRecipe, ResidueScheme
+from ape.algos.residues import tolerance
+from ape.arrays import Geometry, ceil_div, round_up
+from ape.costs import Card, Estimate
+from ape.costs import device as costs
+from ape.cuda.lower import passes
+from ape.cuda.lower.arguments import LINE_BYTES, SQUARE, Operand, ResidueArgs, Strides
+from ape.cuda.lower.main_loops import MainLoops
+from ape.cuda.lower.packing import is_triangular
+from ape.cuda.runtime import Kernel
+from ape.cuda.runtime.program import Arena, Fill, Launch, Program, Ref, Step, in_workspace, rebound
+from ape.problem import Outcome, Product
+
+STEP = 2 * LINE_BYTES  # k is padded to a multiple
+
+_SCAN_BYTES = 32
+_SCANNED_ROWS, _SCAN_THREADS, _PACKED_ROWS = 16, 512, 32
+_REDO_SIDE, _REDO_SHARED_BYTES = 128, 80 << 10
+_PANEL_ENTRIES, _LEAST_PANEL = 1 << 24, 2048  # B is packed for some columns at a time, so that A need not be again
+
+
+def _in_cuda(x: Any) -> str:
+    if isinstance(x, tuple):
+        return "{" + ",".join(map(_in_cuda, x)) + "}"
+    return x.hex() if isinstance(x, float) else f"{x}u"
+
+
+@cache
+def kernel(name: str, scheme: ResidueScheme, **others: object) -> Kernel:
+    tables = {"PARTS": scheme.parts, "MODULI": _in_cuda(scheme.table)[1:-1]}
+    if name == "scan_rows":
+        tables["ROOT"] = _in_cuda(scheme.root)
+    if name == "combine_residues":
+        tables |= {"WEIGHTS": _in_cuda(sum(scheme.weights, ()))[1:-1], "PRODUCT": _in_cuda(scheme.product_limbs)[1:-1]}
+    return Kernel.of(name, ResidueArgs, **tables, **others)
+
+
+def kernels(problem: Product, recipe: ResidueRecipe, loops: MainLoops) -> list[Kernel]:
+    own = (kernel(name, recipe.scheme) for name in ("scan_rows", "pack_residues", "combine_residues", "redo_squares"))
+    return [*own, *loops.residue_kernels(recipe.scheme)]
+
+
+def over_words(name: str, scheme: ResidueScheme, args: ResidueArgs) -> Launch:
+    """With a thread for each four entries."""
+    return args.launch(kernel(name, scheme), (args.plane_bytes // (16 * 256), 1), 256)
+
+
+def _operand(x: Geometry, scheme: ResidueScheme, is_swizzled: bool, arena: Arena, rows_at_once: int = 0) -> Operand:
+    """All the rows get scans, and `rows_at_once` of them pieces."""
+    *_, rows, k = x.shape
+    padded, length = round_up(rows, SQUARE), round_up(k, STEP)
+    matrices, held = x.size // (rows * k) if any(x.strides[:-2]) else 1, rows_at_once or padded
+    matrix_bytes = (len(scheme.terms) + scheme.parts) * held * length
+    places = arena.take(matrices * padded * _SCAN_BYTES), arena.take(matrices * matrix_bytes)
+    distances = (held * LINE_BYTES, LINE_BYTES) if is_swizzled else (LINE_BYTES, length)
+    return Operand(Strides.of(x), rows, padded, matrices, 1, 1, *places, matrix_bytes, held * length, *distances)
+
+
+def _on_operands(name: str, scheme: ResidueScheme, args: ResidueArgs, sides: list[int]) -> list[Step]:
+    """Scan or pack A (0), B (1), both or neither."""
+    rows = max((x.matrices * x.padded_rows for x in ((args.a, args.b)[side] for side in sides)), default=0)
+    blocks, threads = rows // _PACKED_ROWS * (args.lines * LINE_BYTES // STEP), 256
+    if name == "scan_rows":
+        blocks, threads = rows // _SCANNED_ROWS, _SCAN_THREADS
+    return [replace(args, first_side=x).launch(kernel(name, scheme), (blocks, len(sides)), threads) for x in sides[:1]]
+
+
+def _arguments(problem: Product, scheme: ResidueScheme, a: Operand, b: Operand, is_swizzled: bool) -> ResidueArgs:
+    sizes = {"k": problem.k, "lines": round_up(problem.k, STEP) // LINE_BYTES}
+    others = {
+        "swizzle": is_swizzled,
+        "triangular": is_triangular(problem),
+        "tolerance": tolerance(scheme.parts * problem.k),
+    }
+    return ResidueArgs.of(problem, a=a, b=b, **sizes, **others)
+
+
+def prepared(problem: Product, recipe: ResidueRecipe, loops: MainLoops) -> Program:
+    """Scan and pack B alone, into a workspace that outlives the call."""
+    scheme, arena = recipe.scheme, Arena()
+    b = _operand(problem.b.transposed(), scheme, loops.swizzles, arena)
+    args = _arguments(problem, scheme, Operand(), b, loops.swizzles)
+    steps = (step for name in ("scan_rows", "pack_residues") for step in _on_operands(name, scheme, args, [1]))
+    return Program(tuple(steps), arena.size)
+
+
+def _reuses_b(problem: Product, recipe: ResidueRecipe, loops: MainLoops) -> bool:
+    return problem.prepared == (loops.name, recipe.split) and problem.b.dtype == problem.dtype
+
+
+def _panel_width(problem: Product) -> int:
+    padded = round_up(problem.n, SQUARE)
+    if problem.matrices > 1 or problem.symmetric:
+        return padded
+    count = max(padded // max(_PANEL_ENTRIES // problem.m, _LEAST_PANEL), 1)
+    return round_up(ceil_div(padded, count), SQUARE)
+
+
+def estimate(problem: Product, recipe: ResidueRecipe, card: Card, loops: MainLoops) -> Estimate:
+    scheme, panels = recipe.scheme, ceil_div(problem.n, _panel_width(problem))
+    m, n = round_up(problem.m, SQUARE), round_up(problem.n, SQUARE)
+    rows = m + n * (not problem.symmetric and not _reuses_b(problem, recipe, loops))
+    squares = problem.matrices * ((m * (m + SQUARE) // 2 if problem.symmetric else m * n) // SQUARE**2)
+    multiplying = loops.estimate_residues(scheme, squares, round_up(problem.k, STEP), card)
+    launches = 2 + panels * (3 + multiplying.launches)
+    around = costs.around_residues(
+        card.rates,
+        values=scheme.parts * problem.matrices * rows * round_up(problem.k, STEP),
+        entries=scheme.parts * squares * SQUARE**2,
+        k=problem.k,
+        pieces=len(scheme.moduli) + 1,
+        launches=launches,
+    )
+    return Estimate(multiplying.device + around, launches, panels * multiplying.gemms)
+
+
+@dataclass(frozen=True)
+class _SquareReport:
+    scheme: ResidueScheme
+    sides: tuple[int, int]  # of the result
+    place: tuple[int, int]
+
+    def outcome(self, words: list[int], counted: int) -> Outcome:
+        heights, widths = (np.diff([*range(0, side, SQUARE), side]) for side in self.sides)
+        entries = np.reshape(words, (-1, len(heights), len(widths))) * np.outer(heights, widths)
+        return Outcome.of_residues(self.scheme, int(entries.sum()))
+
+
+def program(problem: Product, recipe: ResidueRecipe, card: Card, loops: MainLoops) -> Program:
+    """An operand of another type is cast first."""
+    arena, casts, places = Arena(), [], {}
+    for name in "ab":
+        if (x := getattr(problem, name)).dtype != problem.dtype:
+            copy = x.compact(tuple(range(len(x.shape))), problem.dtype, x.device)
+            places[name] = in_workspace(arena.take(copy.distinct().nbytes))
+            casts.append(passes.copy(card, x.distinct(), Ref(name), copy.distinct(), places[name]))
+            problem = replace(problem, **{name: copy}, prepared=None if name == "b" else problem.prepared)
+    steps, report = _steps(problem, recipe, card, loops, arena)
+    return Program((*casts, rebound(*steps, **places)) if places else tuple(steps), arena.size, report)
+
+
+def _steps(
+    problem: Product, recipe: ResidueRecipe, card: Card, loops: MainLoops, arena: Arena
+) -> tuple[list[Step], _SquareReport]:
+    scheme, width = recipe.scheme, _panel_width(problem)
+    a = b = _operand(problem.a, scheme, loops.swizzles, arena)
+    if _reuses_b(problem, recipe, loops):
+        b = _operand(problem.b.transposed(), scheme, loops.swizzles, Arena())
+        b = b._replace(is_prepared=True)
+    elif not problem.symmetric:
+        b = _operand(problem.b.transposed(), scheme, loops.swizzles, arena, width)
+    of_b = [1] * (b is not a and not b.is_prepared)
+    across, entries = b.padded_rows // SQUARE, problem.matrices * a.padded_rows * width
+    squares = problem.matrices * a.padded_rows // SQUARE * across
+    failures = arena.take(2 * 4 * squares)
+    whole = _arguments(problem, scheme, a, b, loops.swizzles)
+    whole = replace(whole, residues=arena.take(len(scheme.terms) * entries), squares_across=across)
+    steps, spare = [Fill(failures, 2 * squares), *_on_operands("scan_rows", scheme, whole, [0, *of_b])], arena.size
+    for first in range(0, problem.n, width):
+        n, at, own = min(width, problem.n - first), failures + 4 * (first // SQUARE), Arena(spare)
+        scans, pieces = b.scans + first * _SCAN_BYTES, b.pieces + first * b.row_bytes * b.is_prepared
+        columns = b._replace(rows=n, padded_rows=round_up(n, SQUARE), scans=scans, pieces=pieces)
+        args = replace(whole, n=n, b=columns, failures=(at, at + 4 * squares))
+        panel = _on_operands("pack_residues", scheme, args, [0] * (first == 0) + of_b)
+        panel += loops.multiply_residues(problem, scheme, args, card, own)
+        panel += [over_words("combine_residues", scheme, args), _redo(scheme, args, card)]
+        moved = {name: Ref(name, first * x.strides[-1]) for name in ("b", "c", "out") if (x := getattr(problem, name))}
+        steps += [rebound(*panel, **moved)] if first else panel
+        arena.size = max(arena.size, own.size)
+    return steps, _SquareReport(scheme, (problem.m, problem.n), (failures + 4 * squares, squares))
+
+
+def _redo(scheme: ResidueScheme, args: ResidueArgs, card: Card) -> Launch:
+    tiles = args.matrices * ceil_div(args.m, _REDO_SIDE) * ceil_div(scheme.parts * args.n, _REDO_SIDE)
+    return args.launch(kernel("redo_squares", scheme), (min(tiles, card.sms), 1), 256, _REDO_SHARED_BYTES)
