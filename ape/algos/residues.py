@@ -17,7 +17,7 @@ _REAL = 256, 255, 253, 251, 247, 241, 239, 233, 229, 227, 223, 217, 211, 199, 19
 _COMPLEX = 241, 233, 229, 221, 205, 197, 193, 181, 173, 157, 149, 137, 113, 109, 101, 97, 89
 
 _LONG = 2**15  # real terms. In a longer row each value gets fewer bits, which one more modulus makes up for.
-_LIMB_BITS = 42
+_HIGH_BITS, _MIDDLE_BITS = 41, 42  # of a weight's first two limbs
 _FLOAT_BITS, _FLOAT_VALUE = 0x4B000000, 2**23  # from here on, a float32 counts in ones
 _ROOM = 2**20  # for a weighted sum of bytes to be negative
 
@@ -35,12 +35,12 @@ def tolerance(terms: int) -> int:
     return 16 + terms // 8
 
 
-def _limbs(x: int) -> Limbs:
+def _limbs(x: int, product: int) -> Limbs:
     def nearest(x: int, bits: int) -> int:
         return x + (1 << bits - 1) >> bits << bits
 
-    high = nearest(x, 2 * _LIMB_BITS)
-    middle = nearest(x - high, _LIMB_BITS)
+    high = nearest(x, product.bit_length() - _HIGH_BITS)
+    middle = nearest(x - high, product.bit_length() - _HIGH_BITS - _MIDDLE_BITS)
     return float(high), float(middle), float(x - high - middle)
 
 
@@ -100,14 +100,14 @@ class ResidueScheme:
 
         def weight(p: int, divisor: int) -> Limbs:
             rest = self.product // p
-            return _limbs(rest * ((pow(rest * divisor, -1, p) + p // 2) % p - p // 2))
+            return _limbs(rest * ((pow(rest * divisor, -1, p) + p // 2) % p - p // 2), self.product)
 
         divisors = [[self.parts] * len(self.moduli), [2 * s for s in self.roots]][: self.parts]
         return tuple(tuple(map(weight, self.moduli, each)) for each in divisors)
 
     @cached_property
     def product_limbs(self) -> Limbs:
-        return _limbs(self.product)
+        return _limbs(self.product, self.product)
 
 
 @dataclass(frozen=True)

@@ -55,7 +55,17 @@ def test_the_powers_and_offsets_give_a_values_residues(scheme):
 @each_scheme
 def test_sums_of_limbs_never_round(scheme):
     for weights in scheme.weights:
-        largest = np.array([min(scheme.parts * (p + 1) // 2, 128 * scheme.parts) for p in scheme.moduli])
-        sums = largest @ np.abs(weights)
+        sums = 128 * scheme.parts * np.abs(weights).sum(0)
         turns = sums[0] / scheme.product_limbs[0] + 1
-        assert (sums + turns * np.abs(scheme.product_limbs) < [2.0**137, 2.0**95, 2.0**53]).all()
+        columns = zip(*weights, scheme.product_limbs, strict=True)
+        grids = np.array([float(x & -x) for x in (math.gcd(*map(int, limbs)) for limbs in columns)])
+        assert (sums + turns * np.abs(scheme.product_limbs) < grids * 2**53).all()
+
+
+@each_scheme
+def test_two_limbs_are_as_close_as_the_kernel_assumes(scheme):
+    """Each step of the second limb's sum rounds by 2^-53 of its size, and so did each weight and the bias's sum."""
+    for weights in scheme.weights:
+        sums = 128 * scheme.parts * np.abs(weights).sum(0)
+        largest = sums[1] + (sums[0] / scheme.product_limbs[0] + 1) * abs(scheme.product_limbs[1])
+        assert (2 * len(weights) + 4) * largest * 2.0**-53 < scheme.product * 2.0**-76

@@ -23,6 +23,7 @@ STEP = 2 * LINE_BYTES  # k is padded to a multiple
 
 _SCAN_BYTES = 32
 _SCANNED_ROWS, _SCAN_THREADS, _PACKED_ROWS = 16, 512, 32
+_COMBINED_WORDS = 4
 _REDO_SIDE, _REDO_SHARED_BYTES = 128, 80 << 10
 _PANEL_ENTRIES, _LEAST_PANEL = 1 << 24, 2048  # B is packed for some columns at a time, so that A need not be again
 
@@ -48,9 +49,9 @@ def kernels(problem: Product, recipe: ResidueRecipe, loops: MainLoops) -> list[K
     return [*own, *loops.residue_kernels(recipe.scheme)]
 
 
-def over_words(name: str, scheme: ResidueScheme, args: ResidueArgs) -> Launch:
-    """With a thread for each four entries."""
-    return args.launch(kernel(name, scheme), (args.plane_bytes // (16 * 256), 1), 256)
+def over_words(name: str, scheme: ResidueScheme, args: ResidueArgs, words: int = 1) -> Launch:
+    """With a thread for each `words` words of four entries."""
+    return args.launch(kernel(name, scheme), (args.plane_bytes // (16 * words * 256), 1), 256)
 
 
 def _operand(x: Geometry, scheme: ResidueScheme, is_swizzled: bool, arena: Arena, rows_at_once: int = 0) -> Operand:
@@ -171,7 +172,7 @@ def _steps(
         args = replace(whole, n=n, b=columns, failures=(at, at + 4 * squares))
         panel = _on_operands("pack_residues", scheme, args, [0] * (first == 0) + of_b)
         panel += loops.multiply_residues(problem, scheme, args, card, own)
-        panel += [over_words("combine_residues", scheme, args), _redo(scheme, args, card)]
+        panel += [over_words("combine_residues", scheme, args, _COMBINED_WORDS), _redo(scheme, args, card)]
         moved = {name: Ref(name, first * x.strides[-1]) for name in ("b", "c", "out") if (x := getattr(problem, name))}
         steps += [rebound(*panel, **moved)] if first else panel
         arena.size = max(arena.size, own.size)

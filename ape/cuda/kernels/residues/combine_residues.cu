@@ -1,49 +1,96 @@
 // From the planes of residues to the result, by the Chinese remainder theorem, in the squares that were certified.
 //
-// Exactness   A weight is three doubles, so short that their sums do not round. An entry is rounded once, and a whole
-//             number or a zero stays what it is.
+// Exactness   A weight is three limbs, so short that their sums do not round. Where an entry is not far smaller than it
+//             could be, the last two limbs are taken as one. A whole number or a zero stays what it is.
 // Complex     The sum of a modulus's two planes is twice the real part, and their difference 2s times the imaginary one.
+// Grid        A block takes WORDS words for each thread, which lie in the same columns.
 // Parameters  Those of residues.cuh; WEIGHTS, by part and modulus; PRODUCT, of the moduli. Limbs come largest first.
 #include "residues/residues.cuh"
 
-DEVICE double as_double(int x) { return __hiloint2double(0x43300000, x + 512) - (0x1p52 + 512); }
-DEVICE int signed_byte(u32 word, int at) { return (signed char)(word >> 8 * at); }
+constexpr int WORDS = 4;
+constexpr int BIAS = 128 * PARTS;
 
-DEVICE double combined(const u32 (&words)[PLANES], int at, int part) {
+// A biased residue is read as a subnormal double, which takes no conversion. With these gains the sums are normal.
+constexpr double WEIGHT_GAIN = 0x1p874;
+constexpr double SUM_GAIN = 0x1p-200;
+constexpr int SUM_EXPONENT = -200;
+
+template <int LIMBS> DEVICE constexpr double limb_of(const double (&x)[3], int i) { return LIMBS == 2 && i == 1 ? x[1] + x[2] : x[i]; }
+
+// One part of one entry, times SUM_GAIN. The words' bytes are biased by 128.
+template <int LIMBS, int PART> DEVICE double combined(const u32 (&words)[PLANES], int at) {
   constexpr double weights[][3] = {WEIGHTS};
   constexpr double product[] = {PRODUCT};
   double limbs[3] = {};
   UNROLLED for (int q = 0; q < MODULUS_COUNT; ++q) {
-    const int other = PARTS == 2 ? signed_byte(words[PARTS * q + PARTS - 1], at) : 0;
-    const double x = as_double(signed_byte(words[PARTS * q], at) + (part ? -other : other));
-    UNROLLED for (int i = 0; i < 3; ++i) limbs[i] = fma(x, weights[part * MODULUS_COUNT + q][i], limbs[i]);
+    UNROLLED for (int i = 0; i < LIMBS; ++i) limbs[i] -= BIAS * SUM_GAIN * limb_of<LIMBS>(weights[PART * MODULUS_COUNT + q], i);
   }
-  const double turns = fma(limbs[0], 1 / product[0], 0x1.8p52) - 0x1.8p52;
-  UNROLLED for (int i = 0; i < 3; ++i) limbs[i] = fma(-turns, product[i], limbs[i]);
+  UNROLLED for (int q = 0; q < MODULUS_COUNT; ++q) {
+    u32 x = __byte_perm(words[PARTS * q], 0, 0x4440 + at);
+    if (PARTS == 2) x += PART ? BIAS - __byte_perm(words[2 * q + PARTS - 1], 0, 0x4440 + at) : __byte_perm(words[2 * q + PARTS - 1], 0, 0x4440 + at);
+    UNROLLED for (int i = 0; i < LIMBS; ++i)
+      limbs[i] = fma(__hiloint2double(0, x), WEIGHT_GAIN * limb_of<LIMBS>(weights[PART * MODULUS_COUNT + q], i), limbs[i]);
+  }
+  const double turns = fma(limbs[0], 1 / (SUM_GAIN * product[0]), 0x1.8p52) - 0x1.8p52;
+  UNROLLED for (int i = 0; i < LIMBS; ++i) limbs[i] = fma(-turns, SUM_GAIN * limb_of<LIMBS>(product, i), limbs[i]);
   const double head = limbs[0] + limbs[1];
-  return head + (limbs[0] - head + limbs[1] + limbs[2]);
+  return LIMBS == 2 ? head : head + (limbs[0] - head + limbs[1] + limbs[2]);
 }
 
-extern "C" __global__ void __launch_bounds__(256) combine_residues(KERNEL_ARGUMENTS) {
-  const Word word(args);
-  grid_dependency_wait();
-  if (word.row >= args.m || word.column >= args.n || is_left_out(args, word.row, word.column)) return;
-  u32 words[PLANES];
-  const i64 plane_words = args.matrices * args.a.padded_rows * args.b.padded_rows / 4;
-  const u32 *from = &word.in_plane(call, args, 0);
-  UNROLLED for (int plane = 0; plane < PLANES; ++plane) words[plane] = from[plane * plane_words];
-  if (has_failed(call, args, 1, word.matrix, word.row, word.column)) return;
+// Two limbs are off by less than 2^-76 of the product, and so by under a quarter of the last bit of anything this large.
+DEVICE bool needs_three_limbs(double sum) {
+  constexpr double product[] = {PRODUCT};
+  return fabs(sum) < 0x1p-21 * SUM_GAIN * product[0];
+}
 
-  const Result result(call, args, word.matrix);
+// A thread's word of each plane.
+struct Stack {
+  const u32 *first;
+  i64 plane_words;
+
+  DEVICE void load(u32 (&words)[PLANES]) const {
+    UNROLLED for (int plane = 0; plane < PLANES; ++plane) words[plane] = __ldcs(first + plane * plane_words) ^ 0x80808080;
+  }
+};
+
+// It is rare, and inline it would hold on to registers.
+template <int PART> __device__ __noinline__ double in_three_limbs(Stack stack, int at) {
+  u32 words[PLANES];
+  stack.load(words);
+  return combined<3, PART>(words, at);
+}
+
+extern "C" __global__ void __launch_bounds__(256, 4 / PARTS) combine_residues(KERNEL_ARGUMENTS) {
+  const Word first(args, WORDS * blockIdx.x);
+  grid_dependency_wait();
+  if (first.column >= args.n || is_left_out(args, first.row, first.column)) return;
+  if (has_failed(call, args, 1, first.matrix, first.row, first.column)) return;
+  const Result result(call, args, first.matrix);
+  const RowScan *rows = scans_of<RowScan>(call, args.a, first.matrix);
+  const RowScan *columns = scans_of<RowScan>(call, args.b, first.matrix) + first.column;
+  Stack stack = {&first.in_plane(call, args, 0), args.matrices * args.a.padded_rows * args.b.padded_rows / 4};
   int of_alpha;  // its exponent joins the others, so that nothing overflows or underflows early
   const double alpha = frexp(call.alpha.real, &of_alpha);
-  UNROLLED for (int at = 0; at < 4; ++at) {
-    const int i = word.row + at / 2 * 8;
-    const int j = word.column + at % 2;
-    const int of_scales = scans_of<RowScan>(call, args.a, word.matrix)[i].exponent + scans_of<RowScan>(call, args.b, word.matrix)[j].exponent;
-    UNROLLED for (int part = 0; part < PARTS; ++part) {
-      const double scaled = times_two_to(alpha * combined(words, at, part), min(max(of_alpha - of_scales, -1300), 1100));
-      if (i < args.m && j < args.n) result.store(i, j, part, scaled);
+  const int of_columns[] = {of_alpha - SUM_EXPONENT - columns[0].exponent, of_alpha - SUM_EXPONENT - columns[1].exponent};
+
+  ROLLED for (int row = first.row; row < min((int)args.m, first.row + 32 * WORDS); row += 32, stack.first += 256) {
+    u32 words[PLANES];
+    stack.load(words);
+    const int of_rows[] = {rows[row].exponent, rows[row + 8].exponent};
+    double sums[PARTS][4];
+    UNROLLED for (int at = 0; at < 4; ++at) {
+      sums[0][at] = combined<2, 0>(words, at);
+      if (PARTS == 2) sums[PARTS - 1][at] = combined<2, PARTS - 1>(words, at);
+    }
+    UNROLLED for (int i = 0; i < 4 * PARTS; ++i) {
+      double &sum = sums[i / 4][i % 4];
+      if (needs_three_limbs(sum)) sum = i < 4 ? in_three_limbs<0>(stack, i) : in_three_limbs<PARTS - 1>(stack, i % 4);
+    }
+    UNROLLED for (int h = 0; h < 2; ++h) {
+      double values[2 * PARTS];
+      UNROLLED for (int i = 0; i < 2 * PARTS; ++i)
+        values[i] = times_two_to(alpha * sums[i % PARTS][2 * h + i / PARTS], min(max(of_columns[i / PARTS] - of_rows[h], -1100), 1300));
+      if (row + 8 * h < args.m) result.store_two(row + 8 * h, first.column, values);
     }
   }
 }

@@ -58,10 +58,6 @@ DEVICE void redo_tile(const Call &call, const Args &args, Stage *stages, int mat
     asm volatile("cp.async.wait_all;" ::: "memory");
     __syncthreads();
     k_left -= DEPTH;
-    if (k_left > 0) {
-      of_a.load(stages[at ^ 1], k_left);
-      of_b.load(stages[at ^ 1], k_left);
-    }
     UNROLLED for (int step = 0; step < DEPTH; step += 4) {
       double b[4];
       UNROLLED for (int j = 0; j < 4; ++j) {
@@ -72,8 +68,11 @@ DEVICE void redo_tile(const Call &call, const Args &args, Stage *stages, int mat
         const double a[] = {stages[at][0][row + 16 * i][step + lane % 4], stages[at][0][row + 16 * i + 8][step + lane % 4]};
         UNROLLED for (int j = 0; j < 4; ++j) multiply_add(sums[i][j], a, b[j]);
       }
+      if (step == 0) of_a.load(stages[at ^ 1], k_left);  // between the products, which run meanwhile
+      if (step == 4) of_b.load(stages[at ^ 1], k_left);
     }
   }
+  asm volatile("cp.async.wait_all;" ::: "memory");
   const Result result(call, args, matrix);
   UNROLLED for (int s = 0; s < 64; ++s) {
     const int i = first_row + row + s / 16 * 16 + s / 2 % 2 * 8;

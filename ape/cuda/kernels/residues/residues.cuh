@@ -73,18 +73,19 @@ DEVICE u32 *residue_tile(const Call &call, const Args &args, int plane, int matr
   return (u32 *)(call.workspace + args.residues) + tile * TILE_WORDS;
 }
 
-// The entries in one word: two columns of a row, and then of the row 8 further on. A block of 256 threads takes 256 words.
+// The entries in one word: two columns of a row, and then of the row 8 further on. A block takes groups of 256 words.
+// In four groups running, a thread's words lie 32 rows apart.
 struct Word {
   int matrix;
   int row;
   int column;
   int index;  // in its tile
 
-  DEVICE Word(const Args &args) {
-    const u32 tile = blockIdx.x / (TILE_WORDS / 256);
+  DEVICE Word(const Args &args, u32 group) {
+    const u32 tile = group / (TILE_WORDS / 256);
     const u32 across = args.b.padded_rows / 128;
     const u32 down = args.a.padded_rows / 256;
-    index = blockIdx.x % (TILE_WORDS / 256) * 256 + threadIdx.x;
+    index = group % (TILE_WORDS / 256) * 256 + threadIdx.x;
     const int run = index / 1024;
     const int thread = index / 4 % 256;
     matrix = tile / across / down;
@@ -113,5 +114,17 @@ struct Result {
   DEVICE void store(int i, int j, int part, double scaled) const {
     if (PARTS == 1 && args.c_type) scaled = fma(call.beta.real, *(const double *)(c + i * args.c.row + j * args.c.column), scaled);
     ((double *)(out + i * args.out.row + j * args.out.column))[part] = scaled;
+  }
+
+  // Columns j and j + 1, as far as they exist.
+  DEVICE void store_two(int i, int j, const double (&scaled)[2 * PARTS]) const {
+    char *to = out + i * args.out.row + j * args.out.column;
+    if (args.out.column == 8 * PARTS && (u64)to % 16 == 0 && j + 1 < args.n && !args.c_type) {
+      UNROLLED for (int at = 0; at < PARTS; ++at) __stcs((double2 *)to + at, {scaled[2 * at], scaled[2 * at + 1]});
+      return;
+    }
+    UNROLLED for (int at = 0; at < 2 * PARTS; ++at) {
+      if (j + at / PARTS < args.n) store(i, j + at / PARTS, at % PARTS, scaled[at]);
+    }
   }
 };

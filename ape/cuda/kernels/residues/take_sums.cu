@@ -4,7 +4,7 @@
 #include "residues/residues.cuh"
 
 extern "C" __global__ void __launch_bounds__(256) take_sums(KERNEL_ARGUMENTS) {
-  const Word word(args);
+  const Word word(args, blockIdx.x);
   grid_dependency_wait();
   if (is_left_out(args, word.row, word.column)) return;
   int sums[4];
