@@ -37,10 +37,10 @@ def _cube(n: int) -> Size:
 
 
 _SHAPES = (
-    (512, 1024, 2048, 2560, 3000),
+    (512, 1024, 2048, 3000, 3600),
     ((8192, 8192, 512), (8192, 8192, 2048), (1024, 1024, 65536), (20000, 1500, 5000)),
 )
-_HARD = ("lognormal2", "lognormal4", "opposed", "triangular", "sparse", "banded", "inf")
+_HARD = ("lognormal2", "lognormal4", "opposed", "softmax", "rbf", "triangular", "sparse", "banded", "inf")
 
 ROWS = [
     *(Row("large", "fp64", _cube(4096), kind, 1.35) for kind in ("normal", "uniform")),
@@ -50,7 +50,7 @@ ROWS = [
     *(Row("sizes", "fp64", x, "normal", 0.9) for x in (*map(_cube, _SHAPES[0]), *map(Size._make, _SHAPES[1]))),
     *(Row("sizes", "complex128", _cube(n), "normal", 0.9) for n in (512, 1024, 2048)),
     *(Row("hard", "fp64", _cube(8192), kind, 0.6) for kind in _HARD),
-    *(Row("hard", types, _cube(n), "opposed", 0.6) for types, n in (("fp64", 3072), ("complex128", 4096))),
+    *(Row("hard", types, _cube(n), "opposed", 0.6) for types, n in (("fp64", 3584), ("complex128", 4096))),
     Row("cublas", "fp64", _cube(8192), "normal", 0.9, engine="cublas"),
 ]
 

@@ -51,8 +51,9 @@ def test_runs_as_a_module(arguments, status):
 def test_demo_without_a_gpu(no_gpu, capsys):
     assert main(["demo"]) == 0
     output = capsys.readouterr().out
-    rows = {line.split()[0]: line for line in output.splitlines() if line}
-    assert all(rows[algo].count("e-0") == 4 for algo in ALGOS)
+    singles, doubles = ({x.split()[0]: x for x in part.splitlines() if x} for part in output.split("of float64"))
+    assert all(singles[algo].count("e-0") == 4 for algo in ALGOS)
+    assert doubles["fp64r"].count("e-1") >= 3
     assert "Speeds were not measured: the GPU is hidden." in output
 
 
@@ -70,6 +71,13 @@ def test_info(no_gpu, capsys, monkeypatch, tmp_path):
     assert fields["hopper engine"] == fields["cublas engine"] == "unavailable: the GPU is hidden"
     assert fields["numpy engine"] == "available"
     assert fields["kernel cache"] == str(tmp_path)
+
+
+def test_bench_measures_and_validates_fp64(capsys):
+    assert (
+        main(["bench", "--size", "40", "--dtype", "fp64", "complex128", "--engine", "numpy", "--iterations", "1"]) == 0
+    )
+    assert capsys.readouterr().out.count("fp64r on numpy") == 2
 
 
 def test_bench_measures_every_combination(capsys):

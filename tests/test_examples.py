@@ -147,4 +147,4 @@ def test_the_benchmark_of_attention():
 
 def test_the_benchmark_of_fp64():
     output = python("-m", "benchmarks.fp64", "--tiny")
-    assert (output.count("fp64r on numpy"), output.count("WRONG")) == (31, 0)
+    assert (output.count("fp64r on numpy"), output.count("WRONG")) == (33, 0)

@@ -45,7 +45,7 @@ def _signature(views: Views, options: dict[str, Any]) -> Signature:
             f"`{of_gemm[0]}` is an option of gemm and `{of_matmul[0]}` of matmul, so they do not go together."
         )
     if of_gemm:
-        return GEMM_INT16 if is_integer(left.dtype) else GEMM_FP64 if left.dtype in DOUBLES else GEMM_FP32
+        return GEMM_INT16 if is_integer(left.dtype) else GEMM_FP64 if right.dtype in DOUBLES else GEMM_FP32
     if left.dtype == right.dtype == INT16 and len(left.shape) == len(right.shape) == 2 and not of_matmul:
         result = views[3].geometry.dtype if views[3] else dtype_option(options.get("out_dtype"))
         is_whole = type(MATMUL.scalar(options.get("alpha", 1), "alpha", INT16, INT16)) is int

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ape.algos import Algo
-from ape.api import shortcut
+from ape.api import settings, shortcut
 from ape.api.checks import shapes
 from ape.api.checks.signatures import MATMUL
 from ape.api.execute import Call
@@ -89,7 +89,8 @@ class _Product(Candidate):
         (a, b, _, _), shape = _views((self.a, self.b, None, None), self.form.axes)
         result = Geometry.dense(shape, a.geometry.dtype, a.geometry.device)
         left, right, (out,) = shapes.as_matrices(a.geometry, b.geometry, [result])
-        return gain.of_product(Product(left, right, None, out, algo), [x.geometry.nbytes for x in (a, b) if x.is_lazy])
+        problem, resolved = Product(left, right, None, out, algo), [x.geometry.nbytes for x in (a, b) if x.is_lazy]
+        return gain.of_product(problem, resolved, min(settings.workspace_limit, verdict.WORKSPACE_LIMIT))
 
     def runner(self, algo: Algo) -> Runner:
         return partial(_run, self.form, algo)

@@ -95,20 +95,20 @@ def sgemm(rates: Rates, problem: Problem) -> float:
 def dgemm(rates: Rates, problem: Problem) -> float:
     """On a good day, since what it is weighed against is easier to predict."""
     m, n, k, parts = problem.m, problem.n, problem.k, 1 + problem.is_complex
-    summing = 2 * parts**2 * problem.matrices * m * n * k / (60e12 * rates.fp64)
+    summing = 2 * parts**2 * problem.matrices * m * n * k / (57e12 * rates.fp64)
     return 3e-6 + max(summing, 8 * parts * problem.matrices * ((m + n) * k + m * n) / (4e12 * rates.memory))
 
 
 def around_residues(rates: Rates, *, values: int, entries: int, k: int, pieces: int, launches: int) -> float:
     """Scanning and packing these many values, and combining these many entries. Each part of a complex one counts."""
-    packing = values * max((16 + pieces) / (3.2e12 * rates.memory), 8 / (15e12 * rates.fp64))
-    combining = entries * max((8 + pieces) / (2.5e12 * rates.memory), 90 / (15e12 * rates.fp64))
-    return launches * 3e-6 + 4e-9 * k + packing + combining
+    packing = values * max((16 + pieces) / (3.5e12 * rates.memory), 8 / (15e12 * rates.fp64))
+    combining = entries * max((8 + pieces) / (3.4e12 * rates.memory), 50 / (15e12 * rates.fp64))
+    return launches * 2e-6 + 4e-9 * k + packing + combining
 
 
 def residue_products(rates: Rates, *, waves: int, k: int) -> float:
     """Of blocks that each multiply a tile of one plane."""
-    return waves * (1.5e-6 + 6.3e-9 * k / rates.tensor_per_sm)
+    return waves * (1e-6 + 5.9e-9 * k / rates.tensor_per_sm)
 
 
 def residues_on_cublas(rates: Rates, *, entries: int, k: int, products: int) -> float:

@@ -1,6 +1,7 @@
 """Which engine runs a problem, and whether it emulates."""
 
 import os
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,7 +15,7 @@ from ape.engines.cublas import CublasEngine
 from ape.engines.hopper import HopperEngine
 from ape.engines.numpy import NumpyEngine
 from ape.errors import ApeValueError, UnavailableError
-from ape.formats import COMPLEX64, DOUBLES
+from ape.planner import doubles
 from ape.problem import Problem
 
 HOPPER, CUBLAS, NUMPY = HopperEngine(), CublasEngine(), NumpyEngine()
@@ -45,20 +46,25 @@ class Choice:
         return reason
 
 
-def choices(problem: Problem) -> Iterator[Choice]:
+def choices(problem: Problem, limit: int = sys.maxsize) -> Iterator[Choice]:
     """Yield the ways that can run a problem, best first. If there is none, raise the reasons."""
     recipe = problem.recipe
     if problem.engine is not None:
         choice = Choice(ENGINES[problem.engine], recipe, "the engine was named")
-        if problem.algo in AUTOMATIC and recipe.kind == "residues" and not _residues_pay(problem, choice):
-            choice = Choice(choice.engine, NATIVE, "the engine was named, and here the native product is the fastest")
+        native = replace(
+            choice, recipe=NATIVE, reason="the engine was named, and here the native product is the fastest"
+        )
+        is_free = problem.algo in AUTOMATIC and recipe.kind == "residues"
+        choice = native if is_free and not _residues_pay(problem, choice, limit) else choice
         if reason := choice.refusal(problem):
             kind = ApeValueError if choice.engine is NUMPY else UnavailableError
             raise kind(f"`engine` '{problem.engine}' cannot run this product: {reason}.")
         yield choice
+        if is_free and choice is not native:
+            yield native
         return
     reasons = []
-    for choice in _candidates(problem, recipe):
+    for choice in _candidates(problem, recipe, limit):
         reasons.append(choice.refusal(problem))
         if not reasons[-1]:
             yield choice
@@ -66,16 +72,16 @@ def choices(problem: Problem) -> Iterator[Choice]:
         raise UnavailableError(f"No engine can run this product: {'; '.join(map(str, dict.fromkeys(reasons)))}.")
 
 
-def _residues_pay(problem: Problem, choice: Choice) -> bool:
+def _residues_pay(problem: Problem, choice: Choice, limit: int) -> bool:
     if choice.engine is NUMPY or choice.refusal(problem) or not problem.out.size:
         return False
-    return not any(_native_if_faster(choice.placed(problem), choice))
+    return doubles.seconds_saved(choice.placed(problem), choice.engine, limit) > 0
 
 
-def _candidates(problem: Problem, recipe: AnyRecipe) -> Iterator[Choice]:
+def _candidates(problem: Problem, recipe: AnyRecipe, limit: int) -> Iterator[Choice]:
     """Yield the ways to run a problem, best first. Nothing is loaded for a way that is not reached."""
     if problem.device != HOST:
-        yield from _gpu_candidates(problem, recipe)
+        yield from _gpu_candidates(problem, recipe, limit)
         return
     # For batch invariance the choice must not depend on the rows, so it is made as for many.
     shape = (*[1] * len(problem.batch), _MANY_ROWS, problem.n)
@@ -87,7 +93,7 @@ def _candidates(problem: Problem, recipe: AnyRecipe) -> Iterator[Choice]:
     elif unusable := device.refusal(GPU_FOR_HOST_ARRAYS):
         reason = f"no GPU can be used ({unusable})"
     else:
-        yield from _gpu_candidates(problem, recipe)
+        yield from _gpu_candidates(problem, recipe, limit)
         reason = "no GPU engine can run it"
     yield on_the_cpu(problem, reason)
 
@@ -110,11 +116,19 @@ def on_the_cpu(problem: Problem, reason: str) -> Choice:
     return Choice(NUMPY, recipe, reason)
 
 
-def _gpu_candidates(problem: Problem, recipe: AnyRecipe) -> Iterator[Choice]:
+def _gpu_candidates(problem: Problem, recipe: AnyRecipe, limit: int) -> Iterator[Choice]:
     if recipe is NATIVE:
         yield Choice(CUBLAS, NATIVE, "the native product is cuBLAS's")
         return
-    must_emulate = problem.is_integer or problem.batch_invariant or (problem.amplifies and problem.dtype == COMPLEX64)
+    if problem.algo in AUTOMATIC and recipe.kind == "residues":
+        engine = CUBLAS if HOPPER.card_refusal(max(problem.device, GPU_FOR_HOST_ARRAYS)) else HOPPER
+        if _residues_pay(
+            problem, choice := Choice(engine, recipe, "at this size, on this GPU, residues are the fastest"), limit
+        ):
+            yield choice
+        yield Choice(CUBLAS, NATIVE, "at this size, on this GPU, cuBLAS's own product is the fastest")
+        return
+    must_emulate = problem.is_integer or problem.batch_invariant or (problem.amplifies and problem.is_complex)
     may_go_native = problem.algo in AUTOMATIC and not must_emulate
     for engine in (HOPPER, CUBLAS):
         choice = Choice(engine, recipe, f"{engine.name} is the fastest engine that this GPU runs")
@@ -134,5 +148,4 @@ def _native_if_faster(problem: Problem, emulating: Choice) -> Iterator[Choice]:
     if problem.override.kernel == "native" if problem.override else not pays:
         plain = "cuBLAS's own product" if native.gemms else "plain FP64" if problem.amplifies else "plain FP32"
         reason = f"at this size, on this GPU, {plain} is the fastest"
-        preloaded = None if problem.dtype in DOUBLES else engine  # only a very large product would need it
-        yield Choice(CUBLAS if native.gemms else engine, NATIVE, reason, preloaded)
+        yield Choice(CUBLAS if native.gemms else engine, NATIVE, reason, preload_engine=engine)

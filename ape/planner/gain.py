@@ -1,5 +1,6 @@
 """The time that a call saves by running through ape rather than through its framework. Nothing is compiled."""
 
+import sys
 from dataclasses import replace
 
 from ape.algos import NATIVE
@@ -9,22 +10,21 @@ from ape.cuda.runtime import device
 from ape.engines import Engine
 from ape.errors import UnavailableError
 from ape.formats import DOUBLES
-from ape.planner import tuning
+from ape.planner import doubles, tuning
 from ape.planner.choice import CUBLAS, HOPPER
 from ape.problem import Attention, Convolution, Problem
 
 
-def of_product(problem: Problem, resolved: list[int]) -> float:
+def of_product(problem: Problem, resolved: list[int], limit: int = sys.maxsize) -> float:
     """In seconds, and negative for a loss. The framework first copies lazy operands with these many bytes."""
     problem = tuning.applied(replace(problem, counts_host=True))
     if problem.override and problem.override.kernel == "native":
         return 0
+    if problem.dtype in DOUBLES:
+        return doubles.seconds_saved(problem, _engine(problem), limit)
     ours, card = _estimate(problem), device.card(problem.device)
     for n_bytes in resolved:
         ours = ours.after(costs.passes(card.rates, [], [n_bytes // 4]))
-    if problem.dtype in DOUBLES:
-        native = Estimate(costs.dgemm(card.rates, problem), gemms=1)
-        return native.device - ours.device if host.emulation_pays(problem, ours, native, card) else 0
     if problem.is_complex and problem.a.strides[-1] != problem.dtype.itemsize:
         ours = ours.after(costs.transpose(card.rates, problem.a.distinct().nbytes))
     theirs = costs.sgemm(card.rates, problem)

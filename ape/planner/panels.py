@@ -11,12 +11,14 @@ from ape.arrays import ceil_div, round_up
 from ape.cuda.lower.arguments import BATCH_AXES, MAX_MATRICES
 from ape.engines import Runnable
 from ape.errors import ApeMemoryError
+from ape.formats import DOUBLES
 from ape.problem import ADDENDS, Operands, Problem, Shape
 
 _MAX_SIDE = 2**30  # the kernels count rows, columns, tiles and matrices in 32 bits
 _MAX_ENTRIES = 2**33
 _TILE = 256
 _LEAST_K = 4096
+_MANY_ROWS = 2048  # Residues take B a part at a time anyway, so with more rows than this only cutting those helps.
 
 # More panels than this, each with fewer multiply-adds than that, would spend minutes or days in Python alone.
 _MANY_PANELS, _LITTLE_WORK = 2**16, 2**20
@@ -89,9 +91,9 @@ class _Halves:
         self.second(operands._replace(a=a, b=b, c=operands.out, beta=1))
 
 
-def _halved(shape: Shape) -> Shape:
+def _halved(shape: Shape, is_double: bool = False) -> Shape:
     """Halve the first batch axis that can be, or else the longer side."""
-    longer_side = len(shape) - 1 - (shape[-2] > shape[-1])
+    longer_side = len(shape) - 1 - (shape[-2] > shape[-1] or (is_double and shape[-2] > _MANY_ROWS))
     axis = next((axis for axis, length in enumerate(shape[:-2]) if length > 1), longer_side)
     half = ceil_div(shape[axis], 2)
     if half > _TILE:
@@ -151,4 +153,4 @@ def _in_panels(problem: Problem, build: Callable[[Problem], Runnable], limit: in
             if first.out.size == 1:
                 cause = f"With k = {problem.k}, even the smallest panel needs {needed} bytes of workspace"
                 raise _too_low(f"{cause}, and the limit is {limit}", needed)
-        shape = _halved(shape)
+        shape = _halved(shape, problem.dtype in DOUBLES)

@@ -112,7 +112,7 @@ def plan_for(problem: Problem, limit: int) -> Plan:
         raise ApeValueError(f"Each entry would sum k = {problem.k} terms, and the most is {_MAX_K}. Multiply in parts.")
     problem = tuning.applied(problem)
     too_large = []
-    for choice in choices(problem):
+    for choice in choices(problem, limit):
         try:
             return _plan(problem, choice, limit)
         except LimitTooLowError as error:

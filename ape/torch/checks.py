@@ -39,7 +39,7 @@ def factors(**named: Any) -> None:
     """The same for a product's, which may all be float64 or complex instead."""
     dense_tensors(**named)
     first = next(iter(named))
-    if named[first].dtype == torch.float32 or named[first].dtype not in _ALGOS:
+    if any(x.dtype not in _ALGOS for x in named.values()):
         tensors(**named)
     for name, x in named.items():
         if x.dtype != named[first].dtype:

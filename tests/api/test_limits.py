@@ -86,8 +86,8 @@ def test_more_axes_than_numpy_has(kit):
 @pytest.mark.parametrize(
     ("call", "advice"),
     [
-        (lambda: ape.syrk(Z), r"Call ape\.matmul\(a, a\.T\), which takes complex"),
-        (lambda: ape.gemm_fp32(X, Z), r"Call ape\.matmul, which takes complex"),
+        (lambda: ape.syrk(X, Z), r"Cast all the arrays to complex64, and call ape\.syrk"),
+        (lambda: ape.gemm_fp32(X, Z), r"Cast all the arrays to complex64, and call ape\.gemm_fp32"),
         (lambda: ape.conv2d(Z[None], X[None, None]), "real and imaginary parts apart"),
         (lambda: ape.gemm_fp32(X, X, out=X.astype("d")), "pass an array of float32"),
         (lambda: ape.conv2d(X[None], X[None, None], out=np.zeros((1, 1, 1), "e")), "pass an array of float32"),
@@ -99,7 +99,7 @@ def test_no_cast_is_advised_that_would_lose_data(call, advice):
 
 
 def test_a_cast_that_rounds_comes_second():
-    with refused(TypeError, r"Call ape\.matmul, which keeps float64, and add any `c` yourself\. Or, if .*astype"):
+    with refused(TypeError, r"Call ape\.gemm_fp64, which takes float64\. Or, if .*astype"):
         ape.gemm_fp32(X.astype("d"), X)
 
 
@@ -107,7 +107,7 @@ def test_a_cast_that_rounds_comes_second():
 @pytest.mark.parametrize("values", [Z, X.astype("d"), X.astype("i8")], ids=lambda x: x.dtype.name)
 def test_nor_does_ape_torch_advise_one(kit, values):
     with refused(TypeError, r"^(?!.*float\(\)).*PyTorch's own function"):
-        pytest.importorskip("ape.torch").matmul(kit.put(values), kit.put(X))
+        pytest.importorskip("ape.torch").linear(kit.put(values), kit.put(X))
 
 
 @using(NUMPY_KIT, CUPY)

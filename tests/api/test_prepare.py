@@ -200,7 +200,7 @@ def test_the_host_does_not_wait(target):
     [
         (B[0], {}, ValueError),
         (B[None], {}, ValueError),
-        (B.astype("f8"), {}, TypeError),
+        (B.astype(bool), {}, TypeError),
         (B.tolist(), {}, TypeError),
         (B, {"algo": "best"}, ValueError),
         (B, {"engine": "best"}, ValueError),

@@ -135,7 +135,7 @@ def test_no_step_outside_an_array(target):
     ("error", "pattern", "dtype", "options"),
     [
         (TypeError, "complex64 product takes no `activation`", "c8", {"activation": "relu"}),
-        (TypeError, "`alpha` must be a real number", "c8", {"alpha": 1j}),
+        (TypeError, "`alpha` must be a real number", "f4", {"alpha": 1j}),
         (TypeError, "`out_dtype` is float32", "c8", {"out_dtype": "float32"}),
         (TypeError, "`out_dtype` 'tf32'", "c8", {"out_dtype": "tf32"}),
         (ValueError, "cannot multiply complex64", "c8", {"algo": "int16"}),

@@ -141,7 +141,7 @@ def test_hopper_packs_once_and_multiplies_half():
 @pytest.mark.parametrize(
     ("error", "pattern", "options"),
     [
-        (TypeError, "syrk takes float32, but `a` is float64", {"a": np.ones((3, 2))}),
+        (TypeError, "syrk takes float32, but `a` is int64", {"a": np.ones((3, 2), np.int64)}),
         (ValueError, "syrk takes matrices", {"a": data.normal(3)}),
         (ValueError, "`c` has shape", {"c": data.normal(2, 2)}),
         (TypeError, "`trans` must be True or False", {"trans": "T"}),

@@ -163,7 +163,7 @@ A, B = draw("normal", 3, 4, 5)
     ("call", "builtin", "message"),
     [
         (lambda: ape.gemm_fp64(A.astype("float32"), B), TypeError, "gemm_fp64 takes float64, but `a` is float32"),
-        (lambda: ape.gemm_fp64(A, B * 1j), TypeError, "`b` is complex128. Cast the other arrays to complex128"),
+        (lambda: ape.gemm_fp64(A, B * 1j), TypeError, "`b` is complex128. Cast all the arrays to complex128"),
         (lambda: ape.gemm_fp32(A, B), TypeError, "`a` is float64. Call ape.gemm_fp64"),
         (lambda: ape.gemm_fp64(A, B, alpha=1j), TypeError, "`alpha` must be a real number"),
         (lambda: ape.gemm_fp64(A * 1j, B * 1j, alpha="1"), TypeError, "`alpha` must be a number"),

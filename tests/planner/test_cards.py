@@ -2,14 +2,17 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
-from ape.algos import NATIVE
+from ape.algos import NATIVE, Algo
 from ape.api import request
+from ape.arrays import Geometry
 from ape.costs.cards import Card
 from ape.cuda.runtime import compiler, cublas, device
 from ape.errors import UnavailableError
 from ape.planner.choice import HOPPER, choices
+from ape.problem import Product
 from tests.support import data
 from tests.support.contract import assert_contract
 from tests.support.problems import kernel_names, problem, recipe, schedule
@@ -117,3 +120,32 @@ def test_the_driver_compiles_that_ptx(target):
             print(targets.DEFAULT.explain(a, b, algo=algo).algo)
     """
     assert run_python(code).split() == ["native", "fp32f"]
+
+
+@pytest.mark.parametrize("engine", [None, "hopper"])
+@pytest.mark.parametrize(
+    ("dtype", "size", "limit", "is_emulated"),
+    [
+        ("float64", (1024, 1024, 1024), 4096, False),
+        ("float64", (4096, 4096, 4096), 4096, True),
+        ("float64", (16384, 16384, 16384), 4096, True),
+        ("float64", (8192, 8192, 8192), 960, True),
+        ("float64", (4096, 4096, 4096), 64, False),
+        ("float64", (4096, 4096, 262144), 4096, False),
+        ("float64", (4096, 4096, 2**20), 4096, False),
+        ("complex128", (2048, 2048, 2048), 960, True),
+    ],
+)
+def test_auto_emulates_fp64_only_where_it_pays_in_panels(install, engine, dtype, size, limit, is_emulated):
+    install(H200)
+    m, n, k = size
+    a, b, out = (Geometry.dense(shape, np.dtype(dtype), 0) for shape in ((m, k), (k, n), (m, n)))
+    recipes = [x.recipe for x in choices(Product(a, b, None, out, Algo.AUTO, engine), limit << 20)]
+    assert [x is NATIVE for x in recipes] == [False] * is_emulated + [True]
+
+
+def test_a_card_with_little_fp64_emulates_far_smaller_products(install):
+    install(Card("NVIDIA GeForce RTX 4090", (8, 9), 128, 2.5e9, 1e12))
+    x = Geometry.dense((1024, 1024), np.dtype("float64"), 0)
+    best = next(choices(Product(x, x, None, x, Algo.AUTO)))
+    assert (best.engine.name, best.recipe.scheme.name) == ("cublas", "fp64r")

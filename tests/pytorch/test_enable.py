@@ -118,14 +118,14 @@ def test_the_report_says_why(device):
     heads = torch.ones(1, 2, 16, 8, device=device, requires_grad=True)
     with enabled("auto"):
         x @ x
-        x.double() @ x.double()
+        x.half() @ x.half()
         torch.conv3d(volume, volume)
         torch.nn.functional.scaled_dot_product_attention(heads, heads, heads).sum().backward()
     assert set(ape.report().rows) == {
         *[("attention gradients", verdict.TOO_SMALL, 1, 40960)] * (device == "cuda"),
         ("attention", verdict.ON_THE_CPU if device == "cpu" else verdict.TOO_SMALL, 1, 16384),
         ("mm", verdict.ON_THE_CPU if device == "cpu" else verdict.TOO_SMALL, 1, 1024),
-        ("mm", "no route for float64", 1, 1024),
+        ("mm", "no route for float16", 1, 1024),
         ("conv3d", verdict.NO_ROUTE, 1, 256),
     }
 

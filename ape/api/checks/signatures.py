@@ -49,12 +49,15 @@ def _way_out(function: str, name: str, found: np.dtype, wanted: np.dtype) -> str
         return (
             "Convolve its real and imaginary parts apart." if found.kind == "c" else f"If it may round, cast it {cast}"
         )
-    if name != "a" and (found in DOUBLES or found.kind == "c"):
-        return f"Cast the other arrays to {np.result_type(found, wanted)} too, or call ape.matmul, which mixes types."
-    call = "ape.gemm_fp64" if found in DOUBLES else "ape.matmul(a, a.T)" if function == "syrk" else "ape.matmul"
-    if found.kind == "c":
-        return f"Call {call}, which takes {found}."
-    return f"Call {call}, which keeps {found}. Or, if {wanted} will do, cast it {cast}"
+    if name == "a" and found in (*DOUBLES, COMPLEX64):
+        way_out = f"Call ape.{'gemm_fp64' if found in DOUBLES else 'gemm_fp32'}, which takes {found}."
+    elif found in (*DOUBLES, COMPLEX64):
+        common = np.result_type(found, wanted)
+        gemm = "syrk" if function == "syrk" else "gemm_fp64" if common in DOUBLES else "gemm_fp32"
+        way_out = f"Cast all the arrays to {common}, and call ape.{gemm}."
+    else:
+        way_out = f"Call ape.matmul, which keeps {found}, and add any `c` yourself."
+    return way_out if found.kind == "c" else f"{way_out} Or, if {wanted} will do, cast it {cast}"
 
 
 @dataclass(frozen=True, eq=False)

@@ -25,7 +25,7 @@ _SCAN_BYTES = 32
 _SCANNED_ROWS, _SCAN_THREADS, _PACKED_ROWS = 16, 512, 32
 _COMBINED_WORDS = 4
 _REDO_SIDE, _REDO_SHARED_BYTES = 128, 80 << 10
-_PANEL_ENTRIES, _LEAST_PANEL = 1 << 24, 2048  # B is packed for some columns at a time, so that A need not be again
+_PART_ENTRIES, _LEAST_PART = 1 << 24, 1024  # of a part of the result, and its columns
 
 
 def _in_cuda(x: Any) -> str:
@@ -97,21 +97,22 @@ def _reuses_b(problem: Product, recipe: ResidueRecipe, loops: MainLoops) -> bool
     return problem.prepared == (loops.name, recipe.split) and problem.b.dtype == problem.dtype
 
 
-def _panel_width(problem: Product) -> int:
+def _part_width(problem: Product) -> int:
+    """B is packed for this many columns at a time. In a panel the workspace is short, so they are fewer."""
     padded = round_up(problem.n, SQUARE)
     if problem.matrices > 1 or problem.symmetric:
         return padded
-    count = max(padded // max(_PANEL_ENTRIES // problem.m, _LEAST_PANEL), 1)
-    return round_up(ceil_div(padded, count), SQUARE)
+    wanted = problem.m // 4 if problem.whole_n else max(_PART_ENTRIES // problem.m, 2 * _LEAST_PART)
+    return round_up(ceil_div(padded, max(padded // max(wanted, _LEAST_PART), 1)), SQUARE)
 
 
 def estimate(problem: Product, recipe: ResidueRecipe, card: Card, loops: MainLoops) -> Estimate:
-    scheme, panels = recipe.scheme, ceil_div(problem.n, _panel_width(problem))
+    scheme, count = recipe.scheme, ceil_div(problem.n, _part_width(problem))
     m, n = round_up(problem.m, SQUARE), round_up(problem.n, SQUARE)
     rows = m + n * (not problem.symmetric and not _reuses_b(problem, recipe, loops))
     squares = problem.matrices * ((m * (m + SQUARE) // 2 if problem.symmetric else m * n) // SQUARE**2)
-    multiplying = loops.estimate_residues(scheme, squares, round_up(problem.k, STEP), card)
-    launches = 2 + panels * (3 + multiplying.launches)
+    each = loops.estimate_residues(scheme, ceil_div(squares, count), round_up(problem.k, STEP), card)
+    launches = 2 + count * (3 + each.launches)
     around = costs.around_residues(
         card.rates,
         values=scheme.parts * problem.matrices * rows * round_up(problem.k, STEP),
@@ -120,7 +121,7 @@ def estimate(problem: Product, recipe: ResidueRecipe, card: Card, loops: MainLoo
         pieces=len(scheme.moduli) + 1,
         launches=launches,
     )
-    return Estimate(multiplying.device + around, launches, panels * multiplying.gemms)
+    return Estimate(count * each.device + around, launches, count * each.gemms)
 
 
 @dataclass(frozen=True)
@@ -151,7 +152,7 @@ def program(problem: Product, recipe: ResidueRecipe, card: Card, loops: MainLoop
 def _steps(
     problem: Product, recipe: ResidueRecipe, card: Card, loops: MainLoops, arena: Arena
 ) -> tuple[list[Step], _SquareReport]:
-    scheme, width = recipe.scheme, _panel_width(problem)
+    scheme, width = recipe.scheme, _part_width(problem)
     a = b = _operand(problem.a, scheme, loops.swizzles, arena)
     if _reuses_b(problem, recipe, loops):
         b = _operand(problem.b.transposed(), scheme, loops.swizzles, Arena())
@@ -170,11 +171,11 @@ def _steps(
         scans, pieces = b.scans + first * _SCAN_BYTES, b.pieces + first * b.row_bytes * b.is_prepared
         columns = b._replace(rows=n, padded_rows=round_up(n, SQUARE), scans=scans, pieces=pieces)
         args = replace(whole, n=n, b=columns, failures=(at, at + 4 * squares))
-        panel = _on_operands("pack_residues", scheme, args, [0] * (first == 0) + of_b)
-        panel += loops.multiply_residues(problem, scheme, args, card, own)
-        panel += [over_words("combine_residues", scheme, args, _COMBINED_WORDS), _redo(scheme, args, card)]
+        part = _on_operands("pack_residues", scheme, args, [0] * (first == 0) + of_b)
+        part += loops.multiply_residues(problem, scheme, args, card, own)
+        part += [over_words("combine_residues", scheme, args, _COMBINED_WORDS), _redo(scheme, args, card)]
         moved = {name: Ref(name, first * x.strides[-1]) for name in ("b", "c", "out") if (x := getattr(problem, name))}
-        steps += [rebound(*panel, **moved)] if first else panel
+        steps += [rebound(*part, **moved)] if first else part
         arena.size = max(arena.size, own.size)
     return steps, _SquareReport(scheme, (problem.m, problem.n), (failures + 4 * squares, squares))
 

@@ -49,7 +49,7 @@ struct Stack {
   i64 plane_words;
 
   DEVICE void load(u32 (&words)[PLANES]) const {
-    UNROLLED for (int plane = 0; plane < PLANES; ++plane) words[plane] = __ldcs(first + plane * plane_words) ^ 0x80808080;
+    UNROLLED for (int plane = 0; plane < PLANES; ++plane) words[plane] = first[plane * plane_words] ^ 0x80808080;
   }
 };
 
