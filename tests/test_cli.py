@@ -53,7 +53,7 @@ def test_demo_without_a_gpu(no_gpu, capsys):
     output = capsys.readouterr().out
     singles, doubles = ({x.split()[0]: x for x in part.splitlines() if x} for part in output.split("of float64"))
     assert all(singles[algo].count("e-0") == 4 for algo in ALGOS)
-    assert doubles["fp64r"].count("e-1") >= 3
+    assert doubles["fp64r"].count("e-1") == 4
     assert "Speeds were not measured: the GPU is hidden." in output
 
 

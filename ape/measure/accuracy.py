@@ -75,7 +75,7 @@ class DoubleReference:
             xp.isfinite(self._head), abs(result - self._head - self._tail), _distance(result, self._head)
         )
         worst = xp.where(distance <= self._allowance, _ZERO, distance / self._scale).max().item()
-        return Error(_frobenius(distance, self._head), math.inf if math.isnan(worst) else worst * 2**53)
+        return Error(_frobenius(distance, self._head + self._tail), math.inf if math.isnan(worst) else worst * 2**53)
 
 
 class IntegerReference:
