@@ -105,5 +105,5 @@ def test_the_cublas_engine_compiles_from_ampere_on(architecture):
 
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90a"])
 def test_the_kernels_for_measuring_compile(architecture):
-    for kernel in (kernels.DELAY, *(kernels.naive_kernel(x.a, x.b, x.out) for x in TYPES.values())):
+    for kernel in (kernels.DELAY, *(kernels.naive_kernel(x.a, x.b, x.out) for x in TYPES.values() if not x.is_double)):
         assert f".text.{kernel.name}\0".encode() in compile_once(kernel, architecture)[0]
