@@ -20,7 +20,7 @@ from ape.api.blas import (
     apeGemmFP64,
     apeGemmINT16,
 )
-from ape.api.conv2d import conv2d
+from ape.api.conv import conv, conv2d
 from ape.api.explain import Explanation, explain
 from ape.api.gemm import gemm_fp32, gemm_fp64, gemm_int16, syrk
 from ape.api.matmul import matmul
@@ -52,6 +52,7 @@ __all__ = [
     "apeGemmFP64",
     "apeGemmINT16",
     "attention",
+    "conv",
     "conv2d",
     "disable",
     "enable",

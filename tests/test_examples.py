@@ -145,6 +145,13 @@ def test_the_benchmark_of_attention():
     assert max(float(error) for error in re.findall(r"(\S+); ", output)) < 2e-6
 
 
+def test_the_benchmark_of_convolutions():
+    pytest.importorskip("torch")
+    output = python("-m", "benchmarks.convolutions", "--tiny", "--channels-last", "forms", "VGG-16")
+    assert output.splitlines()[-1].startswith(f"{27 + 9 + 2} rows")
+    assert max(float(error) for error in re.findall(r"(\S+); ", output)) < 2e-6
+
+
 def test_the_benchmark_of_fp64():
     output = python("-m", "benchmarks.fp64", "--tiny")
     assert (output.count("fp64r on numpy"), output.count("WRONG")) == (33, 0)

@@ -99,6 +99,7 @@ def test_the_public_names():
         "apeGemmFP64",
         "apeGemmINT16",
         "attention",
+        "conv",
         "conv2d",
         "disable",
         "enable",

@@ -1,6 +1,6 @@
 """The public functions. Each checks its arguments, builds one `Problem` and runs its cached `Plan`.
 
-gemm, matmul, conv2d, blas, prepare, explain, settings   the functions themselves
+gemm, matmul, conv, blas, prepare, explain, settings     the functions themselves
 shortcut                                                 the short path of a repeated call
 request                                                  from their arguments to a plan, through a cache
 checks                                                   on a miss, to a validated problem

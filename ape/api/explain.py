@@ -1,13 +1,28 @@
 """`explain`: what a product does with these values, and why."""
 
+import inspect
 from dataclasses import dataclass
 from typing import Any
 
 from ape.algos import Algo
-from ape.api.checks.signatures import GEMM_FP32, GEMM_FP64, GEMM_INT16, MATMUL, Signature, dtype_option, is_integer
-from ape.api.execute import execute, on_device
+from ape.api import checks
+from ape.api.checks.images import options_of
+from ape.api.checks.signatures import (
+    GEMM_FP32,
+    GEMM_FP64,
+    GEMM_INT16,
+    MATMUL,
+    SYRK,
+    Signature,
+    dtype_option,
+    is_integer,
+)
+from ape.api.conv import conv, conv2d
+from ape.api.execute import Call, execute, on_device
+from ape.api.gemm import gemm_fp32, gemm_fp64, gemm_int16, syrk
+from ape.api.matmul import matmul
 from ape.api.prepared import Prepared
-from ape.api.request import Views, planned, views_of
+from ape.api.request import Views, planned, planned_convolution, views_of
 from ape.api.uncompiled import uncompiled
 from ape.errors import ApeTypeError, ApeValueError
 from ape.formats import DOUBLES, INT16, INT32, INT64
@@ -16,6 +31,7 @@ from ape.problem import Outcome
 _OF_GEMM = ("c", "beta", "trans_a", "trans_b")
 _OF_MATMUL = ("bias", "activation", "grad_at", "residual")
 _OPTIONS = ("out", "alpha", "algo", "engine", "out_dtype", "batch_invariant", *_OF_GEMM, *_OF_MATMUL)
+_PRODUCTS = {matmul: MATMUL, gemm_fp32: GEMM_FP32, gemm_fp64: GEMM_FP64, gemm_int16: GEMM_INT16}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,18 +70,52 @@ def _signature(views: Views, options: dict[str, Any]) -> Signature:
     return MATMUL
 
 
-@uncompiled
-def explain(a: Any, b: Any, **options: Any) -> Explanation:
-    """Run the product, wait for it, and say what ran and why.
-
-    The options are those of `gemm_fp32`, `gemm_fp64` or `gemm_int16` for operands of their types, with `c` given by
-    name, and those of `matmul` for the rest. No argument is written, not even `out`.
-    """
+def _of_a_product(a: Any, b: Any, options: dict[str, Any]) -> Call:
     if unknown := sorted(options.keys() - set(_OPTIONS)):
-        raise ApeTypeError(f"explain has no option `{unknown[0]}`. It takes {', '.join(_OPTIONS)}.")
+        raise ApeTypeError(
+            f"explain has no option `{unknown[0]}`. It takes {', '.join(_OPTIONS)}. "
+            "For a convolution or syrk, put the function first: ape.explain(ape.conv, x, weight, stride=2)."
+        )
     views = views_of(a, b, options.get("c"), options.get("out"))
-    signature = _signature(views, options)
-    call = planned(signature, views, **{name: x for name, x in options.items() if name not in ("c", "out")})
+    return planned(
+        _signature(views, options), views, **{name: x for name, x in options.items() if name not in ("c", "out")}
+    )
+
+
+def _of_a_function(function: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Call:
+    if function not in (conv, conv2d, syrk, *_PRODUCTS):
+        raise ApeTypeError("explain takes ape's matmul, gemm_fp32, gemm_fp64, gemm_int16, syrk, conv and conv2d.")
+    try:
+        bound = inspect.signature(function).bind(*arguments, **options)
+    except TypeError as error:
+        raise ApeTypeError(f"These are not the arguments of {function.__name__}: {error}.") from None
+    bound.apply_defaults()
+    given = dict(bound.arguments)
+    if function in (conv, conv2d):
+        x, weight, bias, out, algo, engine = map(given.pop, ("x", "weight", "bias", "out", "algo", "engine"))
+        geometry = options_of(**given, axes=2 if function is conv2d else 0)
+        return planned_convolution((x, weight, bias, out), geometry, algo, engine)
+    if function is syrk:
+        trans = checks.flag(given.pop("trans"), "trans")
+        given |= {"b": None, "trans_a": trans, "trans_b": not trans}
+    a, b, c, out = (given.pop(name, None) for name in ("a", "b", "c", "out"))
+    return planned(_PRODUCTS.get(function, SYRK), views_of(a, b, c, out, function is syrk), **given)
+
+
+@uncompiled
+def explain(a: Any, b: Any, *arguments: Any, **options: Any) -> Explanation:
+    """Run a product or a convolution, wait for it, and say what ran and why. No argument is written, not even `out`.
+
+    Given two arrays, the options are those of `gemm_fp32`, `gemm_fp64` or `gemm_int16` for operands of their types,
+    with `c` given by name, and those of `matmul` for the rest. Or give one of those functions, `syrk`, `conv` or
+    `conv2d` first, and then its own arguments: `explain(ape.conv, x, weight, stride=2)`.
+    """
+    if inspect.isroutine(a):
+        call = _of_a_function(a, (b, *arguments), options)
+    elif arguments:
+        raise ApeTypeError(f"explain takes two arrays and then options by name, but was given {2 + len(arguments)}.")
+    else:
+        call = _of_a_product(a, b, options)
     if call.out:
         call = call._replace(plan=call.plan.with_dense_result(), out=None)
     plan = call.plan

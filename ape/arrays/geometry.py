@@ -61,6 +61,19 @@ class Geometry(NamedTuple):
     def permuted(self, axes: tuple[int, ...]) -> "Geometry":
         return self._replace(shape=tuple(self.shape[i] for i in axes), strides=tuple(self.strides[i] for i in axes))
 
+    def merged(self, axes: range) -> "Geometry | None":
+        """With these neighbouring axes as one, if their elements lie evenly apart."""
+        count, stride = 1, self.strides[axes[-1]]
+        for axis in (axis for axis in reversed(axes) if self.shape[axis] != 1):
+            if count == 1:
+                stride = self.strides[axis]
+            elif self.strides[axis] != count * stride:
+                return None
+            count *= self.shape[axis]
+        shape, strides = list(self.shape), list(self.strides)
+        shape[axes.start : axes.stop], strides[axes.start : axes.stop] = [count], [stride]
+        return self._replace(shape=tuple(shape), strides=tuple(strides))
+
     def distinct(self) -> "Geometry":
         """Without the repeats of a broadcast."""
         lengths = zip(self.shape, self.strides, strict=True)

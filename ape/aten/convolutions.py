@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ape.algos import Algo
 from ape.api import shortcut
-from ape.api.checks.images import OPERANDS, Pair, Pass, pass_for
+from ape.api.checks.images import OPERANDS, Pass, pass_for
 from ape.api.execute import Call
 from ape.api.request import planned_pass
 from ape.arrays import View
@@ -22,7 +22,7 @@ from ape.planner import gain
 from ape.routing import verdict
 
 _SUFFIXES = {"y": "", "x": " input gradient", "weight": " weight gradient"}
-_WITHOUT_TF32 = ("CudaDepthwise2d",)  # the backends that no flag affects
+_WITHOUT_TF32 = ("CudaDepthwise2d", "CudaDepthwise3d")  # the backends that no flag affects
 
 
 def convolved(how: Pass, algo: Algo, limit: int, first: Tensor, second: Tensor, bias: Tensor | None) -> Tensor:
@@ -39,10 +39,6 @@ def _planned(arrays: tuple[Any, ...], how: Pass, algo: Algo, limit: int) -> Call
     return planned_pass(_view(first), _view(second), None if bias is None else _view(bias), how, algo, limit)
 
 
-def _pair(values: Sequence[int]) -> Pair:
-    return values[0], values[-1]
-
-
 class _Layer(NamedTuple):
     """In the order of aten's arguments."""
 
@@ -56,9 +52,13 @@ class _Layer(NamedTuple):
     output_padding: list[int]
     groups: int
 
+    def each(self, values: Sequence[int]) -> tuple[int, ...]:
+        """One value may stand for all axes."""
+        return tuple(values) * (self.x.ndim - 2 if len(values) == 1 else 1)
+
     def size(self) -> list[int]:
-        """Of y. One length may stand for all axes."""
-        options = (x * 3 for x in (self.stride, self.padding, self.dilation, self.output_padding or [0]))
+        """Of y."""
+        options = map(self.each, (self.stride, self.padding, self.dilation, self.output_padding or [0]))
         size = []
         for n, taps, stride, padding, dilation, extra in zip(
             self.x.shape[2:], self.weight.shape[2:], *options, strict=False
@@ -69,11 +69,15 @@ class _Layer(NamedTuple):
 
     def is_sound(self) -> bool:
         """In the ways that only PyTorch's kernels check."""
-        room = map(max, _pair(self.stride), _pair(self.dilation))
-        fits = not self.transposed or all(
-            0 <= x < most for x, most in zip(_pair(self.output_padding), room, strict=True)
-        )
+        room = map(max, self.each(self.stride), self.each(self.dilation))
+        extras = zip(self.each(self.output_padding), room, strict=True)
+        fits = not self.transposed or all(0 <= x < most for x, most in extras)
         return fits and min(*self.dilation, *self.size()) > 0
+
+    def is_channels_last(self, backend: Any) -> bool:
+        """Whether PyTorch's results are. It makes a signal contiguous, and convolves it as an image of one row."""
+        x, weight = (self.weight.unsqueeze(2),) * 2 if self.x.ndim == 3 else (self.x, self.weight)
+        return bool(private.convolution_format(x, weight, backend) != torch.contiguous_format)
 
     def flops(self) -> int:
         """Of any one pass."""
@@ -90,14 +94,7 @@ class _Layer(NamedTuple):
 
 
 def _has_a_route(x: Tensor) -> bool:
-    return x.ndim == 4 and x.dtype is torch.float32
-
-
-def _with_bias(run: Runner, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    if bias is not None and (bias.dtype, bias.device) != (x.dtype, x.device):
-        raise ApeValueError("The bias is unlike the images.")
-    y = run(x, weight, None)
-    return y if bias is None else y.add_(bias.view(-1, 1, 1))
+    return x.ndim in (3, 4, 5) and x.dtype is torch.float32
 
 
 class _Pass(Candidate):
@@ -108,7 +105,7 @@ class _Pass(Candidate):
         self.flops, self.dtype, axes = layer.flops(), layer.x.dtype, layer.x.ndim - 2
         self.operation = f"conv{'_transpose' * layer.transposed}{axes}d{_SUFFIXES[makes]}"
         if not _has_a_route(layer.x):
-            self.unrouted = verdict.no_route(deciding.name_of(self.dtype)) if axes == 2 else verdict.NO_ROUTE
+            self.unrouted = verdict.no_route(deciding.name_of(self.dtype)) if 1 <= axes <= 3 else verdict.NO_ROUTE
 
     def loses_if_left(self) -> bool:
         """On a GPU the forward pass has an argument that forbids TF32. The gradients have only the global flag."""
@@ -121,16 +118,13 @@ class _Pass(Candidate):
         given = {name: _view(arrays[name]).geometry for name in OPERANDS[how.makes]}
         first, second = given.values()
         problem, given[how.makes] = pass_for(first, second, None, how, algo, None)
-        plain = how._replace(makes="y", size=_pair(given["y"].shape[2:]))
-        return gain.of_convolution(
-            problem, pass_for(given["x"], given["weight"], None, plain, algo, None)[0], how.makes
-        )
+        plain = how._replace(makes="y", size=given["y"].shape[2:])
+        forward, _ = pass_for(given["x"], given["weight"], None, plain, algo, None)
+        return gain.of_convolution(problem, forward, how.makes)
 
     def runner(self, algo: Algo) -> Runner:
         run = partial(convolved, self._how()[0], algo, verdict.WORKSPACE_LIMIT)
-        if not self.layer.transposed or self.makes == "x":
-            return run
-        return partial(_with_bias, run) if self.makes == "y" else lambda x, y, bias: run(y, x, bias)
+        return (lambda x, y, bias: run(y, x, bias)) if self.layer.transposed and self.makes == "weight" else run
 
     def _how(self) -> tuple[Pass, dict[str, Any]]:
         """With the tensors by their roles. A transposed layer is a plain one whose x and y have changed places."""
@@ -141,9 +135,8 @@ class _Pass(Candidate):
             raise ApeValueError("The tensors do not make a convolution.")
         size = {"y": size, "x": x.shape[2:], "weight": weight.shape[2:]}[self.makes]
         roles = {"x": "y", "y": "x", "weight": "weight"} if layer.transposed else {name: name for name in OPERANDS}
-        is_channels_last = private.convolution_format(x, weight, backend) == torch.channels_last
-        pairs = _pair(size), _pair(layer.stride), _pair(layer.padding), _pair(layer.dilation)
-        how = Pass(roles[self.makes], *pairs, layer.groups, is_channels_last)
+        options = map(layer.each, (size, layer.stride, layer.padding, layer.dilation))
+        how = Pass._make((roles[self.makes], *options, layer.groups, layer.is_channels_last(backend)))
         return how, {roles["x"]: x, roles["y"]: y, "weight": weight}
 
 
@@ -192,7 +185,7 @@ def _backward(original: Kernel, keys: Any, is_cuda: bool) -> Kernel:
         if len(ours) < sum(wanted[:2]):
             theirs = original(keys, *args[:-1], [is_wanted and at not in ours for at, is_wanted in enumerate(wanted)])
         else:
-            theirs = None, None, y.sum((0, 2, 3)) if wanted[2] else None
+            theirs = None, None, y.sum((0, *range(2, y.ndim))) if wanted[2] else None
         return tuple(ours.get(at, result) for at, result in enumerate(theirs))
 
     return kernel

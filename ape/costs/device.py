@@ -61,6 +61,16 @@ def packed(rates: Rates, *, pack_bytes: int, work: float, k: int, entries: int, 
     return (launches + moving + 8.3e-6 * work / rates.tensor_per_sm) * _US
 
 
+def gathering_long_windows(rates: Rates, n_bytes: int, is_channels_last: bool) -> float:
+    """What packing the windows of a weight's gradient takes beyond `packed`, from its operands' bytes and theirs."""
+    return (1.5e-12 if is_channels_last else 0.7e-12) * n_bytes / rates.memory
+
+
+def scanning(rates: Rates, n_bytes: int) -> float:
+    """Of clearing some totals, reading these many bytes to find them, and making scans of them."""
+    return 8e-6 + n_bytes / (3e12 * rates.memory)
+
+
 def pieces_on_cublas(rates: Rates, problem: Problem, calls: int, products: int) -> float:
     moved = 3 * (problem.a.nbytes + problem.b.nbytes) + 2 * calls * problem.out.nbytes
     work = 2 * problem.out.size * problem.k * products

@@ -1,5 +1,6 @@
 """The host's time, in seconds, and the verdicts that weigh it with the device's."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from ape.costs.cards import Card
@@ -40,6 +41,10 @@ class Estimate(NamedTuple):
     device: float  # seconds
     launches: int = 0
     gemms: int = 0
+
+    @classmethod
+    def total(cls, parts: Iterable["Estimate"]) -> "Estimate":
+        return cls._make(map(sum, zip(cls(0), *parts, strict=True)))
 
     def after(self, seconds: float) -> "Estimate":
         """With one more launch, which takes this long."""

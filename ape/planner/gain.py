@@ -12,7 +12,7 @@ from ape.errors import UnavailableError
 from ape.formats import DOUBLES
 from ape.planner import doubles, tuning
 from ape.planner.choice import CUBLAS, HOPPER
-from ape.problem import Attention, Convolution, Problem
+from ape.problem import Attention, Problem, Sliding
 
 
 def of_product(problem: Problem, resolved: list[int], limit: int = sys.maxsize) -> float:
@@ -32,17 +32,14 @@ def of_product(problem: Problem, resolved: list[int], limit: int = sys.maxsize) 
     return host.routing_gain("product", ours, theirs, card)
 
 
-def of_convolution(problem: Problem, forward: Convolution, makes: str) -> float:
+def of_convolution(problem: Problem, forward: Sliding, makes: str) -> float:
     """The same for the problem that `makes` the "y" of `forward`, or the gradient for its "x" or its "weight"."""
     problem = replace(problem, counts_host=True)
-    parts = [phase.problem for phase in problem.phases()] or [problem]
-    each, card = [_estimate(part) for part in parts], device.card(problem.device)
-    for part, emulated in zip(parts, each, strict=True):
-        plain = _engine(part).estimate(part, NATIVE)
-        if plain and not host.emulation_pays(part, emulated, plain, card):  # our FP32 kernels never beat cuDNN's
-            return 0
-    seconds, launches, gemms = map(sum, zip(*each, strict=True))
-    ours = Estimate(vendor.ours(card.rates, forward, makes, seconds), launches, gemms)
+    emulated, card = _estimate(problem), device.card(problem.device)
+    plain = _engine(problem).estimate(problem, NATIVE)
+    if plain and not host.emulation_pays(problem, emulated, plain, card):  # our FP32 kernels never beat cuDNN's
+        return 0
+    ours = emulated._replace(device=vendor.ours(card.rates, forward, makes, emulated.device))
     return host.routing_gain("convolution", ours, vendor.cudnn(card.rates, forward, makes), card)
 
 

@@ -13,7 +13,7 @@ from ape.formats import COMPLEX64
 from ape.planner import staging, tuning
 from ape.planner.choice import NUMPY, Choice, choices, on_the_cpu
 from ape.planner.panels import LimitTooLowError, within_limit
-from ape.problem import ADDENDS, ARRAYS, Operands, Phase, Problem, Product
+from ape.problem import ADDENDS, ARRAYS, Operands, Problem, Product
 
 PLANS_KEPT = 1024
 _ROOMY = 128 << 20
@@ -87,27 +87,8 @@ class _Mirrored:
         self.mirror(operands._replace(alpha=1))
 
 
-@dataclass(frozen=True)
-class _Phased:
-    phases: tuple[tuple[Runnable, Phase], ...]
-    workspace: int
-
-    def __call__(self, operands: Operands) -> None:
-        for program, (_, b, out) in self.phases:
-            program(operands._replace(b=operands.b + b, out=operands.out + out))
-
-
-def _in_phases(problem: Problem, phases: list[Phase], limit: int) -> Plan:
-    plans = [plan_for(phase.problem, limit) for phase in phases]
-    programs = tuple((plan.program, phase) for plan, phase in zip(plans, phases, strict=True) if plan.program)
-    workspace = max(plan.workspace for plan in plans)
-    return replace(plans[-1], problem=problem, program=_Phased(programs, workspace), workspace=workspace)
-
-
 @lru_cache(maxsize=PLANS_KEPT)
 def plan_for(problem: Problem, limit: int) -> Plan:
-    if phases := problem.phases():
-        return _in_phases(problem, phases, limit)
     if problem.k > _MAX_K and problem.out.size:
         raise ApeValueError(f"Each entry would sum k = {problem.k} terms, and the most is {_MAX_K}. Multiply in parts.")
     problem = tuning.applied(problem)

@@ -34,7 +34,7 @@ class Override:
     planes: int | None = None
     tile: tuple[int, int] | None = None  # this and the next are the packed kernel's
     slices: int | None = None
-    form: str | None = None  # of a convolution: "windows" or "pixels" when packed, and "wide" or "thin" when native
+    form: str | None = None  # of a convolution: "windows", "pixels" or "lanes" if packed; "wide" or "thin" if native
 
 
 class Pieces(NamedTuple):
@@ -42,14 +42,6 @@ class Pieces(NamedTuple):
 
     engine: str
     split: tuple[object, ...]
-
-
-class Phase(NamedTuple):
-    """One of several problems that run in turn, and how many bytes further on its `b` and its `out` start."""
-
-    problem: "Problem"
-    b: int = 0
-    out: int = 0
 
 
 @dataclass(frozen=True)
@@ -94,10 +86,6 @@ class Problem(ABC):
     @abstractmethod
     def part(self, origin: Shape, shape: Shape) -> tuple[Self, int, int]:
         """The problem that fills a part of `out`, and how many bytes further on its `a` and its `b` start."""
-
-    def phases(self) -> list[Phase]:
-        """The problems that stand for this one, if no engine runs it as it is."""
-        return []
 
     def distinct_starts(self, axis: int, side: int) -> set[int]:
         """When an axis of `out` is cut into parts of this side, where one of each kind starts."""

@@ -1,6 +1,9 @@
 """A convolution, as a product whose A has one window of an image in each row."""
 
+import itertools
 import math
+import operator
+from abc import abstractmethod
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -29,16 +32,80 @@ class Slide(NamedTuple):
         return start, stop - start, self._replace(before=start - low)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Convolution(Problem):
-    """One product for each group. Whatever lies outside an image is zero.
+class Fan(NamedTuple):
+    """Several phases of a transposed convolution along one axis, which read the same windows through other taps.
 
-    a       (group, image, y, x, input channel)
-    b       (group, tap along y, tap along x, input channel, output channel)
-    out, c  (group, image, y, x, output channel), where `c` is the bias, and varies only by group and channel
+    Phase r of output o is entry first + o * stride + r * step of the result, and is dropped unless that is in `size`.
     """
 
-    slides: tuple[Slide, Slide]  # along y and x
+    count: int  # type: ignore[assignment]
+    first: int
+    stride: int
+    step: int
+    size: int
+    tap_bytes: int  # these two lead from one phase to the next, in `b` and in `out`
+    entry_bytes: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sliding(Problem):
+    """One product for each group, over one to three spatial axes. Whatever lies outside an image is zero.
+
+    a       (group, image, *pixel, input channel)
+    b       (group, *tap, input channel, output channel)
+    out, c  (group, image, *pixel, output channel), where `c` is the bias, and varies only by group and channel
+    """
+
+    slides: tuple[Slide, ...]
+
+    @property
+    def batch(self) -> Shape:
+        return self.out.shape[:1]
+
+    @property
+    def inputs(self) -> Shape:
+        return self.a.shape[2:-1]
+
+    @property
+    def taps(self) -> Shape:
+        return self.b.shape[1:-2]
+
+    @property
+    def outputs(self) -> Shape:
+        return self.out.shape[2:-1]
+
+    @abstractmethod
+    def _cropped(self, axis: int, first: int, outputs: int) -> tuple[int, int, Slide]:
+        """As `Slide.cropped`, along a spatial axis."""
+
+    def part(self, origin: Shape, shape: Shape) -> tuple[Self, int, int]:
+        axes = map(self._cropped, itertools.count(), origin[2:-1], shape[2:-1])
+        starts, lengths, slides = zip(*axes, strict=True)
+        a = self.a._replace(shape=(*shape[:2], *lengths, self.a.shape[-1]))
+        b = self.b._replace(shape=(shape[0], *self.b.shape[1:-1], shape[-1]))
+        part = replace(self.mapped(lambda x: x._replace(shape=shape)), a=a, b=b, slides=slides)
+        in_b = origin[0] * b.strides[0] + origin[-1] * b.strides[-1]
+        return part, self.a.offset((*origin[:2], *starts, 0)), in_b
+
+    def distinct_starts(self, axis: int, side: int) -> set[int]:
+        starts = super().distinct_starts(axis, side)
+        if not 2 <= axis < 2 + len(self.slides):
+            return starts
+        near = self._near(axis - 2, side)
+        whole = range(max(near.start // side * side, 0), min(near.stop, max(starts)), side)
+        return starts | set({self._cropped(axis - 2, first, side)[1:]: first for first in whole}.values())
+
+    def _near(self, axis: int, side: int) -> range:
+        """Where the parts of this side start that may differ from the first and from each other."""
+        return range(self.outputs[axis])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Convolution(Sliding):
+    """Each entry of `out` is one window of an image times one filter."""
+
+    # With fans, the last axis of `b`, `c` and `out` counts the channels of all phases, and has the channels' stride.
+    fans: tuple[Fan, ...] = ()
 
     @property
     def kind(self) -> str:
@@ -46,52 +113,65 @@ class Convolution(Problem):
 
     @property
     def m(self) -> int:
-        return math.prod(self.out.shape[1:4])
+        return math.prod(self.out.shape[1:-1])
 
     @property
     def k(self) -> int:
-        return math.prod(self.b.shape[1:4])
+        return math.prod(self.b.shape[1:-1])
 
     @property
-    def batch(self) -> Shape:
-        return self.out.shape[:1]
+    def has_long_filters(self) -> bool:
+        """Whether a filter has more taps than an image has windows, as in the gradient of a weight."""
+        return math.prod(self.taps) > math.prod(self.outputs)
 
-    @property
-    def taps(self) -> Shape:
-        return self.b.shape[1:3]
-
-    def pointwise(self) -> Product | None:
-        """The same as a batch of plain products, if each window is one pixel and an image's lie evenly apart."""
-        lengths = zip(self.slides, self.a.shape[2:4], self.out.shape[2:4], strict=True)
-        if self.taps != (1, 1) or any(slide.before or slide.span(n, 1) > inputs for slide, inputs, n in lengths):
+    def as_products(self) -> Product | None:
+        """The same as a batch of plain products, if no window reads padding and strides can express them."""
+        spans = map(Slide.span, self.slides, self.outputs, self.taps)
+        if self.fans or any(x.before for x in self.slides) or any(map(operator.gt, spans, self.inputs)):
             return None
-        group, image, y, x, channel = self.a.strides
-        steps = group, image, y * self.slides[0].stride, x * self.slides[1].stride, channel
-        a = self.a._replace(shape=(*self.out.shape[:4], self.k), strides=steps)
-        if any(z.strides[2] != z.shape[3] * z.strides[3] for z in (a, self.out)):
+        if max(self.taps) == 1:
+            return self._of_pixels()
+        return self._of_one_window() if max(self.outputs) == 1 else None
+
+    def _of_pixels(self) -> Product | None:
+        """One product for each image."""
+        a = _resampled(self.a, self.outputs, [slide.stride for slide in self.slides])
+        pixels = range(2, 2 + len(self.slides))
+        if not ((rows := a.merged(pixels)) and (out := self.out.merged(pixels))):
+            return None
+        b = self.b._replace(shape=(*a.shape[:2], self.k, self.n), strides=(self.b.strides[0], 0, *self.b.strides[-2:]))
+        return Product(rows, b, self.c and self.c.merged(pixels), out, self.algo, override=self.override)
+
+    def _of_one_window(self) -> Product | None:
+        """One product over all channels and taps, or else the sum of one for each input channel."""
+        last = len(self.a.shape) - 1
+        window = _resampled(self.a, self.taps, [slide.dilation for slide in self.slides])
+        a, b = window.permuted((0, 1, last, *range(2, last))), self.b.permuted((0, last, last - 1, *range(1, last - 1)))
+        rows, columns, summands = a.merged(range(2, last + 1)), b.merged(range(2, last + 1)), 1
+        if not (rows and columns):
+            a, b = (x.permuted((2, 0, 1, *range(3, last + 1))) for x in (a, b))
+            rows, columns, summands = a.merged(range(3, last + 1)), b.merged(range(3, last + 1)), a.shape[0]
+        if not (rows and columns):
             return None
 
-        def by_pixels(z: Geometry) -> Geometry:
-            shape = (*z.shape[:2], z.shape[2] * z.shape[3], z.shape[4])
-            return z._replace(shape=shape, strides=(*z.strides[:2], *z.strides[3:]))
+        def repeated(x: Geometry) -> Geometry:
+            strides = (0, *x.strides[:2], x.strides[-1])[-len(rows.shape) :]
+            return x._replace(shape=(*rows.shape[:-1], self.n), strides=strides)
 
-        b = self.b._replace(shape=(*a.shape[:2], self.k, self.n), strides=(self.b.strides[0], 0, *self.b.strides[3:]))
-        c = self.c and by_pixels(self.c)
-        return Product(by_pixels(a), b, c, by_pixels(self.out), self.algo, override=self.override)
+        arrays = rows, columns.transposed(), self.c and repeated(self.c), repeated(self.out)
+        return Product(*arrays, self.algo, override=self.override, summands=summands)
 
-    def part(self, origin: Shape, shape: Shape) -> tuple[Self, int, int]:
-        axes = map(Slide.cropped, self.slides, origin[2:4], shape[2:4], self.taps, self.a.shape[2:4])
-        starts, lengths, slides = zip(*axes, strict=True)
-        a = self.a._replace(shape=(*shape[:2], *lengths, self.a.shape[-1]))
-        b = self.b._replace(shape=(shape[0], *self.b.shape[1:4], shape[-1]))
-        part = replace(self.mapped(lambda x: x._replace(shape=shape)), a=a, b=b, slides=slides)
-        return part, self.a.offset((*origin[:2], *starts, 0)), self.b.offset((origin[0], 0, 0, 0, origin[-1]))
+    def _cropped(self, axis: int, first: int, outputs: int) -> tuple[int, int, Slide]:
+        return self.slides[axis].cropped(first, outputs, self.taps[axis], self.inputs[axis])
 
-    def distinct_starts(self, axis: int, side: int) -> set[int]:
-        starts = super().distinct_starts(axis, side)
-        if axis not in (2, 3):
-            return starts
-        slide, taps, inputs = self.slides[axis - 2], self.taps[axis - 2], self.a.shape[axis]
-        low = (slide.before - slide.span(side, taps)) // slide.stride // side * side
-        near = range(max(low, 0), min((inputs + slide.before) // slide.stride + side + 1, max(starts)), side)
-        return starts | set({slide.cropped(first, side, taps, inputs)[1:]: first for first in near}.values())
+    def _near(self, axis: int, side: int) -> range:
+        slide = self.slides[axis]
+        low = (slide.before - slide.span(side, self.taps[axis])) // slide.stride
+        return range(low, (self.inputs[axis] + slide.before) // slide.stride + side + 1)
+
+
+def _resampled(images: Geometry, counts: Shape, steps: list[int]) -> Geometry:
+    """These many pixels along each axis, this far apart."""
+    (*batch, channels), strides = (*images.shape[:2], images.shape[-1]), images.strides
+    apart = map(operator.mul, strides[2:-1], steps)
+    return images._replace(shape=(*batch, *counts, channels), strides=(*strides[:2], *apart, strides[-1]))

@@ -14,6 +14,7 @@ class Product(Problem):
 
     whole_n: int = 0  # in a panel, the n of the product that it was cut from
     unfolding: Any = None  # if it stands for a convolution, how a lowering has made matrices of that
+    summands: int = 1  # if more, the products along the first batch axis add up to one result, which `out` repeats
     is_a_copy: bool = False  # whether it came from `copying`
 
     @classmethod

@@ -4,7 +4,19 @@ The names in `__all__` are the public interface. Every submodule is private, and
 """
 
 from ape.torch.attention import scaled_dot_product_attention
-from ape.torch.functions import conv2d, linear, matmul
+from ape.torch.functions import linear, matmul
+from ape.torch.layers import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
 from ape.torch.routing import precision
 
-__all__ = ["conv2d", "linear", "matmul", "precision", "scaled_dot_product_attention"]
+__all__ = [
+    "conv1d",
+    "conv2d",
+    "conv3d",
+    "conv_transpose1d",
+    "conv_transpose2d",
+    "conv_transpose3d",
+    "linear",
+    "matmul",
+    "precision",
+    "scaled_dot_product_attention",
+]

@@ -12,6 +12,8 @@ from ape.errors import ApeTypeError, ApeValueError
 
 _SINGLE, _DOUBLE = (tuple(algo.value for algo in algos) for algos in (FLOAT32_ALGOS, FLOAT64_ALGOS))
 _ALGOS = {torch.float32: _SINGLE, torch.complex64: _SINGLE, torch.float64: _DOUBLE, torch.complex128: _DOUBLE}
+_SIDES = {1: "L", 2: "H, W", 3: "D, H, W"}
+_COUNTS = {1: "an integer", 2: "an integer or a pair", 3: "an integer or three"}
 
 
 def algo_name(algo: Any, dtype: torch.dtype = torch.float32) -> str:
@@ -80,56 +82,80 @@ def form_a_layer(input: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
 
 
 def convolution(
-    input: Tensor, weight: Tensor, bias: Tensor | None, stride: Any, padding: Any, dilation: Any, groups: Any
+    axes: int,
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    groups: Any,
+    is_transposed: bool = False,
+    output_padding: Any = 0,
 ) -> dict[str, Any]:
-    """Check the arguments of `conv2d`, and return the options that give its operator's geometry."""
+    """Check a convolution's arguments, and return the options that give its operator's geometry."""
     groups = _integer("groups", groups, 1)
-    _form_a_convolution(input, weight, bias, groups)
-    stride, dilation = _pair("stride", stride, 1), _pair("dilation", dilation, 1)
-    spans = [(weight.shape[2 + axis] - 1) * dilation[axis] for axis in range(2)]
-    if not isinstance(padding, str):
-        both_sides = [2 * side for side in _pair("padding", padding, 0)]
+    _form_a_convolution(axes, input, weight, bias, groups, is_transposed)
+    stride, dilation = _each("stride", stride, axes, 1), _each("dilation", dilation, axes, 1)
+    sides, spans = input.shape[-axes:], [(weight.shape[2 + axis] - 1) * dilation[axis] for axis in range(axes)]
+    if not isinstance(padding, str) or is_transposed:
+        both_sides = [2 * side for side in _each("padding", padding, axes, 0)]
     elif padding not in ("same", "valid"):
-        raise ApeValueError(f"Unknown `padding` '{padding}'. Pass 'same', 'valid', an integer or a pair.")
-    elif padding == "same" and stride != [1, 1]:
+        raise ApeValueError(f"Unknown `padding` '{padding}'. Pass 'same', 'valid', or {_COUNTS[axes]}.")
+    elif padding == "same" and stride != [1] * axes:
         raise ApeValueError(f"`padding` 'same' needs a `stride` of 1, not {tuple(stride)}.")
     else:
-        both_sides = spans if padding == "same" else [0, 0]
-    room = [input.shape[axis - 2] + both_sides[axis] - spans[axis] for axis in range(2)]
-    if room[0] < 1 or room[1] < 1:
-        raise ApeValueError(
-            f"`weight` spans {spans[0] + 1} by {spans[1] + 1} entries, more than the padded `input`'s "
-            f"{room[0] + spans[0]} by {room[1] + spans[1]}."
-        )
-    return {
-        "size": [(room[axis] - 1) // stride[axis] + 1 for axis in range(2)],
-        "stride": stride,
-        "padding": [total // 2 for total in both_sides],
-        "dilation": dilation,
-        "groups": groups,
-    }
+        both_sides = spans if padding == "same" else [0] * axes
+    if not is_transposed:
+        room = [sides[axis] + both_sides[axis] for axis in range(axes)]
+        if any(room[axis] <= spans[axis] for axis in range(axes)):
+            raise ApeValueError(
+                f"`weight` spans {_by([x + 1 for x in spans])} entries, more than the padded `input`'s {_by(room)}."
+            )
+        size = [(room[axis] - spans[axis] - 1) // stride[axis] + 1 for axis in range(axes)]
+    else:
+        extra = _each("output_padding", output_padding, axes, 0)
+        if any(extra[axis] >= max(stride[axis], dilation[axis]) for axis in range(axes)):
+            raise ApeValueError(f"`output_padding` must be less than `stride` or `dilation`, and is {tuple(extra)}.")
+        whole = [(sides[axis] - 1) * stride[axis] + spans[axis] + 1 + extra[axis] for axis in range(axes)]
+        if any(whole[axis] <= both_sides[axis] for axis in range(axes)):
+            raise ApeValueError(f"`padding` drops {_by(both_sides)} entries, and the result has only {_by(whole)}.")
+        size = [whole[axis] - both_sides[axis] for axis in range(axes)]
+    padding = [total // 2 for total in both_sides]
+    return {"size": size, "stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
 
 
-def _form_a_convolution(input: Tensor, weight: Tensor, bias: Tensor | None, groups: int) -> None:
-    if input.ndim not in (3, 4) or weight.ndim != 4 or any(n == 0 for n in (*input.shape[-3:], *weight.shape)):
+def _by(lengths: list[int]) -> str:
+    return " by ".join([f"{length}" for length in lengths])
+
+
+def _form_a_convolution(
+    axes: int, input: Tensor, weight: Tensor, bias: Tensor | None, groups: int, is_transposed: bool
+) -> None:
+    has_axes = input.ndim - axes in (1, 2) and weight.ndim == axes + 2
+    if not has_axes or any(n == 0 for n in (*input.shape[-1 - axes :], *weight.shape)):
+        sides, channels = _SIDES[axes], "C, K / groups" if is_transposed else "K, C / groups"
         raise ApeValueError(
             f"`input` has shape {tuple(input.shape)} and `weight` {tuple(weight.shape)}, but they must be "
-            "(N, C, H, W) or (C, H, W), and (K, C / groups, R, S). Only N may be 0."
+            f"(N, C, {sides}) or (C, {sides}), and ({channels}, {sides.lower()}). Only N may be 0."
         )
-    if input.shape[-3] != weight.shape[1] * groups or weight.shape[0] % groups != 0:
+    taken, made = weight.shape[1] * groups, weight.shape[0]
+    if is_transposed:
+        taken, made = made, taken
+    if input.shape[-1 - axes] != taken or weight.shape[0] % groups != 0:
         raise ApeValueError(
-            f"`input` has {input.shape[-3]} channels and `weight` has shape {tuple(weight.shape)}, "
+            f"`input` has {input.shape[-1 - axes]} channels and `weight` has shape {tuple(weight.shape)}, "
             f"which do not make {groups} `groups`."
         )
-    if bias is not None and (bias.ndim != 1 or bias.shape[0] != weight.shape[0]):
-        raise ApeValueError(f"`bias` has shape {tuple(bias.shape)}, but the result has {weight.shape[0]} channels.")
+    if bias is not None and (bias.ndim != 1 or bias.shape[0] != made):
+        raise ApeValueError(f"`bias` has shape {tuple(bias.shape)}, but the result has {made} channels.")
 
 
-def _pair(name: str, value: Any, least: int) -> list[int]:
+def _each(name: str, value: Any, axes: int, least: int) -> list[int]:
     values = value if isinstance(value, (tuple, list)) else (value,)
-    if len(values) not in (1, 2):
-        raise ApeValueError(f"`{name}` must be an integer or a pair, not {value}.")
-    return [_integer(name, values[0], least), _integer(name, values[-1], least)]
+    if len(values) not in (1, axes):
+        raise ApeValueError(f"`{name}` must be {_COUNTS[axes]}, not {value}.")
+    return [_integer(name, x, least) for x in values] * (axes // len(values))
 
 
 def _integer(name: str, value: Any, least: int) -> Any:

@@ -1,7 +1,8 @@
 """Three operators, each of which makes one of a convolution's x, weight and y from the other two.
 
-They are one another's derivatives, and take the same options. `size` is the height and width of the result, and
-`padding` is the near side's. Only `OUTPUT` takes a bias, of shape (1, channels, 1, 1).
+They are one another's derivatives, and take the same options. `size` is that of the result's spatial axes, and
+`padding` is the near side's. `INPUT_GRADIENT` is also the transposed convolution. That and `OUTPUT` take a bias, which
+has the result's axes, all of length 1 but the channels.
 """
 
 import math
@@ -10,7 +11,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from ape.algos import Algo
@@ -42,9 +42,10 @@ def _mapped(
     if role != "weight" and axes[1] is None and axes[2] is None:
         a = in_front(a, axes[0])
         return _MAKES[role](a.flatten(0, 1), b, bias, options).unflatten(0, a.shape[:2]), 0
+    axis_count = 2 + len(options["size"])
     grouped = [_GROUPED[name] for name in (*OPERANDS[role], "bias")]
     a, b, bias = (
-        None if x is None else in_front(x, axis).expand(length, -1, -1, -1, -1).movedim(0, at).flatten(at, at + 1)
+        None if x is None else in_front(x, axis).expand(length, *[-1] * axis_count).movedim(0, at).flatten(at, at + 1)
         for x, axis, at in zip((a, b, bias), axes, grouped, strict=False)
     )
     result = _MAKES[role](a, b, bias, {**options, "groups": options["groups"] * length})
@@ -69,9 +70,10 @@ def _operator(name: str, role: str) -> Bilinear:
         return convolved(how, Algo(algo), sys.maxsize, a, b, None if bias is None else bias.flatten())
 
     def empty(a: Tensor, b: Tensor, bias: Tensor | None, **options: Any) -> Tensor:
-        layout = torch.channels_last if options["channels_last"] else torch.contiguous_format
         shape = _pass(role, *(options[name] for name in Pass._fields[1:])).shape(a.shape, b.shape)
-        return torch.empty(shape, dtype=a.dtype, device=a.device, memory_format=layout)
+        if options["channels_last"]:
+            return a.new_empty(shape[0], *shape[2:], shape[1]).movedim(-1, 1)
+        return a.new_empty(shape)
 
     def terms(a: Any, b: Any, result: Any) -> int:
         shapes = {first: a, second: b, role: result}
@@ -82,7 +84,7 @@ def _operator(name: str, role: str) -> Bilinear:
     return Bilinear(name, run, empty, gradients, terms, partial(_mapped, role))
 
 
-OUTPUT = _operator("conv2d", "y")
-INPUT_GRADIENT = _operator("conv2d_input_gradient", "x")
-WEIGHT_GRADIENT = _operator("conv2d_weight_gradient", "weight")
+OUTPUT = _operator("convolution", "y")
+INPUT_GRADIENT = _operator("convolution_input_gradient", "x")
+WEIGHT_GRADIENT = _operator("convolution_weight_gradient", "weight")
 _MAKES: dict[str, Bilinear] = {"y": OUTPUT, "x": INPUT_GRADIENT, "weight": WEIGHT_GRADIENT}

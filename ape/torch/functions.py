@@ -1,16 +1,10 @@
-"""`matmul`, `linear` and `conv2d`: PyTorch's rules for shapes, reduced to the operators'."""
+"""`matmul` and `linear`: PyTorch's rules for shapes, reduced to the operator's."""
 
-from collections.abc import Sequence
-
-import torch
 from torch import Tensor
-from torch._prims_common import suggest_memory_format
 
 from ape.algos import Algo
 from ape.errors import ApeValueError
 from ape.torch import checks
-from ape.torch.bilinear import Options
-from ape.torch.convolution import OUTPUT
 from ape.torch.product import PRODUCT
 
 
@@ -37,35 +31,6 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None, *, algo: A
         shape = (*input.shape[:-1], *weight.shape[:-1])
         raise ApeValueError(f"`bias` has shape {tuple(bias.shape)}, but the product has shape {shape}.")
     return affine(input, weight.t(), bias, checks.algo_name(algo))
-
-
-def conv2d(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    stride: int | Sequence[int] = 1,
-    padding: int | Sequence[int] | str = 0,
-    dilation: int | Sequence[int] = 1,
-    groups: int = 1,
-    *,
-    algo: Algo | str = "auto",
-) -> Tensor:
-    """Return `torch.nn.functional.conv2d` of float32 tensors, with the bias fused. Derivatives use the same `algo`.
-
-    The result is channels-last if `input` or `weight` is.
-    """
-    checks.tensors(input=input, weight=weight, **({} if bias is None else {"bias": bias}))
-    geometry = checks.convolution(input, weight, bias, stride, padding, dilation, groups)
-    return convolved(input, weight, bias, geometry, checks.algo_name(algo))
-
-
-def convolved(x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Options, algo: str) -> Tensor:
-    """Return the convolution of checked arguments."""
-    if x.ndim == 3:
-        return convolved(x.unsqueeze(0), weight, bias, geometry, algo).squeeze(0)
-    channels_last = torch.channels_last in (suggest_memory_format(x), suggest_memory_format(weight))
-    options = {**geometry, "channels_last": channels_last, "algo": algo}
-    return OUTPUT(x, weight, None if bias is None else bias.view(1, -1, 1, 1), options)
 
 
 def affine(a: Tensor, b: Tensor, bias: Tensor | None, algo: str) -> Tensor:

@@ -12,7 +12,8 @@ from torch import Tensor
 
 from ape.errors import ApeTypeError, ApeValueError
 from ape.torch import checks
-from ape.torch.functions import affine, convolved
+from ape.torch.functions import affine
+from ape.torch.layers import convolved, convolved_transposed
 from ape.torch.sharding import SHARDED_TYPES
 
 _KNOWN_TYPES = (Tensor, torch.nn.Parameter, *SHARDED_TYPES)
@@ -69,24 +70,20 @@ def _linear(algo: str, input: Any, weight: Any, bias: Any = None) -> Tensor | No
     return None
 
 
-def _conv2d(
-    algo: str,
-    input: Any,
-    weight: Any,
-    bias: Any = None,
-    stride: Any = 1,
-    padding: Any = 0,
-    dilation: Any = 1,
-    groups: Any = 1,
-) -> Tensor | None:
-    if not are_ours(input, weight, *([] if bias is None else [bias])):
-        return None
-    try:
-        geometry = checks.convolution(input, weight, bias, stride, padding, dilation, groups)
-    except (ApeTypeError, ApeValueError):
-        return None
-    return convolved(input, weight, bias, geometry, algo)
+def _convolution(function: Callable[..., Tensor], axes: int) -> Callable[..., Tensor | None]:
+    def route(algo: str, input: Any, weight: Any, bias: Any = None, *others: Any, **options: Any) -> Tensor | None:
+        if not are_ours(input, weight, *([] if bias is None else [bias])):
+            return None
+        try:
+            return function(axes, algo, input, weight, bias, *others, **options)
+        except (ApeTypeError, ApeValueError):
+            return None
 
+    return route
+
+
+_PLAIN = ("bias", "stride", "padding", "dilation", "groups")
+_TRANSPOSED = ("bias", "stride", "padding", "output_padding", "groups", "dilation")
 
 # A function's route, the names of the arguments that it needs, and the options that it understands.
 ROUTES: dict[Any, tuple[Callable[..., Tensor | None], tuple[str, ...], tuple[str, ...]]] = {
@@ -97,11 +94,17 @@ ROUTES: dict[Any, tuple[Callable[..., Tensor | None], tuple[str, ...], tuple[str
         ((torch.bmm, Tensor.bmm), _bmm, ("input", "mat2"), ()),
         ((torch.addmm, Tensor.addmm), _addmm, ("input", "mat1", "mat2"), ("beta", "alpha")),
         ((torch.baddbmm, Tensor.baddbmm), _baddbmm, ("input", "batch1", "batch2"), ("beta", "alpha")),
-        ((torch.conv2d,), _conv2d, ("input", "weight"), ("bias", "stride", "padding", "dilation", "groups")),
         ((torch.nn.functional.linear,), _linear, ("input", "weight"), ("bias",)),
     )
     for function in functions
 }
+for _axes in (1, 2, 3):
+    ROUTES[getattr(torch, f"conv{_axes}d")] = _convolution(convolved, _axes), ("input", "weight"), _PLAIN
+    ROUTES[getattr(torch, f"conv_transpose{_axes}d")] = (
+        _convolution(convolved_transposed, _axes),
+        ("input", "weight"),
+        _TRANSPOSED,
+    )
 
 
 def routed(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], algo: str) -> Tensor | None:

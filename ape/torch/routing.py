@@ -27,7 +27,7 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 
 
 def precision(algo: Algo | str = "auto") -> "_Mode":
-    """Return a context, or a decorator, in which this thread's float32 products and conv2d use `algo`.
+    """Return a context, or a decorator, in which this thread's float32 products and convolutions use `algo`.
 
     Their derivatives use it too, wherever they are taken. Under "auto", a call that ape would not speed up stays with
     PyTorch, unless a flag would make it less accurate than FP32 there. No global flag changes.

@@ -5,6 +5,7 @@ import ape
 from ape.cuda.runtime import device
 from tests.support import data
 from tests.support.contract import assert_same_bits
+from tests.support.convolution import in_every_form
 from tests.support.errors import refused
 from tests.support.targets import CUBLAS, SCHEMES, on, on_every_engine, under
 
@@ -63,3 +64,45 @@ def test_the_default_on_hopper_is_one_launch_when_small_sgemm_for_a_large_vector
 def test_an_unknown_option():
     with refused(TypeError, "`transa`"):
         ape.explain(A, B, transa=True)
+
+
+@on_every_engine
+@pytest.mark.parametrize("function", [ape.matmul, ape.gemm_fp32])
+def test_a_product_may_be_given_with_its_function(target, function):
+    assert target.explain(function, A, B, algo="fp32b") == target.explain(A, B, algo="fp32b")
+
+
+@on_every_engine
+@pytest.mark.parametrize("trans", [False, True])
+def test_syrk(target, trans):
+    side = A.shape[trans]
+    out = target.put(np.zeros((side, side), np.float32))
+    explanation = target.call(ape.explain, ape.syrk, target.put(A), out, trans=trans, algo="fp32b", out=out)
+    assert (explanation.algo, explanation.engine, explanation.products) == ("fp32b", target.engine, 6)
+    assert not out.any()
+
+
+@on_every_engine
+@in_every_form
+def test_convolutions(target, layer):
+    out = target.put(np.zeros((layer.images, layer.groups * layer.outputs, *layer.size), np.float32))
+    easy = target.explain(ape.conv, *layer.operands(), algo="fp32f", **layer.options)
+    assert (easy.algo, easy.engine, easy.products, easy.repaired) == ("fp32f", target.engine, 3, 0)
+    hard = map(target.put, layer.operands("opposite_scales"))
+    assert target.call(ape.explain, ape.conv, *hard, algo="fp32f", out=out, **layer.options).repaired > 0
+    assert not out.any()
+
+
+@pytest.mark.parametrize(
+    ("pattern", "arguments", "options"),
+    [
+        ("put the function first", (A, B), {"stride": 2}),
+        ("two arrays and then options", (A, B, A), {}),
+        ("explain takes ape's matmul", (ape.prepare, A), {}),
+        ("not the arguments of conv: missing", (ape.conv, A), {}),
+        ("not the arguments of conv2d", (ape.conv2d, A, B), {"transposed": True}),
+    ],
+)
+def test_a_wrong_way_to_name_the_call(pattern, arguments, options):
+    with refused(TypeError, pattern):
+        ape.explain(*arguments, **options)

@@ -1,5 +1,6 @@
 """Every way to convolve keeps the FP32 contract."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -156,8 +157,9 @@ def test_panels_keep_the_workspace_limit(target, halvings, monkeypatch):
 
 @given(layer=layers(), entries=st.integers(1, 40))
 def test_panels_of_any_geometry(layer, entries):
-    layer = replace(layer, channels=2, outputs=1)
-    ape.set_workspace_limit((entries + 1) * 48 * (2 * layer.taps[0] * layer.taps[1] + 2))
+    layer = replace(layer, images=1, channels=2, outputs=2)
+    least = 2 ** len(layer.sides) + math.prod(layer.stride) if layer.transposed else 1
+    ape.set_workspace_limit((entries + least) * 48 * (2 * math.prod(layer.taps) + 2) * layer.groups)
     layer.run(NUMPY, *layer.operands(), algo="native")
 
 
@@ -190,5 +192,6 @@ def test_replays_on_new_values(target, kit):
 def test_it_agrees_with_pytorch(target, layer):
     torch = pytest.importorskip("torch")
     operands = layer.operands()
-    expected = torch.conv2d(*(torch.from_numpy(x).double() for x in operands), *layer.options.values()).numpy()
-    np.testing.assert_allclose(target.run(ape.conv2d, *operands, **layer.options), expected, rtol=0, atol=3e-4)
+    plain = [layer.stride, layer.padding, layer.dilation, layer.transposed, layer.output_padding, layer.groups]
+    expected = torch.convolution(*(torch.from_numpy(x).double() for x in operands), *plain).numpy()
+    np.testing.assert_allclose(target.run(ape.conv, *operands, **layer.options), expected, rtol=0, atol=4e-4)

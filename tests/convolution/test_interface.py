@@ -4,7 +4,7 @@ import pytest
 import ape
 from tests.support import data
 from tests.support.contract import assert_same_bits
-from tests.support.convolution import channels_last
+from tests.support.convolution import channels_last, in_every_form
 from tests.support.errors import refused
 from tests.support.kits import CUPY, NUMPY_KIT, TORCH_CPU, TORCH_CUDA, using
 from tests.support.targets import on_every_engine
@@ -82,3 +82,72 @@ def test_a_wrong_argument_writes_nothing(error, pattern, changes):
     with refused(error, pattern):
         ape.conv2d(**{"x": X, "weight": WEIGHT, "bias": BIAS, "out": out, **changes})
     assert not out.any()
+
+
+@in_every_form
+def test_any_form_keeps_the_layout_of_x_and_needs_no_batch_axis(layer):
+    x, weight, bias = layer.operands()
+    assert ape.conv(x, weight, bias, **layer.options).flags.c_contiguous
+    assert np.moveaxis(ape.conv(channels_last(x), weight, bias, **layer.options), 1, -1).flags.c_contiguous
+    assert_same_bits(ape.conv(x[1], weight, bias, **layer.options), ape.conv(x[1:2], weight, bias, **layer.options)[0])
+
+
+@on_every_engine
+def test_conv2d_is_a_case_of_conv(target):
+    options = {"stride": (2, 1), "padding": 1, "dilation": (1, 2)}
+    assert_same_bits(
+        target.run(ape.conv2d, X, WEIGHT, BIAS, **options), target.run(ape.conv, X, WEIGHT, BIAS, **options)
+    )
+    with refused(ValueError, r"must be \(\[images,\] channels, height, width\)"):
+        ape.conv2d(X[None], WEIGHT[None])
+
+
+@on_every_engine
+def test_empty_arrays_of_a_transposed_layer(target):
+    weight = WEIGHT.swapaxes(0, 1)
+    assert target.run(ape.conv, X[:0], weight, transposed=True).shape == (0, 6, 8, 8)
+    only_bias = target.run(ape.conv, X[:, :0], weight[:0], BIAS, stride=2, transposed=True)
+    assert_same_bits(only_bias, np.broadcast_to(BIAS[:, None, None], (2, 6, 14, 13)))
+
+
+@on_every_engine
+def test_a_transposed_layer_whose_taps_all_miss_the_result(target):
+    x, weight = data.normal(1, 2, 1), data.normal(2, 6, 2)
+    result = target.run(ape.conv, x, weight, BIAS, stride=4, padding=1, dilation=2, transposed=True)
+    assert_same_bits(result, BIAS.reshape(1, 6, 1))
+
+
+@pytest.mark.parametrize(
+    ("error", "pattern", "changes"),
+    [
+        (ValueError, "one to three spatial axes", {"weight": np.ones((4, 6), np.float32)}),
+        (ValueError, "one to three spatial axes", {"weight": np.ones((4, 6, 1, 1, 1, 1), np.float32)}),
+        (
+            ValueError,
+            r"channels, length\), with pixels. `weight` has shape",
+            {"weight": np.ones((4, 6, 1), np.float32)},
+        ),
+        (ValueError, "takes 6, along its first axis", {"weight": WEIGHT}),
+        (ValueError, "4 input channels, which 3 `groups`", {"groups": 3}),
+        (ValueError, "has 12 output channels", {"groups": 2}),
+        (ValueError, "`output_padding` is 1 in width", {"stride": (2, 1), "output_padding": 1}),
+        (ValueError, "`output_padding` is for a transposed", {"transposed": False, "output_padding": 1}),
+        (ValueError, "`padding` drops 8 entries in height", {"padding": 4}),
+        (ValueError, "takes no `padding` 'same'", {"padding": "same"}),
+        (ValueError, "`stride` must be one integer or two", {"stride": ()}),
+        (TypeError, "`transposed`", {"transposed": "no"}),
+        (TypeError, "`x` is float64", {"x": X.astype(np.float64)}),
+    ],
+)
+def test_a_wrong_argument_of_a_transposed_layer_writes_nothing(error, pattern, changes):
+    out = np.zeros((2, 6, 8, 8), np.float32)
+    with refused(error, pattern):
+        ape.conv(**{"x": X, "weight": WEIGHT.swapaxes(0, 1), "bias": BIAS, "transposed": True, "out": out, **changes})
+    assert not out.any()
+
+
+def test_a_volume_past_the_kernels_indices_is_refused():
+    ones = np.ones((1, 1, 1, 1, 1), np.float32)
+    assert ape.conv(ones, ones, stride=2**12, padding=2**12 - 1).shape == (1, 1, 2, 2, 2)
+    with refused(ValueError, "in depth and .* in height, and their product"):
+        ape.conv(ones, ones, stride=2**14, padding=2**14)

@@ -12,8 +12,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from tests.pytorch.support import ape_torch, enabled, taken
 
 PRODUCTS = "mm bmm addmm baddbmm addbmm mv addmv dot matmul __rmatmul__ einsum tensordot inner cdist linalg.multi_dot"
-LAYERS = "nn.functional.linear nn.functional.bilinear nn.functional.conv2d nn.functional.conv_transpose2d"
-UNROUTED = "nn.functional.conv1d"
+CONVOLUTIONS = [f"conv{kind}{axes}d" for kind in ("", "_transpose") for axes in (1, 2, 3)]
+LAYERS = " ".join(f"nn.functional.{name}" for name in ("linear", "bilinear", *CONVOLUTIONS))
 
 
 def forms(op):
@@ -73,7 +73,7 @@ def compare(function, sample, context):
 def check(op, device, dtype, context):
     samples = list(op.sample_inputs(device, dtype, requires_grad=dtype != torch.int32))
     samples = samples[:: 1 if len(samples) < 40 else 5]
-    images = [x for x in samples if op.name.endswith("2d") and x.input.ndim == 4]
+    images = [x for x in samples if "conv" in op.name and x.input.ndim == x.args[0].ndim]
     samples += [x.noncontiguous() for x in samples[:3]]
     samples += [x.transform(_channels_last) for x in images]
     for function, sample in itertools.product(forms(op), samples):
@@ -83,7 +83,7 @@ def check(op, device, dtype, context):
 
 
 def _channels_last(x):
-    return x.contiguous(memory_format=torch.channels_last) if isinstance(x, torch.Tensor) and x.ndim == 4 else x
+    return x.movedim(1, -1).contiguous().movedim(-1, 1) if isinstance(x, torch.Tensor) and x.ndim > 2 else x
 
 
 @contextlib.contextmanager
@@ -99,12 +99,12 @@ def main(device, way):
     if way == "integers":
         names, dtypes, context = "mm bmm addmm baddbmm addbmm mv dot matmul", [torch.int32], lambda: enabled("int16")
     else:
-        names, dtypes = f"{PRODUCTS} {LAYERS} {UNROUTED}", [torch.float32, torch.complex64]
+        names, dtypes = f"{PRODUCTS} {LAYERS}", [torch.float32, torch.complex64]
         context = (lambda: enabled("fp32f")) if way == "enable" else lambda: ape_torch.precision("fp32f")
     for name in names.split():
         op = next(op for op in op_db if op.name == name)
         for dtype in (x for x in dtypes if op.supports_dtype(x, device)):
             counts = []
             check(op, device, dtype, partial(counting, context, counts))
-            assert any(counts) or name in UNROUTED, (name, dtype)
+            assert any(counts), (name, dtype)
     print("agreed")

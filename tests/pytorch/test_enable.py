@@ -126,7 +126,7 @@ def test_the_report_says_why(device):
         ("attention", verdict.ON_THE_CPU if device == "cpu" else verdict.TOO_SMALL, 1, 16384),
         ("mm", verdict.ON_THE_CPU if device == "cpu" else verdict.TOO_SMALL, 1, 1024),
         ("mm", "no route for float16", 1, 1024),
-        ("conv3d", verdict.NO_ROUTE, 1, 256),
+        ("conv3d", verdict.ON_THE_CPU if device == "cpu" else verdict.TOO_SMALL, 1, 256),
     }
 
 
@@ -197,7 +197,7 @@ class TestAuto:
         assert taken() == 1
 
     def test_each_pass_has_its_own_verdict(self):
-        inputs = leaves("cuda", (32, 256, 28, 28), (256, 256, 3, 3), (256,))
+        inputs = leaves("cuda", (64, 128, 28, 28), (128, 128, 3, 3), (128,))
 
         def passes(inputs):
             y = torch.conv2d(*inputs, padding=1)

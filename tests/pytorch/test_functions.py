@@ -32,7 +32,13 @@ def emulated(*inputs):
 
 
 def test_the_public_names():
-    assert ape_torch.__all__ == ["conv2d", "linear", "matmul", "precision", "scaled_dot_product_attention"]
+    assert ape_torch.__all__ == [
+        *(f"conv{kind}{axes}d" for kind in ("", "_transpose") for axes in (1, 2, 3)),
+        "linear",
+        "matmul",
+        "precision",
+        "scaled_dot_product_attention",
+    ]
 
 
 @pytest.mark.parametrize("algo", ["auto", "fp32f"])

@@ -27,6 +27,8 @@ ROUTED = {
     "baddbmm": (torch.baddbmm, [(2, 1, 3), *BATCHES]),
     "Tensor.baddbmm": (lambda c, a, b: c.baddbmm(a, batch2=b, alpha=0.5), [(5, 3), *BATCHES]),
     "conv2d": (lambda x, w, b: torch.nn.functional.conv2d(x, w, b, 2, padding=1), [(2, 3, 6, 6), (4, 3, 3, 3), (4,)]),
+    "conv1d": (torch.conv1d, [(2, 3, 6), (4, 3, 3)]),
+    "conv_transpose3d": (torch.conv_transpose3d, [(2, 3, 2, 3, 4), (3, 4, 2, 2, 2), (4,)]),
     "linear": (torch.nn.functional.linear, [(2, 5, 7), (3, 7), (3,)]),
 }
 
@@ -41,7 +43,6 @@ LEFT = {
     "bfloat16": lambda x: x.bfloat16() @ x.bfloat16(),
     "autocast": under_autocast,
     "sparse": lambda x: torch.mm(x.to_sparse(), x),
-    "conv1d": lambda x: torch.nn.functional.conv1d(x[None], x[None]),
     "conv2d in float64": lambda x: torch.conv2d(x[None].double(), x[None, None].double()),
 }
 

@@ -43,12 +43,15 @@ def test_a_copy_of_a_lazy_operand_counts():
     assert gain.of_product(thin, []) > 0 > gain.of_product(thin, [4 * thin.b.nbytes])
 
 
-def passes_taken(channels, taps, groups=1, images=64, side=28):
-    arrays = {"x": dense(images, channels, side, side), "weight": dense(channels, channels // groups, taps, taps)}
+def passes_taken(channels, taps, groups=1, images=64, side=28, axes=2):
+    arrays = {
+        "x": dense(images, channels, *[side] * axes),
+        "weight": dense(channels, channels // groups, *[taps] * axes),
+    }
     arrays["y"] = arrays["x"]
 
     def made(makes):
-        how = Pass(makes, arrays[makes].shape[2:], (1, 1), (taps // 2,) * 2, (1, 1), groups, False)
+        how = Pass(makes, arrays[makes].shape[2:], (1,) * axes, (taps // 2,) * axes, (1,) * axes, groups, False)
         names = {"y": ("x", "weight"), "x": ("y", "weight"), "weight": ("x", "y")}[makes]
         return pass_for(*(arrays[name] for name in names), None, how, Algo.AUTO, None)[0]
 
@@ -56,8 +59,10 @@ def passes_taken(channels, taps, groups=1, images=64, side=28):
 
 
 def test_convolutions():
-    assert passes_taken(256, 3) == {"y", "x"}
-    assert passes_taken(1024, 1) == {"y", "x", "weight"}
+    assert passes_taken(128, 3) == {"y", "x"}
+    assert (
+        passes_taken(1024, 1) == passes_taken(1024, 3) == passes_taken(128, 3, images=2, axes=3) == {"y", "x", "weight"}
+    )
     assert passes_taken(256, 3, groups=256) == passes_taken(32, 3, images=1) == set()
 
 

@@ -45,7 +45,7 @@ def _way_out(function: str, name: str, found: np.dtype, wanted: np.dtype) -> str
         return f"Cast it {cast}"
     if function == "attention":
         return "It takes no complex numbers." if found.kind == "c" else f"If it may round, cast it {cast}"
-    if function == "conv2d":
+    if function in ("conv", "conv2d"):
         return (
             "Convolve its real and imaginary parts apart." if found.kind == "c" else f"If it may round, cast it {cast}"
         )

@@ -8,7 +8,7 @@ from typing import Annotated, Any, NamedTuple, Self
 import numpy as np
 
 from ape.arrays import Geometry
-from ape.cuda.lower.gather import Windows
+from ape.cuda.lower.gather import Gather, TapAxes, Windows
 from ape.cuda.runtime import Kernel, Launch
 from ape.epilogue import ACTIVATIONS
 from ape.problem import Problem
@@ -176,6 +176,29 @@ class FloatArgs(PackedArgs):
 @dataclass(frozen=True, kw_only=True)
 class ConvolutionArgs(FloatArgs):
     windows: Windows  # in place of the strides within a matrix of A or B, and of the row strides of `out`
+
+
+class LaneSource(NamedTuple):
+    """An operand that is packed by lanes."""
+
+    pixels: Gather  # with a row for each place of each phase, and the channels along k
+    rows: int  # that are packed: the channels, with their padding
+    phases: int
+    lines: int  # in each phase
+    abreast: int  # channels that neighbouring threads take
+    strip: int  # channels that a block takes at a time
+    totals: int  # workspace offset of [matrix][row]: what the scan has found
+
+
+@dataclass(frozen=True, kw_only=True)
+class LaneArgs(FloatArgs):
+    """`lines` is the length of a lane."""
+
+    sources: Annotated[tuple[LaneSource, ...], 2]
+    places: int  # in each phase
+    positions: Gather  # from a place to its index along k, which stands in its bytes
+    axes: TapAxes  # from a window to the places that it lies further on
+    first_place: int = 0  # of the chunk
 
 
 @dataclass(frozen=True, kw_only=True)

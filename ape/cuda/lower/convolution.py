@@ -6,16 +6,22 @@ from ape.cuda.lower import direct
 from ape.cuda.lower.arguments import variant
 from ape.cuda.lower.main_loops import MainLoops
 from ape.cuda.runtime import Kernel, Program
-from ape.problem import Convolution
+from ape.problem import Convolution, Product, Sliding
 
 
 def program(problem: Convolution, recipe: Recipe, card: Card, loops: MainLoops) -> Program:
     return loops.multiply_floats(loops.unfold(problem, recipe, card), recipe, card)
 
 
-def kernels(problem: Convolution, recipe: Recipe, loops: MainLoops) -> list[Kernel]:
-    return [*(variant(kernel, is_convolution=True) for kernel in loops.float_kernels(recipe, True)), *direct.KERNELS]
+def kernels(problem: Sliding, recipe: Recipe, loops: MainLoops) -> list[Kernel]:
+    own = (variant(kernel, is_convolution=True) for kernel in loops.float_kernels(recipe, True))
+    return [*own, *direct.kernels(problem, recipe, loops)]
 
 
 def estimate(problem: Convolution, recipe: Recipe, card: Card, loops: MainLoops) -> Estimate:
-    return loops.estimate_floats(loops.unfold(problem, recipe, card), recipe, card)
+    return of_unfolded(loops.unfold(problem, recipe, card), recipe, card, loops)
+
+
+def of_unfolded(problem: Product, recipe: Recipe, card: Card, loops: MainLoops) -> Estimate:
+    plain = loops.estimate_floats(problem, recipe, card)
+    return plain._replace(device=plain.device + problem.unfolding.gathering(card)) if problem.unfolding else plain

@@ -129,11 +129,15 @@ def finish_launch(args: FloatArgs, card: Card) -> Launch:
 
 def repair_launch(problem: Product, scheme: Scheme, args: FloatArgs, card: Card) -> Launch:
     """It cuts k as far as its partial sums fit in the pieces of one A, which any layout of the operands packs."""
-    values = problem.unfolding.packed_values(problem) if problem.unfolding else problem.m * problem.k
+    values = problem.unfolding.packed_values if problem.unfolding else problem.m * problem.k
     room = values * scheme.counts[0] * scheme.itemsize if args.failure_words and not args.invariant else 0
     slots = min(room // _SLOT_BYTES, _most_slots(card))
     blocks, args = min(max(_cells(args, _BLOCK), slots), repair_wave(card)), replace(args, slot_count=slots)
     return args.launch(repair_kernel(scheme), (blocks, 1), _REPAIR_THREADS, _REPAIR_SHARED_BYTES)
+
+
+def end_of_slots(repair: Launch) -> int:
+    return int(repair.args.slots + repair.args.slot_count * _SLOT_BYTES)
 
 
 def in_doubles(problem: Product, scheme: Scheme, card: Card) -> Launch:

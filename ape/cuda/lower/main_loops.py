@@ -24,6 +24,10 @@ class MainLoops(Protocol):
     def unfold(self, problem: Convolution, recipe: Recipe, card: Card) -> Product:
         """The product that this engine runs in the convolution's place, on the same addresses."""
 
+    def unfold_together(self, problems: list[Convolution], recipe: Recipe, card: Card) -> list[Product]:
+        """The same for several that run in turn, in one workspace, whose windows are the ends of the first one's."""
+        return [self.unfold(problem, recipe, card) for problem in problems]
+
     def integer_kernels(self) -> list[Kernel]:
         """Those of its own. The same ones serve every integer type."""
 

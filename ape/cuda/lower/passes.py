@@ -36,7 +36,7 @@ def copy_kernel(dtype: np.dtype) -> Kernel:
 KERNELS = (copy_kernel(FLOAT16), copy_kernel(FLOAT32), variant(APPLY_EPILOGUE, has_epilogue=True))
 
 
-def _scaled_copy(card: Card, source: Geometry | None, target: Geometry) -> Launch:
+def scaled_copy(card: Card, source: Geometry | None, target: Geometry) -> Launch:
     """out = beta * c, or zeros."""
     if target.is_column_major:  # threads run along the last axis
         source, target = source and source.transposed(), target.transposed()
@@ -45,7 +45,7 @@ def _scaled_copy(card: Card, source: Geometry | None, target: Geometry) -> Launc
 
 
 def copy(card: Card, source: Geometry, at: Ref, target: Geometry, to: Ref, scale: Ref = ONE) -> Rebound:
-    return Rebound({"c": at, "out": to, "beta": scale}, (_scaled_copy(card, source, target),), unless_in_place=True)
+    return Rebound({"c": at, "out": to, "beta": scale}, (scaled_copy(card, source, target),), unless_in_place=True)
 
 
 def apply_epilogue(card: Card, problem: Problem, sums: int | None) -> Launch:
@@ -76,4 +76,4 @@ def scaling(problem: Problem, recipe: AnyRecipe, card: Card, loops: MainLoops) -
     """A float product with nothing to multiply."""
     if problem.epilogue:
         return Program((rebound(apply_epilogue(card, problem, None), alpha=ONE),))
-    return Program((_scaled_copy(card, problem.c, problem.out),))
+    return Program((scaled_copy(card, problem.c, problem.out),))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ape.costs import Card, Estimate
-from ape.cuda.lower import complexes, convolution, direct, floats, integers, native, passes, residues
+from ape.cuda.lower import complexes, convolution, direct, floats, integers, native, passes, residues, transposed
 from ape.cuda.lower.main_loops import MainLoops
 from ape.cuda.runtime import Kernel, Program
 
@@ -30,7 +30,9 @@ LOWERINGS = {
     ("complex", "residues"): _RESIDUES,
     ("complex", "native"): _NATIVE,
     ("convolution", "floats"): Lowering(convolution.program, convolution.kernels, convolution.estimate),
-    ("convolution", "native"): Lowering(direct.program, lambda *_: list(direct.KERNELS), direct.estimate),
+    ("convolution", "native"): Lowering(direct.program, direct.kernels, direct.estimate),
+    ("transposed", "floats"): Lowering(transposed.program, convolution.kernels, transposed.estimate),
+    ("transposed", "native"): Lowering(transposed.native_program, direct.kernels, transposed.native_estimate),
     ("scaling", "floats"): Lowering(passes.scaling),
     ("scaling", "integers"): Lowering(integers.scaling),
     ("scaling", "native"): Lowering(passes.scaling),

@@ -138,6 +138,7 @@ _BINDERS: dict[type, Callable[[Gpu, Any], _Run]] = {
     Fill: _fill,
     CheckOverflow: _check_overflow,
     Rebound: _rebound,
+    Program: Executable,
 }
 
 

@@ -87,13 +87,6 @@ class Rebound:
     unless_in_place: bool = False  # whether to skip them if `c` is then `out`
 
 
-Step = Launch | Gemms | Fill | CheckOverflow | Rebound
-
-
-def rebound(*steps: Step, **bindings: Ref) -> Rebound:
-    return Rebound(bindings, steps)
-
-
 class Report(Protocol):
     """How to tell what a run did."""
 
@@ -107,17 +100,26 @@ class Report(Protocol):
 
 @dataclass(frozen=True)
 class Program:
-    steps: tuple[Step, ...]
+    """As a step of another, it shares that one's workspace and makes a report of its own."""
+
+    steps: tuple["Step", ...]
     workspace: int = 0
     report: Report | None = None
 
-    def launches(self, steps: tuple[Step, ...] | None = None) -> Iterator[Launch]:
+    def launches(self, steps: tuple["Step", ...] | None = None) -> Iterator[Launch]:
         for step in self.steps if steps is None else steps:
             match step:
                 case Launch():
                     yield step
-                case Rebound():
+                case Rebound() | Program():
                     yield from self.launches(step.steps)
+
+
+Step = Launch | Gemms | Fill | CheckOverflow | Rebound | Program
+
+
+def rebound(*steps: Step, **bindings: Ref) -> Rebound:
+    return Rebound(bindings, steps)
 
 
 class Arena:

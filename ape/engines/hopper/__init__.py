@@ -1,7 +1,7 @@
 """The `hopper` engine: all of a scheme's products, and their recombination, in one kernel.
 
 There are three main loops. `packed` lays out the launches of one, with a tile from `tiling`, and `streamed` those of
-the others, with one from `streaming`. `choice` picks the loop, and the product that stands for a convolution.
+the others, with one from `streaming`. `choice` picks the loop, and `convolution` the product for a convolution.
 `residues` runs FP64 products on the packed loop. Only this module touches a device.
 """
 
@@ -12,7 +12,7 @@ from ape.costs import Card, Estimate
 from ape.cuda.lower import passes
 from ape.cuda.runtime import Gpu, Kernel, Program, device
 from ape.engines.gpu import GpuEngine
-from ape.engines.hopper import choice, packed, residues, streamed, streaming
+from ape.engines.hopper import choice, convolution, packed, residues, streamed, streaming
 from ape.problem import Problem, Product
 
 
@@ -29,7 +29,8 @@ class HopperEngine(GpuEngine):
     residue_kernels = staticmethod(residues.kernels)
     estimate_residues = staticmethod(residues.estimate)
     multiply_residues = staticmethod(residues.multiply)
-    unfold = staticmethod(choice.as_product)
+    unfold = staticmethod(convolution.as_product)
+    unfold_together = staticmethod(convolution.as_products)
     integer_kernels = staticmethod(packed.integer_kernels)
     multiply_integers = staticmethod(packed.integer_program)
     _first_pass = staticmethod(packed.fitted)

@@ -10,7 +10,7 @@ from ape.algos import AUTOMATIC, IntegerRecipe, IntegerScheme, Recipe, Scheme
 from ape.arrays import ceil_div, round_up
 from ape.costs import Card, Estimate
 from ape.costs import device as costs
-from ape.cuda.lower import floats, integers, packing, unfolding
+from ape.cuda.lower import floats, integers, lanes, packing, unfolding
 from ape.cuda.lower.arguments import FloatArgs, IntegerArgs, PackedArgs, Role
 from ape.cuda.runtime import Arena, Kernel, Launch, Program
 from ape.engines.hopper import tiling
@@ -43,6 +43,8 @@ def kernels(recipe: Recipe, is_convolution: bool = False) -> list[Kernel]:
     schemes = [scheme for scheme in (recipe.scheme, recipe.fallback) if scheme]
     mains = [_main_kernel(scheme, tile) for scheme in schemes for tile in tiling.tiles_for(scheme, is_convolution)]
     before = [*map(floats.pack_kernel, schemes), *map(unfolding.join_kernel, schemes * is_convolution)]
+    if is_convolution and not recipe.scheme.blend:
+        before += lanes.kernels(recipe.in_one_pass().scheme)
     return [*mains, *before, floats.FINISH, floats.repair_kernel(recipe.scheme)]
 
 
@@ -82,7 +84,10 @@ def fitted(problem: Product, recipe: Recipe, card: Card) -> Recipe:
     """A fallback's launches are usually idle, so only a product that takes far longer than they do has one.
 
     Where k is cut, the result is small, and packing again would take all that the fallback gains over the repair.
+    Its pieces would also overwrite any pixels that several products share.
     """
+    if (how := problem.unfolding) and (how.packer or how.form == "lanes"):
+        return recipe.in_one_pass()
     is_long = problem.out.size * problem.k >= costs.LEAST_WORK_FOR_FALLBACK * card.rates.fp64_per_sm
     if not (recipe.fallback and is_long) or problem.k < costs.LEAST_K_FOR_FALLBACK or problem.batch_invariant:
         return recipe.in_one_pass()
@@ -97,14 +102,18 @@ def estimate(problem: Product, recipe: Recipe, card: Card) -> Estimate:
     # Preparing B does not change the kernel of a named scheme, and so not its bits.
     is_ready = packing.shares_pieces(problem, scheme) or (problem.algo in AUTOMATIC and _reuses_b(problem, recipe))
     how, entries = problem.unfolding, problem.out.size
-    in_a = how.packed_values(problem) if how else round_up(problem.m, chosen.tile.rows) * problem.k
+    in_a = how.packed_values * how.packs_a if how else round_up(problem.m, chosen.tile.rows) * problem.k
     in_b = 0 if is_ready else round_up(problem.n, chosen.tile.units[1]) * problem.k
     sides = zip((in_a, in_b), scheme.operands, scheme.counts, strict=True)
     pack_bytes = problem.matrices * sum(values * (x.itemsize + count * scheme.itemsize) for values, x, count in sides)
-    has_fallback, by_pixels = bool(recipe.fallback), bool(how and how.by_pixels)
+    has_fallback, by_pixels = bool(recipe.fallback), bool(how and how.form == "pixels")
     seconds = costs.packed(
         card.rates, pack_bytes=pack_bytes, work=chosen.work, k=problem.k, entries=entries, has_fallback=has_fallback
     )
+    if how and how.form == "lanes":
+        chunks = lanes.dealing(how.source, how.grid, scheme, tiling.stage_for(scheme).lines).chunks
+        scanning = costs.scanning(card.rates, how.source.a.nbytes + how.source.b.nbytes)
+        return Estimate(scanning + chunks * seconds, launches=5 + 2 * chunks)
     return Estimate(seconds, launches=(2 + by_pixels) * (1 + has_fallback) + (chosen.slices > 1) + 1)
 
 
@@ -122,9 +131,24 @@ def _pass(
     return launches, args
 
 
+def _by_lanes(problem: Product, recipe: Recipe, card: Card) -> Program:
+    """Each chunk has planes of its own, even a single one, since the scans are complete only after the last."""
+    scheme, chosen, arena = recipe.scheme, _tiling(problem, recipe.scheme, card), Arena()
+    fields = floats.records(problem, recipe, card, arena)
+    steps, chunks, join, args = lanes.pack(problem, scheme, packing_for(scheme, chosen.tile), card, arena, fields)
+    args = floats.with_planes(args, len(chunks) * chosen.slices, arena)
+    for index, split in enumerate(chunks):
+        own = replace(args, planes=args.planes + index * chosen.slices * args.plane_bytes, plane_count=chosen.slices)
+        steps += split, main_launch(_main_kernel(scheme, chosen.tile), tiling.stage_for(scheme), chosen.tile, own, card)
+    steps += join, floats.finish_launch(args, card), floats.repair_launch(problem, scheme, args, card)
+    return Program(tuple(steps), arena.size, floats.FailureReport(recipe, args))
+
+
 def program(problem: Product, recipe: Recipe, card: Card) -> Program:
     recipe = fitted(problem, recipe, card)
-    passes, shared = [(recipe.scheme, Role.ONLY)], Arena()
+    if problem.unfolding and problem.unfolding.form == "lanes":
+        return _by_lanes(problem, recipe, card)
+    passes, shared = [(recipe.scheme, Role.ONLY)], unfolding.arena_for(problem, packing_for(recipe.scheme), card)
     fields = floats.records(problem, recipe, card, shared)
     if recipe.fallback:
         passes = [(recipe.scheme, Role.FIRST), (recipe.fallback, Role.SECOND)]
@@ -137,6 +161,7 @@ def program(problem: Product, recipe: Recipe, card: Card) -> Program:
         arguments.append(args)
         workspace = max(workspace, arena.size)
     repair = floats.repair_launch(problem, recipe.scheme, arguments[0], card)
+    workspace = max(workspace, floats.end_of_slots(repair))
     return Program((*launches, repair), workspace, floats.FailureReport(recipe, arguments[0]))
 
 

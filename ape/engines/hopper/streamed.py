@@ -78,7 +78,9 @@ def program(problem: Product, recipe: Recipe, tiling: Tiling, card: Card) -> Pro
     if tiling.is_swapped:
         long, short, problem = short, long, problem.mapped(Geometry.transposed)
     rows, columns, arena = round_up(problem.m, HEIGHT), round_up(problem.n, width), Arena()
-    room = passes.room_for_planes(problem, tiling.planes, (rows, columns), arena)
+    # The planes of a batch's summands lie one after another, and so are the planes of their sum.
+    total = problem.panel((1, *problem.out.shape[1:])) if problem.summands > 1 else problem
+    room = passes.room_for_planes(total, tiling.planes * problem.summands, (rows, columns), arena)
     before: list[Step] = []
     family: type[StreamedArgs] = StreamedArgs
     own = {}
@@ -97,7 +99,7 @@ def program(problem: Product, recipe: Recipe, tiling: Tiling, card: Card) -> Pro
         cluster_size=tiling.cluster_size,
         first_row=0,
         end_row=rows - tiling.tail * HEIGHT,
-        **room,
+        **{**room, "plane_count": room["plane_count"] // problem.summands},
         **own,
     )
 
@@ -106,7 +108,7 @@ def program(problem: Product, recipe: Recipe, tiling: Tiling, card: Card) -> Pro
         grid = clusters * args.cluster_size, 1
         return args.launch(kernel(form, width), grid, form.threads, SHARED_BYTES, args.cluster_size)
 
-    after = passes.add_planes(problem, room, card)
+    after = passes.add_planes(total, room, card)
     if tiling.tail:
         after = [launch(replace(args, first_row=args.end_row, end_row=rows, cluster_size=MAX_CLUSTER_SIZE))]
-    return Program((*before, launch(args), *after), arena.size, _RepairReport(form, problem.out.size))
+    return Program((*before, launch(args), *after), arena.size, _RepairReport(form, total.out.size))

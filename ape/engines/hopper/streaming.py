@@ -80,7 +80,7 @@ def _tilings(
         tiling = partial(Tiling, form=form, is_swapped=is_swapped, width=width, cluster_size=size)
         for planes in {max(1, min(planes, steps // size)) for planes in options} if at_once else ():
             waves, share = ceil_div(tiles * planes, at_once), ceil_div(steps, size * planes)
-            adding = costs.add_planes(card.rates, planes, matrices * m * n)
+            adding = costs.add_planes(card.rates, planes * problem.summands, matrices // problem.summands * m * n)
             yield tiling(packing + estimate(waves=waves, steps=share, n_bytes=n_bytes) + adding, planes=planes)
         has_short_tail = 0 < tiles - at_once <= resident[MAX_CLUSTER_SIZE - 1] and tiles == ceil_div(long, HEIGHT)
         if has_short_tail and steps >= MAX_CLUSTER_SIZE and not wanted.team:

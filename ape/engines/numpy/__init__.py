@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from ape.algos import NATIVE, Algo, AnyRecipe, IntegerRecipe, Recipe, ResidueRecipe
 from ape.arrays import HOST, device_name
 from ape.costs.host import Estimate, on_the_cpu
-from ape.engines.numpy import floats, integers, lowering, native, residues
+from ape.engines.numpy import convolution, floats, integers, lowering, native, residues
 from ape.engines.numpy.lowering import Multiply
 from ape.engines.protocol import Splitter
 from ape.epilogue import Finish
-from ape.problem import ADDENDS, Convolution, Operands, Outcome, Pieces, Problem, Product
+from ape.problem import ADDENDS, Convolution, Operands, Outcome, Pieces, Problem, Product, Sliding, Transposed
 
 # The most that NumPy's temporaries take, for each element of an operand and of the result.
 _OPERAND_BYTES = 48
@@ -38,7 +38,7 @@ class _Matrices:
         addends = {name: x.at(getattr(operands, name)) for name in ADDENDS if (x := getattr(problem, name))}
         finish = Finish(out, operands.alpha, operands.beta, epilogue=problem.epilogue, **addends)
         reuses_b = problem.prepared == (NumpyEngine.name, self.split)
-        if not any(b.strides[:-2]) and problem.kind != "convolution":
+        if not any(b.strides[:-2]) and not isinstance(problem, Sliding):
             b = b[(0,) * (b.ndim - 2)]  # split once for the whole batch
         with np.errstate(all="ignore"):
             outcome = self.product(a, b, operands.prepared if reuses_b else None, finish)
@@ -122,12 +122,21 @@ def _native(problem: Product, recipe: AnyRecipe) -> _Matrices:
     return _Matrices(problem, product, native.workspace(problem) + _boxed(problem))
 
 
-def _convolution(problem: Convolution, recipe: Any) -> _Matrices:
-    if recipe is NATIVE and lowering.has_few_long_filters(problem):
-        values, sums = lowering.correlate_sizes(problem)
-        return _Matrices(problem, partial(lowering.correlate, problem), _OPERAND_BYTES * values + _RESULT_BYTES * sums)
-    product = partial(native.multiply, floats.REPAIR_CHUNK) if recipe is NATIVE else _emulated(recipe, False)
-    return _Matrices(problem, partial(lowering.convolve, problem, product), _workspace(problem))
+def _of_windows(recipe: Any) -> Multiply:
+    return partial(native.multiply, floats.REPAIR_CHUNK) if recipe is NATIVE else _emulated(recipe, False)
+
+
+def _convolution(problem: Convolution, recipe: AnyRecipe) -> _Matrices:
+    if recipe is NATIVE and convolution.has_few_long_filters(problem):
+        values, sums = convolution.correlate_sizes(problem)
+        workspace = _OPERAND_BYTES * values + _RESULT_BYTES * sums
+        return _Matrices(problem, partial(convolution.correlate, problem), workspace)
+    return _Matrices(problem, partial(convolution.convolve, problem, _of_windows(recipe)), _workspace(problem))
+
+
+def _transposed(problem: Transposed, recipe: AnyRecipe) -> _Matrices:
+    workspace = max((_workspace(stage.problem) for stage in problem.stages()), default=0)
+    return _Matrices(problem, partial(convolution.convolve_transposed, problem, _of_windows(recipe)), workspace)
 
 
 def _scaling(problem: Problem, recipe: AnyRecipe) -> _Matrices:
@@ -144,6 +153,8 @@ _LOWERINGS: dict[tuple[str, str], Callable[[Any, Any], _Matrices]] = {
     ("complex", "native"): _native,
     ("convolution", "floats"): _convolution,
     ("convolution", "native"): _convolution,
+    ("transposed", "floats"): _transposed,
+    ("transposed", "native"): _transposed,
     ("scaling", "floats"): _scaling,
     ("scaling", "integers"): _integers,
     ("scaling", "native"): _scaling,

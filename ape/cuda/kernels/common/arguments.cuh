@@ -40,10 +40,24 @@ DEVICE i64 offset_of(const Args &args, const Strides &strides, u32 matrix, i64 r
 #if IS_CONVOLUTION
 #include "convolution/gather.cuh"
 
-DEVICE bool has_row(const Args &args, int i) { return spot_of_row(args.windows.out, i).is_inside(args.windows.out); }
+DEVICE bool has_row(const Args &args, int i) { return steps_to_row(args.windows.out, i).is_inside(args.windows.wanted); }
 
-DEVICE char *result_at(const Call &call, const Args &args, int matrix, int i, int j) {
-  return call.out + offset_of(args, args.out, matrix, 0, j) + spot_of_row(args.windows.out, i).bytes;
+// Of a row's column 0. Its other columns lie `windows.out.k` from there: evenly apart, if `windows.out.is_straight`.
+DEVICE Spot spot_of_results(const Call &call, const Args &args, int matrix, int i) {
+  return spot_of_row(args.windows.out, i, call.out + batch_offset(args, args.out, matrix));
+}
+
+DEVICE bool is_in_result(const Args &args, const Spot &spot) { return spot.is_inside(args.windows.out.box); }
+DEVICE char *address_of(const Spot &spot) { return (char *)__cvta_global_to_generic(spot.bytes); }
+
+DEVICE void store_at(const Args &args, const Spot &spot, float value) {
+  if (is_in_result(args, spot)) *(float *)address_of(spot) = value;
+}
+
+// Any j gives some channel's.
+DEVICE const float *bias_at(const Call &call, const Args &args, int matrix, u32 j) {
+  take_digit(j, args.windows.columns[1]);
+  return (const float *)(call.c + offset_of(args, args.c, matrix, 0, take_digit(j, args.windows.columns[0])));
 }
 #else
 DEVICE bool has_row(const Args &, int) { return true; }

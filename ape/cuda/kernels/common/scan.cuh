@@ -5,7 +5,7 @@
 // Magnitudes are in scaled units.
 struct alignas(16) Scan {
   float top;    // the largest magnitude; NaN in a row with a NaN
-  float lost;   // the count of values lost to underflow, times the scheme's loss weight
+  float lost;   // the count of values lost to underflow, times the scheme's loss weight; infinite if all were
   int unscale;  // the high word of the FP64 factor that undoes the scaling
   int peak;     // a k at or just before the first largest magnitude
 
@@ -13,4 +13,9 @@ struct alignas(16) Scan {
 };
 
 // The least value of |A||B| at which an entry can absorb what underflow took from its row and column.
-DEVICE float loss_bound(const Scan &x, const Scan &y) { return x.lost * y.top + y.lost * x.top; }
+DEVICE float loss_bound(const Scan &x, const Scan &y) {
+#if IS_CONVOLUTION
+  if (fmaxf(x.lost, y.lost) == __uint_as_float(INFINITY_BITS)) return __uint_as_float(INFINITY_BITS);  // even against a row of zeros
+#endif
+  return x.lost * y.top + y.lost * x.top;
+}

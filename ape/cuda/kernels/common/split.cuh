@@ -4,6 +4,24 @@
 #pragma once
 #include "common/pieces.cuh"
 
+// The power of two that brings a row's largest magnitude, given as bits, to just under 2^TOP. It may not be a float.
+struct Scale {
+  int shift;
+  float halves[2];
+
+  Scale() = default;
+
+  DEVICE explicit Scale(u32 largest) {
+    int exponent;
+    frexpf(__uint_as_float(largest), &exponent);
+    shift = largest < INFINITY_BITS ? TOP - exponent : 0;
+    halves[0] = power_of_two(shift / 2);
+    halves[1] = power_of_two(shift - shift / 2);
+  }
+
+  DEVICE float operator()(float value) const { return value * halves[0] * halves[1]; }
+};
+
 // From the gain of the piece before to this one's.
 DEVICE constexpr float gain_step(int piece) {
   constexpr float gains[] = {1, GAINS};

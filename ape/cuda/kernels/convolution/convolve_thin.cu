@@ -48,7 +48,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) convolve_thin(KERNEL_ARGUM
     total += totals[threadIdx.x ^ half];
   }
   if (is_wanted && member == 0) {
-    const float bias = call.c ? *(const float *)(call.c + offset_of(args, args.c, matrix, 0, column)) : 0;
-    *(float *)result_at(call, args, matrix, row, column) = total + bias;
+    const float bias = call.c ? *bias_at(call, args, matrix, column) : 0;
+    store_at(args, spot_of_results(call, args, matrix, row) + spot_of(args.windows.out.k, column), total + bias);
   }
 }

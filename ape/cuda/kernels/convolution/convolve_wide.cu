@@ -22,7 +22,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) convolve_wide(KERN
 
   Spot origins[PIXELS];
   UNROLLED for (int p = 0; p < PIXELS; ++p) {
-    origins[p] = row + p * THREADS < args.m ? spot_of_row(windows, row + p * THREADS, image) : Spot{0, FAR};
+    origins[p] = row + p * THREADS < args.m ? spot_of_row(windows, row + p * THREADS, image) : NOWHERE;
   }
   float sums[PIXELS][WIDTH] = {};
   ROLLED for (int first = 0; first < args.k; first += CHUNK) {
@@ -43,15 +43,25 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) convolve_wide(KERN
     }
   }
 
-  if (call.c) {
-    UNROLLED for (int j = 0; j < WIDTH; ++j) {
-      const float bias = j < columns ? *(const float *)(call.c + offset_of(args, args.c, matrix, 0, column + j)) : 0;
-      UNROLLED for (int p = 0; p < PIXELS; ++p) sums[p][j] += bias;
-    }
+  // The columns' biases and spots take the place of the weights and the taps' spots.
+  __syncthreads();
+  if (threadIdx.x < WIDTH) {
+    weights[0][threadIdx.x] = call.c ? *bias_at(call, args, matrix, column + threadIdx.x) : 0;
+    spots[threadIdx.x] = (int)threadIdx.x < columns ? spot_of(args.windows.out.k, column + threadIdx.x) : NOWHERE;
+  }
+  __syncthreads();
+  UNROLLED for (int j = 0; j < WIDTH; ++j) {
+    UNROLLED for (int p = 0; p < PIXELS; ++p) sums[p][j] += weights[0][j];
   }
   UNROLLED for (int p = 0; p < PIXELS; ++p) {
     if (row + p * THREADS >= args.m) break;
-    char *out = result_at(call, args, matrix, row + p * THREADS, column);
+    const Spot first = spot_of_results(call, args, matrix, row + p * THREADS);
+    if (!args.windows.out.is_straight) {
+      UNROLLED for (int j = 0; j < WIDTH; ++j) store_at(args, first + spots[j], sums[p][j]);
+      continue;
+    }
+    if (!is_in_result(args, first)) continue;
+    char *out = address_of(first) + column * args.out.column;
     if (WIDTH % 4 == 0 && args.out.column == 4 && columns >= WIDTH && (u64)out % 16 == 0) {
       UNROLLED for (int j = 0; j + 3 < WIDTH; j += 4) *(float4 *)(out + 4 * j) = {sums[p][j], sums[p][j + 1], sums[p][j + 2], sums[p][j + 3]};
     } else {

@@ -2,16 +2,7 @@
 #pragma once
 #include "common/packed_operands.cuh"
 
-DEVICE u32 rows_to_tap(const Taps &taps, u32 tap) {
-  const u32 along_x = take_digit(tap, taps.across);
-  u32 rows = 0;
-  UNROLLED for (int i = 0; i < 2; ++i) {
-    u32 t = i ? along_x : tap;
-    const u32 phase = take_digit(t, taps.axes[i].period);
-    rows += phase * (u32)taps.axes[i].phase_rows + t * (u32)taps.axes[i].shift;
-  }
-  return rows;
-}
+DEVICE u32 rows_to_tap(const Taps &taps, u32 tap) { return (u32)taps.first_row + distance_to_tap(taps.axes, tap); }
 
 // From a pixel's scale to its window's, for each padded row.
 DEVICE float *factors_of(const Call &call, const Args &args, int matrix, int tap) {

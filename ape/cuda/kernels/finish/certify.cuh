@@ -29,6 +29,7 @@ DEVICE Reach partial_bound(const Call &call, const Args &args, int matrix, int i
   const Scan x = scans_of<Scan>(call, args.a, matrix)[i], y = scans_of<Scan>(call, args.b, matrix)[j];
   const Row a(call, args, 0, matrix, i), b(call, args, 1, matrix, j);
   const double bound = loss_bound(x, y) * x.factor() * y.factor();
+  if (IS_CONVOLUTION && isinf(bound)) return TOO_LITTLE;
   double sum = 0;
   const auto add_terms = [&](int a_type, int b_type) {
     constexpr int AHEAD = IS_CONVOLUTION ? 4 : PEAK_TERMS;

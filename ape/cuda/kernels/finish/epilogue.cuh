@@ -72,6 +72,27 @@ template <class Real, int N> DEVICE void apply_epilogue_to(const Call &call, con
 // Ties go away from zero.
 DEVICE float rounded_to_tf32(float x) { return isnan(x) ? x : __uint_as_float(__float_as_uint(x) + 0x1000 & 0xFFFFE000); }
 
+#if IS_CONVOLUTION
+// As below. A convolution has no epilogue, its `c` is a bias, and its runs lie along rows.
+template <int N, class Product> DEVICE void store_run(const Call &call, const Args &args, const Run &run, Product product) {
+  float results[N];
+  UNROLLED for (int s = 0; s < N; ++s) results[s] = call.c ? *bias_at(call, args, run.matrix, run.j + s) : -0.f;
+  product([&](int s, double value) { results[s] = results[s] + value; });
+  const Spot row = spot_of_results(call, args, run.matrix, run.i);
+  if (!args.windows.out.is_straight) {  // a rolled loop shifts the results along, so that they stay in registers
+    ROLLED for (u32 left = run.wanted, j = run.j; left; left >>= 1, ++j) {
+      if (left & 1) store_at(args, row + spot_of(args.windows.out.k, j), results[0]);
+      UNROLLED for (int s = 0; s + 1 < N; ++s) results[s] = results[s + 1];
+    }
+    return;
+  }
+  char *out = address_of(row) + run.j * args.out.column;
+  const u32 wanted = is_in_result(args, row) ? run.wanted : 0;
+  UNROLLED for (int s = 0; s < N; ++s, out += args.out.column) {
+    if (wanted >> s & 1) *(float *)out = results[s];
+  }
+}
+#else
 // product(take) calls take(s, alpha * sum) for each entry: a double, or a float where that is exact. All loads precede the
 // first store, so `out` may be `c` or `grad_at`.
 template <int N, class Product> DEVICE void store_run(const Call &call, const Args &args, const Run &run, Product product) {
@@ -105,6 +126,7 @@ template <int N, class Product> DEVICE void store_run(const Call &call, const Ar
     }
   }
 }
+#endif
 
 DEVICE void store_entry(const Call &call, const Args &args, int matrix, int i, int j, double sum) {
   store_run<1>(call, args, {matrix, i, j, false, 1}, [&](auto take) { take(0, call.alpha.real * sum); });

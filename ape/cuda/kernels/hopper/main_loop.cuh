@@ -108,6 +108,15 @@ struct PlainHook {
   };
 };
 
+// How the loading warp copies a block's share of a slot of A, which has SHARE bytes: one thread copies it whole.
+template <int SHARE> struct WholeCopier {
+  static constexpr int to = 0, from = 0, bytes = SHARE, left_out = 0;
+
+  DEVICE WholeCopier(const Args &, const Job &) {}
+  DEVICE bool takes_part() const { return elect_one(); }
+  DEVICE bool leads() const { return true; }
+};
+
 template <class Hook> struct alignas(16) Pipeline {
   static constexpr int A_BYTES = (TILE_ROWS + Hook::EXTRA_ROWS) * LINE_BYTES;
   static constexpr int STAGE_BYTES = A_SLOTS * A_BYTES + B_SLOTS * B_BYTES;
@@ -128,7 +137,9 @@ template <class Hook> struct alignas(16) Pipeline {
     cluster_sync();
   }
 
+  template <template <int> class Copier = WholeCopier>
   DEVICE void load(const Call &call, const Args &args, Ring<STAGES> &ring, const Job &job, const Source &a, const Source &b) {
+    const Copier<A_BYTES / CLUSTER> copier(args, job);
     const int half = blockIdx.x % CLUSTER * (A_BYTES / CLUSTER);
     const char *from_a = a.first + job.first_step * a.step_bytes + (i64)job.row * LINE_BYTES + half;
     const char *from_b = b.first + job.first_step * b.step_bytes + (i64)job.column * LINE_BYTES;
@@ -138,15 +149,15 @@ template <class Hook> struct alignas(16) Pipeline {
       from_a = at.in_a(from_a, a.first + half, a.step_bytes);
       UNROLLED for (int late = !HAS_WEIGHTS; late < 2; ++late) {
         barrier_wait(shared_address(empty[late] + ring.stage), ring.phase ^ 1);
-        if (!elect_one()) continue;
-        if (late) hook.expect(call, args, job.matrix, job.row, at, ring.stage, landed, STAGE_BYTES);
+        if (!copier.takes_part()) continue;
+        if (late && copier.leads()) hook.expect(call, args, job.matrix, job.row, at, ring.stage, landed, STAGE_BYTES - A_SLOTS * copier.left_out);
         UNROLLED for (int slot = 0; slot < A_SLOTS; ++slot) {
           if (is_early(0, slot) == late) continue;
-          const u32 to = stage + slot * A_BYTES + half;
-          const char *from = from_a + slot * a.slot_bytes;
-          CLUSTER == 2 ? bulk_copy_to_pair(to, from, A_BYTES / CLUSTER, landed) : bulk_copy(to, from, A_BYTES, landed);
+          const u32 to = stage + slot * A_BYTES + half + copier.to;
+          const char *from = from_a + slot * a.slot_bytes + copier.from;
+          CLUSTER == 2 ? bulk_copy_to_pair(to, from, copier.bytes, landed) : bulk_copy(to, from, copier.bytes, landed);
         }
-        UNROLLED for (int slot = 0; slot < B_SLOTS; ++slot) {
+        UNROLLED for (int slot = 0; slot < B_SLOTS && copier.leads(); ++slot) {
           if (is_early(1, slot) != late) bulk_copy(stage + A_SLOTS * A_BYTES + slot * B_BYTES, from_b + slot * b.slot_bytes, B_BYTES, landed);
         }
       }

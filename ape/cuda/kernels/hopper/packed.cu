@@ -11,6 +11,7 @@
 static_assert(THREADS == SAMPLES, "each thread takes one sample");
 
 #if IS_CONVOLUTION
+#include "convolution/main_loop_lanes.cuh"
 #include "convolution/main_loop_taps.cuh"
 using Hook = TapsHook;
 #else
@@ -50,7 +51,7 @@ DEVICE void finish(const Call &call, const Args &args, const Job &job, Shared &s
   const u32 ready = is_quick ? certify_quickly(call, args, job, patch, totals) : 0;
   u32 stored = stores_quickly(call, args, job) ? ready : 0;
   UNROLLED for (int wave = 0; wave < WAVES; ++wave) {
-    if (stored >> wave & 1) store_quickly(call, args, job, wave, totals[wave]);
+    if (stored >> wave & 1) store_quickly(call, args, job, wave, patch, totals[wave]);
   }
   if (HAS_EPILOGUE && ready == ALL_WAVES && takes_pairs(call, args, job)) return store_pairs(call, args, job, totals);
   if (!HAS_EPILOGUE && takes_pairs(call, args, job)) {
@@ -95,6 +96,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTE
     for_each_job(args, args.lines / LINES, [&](const Job &job) {
       if (is_left_out(call, args, job)) return;
       const auto source = [&](const Operand &x) { return Source{pieces_of(call, x, job.matrix), x.piece_bytes, LINES * x.line_bytes}; };
+#if IS_CONVOLUTION
+      if (args.windows.segments.rows) return shared.pipeline.load<SegmentCopier>(call, args, ring, job, source(args.a), source(args.b));
+#endif
       shared.pipeline.load(call, args, ring, job, source(args.a), source(args.b));
     });
   };
@@ -103,9 +107,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTE
       if (is_left_out(call, args, job)) return;
       prefetch(scans_of<Scan>(call, args.a, job.matrix) + job.row + threadIdx.x % TILE_ROWS);
       prefetch(scans_of<Scan>(call, args.b, job.matrix) + job.column + threadIdx.x % TILE_COLUMNS);
-      if (IS_CONVOLUTION && call.c && job.column + threadIdx.x % TILE_COLUMNS < args.n) {
-        prefetch(call.c + offset_of(args, args.c, job.matrix, 0, job.column + threadIdx.x % TILE_COLUMNS));
-      }
+#if IS_CONVOLUTION
+      if (call.c) prefetch(bias_at(call, args, job.matrix, job.column + threadIdx.x % TILE_COLUMNS));
+#endif
       if (HAS_EPILOGUE && call.bias && job.column + threadIdx.x % TILE_COLUMNS < args.n) {
         prefetch(call.bias + offset_of(args, args.epilogue.bias, job.matrix, min(job.row, (int)args.m - 1), job.column + threadIdx.x % TILE_COLUMNS));
       }

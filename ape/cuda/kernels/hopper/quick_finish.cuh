@@ -68,24 +68,36 @@ DEVICE void clear_masks(const Call &call, const Args &args, const Job &job, int 
 #if IS_CONVOLUTION
 DEVICE bool stores_quickly(const Call &, const Args &, const Job &) { return true; }
 
-// Adds the bias, and stores each window's channels wherever they lie.
-DEVICE void store_quickly(const Call &call, const Args &args, const Job &job, int wave, float (&totals)[SUMS]) {
+// Adds the bias, and stores each window's columns wherever they lie. `scratch` is the warp's.
+DEVICE void store_quickly(const Call &call, const Args &args, const Job &job, int wave, float *scratch, float (&totals)[SUMS]) {
+  static_assert(TILE_COLUMNS * (sizeof(Spot) + sizeof(float)) <= PATCH_FLOATS * sizeof(float), "the columns fit");
   const int lane = threadIdx.x % 32, row = job.row + wave * 128 + threadIdx.x / 32 * PATCH_ROWS;
-  const int column = job.column + lane % 4 * 2, columns = args.n - column;
+  const int own = lane % 4 * 2, column = job.column + own, columns = args.n - column;
+  const bool is_straight = args.windows.out.is_straight;
   if (row >= args.m) return;
   clear_masks(call, args, job, row);
-  if (call.c) {
-    const char *bias = call.c + offset_of(args, args.c, job.matrix, 0, column);
-    UNROLLED for (int i = 0; i < SUMS / 2; ++i) {
-      const int j = i / 2 * 8 + i % 2;
-      const float value = j < columns ? *(const float *)(bias + j * args.c.column) : 0;
-      UNROLLED for (int h = 0; h < 2; ++h) totals[i / 2 * 4 + 2 * h + i % 2] += value;
+  Spot *spots = (Spot *)scratch;
+  float *biases = (float *)(spots + TILE_COLUMNS);
+  if (call.c || !is_straight) {
+    UNROLLED for (int j = lane; j < TILE_COLUMNS; j += 32) {
+      if (call.c) biases[j] = *bias_at(call, args, job.matrix, job.column + j);
+      if (!is_straight) spots[j] = job.column + j < args.n ? spot_of(args.windows.out.k, job.column + j) : NOWHERE;
     }
+    __syncwarp();
+  }
+  if (call.c) {
+    UNROLLED for (int i = 0; i < SUMS; ++i) totals[i] += biases[own + i / 4 * 8 + i % 2];
   }
   UNROLLED for (int h = 0; h < 2; ++h) {
     const int i = row + lane / 4 + 8 * h;
-    if (i >= args.m || !has_row(args, i)) continue;
-    char *out = result_at(call, args, job.matrix, i, column);
+    if (i >= args.m) continue;
+    const Spot first = spot_of_results(call, args, job.matrix, i);
+    if (!is_straight) {
+      UNROLLED for (int q = 0; q < SUMS / 2; ++q) store_at(args, first + spots[own + q / 2 * 8 + q % 2], totals[q / 2 * 4 + 2 * h + q % 2]);
+      continue;
+    }
+    if (!is_in_result(args, first)) continue;
+    char *out = address_of(first) + column * args.out.column;
     if (args.out.column == 4 && (u64)out % 8 == 0 && job.column + TILE_COLUMNS <= args.n) {
       UNROLLED for (int q = 0; q < SUMS / 4; ++q) *(float2 *)(out + 32 * q) = {totals[4 * q + 2 * h], totals[4 * q + 2 * h + 1]};
     } else {
@@ -95,6 +107,7 @@ DEVICE void store_quickly(const Call &call, const Args &args, const Job &job, in
       }
     }
   }
+  __syncwarp();
 }
 #else
 // Whether totals that need no epilogue can go straight to `out`.
@@ -102,7 +115,7 @@ DEVICE bool stores_quickly(const Call &call, const Args &args, const Job &job) {
   return !HAS_EPILOGUE && !call.c && args.out_type == FLOAT32 && args.out.column == 4 && job.column + TILE_COLUMNS <= args.n;
 }
 
-DEVICE void store_quickly(const Call &call, const Args &args, const Job &job, int wave, const float (&totals)[SUMS]) {
+DEVICE void store_quickly(const Call &call, const Args &args, const Job &job, int wave, float *, const float (&totals)[SUMS]) {
   const int lane = threadIdx.x % 32, row = job.row + wave * 128 + threadIdx.x / 32 * PATCH_ROWS;
   if (row >= args.m) return;
   clear_masks(call, args, job, row);

@@ -50,8 +50,7 @@ DEVICE void pack_strip(const Call &call, const Args &args, const Strip<Element, 
   const auto larger = [](u32 x, u32 y) { return max(x, y); };
   const auto plus = [](u32 x, u32 y) { return x + y; };
   u32 largest = 0, lost = 0, peak = 0;
-  int shift;
-  float scale[2];  // 2^shift may not be a float
+  Scale scale;
   char *target;
 
   const auto scan = [&](Element (&values)[VALUES]) {
@@ -63,18 +62,14 @@ DEVICE void pack_strip(const Call &call, const Args &args, const Strip<Element, 
     if (strip.combine_in_warp(largest, larger)) atomicMax(&totals.largest, largest);
     strip.sync_cluster();
     largest = strip.combine_in_cluster(totals.largest, larger);
-    int exponent;
-    frexpf(__uint_as_float(largest), &exponent);
-    shift = largest < INFINITY_BITS ? TOP - exponent : 0;
-    scale[0] = power_of_two(shift / 2);
-    scale[1] = power_of_two(shift - shift / 2);
+    scale = Scale(largest);
     target = strip.target(call, args);
   };
   const auto cut = [&](Element (&stored)[VALUES], int line) {
     float top = 0, scaled[VALUES], values[VALUES];
     UNROLLED for (int i = 0; i < VALUES; ++i) {
       const float value = as_float(stored[INTERLEAVES ? i / 2 + i % 2 * 4 : i], SIDE.type);
-      values[i] = scaled[i] = value * scale[0] * scale[1];
+      values[i] = scaled[i] = scale(value);
       lost += value != 0 && fabsf(scaled[i]) < power_of_two(SIDE.floor);
       top = fmaxf(top, fabsf(value));
     }
@@ -107,9 +102,9 @@ DEVICE void pack_strip(const Call &call, const Args &args, const Strip<Element, 
     lost = largest < INFINITY_BITS ? strip.combine_in_cluster(totals.lost, plus) : has_infinity && !SIDE.keeps_infinities;
     peak = strip.combine_in_cluster(totals.peak, larger);
     Scan record;
-    record.top = has_infinity ? 1 : __uint_as_float(largest) * scale[0] * scale[1];
+    record.top = has_infinity ? 1 : scale(__uint_as_float(largest));
     record.lost = args.strict && lost ? power_of_two(127) : lost * SIDE.loss_weight;
-    record.unscale = __double2hiint(BLEND && blockIdx.y == 0 ? 1 - 1. / max(BLEND, 1) : 1) - (shift << 20);
+    record.unscale = __double2hiint(BLEND && blockIdx.y == 0 ? 1 - 1. / max(BLEND, 1) : 1) - (scale.shift << 20);
     record.peak = peak ? ~peak : 0;
     scans_of<Scan>(call, strip.x, strip.matrix)[strip.row] = record;
   }

@@ -43,7 +43,7 @@ template <class Element, int VALUES> struct Strip {
 #if IS_CONVOLUTION
     origin = spot_of_row(gather, row, (blockIdx.y ? call.b : call.a) + batch_offset(args, x.strides, matrix));
     lines = gather.lines;
-    length = row < x.rows && (!gather.is_straight || origin.is_inside(gather)) ? gather.length : 0;
+    length = row < x.rows && (!gather.is_straight || origin.is_inside(gather.box)) ? gather.length : 0;
     source = (const char *)__cvta_global_to_generic(origin.bytes);
 #else
     lines = args.lines;
@@ -60,11 +60,12 @@ template <class Element, int VALUES> struct Strip {
 
 #if IS_CONVOLUTION
   DEVICE void load_window(Element (&values)[VALUES], int k) const {
-    const Digit &outer = gather.k[0], &middle = gather.k[1], &inner = gather.k[2];
+    constexpr int OUTER = sizeof(gather.k) / sizeof(Digit) - 1;
+    const Digit &inner = gather.k[OUTER];
     const Spot step = step_of(inner, 1);
     u32 run = k;
     const int left = (int)inner.base - take_digit(run, inner);  // before the innermost digit carries
-    Spot spot = k < length ? origin + spot_of(gather.k, k) : Spot{0, FAR};
+    Spot spot = k < length ? origin + spot_of(gather.k, k) : NOWHERE;
     if (left >= VALUES) {
       UNROLLED for (int i = 0; i < VALUES; ++i, spot = spot + step) values[i] = value_at(gather, spot);
       return;
@@ -72,9 +73,8 @@ template <class Element, int VALUES> struct Strip {
     int next = left;
     UNROLLED for (int i = 0; i < VALUES; ++i, spot = spot + step) {
       if (i && i == next) {
-        u32 slow = ++run;
-        const Spot start = step_of(middle, take_digit(slow, middle));
-        spot = i < length - k ? origin + start + step_of(outer, slow) : Spot{0, FAR};
+        const Spot start = spot_of_first<OUTER>(gather.k, ++run);
+        spot = i < length - k ? origin + start : NOWHERE;
         next += (int)inner.base;
       }
       values[i] = value_at(gather, spot);

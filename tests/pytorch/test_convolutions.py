@@ -1,12 +1,27 @@
 import copy
 import warnings
+from dataclasses import replace
+from functools import partial
 
+import numpy as np
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import ape
 from ape.api import shortcut
-from tests.pytorch.support import agree, ape_torch, derivatives, doubles, leaves, network_of_convolutions, torch
+from tests.pytorch.support import (
+    agree,
+    ape_torch,
+    compiled,
+    derivatives,
+    doubles,
+    enabled,
+    leaves,
+    network_of_convolutions,
+    torch,
+)
+from tests.support.convolution import channels_last, in_every_form, layers
 from tests.support.errors import refused
 
 LAYERS = {
@@ -48,51 +63,97 @@ def test_conv2d_and_two_derivatives(device, name, algo):
     agree(ours, derivatives(lambda *x: theirs(*x, **options), doubles(inputs)))
 
 
-@st.composite
-def layers(draw):
-    def pair(least, most):
-        return draw(st.tuples(st.integers(least, most), st.integers(least, most)))
-
-    groups, batch, (c, k) = draw(st.integers(1, 3)), draw(st.integers(1, 3)), pair(1, 3)
-    size, taps, dilation = pair(1, 12), pair(1, 4), pair(1, 3)
-    if draw(st.integers(0, 4)) == 4:
-        stride, padding = 1, "same"
-    else:
-        stride, padding = pair(1, 4), pair(0, 4)
-        assume(all(n + 2 * p > (t - 1) * d for n, p, t, d in zip(size, padding, taps, dilation, strict=True)))
-    shapes = [(batch, groups * c, *size), (groups * k, c, *taps), (groups * k,)][: draw(st.integers(2, 3))]
-    return shapes, {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+def function_for(layer, owner, **options):
+    """By its name in `torch` or `ape.torch`."""
+    given = {name: value for name, value in layer.options.items() if name != "transposed"}
+    return partial(getattr(owner, f"conv{'_transpose' * layer.transposed}{len(layer.sides)}d"), **given, **options)
 
 
-@settings(max_examples=150)
-@given(layer=layers(), channels_last=st.booleans())
-def test_any_geometry(device, layer, channels_last):
+def under_enable(function):
+    def call(*inputs):
+        with enabled("fp32f"):
+            return function(*inputs)
+
+    return call
+
+
+@settings(max_examples=100)
+@given(layer=layers(), last=st.booleans(), biased=st.booleans(), is_routed=st.booleans())
+def test_any_geometry_and_two_derivatives(device, layer, last, biased, is_routed):
     """Small integers, so that every entry must be exact."""
-    shapes, options = layer
-    inputs = [torch.randint(-8, 9, shape, device=device).float() for shape in shapes]
-    if channels_last:
-        inputs[0] = inputs[0].contiguous(memory_format=torch.channels_last)
-    wide = doubles(x.cpu().contiguous() for x in inputs)
-    result = ape_torch.conv2d(*(x.requires_grad_() for x in inputs), **options, algo="fp32f")
-    exact = theirs(*wide, **options)
-    grad = torch.randint(-8, 9, exact.shape).double()
-    ours = [result, *torch.autograd.grad(result, inputs, grad.to(result))]
-    expected = [exact, *torch.autograd.grad(exact, wide, grad)]
-    torch.testing.assert_close([x.cpu().double() for x in ours], expected, rtol=0, atol=0)
+    layer = replace(layer, channels=layer.channels % 3 + 1, outputs=layer.outputs % 3 + 1)
+    shapes = [x.shape for x in layer.operands()][: 2 + biased]
+    shape = (layer.images, layer.groups * layer.outputs, *layer.size)
+    values, tangents = ([torch.randint(-8, 9, x).double() for x in (shape, *shapes)] for _ in range(2))
+    if last:
+        values[:2] = (x.movedim(1, -1).contiguous().movedim(-1, 1) for x in values[:2])
+
+    def three_orders(function, *kind):
+        grad, *inputs = (x.detach().to(*kind).requires_grad_() for x in values)
+        result = function(*inputs)
+        first = torch.autograd.grad(result, inputs, grad, create_graph=True)
+        loss = sum((x * y.to(x)).sum() for x, y in zip(first, tangents[1:], strict=True))
+        return [x.cpu().double() for x in (result, *first, *torch.autograd.grad(loss, (grad, *inputs[:2])))]
+
+    plain = function_for(layer, torch)
+    if is_routed:
+        ours = under_enable(three_orders)(plain, device, torch.float32)
+        assert ape.report().share == 1
+    else:
+        ours = three_orders(function_for(layer, ape_torch, algo="fp32f"), device, torch.float32)
+    torch.testing.assert_close(ours, three_orders(plain, "cpu"), rtol=0, atol=0)
+
+
+@in_every_form
+def test_every_form_has_fp32s_accuracy_and_pytorchs_strides(device, layer):
+    for stored in (np.ascontiguousarray, channels_last):
+        x, weight, bias = layer.operands()
+        inputs = [torch.from_numpy(y).to(device).requires_grad_() for y in (stored(x), weight, bias)]
+        plain = function_for(layer, torch)
+        ours, routed = derivatives(function_for(layer, ape_torch), inputs), under_enable(derivatives)(plain, inputs)
+        agree([*ours, *routed], 2 * derivatives(plain, doubles(inputs)))
+        assert [x.stride() for x in routed[:3]] == [x.stride() for x in derivatives(plain, inputs)[:3]]
+
+
+@in_every_form
+def test_every_form_under_vmap_and_without_a_batch(device, layer):
+    x, weight, bias = (torch.from_numpy(y).to(device) for y in layer.operands())
+    for axes, inputs in (
+        ((0, None, None), (x, weight, bias)),
+        ((None, 0, None), (x, torch.stack([weight, -weight]), bias)),
+    ):
+        ours = torch.vmap(function_for(layer, ape_torch, algo="fp32f"), axes)(*inputs)
+        agree([ours], [torch.vmap(function_for(layer, torch), axes)(*(y.double() for y in inputs))])
+
+
+@in_every_form
+def test_every_form_in_a_compiled_block(device, algos, layer):
+    plain, inputs = function_for(layer, torch), leaves(device, *(x.shape for x in layer.operands()))
+
+    def function(*inputs):
+        with ape_torch.precision("fp32f"):
+            return plain(*inputs)
+
+    result = compiled(function, dynamic=len(layer.sides) == 1)(*inputs)
+    agree([result, *torch.autograd.grad(result.square().sum(), inputs)], derivatives(plain, doubles(inputs))[:4])
+    assert algos == ["fp32f"] * 3
 
 
 @pytest.mark.parametrize("channels_last", [False, True])
 @pytest.mark.parametrize(
     ("name", "shapes", "size"),
     [
-        ("conv2d", [(2, 4, 8, 7), (6, 2, 3, 2), (1, 6, 1, 1)], [4, 7]),
-        ("conv2d_input_gradient", [(2, 6, 4, 7), (6, 2, 3, 2)], [8, 7]),
-        ("conv2d_weight_gradient", [(2, 4, 8, 7), (2, 6, 4, 7)], [3, 2]),
+        ("convolution", [(2, 4, 8, 7), (6, 2, 3, 2), (1, 6, 1, 1)], [4, 7]),
+        ("convolution", [(2, 4, 8), (6, 2, 3)], [4]),
+        ("convolution_input_gradient", [(2, 6, 4, 7), (6, 2, 3, 2), (1, 4, 1, 1)], [8, 7]),
+        ("convolution_input_gradient", [(2, 6, 4, 7, 3), (6, 2, 3, 2, 3)], [8, 7, 3]),
+        ("convolution_weight_gradient", [(2, 4, 8, 7), (2, 6, 4, 7)], [3, 2]),
     ],
 )
 def test_opcheck(device, name, shapes, size, channels_last):
-    options = {"size": size, "stride": [2, 1], "padding": [1, 1], "dilation": [1, 2], "groups": 2}
-    options |= {"channels_last": channels_last, "algo": "fp32f"}
+    options = {"stride": [2, 1, 1], "padding": [1, 1, 1], "dilation": [1, 2, 1]}
+    options = {key: value[: len(size)] for key, value in options.items()}
+    options |= {"size": size, "groups": 2, "channels_last": channels_last, "algo": "fp32f"}
     outcomes = torch.library.opcheck(
         getattr(torch.ops.ape, name).default, (*leaves(device, *shapes), None)[:3], options
     )
@@ -217,6 +278,25 @@ def test_errors(builtin, pattern, changes):
     with ape_torch.precision("auto"), pytest.raises(expected.type) as raised:
         torch.conv2d(**arguments)
     assert str(raised.value) == str(expected.value)
+
+
+@pytest.mark.parametrize(
+    ("builtin", "pattern", "changes"),
+    [
+        (ValueError, r"and \(C, K / groups, d, h, w\)", {"weight": torch.ones(2, 4, 3, 3)}),
+        (ValueError, "has 2 channels", {"weight": torch.ones(4, 2, 3, 3, 3)}),
+        (ValueError, "the result has 8 channels", {"bias": torch.ones(4), "groups": 2}),
+        (ValueError, "`output_padding` must be less", {"output_padding": 1}),
+        (ValueError, "`padding` drops 8 by 8 by 8", {"padding": 4}),
+        (TypeError, "`padding` takes integers", {"padding": "same"}),
+        (ValueError, "`stride` must be an integer or three", {"stride": (1, 1)}),
+    ],
+)
+def test_errors_of_a_transposed_layer(builtin, pattern, changes):
+    with refused(builtin, pattern):
+        ape_torch.conv_transpose3d(
+            **{"input": torch.ones(1, 2, 5, 5, 5), "weight": torch.ones(2, 4, 3, 3, 3), **changes}
+        )
 
 
 def test_a_reach_past_the_kernels_indices_is_refused(device):
