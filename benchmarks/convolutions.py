@@ -1,0 +1,155 @@
+"""Convolutions and their gradients on a Hopper GPU: `python -m benchmarks.convolutions [WORD ...]`.
+
+The peer is cuDNN in FP32, with its autotuner on. Each pass is a whole call, by way of autograd for the gradients. The
+speed-ups are those of the forward pass, the input's gradient and the weight's: first of `ape.torch`, and then of
+PyTorch under `enable`. The errors are the largest of the three passes, against FP64: ours; PyTorch's.
+The exit status is 1 if a target is missed.
+"""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+import ape.torch
+from ape.measure.accuracy import relative_error
+from ape.measure.timing import sustained_seconds
+from benchmarks.command import exit_with, parse_with_words, parser_for
+from benchmarks.layers import NETWORKS
+from benchmarks.report import Line, report
+from benchmarks.setting import enabled, place_to_measure
+
+_MEAN, _LEAST = 1.8, 0.95
+_ROUNDS, _SECONDS = 2, 0.01
+_CHECKED_IMAGES = 2
+
+Step = Callable[[], Tensor]
+
+
+class Case(NamedTuple):
+    model: str
+    images: int
+    channels: int
+    outputs: int
+    sides: tuple[int, ...]
+    taps: int
+    stride: int = 1
+    dilation: int = 1
+    transposed: bool = False
+
+    @property
+    def words(self) -> tuple[str, ...]:
+        return "networks" if self.model in NETWORKS else "forms", self.model, self.function
+
+    @property
+    def function(self) -> str:
+        return f"conv{'_transpose' * self.transposed}{len(self.sides)}d"
+
+    def bound(self, owner: Any) -> Callable[[Tensor, Tensor], Tensor]:
+        padding = (self.taps - self.stride) // 2 if self.transposed else (self.taps - 1) // 2 * self.dilation
+        return partial(getattr(owner, self.function), stride=self.stride, padding=padding, dilation=self.dilation)
+
+    def __str__(self) -> str:
+        sides = "x".join(map(str, self.sides))
+        return (
+            f"{self.model} {self.channels}>{self.outputs} at {sides}, {self.taps}/{self.stride}{'T' * self.transposed}"
+        )
+
+
+# The other forms have the shapes of those models' layers with 64 channels or more.
+CASES = [
+    *(
+        Case(name, 64, x.channels, x.outputs, (x.side, x.side), x.taps, x.stride)
+        for name, layers in NETWORKS.items()
+        for x in layers
+    ),
+    *(Case("3D-U-Net", 2, 64 << i, 64 << i, (64 >> i,) * 3, 3) for i in range(3)),
+    *(Case("3D-U-Net", 2, 64 << i, 128 << i, (64 >> i,) * 3, 3, 2) for i in range(2)),
+    *(Case("3D-U-Net", 2, 128 << i, 64 << i, (32 >> i,) * 3, 2, 2, transposed=True) for i in range(2)),
+    *(Case("R3D-18", 16, 64 << i, 64 << i, (16 >> i, 56 >> i, 56 >> i), 3) for i in range(4)),
+    Case("Whisper", 16, 80, 768, (3000,), 3),
+    Case("Whisper", 16, 768, 768, (3000,), 3, 2),
+    Case("wav2vec2", 8, 512, 512, (16000,), 3, 2),
+    Case("wav2vec2", 8, 512, 512, (1000,), 2, 2),
+    *(Case("HiFi-GAN", 16, width, width, (n,), 7, dilation=3) for width, n in ((256, 256), (128, 2048), (64, 4096))),
+    *(Case("HiFi-GAN", 16, 512 >> i, 256 >> i, (32 << 3 * i,), 16, 8, transposed=True) for i in range(2)),
+    *(Case("DCGAN", 128, 512 >> i, 256 >> i, (4 << i,) * 2, 4, 2, transposed=True) for i in range(3)),
+    *(Case("U-Net", 8, 1024 >> i, 512 >> i, (32 << i,) * 2, 2, 2, transposed=True) for i in range(4)),
+]
+
+
+def _tensors(case: Case, device: str, is_channels_last: bool) -> list[Tensor]:
+    """x, the weight, and the result's gradient."""
+    channels = (case.channels, case.outputs) if case.transposed else (case.outputs, case.channels)
+    shapes = (case.images, case.channels, *case.sides), (*channels, *[case.taps] * len(case.sides))
+    x, weight = (torch.randn(shape, device=device) for shape in shapes)
+    if is_channels_last:
+        x, weight = (y.movedim(1, -1).contiguous().movedim(-1, 1) for y in (x, weight))
+    return [x, weight, torch.randn_like(case.bound(torch)(x, weight))]
+
+
+def _passes(function: Callable[[Tensor, Tensor], Tensor], x: Tensor, weight: Tensor, grad: Tensor) -> list[Step]:
+    def gradient(at: int) -> Step:
+        inputs = [y.detach().requires_grad_(i == at) for i, y in enumerate((x, weight))]
+        result = function(*inputs)
+        return lambda: torch.autograd.grad(result, inputs[at], grad, retain_graph=True)[0]
+
+    return [partial(function, x, weight), gradient(0), gradient(1)]
+
+
+def _errors(case: Case, x: Tensor, weight: Tensor, grad: Tensor) -> list[float]:
+    tensors = x[:_CHECKED_IMAGES], weight, grad[:_CHECKED_IMAGES]
+    exact = [step() for step in _passes(case.bound(torch), *(y.double() for y in tensors))]
+    results = ([step() for step in _passes(case.bound(owner), *tensors)] for owner in (ape.torch, torch))
+    return [max(map(relative_error, each, exact)) for each in results]
+
+
+def _race(ours: Step, theirs: Step, is_tiny: bool) -> tuple[float, float]:
+    """The speed-ups of `ours`, and of `theirs` under `enable`."""
+    wait, budget = (torch.cpu.synchronize, 0) if is_tiny else (torch.cuda.synchronize, _SECONDS)
+    seconds = partial(sustained_seconds, wait=wait, budget=budget, fewest=2)
+
+    def routed() -> float:
+        with enabled("auto"):
+            return seconds(theirs)
+
+    rounds = [(seconds(theirs), seconds(ours), routed()) for _ in range(_ROUNDS)]
+    plain, direct, switched = map(min, zip(*rounds, strict=True))
+    return plain / direct, plain / switched
+
+
+def lines(cases: list[Case], is_tiny: bool, is_channels_last: bool) -> Iterator[Line]:
+    groups = defaultdict(list)
+    for case in cases:
+        torch.manual_seed(0)
+        small = case._replace(images=1, channels=4, outputs=4, sides=tuple(min(side, 8) for side in case.sides))
+        tensors = _tensors(small, "cpu", is_channels_last) if is_tiny else _tensors(case, "cuda", is_channels_last)
+        ours, theirs = (_passes(case.bound(owner), *tensors) for owner in (ape.torch, torch))
+        direct, routed = zip(*map(partial(_race, is_tiny=is_tiny), ours, theirs), strict=True)
+        groups[case.words[0]].append(direct)
+        speedups = " ".join(f"{x:5.2f}" for x in (*direct, *routed))
+        yield min(routed) >= _LEAST, f"{case!s:<40} {speedups}  " + "{:.1e}; {:.1e}".format(*_errors(case, *tensors))
+    for name, rows in groups.items():
+        each = [*map(statistics.geometric_mean, zip(*rows, strict=True))]
+        mean = statistics.geometric_mean(each)
+        yield mean >= _MEAN, f"{f'{name}, geometric mean {mean:.2f}':<40} " + " ".join(f"{x:5.2f}" for x in each)
+
+
+def main() -> int:
+    parser = parser_for("convolutions", __doc__)
+    parser.add_argument("--channels-last", action="store_true", help="store the tensors that way")
+    options, rows = parse_with_words(parser, [case.words for case in CASES])
+    place_to_measure(options.tiny)
+    torch.backends.cudnn.benchmark = True
+    print(f"{'':<5}{'layer':<40} {'ape.torch':>17} {'under enable':>17}  errors")
+    return report(
+        lines([case for case in CASES if case.words in rows], options.tiny, options.channels_last), options.tiny
+    )
+
+
+if __name__ == "__main__":
+    exit_with(main)
