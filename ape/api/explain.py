@@ -103,7 +103,7 @@ def _of_a_function(function: Any, arguments: tuple[Any, ...], options: dict[str,
 
 
 @uncompiled
-def explain(a: Any, b: Any, *arguments: Any, **options: Any) -> Explanation:
+def explain(a: Any, b: Any = None, *arguments: Any, **options: Any) -> Explanation:
     """Run a product or a convolution, wait for it, and say what ran and why. No argument is written, not even `out`.
 
     Given two arrays, the options are those of `gemm_fp32`, `gemm_fp64` or `gemm_int16` for operands of their types,
@@ -111,7 +111,7 @@ def explain(a: Any, b: Any, *arguments: Any, **options: Any) -> Explanation:
     `conv2d` first, and then its own arguments: `explain(ape.conv, x, weight, stride=2)`.
     """
     if inspect.isroutine(a):
-        call = _of_a_function(a, (b, *arguments), options)
+        call = _of_a_function(a, () if b is None and not arguments else (b, *arguments), options)
     elif arguments:
         raise ApeTypeError(f"explain takes two arrays and then options by name, but was given {2 + len(arguments)}.")
     else:

@@ -120,7 +120,7 @@ class _Pass(Candidate):
         problem, given[how.makes] = pass_for(first, second, None, how, algo, None)
         plain = how._replace(makes="y", size=given["y"].shape[2:])
         forward, _ = pass_for(given["x"], given["weight"], None, plain, algo, None)
-        return gain.of_convolution(problem, forward, how.makes)
+        return gain.of_convolution(problem, forward, how.makes, verdict.WORKSPACE_LIMIT)
 
     def runner(self, algo: Algo) -> Runner:
         run = partial(convolved, self._how()[0], algo, verdict.WORKSPACE_LIMIT)

@@ -2,12 +2,14 @@
 
 import sys
 from dataclasses import replace
+from typing import Any
 
 from ape.algos import NATIVE
-from ape.costs import Estimate, attention, host, vendor
+from ape.costs import Card, Estimate, attention, host, vendor
 from ape.costs import device as costs
+from ape.cuda.lower import convolution
 from ape.cuda.runtime import device
-from ape.engines import Engine
+from ape.engines.gpu import GpuEngine
 from ape.errors import UnavailableError
 from ape.formats import DOUBLES
 from ape.planner import doubles, tuning
@@ -32,12 +34,14 @@ def of_product(problem: Problem, resolved: list[int], limit: int = sys.maxsize) 
     return host.routing_gain("product", ours, theirs, card)
 
 
-def of_convolution(problem: Problem, forward: Sliding, makes: str) -> float:
+def of_convolution(problem: Problem, forward: Sliding, makes: str, limit: int = sys.maxsize) -> float:
     """The same for the problem that `makes` the "y" of `forward`, or the gradient for its "x" or its "weight"."""
     problem = replace(problem, counts_host=True)
     emulated, card = _estimate(problem), device.card(problem.device)
     plain = _engine(problem).estimate(problem, NATIVE)
     if plain and not host.emulation_pays(problem, emulated, plain, card):  # our FP32 kernels never beat cuDNN's
+        return 0
+    if makes == "weight" and _workspace(problem, card) > limit:  # each of its panels would pack all of k again
         return 0
     ours = emulated._replace(device=vendor.ours(card.rates, forward, makes, emulated.device))
     return host.routing_gain("convolution", ours, vendor.cudnn(card.rates, forward, makes), card)
@@ -50,7 +54,11 @@ def of_attention(problem: Attention, is_composed: bool) -> float:
     return host.attention_gain(attention.fused(card, problem), theirs, is_composed, card)
 
 
-def _engine(problem: Problem) -> Engine:
+def _workspace(problem: Any, card: Card) -> int:
+    return convolution.packed_workspace(problem, problem.recipe, card, _engine(problem))
+
+
+def _engine(problem: Problem) -> GpuEngine:
     for engine in (HOPPER, CUBLAS):
         if not (reason := engine.refusal(problem, problem.recipe)):
             return engine

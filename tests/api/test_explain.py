@@ -93,6 +93,10 @@ def test_convolutions(target, layer):
     assert not out.any()
 
 
+def test_a_convolutions_arrays_may_be_named():
+    assert ape.explain(ape.conv, x=A, weight=A[None]) == ape.explain(ape.conv, A, A[None])
+
+
 @pytest.mark.parametrize(
     ("pattern", "arguments", "options"),
     [

@@ -203,7 +203,17 @@ def test_no_gradient_copies_the_activations_for_each_tap(sides):
     assert [args.a.matrices for args in packs] == [1] + [0] * (2 ** len(sides) - 1)
 
 
-def test_a_weights_gradient_needs_a_bounded_workspace():
-    x = dense(64, 64, 224, 224).permuted((1, 0, 2, 3))
-    problem, _ = problem_of(Layer(64, 64, 64, (224, 224)).for_its_weight(), x, x)
-    assert packed.program(convolution.unfolded(problem, FP32F, H100), FP32F, H100).workspace < x.nbytes / 2
+@pytest.mark.parametrize(
+    ("layer", "is_low", "mebibytes"),
+    [
+        (Layer(64, 64, 64, (224, 224)), False, 128),
+        (Layer(64, 64, 64, (224, 224)), True, 24),
+        (Layer(64, 3, 8, (224, 224)), False, 128),
+        (Layer(1, 64, 64, (16, 384, 384)), False, 512),
+    ],
+)
+def test_a_weights_gradient_needs_a_bounded_workspace(layer, is_low, mebibytes):
+    x, y = (dense(layer.images, n, *layer.sides) for n in (layer.channels, layer.outputs))
+    swapped = (z.permuted((1, 0, *range(2, len(z.shape)))) for z in (x, y))
+    problem = replace(problem_of(layer.for_its_weight(), *swapped)[0], low_workspace=is_low)
+    assert packed.program(convolution.unfolded(problem, FP32F, H100), FP32F, H100).workspace < mebibytes << 20

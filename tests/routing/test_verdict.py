@@ -43,7 +43,7 @@ def test_a_copy_of_a_lazy_operand_counts():
     assert gain.of_product(thin, []) > 0 > gain.of_product(thin, [4 * thin.b.nbytes])
 
 
-def passes_taken(channels, taps, groups=1, images=64, side=28, axes=2):
+def passes_taken(channels, taps, groups=1, images=64, side=28, axes=2, limit=verdict.WORKSPACE_LIMIT):
     arrays = {
         "x": dense(images, channels, *[side] * axes),
         "weight": dense(channels, channels // groups, *[taps] * axes),
@@ -55,7 +55,7 @@ def passes_taken(channels, taps, groups=1, images=64, side=28, axes=2):
         names = {"y": ("x", "weight"), "x": ("y", "weight"), "weight": ("x", "y")}[makes]
         return pass_for(*(arrays[name] for name in names), None, how, Algo.AUTO, None)[0]
 
-    return {makes for makes in arrays if gain.of_convolution(made(makes), made("y"), makes) > 0}
+    return {makes for makes in arrays if gain.of_convolution(made(makes), made("y"), makes, limit) > 0}
 
 
 def test_convolutions():
@@ -64,6 +64,12 @@ def test_convolutions():
         passes_taken(1024, 1) == passes_taken(1024, 3) == passes_taken(128, 3, images=2, axes=3) == {"y", "x", "weight"}
     )
     assert passes_taken(256, 3, groups=256) == passes_taken(32, 3, images=1) == set()
+
+
+def test_a_weights_gradient_that_would_need_panels_is_left():
+    volumes = {"images": 1, "side": 256, "axes": 3}
+    assert passes_taken(64, 3, **volumes) == {"y", "x"}
+    assert passes_taken(64, 3, **volumes, limit=8 << 30) == {"y", "x", "weight"}
 
 
 def test_a_gpu_that_ape_cannot_use_is_a_reason(monkeypatch):

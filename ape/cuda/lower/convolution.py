@@ -25,3 +25,9 @@ def estimate(problem: Convolution, recipe: Recipe, card: Card, loops: MainLoops)
 def of_unfolded(problem: Product, recipe: Recipe, card: Card, loops: MainLoops) -> Estimate:
     plain = loops.estimate_floats(problem, recipe, card)
     return plain._replace(device=plain.device + problem.unfolding.gathering(card)) if problem.unfolding else plain
+
+
+def packed_workspace(problem: Convolution, recipe: Recipe, card: Card, loops: MainLoops) -> int:
+    """Of `program`, or 0 if that streams its operands. Unlike that, it never touches a device."""
+    unfolded = loops.unfold(problem, recipe, card)
+    return loops.multiply_floats(unfolded, recipe, card).workspace if unfolded.unfolding else 0

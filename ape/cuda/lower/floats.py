@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 from ape.algos import Recipe, Scheme, Term, certificate
 from ape.arrays import ceil_div
@@ -13,6 +13,8 @@ from ape.cuda.lower.arguments import FloatArgs, Operand, Role, Strides, type_cod
 from ape.cuda.lower.main_loops import MainLoops
 from ape.cuda.runtime import Arena, Kernel, Launch, Program
 from ape.problem import Outcome, Problem, Product
+
+_Args = TypeVar("_Args", bound=FloatArgs)
 
 _CONSTANTS = ("PEAK_TERMS", "SAMPLES", "HARD_SHARE")
 CERTIFICATE = {name: getattr(certificate, name) for name in _CONSTANTS}
@@ -117,7 +119,7 @@ def pack(
     return [packing.launch(pack_kernel(scheme), args, card, args.role == Role.SECOND)], args
 
 
-def with_planes(args: FloatArgs, count: int, arena: Arena) -> FloatArgs:
+def with_planes(args: _Args, count: int, arena: Arena) -> _Args:
     """Make room for partial sums that the finish kernel adds up."""
     return replace(args, planes=arena.take(count * args.plane_bytes), plane_count=count)
 

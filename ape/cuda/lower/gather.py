@@ -151,6 +151,7 @@ class Segments(NamedTuple):
 
     rows: int = 0  # that are copied together, or 0 if A is not packed by lanes
     images: Digit = Digit()  # with their padding
+    continues: bool = False  # whether the sums add to those that an earlier chunk left in the planes
 
 
 class Windows(NamedTuple):

@@ -16,7 +16,7 @@ from ape.algos import Scheme, certificate
 from ape.arrays import ceil_div, round_up
 from ape.costs import Card
 from ape.cuda.lower import floats, gather, packing, unfolding
-from ape.cuda.lower.arguments import LINE_BYTES, ConvolutionArgs, FloatArgs, LaneArgs, LaneSource, Operand, Strides
+from ape.cuda.lower.arguments import LINE_BYTES, ConvolutionArgs, LaneArgs, LaneSource, Operand, Strides
 from ape.cuda.lower.gather import Digit, Segments, Taps, Walk
 from ape.cuda.lower.grids import Grid
 from ape.cuda.lower.unfolding import Unfolding
@@ -30,7 +30,7 @@ _SQUADS = _THREADS // 4  # of threads that share a line of a row
 _MOST_CHANNELS = 64  # that a block takes at a time
 _LEAST_SEGMENT, _ROUND_SEGMENT = 8, 32  # rows: the period of the swizzle, and what makes a copy worth its instruction
 _TOTALS_WORDS = 3
-_CHUNK_BYTES, _SMALL_CHUNK_BYTES, _MOST_CHUNKS = 256 << 20, 8 << 20, 64
+_CHUNK_BYTES, _SMALL_CHUNK_BYTES, _MOST_CHUNKS = 96 << 20, 8 << 20, 1024
 _MOST_PLACES = 2**30
 
 
@@ -50,17 +50,30 @@ def _padded(channels: int) -> int:
 def dealing(problem: Convolution, grid: Grid, scheme: Scheme, line_unit: int) -> Dealing:
     lanes, halo = LINE_BYTES // scheme.itemsize, grid.reach(problem.outputs)
     lines = ceil_div(grid.places, lanes)
-    rows = math.prod(grid.phases) * _padded(problem.a.shape[1]) * scheme.counts[0] + problem.n * scheme.counts[1]
+    rows = (
+        math.prod(grid.phases) * _padded(problem.a.shape[1]) * scheme.counts[0]
+        + round_up(problem.n, packing.MAX_STRIP) * scheme.counts[1]
+    )
     room = _SMALL_CHUNK_BYTES if problem.low_workspace else _CHUNK_BYTES
     chunks = min(ceil_div(problem.matrices * rows * lines * LINE_BYTES, room), lines // (halo + 1), _MOST_CHUNKS)
     length = round_up(ceil_div(lines, max(chunks, 1)), line_unit)
     return Dealing(lanes, length, ceil_div(lines, length), halo)
 
 
+def _with_small_planes(problem: Convolution) -> Convolution:
+    """The same with a volume's depth and height in the better order: the halo is a few whole planes in every lane."""
+    if len(problem.slides) < gather.AXES or problem.inputs[0] >= problem.inputs[1]:
+        return problem
+    (z, y, x), swapped = problem.slides, (0, 1, 3, 2, 4, 5)
+    a, b = problem.a.permuted(swapped), problem.b.permuted((0, 2, 1, 3, 4, 5))
+    return replace(problem.mapped(lambda array: array.permuted(swapped)), a=a, b=b, slides=(y, z, x))
+
+
 def by_lanes(problem: Convolution, scheme: Scheme, line_unit: int) -> Product | None:
     """One chunk as a product, for a main loop that takes these many lines at a time; or None if it cannot be."""
     if problem.fans or scheme.blend:
         return None
+    problem = _with_small_planes(problem)
     grid, channels = Grid.of(weight_gradient(problem)), _padded(problem.a.shape[1])
     dealt, phases, m = (
         dealing(problem, grid, scheme, line_unit),
@@ -105,7 +118,7 @@ class Packed(NamedTuple):
     scan: list[Step]
     chunks: list[Launch]  # each of which splits one
     join: Launch  # after which `args` have their scans
-    args: FloatArgs
+    args: ConvolutionArgs
 
 
 def pack(
@@ -117,11 +130,8 @@ def pack(
     layer, dealt = weight_gradient(source), dealing(source, grid, scheme, wanted.line_unit)
     channels, padded_m, padded_n = _padded(source.a.shape[1]), *map(round_up, (problem.m, problem.n), wanted.row_units)
     words = matrices * (channels + padded_n) * _TOTALS_WORDS
-    totals, images, results = (
-        arena.take(4 * words),
-        gather.of_pixels(layer, grid.phases, grid.lengths),
-        gather.of_results(layer.out, grid.lengths),
-    )
+    totals = arena.take(4 * words)
+    images, results = gather.of_pixels(layer, grid.phases, grid.lengths), gather.of_results(layer.out, grid.lengths)
     x = _source(images, channels, math.prod(grid.phases), dealt.length + dealt.halo, card, totals)
     y = _source(results, padded_n, 1, dealt.length, card, totals + 4 * matrices * channels * _TOTALS_WORDS)
 

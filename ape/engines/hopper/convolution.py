@@ -29,6 +29,8 @@ def _by_pixels(problem: Convolution, recipe: Recipe, packer: Convolution | None 
 def unfolded(problem: Convolution, recipe: Recipe, card: Card) -> Product:
     """The way to pack that finishes soonest."""
     ways, wanted = [unfolding.by_windows(problem)], problem.override and problem.override.form
+    if problem.low_workspace and problem.has_long_filters and not wanted:  # only lanes can cut a long k
+        wanted = "lanes"
     if math.prod(problem.taps) > 1 and (pixels := _by_pixels(problem, recipe)):
         ways.append(pixels)
     scheme = recipe.in_one_pass().scheme

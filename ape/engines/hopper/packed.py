@@ -132,13 +132,14 @@ def _pass(
 
 
 def _by_lanes(problem: Product, recipe: Recipe, card: Card) -> Program:
-    """Each chunk has planes of its own, even a single one, since the scans are complete only after the last."""
+    """The chunks add up in planes, even a single chunk in a single one: the scans are complete only after the last."""
     scheme, chosen, arena = recipe.scheme, _tiling(problem, recipe.scheme, card), Arena()
     fields = floats.records(problem, recipe, card, arena)
     steps, chunks, join, args = lanes.pack(problem, scheme, packing_for(scheme, chosen.tile), card, arena, fields)
-    args = floats.with_planes(args, len(chunks) * chosen.slices, arena)
+    args = floats.with_planes(args, chosen.slices, arena)
+    later = args.windows._replace(segments=args.windows.segments._replace(continues=True))
     for index, split in enumerate(chunks):
-        own = replace(args, planes=args.planes + index * chosen.slices * args.plane_bytes, plane_count=chosen.slices)
+        own = replace(args, windows=later) if index else args
         steps += split, main_launch(_main_kernel(scheme, chosen.tile), tiling.stage_for(scheme), chosen.tile, own, card)
     steps += join, floats.finish_launch(args, card), floats.repair_launch(problem, scheme, args, card)
     return Program(tuple(steps), arena.size, floats.FailureReport(recipe, args))

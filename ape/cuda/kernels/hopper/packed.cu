@@ -72,7 +72,11 @@ DEVICE void finish(const Call &call, const Args &args, const Job &job, Shared &s
     if (args.plane_count) {
       float *to = in_plane<float>(call, args, job.slice, job.matrix, row + lane / 8, column + lane % 8 * 4);
       UNROLLED for (int r = 0; r < PATCH_ROWS; r += 4) {
-        *(float4 *)(to + r * args.b.padded_rows) = *(const float4 *)(patch + (r + lane / 8) * PATCH_STRIDE + lane % 8 * 4);
+        float4 sums = *(const float4 *)(patch + (r + lane / 8) * PATCH_STRIDE + lane % 8 * 4), &in_memory = *(float4 *)(to + r * args.b.padded_rows);
+#if IS_CONVOLUTION
+        if (args.windows.segments.continues) sums = {sums.x + in_memory.x, sums.y + in_memory.y, sums.z + in_memory.z, sums.w + in_memory.w};
+#endif
+        in_memory = sums;
       }
     } else {
       finish_patch(call, args, job.matrix, row, column, patch, only_marked, ready >> index / ACROSS & 1);
