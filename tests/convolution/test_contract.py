@@ -23,7 +23,7 @@ from tests.support.convolution import (
     packed,
 )
 from tests.support.kits import CUPY, TORCH_CUDA, using
-from tests.support.targets import DEFAULT, EMULATED, HALF_PACKED, NUMPY, PLANNED, STREAMED, on, under
+from tests.support.targets import CUBLAS, DEFAULT, EMULATED, HALF_PACKED, NUMPY, PLANNED, STREAMED, on, under
 
 RAGGED = Layer(3, 37, 45, (13, 11))
 LARGE = Layer(5, 32, 256, (61, 59))  # enough entries for `auto` to have its second pass
@@ -140,7 +140,7 @@ def test_broadcast_images_and_an_out_that_is_the_input(target):
     layer.check(target.get(both), x, weight)
 
 
-@on(*EMULATING)
+@on(NUMPY, CUBLAS, BY_WINDOWS, BY_PIXELS)
 @pytest.mark.parametrize("halvings", [1, 4, 8])
 def test_panels_keep_the_workspace_limit(target, halvings, monkeypatch):
     layer, plans = Layer(2, 4, 6, (150, 300), stride=(2, 1), padding=(9, 2), dilation=(2, 1), groups=2), []
@@ -163,7 +163,7 @@ def test_panels_of_any_geometry(layer, entries):
     layer.run(NUMPY, *layer.operands(), algo="native")
 
 
-@on(*EMULATING[1:])
+@on(CUBLAS, BY_WINDOWS, BY_PIXELS)
 @pytest.mark.parametrize("limit", [None, 1 << 20])
 def test_host_arrays_on_a_gpu_engine(target, limit):
     layer = Layer(2, 8, 5, (60, 70), groups=2)

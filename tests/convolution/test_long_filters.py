@@ -79,6 +79,17 @@ def test_chunks(target, kind):
     layer.run(target, images_last(x), images_last(y))
 
 
+@on(NUMPY, BY_LANES)
+def test_panels_keep_the_workspace_limit(target):
+    layer = Layer(3, 100, 45, (13, 11), groups=2).for_its_weight()
+    x, y = operands(layer)
+    ape.set_workspace_limit(limit := target.explain(ape.conv, x, y, **layer.options).workspace // 4)
+    layer.run(target, x, y)
+    explanation = target.explain(ape.conv, x, y, **layer.options)
+    assert "panels" in explanation.reason
+    assert explanation.workspace <= limit
+
+
 @on(BY_LANES)
 def test_one_large_value_among_lost_ones_needs_no_repair(target):
     """The terms about each channel's peak certify the entries."""
