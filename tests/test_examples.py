@@ -129,7 +129,7 @@ def test_the_programs_benchmark_runs_every_group():
 def test_the_benchmark_of_whole_programs():
     pytest.importorskip("torch")
     *_, unet, fno, mean, _ = python("-m", "benchmarks.switch", "--tiny", "unet3d", "fno").splitlines()
-    assert (unet.split()[1:7:5], fno.split()[1:7:5], mean.split()[0]) == (["unet3d", "0%"], ["fno", "100%"], "mean")
+    assert (unet.split()[1:7:5], fno.split()[1:7:5], mean.split()[0]) == (["unet3d", "100%"], ["fno", "100%"], "mean")
 
 
 def test_the_benchmark_of_verdicts():

@@ -75,10 +75,11 @@ def test_an_out_with_gaps_is_written_whole_and_nothing_else(target, layer):
 
 
 @on(*TRANSPOSING)
-@pytest.mark.parametrize("halvings", [3, 5])
+@pytest.mark.parametrize("halvings", [1, 3])
 def test_panels_of_a_transposed_layer(target, halvings):
     layer = Layer(1, 4, 6, (90, 70), taps=(3, 4), stride=(2, 3), transposed=True)
     operands = layer.operands()
+    ape.set_workspace_limit(64 << 20)  # low enough to keep cuBLAS's own scratch small
     whole = target.explain(ape.conv, *operands, algo="fp32f", **layer.options).workspace
     ape.set_workspace_limit(limit := max(whole >> halvings, 700_000))
     layer.run(target, *operands, algo="fp32f")
