@@ -2,7 +2,7 @@
 
 from ape.algos import Recipe
 from ape.costs import Card, Estimate
-from ape.cuda.lower import direct
+from ape.cuda.lower import direct, unfolding
 from ape.cuda.lower.arguments import variant
 from ape.cuda.lower.main_loops import MainLoops
 from ape.cuda.runtime import Kernel, Program
@@ -23,8 +23,7 @@ def estimate(problem: Convolution, recipe: Recipe, card: Card, loops: MainLoops)
 
 
 def of_unfolded(problem: Product, recipe: Recipe, card: Card, loops: MainLoops) -> Estimate:
-    plain = loops.estimate_floats(problem, recipe, card)
-    return plain._replace(device=plain.device + problem.unfolding.gathering(card)) if problem.unfolding else plain
+    return unfolding.with_gathering(problem, loops.estimate_floats(problem, recipe, card), card)
 
 
 def packed_workspace(problem: Convolution, recipe: Recipe, card: Card, loops: MainLoops) -> int:

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from ape.algos import Scheme, certificate
 from ape.arrays import Geometry, ceil_div, round_up
-from ape.costs import Card
+from ape.costs import Card, Estimate
 from ape.costs import device as costs
 from ape.cuda.lower import gather, packing
 from ape.cuda.lower.arguments import LINE_BYTES, ConvolutionArgs, Operand, Role, Strides
@@ -40,13 +40,6 @@ class Unfolding:
     def packs_a(self) -> bool:
         return self.packer is None or self.packer is self.source
 
-    def gathering(self, card: Card) -> float:
-        """The seconds that packing takes beyond those of a product's."""
-        if self.form != "windows" or not (source := self.source).has_long_filters:
-            return 0
-        n_bytes = source.a.nbytes + source.b.nbytes + 4 * source.matrices * self.packed_values
-        return costs.gathering_long_windows(card.rates, n_bytes, _has_images_last(source))
-
 
 def as_matrices(how: Unfolding, m: int, k: int) -> Product:
     problem, windows = how.source, how.windows
@@ -64,6 +57,16 @@ def as_matrices(how: Unfolding, m: int, k: int) -> Product:
 def _has_images_last(problem: Convolution) -> bool:
     """As in the gradient of a channels-last weight."""
     return abs(problem.a.strides[1]) < abs(problem.a.strides[-2])
+
+
+def with_gathering(problem: Product, plain: Estimate, card: Card) -> Estimate:
+    """From the estimate of a product's packing to that of the convolution that it may stand for."""
+    how: Unfolding | None = problem.unfolding
+    if not how or how.form != "windows" or not (source := how.source).has_long_filters:
+        return plain
+    n_bytes = source.a.nbytes + source.b.nbytes + 4 * source.matrices * how.packed_values
+    seconds = costs.gathering_long_windows(card.rates, n_bytes, _has_images_last(source))
+    return plain._replace(device=plain.device + seconds)
 
 
 def by_windows(problem: Convolution) -> Product:

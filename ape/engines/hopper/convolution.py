@@ -16,8 +16,8 @@ _MOST_PACKED = 2**30  # rows of all groups, and values in a row of B: the kernel
 
 def _seconds(problem: Convolution, ways: list[Product], recipe: Recipe, card: Card) -> float:
     """Of some products in turn."""
-    total = Estimate.total(packed.estimate(way, recipe, card) for way in ways)
-    return total._replace(device=total.device + sum(way.unfolding.gathering(card) for way in ways)).seconds(problem)
+    each = (unfolding.with_gathering(way, packed.estimate(way, recipe, card), card) for way in ways)
+    return Estimate.total(each).seconds(problem)
 
 
 def _by_pixels(problem: Convolution, recipe: Recipe, packer: Convolution | None = None) -> Product | None:

@@ -135,8 +135,9 @@ def _convolution(problem: Convolution, recipe: AnyRecipe) -> _Matrices:
 
 
 def _transposed(problem: Transposed, recipe: AnyRecipe) -> _Matrices:
-    workspace = max((_workspace(stage.problem) for stage in problem.stages()), default=0)
-    return _Matrices(problem, partial(convolution.convolve_transposed, problem, _of_windows(recipe)), workspace)
+    stages = problem.stages()
+    workspace = max((_workspace(stage.problem) for stage in stages), default=0)
+    return _Matrices(problem, partial(convolution.convolve_transposed, problem, stages, _of_windows(recipe)), workspace)
 
 
 def _scaling(problem: Problem, recipe: AnyRecipe) -> _Matrices:

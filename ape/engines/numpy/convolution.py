@@ -114,12 +114,18 @@ def _inside(phases: Phases, size: int) -> list[tuple[int, slice, slice]]:
 
 
 def convolve_transposed(
-    problem: Transposed, product: Multiply, x: NDArray[Any], weight: NDArray[Any], prepared: Any, finish: Finish
+    problem: Transposed,
+    stages: list[Stage],
+    product: Multiply,
+    x: NDArray[Any],
+    weight: NDArray[Any],
+    prepared: Any,
+    finish: Finish,
 ) -> Outcome:
     if problem.has_gaps:
         finish.out[...] = 0 if finish.c is None else finish.c
     whole = Outcome(Algo.NATIVE, products=0)
-    for stage in problem.stages():
+    for stage in stages:
         result, outcome = _multiplied(stage.problem, product, x, _filters(stage, weight), finish)
         result = result.reshape(*result.shape[:-1], *(x.count for x in stage.phases), problem.n)
         for places in itertools.product(*map(_inside, stage.phases, problem.outputs)):
