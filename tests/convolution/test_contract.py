@@ -194,4 +194,4 @@ def test_it_agrees_with_pytorch(target, layer):
     operands = layer.operands()
     plain = [layer.stride, layer.padding, layer.dilation, layer.transposed, layer.output_padding, layer.groups]
     expected = torch.convolution(*(torch.from_numpy(x).double() for x in operands), *plain).numpy()
-    np.testing.assert_allclose(target.run(ape.conv, *operands, **layer.options), expected, rtol=0, atol=4e-4)
+    np.testing.assert_allclose(target.run(ape.conv, *operands, **layer.options), expected, rtol=0, atol=3e-4)
