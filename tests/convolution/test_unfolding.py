@@ -146,7 +146,7 @@ def test_the_lanes_multiply_to_a_weights_gradient(layer, random, room):
     problem, geometry = problem_of(layer, x, y, "lanes")
     with mock.patch.object(lanes, "_CHUNK_BYTES", room):
         program = packed.program(convolution.unfolded(problem, FP32F, H100), FP32F, H100)
-    flat, chunks = np.full(geometry.size, np.nan, np.float32), arguments(program, "pack_lanes")[1:]
+    flat, chunks = np.full(geometry.size, np.nan, np.float32), arguments(program, "pack_lanes")
     for matrix in range(layer.groups):
         total = 0
         for chunk, main in zip(chunks, arguments(program, "packed"), strict=True):

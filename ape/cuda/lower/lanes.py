@@ -29,8 +29,9 @@ _THREADS = 256
 _SQUADS = _THREADS // 4  # of threads that share a line of a row
 _MOST_CHANNELS = 64  # that a block takes at a time
 _LEAST_SEGMENT, _ROUND_SEGMENT = 8, 32  # rows: the period of the swizzle, and what makes a copy worth its instruction
+_SCANNED_CHANNELS = 16  # by each thread
 _TOTALS_WORDS = 3
-_CHUNK_BYTES, _SMALL_CHUNK_BYTES, _MOST_CHUNKS = 96 << 20, 8 << 20, 1024
+_CHUNK_BYTES, _SMALL_CHUNK_BYTES, _MOST_CHUNKS = 512 << 20, 8 << 20, 1024
 _MOST_PLACES = 2**30
 
 
@@ -91,7 +92,8 @@ def kernels(scheme: Scheme) -> list[Kernel]:
     """Those that scan, split and join."""
     limits = {"FLOOR": scheme.exponents.floor, "PIECES": len(scheme.pieces), **floats.split_defines(scheme)}
     return [
-        *(Kernel.of("pack_lanes", LaneArgs, SPLITS=splits, **limits) for splits in (0, 1)),
+        Kernel.of("scan_lanes", LaneArgs),
+        Kernel.of("pack_lanes", LaneArgs, **limits),
         Kernel.of("join_lanes", LaneArgs, LOSS_WEIGHT=certificate.loss_weight(scheme), **floats.split_defines(scheme)),
     ]
 
@@ -100,8 +102,20 @@ def _source(places: gather.Gather, rows: int, phases: int, lines: int, card: Car
     """Neighbouring threads read neighbours in memory, and a block takes as many channels as leaves work for all."""
     abreast = 8 if places.length > 1 and abs(places.k[-1].bytes) < abs(places.rows[-1].bytes) else 1
     bands = phases * ceil_div(lines, _SQUADS // abreast)
-    strip = min(max(round_up(rows * bands // (8 * card.sms), 8), 8 * abreast), _MOST_CHANNELS, rows)
+    strip = min(max(round_up(rows * bands // (16 * card.sms), 8), 8 * abreast), _MOST_CHANNELS, rows)
     return LaneSource(places, rows, phases, lines, abreast, strip, totals)
+
+
+def _to_scan(source: LaneSource, places: int, matrices: int, card: Card) -> tuple[LaneSource, int]:
+    """The same for the scan, in which `lines` are the places that a thread takes; and how many blocks it needs."""
+    channels = source.pixels.length
+    abreast = min(max(1 << ((channels - 1) // _SCANNED_CHANNELS).bit_length(), 8), 32) if source.abreast > 1 else 1
+    strips, turns = matrices * ceil_div(channels, abreast * _SCANNED_CHANNELS), ceil_div(places * abreast, _THREADS)
+    lines = round_up(ceil_div(strips * turns, 6 * card.sms), 1 if source.phases > 1 else 2)
+    lines = min(lines, turns)
+    return source._replace(lines=lines, abreast=abreast, strip=abreast * _SCANNED_CHANNELS), strips * ceil_div(
+        turns, lines
+    )
 
 
 def _positions(problem: Convolution, grid: Grid) -> gather.Gather:
@@ -149,21 +163,19 @@ def pack(
     geometry = {"places": grid.places, "positions": _positions(source, grid), "axes": grid.tap_axes(layer.taps, 0)}
     args = LaneArgs.of(problem, sources=(x, y), **geometry, **common)
     scan, split, join = kernels(scheme)
-
-    def launch(kernel: Kernel, args: LaneArgs) -> Launch:
-        strips = (x.phases * ceil_div(x.lines, _SQUADS // x.abreast) * ceil_div(x.rows, x.strip) for x in args.sources)
-        return args.launch(kernel, (min(matrices * max(strips), 32 * card.sms), 2), _THREADS)
-
-    whole = ceil_div(grid.places, dealt.lanes)  # the scan takes all chunks at once, and needs no halo
-    scanning = replace(args, lines=whole, sources=tuple(side._replace(lines=whole) for side in args.sources))
-    chunks = [launch(split, replace(args, first_place=i * dealt.length * dealt.lanes)) for i in range(dealt.chunks)]
+    strips = (x.phases * ceil_div(x.lines, _SQUADS // x.abreast) * ceil_div(x.rows, x.strip) for x in args.sources)
+    splitting = matrices * max(strips), 2
+    sources, blocks = zip(*(_to_scan(side, grid.places, matrices, card) for side in (x, y)), strict=True)
+    scanning = replace(args, sources=sources).launch(scan, (max(blocks), 2), _THREADS)
+    starts = (i * dealt.length * dealt.lanes for i in range(dealt.chunks))
+    chunks = [replace(args, first_place=start).launch(split, splitting, _THREADS) for start in starts]
     joining = args.launch(
         join, (min(ceil_div(matrices * max(padded_m, padded_n), _THREADS), 8 * card.sms), 2), _THREADS
     )
     taps = Taps(1, Digit.of(dealt.length // wanted.line_unit), grid.tap_axes(layer.taps, x.lines))
     windows = how.windows._replace(taps=taps, segments=Segments(channels & -channels, Digit.of(channels)))
     return Packed(
-        [Fill(totals, words), launch(scan, scanning)],
+        [Fill(totals, words), scanning],
         chunks,
         joining,
         ConvolutionArgs.of(problem, windows=windows, **common),

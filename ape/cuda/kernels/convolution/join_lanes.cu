@@ -4,6 +4,7 @@
 // A window holds some of its channel's values, so the channel's largest magnitude and its losses bound the window's.
 // Parameters  LOSS_WEIGHT; those of split.cuh.
 #include "common/scan.cuh"
+#include "common/split.cuh"
 #include "convolution/lanes.cuh"
 
 extern "C" __global__ void __launch_bounds__(256) join_lanes(KERNEL_ARGUMENTS) {

@@ -1,7 +1,6 @@
 // What the kernels that pack by lanes share. ape/cuda/lower/lanes.py explains the layout.
 #pragma once
 #include "common/failure_counts.cuh"
-#include "common/split.cuh"
 #include "convolution/gather.cuh"
 
 // Of one channel. All three start at zero, and are combined as integers, so that they do not depend on timing.

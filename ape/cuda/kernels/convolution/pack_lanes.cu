@@ -1,15 +1,16 @@
-// Scan both operands of a weight's gradient for each channel's largest magnitude; or scale and split one chunk of them.
+// Scale and split one chunk of both operands of a weight's gradient, by the totals that scan_lanes.cu has found.
 //
 // Work        A block takes a band of lines of a strip of channels. Four threads share a line, and each finds its places
 //             once, for all its channels. The grid's second axis chooses the operand.
 // Infinities  One scale serves all of a channel's windows, and not all of them may meet its infinity or NaN. So such a
 //             channel is packed as zeros, and join_lanes.cu leaves its entries to the repair.
-// Parameters  SPLITS, or else it scans; PIECES and FLOOR; those of split.cuh.
+// Parameters  PIECES and FLOOR; those of split.cuh.
+#include "common/split.cuh"
 #include "convolution/lanes.cuh"
 
 constexpr int THREADS = 256, MOST_CHANNELS = 64;
 constexpr int VALUES = 4 * FORMAT::PER_WORD;
-constexpr int AHEAD = 4;  // channels whose loads are in flight together
+constexpr int AHEAD = 2;  // channels whose loads are in flight together
 
 // Over the threads of a warp that share a channel. Returns whether this one speaks for them.
 template <bool ADDS> DEVICE bool combine(u32 &value, u32 abreast) {
@@ -22,13 +23,6 @@ template <bool ADDS> DEVICE bool combine(u32 &value, u32 abreast) {
     value = ADDS ? value + other : max(value, other);
   }
   return threadIdx.x % 4 == 0;
-}
-
-DEVICE void scan(const float (&values)[VALUES], u32 abreast, Totals &totals) {
-  float top = 0;
-  UNROLLED for (float value : values) top = larger_or_nan(top, fabsf(value));
-  u32 largest = __float_as_uint(top);
-  if (combine<false>(largest, abreast)) atomicMax(&totals.largest, largest);
 }
 
 // Value i is that of place `first + i * step`. With no `to`, the thread is past the last line.
@@ -59,50 +53,48 @@ template <int SIDE> DEVICE void pack_side(const Call &call, const Args &args, To
   const Gather &pixels = source.pixels;
   const u32 abreast = source.abreast, squad = threadIdx.x / 4, height = THREADS / 4 / abreast, length = args.lines;
   const u32 strips = ceil_div(source.rows, source.strip), bands = ceil_div(source.lines, height);
-  ROLLED for (u32 index = blockIdx.x; index < args.matrices * source.phases * bands * strips; index += gridDim.x) {
-    const u32 band = index / strips, phase = band / bands % (u32)source.phases, matrix = band / bands / (u32)source.phases;
-    const int first_row = index % strips * source.strip, rows = min(source.strip, source.rows - first_row);
-    const u32 line = band % bands * height + squad / abreast, first = args.first_place + threadIdx.x % 4 * VALUES * length + line;
-    Totals *whole = totals_of(call, source, matrix) + first_row;
-    if (threadIdx.x < rows) totals[threadIdx.x] = {SPLITS ? whole[threadIdx.x].largest : 0};
-    __syncthreads();
+  const u32 phase = blockIdx.x % (u32)source.phases, strip = blockIdx.x / (u32)source.phases, band = strip / strips, matrix = band / bands;
+  if (matrix >= args.matrices) return;
+  const int first_row = strip % strips * source.strip, rows = min(source.strip, source.rows - first_row);
+  const u32 line = band % bands * height + squad / abreast, first = args.first_place + threadIdx.x % 4 * VALUES * length + line;
+  Totals *whole = totals_of(call, source, matrix) + first_row;
+  if (threadIdx.x < rows) totals[threadIdx.x] = {whole[threadIdx.x].largest};
+  __syncthreads();
 
-    const char *image = (SIDE ? call.b : call.a) + batch_offset(args, x.strides, matrix);
-    const float *starts[VALUES];
-    u32 inside = 0;
-    UNROLLED for (int i = 0; i < VALUES; ++i) {
-      const u32 place = first + i * length;
-      const Spot spot = spot_of_row(pixels, phase * args.places + place, image);
-      inside |= (line < source.lines && place < args.places && spot.is_inside(pixels.box)) << i;
-      starts[i] = (const float *)__cvta_global_to_generic(spot.bytes);
-    }
-    char *target = pieces_of(call, x, matrix) + (phase * source.lines + line) * x.line_bytes;
+  const char *image = (SIDE ? call.b : call.a) + batch_offset(args, x.strides, matrix);
+  const float *starts[VALUES];
+  u32 inside = 0;
+  UNROLLED for (int i = 0; i < VALUES; ++i) {
+    const u32 place = first + i * length;
+    const Spot spot = spot_of_row(pixels, phase * args.places + place, image);
+    inside |= (line < source.lines && place < args.places && spot.is_inside(pixels.box)) << i;
+    starts[i] = (const float *)__cvta_global_to_generic(spot.bytes);
+  }
+  char *target = pieces_of(call, x, matrix) + (phase * source.lines + line) * x.line_bytes;
 
-    ROLLED for (int done = 0; done < rows; done += AHEAD * abreast) {
-      float values[AHEAD][VALUES];
-      UNROLLED for (int c = 0; c < AHEAD; ++c) {
-        const int own = done + c * abreast + squad % abreast, row = first_row + own;
-        const u32 wanted = own < rows && row < pixels.length ? inside : 0;
-        const i64 offset = row * pixels.k[sizeof(pixels.k) / sizeof(Digit) - 1].bytes;
-        UNROLLED for (int i = 0; i < VALUES; ++i) values[c][i] = wanted >> i & 1 ? *(const float *)((const char *)starts[i] + offset) : 0;
-      }
-      UNROLLED for (int c = 0; c < AHEAD && done + c * abreast < rows; ++c) {
-        const int own = done + c * abreast + squad % abreast, row = first_row + own;
-        char *to = line < source.lines ? target + row * LINE_BYTES + 16 * (threadIdx.x % 4 ^ row / 2 % 4) : nullptr;
-        SPLITS ? split(values[c], first, length, abreast, totals[own], to, x.piece_bytes) : scan(values[c], abreast, totals[own]);
-      }
+  ROLLED for (int done = 0; done < rows; done += AHEAD * abreast) {
+    float values[AHEAD][VALUES];
+    UNROLLED for (int c = 0; c < AHEAD; ++c) {
+      const int own = done + c * abreast + squad % abreast, row = first_row + own;
+      const u32 wanted = own < rows && row < pixels.length ? inside : 0;
+      const i64 offset = row * pixels.k[sizeof(pixels.k) / sizeof(Digit) - 1].bytes;
+      UNROLLED for (int i = 0; i < VALUES; ++i) values[c][i] = wanted >> i & 1 ? *(const float *)((const char *)starts[i] + offset) : 0;
     }
-    __syncthreads();
-    if (threadIdx.x < rows) {
-      const Totals own = totals[threadIdx.x];
-      if (!SPLITS && own.largest) atomicMax(&whole[threadIdx.x].largest, own.largest);
-      if (own.lost) atomicAdd(&whole[threadIdx.x].lost, own.lost);
-      if (own.peak) atomicMax(&whole[threadIdx.x].peak, own.peak);
+    UNROLLED for (int c = 0; c < AHEAD && done + c * abreast < rows; ++c) {
+      const int own = done + c * abreast + squad % abreast, row = first_row + own;
+      char *to = line < source.lines ? target + row * LINE_BYTES + 16 * (threadIdx.x % 4 ^ row / 2 % 4) : nullptr;
+      split(values[c], first, length, abreast, totals[own], to, x.piece_bytes);
     }
+  }
+  __syncthreads();
+  if (threadIdx.x < rows) {
+    const Totals own = totals[threadIdx.x];
+    if (own.lost) atomicAdd(&whole[threadIdx.x].lost, own.lost);
+    if (own.peak) atomicMax(&whole[threadIdx.x].peak, own.peak);
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 2) pack_lanes(KERNEL_ARGUMENTS) {
+extern "C" __global__ void __launch_bounds__(THREADS, 3) pack_lanes(KERNEL_ARGUMENTS) {
   __shared__ Totals totals[MOST_CHANNELS];
   grid_dependency_wait();
   blockIdx.y ? pack_side<1>(call, args, totals) : pack_side<0>(call, args, totals);
