@@ -10,6 +10,7 @@ from tests.support.contract import assert_contract, assert_same_bits
 from tests.support.errors import refused
 from tests.support.kits import CUPY, TORCH_CPU, TORCH_CUDA, using
 from tests.support.layouts import LAYOUTS, Framed
+from tests.support.paths import unpooled
 from tests.support.targets import ALGOS, DEFAULT, NUMPY, on, on_every_engine, on_every_kernel, on_gpu_kernels, under
 
 
@@ -125,7 +126,7 @@ def test_replays_on_new_values(target, kit):
 @on_gpu_kernels
 def test_no_step_outside_an_array(target):
     a, b = operands("special")
-    with target.xp.cuda.using_allocator(None):
+    with unpooled(target):
         check(target.run(ape.matmul, a, b), a, b)
         check(target.run(ape.matmul, np.asfortranarray(a), np.asfortranarray(b)), a, b)
 

@@ -11,6 +11,7 @@ from tests.support.contract import assert_contract, assert_same_bits
 from tests.support.errors import refused
 from tests.support.kits import CUPY, using
 from tests.support.layouts import LAYOUTS, Framed
+from tests.support.paths import unpooled
 from tests.support.targets import ALGOS, CUBLAS, DEFAULT, HOPPER, on, on_every_kernel, on_gpu_kernels, under
 
 
@@ -94,7 +95,7 @@ def test_many_bands_and_the_second_pass(target, kind):
 )
 def test_every_tile(target):
     a = matrix("special", 531, 203)
-    with target.xp.cuda.using_allocator(None):
+    with unpooled(target):
         check(target.run(ape.syrk, a), a)
 
 

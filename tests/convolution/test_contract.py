@@ -23,6 +23,7 @@ from tests.support.convolution import (
     packed,
 )
 from tests.support.kits import CUPY, TORCH_CUDA, using
+from tests.support.paths import unpooled
 from tests.support.targets import CUBLAS, DEFAULT, EMULATED, HALF_PACKED, NUMPY, PLANNED, STREAMED, on, under
 
 RAGGED = Layer(3, 37, 45, (13, 11))
@@ -102,7 +103,7 @@ def test_every_tile(target, outputs):
 @on(*EVERY_WAY[1:], packed("windows", slices=3), packed("pixels", slices=4))
 def test_no_step_outside_an_array(target):
     x, weight, bias = RAGGED.operands("special")
-    with target.xp.cuda.using_allocator(None):
+    with unpooled(target):
         RAGGED.run(target, x, weight, bias)
 
 

@@ -17,6 +17,7 @@ from tests.support.convolution import (
     in_every_form,
     packed,
 )
+from tests.support.paths import unpooled
 from tests.support.targets import CUBLAS, DEFAULT, EMULATED, NUMPY, on, under
 
 TRANSPOSING = NUMPY, CUBLAS, BY_WINDOWS, BY_PIXELS
@@ -58,7 +59,7 @@ def test_an_infinity_or_nan_reaches_only_the_entries_that_it_adds_to(target):
 @on(CUBLAS, BY_WINDOWS, BY_PIXELS, WIDE, THIN, packed("pixels", slices=2))
 @in_every_form
 def test_no_step_outside_an_array(target, layer):
-    with target.xp.cuda.using_allocator(None):
+    with unpooled(target):
         layer.run(target, *layer.operands("special"))
 
 

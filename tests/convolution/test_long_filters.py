@@ -12,6 +12,7 @@ from ape.engines.hopper import tiling
 from tests.support import data
 from tests.support.contract import assert_same_bits
 from tests.support.convolution import BY_LANES, Layer, images_first, images_last, layers, packed
+from tests.support.paths import unpooled
 from tests.support.targets import DEFAULT, EMULATED, HALF_PACKED, NUMPY, PLANNED, STREAMED, on, streaming, under
 
 RAGGED = Layer(3, 37, 45, (13, 11)).for_its_weight()
@@ -104,7 +105,7 @@ def test_one_large_value_among_lost_ones_needs_no_repair(target):
 @on(BY_LANES, packed("lanes", slices=3))
 def test_no_step_outside_an_array(target):
     volume = Layer(2, 5, 13, (5, 7, 6), stride=(1, 2, 1), groups=2).for_its_weight()
-    with target.xp.cuda.using_allocator(None):
+    with unpooled(target):
         for layer in RAGGED, volume:
             layer.run(target, *operands(layer, "special"))
 

@@ -11,6 +11,7 @@ from ape.cuda.lower import dots
 from tests.support import data, problems
 from tests.support.contract import assert_contract, assert_same_bits, exact
 from tests.support.layouts import LAYOUTS, Framed
+from tests.support.paths import unpooled
 from tests.support.targets import DEFAULT, VENDOR, on
 
 SHAPES = [(1, 1, 1), (1, 2, 70), (1, 1, 300_001), (4, 4, 4), (5, 7, 1031), (3, 2, 100_003), (301, 130, 9)]
@@ -65,5 +66,5 @@ def test_auto_takes_them_for_tiny_batches_and_dot_products(target, shape):
 @pytest.mark.parametrize("shape", [(1, 1, 70_001), (5, 7, 1031), (3, 2, 100_003)], ids=str)
 def test_ragged(target, shape):
     a, b = data.operands("normal", *shape)
-    with target.xp.cuda.using_allocator(None):
+    with unpooled(target):
         assert_contract(target.gemm(a, b, alpha=2), a, b, alpha=2)

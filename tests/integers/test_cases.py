@@ -9,6 +9,7 @@ from ape.cuda.runtime import device
 from ape.engines.hopper import tiling
 from tests.support.errors import refused
 from tests.support.integers import assert_identical, draw
+from tests.support.paths import unpooled
 from tests.support.problems import problem
 from tests.support.targets import HOPPER, on, on_every_engine, on_gpu_engines, under
 
@@ -124,7 +125,7 @@ def test_each_tile(target, tile):
     side = next(side for side in range(259, 8192, 64) if tile_for(side) == tile)
     a, b = draw("i2", side, 203), draw("i2", 203, side + 34)
     expected = through_doubles(a, b)
-    with target.xp.cuda.using_allocator(None):
+    with unpooled(target):
         assert_identical(target.run(ape.gemm_int16, a, b), expected)
         assert_identical(target.run(ape.gemm_int16, a, b, algo="int16", out_dtype="i4"), expected.astype("i4"))
 
@@ -134,7 +135,7 @@ def test_each_tile(target, tile):
 @pytest.mark.parametrize("dtype", ["u1", "i4", "u8"])
 def test_each_width_in_allocations_of_their_own(target, dtype):
     a, b = draw(dtype, 35, 3001), draw(dtype, 3001, 67)
-    with target.xp.cuda.using_allocator(None):
+    with unpooled(target):
         assert_identical(target.run(ape.matmul, a, b), a @ b)
 
 

@@ -29,6 +29,7 @@ from tests.support.narrow import (
     framed,
     operands,
 )
+from tests.support.paths import unpooled
 from tests.support.targets import (
     CUBLAS,
     DEFAULT,
@@ -376,6 +377,6 @@ class TestRefusals:
 @pytest.mark.ragged
 @on(CUBLAS, HOPPER, SLICED, STREAMED, streamed(team=2, planes=3))
 def test_ragged(target):
-    with target.xp.cuda.using_allocator(None):
+    with unpooled(target, 16):
         for shape, dtype in (((131, 37, 1203), FP32), ((37, 131, 1203), BF16)):
             check(target, *operands(FP32, FP32, shape, "special"), **epilogue(*shape, backward=True, dtype=dtype))

@@ -8,6 +8,7 @@ from tests.support import data, narrow
 from tests.support.contract import assert_same_bits, exact, frobenius_error
 from tests.support.kits import TORCH_CPU, TORCH_CUDA, using
 from tests.support.narrow import ALIGNED, BF16, FP16, FP32, OPS, RAGGED, Carrier, cases, check, check_views, operands
+from tests.support.paths import unpooled
 from tests.support.targets import CUBLAS, DEFAULT, HOPPER, NUMPY, on, on_every_engine, on_gpu_engines, under
 
 SAME = [(FP16, FP16), (BF16, BF16)]
@@ -211,7 +212,7 @@ class TestTf32Results:
     [(*x, "auto") for x in (*SAME, (BF16, FP32))] + [(FP32, FP32, "fp16x2"), (FP32, FP32, "tf32")],
 )
 def test_ragged(target, left, right, algo):
-    with target.xp.cuda.using_allocator(None):
+    with unpooled(target):
         a, b = operands(left, right, kind="special")
         check(target, a, b, algo=algo)
         check(target, np.asfortranarray(a), np.asfortranarray(b), algo=algo, **narrow.epilogue(*RAGGED, dtype=left))

@@ -23,6 +23,7 @@ from tests.support.narrow import (
     check_views,
     operands,
 )
+from tests.support.paths import unpooled
 from tests.support.targets import CUBLAS, DEFAULT, HOPPER, NUMPY, on, on_every_engine, on_gpu_engines
 
 everywhere = on(NUMPY, CUBLAS, HOPPER, DEFAULT)
@@ -169,7 +170,7 @@ def test_wide_integers_take_no_epilogue(left, right, result, options):
 @pytest.mark.ragged
 @on_gpu_engines
 def test_ragged(target):
-    with target.xp.cuda.using_allocator(None):
+    with unpooled(target):
         for shape in (RAGGED, (259, 262, 131)):
             check(target, *operands(INT8, INT8, shape), out_dtype=INT32)
             check(target, *operands(INT8, INT8, shape), **quantising(shape, backward=True))

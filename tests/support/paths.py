@@ -3,6 +3,7 @@
 import numpy as np
 
 import ape
+from ape.arrays import round_up
 from tests.support import data
 from tests.support.contract import assert_contract
 from tests.support.layouts import LAYOUTS, Framed
@@ -29,8 +30,17 @@ def check(target, algo, a, b, inputs="row_major", output="row_major"):
     assert_contract(out.read(), a, b, c, **options)
 
 
-def check_unframed(target, algo, a, b):
-    """Each array is an allocation of its own, so that a memory checker sees any step outside it."""
-    cupy, c = target.xp, data.normal(len(a), b.shape[1])
-    with cupy.cuda.using_allocator(None):
+def unpooled(target, unit=1):
+    """Each array is an allocation of its own, so that a memory checker sees any step outside it.
+
+    The checker takes an asynchronous copy of a vector's first bytes for a read of all 16, so the kernels that make
+    such copies need a `unit` of 16.
+    """
+    cuda = target.xp.cuda
+    return cuda.using_allocator(lambda size: cuda.MemoryPointer(cuda.Memory(round_up(size, unit)), 0))
+
+
+def check_unframed(target, algo, a, b, unit=1):
+    c = data.normal(len(a), b.shape[1])
+    with unpooled(target, unit):
         assert_contract(target.gemm(a, b, c, algo=algo), a, b, c, algo=algo)
