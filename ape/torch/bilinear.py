@@ -5,12 +5,15 @@ An operator's rules are made of such operators, with the same `algo`, so the rul
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 from torch.utils.flop_counter import register_flop_formula
+
+from ape.api.uncompiled import uncompiled
 
 Options = dict[str, Any]
 
@@ -41,7 +44,7 @@ class Bilinear:
         terms: Callable[[Any, Any, Any], int],
         mapped: Callable[..., tuple[Tensor, int]],
     ) -> None:
-        self.gradients, self.mapped = gradients, mapped
+        self.run, self.gradients, self.mapped = uncompiled(run), gradients, mapped
         definition = torch.library.custom_op(f"ape::{name}", run, mutates_args=())
         definition.register_fake(empty)
         definition.register_autograd(self.backward, setup_context=_remember)
@@ -51,8 +54,11 @@ class Bilinear:
         self.op = overloads.default
 
     def __call__(self, a: Tensor, b: Tensor, bias: Tensor | None, options: Options) -> Tensor:
-        if forward_ad._current_level >= 0 or (not torch.compiler.is_compiling() and is_transformed()):
+        is_compiling = torch.compiler.is_compiling()
+        if forward_ad._current_level >= 0 or (not is_compiling and is_transformed()):
             return _uncompiled(a, b, bias, self, options)
+        if not is_compiling and _is_unwatched((a, b) if bias is None else (a, b, bias)):
+            return self.run(a, b, bias, **options)
         return self.op(a, b, bias, **options)
 
     def backward(self, ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -68,6 +74,28 @@ class Bilinear:
 def is_transformed() -> bool:
     """Whether forward mode or a transform of `torch.func` is running."""
     return bool(forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active())
+
+
+def _is_unwatched(tensors: tuple[Tensor, ...]) -> bool:
+    """Whether the dispatcher would only pass the call on to its kernel, which takes it longer than many a kernel."""
+    core = torch._C
+    if torch.overrides.has_torch_function(tensors) or core._len_torch_dispatch_stack() or core._is_tracing():
+        return False
+    if torch.autograd._profiler_enabled() or (torch.is_grad_enabled() and any(x.requires_grad for x in tensors)):
+        return False
+    plain = _plain_keys(tensors[0].is_cuda)
+    return all(core._dispatch_keys(x).raw_repr() in plain for x in tensors)
+
+
+@cache
+def _plain_keys(is_cuda: bool) -> frozenset[int]:
+    """Of an ordinary tensor, and of one made in inference mode."""
+
+    def keys(is_inference: bool) -> int:
+        with torch.inference_mode(is_inference):
+            return int(torch._C._dispatch_keys(torch.empty(0, device="cuda" if is_cuda else "cpu")).raw_repr())
+
+    return frozenset(map(keys, (False, True)))
 
 
 def summed(x: Tensor, shape: tuple[int, ...]) -> Tensor:

@@ -196,3 +196,11 @@ def test_errors():
     ]:
         with refused(builtin, pattern):
             call()
+
+
+def test_a_call_that_nothing_watches_has_the_operators_bits_and_a_profile_names_it(device):
+    a, b = (x.detach() for x in leaves(device, (5, 70), (70, 3)))
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        watched = ape_torch.matmul(a, b, algo="fp32f")
+    assert "ape::product" in {event.name for event in profile.events()}
+    assert torch.equal(ape_torch.matmul(a, b, algo="fp32f"), watched)
