@@ -145,6 +145,7 @@ def main() -> int:
     options, rows = parse_with_words(parser, [case.words for case in CASES])
     place_to_measure(options.tiny)
     torch.backends.cudnn.benchmark = True
+    torch.autograd.set_multithreading_enabled(False)  # a model wakes autograd's thread once a step, not once a layer
     print(f"{'':<5}{'layer':<40} {'ape.torch':>17} {'under enable':>17}  errors")
     return report(
         lines([case for case in CASES if case.words in rows], options.tiny, options.channels_last), options.tiny

@@ -27,6 +27,7 @@ from benchmarks.workloads.setting import Setting, Step
 
 _ROUNDS, _MOST_ROUNDS, _SECONDS = 2, 30, 4.0  # for one program. A quick one gets more rounds.
 _TARGETS = {"gpt2": 2.3, "vit_b": 2.4, "whisper": 2.6, "llama": 3, "llama_ckpt": 3, "cdist_knn": 1.8}
+_TARGETS |= {"resnet50": 1.3, "unet3d": 2}
 _MEAN, _LEAST, _LEAST_UNDER_PRECISION = 1.35, 0.95, 0.85
 _MOST_EXTRA_BYTES = 1 << 30
 _NEGLIGIBLE = 1e-5
