@@ -61,14 +61,23 @@ def packed(rates: Rates, *, pack_bytes: int, work: float, k: int, entries: int, 
     return (launches + moving + 8.3e-6 * work / rates.tensor_per_sm) * _US
 
 
+def gathering(rates: Rates, *, in_windows: int, skipping: int, filter_bytes: int, interleaved: int) -> float:
+    """What a convolution takes beyond `packed`, which reads and writes along rows.
+
+    It gathers some values as windows of separate channels, and some `skipping` their neighbours. Its `interleaved`
+    entries share their sectors with those of another launch.
+    """
+    return 14e-6 + 1e-12 * (3.2 * in_windows + 0.9 * skipping + 1.5 * filter_bytes + 6.3 * interleaved) / rates.memory
+
+
 def gathering_long_windows(rates: Rates, n_bytes: int, is_channels_last: bool) -> float:
-    """What packing the windows of a weight's gradient takes beyond `packed`, from its operands' bytes and theirs."""
-    return (1.5e-12 if is_channels_last else 0.7e-12) * n_bytes / rates.memory
+    """The same for the windows of a weight's gradient, from its operands' bytes and theirs."""
+    return 14e-6 + (1.5e-12 if is_channels_last else 0.7e-12) * n_bytes / rates.memory
 
 
-def scanning(rates: Rates, n_bytes: int) -> float:
-    """Of clearing some totals, reading these many bytes to find them, and making scans of them."""
-    return 8e-6 + n_bytes / (3e12 * rates.memory)
+def around_lanes(rates: Rates, *, scanned_bytes: int, scattered: int) -> float:
+    """The same by lanes, which scan their operands first, and may write their entries one to a sector."""
+    return 45e-6 + (scanned_bytes / 3.7e12 + 11e-12 * scattered) / rates.memory
 
 
 def pieces_on_cublas(rates: Rates, problem: Problem, calls: int, products: int) -> float:

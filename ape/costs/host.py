@@ -22,6 +22,7 @@ _MARGIN = 1.2
 _THIN_MARGIN = 1.8  # cuBLAS has kernels for a few rows, which some shapes get
 _LONG_THIN_MARGIN, _LONG_CALL = 1.4, 60e-6
 _FP64_MARGIN = 1.15  # hard data is multiplied in FP64 after all, and by a slower kernel than cuBLAS's
+CONVOLUTION_MARGIN = 1.1  # against cuDNN
 _MARGIN_SECONDS = 1.5e-6
 _LITTLE_FP64_MARGIN = 1.5  # on such a card, hard data would cost far more than easy data gains
 

@@ -43,7 +43,7 @@ def of_convolution(problem: Problem, forward: Sliding, makes: str, limit: int = 
         return 0
     if makes == "weight" and _workspace(problem, card) > limit:  # each of its panels would pack all of k again
         return 0
-    ours = emulated._replace(device=vendor.ours(card.rates, forward, makes, emulated.device))
+    ours = emulated._replace(device=host.CONVOLUTION_MARGIN * emulated.device)
     return host.routing_gain("convolution", ours, vendor.cudnn(card.rates, forward, makes), card)
 
 

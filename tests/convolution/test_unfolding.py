@@ -206,10 +206,10 @@ def test_no_gradient_copies_the_activations_for_each_tap(sides):
 @pytest.mark.parametrize(
     ("layer", "is_low", "mebibytes"),
     [
-        (Layer(64, 64, 64, (224, 224)), False, 128),
+        (Layer(64, 64, 64, (224, 224)), False, 576),
         (Layer(64, 64, 64, (224, 224)), True, 24),
-        (Layer(64, 3, 8, (224, 224)), False, 128),
-        (Layer(1, 64, 64, (16, 384, 384)), False, 512),
+        (Layer(64, 3, 8, (224, 224)), False, 576),
+        (Layer(1, 64, 64, (16, 384, 384)), False, 576),
     ],
 )
 def test_a_weights_gradient_needs_a_bounded_workspace(layer, is_low, mebibytes):

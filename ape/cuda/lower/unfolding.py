@@ -62,11 +62,27 @@ def _has_images_last(problem: Convolution) -> bool:
 def with_gathering(problem: Product, plain: Estimate, card: Card) -> Estimate:
     """From the estimate of a product's packing to that of the convolution that it may stand for."""
     how: Unfolding | None = problem.unfolding
-    if not how or how.form != "windows" or not (source := how.source).has_long_filters:
-        return plain
-    n_bytes = source.a.nbytes + source.b.nbytes + 4 * source.matrices * how.packed_values
-    seconds = costs.gathering_long_windows(card.rates, n_bytes, _has_images_last(source))
-    return plain._replace(device=plain.device + seconds)
+    return plain._replace(device=plain.device + _gathering(how, card)) if how else plain
+
+
+def _gathering(how: Unfolding, card: Card) -> float:
+    source, out = how.source, how.source.out
+    n_bytes, values = source.a.nbytes + source.b.nbytes, source.matrices * how.packed_values * how.packs_a
+    if how.form == "lanes":
+        scattered = out.size * (abs(out.strides[1]) > out.dtype.itemsize)
+        return costs.around_lanes(card.rates, scanned_bytes=n_bytes, scattered=scattered)
+    if how.form == "windows" and source.has_long_filters:
+        return costs.gathering_long_windows(card.rates, n_bytes + 4 * values, _has_images_last(source))
+    apart = 0 if gather.is_channels_last(source.a) else values
+    has_taps, run = math.prod(source.taps) > 1, source.fans[-1].count if source.fans else 1
+    has_holes = not gather.is_channels_last(out) and abs(out.strides[-2]) > run * out.dtype.itemsize
+    return costs.gathering(
+        card.rates,
+        in_windows=apart * (has_taps and how.form == "windows"),
+        skipping=apart * (source.slides[-1].stride > 1),
+        filter_bytes=source.b.nbytes * bool(has_taps or source.fans),
+        interleaved=out.size * has_holes,
+    )
 
 
 def by_windows(problem: Convolution) -> Product:

@@ -112,8 +112,7 @@ def estimate(problem: Product, recipe: Recipe, card: Card) -> Estimate:
     )
     if how and how.form == "lanes":
         chunks = lanes.dealing(how.source, how.grid, scheme, tiling.stage_for(scheme).lines).chunks
-        scanning = costs.scanning(card.rates, how.source.a.nbytes + how.source.b.nbytes)
-        return Estimate(scanning + chunks * seconds, launches=5 + 2 * chunks)
+        return Estimate(chunks * seconds, launches=5 + 2 * chunks)
     return Estimate(seconds, launches=(2 + by_pixels) * (1 + has_fallback) + (chosen.slices > 1) + 1)
 
 
