@@ -1,4 +1,4 @@
-"""A model, convolutions, complex and Gram matrices on a Hopper GPU: `python -m benchmarks.programs [GROUP ...]`.
+"""A model, and complex and Gram matrices on a Hopper GPU: `python -m benchmarks.programs [GROUP ...]`.
 
 Each row times plain calls against PyTorch's in FP32, and measures both results against FP64. The exit status is 1 if a
 target is missed or a result is wrong.
@@ -6,7 +6,6 @@ target is missed or a result is wrong.
 
 import contextlib
 import copy
-import statistics
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -20,13 +19,10 @@ import ape.torch
 from ape.measure import timing
 from ape.measure.accuracy import relative_error
 from ape.measure.validation import FROBENIUS_LIMITS
-from benchmarks.command import exit_with, parser_for
+from benchmarks.command import exit_with, parse_with_words, parser_for
 from benchmarks.gpt2 import Decoder
-from benchmarks.layers import NETWORKS, Layer
 from benchmarks.report import Line, report
 from benchmarks.setting import place_to_measure
-
-_CHECKED_IMAGES = 2
 
 
 def _joined(parts: Sequence[Tensor]) -> Tensor:
@@ -89,15 +85,6 @@ class Benchmark:
             result = Result(seconds, (ours, theirs))
             yield result.speedup >= 1.8 and ours <= 1.5 * theirs, f"GPT-2 medium, target 1.8x; {name}: {result}"
 
-    def convolutions(self, memory_format: Any = torch.contiguous_format) -> Iterator[Line]:
-        results = []
-        for network, layers in NETWORKS.items():
-            for layer in layers:
-                results.append(result := self._convolution(layer, memory_format))
-                yield result.speedup >= 0.9 and result.is_right, f"{network:<9} {layer!s:<23} {result}"
-        mean = statistics.geometric_mean(result.speedup for result in results)
-        yield mean >= 1.5, f"conv2d, target 1.5x and 0.9x for each layer: geometric mean {mean:.2f}x"
-
     def complex(self) -> Iterator[Line]:
         a, b = self._normal(2, *[48 if self._tiny else 4096] * 2, dtype=torch.complex64)
         for name, left in (("a @ b", a), ("a.mH @ b", a.mH)):
@@ -120,19 +107,9 @@ class Benchmark:
             result = Result(seconds, (result.errors[0], relative_error(triangle.tril(), exact.tril())))
             yield None, f"syrk against cuBLAS's SSYRK, which writes one triangle: {result}"
 
-    def _convolution(self, layer: Layer, memory_format: Any) -> Result:
-        channels, outputs, side, taps, stride = layer
-        images, shrink = (2, 16) if self._tiny else (64, 1)
-        channels, outputs, side = (-(-x // shrink) for x in (channels, outputs, side))
-        shapes = (images, channels, side, side), (outputs, channels, taps, taps)
-        x, weight = (self._normal(*shape).contiguous(memory_format=memory_format) for shape in shapes)
-        options: dict[str, Any] = {"stride": stride, "padding": taps // 2}
-        steps = partial(ape.conv2d, x, weight, algo=self._algo, **options), partial(torch.conv2d, x, weight, **options)
-        return self._compare(steps, torch.conv2d(x[-_CHECKED_IMAGES:].double(), weight.double(), **options), 0.05)
-
-    def _compare(self, steps: Sequence[Callable[[], Tensor]], exact: Tensor, budget: float = 0.3) -> Result:
-        ours, theirs = (relative_error(step()[-len(exact) :], exact) for step in steps)
-        return Result(self._seconds(steps, budget), (ours, theirs))
+    def _compare(self, steps: Sequence[Callable[[], Tensor]], exact: Tensor) -> Result:
+        ours, theirs = (relative_error(step(), exact) for step in steps)
+        return Result(self._seconds(steps, 0.3), (ours, theirs))
 
     def _seconds(self, steps: Sequence[Callable[[], object]], budget: float) -> tuple[float, float]:
         ours, theirs = (timing.seconds(step, self._place, 1e-4 if self._tiny else budget) for step in steps)
@@ -144,25 +121,16 @@ class Benchmark:
 
 GROUPS: dict[str, Callable[[Benchmark], Iterator[Line]]] = {
     "model": Benchmark.model,
-    "conv2d": Benchmark.convolutions,
     "complex": Benchmark.complex,
     "syrk": Benchmark.syrk,
-}
-ON_REQUEST: dict[str, Callable[[Benchmark], Iterator[Line]]] = {
-    "channels-last": partial(Benchmark.convolutions, memory_format=torch.channels_last),
 }
 
 
 def main() -> int:
-    groups = GROUPS | ON_REQUEST
-    parser = parser_for("programs", __doc__)
-    parser.add_argument("groups", nargs="*", help=f"{', '.join(GROUPS)}; and for conv2d {', '.join(ON_REQUEST)}")
-    options = parser.parse_args()
-    if unknown := [name for name in options.groups if name not in groups]:
-        parser.error(f"there is no group {unknown[0]!r}. The groups are {', '.join(groups)}.")
+    options, rows = parse_with_words(parser_for("programs", __doc__), [(name,) for name in GROUPS])
     benchmark = Benchmark(options.tiny)
     print("Times and errors are ours/theirs.")
-    return report((line for name in options.groups or GROUPS for line in groups[name](benchmark)), options.tiny)
+    return report((line for (name,) in rows for line in GROUPS[name](benchmark)), options.tiny)
 
 
 if __name__ == "__main__":

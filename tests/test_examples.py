@@ -122,7 +122,7 @@ def test_the_calls_benchmark_checks_every_shape_against_both_peers():
 def test_the_programs_benchmark_runs_every_group():
     pytest.importorskip("torch")
     output = python("-m", "benchmarks.programs", "--tiny")
-    assert output.splitlines()[-1].startswith(f"{3 + 23 + 9 + 1 + 2} rows")
+    assert output.splitlines()[-1].startswith(f"{2 + 1 + 2} rows")
     assert all(float(error) < 1e-5 for error in re.findall(r"error (\S+)/", output))
 
 
