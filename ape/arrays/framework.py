@@ -1,5 +1,6 @@
 """What ape needs from a framework, and what it knows about one of its arrays."""
 
+import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -58,6 +59,10 @@ class Framework(ABC):
     @abstractmethod
     def arange(self, count: int, device: int) -> Any:
         """Of int64."""
+
+    def device(self, device: int) -> contextlib.AbstractContextManager[Any]:
+        """A block in which the framework's own functions can work on this device's arrays."""
+        return contextlib.nullcontext()
 
     def stream(self, device: int) -> int:
         """The caller's current CUDA stream."""

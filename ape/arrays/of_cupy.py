@@ -53,6 +53,9 @@ class CuPy(Framework):
     def arange(self, count: int, device: int) -> Any:
         return cupy.arange(count, dtype=cupy.int64)
 
+    def device(self, device: int) -> Any:
+        return cupy.cuda.Device(device)
+
     def stream(self, device: int) -> int:
         return cupy.cuda.get_current_stream(device).ptr  # type: ignore[no-any-return]
 

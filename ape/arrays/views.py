@@ -20,8 +20,12 @@ def view_of(x: Any, name: str, written: bool = False) -> View:
     return framework.view(x, name, written)
 
 
+def framework_of(library: str) -> Framework:
+    return importlib.import_module(f"ape.arrays.of_{library}").FRAMEWORK  # type: ignore[no-any-return]
+
+
 def _recognise(kind: type) -> Framework | None:
     for module, base in _ARRAY_CLASSES.items():
         if issubclass(kind, getattr(sys.modules.get(module), base, ())):
-            return _BY_TYPE.setdefault(kind, importlib.import_module(f"ape.arrays.of_{module}").FRAMEWORK)
+            return _BY_TYPE.setdefault(kind, framework_of(module))
     return None

@@ -89,7 +89,7 @@ def test_a_jax_array_is_never_written(put):
 @pytest.mark.parametrize("transform", ["jit", "grad", "vmap"])
 def test_a_tracer_is_refused(jax, put, transform):
     b = put(B)
-    with refused(TypeError, "`a` is a JAX tracer.*outside jax.jit"):
+    with refused(TypeError, "`a` is a JAX tracer.*Call ape.jax"):
         getattr(jax, transform)(lambda a: ape.matmul(a, b).sum())(put(A))
 
 

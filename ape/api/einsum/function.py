@@ -1,0 +1,81 @@
+"""`einsum` and `tensordot`."""
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache
+from typing import Any
+
+from ape.algos import Algo
+from ape.api import checks, together
+from ape.api.einsum import subscripts as rules
+from ape.api.einsum.steps import Step, Steps, steps_for
+from ape.api.matmul import matmul
+from ape.api.uncompiled import uncompiled
+from ape.arrays import Framework, Geometry, View, view_of
+from ape.planner import PLANS_KEPT
+
+
+def einsum(
+    subscripts: Any, *operands: Any, algo: Algo | str = "auto", engine: str | None = None, out: Any = None
+) -> Any:
+    """Return `numpy.einsum` of the operands, as a chain of products in the order that opt_einsum finds.
+
+    Args:
+        subscripts: As for NumPy, whose other form, with a list of integers after each operand, works too.
+        operands: Arrays of booleans, integers, floats or complex numbers, in any mixture.
+        algo, engine: As for `matmul`, for each product.
+        out: An array of the result's shape and dtype. It may overlap any operand.
+
+    Returns:
+        `out`, or a new array of the first operand's kind, whose axes may lie in memory in any order.
+    """
+    text, arrays = (
+        (subscripts, operands) if isinstance(subscripts, str) else rules.from_sublists((subscripts, *operands))
+    )
+    return _contract(rules.of_einsum, text, {f"operands[{i}]": x for i, x in enumerate(arrays)}, algo, engine, out)
+
+
+def tensordot(a: Any, b: Any, axes: Any = 2, *, algo: Algo | str = "auto", engine: str | None = None) -> Any:
+    """Return `numpy.tensordot(a, b, axes)`. The arrays, `algo` and `engine` are as for `einsum`."""
+    return _contract(rules.of_tensordot, rules.axes_option(axes), {"a": a, "b": b}, algo, engine, None)
+
+
+@lru_cache(maxsize=PLANS_KEPT)
+def _plan(rule: Callable[..., Any], text: Hashable, out: Geometry | None, *named: tuple[str, Geometry]) -> Steps:
+    return steps_for(rule(text, [x.shape for _, x in named]), dict(named), out)
+
+
+@uncompiled
+def _contract(
+    rule: Callable[..., Any], text: Hashable, arrays: dict[str, Any], algo: Any, engine: Any, out: Any
+) -> Any:
+    options = {"algo": checks.algo_option(algo), "engine": checks.engine_option(engine)}
+    views = [view_of(x, name) for name, x in arrays.items()]
+    given = None if out is None else view_of(out, "out", written=True)
+    plan = _plan(rule, text, given and given.geometry, *zip(arrays, (x.geometry for x in views), strict=True))
+    if plan.result.dtype == bool:
+        options["algo"] = Algo.AUTO
+    framework = together.framework_for([*views, given])
+    with together.working_with(framework, views[0]) as joined:
+        result = given or together.new(views[0].framework, plan.result)
+        with joined([*views, result], given):
+            if plan.steps:
+                _run(plan.steps, [*views, result], framework, options)
+            elif plan.result.size:
+                framework.window(result, result.geometry)[...] = 0
+    return together.returned(result, is_given=out is not None)
+
+
+def _run(steps: Sequence[Step], given: list[View], framework: Framework, options: dict[str, Any]) -> None:
+    slots = dict(enumerate(given))
+    for kind, inputs, (slot, geometry) in steps:
+        owners = [slots.pop(x.slot) for x in inputs]  # each is read once, so its memory can go after this step
+        if slot not in slots:
+            slots[slot] = together.new(framework, Geometry.dense((geometry.size,), geometry.dtype, geometry.device))
+        arrays = [framework.window(owner, x.geometry) for owner, x in zip(owners, inputs, strict=True)]
+        target = framework.window(slots[slot], geometry)
+        if kind == "product":
+            matmul(*arrays, out=target, **options)
+        elif kind == "multiply":
+            framework.library.multiply(*arrays, out=target)
+        else:
+            target[...] = arrays[0].sum(tuple(range(target.ndim, arrays[0].ndim))) if kind == "sum" else arrays[0]
