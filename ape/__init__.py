@@ -1,8 +1,10 @@
 """A precision-emulation BLAS: FP32, FP64 and exact integer matrix products on tensor cores.
 
-The names in `__all__`, here and in `ape.torch`, are the public interface. Every other submodule is private.
+The names in `__all__`, here and in `ape.linalg`, `ape.torch` and `ape.jax`, are the public interface.
+Every other submodule is private.
 """
 
+from ape import linalg
 from ape.algos import Algo
 from ape.api.attention.function import attention
 from ape.api.blas import (
@@ -21,6 +23,7 @@ from ape.api.blas import (
     apeGemmINT16,
 )
 from ape.api.conv import conv, conv2d
+from ape.api.einsum.function import einsum, tensordot
 from ape.api.explain import Explanation, explain
 from ape.api.gemm import gemm_fp32, gemm_fp64, gemm_int16, syrk
 from ape.api.matmul import matmul
@@ -55,14 +58,17 @@ __all__ = [
     "conv",
     "conv2d",
     "disable",
+    "einsum",
     "enable",
     "explain",
     "gemm_fp32",
     "gemm_fp64",
     "gemm_int16",
+    "linalg",
     "matmul",
     "prepare",
     "report",
     "set_workspace_limit",
     "syrk",
+    "tensordot",
 ]

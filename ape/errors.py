@@ -1,5 +1,7 @@
 """Every error is an `ApeError` and also the builtin that NumPy would raise."""
 
+from numpy.linalg import LinAlgError
+
 
 class ApeError(Exception):
     """The base of every error that ape raises."""
@@ -11,6 +13,10 @@ class ApeValueError(ApeError, ValueError):
 
 class ApeTypeError(ApeError, TypeError):
     """An argument has the wrong type or dtype."""
+
+
+class ApeLinAlgError(ApeError, LinAlgError):
+    """A matrix is singular, or is not positive definite."""
 
 
 class ApeOverflowError(ApeError, OverflowError):

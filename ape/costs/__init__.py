@@ -2,8 +2,9 @@
 
 cards     a GPU's rates, relative to the H200's
 device    the time of each kernel and of cuBLAS
-vendor    cuDNN's time and ours, for routing a convolution
+vendor    cuDNN's time, for routing a convolution
 attention attention's time, ours and PyTorch's
+solvers   the sizes of the solvers' blocks, and from which size they pay
 host      the time of queueing those, and of a product on the CPU; and how the two times combine
 """
 

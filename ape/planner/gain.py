@@ -4,17 +4,18 @@ import sys
 from dataclasses import replace
 from typing import Any
 
-from ape.algos import NATIVE
-from ape.costs import Card, Estimate, attention, host, vendor
+from ape.algos import NATIVE, Algo
+from ape.arrays import Geometry
+from ape.costs import Card, Estimate, attention, host, solvers, vendor
 from ape.costs import device as costs
 from ape.cuda.lower import convolution
 from ape.cuda.runtime import device
 from ape.engines.gpu import GpuEngine
 from ape.errors import UnavailableError
-from ape.formats import DOUBLES
+from ape.formats import DOUBLES, FLOAT32
 from ape.planner import doubles, tuning
 from ape.planner.choice import CUBLAS, HOPPER
-from ape.problem import Attention, Problem, Sliding
+from ape.problem import Attention, Problem, Product, Sliding
 
 
 def of_product(problem: Problem, resolved: list[int], limit: int = sys.maxsize) -> float:
@@ -32,6 +33,16 @@ def of_product(problem: Problem, resolved: list[int], limit: int = sys.maxsize) 
     theirs = costs.sgemm(card.rates, problem)
     ours = ours._replace(device=ours.device * host.sgemm_margin(problem, theirs))
     return host.routing_gain("product", ours, theirs, card)
+
+
+def of_solver(operation: str, matrix: Geometry, columns: int) -> float:
+    """The same for one of `solvers.OPERATIONS`. Its largest product says whether this card gains at all."""
+    n, dtype = matrix.shape[-1], FLOAT32 if operation.startswith("refined") else matrix.dtype
+    if not solvers.is_large_enough(operation, dtype, n, columns):
+        return 0
+    block = Geometry.dense((n // 2, n // 2), dtype, matrix.device)
+    saved = of_product(Product(block, block, None, block, Algo.AUTO), [])
+    return saved * solvers.flops(operation, n, columns) / (2 * block.size * block.shape[0]) / 2
 
 
 def of_convolution(problem: Problem, forward: Sliding, makes: str, limit: int = sys.maxsize) -> float:

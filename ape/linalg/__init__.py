@@ -1,0 +1,13 @@
+"""Cholesky's factorisation and linear solves, blocked over ape's products.
+
+functions                     the public functions and their checks
+choice                        whether a call is blocked, refined, or left to the framework
+blocked                       the algorithms
+refinement                    float64 solutions from float32 factors
+routines                      what those need of a framework
+of_numpy, of_cupy, of_torch   the three that have it
+"""
+
+from ape.linalg.functions import cholesky, solve, solve_triangular
+
+__all__ = ["cholesky", "solve", "solve_triangular"]

@@ -1,0 +1,53 @@
+"""Whether a solver's call is blocked, refined, or left to the framework."""
+
+from functools import lru_cache
+from typing import Any
+
+from ape.algos import AUTOMATIC, FLOAT64_ALGOS, Algo
+from ape.arrays import HOST, Geometry
+from ape.costs import solvers
+from ape.errors import UnavailableError
+from ape.formats import FLOAT64
+from ape.linalg.blocked import Blocked
+from ape.linalg.refinement import refined
+from ape.linalg.routines import Routines
+from ape.planner import PLANS_KEPT, gain
+
+
+def leaves_for(matrix: Geometry) -> solvers.Leaves:
+    return solvers.ON_THE_HOST if matrix.device == HOST else solvers.ON_A_GPU
+
+
+@lru_cache(maxsize=PLANS_KEPT)
+def seconds_saved(operation: str, matrix: Geometry, columns: int) -> float:
+    return 0 if matrix.device == HOST else gain.of_solver(operation, matrix, columns)
+
+
+class Choice:
+    """For one call, on a matrix or a batch of this geometry."""
+
+    def __init__(self, routines: Routines, matrix: Geometry, algo: Algo, engine: str | None = None) -> None:
+        self.routines, self.matrix, self.algo, self.engine = routines, matrix, algo, engine
+
+    def blocked(self, operation: str, columns: int = 0, algo: Algo | None = None) -> Blocked | None:
+        """Naming an engine or a scheme asks for ape's products, whatever the speed."""
+        algo = algo or self.algo
+        if len(self.matrix.shape) > 2 or algo is Algo.NATIVE:
+            return None
+        try:
+            if algo in AUTOMATIC and not self.engine and seconds_saved(operation, self.matrix, columns) <= 0:
+                return None
+        except UnavailableError:
+            return None
+        return Blocked(self.routines, leaves_for(self.matrix), algo, self.engine)
+
+    def solve(self, a: Any, b: Any, is_positive: bool) -> Any:
+        method, columns, algo = "cholesky" if is_positive else "lu", b.shape[-1], self.algo
+        if self.matrix.dtype == FLOAT64 and algo is not Algo.FP64R:
+            blocked = self.blocked(f"refined {method}", columns)
+            if blocked and (x := refined(blocked, a, b, is_positive)) is not None:
+                return x
+            algo = algo if algo in FLOAT64_ALGOS else Algo.AUTO
+        if blocked := self.blocked(method, columns, algo):
+            return blocked.solver(a, is_positive)(b)
+        return (self.routines.solve_positive if is_positive else self.routines.solve)(a, b)

@@ -1,0 +1,56 @@
+"""cuSOLVER and cuBLAS, through CuPy."""
+
+import contextlib
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import cupy
+import cupyx
+import cupyx.scipy.linalg
+import numpy as np
+
+from ape.errors import ApeLinAlgError
+from ape.linalg.routines import Routines, indefinite, singular
+
+
+@contextlib.contextmanager
+def _raising(error: ApeLinAlgError) -> Iterator[None]:
+    """By default CuPy does not wait to see whether a routine has failed."""
+    try:
+        with cupyx.errstate(linalg="raise"):
+            yield
+    except np.linalg.LinAlgError:
+        raise error from None
+
+
+class CuPy(Routines):
+    library = cupy
+
+    def empty(self, like: Any, dtype: Any = None, by_columns: bool = False) -> Any:
+        return cupy.empty(like.shape, dtype or like.dtype, "F" if by_columns else "C")
+
+    def indices(self, values: Sequence[int], like: Any) -> Any:
+        return cupy.asarray(values)
+
+    def cholesky(self, a: Any) -> Any:
+        with _raising(indefinite()):
+            return cupy.linalg.cholesky(a)
+
+    def solve_triangular(self, a: Any, b: Any, lower: bool, unit: bool) -> Any:
+        flips = a.ndim == 2 and abs(a.strides[0]) > abs(a.strides[1])  # or CuPy would transpose a copy
+        return cupyx.scipy.linalg.solve_triangular(a.T if flips else a, b, int(flips), lower != flips, unit)
+
+    def lu(self, panel: Any) -> tuple[Any, list[int]]:
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # of a zero pivot
+            factors, pivots = cupyx.scipy.linalg.lu_factor(panel, check_finite=False)
+        if not factors.diagonal().all():
+            raise singular()
+        return factors, pivots.tolist()
+
+    def solve(self, a: Any, b: Any) -> Any:
+        with _raising(singular()):
+            return cupy.linalg.solve(a, b)
+
+
+ROUTINES = CuPy()

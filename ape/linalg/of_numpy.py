@@ -1,0 +1,46 @@
+"""LAPACK, through NumPy and SciPy."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+
+from ape.linalg.routines import Routines, indefinite, singular
+
+
+class NumPy(Routines):
+    library = np
+
+    def empty(self, like: Any, dtype: Any = None, by_columns: bool = False) -> Any:
+        return np.empty(like.shape, dtype or like.dtype, "F" if by_columns else "C")
+
+    def indices(self, values: Sequence[int], like: Any) -> Any:
+        return np.asarray(values)
+
+    def cholesky(self, a: Any) -> Any:
+        try:
+            return np.linalg.cholesky(a)
+        except np.linalg.LinAlgError:
+            raise indefinite() from None
+
+    def solve_triangular(self, a: Any, b: Any, lower: bool, unit: bool) -> Any:
+        x = np.empty_like(b)
+        for at in np.ndindex(b.shape[:-2]):
+            x[at] = scipy.linalg.solve_triangular(a[at], b[at], lower=lower, unit_diagonal=unit, check_finite=False)
+        return x
+
+    def lu(self, panel: Any) -> tuple[Any, list[int]]:
+        factors, pivots, info = scipy.linalg.get_lapack_funcs("getrf", [panel])(panel)
+        if info:
+            raise singular()
+        return factors, pivots.tolist()
+
+    def solve(self, a: Any, b: Any) -> Any:
+        try:
+            return np.linalg.solve(a, b)
+        except np.linalg.LinAlgError:
+            raise singular() from None
+
+
+ROUTINES = NumPy()

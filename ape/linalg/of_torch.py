@@ -1,0 +1,61 @@
+"""LAPACK, cuSOLVER and cuBLAS, through PyTorch."""
+
+import contextlib
+import threading
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+
+from ape.linalg.routines import Routines, indefinite, singular
+
+_lock = threading.Lock()
+
+
+@contextlib.contextmanager
+def _cusolver() -> Iterator[None]:
+    """PyTorch would send a tall panel to MAGMA, which is far slower. The setting is the whole process's."""
+    choose = torch.backends.cuda.preferred_linalg_library
+    with _lock, warnings.catch_warnings(action="ignore", category=UserWarning):  # that the setting is experimental
+        before = choose()
+        choose("cusolver")
+        try:
+            yield
+        finally:
+            choose(before)
+
+
+class Torch(Routines):
+    library = torch
+
+    def empty(self, like: Any, dtype: Any = None, by_columns: bool = False) -> Any:
+        return like.new_empty(like.mT.shape, dtype=dtype).mT if by_columns else like.new_empty(like.shape, dtype=dtype)
+
+    def indices(self, values: Sequence[int], like: Any) -> Any:
+        return torch.tensor(values, device=like.device)
+
+    def cholesky(self, a: Any) -> Any:
+        factor, info = torch.linalg.cholesky_ex(a)
+        if info.any():
+            raise indefinite()
+        return factor
+
+    def solve_triangular(self, a: Any, b: Any, lower: bool, unit: bool) -> Any:
+        return torch.linalg.solve_triangular(a, b, upper=not lower, unitriangular=unit)
+
+    def lu(self, panel: Any) -> tuple[Any, list[int]]:
+        with _cusolver() if panel.is_cuda else contextlib.nullcontext():
+            factors, pivots, info = torch.linalg.lu_factor_ex(panel)
+        if info:
+            raise singular()
+        return factors, (pivots - 1).tolist()
+
+    def solve(self, a: Any, b: Any) -> Any:
+        x, info = torch.linalg.solve_ex(a, b)
+        if info.any():
+            raise singular()
+        return x
+
+
+ROUTINES = Torch()

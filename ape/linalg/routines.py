@@ -1,0 +1,78 @@
+"""What the solvers need of a framework, beyond the indexing and arithmetic that all of them share."""
+
+import contextlib
+import importlib
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ape.errors import ApeLinAlgError
+
+
+class Routines(ABC):
+    """None of them changes its arguments. All but `lu` take batches, of equal shapes, and raise the errors below."""
+
+    library: Any
+
+    @abstractmethod
+    def empty(self, like: Any, dtype: Any = None, by_columns: bool = False) -> Any:
+        """A contiguous array of the same shape."""
+
+    @abstractmethod
+    def indices(self, values: Sequence[int], like: Any) -> Any: ...
+
+    @abstractmethod
+    def cholesky(self, a: Any) -> Any:
+        """The lower factor, from the lower triangle."""
+
+    @abstractmethod
+    def solve_triangular(self, a: Any, b: Any, lower: bool, unit: bool) -> Any:
+        """It need not check the diagonal."""
+
+    @abstractmethod
+    def lu(self, panel: Any) -> tuple[Any, list[int]]:
+        """Both factors in one matrix, and the row that each row was exchanged with, counted from 0."""
+
+    @abstractmethod
+    def solve(self, a: Any, b: Any) -> Any: ...
+
+    def solve_positive(self, a: Any, b: Any) -> Any:
+        factor = self.cholesky(a)
+        return self.solve_triangular(
+            factor.swapaxes(-1, -2), self.solve_triangular(factor, b, True, False), False, False
+        )
+
+    def copy(self, x: Any, dtype: Any = None, by_columns: bool = False) -> Any:
+        result = self.empty(x, dtype, by_columns)
+        result[...] = x
+        return result
+
+
+def routines_of(library: str) -> Routines:
+    return importlib.import_module(f"ape.linalg.of_{library}").ROUTINES  # type: ignore[no-any-return]
+
+
+def singular() -> ApeLinAlgError:
+    return ApeLinAlgError("`a` is singular: a pivot is exactly zero.")
+
+
+def indefinite() -> ApeLinAlgError:
+    return ApeLinAlgError("`a` is not positive definite, to the precision of its dtype.")
+
+
+class _Thread(threading.local):
+    is_solving = False
+
+
+THREAD = _Thread()
+
+
+@contextlib.contextmanager
+def unrouted() -> Iterator[None]:
+    """In this block, routing leaves this thread's solvers to their framework."""
+    before, THREAD.is_solving = THREAD.is_solving, True
+    try:
+        yield
+    finally:
+        THREAD.is_solving = before
