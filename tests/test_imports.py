@@ -22,14 +22,17 @@ LAYERS = [
     "engines",
     "planner",
     "api",
+    "linalg",
     "routing",
+    "cupy",
+    "jax",
     "aten",
     "torch",
     "measure",
     "cli",
 ]
 ENGINES = {"numpy", "cublas", "hopper"}
-GPU_LIBRARIES = {"cuda", "cupy", "nvmath", "torch"}
+GPU_LIBRARIES = {"cuda", "cupy", "jax", "nvmath", "scipy", "torch"}
 
 ROOT = Path(ape.__file__).parent
 
@@ -55,7 +58,7 @@ IMPORTS = [
 def rank(module):
     """What the package itself exports belongs with the last of the public functions."""
     layer = module[1] if len(module) > 1 else "routing"
-    if layer in ("__init__", "__version__", *ape.__all__):
+    if layer in ("__init__", "__version__", *(set(ape.__all__) - {"linalg"})):
         layer = "routing"
     return LAYERS.index("cli" if layer == "__main__" else layer)
 
@@ -102,16 +105,19 @@ def test_the_public_names():
         "conv",
         "conv2d",
         "disable",
+        "einsum",
         "enable",
         "explain",
         "gemm_fp32",
         "gemm_fp64",
         "gemm_int16",
+        "linalg",
         "matmul",
         "prepare",
         "report",
         "set_workspace_limit",
         "syrk",
+        "tensordot",
     }
     classes = {"APEHandler", "Algo", "ApeError", "Explanation", "Prepared"}
     algos = {f"APE_ALGO_{name}" for name in ("AUTO", "AUTO_STRICT", "CUBLAS", "FP32B", "FP32F", "FP32T", "INT16")}

@@ -100,20 +100,20 @@ def parse_algo(algo: object) -> Algo:
         raise ApeValueError(f"Unknown `algo` {algo!r}. Choose from {', '.join(Algo)}.") from None
 
 
-def _require(algo: Algo, dtype: np.dtype) -> None:
+def require_fit(algo: Algo, dtype: np.dtype) -> None:
     if algo not in (choices := FLOAT64_ALGOS if dtype in DOUBLES else FLOAT32_ALGOS):
         raise ApeValueError(f"`algo` '{algo}' cannot multiply {dtype}. Choose from {', '.join(choices)}.")
 
 
 def recipe_for(algo: Algo, dtype: np.dtype) -> Recipe | NativeRecipe:
     """Return how `algo` computes a real or complex product in FP32."""
-    _require(algo, dtype)
+    require_fit(algo, dtype)
     return NATIVE if algo is Algo.NATIVE else _FLOAT32_RECIPES[algo]
 
 
 def double_recipe(algo: Algo, dtype: np.dtype, k: int) -> ResidueRecipe | NativeRecipe:
     """The same in FP64, for sums of k terms."""
-    _require(algo, dtype)
+    require_fit(algo, dtype)
     return NATIVE if algo is Algo.NATIVE or k == 0 else residue_recipe(dtype.kind == "c", k)
 
 

@@ -3,6 +3,7 @@
 It is apart from `ape.torch`, because that imports the compiler, which takes seconds.
 
 products, convolutions   the kernels, each of which runs a call through ape or hands it to the kernel that it replaced
+solvers                  the same for Cholesky, LU and substitution
 attention, fused_attention   the same for attention, whose passes and derivatives are in `attending`
 unrouted                 kernels that only count, so that the report is complete
 deciding                 from the verdict, the flags and the scope to one or the other
@@ -18,10 +19,15 @@ from typing import Any
 
 import torch
 
-from ape.aten import attention, convolutions, fused_attention, private, products, scopes, unrouted
+from ape.aten import attention, convolutions, fused_attention, private, products, scopes, solvers, unrouted
 from ape.aten.deciding import Kernel, Maker
 
-_MAKERS: Mapping[str, Maker] = products.KERNELS | convolutions.KERNELS | fused_attention.KERNELS | unrouted.KERNELS
+_MAKERS: Mapping[str, Maker] = {
+    name: maker
+    for x in (products, convolutions, fused_attention, solvers, unrouted)
+    for name, maker in x.KERNELS.items()
+}
+_COMPOSITES = {attention.COMPOSITE: attention.above_autograd, solvers.COMPOSITE: solvers.above_autograd}
 _BACKENDS = ("CPU", "CUDA") if torch.backends.cuda.is_built() else ("CPU",)
 
 _lock = threading.RLock()
@@ -39,11 +45,11 @@ def install() -> None:
         return kernel
 
     def composite_for(name: str, backend: str, original: Kernel) -> Kernel:
-        return attention.above_autograd(original, getattr(private.DispatchKey, backend))
+        return _COMPOSITES[name](original, getattr(private.DispatchKey, backend))
 
     with _lock:
         _replace("backends", "", tuple(_MAKERS), kernel_for)
-        if library := _replace("composites", "Autograd", (attention.COMPOSITE,), composite_for):
+        if library := _replace("composites", "Autograd", tuple(_COMPOSITES), composite_for):
             kernel = attention.below_autograd(tuple(getattr(private.DispatchKey, x) for x in _BACKENDS))
             library.impl(attention.COMPOSITE, private.unseen_by_dynamo(kernel), "BackendSelect", with_keyset=True)
             _held.append(_kernel(attention.COMPOSITE, "BackendSelect"))
@@ -68,7 +74,7 @@ def remove() -> None:
             _libraries.clear()
             _kernels.clear()
             scopes.were_used = False
-            for name in (*_MAKERS, attention.COMPOSITE, *scopes.DIFFERENTIABLE):
+            for name in (*_MAKERS, *_COMPOSITES, *scopes.DIFFERENTIABLE):
                 private.forget_dispatch(name)
 
 

@@ -11,7 +11,6 @@ import torch
 from ape.algos import AUTOMATIC, Algo
 from ape.aten import private, scopes
 from ape.errors import ApeMemoryError, ApeOverflowError, ApeTypeError, ApeValueError
-from ape.planner import PLANS_KEPT
 from ape.routing import switch, tally, verdict
 from ape.routing.tally import Tally
 
@@ -134,10 +133,7 @@ def _decide(key: tuple[Any, ...], call: Candidate, decisions: Decisions) -> _Dec
         return _Decision(None, tally.tally_of(call.operation, verdict.ODD_ARGUMENTS), call.flops)
     counts = Tally() if flops is None else tally.tally_of(call.operation, reason)
     decision = _Decision(run, counts, flops or 0, saves, must_run or call.must_run or not is_float)
-    if reason != verdict.NEW_SHAPE:
-        if len(decisions) >= PLANS_KEPT:
-            decisions.clear()
-        decisions[key] = decision
+    verdict.remember(decisions, key, decision, reason)
     return decision
 
 

@@ -7,19 +7,18 @@ import torch
 from torch import Tensor
 
 from ape.algos import Algo
-from ape.api import settings, shortcut
+from ape.api import shortcut
 from ape.api.checks import shapes
 from ape.api.checks.signatures import MATMUL
 from ape.api.execute import Call
 from ape.api.request import planned
-from ape.arrays import Geometry, View
+from ape.arrays import View
 from ape.arrays.of_torch import IN_A_KERNEL
 from ape.aten import deciding, scopes
 from ape.aten.deciding import Candidate, Kernel, Maker, Runner, algo_for, allows_tf32, attempt
 from ape.errors import ApeValueError
-from ape.planner import gain
-from ape.problem import Product, Shape
-from ape.routing import switch, tally, verdict
+from ape.problem import Shape
+from ape.routing import gains, switch, tally, verdict
 from ape.routing.tally import Tally
 
 
@@ -86,11 +85,8 @@ class _Product(Candidate):
         self.operation, self.dtype = form.operation, self.a.dtype
 
     def gain(self, algo: Algo) -> float:
-        (a, b, _, _), shape = _views((self.a, self.b, None, None), self.form.axes)
-        result = Geometry.dense(shape, a.geometry.dtype, a.geometry.device)
-        left, right, (out,) = shapes.as_matrices(a.geometry, b.geometry, [result])
-        problem, resolved = Product(left, right, None, out, algo), [x.geometry.nbytes for x in (a, b) if x.is_lazy]
-        return gain.of_product(problem, resolved, min(settings.workspace_limit, verdict.WORKSPACE_LIMIT))
+        (a, b, _, _), _ = _views((self.a, self.b, None, None), self.form.axes)
+        return gains.of_product(a.geometry, b.geometry, algo, [x.geometry.nbytes for x in (a, b) if x.is_lazy])
 
     def runner(self, algo: Algo) -> Runner:
         return partial(_run, self.form, algo)

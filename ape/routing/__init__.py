@@ -2,5 +2,7 @@
 
 switch    `enable` and `disable`, and waiting for a framework's import
 verdict   whether ape takes a call
+gains     what a product would save
+solving   the verdict on a solver's call, and running it
 tally     the count of calls, and `report`
 """

@@ -17,7 +17,12 @@ from ape.algos import Algo, parse_algo
 from ape.errors import UnavailableError
 from ape.routing import tally
 
-_ADAPTERS = {"torch": "ape.aten"}  # by framework
+_ADAPTERS = {  # by the module that each adapts
+    "torch": "ape.aten",
+    "cupy": "ape.cupy",
+    "cupyx.scipy.linalg": "ape.cupy.triangular",
+    "jax": "ape.jax.lowering",
+}
 
 algo: Algo | None = None  # while routing is on
 
@@ -25,7 +30,7 @@ _lock = threading.RLock()
 
 
 def enable(algo: Algo | str = "auto") -> None:
-    """Route this process's PyTorch products and convolutions through ape, whether PyTorch is imported yet or not.
+    """Route this process's PyTorch, CuPy and JAX calls through ape, whether those are imported yet or not.
 
     Under "auto", ape takes a call only if the program asked for full precision there and ape expects to be faster.
     A named `algo` takes every call that it can. Calling this again changes only the `algo`.

@@ -1,11 +1,15 @@
 """Whether ape takes a framework's call. A verdict is the reason to leave it, in the report's words, or None."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
 
 from ape.algos import AUTOMATIC, FLOAT32_ALGOS, FLOAT64_ALGOS, Algo
 from ape.costs import host as costs
 from ape.errors import UnavailableError
+from ape.planner import PLANS_KEPT
+
+_Decision = TypeVar("_Decision")
 
 WORKSPACE_LIMIT = 960 << 20  # so that a program's peak memory grows by less than 1 GiB
 
@@ -21,6 +25,11 @@ MASK_GRADIENT = "the mask may need a gradient"
 SECOND_DERIVATIVES = "second derivatives are wanted"
 FOREIGN_DROPOUT = "PyTorch draws its dropout here"
 BACKEND_CHOSEN = "a flag chooses PyTorch's kernel"
+BATCHED = "a batch of systems"
+FAILED = "singular or indefinite"
+NOT_REFINED = "refinement did not converge"
+CAPTURED = "a graph is being captured"
+SHARDED = "sharded automatically, or exported"
 NO_MEMORY = "no memory for ape's workspace"
 
 SINGLES, DOUBLES = ("float32", "complex64"), ("float64", "complex128")
@@ -67,3 +76,29 @@ class Planning:
 
 
 PLANNING = Planning()
+
+
+def remember(decisions: dict[Any, _Decision], key: Hashable, decision: _Decision, reason: str | None) -> None:
+    """Keep a decision for later calls, unless it only waits for its turn to be planned."""
+    if reason != NEW_SHAPE:
+        if len(decisions) >= PLANS_KEPT:
+            decisions.clear()
+        decisions[key] = decision
+
+
+def on_a_float_call(
+    algo: Algo,
+    dtype: str,
+    is_on_a_gpu: bool,
+    flops: int,
+    may_round: bool,
+    gain: Callable[[], float],
+    price: float = costs.PLANNING,
+) -> tuple[str | None, float]:
+    """The whole verdict, and the seconds that each such call will save. Integers are left."""
+    reason, least = (no_route(dtype), math.inf) if dtype in INTEGERS else at_a_glance(algo, dtype, is_on_a_gpu)
+    if flops < least:
+        return reason, 0
+    if algo not in AUTOMATIC:
+        return None, 0
+    return (TF32_ALLOWED, 0) if may_round and dtype in SINGLES else PLANNING.weighed(flops, gain, price)

@@ -1,0 +1,45 @@
+"""Replacing attributes of CuPy's modules and classes, and putting them back."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import cupy
+
+from ape.errors import UnavailableError
+from ape.routing import switch
+
+Attempt = Callable[..., Any]  # takes the original's arguments, and returns the result, or None to leave the call
+
+
+def _in_front_of(original: Callable[..., Any], attempt: Attempt) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def function(*arguments: Any, **options: Any) -> Any:
+        result = None if switch.algo is None else attempt(*arguments, **options)
+        return original(*arguments, **options) if result is None else result
+
+    return function
+
+
+class Replacements:
+    def __init__(self, *places: tuple[Any, str, Attempt]) -> None:
+        self._places = places
+        self._replaced: list[
+            tuple[Any, str, Any]
+        ] = []  # with what the owner itself had there, if it did not inherit it
+
+    def install(self) -> None:
+        for owner, name, _ in self._places:
+            if not hasattr(owner, name):
+                raise UnavailableError(f"ape cannot route CuPy {cupy.__version__}, which has moved its {name}.")
+        for owner, name, attempt in () if self._replaced else self._places:
+            self._replaced.append((owner, name, vars(owner).get(name)))
+            setattr(owner, name, _in_front_of(getattr(owner, name), attempt))
+
+    def remove(self) -> None:
+        while self._replaced:
+            owner, name, own = self._replaced.pop()
+            if own is None:
+                delattr(owner, name)
+            else:
+                setattr(owner, name, own)

@@ -1,0 +1,39 @@
+"""The adapter for `cupyx.scipy.linalg`."""
+
+from typing import Any
+
+from cupyx.scipy import linalg
+
+from ape.cupy.replacing import Replacements
+from ape.cupy.solvers import matrix_of
+from ape.linalg.blocked import Blocked
+from ape.routing import solving
+from ape.routing.solving import Solving
+
+_TRANSPOSES = {0: False, "N": False, 1: True, "T": True, 2: True, "C": True}
+
+
+def _solve_triangular(
+    a: Any,
+    b: Any,
+    trans: Any = 0,
+    lower: bool = False,
+    unit_diagonal: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = False,
+) -> Any:
+    if check_finite or trans not in _TRANSPOSES or not (matrix := matrix_of(a, b)):
+        return None
+    turns, is_vector = _TRANSPOSES[trans], b.ndim < a.ndim
+
+    def run(blocked: Blocked) -> Any:
+        x = blocked.solve_triangular(
+            a.T if turns else a, b.reshape(len(b), -1), bool(lower) != turns, bool(unit_diagonal)
+        )
+        return x[:, 0] if is_vector else x
+
+    return solving.attempt(Solving("solve_triangular", "triangular", 1 if is_vector else b.shape[-1]), matrix, run)
+
+
+_REPLACEMENTS = Replacements((linalg, "solve_triangular", _solve_triangular))
+install, remove = _REPLACEMENTS.install, _REPLACEMENTS.remove

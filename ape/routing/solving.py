@@ -1,0 +1,98 @@
+"""The verdict on a framework's call of a solver, and running it."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+from ape.algos import AUTOMATIC, FLOAT32_ALGOS, FLOAT64_ALGOS, Algo
+from ape.api import together
+from ape.arrays import HOST, Geometry, View
+from ape.costs import host, solvers
+from ape.cuda.runtime import device
+from ape.errors import ApeLinAlgError, ApeMemoryError, ApeTypeError, ApeValueError
+from ape.formats import FLOAT32, FLOAT64
+from ape.linalg import choice
+from ape.linalg.blocked import Blocked
+from ape.linalg.refinement import refined
+from ape.linalg.routines import THREAD, routines_of, unrouted
+from ape.routing import switch, tally, verdict
+
+
+class Solving(NamedTuple):
+    name: str  # in the report
+    operation: str  # one of `solvers.OPERATIONS`
+    columns: int = 0
+    times: int = 1
+
+
+def is_on() -> bool:
+    return switch.algo is not None and not THREAD.is_solving
+
+
+def attempt(call: Solving, a: View, run: Callable[[Blocked], Any], counts_if_left: bool = True) -> Any:
+    """Count the call, and return its result, or None if it is left. A failure is left too, for its own error."""
+    algo, matrix, result = switch.algo or Algo.NATIVE, a.geometry, None
+    flops = call.times * math.prod(matrix.shape[:-2]) * solvers.flops(call.operation, matrix.shape[-1], call.columns)
+    reason, saves = _at_a_glance(call, matrix, algo), 0.0
+    if not reason and algo in AUTOMATIC:
+        reason, saves = _weighed(call, matrix, flops)
+    if (
+        not reason
+        and matrix.device != HOST
+        and device.gpu(matrix.device).is_capturing(a.framework.stream(matrix.device))
+    ):
+        reason = verdict.CAPTURED
+    if not reason:
+        blocked = Blocked(routines_of(a.framework.library.__name__), choice.leaves_for(matrix), algo, None)
+        try:
+            with together.working_with(a.framework, a), unrouted():
+                result = run(blocked)
+            reason = verdict.NOT_REFINED if result is None else None
+            verdict.PLANNING.credit += saves
+        except ApeLinAlgError:
+            reason = verdict.FAILED
+        except ApeMemoryError:
+            reason = verdict.NO_MEMORY
+        except (ApeTypeError, ApeValueError):
+            reason = verdict.ODD_ARGUMENTS
+    if counts_if_left or not reason:
+        tally.count(call.name, reason, flops)
+    return result
+
+
+def attempt_solve(a: View, b: Any, counts_if_left: bool = True) -> Any:
+    """For a general matrix, and a vector or a matrix of right-hand sides. The solution is column-major."""
+    sides = b[:, None] if b.ndim == 1 else b
+    refines = a.geometry.dtype == FLOAT64 and switch.algo in AUTOMATIC
+
+    def run(blocked: Blocked) -> Any:
+        x = refined(blocked, a.array, sides, False) if refines else blocked.solver(a.array, False)(sides)
+        return x if x is None else blocked.routines.copy(x[:, 0] if b.ndim == 1 else x, by_columns=b.ndim > 1)
+
+    return attempt(Solving("solve", "refined lu" if refines else "lu", sides.shape[-1]), a, run, counts_if_left)
+
+
+def _at_a_glance(call: Solving, matrix: Geometry, algo: Algo) -> str | None:
+    if matrix.dtype not in (FLOAT32, FLOAT64):
+        return verdict.no_route(str(matrix.dtype))
+    if algo is Algo.NATIVE or algo not in (FLOAT32_ALGOS if matrix.dtype == FLOAT32 else FLOAT64_ALGOS):
+        return f"algo '{algo}' is not for this solver in {matrix.dtype}"
+    if len(matrix.shape) > 2:
+        return verdict.BATCHED
+    if algo in AUTOMATIC and matrix.device == HOST:
+        return verdict.ON_THE_CPU
+    if algo in AUTOMATIC and not solvers.is_large_enough(call.operation, matrix.dtype, matrix.shape[0], call.columns):
+        return verdict.NO_GAIN
+    return None if matrix.size else verdict.TOO_SMALL
+
+
+_DECISIONS: dict[tuple[Any, ...], tuple[str | None, float]] = {}
+
+
+def _weighed(call: Solving, matrix: Geometry, flops: int) -> tuple[str | None, float]:
+    if not (decision := _DECISIONS.get((call, matrix))):
+        gain = partial(choice.seconds_saved, call.operation, matrix, call.columns)
+        decision = verdict.PLANNING.weighed(flops, gain, solvers.PLANS * host.PLANNING)
+        verdict.remember(_DECISIONS, (call, matrix), decision, decision[0])
+    return decision

@@ -1,0 +1,163 @@
+"""CuPy under `enable`."""
+
+import contextlib
+
+import numpy as np
+import pytest
+
+import ape
+from ape.costs import solvers
+from ape.routing import verdict
+from tests.linalg.matrices import N, conditioned, normal
+from tests.support.process import run_python
+from tests.support.targets import CUBLAS
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture
+def cupy():
+    yield CUBLAS.xp
+    ape.disable()
+
+
+def outcomes():
+    return {row.operation: row.reason for row in ape.report().rows}
+
+
+def in_place(a, b):
+    a = a.copy()
+    a @= b
+    return a
+
+
+def triangular(a, b, **options):
+    import cupyx.scipy.linalg
+
+    return cupyx.scipy.linalg.solve_triangular(a, b, **options)
+
+
+PRODUCTS = [
+    (lambda xp, a, b: a @ b, (5, 7), (7, 3)),
+    (lambda xp, a, b: a.T @ b, (7, 5), (7,)),
+    (lambda xp, a, b: a @ b, (7,), (7,)),
+    (lambda xp, a, b: in_place(a, b), (5, 7), (7, 7)),
+    (lambda xp, a, b: xp.matmul(a, b), (2, 1, 5, 7), (4, 7, 3)),
+    (lambda xp, a, b: np.matmul(a, b), (5, 7), (7, 3)),
+    (lambda xp, a, b: xp.matmul(a, b, out=xp.zeros((3, 5), a.dtype).T), (5, 7), (7, 3)),
+    (lambda xp, a, b: a.dot(b), (2, 5, 7), (7, 3)),
+    (lambda xp, a, b: xp.dot(a, b), (2, 5, 7), (4, 7, 3)),
+    (lambda xp, a, b: xp.dot(a, b, out=a), (7, 7), (7, 7)),
+    (lambda xp, a, b: xp.tensordot(a, b, ([0, 2], [2, 1])), (2, 5, 7), (3, 7, 2)),
+    (lambda xp, a, b: xp.inner(a, b), (5, 7), (3, 7)),
+    (lambda xp, a, b: xp.vdot(a, b), (5, 7), (5, 7)),
+    (lambda xp, a, b: xp.einsum("bqd,bkd->bqk", a, b), (2, 5, 7), (2, 3, 7)),
+    (lambda xp, a, b: xp.linalg.matrix_power(a, 5), (7, 7), (1,)),
+    (lambda xp, a, b: xp.cov(a, dtype=a.dtype), (5, 7), (1,)),
+]
+
+
+def assert_alike(ours, theirs):
+    def layout(x):
+        return type(x), x.shape, x.dtype, [stride for stride, n in zip(x.strides, x.shape, strict=True) if n > 1]
+
+    assert layout(ours) == layout(theirs)
+    assert np.linalg.norm((ours - theirs).get()) <= 50 * np.finfo(ours.dtype).eps * np.linalg.norm(theirs.get())
+
+
+@pytest.mark.parametrize(("dtype", "algo"), [("float32", "fp32f"), ("complex64", "fp32b"), ("float64", "fp64r")])
+@pytest.mark.parametrize(("function", "left", "right"), PRODUCTS)
+def test_products(cupy, dtype, algo, function, left, right):
+    def result():
+        turn = 1 + 2j if "complex" in dtype else 1
+        return function(cupy, *(cupy.asarray(normal(*x, seed=i) * turn, dtype) for i, x in enumerate((left, right))))
+
+    expected = result()
+    ape.enable(algo)
+    assert_alike(result(), expected)
+    assert ape.report().share == 1
+
+
+@pytest.mark.parametrize(("dtype", "algo"), [("float32", "fp32f"), ("float64", "fp64r")])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda xp, a, b: xp.linalg.cholesky(a),
+        lambda xp, a, b: xp.linalg.solve(a[::-1], b),
+        lambda xp, a, b: np.linalg.solve(a, b[:, 0]),
+        lambda xp, a, b: triangular(a, b),
+        lambda xp, a, b: triangular(a, b[:, 0], trans="T", lower=True, unit_diagonal=True),
+    ],
+)
+def test_solvers(cupy, monkeypatch, dtype, algo, function):
+    monkeypatch.setattr(solvers, "ON_A_GPU", solvers.ON_THE_HOST)
+    a, b = cupy.asarray(conditioned(3, is_positive=True), dtype), cupy.asarray(normal(N, 70), dtype)
+    expected = function(cupy, a, b)
+    ape.enable(algo)
+    assert_alike(function(cupy, a, b), expected)
+    assert [(row.calls, row.reason) for row in ape.report().rows] == [(1, None)]
+
+
+@pytest.mark.hopper
+def test_auto_takes_what_pays_and_disable_leaves_no_trace(cupy):
+    def attributes():
+        return dict(vars(cupy.ndarray)), cupy._core.matmul, cupy._core.tensordot_core, cupy.linalg.solve
+
+    a = cupy.asarray(normal(2048, 2048), "float32")
+    before, small, large = attributes(), a[:64, :64] @ a[:64, :64], a @ a
+    ape.enable()
+    ape.enable()
+    assert (a[:64, :64] @ a[:64, :64] == small).all()
+    assert (a @ a == ape.matmul(a, a)).all()
+    assert [(row.reason, row.calls) for row in ape.report().rows] == [(None, 1), (verdict.TOO_SMALL, 1)]
+    ape.disable()
+    assert attributes() == before
+    assert (a @ a == large).all()
+
+
+def test_unusual_and_wrong_calls_are_cupys_own(cupy):
+    a = cupy.asarray(normal(4, 4), "float32")
+
+    def outcome(call):
+        with contextlib.suppress(TypeError):
+            try:
+                return call().get().tobytes()
+            except ValueError as error:
+                return type(error), str(error)
+
+    calls = [
+        lambda: a @ a[:3],
+        lambda: a @ a.get(),
+        lambda: a @ a.astype(float),
+        lambda: a.astype(int) @ a.astype(int),
+        lambda: a[:0] @ a,
+        lambda: a.dot(2),
+        lambda: cupy.dot(a=a, b=a.astype(float)),
+        lambda: cupy.dot(a, a, out=a.copy().T),
+        lambda: cupy.matmul(a, a, out=cupy.empty((2, 4, 4), "float32")),
+        lambda: cupy.linalg.cholesky(-cupy.eye(4, dtype="float32")),
+        lambda: cupy.linalg.solve(a, a[:3]),
+        lambda: cupy.linalg.solve(0 * a, a),
+    ]
+    expected = [*map(outcome, calls)]
+    ape.enable("fp32f")
+    assert [*map(outcome, calls)] == expected
+    assert ape.report().share == 0
+
+
+@pytest.mark.hopper
+def test_it_may_be_imported_later_and_tf32_is_left():
+    code = """
+        import ape
+
+        ape.enable()
+        import cupyx.scipy.linalg
+        import cupy
+
+        a = cupy.eye(2048, dtype="float32")
+        a @ a
+        cupyx.scipy.linalg.solve_triangular(a, a[0])
+        print(*(row.reason for row in ape.report().rows), sep=";")
+    """
+    assert run_python(code) == f"None;{verdict.NO_GAIN}\n"
+    assert run_python(code, CUPY_TF32="1") == f"{verdict.TF32_ALLOWED};{verdict.NO_GAIN}\n"
