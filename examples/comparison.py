@@ -1,8 +1,7 @@
 """Run one PyTorch program twice, in native FP32 and under `ape.torch.precision`, and compare.
 
-The applications in this folder never call ape themselves. A time is that of the whole program, from inputs on the GPU
-to its answer: the median of three runs, after one that compiles kernels. Native FP32 has TF32 off, and cuDNN's
-autotuner on.
+Only the LU calls ape itself. A time is that of the whole program, from inputs on the GPU to its answer: the median of
+three runs, after one that compiles kernels. Native FP32 has TF32 off, and cuDNN's autotuner on.
 """
 
 import argparse
@@ -26,6 +25,7 @@ class Application:
     inputs: Callable[[bool], tuple[Any, ...]]  # given whether to keep them small
     program: Callable[..., Any]
     agreement: Callable[..., Agreement]  # of ape's answer and the native one, followed by the inputs
+    with_ape: Callable[..., Any] | None = None  # the program, if it is rewritten to call ape
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,10 @@ def compare(application: Application, small: bool) -> Comparison:
         return application.program(*inputs)
 
     def emulated() -> Any:
-        with ape.torch.precision("auto" if on_gpu else "fp32f"):  # on a CPU, `auto` would not emulate
+        algo = "auto" if on_gpu else "fp32f"  # on a CPU, `auto` would not emulate
+        if application.with_ape:
+            return application.with_ape(*inputs, algo=algo)
+        with ape.torch.precision(algo):
             return application.program(*inputs)
 
     agrees, evidence = application.agreement(emulated(), native(), *inputs)

@@ -25,18 +25,21 @@ def matmul(a: Any, b: Any, algo: str = "auto") -> Any:
     return terms.sum(axis=1)
 
 
-def main() -> None:
-    rng = da.random.default_rng(0)
-    a = rng.standard_normal((600, 1000), dtype=np.float32, chunks=256)
-    b = rng.standard_normal((1000, 400), dtype=np.float32, chunks=256)
-    cluster = LocalCluster(
+def local_cluster() -> Any:
+    return LocalCluster(
         n_workers=2,
         threads_per_worker=1,
         host="127.0.0.1",
         dashboard_address=None,
         scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},  # its status pages take any port
     )
-    with cluster, Client(cluster) as client:
+
+
+def main() -> None:
+    rng = da.random.default_rng(0)
+    a = rng.standard_normal((600, 1000), dtype=np.float32, chunks=256)
+    b = rng.standard_normal((1000, 400), dtype=np.float32, chunks=256)
+    with local_cluster() as cluster, Client(cluster) as client:
         product, a_values, b_values = da.compute(matmul(a, b, "fp32f"), a, b)
         print(f"{math.prod(a.numblocks) * b.numblocks[1]} products of blocks on {len(client.nthreads())} workers")
     error = Reference(a_values, b_values).error(product).frobenius

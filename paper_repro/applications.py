@@ -1,7 +1,7 @@
-"""The five applications in examples/, each as a whole program against itself in native FP32.
+"""The five applications in examples/, each as a whole program against itself without ape.
 
 Their data is synthetic, and BERT's weights are random. They are sized so that products take most of the time: the
-network has 128 to 512 channels, and the LU, written for blocks, inverts those of a heavy diagonal.
+network has 128 to 512 channels, and the LU solves 32768 general equations in float64, against cuSOLVER.
 """
 
 from collections.abc import Iterator

@@ -48,7 +48,14 @@ APPLICATIONS = ("knn", "kmeans", "bert", "cnn", "lu")
 
 def test_every_example_is_tested():
     names = {path.stem for path in (ROOT / "examples").glob("*.py")}
-    assert names == {*CHECKS, *APPLICATIONS, "__init__", "comparison"}
+    assert names == {*CHECKS, *APPLICATIONS, "__init__", "comparison", "dask_workers"}
+
+
+@pytest.mark.gpu
+@pytest.mark.hopper
+def test_dask_workers():
+    pytest.importorskip("distributed", reason="Dask is not installed: it comes with the dev extra")
+    assert python("-m", "examples.dask_workers").endswith("through ape: 8\nAgrees with FP64: True\n")
 
 
 @pytest.mark.parametrize("name", CHECKS)
@@ -130,6 +137,20 @@ def test_the_benchmark_of_whole_programs():
     pytest.importorskip("torch")
     *_, unet, fno, mean, _ = python("-m", "benchmarks.switch", "--tiny", "unet3d", "fno").splitlines()
     assert (unet.split()[1:7:5], fno.split()[1:7:5], mean.split()[0]) == (["unet3d", "100%"], ["fno", "100%"], "mean")
+
+
+def test_the_benchmark_of_solvers():
+    pytest.importorskip("torch")
+    output = python("-m", "benchmarks.solvers", "--tiny", "torch+32768")
+    assert len(residuals := re.findall(r"(\S+); (\S+)$", output, re.M)) == 6
+    assert all(float(ours) < 3 * float(theirs) for ours, theirs in residuals)
+
+
+def test_the_benchmark_of_scientific_programs():
+    pytest.importorskip("torch"), pytest.importorskip("jax")
+    output = python("-m", "benchmarks.science", "--tiny")
+    assert len(errors := re.findall(r"(\S+); \S+$", output, re.M)) == 3
+    assert max(map(float, errors)) < 2e-6
 
 
 def test_the_benchmark_of_verdicts():

@@ -1,0 +1,126 @@
+"""`ape.linalg` against the frameworks' own solvers, on a Hopper GPU: `python -m benchmarks.solvers [WORD ...]`.
+
+Each row gives the speed-up of the whole call, and of the framework's own call under `enable`; the peer's time; and the
+relative residuals in FP64: ours; the peer's. The exit status is 1 if a target is missed.
+"""
+
+import importlib
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+import ape
+from ape.measure.accuracy import relative_error
+from ape.measure.timing import sustained_seconds
+from benchmarks.command import SHRINK, exit_with, parse_with_words, parser_for
+from benchmarks.report import Line, report
+from benchmarks.setting import enabled, place_to_measure
+
+_LARGEST, _LEAST = 32768, 0.9
+_TARGETS = {"cholesky": 2.6, "kernel": _LEAST, "triangular": 3.1, "solve": 1.5, "pos64": 2, "solve64": _LEAST}
+_PROBES = 8  # vectors, on which a residual is measured
+
+
+class Row(NamedTuple):
+    framework: str
+    problem: str
+    n: int
+
+    @property
+    def words(self) -> tuple[str, ...]:
+        return self.framework, self.problem, str(self.n)
+
+
+ROWS = [Row(x, y, n) for x in ("torch", "cupy") for y in _TARGETS for n in (256, 2048, 6000, 10000, 16384, _LARGEST)]
+
+
+def _arguments(problem: str, n: int, device: str) -> list[Tensor]:
+    """ "kernel" is the Cholesky factorisation of a Gaussian process on random points in three dimensions."""
+    normal, dtype = partial(torch.randn, device=device), torch.float64 if "64" in problem else torch.float32
+    if problem == "kernel":
+        points = normal(n, 3)
+        a = torch.cdist(points, points, compute_mode="donot_use_mm_for_euclid_dist").square_().mul_(-0.5).exp_()
+    else:
+        a = normal(n, n) if "solve" in problem else ape.syrk(normal(n, n), alpha=1 / n)
+    a = a.to(dtype)
+    if "solve" not in problem:
+        a.diagonal().add_(0.1 if problem == "kernel" else 1)
+    if problem == "triangular":
+        return [ape.linalg.cholesky(a).contiguous(), normal(n, n)]
+    return [a] if problem in ("cholesky", "kernel") else [a, normal(n, 1, dtype=dtype)]
+
+
+def _ours(problem: str, algo: str) -> Callable[..., Any]:
+    if problem == "triangular":
+        return partial(ape.linalg.solve_triangular, lower=True, algo=algo)
+    if problem in ("cholesky", "kernel"):
+        return partial(ape.linalg.cholesky, algo=algo)
+    return partial(ape.linalg.solve, assume_a="pos" if problem == "pos64" else "gen", algo=algo)
+
+
+def _theirs(problem: str, framework: str, *arrays: Any) -> Any:
+    """For "pos64" that is Cholesky and substitution, which is over twice as fast as the framework's `solve`."""
+    linalg = importlib.import_module(framework).linalg
+    if problem in ("cholesky", "kernel") or "solve" in problem:
+        return (linalg.solve if "solve" in problem else linalg.cholesky)(*arrays)
+    a, b = arrays
+    if framework == "torch":
+        is_triangular = problem == "triangular"
+        return (
+            linalg.solve_triangular(a, b, upper=False) if is_triangular else torch.cholesky_solve(b, linalg.cholesky(a))
+        )
+    substitute = importlib.import_module("cupyx.scipy.linalg").solve_triangular
+    if problem == "triangular":
+        return substitute(a.T, b, trans=1)  # which spares it a copy
+    upper = linalg.cholesky(a).T
+    return substitute(upper, substitute(upper, b, trans=1))
+
+
+def _residual(result: Tensor, a: Tensor, b: Tensor | None = None) -> float:
+    probes = torch.randn(result.shape[1], _PROBES, dtype=torch.float64, generator=torch.manual_seed(0)).to(a.device)
+    if b is None:
+        factor = result.double()
+        return relative_error(factor @ (factor.T @ probes), a.double() @ probes)
+    if b.shape[1] == 1:
+        return relative_error(a.double() @ result.double(), b.double())
+    return relative_error(a.double() @ (result.double() @ probes), b.double() @ probes)
+
+
+def lines(rows: list[Row], is_tiny: bool) -> Iterator[Line]:
+    algo, wait = ("fp32f", torch.cpu.synchronize) if is_tiny else ("auto", torch.cuda.synchronize)
+    seconds = partial(sustained_seconds, wait=wait, budget=0 if is_tiny else 0.02, fewest=1)
+    for framework, problem, n in rows:
+        torch.manual_seed(0)
+        tensors = _arguments(problem, n // SHRINK if is_tiny else n, "cpu" if is_tiny else "cuda")
+        arrays = [importlib.import_module(framework).asarray(x) for x in tensors]
+        ours, theirs = partial(_ours(problem, algo), *arrays), partial(_theirs, problem, framework, *arrays)
+        residual, peer = (
+            _residual(torch.as_tensor(step(), device=tensors[0].device), *tensors) for step in (ours, theirs)
+        )
+        plain, direct = seconds(theirs), seconds(ours)
+        with enabled(algo):
+            routed = seconds(theirs)
+        target = _TARGETS[problem] if n == _LARGEST else _LEAST
+        yield (
+            plain / direct >= target and plain / routed >= _LEAST and residual <= 2 * peer,
+            f"{framework:<5} {problem:<10} {n:5} {plain / direct:5.2f}x {plain / routed:5.2f}x "
+            f"of {1e3 * plain:7.2f} ms, target {target:<3}  {residual:.1e}; {peer:.1e}",
+        )
+        del tensors, arrays, ours, theirs
+        torch.cuda.empty_cache()
+        if framework == "cupy":
+            importlib.import_module(framework).get_default_memory_pool().free_all_blocks()
+
+
+def main() -> int:
+    options, chosen = parse_with_words(parser_for("solvers", __doc__), [row.words for row in ROWS])
+    place_to_measure(options.tiny)
+    rows = [row for row in ROWS if row.words in chosen and not (options.tiny and row.framework == "cupy")]
+    return report(lines(rows, options.tiny), options.tiny)
+
+
+if __name__ == "__main__":
+    exit_with(main)

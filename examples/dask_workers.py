@@ -1,0 +1,32 @@
+"""Run an unchanged Dask program on CuPy blocks through ape, by enabling it on each worker.
+
+It needs a GPU, and dask[array,distributed].
+"""
+
+import sys
+
+import dask.array as da
+import numpy as np
+from distributed import Client
+
+import ape
+from ape.measure import machine
+from ape.measure.accuracy import Reference
+from examples.dask_blocks import local_cluster
+
+
+def main() -> None:
+    if reason := machine.best_place()[1]:
+        sys.exit(f"This example needs a GPU: {reason}.")
+    a = da.random.default_rng(0).standard_normal((4096, 4096), dtype=np.float32, chunks=2048)
+    with local_cluster() as cluster, Client(cluster) as client:
+        client.run(ape.enable)
+        blocks = a.to_backend("cupy")
+        product, values = da.compute((blocks @ blocks).to_backend("numpy"), a)
+        rows = [row for report in client.run(ape.report).values() for row in report.rows]
+    print("Products that the workers ran through ape:", sum(row.calls for row in rows if row.reason is None))
+    print("Agrees with FP64:", Reference(values[:64], values).error(product[:64]).frobenius < 1e-6)
+
+
+if __name__ == "__main__":  # the workers import this file
+    main()
