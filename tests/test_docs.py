@@ -7,7 +7,6 @@ import shlex
 
 import pytest
 
-import ape
 from tests.support.process import ROOT, python
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("paper_repro/**/README.md"))]
@@ -23,8 +22,8 @@ def blocks(language):
 
 @pytest.mark.parametrize("code", blocks("python"))
 def test_a_sample_runs(code):
-    if "import torch" in code:
-        pytest.importorskip("torch")
+    for framework in re.findall(r"^import (torch|jax)", code, re.M):
+        pytest.importorskip(framework)
     python("-W", "error::RuntimeWarning", "-c", code)
 
 
@@ -33,8 +32,10 @@ def test_a_sample_runs(code):
 )
 def test_a_signature_is_the_functions_own(code):
     for name, parameters in re.findall(r"ape\.([a-z_.\d]+)\((.*?)\)", code, re.S):
-        owner = pytest.importorskip("ape.torch") if name.startswith("torch.") else ape
-        real = inspect.signature(getattr(owner, name.removeprefix("torch.")))
+        module, _, function = f"ape.{name}".rpartition(".")
+        if module in ("ape.torch", "ape.jax"):
+            pytest.importorskip(module.removeprefix("ape."))
+        real = inspect.signature(getattr(importlib.import_module(module), function))
         bare = real.replace(
             parameters=[x.replace(annotation=x.empty) for x in real.parameters.values()], return_annotation=real.empty
         )

@@ -3,6 +3,7 @@
 import importlib
 import os
 import re
+from dataclasses import replace
 
 import pytest
 
@@ -77,7 +78,7 @@ def torch():
     matmul.fp32_precision, cudnn.conv.fp32_precision, cudnn.benchmark = before
 
 
-@pytest.mark.parametrize("name", APPLICATIONS)
+@pytest.mark.parametrize("name", [name for name in APPLICATIONS if name != "lu"])
 def test_an_application_agrees_and_would_not_under_tf32(name, torch, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)  # a GPU draws other inputs, with other near-ties
     application, compare = (importlib.import_module(f"examples.{x}") for x in (name, "comparison"))
@@ -85,6 +86,13 @@ def test_an_application_agrees_and_would_not_under_tf32(name, torch, monkeypatch
     precision = ape.torch.precision
     monkeypatch.setattr(ape.torch, "precision", lambda algo: precision("tf32"))
     assert not compare.compare(application.APPLICATION, small=True).agrees
+
+
+def test_the_lu_agrees_and_would_not_without_refinement(torch):
+    lu, compare = (importlib.import_module(f"examples.{x}") for x in ("lu", "comparison"))
+    assert compare.compare(lu.APPLICATION, small=True).agrees
+    rough = replace(lu.APPLICATION, with_ape=lambda a, b, algo: ape.linalg.solve(a.float(), b.float()).double())
+    assert not compare.compare(rough, small=True).agrees
 
 
 def test_an_application_as_a_program():

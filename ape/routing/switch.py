@@ -46,7 +46,7 @@ def _turn_on(wanted: Algo) -> None:
             sys.meta_path.insert(0, _WATCHER)
         algo = wanted
     for framework in _ADAPTERS:
-        if sys.modules.get(framework):
+        if getattr(sys.modules.get(framework), "__file__", None):  # and not a mere folder of that name
             _adapt(framework)
 
 
@@ -64,13 +64,20 @@ def disable() -> None:
 
 def _adapt(framework: str) -> None:
     """A framework that ape cannot adapt must still import and run."""
-    adapter = importlib.import_module(_ADAPTERS[framework])
-    with _lock:
-        try:
+    try:
+        adapter = _adapter(framework)
+        with _lock:
             if algo is not None:
                 adapter.install()
-        except UnavailableError as error:
-            warnings.warn(f"{error} Its calls stay with it.", RuntimeWarning, stacklevel=4)
+    except UnavailableError as error:
+        warnings.warn(f"{error} Its calls stay with it.", RuntimeWarning, stacklevel=4)
+
+
+def _adapter(framework: str) -> ModuleType:
+    try:
+        return importlib.import_module(_ADAPTERS[framework])
+    except (AttributeError, ImportError) as error:
+        raise UnavailableError(f"ape cannot route this release of {framework}: {error}.") from error
 
 
 class _Watcher:

@@ -180,6 +180,19 @@ def test_disable_gives_jax_its_rule_back():
     assert run_python(code, JAX_PLATFORMS="cpu") == "True True\n"
 
 
+def test_a_jax_that_is_too_old_still_runs():
+    code = """
+        import warnings, jax, ape
+
+        del jax.lax.DotAlgorithm
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            ape.enable("fp32f")
+        print(caught[0].message, jax.numpy.ones(2) @ jax.numpy.ones(2))
+        ape.disable()
+    """
+    assert run_python(code, JAX_PLATFORMS="cpu").endswith("'DotAlgorithm'. Its calls stay with it. 2.0\n")
+
+
 def test_what_enable_leaves(device):
     ape.enable("fp32f")
     half = partial(jnp.matmul, preferred_element_type="float32")

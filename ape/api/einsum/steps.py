@@ -108,6 +108,8 @@ class _Builder:
     def contracted(self, a: _Tensor, b: _Tensor, wanted: set[str], out: _Tensor | None) -> _Tensor:
         """The result is `out` if a product can write that."""
         shared, large = a.strides.keys() & b.strides.keys(), max(a, b, key=lambda x: self.size(x.strides))
+        if a.dtype == COMPLEX64 and not out:  # a complex product copies its A unless k runs along its rows
+            a, b = sorted((a, b), key=lambda x: not set(x.order(x.strides)[-1:]) & (shared - wanted))
         batch = large.order(shared & wanted)
         rows, columns = (x.order(x.strides.keys() - shared) for x in (a, b))
         if not shared - wanted:
