@@ -63,7 +63,7 @@ def imported(x: Any, name: str, written: bool) -> tuple[Any, bool]:
 
 def _refuse_what_is_no_array(x: Any, name: str, is_jax: bool) -> None:
     if is_jax and isinstance(x, sys.modules["jax"].core.Tracer):
-        raise ApeTypeError(f"`{name}` is a JAX tracer, which has no values. Call ape.jax, which takes those.")
+        raise ApeTypeError(f"`{name}` is a JAX tracer, which has no values. Call ape.jax, or leave jax.jit first.")
     if is_jax and x.is_deleted():
         raise ApeValueError(f"`{name}` is a JAX array that has been deleted or donated.")
     if isinstance(x, getattr(sys.modules.get("torch.fx"), "Proxy", ())):

@@ -43,7 +43,9 @@ def _no_failure(a: Tensor) -> Tensor:
 
 def _cholesky(a: Tensor, *, upper: bool = False, check_errors: bool = False) -> Any:
     def run(blocked: Blocked) -> tuple[Tensor, Tensor]:
-        return _turned(blocked.cholesky(_turned(a, upper), by_columns=not upper), upper), _no_failure(a)
+        factor = blocked.routines.empty(a, by_columns=True)
+        blocked.factorise(_turned(a, upper), _turned(factor, upper))
+        return factor, _no_failure(a)
 
     return (matrix := _matrix(a)) and solving.attempt(Solving("cholesky", "cholesky"), matrix, run)
 

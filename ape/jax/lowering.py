@@ -104,7 +104,8 @@ def _lower(
         reason = _verdict(dot, algo, ctx, precision)
         tally.count("dot_general", reason, dot.flops)
         if reason is None:
-            return mlir.lower_fun(dot.through_ape(algo), multiple_results=False)(ctx, *operands)
+            with jax.enable_x64():  # the program may have been traced in such a block, which has ended by now
+                return mlir.lower_fun(dot.through_ape(algo), multiple_results=False)(ctx, *operands)
     return original(ctx, *operands, precision=precision, **parameters)
 
 

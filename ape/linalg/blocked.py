@@ -37,9 +37,9 @@ class Blocked:
     algo: Algo
     engine: str | None
 
-    def cholesky(self, a: Any, by_columns: bool = False) -> Any:
-        factor = self.routines.empty(a, by_columns=by_columns)
-        self._factorise(a, factor)
+    def cholesky(self, a: Any) -> Any:
+        factor = self.routines.empty(a)
+        self.factorise(a, factor)
         return factor
 
     def solve_triangular(self, a: Any, b: Any, lower: bool, unit: bool) -> Any:
@@ -83,17 +83,18 @@ class Blocked:
 
         return solve
 
-    def _factorise(self, a: Any, factor: Any) -> None:
+    def factorise(self, a: Any, factor: Any) -> None:
+        """Write Cholesky's lower factor, and zeros above it."""
         if len(a) <= self.leaves.cholesky:
             factor[...] = self.routines.cholesky(a)
             return
         half = _half(len(a), self.leaves.cholesky)
         corner, below = factor[:half, :half], factor[half:, :half]
-        self._factorise(a[:half, :half], corner)
+        self.factorise(a[:half, :half], corner)
         factor[:half, half:], below[...] = 0, a[half:, :half]
         self._substitute(corner, below.T, True, False)
         rest = syrk(below, a[half:, half:], alpha=-1, algo=self.algo, engine=self.engine)
-        self._factorise(rest, factor[half:, half:])
+        self.factorise(rest, factor[half:, half:])
 
     def _substitute(self, a: Any, x: Any, lower: bool, unit: bool) -> None:
         """Overwrite the right-hand sides with the solution."""

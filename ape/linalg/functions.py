@@ -75,6 +75,7 @@ def solve(a: Any, b: Any, *, assume_a: str = "gen", algo: Algo | str = "auto", e
     Args:
         a, b: Both float32 or both float64, with the shapes that `numpy.linalg.solve` takes.
         assume_a: "gen" for LU with partial pivoting, or "pos" for Cholesky, if `a` is symmetric positive definite.
+            Both its triangles must then be filled in.
         algo, engine: As for `cholesky`. For float64, a scheme for float32 names that of the first factorisation.
 
     Raises:

@@ -1,6 +1,7 @@
 """cuSOLVER and cuBLAS, through CuPy."""
 
 import contextlib
+import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -12,6 +13,8 @@ import numpy as np
 
 from ape.errors import ApeLinAlgError
 from ape.linalg.routines import Routines, indefinite, singular
+
+_lock = threading.Lock()  # the filters of warnings are the whole process's
 
 
 @contextlib.contextmanager
@@ -42,7 +45,7 @@ class CuPy(Routines):
         return cupyx.scipy.linalg.solve_triangular(a.T if flips else a, b, int(flips), lower != flips, unit)
 
     def lu(self, panel: Any) -> tuple[Any, list[int]]:
-        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # of a zero pivot
+        with _lock, warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # of a zero pivot
             factors, pivots = cupyx.scipy.linalg.lu_factor(panel, check_finite=False)
         if not factors.diagonal().all():
             raise singular()

@@ -30,7 +30,9 @@ class Torch(Routines):
     library = torch
 
     def empty(self, like: Any, dtype: Any = None, by_columns: bool = False) -> Any:
-        return like.new_empty(like.mT.shape, dtype=dtype).mT if by_columns else like.new_empty(like.shape, dtype=dtype)
+        if by_columns:  # and no view, which autograd would treat in its own way
+            return like.new_empty_strided(like.shape, (1, len(like)), dtype=dtype)
+        return like.new_empty(like.shape, dtype=dtype)
 
     def indices(self, values: Sequence[int], like: Any) -> Any:
         return torch.tensor(values, device=like.device)

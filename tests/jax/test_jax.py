@@ -95,6 +95,15 @@ def test_derivatives(device, dtype):
         check_grads(jax.jit(partial(ape.jax.einsum, "bij,jk->kb", algo="fp64r")), (a, b), order=1)
 
 
+def test_float64_that_is_allowed_only_while_tracing(device):
+    @jax.jit
+    def function(a, b):
+        with jax.enable_x64():
+            return ape.jax.matmul(a.astype("float64"), b.astype("float64"), algo="fp64r").astype("float32")
+
+    np.testing.assert_array_equal(function(A, B), (A.astype(float) @ B).astype("float32"))
+
+
 def test_derivatives_use_the_same_algo(device):
     gradients = jax.grad(lambda a, b: jnp.sin(matmul(a, b)).sum(), (0, 1))
     assert callbacks(gradients, A, B) == (3, 0)

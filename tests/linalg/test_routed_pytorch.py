@@ -32,6 +32,7 @@ def system(device, dtype=torch.float32):
 
 def assert_alike(ours, theirs):
     assert (ours.shape, ours.stride(), ours.dtype) == (theirs.shape, theirs.stride(), theirs.dtype)
+    assert ours._is_view() <= theirs._is_view()
     assert (ours - theirs).norm() <= 50 * torch.finfo(ours.dtype).eps * theirs.norm()
 
 
