@@ -10,7 +10,7 @@ from torch import Tensor
 from ape.arrays import View
 from ape.arrays.of_torch import IN_A_KERNEL
 from ape.aten import private
-from ape.aten.deciding import Kernel, Maker
+from ape.aten.deciding import Kernel, Maker, allows_tf32
 from ape.errors import ApeTypeError, ApeValueError
 from ape.linalg.blocked import Blocked
 from ape.routing import solving
@@ -63,17 +63,17 @@ def _triangular(a: Tensor, b: Tensor, *, upper: bool, left: bool = True, unitria
     a, b = _turned(a, not left), _turned(b, not left)
 
     def run(blocked: Blocked) -> Tensor:
-        x = blocked.solve_triangular(a, b, upper != left, unitriangular)
-        return x if left else blocked.routines.copy(x.mT, by_columns=True)
+        x = blocked.solve_triangular(a, b, upper != left, unitriangular, by_columns=left)
+        return x if left else x.mT.detach()
 
     return (matrix := _matrix(a, b)) and solving.attempt(
-        Solving("solve_triangular", "triangular", b.shape[-1]), matrix, run
+        Solving("solve_triangular", "triangular", b.shape[-1], may_round=allows_tf32("matmul", a.is_cuda)), matrix, run
     )
 
 
 def _with_cholesky(b: Tensor, factor: Tensor, upper: bool = False) -> Any:
     def run(blocked: Blocked) -> Tensor:
-        return blocked.solve_with_cholesky(_turned(factor, upper), b)
+        return blocked.solve_with_cholesky(_turned(factor, upper), b, by_columns=True)
 
     return (matrix := _matrix(factor, b)) and solving.attempt(
         Solving("cholesky_solve", "triangular", b.shape[-1], times=2), matrix, run

@@ -8,16 +8,14 @@ from ape.formats import FLOAT32
 
 
 class Leaves(NamedTuple):
-    """The most rows, or for LU columns, that go to the framework at a time."""
+    """The most rows, or for LU columns, that are solved without products."""
 
     cholesky: int
     triangular: int
-    thin: int  # for a triangular solve with fewer than `THIN_COLUMNS`, which only reads the matrix
     lu: int
 
 
-ON_A_GPU, ON_THE_HOST = Leaves(4096, 512, 4096, 1024), Leaves(128, 64, 128, 64)
-THIN_COLUMNS = 64
+ON_A_GPU, ON_THE_HOST = Leaves(4096, 512, 1024), Leaves(128, 64, 64)
 PLANS = 16  # that a new size takes, roughly
 
 # The least n, in float32 and in float64. A "refined" solve is one in float64 from factors in float32.

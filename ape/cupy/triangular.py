@@ -28,7 +28,7 @@ def _solve_triangular(
 
     def run(blocked: Blocked) -> Any:
         x = blocked.solve_triangular(
-            a.T if turns else a, b.reshape(len(b), -1), bool(lower) != turns, bool(unit_diagonal)
+            a.T if turns else a, b.reshape(len(b), -1), bool(lower) != turns, bool(unit_diagonal), by_columns=True
         )
         return x[:, 0] if is_vector else x
 

@@ -3,6 +3,7 @@
 functions                     the public functions and their checks
 choice                        whether a call is blocked, refined, or left to the framework
 blocked                       the algorithms
+diagonal                      their kernel for float32 triangles
 refinement                    float64 solutions from float32 factors
 routines                      what those need of a framework
 of_numpy, of_cupy, of_torch   the three that have it

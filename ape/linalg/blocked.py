@@ -1,7 +1,7 @@
 """Factorisations and substitution for one matrix, with nearly all their work in large products.
 
-The framework factorises the diagonal blocks and the panels, and substitutes with them. No block is ever inverted, so
-these are LAPACK's algorithms with the sums in another order, and have its error bounds.
+The framework factorises the diagonal blocks and the panels. No block is ever inverted, so these are LAPACK's algorithms
+with the sums in another order, and have its error bounds.
 """
 
 from collections.abc import Callable
@@ -10,8 +10,10 @@ from typing import Any
 
 from ape.algos import Algo
 from ape.api.gemm import gemm_fp32, gemm_fp64, syrk
-from ape.arrays import round_up, view_of
-from ape.costs.solvers import THIN_COLUMNS, Leaves
+from ape.arrays import HOST, round_up, view_of
+from ape.costs.solvers import Leaves
+from ape.formats import FLOAT32
+from ape.linalg import diagonal
 from ape.linalg.routines import Routines
 
 Solver = Callable[[Any], Any]  # from b to a new x
@@ -42,13 +44,13 @@ class Blocked:
         self.factorise(a, factor)
         return factor
 
-    def solve_triangular(self, a: Any, b: Any, lower: bool, unit: bool) -> Any:
-        x = self.routines.copy(b, by_columns=True)
+    def solve_triangular(self, a: Any, b: Any, lower: bool, unit: bool, by_columns: bool = False) -> Any:
+        x = self.routines.copy(b, by_columns=by_columns)
         self._substitute(a, x, lower, unit)
         return x
 
-    def solve_with_cholesky(self, factor: Any, b: Any) -> Any:
-        x = self.solve_triangular(factor, b, True, False)
+    def solve_with_cholesky(self, factor: Any, b: Any, by_columns: bool = False) -> Any:
+        x = self.solve_triangular(factor, b, True, False, by_columns)
         self._substitute(factor.T, x, False, False)
         return x
 
@@ -98,15 +100,24 @@ class Blocked:
 
     def _substitute(self, a: Any, x: Any, lower: bool, unit: bool) -> None:
         """Overwrite the right-hand sides with the solution."""
-        leaf = self.leaves.thin if x.shape[1] < THIN_COLUMNS else self.leaves.triangular
-        if len(a) <= leaf:
+        if x.shape[1] == 1:  # which only reads the matrix, so products gain nothing
             x[...] = self.routines.solve_triangular(a, x, lower, unit)
             return
-        half = _half(len(a), leaf)
+        if len(a) <= self.leaves.triangular:
+            self._substitute_directly(a, x, lower, unit)
+            return
+        half = _half(len(a), self.leaves.triangular)
         first, second = (slice(half), slice(half, None))[:: 1 if lower else -1]
         self._substitute(a[first, first], x[first], lower, unit)
         self._subtract(x[second], a[second, first], x[first])
         self._substitute(a[second, second], x[second], lower, unit)
+
+    def _substitute_directly(self, a: Any, x: Any, lower: bool, unit: bool) -> None:
+        sides = view_of(x, "x")
+        if sides.geometry.device != HOST and sides.geometry.dtype == FLOAT32:
+            diagonal.substitute(view_of(a, "a"), sides, lower, unit)
+        else:
+            x[...] = self.routines.solve_triangular(a, x, lower, unit)
 
     def _subtract(self, c: Any, a: Any, b: Any) -> None:
         """c -= a @ b, which is fastest along the rows of c."""

@@ -35,11 +35,19 @@ class Choice:
         if len(self.matrix.shape) > 2 or algo is Algo.NATIVE:
             return None
         try:
-            if algo in AUTOMATIC and not self.engine and seconds_saved(operation, self.matrix, columns) <= 0:
+            if (
+                algo in AUTOMATIC
+                and not (self.engine or self._would_round(operation))
+                and seconds_saved(operation, self.matrix, columns) <= 0
+            ):
                 return None
         except UnavailableError:
             return None
         return Blocked(self.routines, leaves_for(self.matrix), algo, self.engine)
+
+    def _would_round(self, operation: str) -> bool:
+        is_single_on_a_gpu = self.matrix.dtype != FLOAT64 and self.matrix.device != HOST
+        return operation == "triangular" and is_single_on_a_gpu and self.routines.substitutes_in_tf32()
 
     def solve(self, a: Any, b: Any, is_positive: bool) -> Any:
         method, columns, algo = "cholesky" if is_positive else "lu", b.shape[-1], self.algo

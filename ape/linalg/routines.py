@@ -37,6 +37,10 @@ class Routines(ABC):
     @abstractmethod
     def solve(self, a: Any, b: Any) -> Any: ...
 
+    def substitutes_in_tf32(self) -> bool:
+        """Whether a flag lets `solve_triangular` round float32 on a GPU."""
+        return False
+
     def solve_positive(self, a: Any, b: Any) -> Any:
         factor = self.cholesky(a)
         return self.solve_triangular(

@@ -24,6 +24,7 @@ class Solving(NamedTuple):
     operation: str  # one of `solvers.OPERATIONS`
     columns: int = 0
     times: int = 1
+    may_round: bool = False  # whether a flag allows the framework TF32 here
 
 
 def is_on() -> bool:
@@ -84,6 +85,8 @@ def _at_a_glance(call: Solving, matrix: Geometry, algo: Algo) -> str | None:
         return verdict.ON_THE_CPU
     if algo in AUTOMATIC and not solvers.is_large_enough(call.operation, matrix.dtype, matrix.shape[0], call.columns):
         return verdict.NO_GAIN
+    if algo in AUTOMATIC and call.may_round and matrix.dtype == FLOAT32:
+        return verdict.TF32_ALLOWED
     return None if matrix.size else verdict.TOO_SMALL
 
 

@@ -12,7 +12,7 @@ import pytest
 from ape.algos import Algo
 from ape.algos.recipes import narrow_recipe
 from ape.algos.residues import residue_recipe
-from ape.cuda.lower import attention, complexes, direct, dots, integers, passes, residues, scaled_sum
+from ape.cuda.lower import attention, complexes, direct, dots, integers, passes, residues, scaled_sum, substitution
 from ape.cuda.lower.arguments import variant
 from ape.cuda.runtime import compiler
 from ape.errors import UnavailableError
@@ -52,6 +52,7 @@ def compile_all(engine, architecture):
     summing = dots.kernels(replace(problem(4, 4, 4), amplifies=True))
     kernels += [*summing, *(variant(kernel, has_epilogue=True) for kernel in summing)]
     kernels += [*passes.KERNELS, passes.APPLY_EPILOGUE, passes.MIRROR, *direct.KERNELS, *complexes.KERNELS]
+    kernels.append(substitution.KERNEL)
     for dtype in np.dtype("float64"), np.dtype("complex128"):
         kernels += residues.kernels(None, residue_recipe(dtype.kind == "c", 1), ENGINES[engine])
         kernels.append(scaled_sum.kernel(dtype, mirrors=dtype.kind == "f"))

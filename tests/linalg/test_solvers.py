@@ -1,5 +1,6 @@
 """`ape.linalg` against LAPACK."""
 
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -7,11 +8,14 @@ import pytest
 import scipy.linalg
 
 import ape
-from ape.linalg import blocked, choice, cholesky, solve, solve_triangular
+from ape.arrays import view_of
+from ape.linalg import blocked, choice, cholesky, diagonal, solve, solve_triangular
 from ape.linalg.routines import routines_of
 from tests.linalg.matrices import GENERAL, N, componentwise, conditioned, grades, normal, residual
 from tests.support.errors import refused
 from tests.support.kits import CUPY, NUMPY_KIT, TORCH_CPU, TORCH_CUDA, Foreign, using
+from tests.support.paths import unpooled
+from tests.support.targets import CUBLAS, on
 
 every_kit = using(NUMPY_KIT, TORCH_CPU, CUPY, TORCH_CUDA)
 emulated = pytest.mark.parametrize(("dtype", "algo"), [("float32", "fp32f"), ("float64", "fp64r")])
@@ -92,7 +96,7 @@ def test_refinement_converges_or_falls_back(kit, refinements, assume_a, conditio
     a, b = scale * conditioned(condition, assume_a == "pos"), normal(N, 3) * [1e-100, 1, 1e100]
     x = run(kit, solve, a, b, assume_a=assume_a, algo="fp32f")
     assert refinements == [converges]
-    assert componentwise(a, x, b) <= 2 * max(componentwise(a, lapack(a, b), b), 2 * np.finfo(float).eps)
+    assert componentwise(a, x, b) <= max(2 * componentwise(a, lapack(a, b), b), N**0.5 * 2**-53)
 
 
 @every_kit
@@ -183,6 +187,33 @@ def test_on_a_side_stream(kit):
     a, b = conditioned(10), normal(N)
     with kit.side_stream():
         assert residual(a, run(kit, solve, a, b, algo="fp32f"), b) < 1e-16
+
+
+@pytest.mark.ragged
+@on(CUBLAS)
+@pytest.mark.parametrize(("n", "columns"), [(1, 2), (64, 64), (65, 3), (333, 131), (512, 65)])
+@pytest.mark.parametrize(("lower", "unit"), [(True, False), (False, False), (False, True)])
+@pytest.mark.parametrize("orders", ["CC", "CF", "FC"])
+def test_the_kernel_for_diagonal_blocks(target, n, columns, lower, unit, orders):
+    given = (normal(n, n) / n**0.5 + 3 * np.eye(n)).astype("float32")
+    is_used = np.tri(n, k=-unit, dtype=bool)[:: 1 if lower else -1, :: 1 if lower else -1]
+    a, b = np.where(is_used, given, np.eye(n, dtype="float32")), normal(n, columns).astype("float32")
+    with unpooled(target):
+        triangle, x = map(target.put, map(np.asarray, (np.where(is_used, given, np.nan), b), (None, None), orders))
+        diagonal.substitute(view_of(triangle, "a"), view_of(x, "x"), lower, unit)
+        assert_as_good(a, x.get(), scipy.linalg.solve_triangular(a, b, lower=lower), b)
+
+
+@using(TORCH_CUDA)
+@pytest.mark.parametrize("algo", ["auto", "fp32f"])
+def test_pytorchs_flag_for_tf32_changes_nothing(kit, monkeypatch, algo):
+    monkeypatch.undo()
+    monkeypatch.setattr(kit.torch.backends.cuda.matmul, "fp32_precision", "tf32")
+    g, b = normal(1500, 1500), normal(1500, 200).astype("float32")
+    a = (g @ g.T / 1500 + np.eye(1500)).astype("float32")
+    for function, matrix in (solve, a), (partial(solve, assume_a="pos"), a), (solve_triangular, np.triu(a)):
+        x = run(kit, function, matrix, b, algo=algo)
+        assert np.linalg.norm(matrix.astype(float) @ x - b) < 3e-6 * np.linalg.norm(b)
 
 
 def test_wrong_arguments():

@@ -108,6 +108,11 @@ class ExpandArgs(ResultArgs):
 
 
 @dataclass(frozen=True, kw_only=True)
+class SubstitutionArgs(ResultArgs):
+    has_unit_diagonal: bool
+
+
+@dataclass(frozen=True, kw_only=True)
 class EpilogueArgs(ResultArgs):
     has_sums: bool  # without them, they count as zeros
     sums: int  # workspace offset of dense FP32 sums

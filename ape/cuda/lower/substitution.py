@@ -1,0 +1,18 @@
+"""Substitution in place with a small float32 triangle, which is a solver's diagonal block."""
+
+from ape.arrays import Geometry, ceil_div
+from ape.cuda.lower.arguments import SubstitutionArgs
+from ape.cuda.runtime import Kernel, Program, Ref, rebound
+
+KERNEL = Kernel.of("substitute", SubstitutionArgs)
+_COLUMNS = 64  # that a block takes, one for each thread
+
+
+def program(triangle: Geometry, x: Geometry, lower: bool, unit: bool) -> Program:
+    """The triangle is the call's `c`, and x its `out`. An upper one is a lower one, read from its far corner."""
+    last, sign = (0, 1) if lower else (x.shape[0] - 1, -1)
+    starts = {"c": Ref("c", triangle.offset((last, last))), "out": Ref("out", x.offset((last, 0)))}
+    triangle = triangle._replace(strides=tuple(sign * stride for stride in triangle.strides))
+    x = x._replace(strides=(sign * x.strides[0], x.strides[1]))
+    args = SubstitutionArgs.of_result(triangle, x, has_unit_diagonal=unit)
+    return Program((rebound(args.launch(KERNEL, (ceil_div(x.shape[1], _COLUMNS), 1), _COLUMNS), **starts),))
