@@ -34,7 +34,7 @@ class Row(NamedTuple):
         return self.framework, self.problem, str(self.n)
 
 
-ROWS = [Row(x, y, n) for x in ("torch", "cupy") for y in _TARGETS for n in (256, 2048, 6000, 10000, 16384, _LARGEST)]
+ROWS = [Row(x, y, n) for x in ("torch", "cupy") for y in _TARGETS for n in (256, 2048, 8192, 15000, _LARGEST)]
 
 
 def _arguments(problem: str, n: int, device: str) -> list[Tensor]:
@@ -42,7 +42,7 @@ def _arguments(problem: str, n: int, device: str) -> list[Tensor]:
     normal, dtype = partial(torch.randn, device=device), torch.float64 if "64" in problem else torch.float32
     if problem == "kernel":
         points = normal(n, 3)
-        a = torch.cdist(points, points, compute_mode="donot_use_mm_for_euclid_dist").square_().mul_(-0.5).exp_()
+        a = torch.cdist(points, points).square_().mul_(-0.5).exp_()
     else:
         a = normal(n, n) if "solve" in problem else ape.syrk(normal(n, n), alpha=1 / n)
     a = a.to(dtype)

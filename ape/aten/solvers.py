@@ -76,7 +76,9 @@ def _with_cholesky(b: Tensor, factor: Tensor, upper: bool = False) -> Any:
         return blocked.solve_with_cholesky(_turned(factor, upper), b, by_columns=True)
 
     return (matrix := _matrix(factor, b)) and solving.attempt(
-        Solving("cholesky_solve", "triangular", b.shape[-1], times=2), matrix, run
+        Solving("cholesky_solve", "triangular", b.shape[-1], times=2, may_round=allows_tf32("matmul", b.is_cuda)),
+        matrix,
+        run,
     )
 
 

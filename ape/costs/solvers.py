@@ -18,22 +18,21 @@ class Leaves(NamedTuple):
 ON_A_GPU, ON_THE_HOST = Leaves(4096, 512, 1024), Leaves(128, 64, 64)
 PLANS = 16  # that a new size takes, roughly
 
-# The least n, in float32 and in float64. A "refined" solve is one in float64 from factors in float32.
-OPERATIONS = {
-    "cholesky": (7000, 10**9),
-    "triangular": (4096, 10**9),
-    "lu": (8192, 10**9),
-    "refined cholesky": (8192, 0),
-    "refined lu": (8192, 0),
-}
-_LEAST_COLUMNS = 2048  # of a triangular solve
-_REFINED_SHARE = 32  # each step of refinement multiplies in FP64, so there may be one column for these many rows
+# The least n, by operation. A "refined" solve is one in float64 from factors in float32. The others are in float32:
+# in float64 the products gain too little on random matrices to make up for what they lose on graded ones.
+OPERATIONS = {"cholesky": 8000, "triangular": 1024, "lu": 13000, "refined cholesky": 14000, "refined lu": 15000}
+_LEAST_COLUMNS, _LEAST_ENTRIES = 4096, 6000**2  # of a triangular solve's right-hand sides
+_REFINED_SHARE = 256  # each step of refinement solves and multiplies again, so a column needs these many rows
 
 
 def is_large_enough(operation: str, dtype: np.dtype, n: int, columns: int) -> bool:
-    if operation.startswith("refined") and columns * _REFINED_SHARE > n:
+    if n < OPERATIONS[operation]:
         return False
-    return n >= OPERATIONS[operation][dtype != FLOAT32] and (operation != "triangular" or columns >= _LEAST_COLUMNS)
+    if operation.startswith("refined"):
+        return columns * _REFINED_SHARE <= n
+    return dtype == FLOAT32 and (
+        operation != "triangular" or (columns >= _LEAST_COLUMNS and n * columns >= _LEAST_ENTRIES)
+    )
 
 
 def flops(operation: str, n: int, columns: int) -> int:

@@ -37,7 +37,7 @@ class Choice:
         try:
             if (
                 algo in AUTOMATIC
-                and not (self.engine or self._would_round(operation))
+                and not (self.engine or (columns > 1 and self._would_round()))
                 and seconds_saved(operation, self.matrix, columns) <= 0
             ):
                 return None
@@ -45,9 +45,9 @@ class Choice:
             return None
         return Blocked(self.routines, leaves_for(self.matrix), algo, self.engine)
 
-    def _would_round(self, operation: str) -> bool:
+    def _would_round(self) -> bool:
         is_single_on_a_gpu = self.matrix.dtype != FLOAT64 and self.matrix.device != HOST
-        return operation == "triangular" and is_single_on_a_gpu and self.routines.substitutes_in_tf32()
+        return is_single_on_a_gpu and self.routines.substitutes_in_tf32()
 
     def solve(self, a: Any, b: Any, is_positive: bool) -> Any:
         method, columns, algo = "cholesky" if is_positive else "lu", b.shape[-1], self.algo

@@ -38,7 +38,7 @@ class Routines(ABC):
     def solve(self, a: Any, b: Any) -> Any: ...
 
     def substitutes_in_tf32(self) -> bool:
-        """Whether a flag lets `solve_triangular` round float32 on a GPU."""
+        """Whether a flag lets substitution with several columns round float32 on a GPU."""
         return False
 
     def solve_positive(self, a: Any, b: Any) -> Any:

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from ape.algos import AUTOMATIC, FLOAT32_ALGOS, FLOAT64_ALGOS, Algo
 from ape.api import together
+from ape.api.execute import on_device
 from ape.arrays import HOST, Geometry, View
 from ape.costs import host, solvers
-from ape.cuda.runtime import device
 from ape.errors import ApeLinAlgError, ApeMemoryError, ApeTypeError, ApeValueError
 from ape.formats import FLOAT32, FLOAT64
 from ape.linalg import choice
@@ -38,19 +38,16 @@ def attempt(call: Solving, a: View, run: Callable[[Blocked], Any], counts_if_lef
     reason, saves = _at_a_glance(call, matrix, algo), 0.0
     if not reason and algo in AUTOMATIC:
         reason, saves = _weighed(call, matrix, flops)
-    if (
-        not reason
-        and matrix.device != HOST
-        and device.gpu(matrix.device).is_capturing(a.framework.stream(matrix.device))
-    ):
+    if not reason and _is_captured(a):
         reason = verdict.CAPTURED
     if not reason:
         blocked = Blocked(routines_of(a.framework.library.__name__), choice.leaves_for(matrix), algo, None)
         try:
             with together.working_with(a.framework, a), unrouted():
                 result = run(blocked)
-            reason = verdict.NOT_REFINED if result is None else None
             verdict.PLANNING.credit += saves
+            if result is None:  # the program's next matrix of this size is likely to be as hard
+                reason, _ = _DECISIONS[call, matrix] = verdict.NOT_REFINED, 0
         except ApeLinAlgError:
             reason = verdict.FAILED
         except ApeMemoryError:
@@ -72,6 +69,11 @@ def attempt_solve(a: View, b: Any, counts_if_left: bool = True) -> Any:
         return x if x is None else blocked.routines.copy(x[:, 0] if b.ndim == 1 else x, by_columns=b.ndim > 1)
 
     return attempt(Solving("solve", "refined lu" if refines else "lu", sides.shape[-1]), a, run, counts_if_left)
+
+
+def _is_captured(a: View) -> bool:
+    with on_device(a.framework, a.geometry.device) as (gpu, stream):
+        return gpu is not None and gpu.is_capturing(stream)
 
 
 def _at_a_glance(call: Solving, matrix: Geometry, algo: Algo) -> str | None:

@@ -1,11 +1,15 @@
 """PyTorch's solvers under `enable`."""
 
+from functools import partial
+from unittest import mock
+
 import pytest
 
 import ape
-from ape.routing import verdict
+from ape.routing import solving, verdict
 from tests.linalg.matrices import N, conditioned, normal
 from tests.pytorch.support import enabled, outcomes, taken, torch
+from tests.support.kits import TORCH_CUDA
 
 linalg = torch.linalg
 devices = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -93,6 +97,19 @@ def test_batches_small_matrices_and_apes_own_blocks_are_left(device):
     assert taken() == 0
 
 
+@pytest.mark.gpu
+def test_a_call_that_is_being_captured_is_left():
+    a, b = system("cuda")
+    solve = partial(linalg.solve_triangular, a, b, upper=True)
+    with TORCH_CUDA.side_stream():
+        expected = solve()
+        with enabled("fp32f"):
+            x, replay = TORCH_CUDA.capture(solve)
+        replay()
+    assert outcomes() == {"solve_triangular": verdict.CAPTURED}
+    assert_alike(x, expected)
+
+
 def test_compiled_code_and_transforms():
     a, b = system("cpu")
     functions = torch.compile(linalg.solve, backend="aot_eager", fullgraph=True), torch.vmap(linalg.solve, (None, 1), 1)
@@ -116,3 +133,14 @@ def test_auto_refines_a_large_float64_system_unless_a_gradient_needs_the_factors
         linalg.solve(a, b.requires_grad_())
     assert outcomes()["lu_factor"] == verdict.NO_GAIN
     assert (a @ x - b).norm() <= (a @ expected - b).norm()
+
+
+@pytest.mark.gpu
+@pytest.mark.hopper
+def test_auto_does_not_refine_again_after_a_failure(monkeypatch):
+    monkeypatch.undo()
+    a = torch.eye(15001, dtype=torch.float64, device="cuda") * 1e-100
+    with mock.patch.object(solving, "refined", wraps=solving.refined) as refined, enabled("auto"):
+        for _ in range(2):
+            assert linalg.solve(a, a[0])[0] == 1
+    assert refined.call_count == 1

@@ -5,7 +5,7 @@ from ape.cuda.lower.arguments import SubstitutionArgs
 from ape.cuda.runtime import Kernel, Program, Ref, rebound
 
 KERNEL = Kernel.of("substitute", SubstitutionArgs)
-_COLUMNS = 64  # that a block takes, one for each thread
+_COLUMNS, _THREADS = 64, 256  # of a block
 
 
 def program(triangle: Geometry, x: Geometry, lower: bool, unit: bool) -> Program:
@@ -15,4 +15,4 @@ def program(triangle: Geometry, x: Geometry, lower: bool, unit: bool) -> Program
     triangle = triangle._replace(strides=tuple(sign * stride for stride in triangle.strides))
     x = x._replace(strides=(sign * x.strides[0], x.strides[1]))
     args = SubstitutionArgs.of_result(triangle, x, has_unit_diagonal=unit)
-    return Program((rebound(args.launch(KERNEL, (ceil_div(x.shape[1], _COLUMNS), 1), _COLUMNS), **starts),))
+    return Program((rebound(args.launch(KERNEL, (ceil_div(x.shape[1], _COLUMNS), 1), _THREADS), **starts),))
