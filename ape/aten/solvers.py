@@ -1,5 +1,6 @@
 """The kernels of the solvers. They follow `enable` alone, and their results are column-major, as PyTorch's are."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -18,19 +19,31 @@ from ape.routing.solving import Solving
 
 COMPOSITE = "linalg_solve"  # only there can ape know that no gradient will need the factors
 
+_CHOLESKY, _LU = Solving("cholesky", "cholesky"), Solving("lu_factor", "lu")
 
-def _matrix(a: Tensor, b: Tensor | None = None) -> View | None:
-    """With None, the call is wrong or unusual, and PyTorch is left to deal with it."""
+
+def _on_a_matrix(attempt: Callable[[View], Any], a: Tensor, b: Tensor | None) -> Any:
+    """With None, the call is left. If it is wrong or unusual, PyTorch deals with that."""
     if a.ndim < 2 or a.shape[-1] != a.shape[-2] or a.is_conj() or a.is_neg():
         return None
-    if b is not None and not (
-        (b.dtype, b.device) == (a.dtype, a.device) and b.shape[:-1] == a.shape[:-1] and b.numel()
-    ):
+    if b is not None and ((b.dtype, b.device, b.shape[:-1]) != (a.dtype, a.device, a.shape[:-1]) or not b.numel()):
         return None
     try:
-        return IN_A_KERNEL.view(a, "a", written=False)
+        matrix = IN_A_KERNEL.view(a, "a", written=False)
     except (ApeTypeError, ApeValueError):
         return None
+    with torch.no_grad(), private.forward_grad_enabled(False):  # ape's public functions refuse what autograd watches
+        return attempt(matrix)
+
+
+def _attempt(call: Solving, run: Callable[[Blocked], Any], a: Tensor, b: Tensor | None = None) -> Any:
+    if solving.is_left_by_its_shape(call, a.shape):
+        return None
+    return _on_a_matrix(lambda matrix: solving.attempt(call, matrix, run), a, b)
+
+
+def _substitution(name: str, b: Tensor, times: int = 1) -> Solving:
+    return Solving(name, "triangular", math.prod(b.shape[-1:]), times, allows_tf32("matmul", b.is_cuda))
 
 
 def _turned(x: Tensor, turns: bool) -> Tensor:
@@ -47,7 +60,7 @@ def _cholesky(a: Tensor, *, upper: bool = False, check_errors: bool = False) -> 
         blocked.factorise(_turned(a, upper), _turned(factor, upper))
         return factor, _no_failure(a)
 
-    return (matrix := _matrix(a)) and solving.attempt(Solving("cholesky", "cholesky"), matrix, run)
+    return _attempt(_CHOLESKY, run, a)
 
 
 def _lu(a: Tensor, *, pivot: bool = True, check_errors: bool = False) -> Any:
@@ -56,7 +69,7 @@ def _lu(a: Tensor, *, pivot: bool = True, check_errors: bool = False) -> Any:
         pivots = torch.tensor(blocked.lu(factors), dtype=torch.int32, device=a.device) + 1
         return blocked.routines.copy(factors, by_columns=True), pivots, _no_failure(a)
 
-    return (matrix := _matrix(a) if pivot else None) and solving.attempt(Solving("lu_factor", "lu"), matrix, run)
+    return _attempt(_LU, run, a) if pivot else None
 
 
 def _triangular(a: Tensor, b: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False) -> Any:
@@ -66,71 +79,61 @@ def _triangular(a: Tensor, b: Tensor, *, upper: bool, left: bool = True, unitria
         x = blocked.solve_triangular(a, b, upper != left, unitriangular, by_columns=left)
         return x if left else x.mT.detach()
 
-    return (matrix := _matrix(a, b)) and solving.attempt(
-        Solving("solve_triangular", "triangular", b.shape[-1], may_round=allows_tf32("matmul", a.is_cuda)), matrix, run
-    )
+    return _attempt(_substitution("solve_triangular", b), run, a, b)
 
 
 def _with_cholesky(b: Tensor, factor: Tensor, upper: bool = False) -> Any:
     def run(blocked: Blocked) -> Tensor:
         return blocked.solve_with_cholesky(_turned(factor, upper), b, by_columns=True)
 
-    return (matrix := _matrix(factor, b)) and solving.attempt(
-        Solving("cholesky_solve", "triangular", b.shape[-1], times=2, may_round=allows_tf32("matmul", b.is_cuda)),
-        matrix,
-        run,
-    )
+    return _attempt(_substitution("cholesky_solve", b, times=2), run, factor, b)
 
 
-def _unrecorded(solver: Callable[..., Any], *args: Any, **options: Any) -> Any:
-    """A solver calls ape's public functions, which refuse tensors that autograd is watching."""
-    with torch.no_grad(), private.forward_grad_enabled(False):
-        return solver(*args, **options)
-
-
-def _kernel(solver: Callable[..., Any], outputs: tuple[str, ...], original: Kernel, keys: Any, is_cuda: bool) -> Kernel:
+def _kernel(solver: Callable[..., Any], original: Kernel, keys: Any, is_cuda: bool) -> Kernel:
     def kernel(*args: Any, **kwargs: Any) -> Any:
-        outs = [kwargs[name] for name in outputs]
-        fits = all(x.device == args[0].device for x in outs) and _are_plain(args[0], outs)
-        options = {name: value for name, value in kwargs.items() if name not in outputs}
-        results = _unrecorded(solver, *args, **options) if fits and solving.is_on() else None
-        if results is None:
-            return original(keys, *args, **kwargs)
-        for out, result in zip(outs, results if isinstance(results, tuple) else [results], strict=False):
-            (out if out.numel() else out.resize_(result.shape).as_strided_(result.shape, result.stride())).copy_(result)
-        return results if not outs else outs[0] if len(outs) == 1 else tuple(outs)
+        result = solver(*args, **kwargs) if solving.is_on() else None
+        return original(keys, *args, **kwargs) if result is None else result
 
     return kernel
 
 
-def _are_plain(a: Tensor, outs: list[Tensor]) -> bool:
-    """Whether the outputs of a factorisation are empty or of the right size, and of the right types."""
-    shapes = [a.shape, *[a.shape[-1:]] * (len(outs) == 3), ()]
-    dtypes = [a.dtype, torch.int32, torch.int32]
-    return all(
-        x.dtype == dtype and x.shape in (shape, (0,)) for x, shape, dtype in zip(outs, shapes, dtypes, strict=False)
-    )
+def _with_outputs(factorise: Callable[..., Any], names: tuple[str, ...], a: Tensor, **options: Any) -> Any:
+    """The `out=` form of a factorisation, if each output has the right type, and is empty or has the right size."""
+    outs = tuple(options.pop(name) for name in names)
+    wanted = [(a.shape, a.dtype), *[(a.shape[:-1], torch.int32)] * (len(outs) == 3), (a.shape[:-2], torch.int32)]
+    for out, (shape, dtype) in zip(outs, wanted, strict=True):
+        if out.dtype != dtype or out.device != a.device or out.shape not in (shape, (0,)):
+            return None
+    if (results := factorise(a, **options)) is None:
+        return None
+    for out, result in zip(outs, results, strict=True):
+        (out if out.numel() else out.resize_(result.shape).as_strided_(result.shape, result.stride())).copy_(result)
+    return outs
 
 
 def above_autograd(original: Kernel, backend: Any) -> Kernel:
     is_idle = private.idle_test(backend)
 
-    def kernel(keys: Any, a: Tensor, b: Tensor, **options: Any) -> Any:
-        is_recorded = torch.is_grad_enabled() and (a.requires_grad or b.requires_grad)
-        if solving.is_on() and is_idle(keys) and not is_recorded and options.get("left", True) and a.ndim == 2:
-            matrix = _matrix(a, b[:, None] if b.ndim == 1 else b)
-            if matrix and (x := _unrecorded(solving.attempt_solve, matrix, b, counts_if_left=False)) is not None:
-                return x
-        return original(keys, a, b, **options)
+    def attempt(keys: Any, a: Tensor, b: Tensor, left: bool = True) -> Any:
+        if not (left and is_idle(keys)) or a.ndim != 2 or solving.is_small(a.shape):
+            return None
+        if torch.is_grad_enabled() and (a.requires_grad or b.requires_grad):
+            return None
+        solve = partial(solving.attempt_solve, b=b, counts_if_left=False)  # its LU counts then
+        return _on_a_matrix(solve, a, b[:, None] if b.ndim == 1 else b)
+
+    def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
+        result = attempt(keys, *args, **kwargs) if solving.is_on() else None
+        return original(keys, *args, **kwargs) if result is None else result
 
     return kernel
 
 
 KERNELS: dict[str, Maker] = {
-    "linalg_cholesky_ex": partial(_kernel, _cholesky, ()),
-    "linalg_cholesky_ex.L": partial(_kernel, _cholesky, ("L", "info")),
-    "linalg_lu_factor_ex": partial(_kernel, _lu, ()),
-    "linalg_lu_factor_ex.out": partial(_kernel, _lu, ("LU", "pivots", "info")),
-    "linalg_solve_triangular": partial(_kernel, _triangular, ()),
-    "_cholesky_solve_helper": partial(_kernel, _with_cholesky, ()),
+    "linalg_cholesky_ex": partial(_kernel, _cholesky),
+    "linalg_cholesky_ex.L": partial(_kernel, partial(_with_outputs, _cholesky, ("L", "info"))),
+    "linalg_lu_factor_ex": partial(_kernel, _lu),
+    "linalg_lu_factor_ex.out": partial(_kernel, partial(_with_outputs, _lu, ("LU", "pivots", "info"))),
+    "linalg_solve_triangular": partial(_kernel, _triangular),
+    "_cholesky_solve_helper": partial(_kernel, _with_cholesky),
 }

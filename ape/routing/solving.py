@@ -16,7 +16,11 @@ from ape.linalg import choice
 from ape.linalg.blocked import Blocked
 from ape.linalg.refinement import refined
 from ape.linalg.routines import THREAD, routines_of, unrouted
+from ape.problem import Shape
 from ape.routing import switch, tally, verdict
+
+_LEAST_ROWS = min(solvers.OPERATIONS.values())
+_DECISIONS: dict[tuple[Any, ...], tuple[str | None, float]] = {}
 
 
 class Solving(NamedTuple):
@@ -26,15 +30,30 @@ class Solving(NamedTuple):
     times: int = 1
     may_round: bool = False  # whether a flag allows the framework TF32 here
 
+    def flops(self, shape: Shape) -> int:
+        return self.times * math.prod(shape[:-2]) * solvers.flops(self.operation, shape[-1], self.columns)
+
 
 def is_on() -> bool:
     return switch.algo is not None and not THREAD.is_solving
 
 
+def is_small(shape: Shape) -> bool:
+    return shape[-1] < _LEAST_ROWS and switch.algo in AUTOMATIC
+
+
+def is_left_by_its_shape(call: Solving, shape: Shape) -> bool:
+    """If so, count it. Most calls are small, and every microsecond before the framework's own solver counts."""
+    is_left = len(shape) > 1 and is_small(shape)
+    if is_left:
+        tally.count(call.name, verdict.NO_GAIN if len(shape) == 2 else verdict.BATCHED, call.flops(shape))
+    return is_left
+
+
 def attempt(call: Solving, a: View, run: Callable[[Blocked], Any], counts_if_left: bool = True) -> Any:
     """Count the call, and return its result, or None if it is left. A failure is left too, for its own error."""
     algo, matrix, result = switch.algo or Algo.NATIVE, a.geometry, None
-    flops = call.times * math.prod(matrix.shape[:-2]) * solvers.flops(call.operation, matrix.shape[-1], call.columns)
+    flops = call.flops(matrix.shape)
     reason, saves = _at_a_glance(call, matrix, algo), 0.0
     if not reason and algo in AUTOMATIC:
         reason, saves = _weighed(call, matrix, flops)
@@ -90,9 +109,6 @@ def _at_a_glance(call: Solving, matrix: Geometry, algo: Algo) -> str | None:
     if algo in AUTOMATIC and call.may_round and matrix.dtype == FLOAT32:
         return verdict.TF32_ALLOWED
     return None if matrix.size else verdict.TOO_SMALL
-
-
-_DECISIONS: dict[tuple[Any, ...], tuple[str | None, float]] = {}
 
 
 def _weighed(call: Solving, matrix: Geometry, flops: int) -> tuple[str | None, float]:

@@ -94,7 +94,7 @@ def test_batches_small_matrices_and_apes_own_blocks_are_left(device):
     expected = linalg.cholesky(a)
     with enabled("auto"):
         assert torch.equal(linalg.cholesky(a), expected)
-    assert taken() == 0
+    assert outcomes() == {"cholesky": verdict.NO_GAIN}
 
 
 @pytest.mark.gpu
