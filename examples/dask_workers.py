@@ -3,6 +3,7 @@
 It needs a GPU, and dask[array,distributed].
 """
 
+import importlib.util
 import sys
 
 import dask.array as da
@@ -10,14 +11,13 @@ import numpy as np
 from distributed import Client
 
 import ape
-from ape.measure import machine
 from ape.measure.accuracy import Reference
 from examples.dask_blocks import local_cluster
 
 
 def main() -> None:
-    if reason := machine.best_place()[1]:
-        sys.exit(f"This example needs a GPU: {reason}.")
+    if not importlib.util.find_spec("cupy"):
+        sys.exit("This example needs a GPU and CuPy, which the cu13 and cu12 extras install.")
     a = da.random.default_rng(0).standard_normal((4096, 4096), dtype=np.float32, chunks=2048)
     with local_cluster() as cluster, Client(cluster) as client:
         client.run(ape.enable)
