@@ -3,7 +3,7 @@
 The peer is cuDNN in FP32, with its autotuner on. Each pass is a whole call, by way of autograd for the gradients. The
 speed-ups are those of the forward pass, the input's gradient and the weight's: first of `ape.torch`, and then of
 PyTorch under `enable`. The errors are the largest of the three passes, against FP64: ours; PyTorch's.
-The exit status is 1 if a target is missed.
+The exit status is 1 if a target is missed, or a result is less accurate than the contract allows.
 """
 
 import statistics
@@ -18,6 +18,7 @@ from torch import Tensor
 import ape.torch
 from ape.measure.accuracy import relative_error
 from ape.measure.timing import sustained_seconds
+from ape.measure.validation import FROBENIUS_LIMITS
 from benchmarks.command import exit_with, parse_with_words, parser_for
 from benchmarks.layers import NETWORKS
 from benchmarks.report import Line, report
@@ -132,7 +133,9 @@ def lines(cases: list[Case], is_tiny: bool, is_channels_last: bool) -> Iterator[
         direct, routed = zip(*map(partial(_race, is_tiny=is_tiny), ours, theirs), strict=True)
         groups[case.words[0]].append(direct)
         speedups = " ".join(f"{x:5.2f}" for x in (*direct, *routed))
-        yield min(routed) >= _LEAST, f"{case!s:<40} {speedups}  " + "{:.1e}; {:.1e}".format(*_errors(case, *tensors))
+        error, peer = _errors(case, *tensors)
+        is_right = error <= max(peer, FROBENIUS_LIMITS["hopper"])
+        yield is_right and min(routed) >= _LEAST, f"{case!s:<40} {speedups}  {error:.1e}; {peer:.1e}"
     for name, rows in groups.items():
         each = [*map(statistics.geometric_mean, zip(*rows, strict=True))]
         mean = statistics.geometric_mean(each)
