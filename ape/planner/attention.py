@@ -20,7 +20,7 @@ def why_composed(problem: Attention, limit: int) -> str | None:
         return "the fused kernels are the hopper engine's, for arrays on its GPU"
     if problem.algo not in _FUSED_ALGOS:
         return f"algo '{problem.algo}' has no fused kernels"
-    return HOPPER.card_refusal(problem.device) or lowering.refusal(problem, limit)
+    return HOPPER.card_refusal(problem.device) or lowering.refusal(problem.with_groups_as_queries(), limit)
 
 
 @lru_cache(maxsize=PLANS_KEPT)
@@ -28,4 +28,4 @@ def fused(problem: Attention, limit: int) -> Executable | None:
     if why_composed(problem, limit):
         return None
     gpu = device.gpu(problem.device)
-    return Executable(gpu, lowering.program(problem, gpu.card, limit))
+    return Executable(gpu, lowering.program(problem.with_groups_as_queries(), gpu.card, limit))

@@ -62,7 +62,7 @@ def of_attention(problem: Attention, is_composed: bool) -> float:
     """The same for the fused kernels, against PyTorch's own, or its attention that `is_composed` of products."""
     card = device.card(problem.device)
     theirs = (attention.vendors_composed if is_composed else attention.vendors_fused)(card, problem)
-    return host.attention_gain(attention.fused(card, problem), theirs, is_composed, card)
+    return host.attention_gain(attention.fused(card, problem.with_groups_as_queries()), theirs, is_composed, card)
 
 
 def _workspace(problem: Any, card: Card) -> int:

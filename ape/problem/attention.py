@@ -1,8 +1,8 @@
 """Attention, or its gradients."""
 
 import math
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 from ape.algos import Algo
 from ape.arrays import Geometry
@@ -60,6 +60,20 @@ class Attention:
     @property
     def device(self) -> int:
         return self.q.device
+
+    def with_groups_as_queries(self) -> "Attention":
+        """In decoding, each head has one query. Those that share their keys are then the rows of one head."""
+        if self.queries != 1 or self.group < 2 or self.is_causal or self.has_dropout:
+            return self
+
+        def regrouped(x: Geometry) -> Geometry:
+            *batch, head, _, column = x.strides
+            shape = *self.batch, self.group, x.shape[-1]
+            return x._replace(shape=shape, strides=(*batch, self.group * head, head, column))
+
+        arrays = {name: getattr(self, name) for name in ("q", "mask", "out", "grad", "dq")}
+        changes: dict[str, Any] = {name: regrouped(x) for name, x in arrays.items() if x}
+        return replace(self, **changes)
 
 
 class AttentionOperands(NamedTuple):

@@ -6,7 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ape
-from ape.algos import dropout
+from ape.algos import Algo, dropout
+from ape.api.checks.heads import attention_for
+from ape.arrays import view_of
 from tests.support.attention import assert_close, both_passes, exact, geometries, normal, random_mask
 from tests.support.targets import NUMPY, PLANNED, on, on_every_engine, under
 
@@ -55,6 +57,33 @@ def test_ragged_lengths(target, queries, keys, width, features, is_hard):
     arrays = operands(queries, keys, width)
     arrays[2][1, ..., 0] *= 1e-12 if is_hard else 1
     check(target, arrays, 1, **features)
+
+
+@on(PLANNED)
+@pytest.mark.ragged
+@pytest.mark.parametrize("group", [2, 7, 130])
+@pytest.mark.parametrize("feature", ["plain", "mask by head", "shared mask", "causal", "dropout", "hard"])
+def test_decoding_with_grouped_heads(target, group, feature):
+    arrays = operands(1, 131, 40, heads=2 * group)
+    arrays[2][1, ..., 0] *= 1e-12 if feature == "hard" else 1
+    options = {
+        "mask by head": {"mask": random_mask((2 * group, 1, 131), False)},
+        "shared mask": {"mask": random_mask((2, 1, 1, 131), True)},
+        "causal": {"causal": True},
+        "dropout": {"p": 0.25},
+    }
+    check(target, arrays, 10 if feature == "causal" else 1, **options.get(feature, {}))
+
+
+def test_the_heads_of_a_group_become_the_queries_of_one_head():
+    q, k, mask = normal((3, 1, 8, 5), (3, 2, 9, 5), (3, 1, 1, 9))
+    q = q.swapaxes(1, 2)
+    geometries = (*(view_of(x, "x").geometry for x in (q, k, k, mask, q)), *[None] * 4)
+    problem = attention_for(geometries, False, False, Algo.AUTO, None).with_groups_as_queries()
+    assert (problem.group, problem.queries) == (1, 4)
+    for x, geometry in (q, problem.q), (mask, problem.mask), (q, problem.out):
+        expected = np.broadcast_to(x, (3, 8, 1, x.shape[-1])).reshape(3, 2, 4, -1)
+        np.testing.assert_array_equal(np.lib.stride_tricks.as_strided(x, *geometry[:2]), expected)
 
 
 @on(PLANNED)

@@ -251,6 +251,15 @@ def test_inductor(device):
 
 
 @on_hopper
+def test_auto_takes_the_decoding_of_a_batch_with_grouped_heads(device):
+    q, k, v = (x.detach() for x in leaves(device, (24, 28, 1, 64), *[(24, 4, 100, 64)] * 2))
+    with enabled("auto"):
+        results = [THEIRS(q, k, v, enable_gqa=True) for _ in range(2)]
+    assert outcomes() == {"attention": None}
+    agree(results, [THEIRS(*doubles([q, k, v]), enable_gqa=True)] * 2)
+
+
+@on_hopper
 def test_auto_takes_what_pays_and_was_asked_for_in_fp32(device, flags):
     def outcome(shapes):
         with enabled("auto"):
