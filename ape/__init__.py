@@ -34,7 +34,7 @@ from ape.errors import ApeError
 from ape.routing.switch import disable, enable
 from ape.routing.tally import report
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "APE_ALGO_AUTO",

@@ -1,1 +1,6 @@
-"""Measurements of the project against its targets. Run them from the repository root, with `python -m`."""
+"""ape against its peers. `python -m benchmarks` runs them all, and `python -m benchmarks.<name>` runs one."""
+
+NAMES = (
+    *("switch", "verdicts", "attention", "fp32", "real_data", "shapes", "calls", "convolutions", "programs"),
+    *("fp64", "solvers", "science", "integers", "narrow", "host"),
+)

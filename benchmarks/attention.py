@@ -17,7 +17,7 @@ import ape.torch
 from ape.measure.accuracy import relative_error
 from ape.measure.timing import sustained_seconds
 from benchmarks.command import exit_with, parse_with_words, parser_for
-from benchmarks.report import Line, report
+from benchmarks.report import Line, compared, report
 from benchmarks.setting import place_to_measure
 
 _OURS, _THEIRS = ape.torch.scaled_dot_product_attention, torch.nn.functional.scaled_dot_product_attention
@@ -48,14 +48,18 @@ CASES = [
     ),
     Case("vit", 64, 12, 197, 64, "full"),
     *(Case("features", 4, 16, 2048, 64, x) for x in ("grouped", "dropout", "padded", "bias", "outliers", "hard")),
+    Case("decoding", 32, 32, 2048, 128, "decoding"),
 ]
 
 
 def _inputs(case: Case, device: str) -> tuple[list[Tensor], dict[str, Any]]:
     _, batch, heads, length, width, feature = case
-    counts = heads, *[heads // 4 if feature == "grouped" else heads] * 2, heads
-    q, k, v, grad = (torch.randn(batch, length, n, width, device=device).transpose(1, 2) for n in counts)
-    options: dict[str, Any] = {"is_causal": feature not in ("full", "padded", "bias"), "enable_gqa": counts[1] < heads}
+    of_queries = 1 if feature == "decoding" else length, heads
+    of_keys = length, heads // 4 if feature in ("grouped", "decoding") else heads
+    sides = of_queries, of_keys, of_keys, of_queries
+    q, k, v, grad = (torch.randn(batch, *x, width, device=device).transpose(1, 2) for x in sides)
+    is_causal = feature not in ("full", "padded", "bias", "decoding")
+    options: dict[str, Any] = {"is_causal": is_causal, "enable_gqa": of_keys[1] < heads}
     if feature == "dropout":
         options["dropout_p"] = 0.1
     elif feature == "padded":
@@ -100,21 +104,25 @@ def lines(cases: list[Case], is_tiny: bool) -> Iterator[Line]:
         rate = 4 * tensors[0].numel() * sized.length / (1 + options["is_causal"]) / ours / 1e12
         error, their_error = _errors(tensors, options)
         swept += [(theirs / ours, their_step / our_step)] * (case.group == "sweep")
-        yield (
-            error <= max(2 * their_error, 1e-6) and (case.group != "vit" or their_step / our_step >= _VIT),
+        is_right = error <= max(2 * their_error, 1e-6)
+        times = {"both_seconds": our_step, "native_both_seconds": their_step}
+        yield Line(
+            is_right and (case.group != "vit" or their_step / our_step >= _VIT),
             f"{' x '.join(map(str, case[1:5])):<22} {case.feature:<9} {theirs / ours:7.2f} "
             f"{their_step / our_step:6.2f} {rate:8.0f}  {error:.1e}; {their_error:.1e}",
+            compared((ours, theirs), (error, their_error), is_right, **case._asdict(), **times),
         )
     if swept:
         forward, both = map(statistics.geometric_mean, zip(*swept, strict=True))
-        yield forward >= _FORWARD and both >= _BOTH, f"{'the sweep, geometric mean':<32} {forward:7.2f} {both:6.2f}"
+        text = f"{'the sweep, geometric mean':<32} {forward:7.2f} {both:6.2f}"
+        yield Line(forward >= _FORWARD and both >= _BOTH, text)
 
 
 def main() -> int:
     options, rows = parse_with_words(parser_for("attention", __doc__), [case.words for case in CASES])
-    place_to_measure(options.tiny)
+    place = place_to_measure(options.tiny)
     print(f"{'':<5}{'batch, heads, length, width':<32} forward   both  TFLOP/s  errors")
-    return report(lines([case for case in CASES if case.words in rows], options.tiny), options.tiny)
+    return report(lines([case for case in CASES if case.words in rows], options.tiny), options, place.name)
 
 
 if __name__ == "__main__":

@@ -21,8 +21,8 @@ from ape.measure.machine import Place
 from ape.measure.timing import wall_seconds
 from benchmarks.command import SHRINK, exit_with, parser_for
 from benchmarks.deepbench import Shape
+from benchmarks.products import COLUMNS, Result, judged, mean_speedup, survey
 from benchmarks.report import Line, report
-from benchmarks.results import COLUMNS, Result, judged, mean_speedup, survey
 from benchmarks.setting import place_to_measure
 
 _LONGEST_SIDE = 1024
@@ -74,7 +74,7 @@ def _lines(place: Place, verbose: bool) -> Iterator[Line]:
     )
     for peer in peers:
         results = [measure(shape if place.is_gpu else shape.shrunk(SHRINK), peer, place) for shape in shapes()]
-        yield None, f"{peer.name}: geometric mean {mean_speedup(results):.2f}x"
+        yield Line(None, f"{peer.name}: geometric mean {mean_speedup(results):.2f}x")
         yield from survey(peer.name, results, peer.target, lambda result: result.ran, verbose)
 
 
@@ -84,7 +84,7 @@ def main() -> int:
     options = parser.parse_args()
     place = place_to_measure(options.tiny)
     print(f"Columns: {COLUMNS}")
-    return report(_lines(place, options.verbose), options.tiny)
+    return report(_lines(place, options.verbose), options, place.name)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import argparse
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import NoReturn
 
 import ape
@@ -15,6 +16,8 @@ Words = tuple[str, ...]  # that name a row
 def parser_for(name: str, description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog=f"python -m benchmarks.{name}", description=description)
     parser.add_argument("--tiny", action="store_true", help="only exercise this script: small, on the CPU, no targets")
+    parser.add_argument("--out", type=Path, metavar="FOLDER", help=f"save the rows that run to {name}.json there")
+    parser.set_defaults(name=name)
     return parser
 
 
@@ -34,8 +37,8 @@ def parse_with_words(parser: argparse.ArgumentParser, rows: list[Words]) -> tupl
 
 
 def exit_with(main: Callable[[], int]) -> NoReturn:
-    """Exit with the status that `main` returns, or with one line for an error of ape's."""
+    """Exit with the status that `main` returns, or with one line for an error of ape's or of a file."""
     try:
         sys.exit(main())
-    except ape.ApeError as error:
+    except (ape.ApeError, OSError) as error:
         sys.exit(f"ape: {error}")

@@ -21,12 +21,13 @@ from ape.measure.timing import sustained_seconds
 from ape.measure.validation import FROBENIUS_LIMITS
 from benchmarks.command import exit_with, parse_with_words, parser_for
 from benchmarks.layers import NETWORKS
-from benchmarks.report import Line, report
+from benchmarks.report import Line, compared, report
 from benchmarks.setting import enabled, place_to_measure
 
 _MEAN, _LEAST = 1.8, 0.95
 _ROUNDS, _SECONDS = 2, 0.01
 _CHECKED_IMAGES = 2
+_RESULTS = ("output", "input gradient", "weight gradient")  # of the three passes
 
 Step = Callable[[], Tensor]
 
@@ -109,8 +110,8 @@ def _errors(case: Case, x: Tensor, weight: Tensor, grad: Tensor) -> list[float]:
     return [max(map(relative_error, each, exact)) for each in results]
 
 
-def _race(ours: Step, theirs: Step, is_tiny: bool) -> tuple[float, float]:
-    """The speed-ups of `ours`, and of `theirs` under `enable`."""
+def _race(ours: Step, theirs: Step, is_tiny: bool) -> list[float]:
+    """The seconds of `theirs`, of `ours`, and of `theirs` under `enable`."""
     wait, budget = (torch.cpu.synchronize, 0) if is_tiny else (torch.cuda.synchronize, _SECONDS)
     seconds = partial(sustained_seconds, wait=wait, budget=budget, fewest=2)
 
@@ -119,8 +120,7 @@ def _race(ours: Step, theirs: Step, is_tiny: bool) -> tuple[float, float]:
             return seconds(theirs)
 
     rounds = [(seconds(theirs), seconds(ours), routed()) for _ in range(_ROUNDS)]
-    plain, direct, switched = map(min, zip(*rounds, strict=True))
-    return plain / direct, plain / switched
+    return [*map(min, zip(*rounds, strict=True))]
 
 
 def lines(cases: list[Case], is_tiny: bool, is_channels_last: bool) -> Iterator[Line]:
@@ -130,29 +130,32 @@ def lines(cases: list[Case], is_tiny: bool, is_channels_last: bool) -> Iterator[
         small = case._replace(images=1, channels=4, outputs=4, sides=tuple(min(side, 8) for side in case.sides))
         tensors = _tensors(small, "cpu", is_channels_last) if is_tiny else _tensors(case, "cuda", is_channels_last)
         ours, theirs = (_passes(case.bound(owner), *tensors) for owner in (ape.torch, torch))
-        direct, routed = zip(*map(partial(_race, is_tiny=is_tiny), ours, theirs), strict=True)
+        times = [*map(partial(_race, is_tiny=is_tiny), ours, theirs)]
+        direct, routed = ([seconds[0] / seconds[at] for seconds in times] for at in (1, 2))
         groups[case.words[0]].append(direct)
         speedups = " ".join(f"{x:5.2f}" for x in (*direct, *routed))
         error, peer = _errors(case, *tensors)
         is_right = error <= max(peer, FROBENIUS_LIMITS["hopper"])
-        yield is_right and min(routed) >= _LEAST, f"{case!s:<40} {speedups}  {error:.1e}; {peer:.1e}"
+        yield Line(is_right and min(routed) >= _LEAST, f"{case!s:<40} {speedups}  {error:.1e}; {peer:.1e}")
+        for makes, (plain, own, switched) in zip(_RESULTS, times, strict=True):
+            labels = {"group": case.words[0], "layer": str(case), "makes": makes, "routed_seconds": switched}
+            yield Line(None, "", compared((own, plain), (error, peer), is_right, **labels))
     for name, rows in groups.items():
         each = [*map(statistics.geometric_mean, zip(*rows, strict=True))]
         mean = statistics.geometric_mean(each)
-        yield mean >= _MEAN, f"{f'{name}, geometric mean {mean:.2f}':<40} " + " ".join(f"{x:5.2f}" for x in each)
+        title = f"{name}, geometric mean {mean:.2f}"
+        yield Line(mean >= _MEAN, f"{title:<40} " + " ".join(f"{x:5.2f}" for x in each))
 
 
 def main() -> int:
     parser = parser_for("convolutions", __doc__)
     parser.add_argument("--channels-last", action="store_true", help="store the tensors that way")
     options, rows = parse_with_words(parser, [case.words for case in CASES])
-    place_to_measure(options.tiny)
-    torch.backends.cudnn.benchmark = True
+    place = place_to_measure(options.tiny)
     torch.autograd.set_multithreading_enabled(False)  # a model wakes autograd's thread once a step, not once a layer
     print(f"{'':<5}{'layer':<40} {'ape.torch':>17} {'under enable':>17}  errors")
-    return report(
-        lines([case for case in CASES if case.words in rows], options.tiny, options.channels_last), options.tiny
-    )
+    chosen = [case for case in CASES if case.words in rows]
+    return report(lines(chosen, options.tiny, options.channels_last), options, place.name)
 
 
 if __name__ == "__main__":

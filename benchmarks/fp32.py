@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import ape
@@ -19,7 +19,7 @@ from ape.measure.machine import Place
 from ape.measure.trial import Measurement, Trial, summary
 from ape.measure.validation import FROBENIUS_LIMITS
 from benchmarks.command import SHRINK, Words, exit_with, parse_with_words, parser_for
-from benchmarks.report import Line, report
+from benchmarks.report import Line, compared, report
 
 _FIRST_CALL_SECONDS = {"cold": 10.0, "warm": 0.5}
 _WORKSPACE_SIZES = (8192, 4097)
@@ -76,11 +76,14 @@ class Benchmark:
         kept = ours.error.worst <= trial.size.k + 22
         if row.kind == "normal" and ran.engine in FROBENIUS_LIMITS:
             kept = kept and ours.error.frobenius <= max(peer.error.frobenius, FROBENIUS_LIMITS[ran.engine])
-        return ratio >= row.target and kept, (
+        text = (
             "{:<7} {:<5} {:<7} {} {} {:<10}".format(*row.words)
             + f" {ratio:5.2f}x of {row.target}x {ours.tflops:5.1f}/{peer.tflops:4.1f} TFLOP/s"
             + f" {ours.error.frobenius:.1e} {ours.error.worst:5.1f}u {'kept' if kept else 'BROKEN'}; {summary(ran)}"
         )
+        errors = ours.error.frobenius, *[peer.error.frobenius] * (row.kind == "normal")
+        saved = compared((ours.seconds, peer.seconds), errors, kept, **asdict(row), ran=ran.algo, repaired=ran.repaired)
+        return Line(ratio >= row.target and kept, text, saved)
 
     def workspace(self, n: int) -> Line:
         size = self._size(n)
@@ -88,7 +91,8 @@ class Benchmark:
         used = ape.explain(a, a.copy(), engine=self._engine("hopper")).workspace
         padded = -(-size.n // _PADDING) * _PADDING
         limit = 1.6 * 2 * padded**2 * a.itemsize + size.m * size.n / 8
-        return used <= limit, f"workspace {n}: {used / 2**20:.1f} MiB of {limit / 2**20:.1f} MiB"
+        text = f"workspace {n}: {used / 2**20:.1f} MiB of {limit / 2**20:.1f} MiB"
+        return Line(used <= limit, text, {"group": "workspace", "n": n, "bytes": used})
 
     def first_calls(self) -> Iterator[Line]:
         command = [sys.executable, "-m", "benchmarks.first_call", self._place.xp.__name__, str(self._size(4096).n)]
@@ -98,7 +102,8 @@ class Benchmark:
             for cache, limit in _FIRST_CALL_SECONDS.items():
                 child = subprocess.run(command, env=environment, cwd=Path(__file__).parents[1], stdout=subprocess.PIPE)
                 seconds = float("nan") if child.returncode else float(child.stdout)
-                yield seconds <= limit, f"first call, {cache} cache: {seconds:.2f} s of {limit} s"
+                saved = {"group": "first", "cache": cache, "seconds": seconds, "cores": os.cpu_count()}
+                yield Line(seconds <= limit, f"first call, {cache} cache: {seconds:.2f} s of {limit} s", saved)
 
     def _trial(self, n: int, kind: str, layout: str) -> Trial:
         if (n, kind, layout) not in self._latest:
@@ -130,7 +135,7 @@ def main() -> int:
         sys.exit(f"This benchmark needs a GPU: {reason}.")
     print(f"ape {ape.__version__} on the {place.name}, against {place.peer}")
     print("Columns: row, speed-up, our rate/theirs, Frobenius error, worst entry in u|A||B|, contract; what ran")
-    return report(_lines(Benchmark(place), chosen), options.tiny)
+    return report(_lines(Benchmark(place), chosen), options, place.name)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """float64 and complex128 under `auto` against cuBLAS, on a Hopper GPU: `python -m benchmarks.fp64 [WORD ...]`.
 
 The peer is CuPy's matmul, and the two take turns. The errors are relative, in the Frobenius norm: ours; the peer's.
-The exit status is 1 if a target is missed.
+The large products also run in cuBLAS's own emulation. The exit status is 1 if a target is missed.
 """
 
 from collections.abc import Iterator
@@ -12,8 +12,9 @@ from ape.measure.data import Size
 from ape.measure.dtypes import TYPES
 from ape.measure.machine import Place
 from ape.measure.trial import Trial, summary
+from benchmarks import vendors
 from benchmarks.command import SHRINK, exit_with, parse_with_words, parser_for
-from benchmarks.report import Line, report
+from benchmarks.report import Line, compared, report
 
 _SECONDS, _ROUNDS = 0.1, 2
 
@@ -65,11 +66,18 @@ def lines(rows: list[Row], place: Place, is_tiny: bool) -> Iterator[Line]:
         speedup, explanation = peer.seconds / ours.seconds, trial.explain(algo, engine)
         is_right = validation.passes(ours.error, validation.limits(types, algo, size, row.kind))
         is_as_good = row.group == "hard" or ours.error.frobenius <= max(1.01 * peer.error.frobenius, 4e-16)
-        yield (
+        labels = row._asdict() | {"ran": explanation.algo, "repaired": explanation.repaired}
+        if row.group == "large" and not is_tiny:
+            with vendors.emulating_cublas() as matmul:
+                emulated = trial.peer(budget, matmul)
+            labels |= {"emulated_seconds": emulated.seconds, "emulated_error": emulated.error.frobenius}
+        errors = ours.error.frobenius, peer.error.frobenius
+        yield Line(
             speedup >= row.target and is_right and is_as_good,
             f"{row.types:<10} {row.size!s:>16} {row.layout} {row.kind:<10} {speedup:5.2f}x of {peer.tflops:4.1f} "
             f"TFLOP/s, target {row.target:<4}  {ours.error.frobenius:.1e}; {peer.error.frobenius:.1e}"
             f"{'' if is_right else ' WRONG'}  {summary(explanation)}",
+            compared((ours.seconds, peer.seconds), errors, is_right, **labels),
         )
         del trial
 
@@ -79,7 +87,7 @@ def main() -> int:
     place = machine.CPU if options.tiny else machine.gpu(0)
     print(f"On the {place.name}")
     with place.current():
-        return report(lines([row for row in ROWS if row.words in chosen], place, options.tiny), options.tiny)
+        return report(lines([row for row in ROWS if row.words in chosen], place, options.tiny), options, place.name)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Awkward products on the CPU, against NumPy: `python -m benchmarks.host`.
+"""Awkward products and integers on the CPU, against NumPy: `python -m benchmarks.host`.
 
 Each row gives the whole public call's time as a multiple of NumPy's, and checks that the two agree. The exit status is
 1 if a target is missed or a result differs.
@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 import ape
 from ape.measure import machine, timing
 from benchmarks.command import SHRINK, exit_with, parser_for
-from benchmarks.report import Line, report
+from benchmarks.report import Line, compared, report
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def rows(shrink: int) -> Iterator[Row]:
     def normal(*shape: int) -> NDArray[np.float32]:
         return rng.standard_normal(shape, np.float32)
 
-    a, b, batch = normal(count, 4, 4), normal(count, 4, 4), f"{count} of 4 x 4"
+    a, b, batch = normal(count, 4, 4), normal(count, 4, 4), f"{count} products of 4 x 4"
     yield _product(batch, 10, a, b)
     yield _product(f"{batch}, a NaN in each", 10, _with(np.nan, a), b)
     yield _product(f"{batch}, a NaN in each, complex64", 10, _with(np.nan, a) + 1j * b, b + 1j * a)
@@ -63,11 +63,20 @@ def rows(shrink: int) -> Iterator[Row]:
     for dtype in ("int8", "int64"):
         x, y = rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, (2, count, 4, 4), dtype)
         yield _product(f"{batch}, {dtype}", None, x, y)
+    x, y = rng.integers(-(2**15), 2**15, (2, 1024 // shrink, 1024 // shrink), "int16")
+    in_int64 = partial(np.matmul, x, y, dtype="int64")
+    yield Row(f"int16 to int64, n = {len(x)}", 0.1, partial(ape.gemm_int16, x, y), in_int64)
     for outputs in (100, 2000, 96000):
         yield _filter("samples", normal(taps + outputs // shrink), normal(taps))
     signal = normal(taps + 2000 // shrink)
     signal[taps // 2] = np.inf
     yield _filter("samples, one infinite", signal, normal(taps))
+
+
+def _seconds(step: Callable[[], Any], budget: float) -> float:
+    """The best of three turns, or one call if that is long."""
+    first = timing.wall_seconds(step)
+    return first if first > 1 else min(timing.seconds(step, machine.CPU, budget) for _ in range(3))
 
 
 def measure(row: Row, budget: float) -> Line:
@@ -78,18 +87,19 @@ def measure(row: Row, budget: float) -> Line:
         right = np.allclose(result, expected, rtol=1e-2, atol=1e-2, equal_nan=True)
     if not right:
         sys.exit(f"{row.title}: the result differs from NumPy's.")
-    ours, peer = (min(timing.seconds(step, machine.CPU, budget) for _ in range(3)) for step in (row.ours, row.peer))
+    ours, peer = (_seconds(step, budget) for step in (row.ours, row.peer))
     target = f"of {row.most}x" if row.most else ""
-    line = f"{row.title:<48} {ours / peer:6.1f}x {target:<6} {1e3 * ours:.3g}/{1e3 * peer:.3g} ms"
-    return (ours <= row.most * peer if row.most else None), line
+    line = f"{row.title:<56} {ours / peer:6.2f}x {target:<6} {1e3 * ours:.3g}/{1e3 * peer:.3g} ms"
+    return Line(ours <= row.most * peer if row.most else None, line, compared((ours, peer), (), right, title=row.title))
 
 
 def main(arguments: list[str] | None = None) -> int:
-    tiny = parser_for("host", __doc__).parse_args(arguments).tiny
+    options = parser_for("host", __doc__).parse_args(arguments)
+    shrink, budget = (SHRINK, 1e-3) if options.tiny else (1, timing.BUDGET)
     os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # or the larger rows would go to a GPU
     print(f"ape {ape.__version__} on the {machine.CPU.name}, against NumPy {np.__version__}")
     with np.errstate(all="ignore"):
-        return report((measure(row, 1e-3 if tiny else timing.BUDGET) for row in rows(SHRINK if tiny else 1)), tiny)
+        return report((measure(row, budget) for row in rows(shrink)), options, machine.CPU.name)
 
 
 if __name__ == "__main__":

@@ -1,12 +1,12 @@
 """Narrow types, epilogues and fp16x2 against their targets on a Hopper GPU: `python -m benchmarks.narrow [WORD ...]`.
 
 Each row times `ape.matmul` against its peer on the same operands, by graph replay, and checks a sample of the result's
-rows against FP64. The exit status is 1 if a target is missed, a result is wrong or a row fails.
+rows against FP64. The exit status is 1 if a target is missed or a result is wrong.
 """
 
 import math
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -19,7 +19,7 @@ from ape.measure.timing import Step, wall_seconds
 from benchmarks.command import SHRINK, exit_with, parser_for
 from benchmarks.deepbench import deepbench_shapes
 from benchmarks.replay import Replayer
-from benchmarks.report import Line, report
+from benchmarks.report import Line, compared, report
 from benchmarks.setting import place_to_measure
 from benchmarks.shapes import operands
 
@@ -30,7 +30,8 @@ _FROBENIUS_LIMITS = {"float16": 3e-4, "bfloat16": 2.4e-3}  # about 1.4 times wha
 
 @dataclass(frozen=True)
 class Result:
-    speedup: float
+    seconds: tuple[float, float]  # ours and theirs. Of many shapes, their geometric means.
+    error: float
     right: bool
     detail: str
 
@@ -49,21 +50,21 @@ class Benchmark:
 
     def deepbench(self, dtype: str) -> Result:
         """The calls of a graph take turns among more operands than the cache holds."""
-        pool, speedups, errors = self._normal(1 << 16 if self._tiny else _POOL, dtype=dtype), {}, []
+        pool, times, errors = self._normal(1 << 16 if self._tiny else _POOL, dtype=dtype), {}, []
         for full in deepbench_shapes():
             shape, turns = (full.shrunk(SHRINK), 1) if self._tiny else (full, full.cold_turns(itemsize=2))
             pairs, out = operands(pool, shape, turns), pool.new_empty((shape.m, shape.n))
             theirs = self._seconds([partial(torch.mm, a, b, out=out) for a, b in pairs], 0.002)
             out.fill_(math.nan)
             ours = self._seconds([partial(ape.matmul, a, b, engine=self._engine, out=out) for a, b in pairs], 0.002)
-            speedups[full] = theirs / ours
+            times[full] = ours, theirs
             errors.append(_error(out, *pairs[-1]))
         # A tiny result has too few entries for their errors to average out.
         right = all(error <= _FROBENIUS_LIMITS[dtype] * (2 if self._tiny else 1) for error in errors)
+        speedups = {shape: theirs / ours for shape, (ours, theirs) in times.items()}
         slowest = ", ".join(f"{x} {speedups[x]:.2f}x" for x in sorted(speedups, key=speedups.__getitem__)[:3])
-        return Result(
-            statistics.geometric_mean(speedups.values()), right, f"error {max(errors):.1e}; slowest {slowest}"
-        )
+        ours, theirs = map(statistics.geometric_mean, zip(*times.values(), strict=True))
+        return Result((ours, theirs), max(errors), right, f"slowest {slowest}")
 
     def int8(self, column_major: bool) -> Result:
         n = self._sized(8192)
@@ -109,10 +110,8 @@ class Benchmark:
         ours = (first + self._seconds([step])) / 2
         error, ran = _error(out, a, b, finish), ape.explain(a, b, **options)
         times = f"{ours * 1e6:.0f}/{theirs * 1e6:.0f} us"
-        detail = (
-            f"error {error:.1e}; {times}; {ran.algo} on {ran.engine}, {ran.products} products, {ran.repaired} repaired"
-        )
-        return Result(theirs / ours, error <= limit, detail)
+        detail = f"{times}; {ran.algo} on {ran.engine}, {ran.products} products, {ran.repaired} repaired"
+        return Result((ours, theirs), error, error <= limit, detail)
 
     def _seconds(self, steps: Sequence[Step], budget: float = 0.06) -> float:
         if self._replayer:
@@ -137,16 +136,25 @@ def _error(result: Any, a: Any, b: Any, finish: Callable[[Any, slice], Any] | No
 
 # The title, the target as a multiple of the peer's speed, and how to measure it.
 ROWS: tuple[tuple[str, float, Callable[[Benchmark], Result]], ...] = (
-    ("fp16 8192, against torch.mm", 0.95, lambda x: x.square("float16")),
-    ("bf16 8192, against torch.mm", 0.95, lambda x: x.square("bfloat16")),
-    ("fp16 deepbench, against torch.mm", 0.95, lambda x: x.deepbench("float16")),
-    ("bf16 deepbench, against torch.mm", 0.95, lambda x: x.deepbench("bfloat16")),
-    ("int8 8192 NN, against torch._int_mm", 1.2, lambda x: x.int8(column_major=False)),
-    ("int8 8192 NT, against torch._int_mm", 1.2, lambda x: x.int8(column_major=True)),
-    ("fp32 4096 epilogue, against none", 1 / 1.06, Benchmark.epilogue),
-    ("bf16 x fp32 router, against cast+SGEMM", 3.5, Benchmark.router),
-    ("fp16x2 8192, against SGEMM", 5.3, Benchmark.fp16x2),
+    ("float16, n = 8192, against `torch.mm`", 0.95, lambda x: x.square("float16")),
+    ("bfloat16, n = 8192, against `torch.mm`", 0.95, lambda x: x.square("bfloat16")),
+    ("float16, DeepBench's mean, against `torch.mm`", 0.95, lambda x: x.deepbench("float16")),
+    ("bfloat16, DeepBench's mean, against `torch.mm`", 0.95, lambda x: x.deepbench("bfloat16")),
+    ("int8, n = 8192, NN, against `torch._int_mm`", 1.2, lambda x: x.int8(column_major=False)),
+    ("int8, n = 8192, NT, against `torch._int_mm`", 1.2, lambda x: x.int8(column_major=True)),
+    ("float32, n = 4096, with bias, GELU and residual, against ape without", 1 / 1.06, Benchmark.epilogue),
+    ("bfloat16 times float32, 32768 x 256 x 6144, against a cast and SGEMM", 3.5, Benchmark.router),
+    ("`fp16x2`, n = 8192, against SGEMM", 5.3, Benchmark.fp16x2),
 )
+
+
+def _line(title: str, target: float, result: Result) -> Line:
+    speedup, check = result.seconds[1] / result.seconds[0], "right" if result.right else "WRONG"
+    return Line(
+        result.right and speedup >= target,
+        f"{title:<68} {speedup:6.3f}x of {target:.3g}x {check}; error {result.error:.1e}; {result.detail}",
+        compared(result.seconds, (result.error,), result.right, title=title),
+    )
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -156,25 +164,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     rows = [row for row in ROWS if not options.words or any(word in row[0] for word in options.words)]
     if not rows:
         parser.error(f"no row matches. The rows are: {'; '.join(row[0] for row in ROWS)}.")
-    place_to_measure(options.tiny)
+    place = place_to_measure(options.tiny)
     print("Times are ours/theirs.")
-    benchmark, wrong = Benchmark(options.tiny), []
-
-    def lines() -> Iterator[Line]:
-        for title, target, measure in rows:
-            try:
-                result = measure(benchmark)
-            except Exception as error:  # the other rows are still worth their time
-                wrong.append(title)
-                yield False, f"{title:<39} FAILED; {type(error).__name__}: {' '.join(str(error).split())[:300]}"
-                continue
-            if not result.right:
-                wrong.append(title)
-            speed, check = f"{result.speedup:6.3f}x of {target:.3g}x", "right" if result.right else "WRONG"
-            yield result.right and result.speedup >= target, f"{title:<39} {speed} {check}; {result.detail}"
-
-    status = report(lines(), options.tiny)
-    return 1 if wrong else status  # even in a tiny run
+    benchmark = Benchmark(options.tiny)
+    return report((_line(title, target, measure(benchmark)) for title, target, measure in rows), options, place.name)
 
 
 if __name__ == "__main__":

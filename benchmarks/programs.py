@@ -21,7 +21,7 @@ from ape.measure.accuracy import relative_error
 from ape.measure.validation import FROBENIUS_LIMITS
 from benchmarks.command import exit_with, parse_with_words, parser_for
 from benchmarks.gpt2 import Decoder
-from benchmarks.report import Line, report
+from benchmarks.report import Line, compared, report
 from benchmarks.setting import place_to_measure
 
 
@@ -32,6 +32,7 @@ def _joined(parts: Sequence[Tensor]) -> Tensor:
 class Result(NamedTuple):
     seconds: tuple[float, float]  # ours and theirs, as are the errors
     errors: tuple[float, float]
+    margin: float = 1  # by which our error may exceed theirs
 
     @property
     def speedup(self) -> float:
@@ -39,16 +40,19 @@ class Result(NamedTuple):
 
     @property
     def is_right(self) -> bool:
-        return self.errors[0] <= max(self.errors[1], FROBENIUS_LIMITS["hopper"])
+        return self.errors[0] <= max(self.margin * self.errors[1], FROBENIUS_LIMITS["hopper"])
 
-    def __str__(self) -> str:
+    def line(self, title: str, target: float | None = None) -> Line:
         times = "{:.3f}/{:.3f} ms".format(*(1e3 * x for x in self.seconds))
-        return f"{self.speedup:5.2f}x {times}, error " + "{:.1e}/{:.1e}".format(*self.errors)
+        errors = "{:.1e}/{:.1e}".format(*self.errors)
+        text = f"{title}{f', target {target}x' if target else ''}: {self.speedup:5.2f}x {times}, error {errors}"
+        met = self.speedup >= target and self.is_right if target else None
+        return Line(met, text, compared(self.seconds, self.errors, self.is_right, title=title))
 
 
 class Benchmark:
     def __init__(self, tiny: bool) -> None:
-        self._tiny, self._place, self._device = tiny, place_to_measure(tiny), "cpu" if tiny else "cuda"
+        self._tiny, self.place, self._device = tiny, place_to_measure(tiny), "cpu" if tiny else "cuda"
         self._algo = "fp32f" if tiny else "auto"
         torch.manual_seed(0)
 
@@ -82,22 +86,20 @@ class Benchmark:
         errors = [errors_of(run) for run in steps]
         seconds = self._seconds(steps, budget=1.5)
         for name, ours, theirs in zip(("logits", "all gradients", "worst gradient"), *errors, strict=True):
-            result = Result(seconds, (ours, theirs))
-            yield result.speedup >= 1.8 and ours <= 1.5 * theirs, f"GPT-2 medium, target 1.8x; {name}: {result}"
+            yield Result(seconds, (ours, theirs), margin=1.5).line(f"GPT-2 medium, {name}", 1.8)
 
     def complex(self) -> Iterator[Line]:
         a, b = self._normal(2, *[48 if self._tiny else 4096] * 2, dtype=torch.complex64)
         for name, left in (("a @ b", a), ("a.mH @ b", a.mH)):
             steps = partial(ape.matmul, left, b, algo=self._algo), partial(torch.matmul, left, b)
             result = self._compare(steps, left.cdouble() @ b.cdouble())
-            met = result.speedup >= 3.3 and result.is_right
-            yield met if left is a else None, f"complex64 {name}{', target 3.3x' * (left is a)}: {result}"
+            yield result.line(f"complex64, n = {len(a)}, `{name}`, against PyTorch", 3.3 if left is a else None)
 
     def syrk(self) -> Iterator[Line]:
         a = self._normal(*[48 if self._tiny else 8192] * 2)
         ours, exact = partial(ape.syrk, a, algo=self._algo), a.double() @ a.double().T
         result = self._compare((ours, lambda: a @ a.T), exact)
-        yield result.speedup >= 6 and result.is_right, f"syrk against a full GEMM, target 6x: {result}"
+        yield result.line(f"`syrk`, n = {len(a)}, against a full SGEMM", 6)
         if not self._tiny:
             from cupy import asarray, cublas
 
@@ -105,14 +107,14 @@ class Benchmark:
             theirs = partial(cublas.syrk, "N", x, out=asarray(triangle), lower=True)
             seconds = self._seconds((ours, theirs), 0.3)
             result = Result(seconds, (result.errors[0], relative_error(triangle.tril(), exact.tril())))
-            yield None, f"syrk against cuBLAS's SSYRK, which writes one triangle: {result}"
+            yield result.line(f"`syrk`, n = {len(a)}, against SSYRK, which writes one triangle")
 
     def _compare(self, steps: Sequence[Callable[[], Tensor]], exact: Tensor) -> Result:
         ours, theirs = (relative_error(step(), exact) for step in steps)
         return Result(self._seconds(steps, 0.3), (ours, theirs))
 
     def _seconds(self, steps: Sequence[Callable[[], object]], budget: float) -> tuple[float, float]:
-        ours, theirs = (timing.seconds(step, self._place, 1e-4 if self._tiny else budget) for step in steps)
+        ours, theirs = (timing.seconds(step, self.place, 1e-4 if self._tiny else budget) for step in steps)
         return ours, theirs
 
     def _normal(self, *shape: int, dtype: Any = torch.float32) -> Tensor:
@@ -130,7 +132,7 @@ def main() -> int:
     options, rows = parse_with_words(parser_for("programs", __doc__), [(name,) for name in GROUPS])
     benchmark = Benchmark(options.tiny)
     print("Times and errors are ours/theirs.")
-    return report((line for (name,) in rows for line in GROUPS[name](benchmark)), options.tiny)
+    return report((line for (name,) in rows for line in GROUPS[name](benchmark)), options, benchmark.place.name)
 
 
 if __name__ == "__main__":

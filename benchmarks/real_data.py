@@ -21,8 +21,8 @@ from ape.measure.trial import summary
 from benchmarks import training
 from benchmarks.command import SHRINK, Words, exit_with, parse_with_words, parser_for
 from benchmarks.deepbench import Shape
+from benchmarks.products import COLUMNS, Result, is_accurate, seconds_in_turns
 from benchmarks.report import Line, report
-from benchmarks.results import COLUMNS, Result, is_accurate, seconds_in_turns
 from benchmarks.setting import place_to_measure
 
 # Times cuBLAS's speed.
@@ -107,19 +107,21 @@ def _rows() -> dict[Words, Callable[[Benchmark], Iterator[Result]]]:
 def main() -> int:
     rows = _rows()
     options, chosen = parse_with_words(parser_for("real_data", __doc__), list(rows))
-    benchmark = Benchmark(place_to_measure(options.tiny))
+    place = place_to_measure(options.tiny)
+    benchmark = Benchmark(place)
     print(f"Columns: group, target, data, {COLUMNS}")
 
     def lines() -> Iterator[Line]:
         for words in chosen:
             group, kind, *_ = words
             for result in rows[words](benchmark):
-                yield (
+                yield Line(
                     result.kept and result.speedup >= TARGETS[group],
                     f"{group:<8} {TARGETS[group]}x {kind:<12} {result}",
+                    result.row(group=group, data=kind),
                 )
 
-    return report(lines(), options.tiny)
+    return report(lines(), options, place.name)
 
 
 if __name__ == "__main__":

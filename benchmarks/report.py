@@ -1,18 +1,41 @@
-"""Printing a benchmark's verdicts as they come."""
+"""Printing a benchmark's verdicts as they come, and saving its measurements."""
 
+import argparse
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
-Line = tuple[bool | None, str]  # whether a target was met, or None on a line that has none
+from benchmarks import saved
+from benchmarks.saved import Row
 
 
-def report(lines: Iterable[Line], tiny: bool) -> int:
-    """Print the lines and a count, and return the exit status. In a `tiny` run no targets apply."""
-    began, verdicts = time.perf_counter(), []
-    for met, line in lines:
-        print(f"{'' if met is None else '-' if tiny else 'met' if met else 'MISS':<4} {line}", flush=True)
+class Line(NamedTuple):
+    met: bool | None  # whether a target was met, or None on a line that has none
+    text: str  # if it is empty, the line is only saved
+    row: Row | None = None
+
+
+def compared(seconds: Sequence[float], errors: Sequence[float], is_right: bool, **labels: Any) -> Row:
+    """A row to save. Each pair is ours, and then the peer's."""
+    times = dict(zip(("seconds", "native_seconds"), seconds, strict=True))
+    return labels | times | dict(zip(("error", "native_error"), errors, strict=False)) | {"right": bool(is_right)}
+
+
+def report(lines: Iterable[Line], options: argparse.Namespace, card: str) -> int:
+    """Print the lines and a count, and return the exit status. In a tiny run only a wrong result fails."""
+    began, verdicts, rows = time.perf_counter(), [], []
+    if options.out:
+        options.out.mkdir(parents=True, exist_ok=True)
+    for met, text, row in lines:
+        if text:
+            print(f"{'' if met is None else '-' if options.tiny else 'met' if met else 'MISS':<4} {text}", flush=True)
         if met is not None:
             verdicts.append(met)
-    outcome = "no targets apply" if tiny else f"{sum(verdicts)} met"
-    print(f"{len(verdicts)} rows in {time.perf_counter() - began:.0f} s: {outcome}")
-    return 0 if tiny or all(verdicts) else 1
+        if row:
+            rows.append(row)
+    seconds, wrong = time.perf_counter() - began, sum(not row.get("right", True) for row in rows)
+    if options.out:
+        saved.save(options.out / f"{options.name}.json", rows, card, seconds, speeds_measured=not options.tiny)
+    outcome = "no targets apply" if options.tiny else f"{sum(verdicts)} met"
+    print(f"{len(verdicts)} rows in {seconds:.0f} s: {outcome}{f', and {wrong} WRONG' if wrong else ''}")
+    return 0 if not wrong and (options.tiny or all(verdicts)) else 1

@@ -18,23 +18,22 @@ import ape
 from ape.measure.accuracy import relative_error
 from ape.measure.timing import sustained_seconds
 from benchmarks.command import SHRINK, exit_with, parse_with_words, parser_for
-from benchmarks.report import Line, report
+from benchmarks.report import Line, compared, report
 from benchmarks.setting import enabled, place_to_measure
 
 # Capital letters are bonds of the state, u to w those of the operator, and the rest are spins.
 _NETWORKS = {
-    "an overlap of matrix product states": "AB,ApC,CqD,BpE,EqF->DF",
+    "An overlap of matrix product states": "AB,ApC,CqD,BpE,EqF->DF",
     "DMRG's two-site Hamiltonian": "AuB,BpqC,uprv,vqsw,DwC->ArsD",
 }
 _BOND, _OPERATOR_BOND, _SPIN = 1024, 5, 2
 _WIDTH, _LAYERS = 4096, 4
 
 
-def _line(name: str, speedup: float, target: float, ours: float, theirs: float) -> Line:
-    return (
-        speedup >= target and ours <= 2 * theirs,
-        f"{name}: {speedup:.2f}x, target {target}  {ours:.1e}; {theirs:.1e}",
-    )
+def _line(title: str, target: float, seconds: tuple[float, float], ours: float, theirs: float) -> Line:
+    speedup, is_right = seconds[1] / seconds[0], ours <= 2 * theirs
+    text = f"{title}: {speedup:.2f}x, target {target}  {ours:.1e}; {theirs:.1e}"
+    return Line(speedup >= target and is_right, text, compared(seconds, (ours, theirs), is_right, title=title))
 
 
 def cupy_script(is_tiny: bool) -> Iterator[Line]:
@@ -44,7 +43,7 @@ def cupy_script(is_tiny: bool) -> Iterator[Line]:
 
     if not is_tiny:
         (routed, ours), (plain, theirs) = run("-m", "ape", "run"), run()
-        yield _line("a CuPy script under `python -m ape run`", plain / routed, 3.3, ours, theirs)
+        yield _line("A CuPy script", 3.3, (routed, plain), ours, theirs)
 
 
 def jax_training(is_tiny: bool) -> Iterator[Line]:
@@ -74,9 +73,7 @@ def jax_training(is_tiny: bool) -> Iterator[Line]:
         plain, theirs = measured()
         with enabled("fp32f" if is_tiny else "auto"):
             routed, ours = measured()
-    yield _line(
-        "a training step of a JAX MLP", plain / routed, 2.5, *(relative_error(z, exact) for z in (ours, theirs))
-    )
+    yield _line("A JAX MLP", 2.5, (routed, plain), *(relative_error(z, exact) for z in (ours, theirs)))
 
 
 def networks(is_tiny: bool) -> Iterator[Line]:
@@ -96,7 +93,7 @@ def networks(is_tiny: bool) -> Iterator[Line]:
         ours = partial(ape.einsum, subscripts, *tensors, algo="fp32f" if is_tiny else "auto")
         exact = expression(*(x.cdouble() for x in tensors))
         errors = (relative_error(step(), exact) for step in (ours, peers[0]))
-        yield _line(f"complex64, {name}", min(map(seconds, peers)) / seconds(ours), 2.5, *errors)
+        yield _line(name, 2.5, (seconds(ours), min(map(seconds, peers))), *errors)
 
 
 GROUPS: dict[str, Callable[[bool], Iterator[Line]]] = {"cupy": cupy_script, "networks": networks, "jax": jax_training}
@@ -104,8 +101,8 @@ GROUPS: dict[str, Callable[[bool], Iterator[Line]]] = {"cupy": cupy_script, "net
 
 def main() -> int:
     options, rows = parse_with_words(parser_for("science", __doc__), [(name,) for name in GROUPS])
-    place_to_measure(options.tiny)
-    return report((line for (name,) in rows for line in GROUPS[name](options.tiny)), options.tiny)
+    place = place_to_measure(options.tiny)
+    return report((line for (name,) in rows for line in GROUPS[name](options.tiny)), options, place.name)
 
 
 if __name__ == "__main__":

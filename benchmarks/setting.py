@@ -35,10 +35,11 @@ def enabled(algo: str) -> Iterator[None]:
 
 
 def place_to_measure(tiny: bool) -> Place:
-    """Turn TF32 off, and say where the run is. It takes a GPU, unless it is `tiny`."""
+    """Turn TF32 off and cuDNN's autotuner on, and say where the run is. It takes a GPU, unless it is `tiny`."""
     place, reason = (machine.CPU, None) if tiny else machine.best_place()
     if reason or not (tiny or torch.cuda.is_available()):
         sys.exit(f"This benchmark needs a GPU: {reason or 'PyTorch was built without CUDA'}.")
     _allow_tf32(False)
+    torch.backends.cudnn.benchmark = True
     print(f"ape {ape.__version__} on the {place.name}, against PyTorch {torch.__version__} with TF32 off")
     return place

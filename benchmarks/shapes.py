@@ -1,7 +1,8 @@
 """`auto` on every kind of shape, against its targets on a Hopper GPU: `python -m benchmarks.shapes [GROUP ...]`.
 
 Each row times `ape.matmul` against cuBLAS SGEMM, through PyTorch, on the same N(0,1) operands, and checks the result
-against FP64. The exit status is 1 if a target is missed or the contract is broken.
+against FP64. The exit status is 1 if a target is missed or the contract is broken. DeepBench's shapes are
+measured by `python -m paper_repro.deepbench`.
 """
 
 import math
@@ -20,11 +21,9 @@ from ape.measure.accuracy import Error, Reference
 from ape.measure.data import LAYOUTS
 from ape.measure.timing import Step
 from ape.planner.tuning import UNTUNED
-from benchmarks.command import SHRINK, exit_with, parser_for
-from benchmarks.deepbench import Shape, deepbench_shapes
-from benchmarks.replay import Replayer
-from benchmarks.report import Line, report
-from benchmarks.results import (
+from benchmarks.command import SHRINK, exit_with, parse_with_words, parser_for
+from benchmarks.deepbench import Shape
+from benchmarks.products import (
     COLUMNS,
     Result,
     is_accurate,
@@ -34,6 +33,8 @@ from benchmarks.results import (
     seconds_in_turns,
     survey,
 )
+from benchmarks.replay import Replayer
+from benchmarks.report import Line, report
 from benchmarks.setting import place_to_measure
 
 _LONGEST_SIDE = 16384
@@ -143,16 +144,6 @@ def small_batches() -> list[Shape]:
     return [Shape(*x, rng.choice(LAYOUTS)) for x in sides]
 
 
-def _deepbench(benchmark: Benchmark, verbose: bool) -> Iterator[Line]:
-    def family(result: Result) -> str:
-        side = min(result.shape.m, result.shape.n)
-        return f"{f'short side {side:>3}' if side <= 128 else 'large'} {result.shape.op}"
-
-    results = [benchmark.replayed(shape, cold=True) for shape in deepbench_shapes()]
-    yield mean_speedup(results) >= 2.85, f"deepbench: geometric mean {mean_speedup(results):.2f}x of 2.85x"
-    yield from survey("deepbench", results, 1.2, family, verbose)
-
-
 def _squares(benchmark: Benchmark, verbose: bool) -> Iterator[Line]:
     rows: list[tuple[str, float | None, Callable[[Shape], Result], Shape]] = [
         ("calls", 3.7, benchmark.called, Shape(2048, 2048, 2048)),
@@ -169,36 +160,33 @@ def _squares(benchmark: Benchmark, verbose: bool) -> Iterator[Line]:
     for name, target, measure, shape in rows:
         result = measure(shape)
         label = f"{name}, {target}x" if target else name
-        yield result.kept and result.speedup >= (target or 0), f"{label:<14} {result}"
+        yield Line(result.kept and result.speedup >= (target or 0), f"{label:<14} {result}", result.row(group=name))
 
 
 def _random(benchmark: Benchmark, verbose: bool) -> Iterator[Line]:
     results = [benchmark.replayed(shape, budget=0.002) for shape in random_shapes()]
-    yield None, f"random: geometric mean {mean_speedup(results):.2f}x"
+    yield Line(None, f"random: geometric mean {mean_speedup(results):.2f}x")
     yield from survey("random", results, 0.9, lambda result: result.ran, verbose)
 
 
 def _batches(benchmark: Benchmark, verbose: bool) -> Iterator[Line]:
     results = [benchmark.replayed(shape, cold=True) for shape in small_batches()]
-    yield mean_speedup(results) >= 1.9, f"batches: geometric mean {mean_speedup(results):.2f}x of 1.9x"
+    yield Line(mean_speedup(results) >= 1.9, f"batches: geometric mean {mean_speedup(results):.2f}x of 1.9x")
     yield from survey("batches", results, 0.9, lambda result: result.shape.op, verbose)
 
 
-GROUPS = {"deepbench": _deepbench, "batches": _batches, "squares": _squares, "random": _random}
+GROUPS = {"batches": _batches, "squares": _squares, "random": _random}
 
 
 def main() -> int:
     parser = parser_for("shapes", __doc__)
-    parser.add_argument("groups", nargs="*", help=f"run only these: {', '.join(GROUPS)}")
     parser.add_argument("--verbose", action="store_true", help="print every shape, not only the slowest")
-    options = parser.parse_args()
-    if unknown := [name for name in options.groups if name not in GROUPS]:
-        parser.error(f"there is no group {unknown[0]!r}. The groups are {', '.join(GROUPS)}.")
-    place_to_measure(options.tiny)
+    options, rows = parse_with_words(parser, [(name,) for name in GROUPS])
+    place = place_to_measure(options.tiny)
     print(f"Columns: {COLUMNS}")
     benchmark = Benchmark(options.tiny)
-    lines = (line for name in options.groups or GROUPS for line in GROUPS[name](benchmark, options.verbose))
-    return report(lines, options.tiny)
+    lines = (line for (name,) in rows for line in GROUPS[name](benchmark, options.verbose))
+    return report(lines, options, place.name)
 
 
 if __name__ == "__main__":

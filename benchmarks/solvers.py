@@ -1,7 +1,8 @@
 """`ape.linalg` against the frameworks' own solvers, on a Hopper GPU: `python -m benchmarks.solvers [WORD ...]`.
 
 Each row gives the speed-up of the whole call, and of the framework's own call under `enable`; the peer's time; and the
-relative residuals in FP64: ours; the peer's. The exit status is 1 if a target is missed.
+relative residuals in FP64: ours; the peer's. CuPy's general float64 systems also run in cuSOLVER's own refinement.
+The exit status is 1 if a target is missed.
 """
 
 import importlib
@@ -14,9 +15,10 @@ from torch import Tensor
 
 import ape
 from ape.measure.accuracy import relative_error
-from ape.measure.timing import sustained_seconds
+from ape.measure.timing import sustained_seconds, wall_seconds
+from benchmarks import vendors
 from benchmarks.command import SHRINK, exit_with, parse_with_words, parser_for
-from benchmarks.report import Line, report
+from benchmarks.report import Line, compared, report
 from benchmarks.setting import enabled, place_to_measure
 
 _LARGEST, _LEAST = 32768, 0.9
@@ -104,10 +106,18 @@ def lines(rows: list[Row], is_tiny: bool) -> Iterator[Line]:
         with enabled(algo):
             routed = seconds(theirs)
         target = _TARGETS[problem] if n == _LARGEST else _LEAST
-        yield (
+        labels = {"framework": framework, "problem": problem, "n": n, "routed_seconds": routed}
+        if (framework, problem) == ("cupy", "solve64"):
+            for routine in ("ds_gesv", "dx_gesv"):
+                refine = partial(vendors.refining_cusolver, routine, *arrays)
+                labels[f"{routine}_error"] = _residual(torch.as_tensor(refine(), device="cuda"), *tensors)
+                labels[f"{routine}_seconds"] = wall_seconds(refine, wait)
+            del refine
+        yield Line(
             plain / direct >= target and plain / routed >= _LEAST and residual <= 2 * peer,
             f"{framework:<5} {problem:<10} {n:5} {plain / direct:5.2f}x {plain / routed:5.2f}x "
             f"of {1e3 * plain:7.2f} ms, target {target:<3}  {residual:.1e}; {peer:.1e}",
+            compared((direct, plain), (residual, peer), residual <= 2 * peer, **labels),
         )
         del tensors, arrays, ours, theirs
         torch.cuda.empty_cache()
@@ -117,9 +127,11 @@ def lines(rows: list[Row], is_tiny: bool) -> Iterator[Line]:
 
 def main() -> int:
     options, chosen = parse_with_words(parser_for("solvers", __doc__), [row.words for row in ROWS])
-    place_to_measure(options.tiny)
+    place = place_to_measure(options.tiny)
+    if not options.tiny:
+        torch.backends.cuda.preferred_linalg_library("cusolver")
     rows = [row for row in ROWS if row.words in chosen and not (options.tiny and row.framework == "cupy")]
-    return report(lines(rows, options.tiny), options.tiny)
+    return report(lines(rows, options.tiny), options, place.name)
 
 
 if __name__ == "__main__":

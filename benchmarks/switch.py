@@ -1,15 +1,17 @@
 """Whole PyTorch programs under `ape.enable`, on a Hopper GPU: `python -m benchmarks.switch [PROGRAM ...]`.
 
 Four contenders take turns: PyTorch in FP32, `enable`, `precision`, and PyTorch with TF32. Each keeps its best turn,
-because programs that are bound by the host vary a lot. The exit status is 1 if a target is missed or a program fails.
+because programs that are bound by the host vary a lot. The turns go on until every contender's best three agree, or
+time is up. The exit status is 1 if a target is missed or a program fails.
 """
 
 import contextlib
 import gc
 import statistics
+import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 from unittest import mock
 
@@ -17,18 +19,21 @@ import torch
 
 import ape
 import ape.torch
+from ape.aten import scopes
+from ape.costs.host import PLANNING_ALLOWANCE
 from ape.measure.accuracy import relative_error
 from ape.measure.timing import wall_seconds
+from ape.routing import tally, verdict
 from benchmarks.command import exit_with, parse_with_words, parser_for
-from benchmarks.report import Line, report
+from benchmarks.report import Line, compared, report
 from benchmarks.setting import enabled, place_to_measure, tf32
 from benchmarks.workloads import PROGRAMS
 from benchmarks.workloads.setting import Setting, Step
 
-_ROUNDS, _MOST_ROUNDS, _SECONDS = 2, 30, 4.0  # for one program. A quick one gets more rounds.
+_AGREEMENT, _SECONDS = 1.01, 15.0  # of the best three turns, and the time after which no round begins
 _TARGETS = {"gpt2": 2.3, "vit_b": 2.4, "whisper": 2.6, "llama": 3, "llama_ckpt": 3, "cdist_knn": 1.8}
 _TARGETS |= {"resnet50": 1.3, "unet3d": 2}
-_MEAN, _LEAST, _LEAST_UNDER_PRECISION = 1.35, 0.95, 0.85
+_MEAN, _LEAST, _LEAST_UNDER_PRECISION = 1.55, 0.95, 0.85
 _MOST_EXTRA_BYTES = 1 << 30
 _NEGLIGIBLE = 1e-5
 _ATTENTION = torch.nn.functional.scaled_dot_product_attention
@@ -40,7 +45,11 @@ class Turns:
 
     result: torch.Tensor
     peak: int  # bytes
-    seconds: float = float("inf")
+    seconds: list[float] = field(default_factory=list)
+
+    @property
+    def is_settled(self) -> bool:
+        return len(self.seconds) >= 3 and sorted(self.seconds)[2] <= _AGREEMENT * min(self.seconds)
 
 
 def _contenders(algo: str) -> dict[str, Callable[[], AbstractContextManager[object]]]:
@@ -48,7 +57,8 @@ def _contenders(algo: str) -> dict[str, Callable[[], AbstractContextManager[obje
     def precision() -> Iterator[None]:
         with ape.torch.precision(algo):
             yield
-        gc.collect()
+        if scopes.LIVE:
+            gc.collect()
         ape.disable()  # so that the others run on PyTorch's own kernels
 
     return {"FP32": contextlib.nullcontext, "enable": lambda: enabled(algo), "precision": precision, "TF32": tf32}
@@ -61,6 +71,8 @@ def _without_dropout(*arguments: Any, **options: Any) -> torch.Tensor:
 
 
 def _first_turn(step: Step, is_tiny: bool) -> Turns:
+    step()  # which compiles, tunes cuDNN and allocates the libraries' workspaces
+    tally.reset()
     if not is_tiny:
         torch.cuda.reset_peak_memory_stats()
     torch.manual_seed(1)
@@ -70,71 +82,82 @@ def _first_turn(step: Step, is_tiny: bool) -> Turns:
     return Turns(result, 0 if is_tiny else torch.cuda.max_memory_allocated())
 
 
-def race(step: Step, is_tiny: bool) -> tuple[dict[str, Turns], str, float]:
-    """Return each contender's turns, and the report of one step under `enable` with its share."""
-    contenders, turns, wait = (
-        _contenders("fp32f" if is_tiny else "auto"),
-        {},
-        torch.cpu.synchronize if is_tiny else torch.cuda.synchronize,
-    )
-    step()  # libraries allocate their workspaces
+def race(step: Step, is_tiny: bool) -> tuple[dict[str, Turns], tally.Report]:
+    """Return each contender's turns, and the report of one step under `enable`."""
+    contenders, turns = _contenders("fp32f" if is_tiny else "auto"), {}
+    wait = torch.cpu.synchronize if is_tiny else torch.cuda.synchronize
     for name, context in contenders.items():
         with context():
             turns[name] = _first_turn(step, is_tiny)
         if name == "enable":
             seen = ape.report()
-    spent = 0.0
-    for done in range(1 if is_tiny else _MOST_ROUNDS):
-        if done >= _ROUNDS and spent > _SECONDS:
-            break
+    deadline = time.perf_counter() + (0 if is_tiny else _SECONDS)
+    while True:
         for name, context in contenders.items():
             with context():
                 seconds = wall_seconds(step, wait)
                 calls = 0 if is_tiny else int(0.1 / seconds)
-                turns[name].seconds = min(turns[name].seconds, wall_seconds(step, wait, calls) if calls else seconds)
-            spent += seconds * (1 + calls)
-    return turns, str(seen), seen.share
+                turns[name].seconds.append(wall_seconds(step, wait, calls) if calls else seconds)
+        if time.perf_counter() > deadline or all(x.is_settled for x in turns.values()):
+            return turns, seen
+
+
+def _line(name: str, turns: dict[str, Turns], share: float) -> Line:
+    plain, routed, scoped, rough = turns.values()
+    ours, in_a_block, with_tf32 = (min(plain.seconds) / min(x.seconds) for x in (routed, scoped, rough))
+    *differences, of_tf32 = (relative_error(x.result, plain.result.double()) for x in (routed, scoped, rough))
+    extra, is_right = routed.peak - plain.peak, max(differences) <= max(of_tf32, _NEGLIGIBLE)
+    is_met = ours >= _TARGETS.get(name, _LEAST) and in_a_block >= _LEAST_UNDER_PRECISION and extra <= _MOST_EXTRA_BYTES
+    row = compared((min(routed.seconds), min(plain.seconds)), (), is_right, name=name, share=share) | {
+        "precision_seconds": min(scoped.seconds),
+        "tf32_seconds": min(rough.seconds),
+        "turns": len(plain.seconds),
+        "median_seconds": statistics.median(routed.seconds),
+        "native_median_seconds": statistics.median(plain.seconds),
+        "bytes": routed.peak,
+        "native_bytes": plain.peak,
+        "difference": max(differences),
+        "tf32_difference": of_tf32,
+    }
+    return Line(
+        is_met and is_right,
+        f"{name:<13} {ours:6.2f} {in_a_block:9.2f} {with_tf32:5.2f} {1e3 * min(plain.seconds):8.1f} {share:6.0%} "
+        f"{plain.peak / 2**20:7.0f} {extra / 2**20:+7.0f}  {max(differences):.0e}; {of_tf32:.0e}",
+        row,
+    )
 
 
 def lines(names: list[str], is_tiny: bool, is_verbose: bool) -> Iterator[Line]:
-    speedups: dict[str, list[float]] = {"enable": [], "precision": [], "TF32": []}
+    speedups = []
     for name in names:
         torch.manual_seed(0)
+        verdict.PLANNING.credit = PLANNING_ALLOWANCE  # as in a process of its own
         try:
-            turns, table, share = race(PROGRAMS[name](Setting(is_tiny)), is_tiny)
+            turns, seen = race(PROGRAMS[name](Setting(is_tiny)), is_tiny)
         except ImportError as error:
-            yield False, f"{name:<13} needs {error.name}, which the `programs` extra installs"
+            yield Line(False, f"{name:<13} needs {error.name}, which the `programs` extra installs")
             continue
-        plain = turns.pop("FP32")
-        for contender, own in turns.items():
-            speedups[contender].append(plain.seconds / own.seconds)
-        ours, scoped, rough = (x[-1] for x in speedups.values())
-        *differences, of_tf32 = (relative_error(x.result, plain.result.double()) for x in turns.values())
-        extra = turns["enable"].peak - plain.peak
-        is_met = ours >= _TARGETS.get(name, _LEAST) and scoped >= _LEAST_UNDER_PRECISION and extra <= _MOST_EXTRA_BYTES
-        yield (
-            is_met and max(differences) <= max(of_tf32, _NEGLIGIBLE),
-            f"{name:<13} {ours:6.2f} {scoped:9.2f} {rough:5.2f} {1e3 * plain.seconds:8.1f} {share:6.0%} "
-            f"{plain.peak / 2**20:7.0f} {extra / 2**20:+7.0f}  {max(differences):.0e}; {of_tf32:.0e}",
-        )
+        plain, *others = (min(x.seconds) for x in turns.values())
+        speedups.append([plain / seconds for seconds in others])
+        yield _line(name, turns, seen.share)
         if is_verbose:
-            yield None, table
+            yield Line(None, str(seen))
         gc.collect()
         torch.cuda.empty_cache()
-    if speedups["enable"]:
-        ours, scoped, rough = map(statistics.geometric_mean, speedups.values())
-        is_whole = len(speedups["enable"]) == len(PROGRAMS)
-        yield ours >= _MEAN if is_whole else None, f"{'mean':<13} {ours:6.2f} {scoped:9.2f} {rough:5.2f}"
+    if speedups:
+        ours, scoped, rough = map(statistics.geometric_mean, zip(*speedups, strict=True))
+        is_whole = len(speedups) == len(PROGRAMS)
+        yield Line(ours >= _MEAN if is_whole else None, f"{'mean':<13} {ours:6.2f} {scoped:9.2f} {rough:5.2f}")
 
 
 def main() -> int:
     parser = parser_for("switch", __doc__)
     parser.add_argument("--report", action="store_true", help="print each program's ape.report()")
     options, rows = parse_with_words(parser, [(name,) for name in PROGRAMS])
-    place_to_measure(options.tiny)
+    place = place_to_measure(options.tiny)
     print("Speeds are over FP32's, with their geometric mean. The differences are from FP32's result: ape's; TF32's.")
     print(f"{'':<18} enable precision  TF32  FP32 ms  taken     MiB    more  differences")
-    return report(lines([name for (name,) in rows], options.tiny, options.report), options.tiny)
+    return report(lines([name for (name,) in rows], options.tiny, options.report), options, place.name)
 
 
 if __name__ == "__main__":

@@ -31,7 +31,7 @@ _SLOWEST_SHOWN = 5
 
 class Benchmark:
     def __init__(self, tiny: bool) -> None:
-        self._tiny, self._place, self._device = tiny, place_to_measure(tiny), "cpu" if tiny else "cuda"
+        self._tiny, self.place, self._device = tiny, place_to_measure(tiny), "cpu" if tiny else "cuda"
         self._algo, self._random = "fp32f" if tiny else "auto", random.Random(_SEED)
         self._flops = (1e3, 1e6) if tiny else (1e8, 1e11)
 
@@ -45,13 +45,14 @@ class Benchmark:
         }.items():
             turns = []
             for _ in range(1 if self._tiny else 30):
-                plain = timing.wall_seconds(step, self._place.wait, 200)
+                plain = timing.wall_seconds(step, self.place.wait, 200)
                 with enabled("auto"):
-                    turns.append((plain, timing.wall_seconds(step, self._place.wait, 200)))
+                    turns.append((plain, timing.wall_seconds(step, self.place.wait, 200)))
             plain, routed = map(min, zip(*turns, strict=True))
-            yield (
+            yield Line(
                 routed - plain <= _MOST_ADDED,
                 f"{name}, handed back: {(routed - plain) * 1e6:+.1f} us on {plain * 1e6:.1f}",
+                {"group": "handed back", "title": name, "seconds": routed, "native_seconds": plain},
             )
 
     def products(self) -> Iterator[Line]:
@@ -73,9 +74,10 @@ class Benchmark:
         rest = partial(step, slice(count // 10, None))
         with enabled(self._algo):
             step(slice(count // 10))
-            ours = timing.wall_seconds(rest, self._place.wait)
-        speedup = timing.wall_seconds(rest, self._place.wait) / ours
-        yield speedup >= _LEAST, f"products whose shapes never repeat: {speedup:.2f}x"
+            ours = timing.wall_seconds(rest, self.place.wait)
+        theirs = timing.wall_seconds(rest, self.place.wait)
+        row = {"group": "changing", "seconds": ours, "native_seconds": theirs}
+        yield Line(theirs / ours >= _LEAST, f"products whose shapes never repeat: {theirs / ours:.2f}x", row)
 
     def _products(self) -> Iterator[tuple[str, Step]]:
         while True:
@@ -132,17 +134,19 @@ class Benchmark:
                 turns = [self._in_turn(step) for _ in range(2)]
                 ours, theirs = map(min, zip(*turns, strict=True))
                 speedups[name] = theirs / ours
+                row = {"group": title, "title": name, "of": count, "seconds": ours, "native_seconds": theirs}
+                yield Line(None, "", row)
         ranked = sorted(speedups, key=speedups.__getitem__)
         mean, below = statistics.geometric_mean(speedups.values()), sum(x < _LEAST for x in speedups.values())
-        yield (
+        yield Line(
             not below,
             f"{len(speedups)} of {count} random {title} are taken: mean {mean:.2f}x, {below} under {_LEAST}x",
         )
         for name in ranked[:_SLOWEST_SHOWN]:
-            yield None, f"{speedups[name]:.2f}x {name}"
+            yield Line(None, f"{speedups[name]:.2f}x {name}")
 
     def _in_turn(self, step: Step) -> tuple[float, float]:
-        seconds = partial(timing.sustained_seconds, step, self._place.wait, 0 if self._tiny else 0.003, 2)
+        seconds = partial(timing.sustained_seconds, step, self.place.wait, 0 if self._tiny else 0.003, 2)
         with enabled(self._algo):
             ours = seconds()
         return ours, seconds()
@@ -168,7 +172,7 @@ GROUPS: dict[str, Callable[[Benchmark], Iterator[Line]]] = {
 def main() -> int:
     options, rows = parse_with_words(parser_for("verdicts", __doc__), [(name,) for name in GROUPS])
     benchmark = Benchmark(options.tiny)
-    return report((line for (name,) in rows for line in GROUPS[name](benchmark)), options.tiny)
+    return report((line for (name,) in rows for line in GROUPS[name](benchmark)), options, benchmark.place.name)
 
 
 if __name__ == "__main__":

@@ -9,11 +9,13 @@ import torch
 from matplotlib.figure import Figure
 
 from ape.measure.accuracy import relative_error
+from benchmarks.drawing import OURS, THEIRS
+from benchmarks.saved import Row, Rows
 from paper_repro import command, methods, plots
 from paper_repro.machine import Machine
-from paper_repro.results import Result, Row, Rows
+from paper_repro.results import Result
 
-_LIBRARIES = {"ape": (plots.OURS, "o"), "JAX": ("#0072b2", "^"), "Triton": ("#009e73", "v")}
+_LIBRARIES = {"ape": (OURS, "o"), "JAX": ("#0072b2", "^"), "Triton": ("#009e73", "v")}
 
 
 def measure(machine: Machine) -> Iterator[Row]:
@@ -41,10 +43,10 @@ def plot(rows: Rows, figure: Figure) -> None:
         axes.set_title(f"Failed to run: {', '.join(failed)}", fontsize=8)
     native = points[methods.NATIVE]
     axes.set(yscale="log", xlim=(0, 1.18 * max(x for x, _ in points.values())), ylim=(5e-8, 1e-3))
-    axes.axhspan(5e-8, native[1], color=plots.OURS, alpha=0.07, linewidth=0)
+    axes.axhspan(5e-8, native[1], color=OURS, alpha=0.07, linewidth=0)
     axes.text(axes.get_xlim()[1] * 0.99, native[1] * 0.85, "At least as accurate as SGEMM", ha="right", va="top")
     for name, point in points.items():
-        colour, marker = _LIBRARIES.get(name.split()[0], (plots.THEIRS, "s"))
+        colour, marker = _LIBRARIES.get(name.split()[0], (THEIRS, "s"))
         is_auto, label = name == "ape auto", "cuBLAS SGEMM" if name == methods.NATIVE else name
         axes.scatter(*point, s=170 if is_auto else 45, color=colour, marker=marker, zorder=3)
         text = f"{label}: {point[0] / native[0]:.1f}x SGEMM" if is_auto else label

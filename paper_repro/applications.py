@@ -9,11 +9,12 @@ from dataclasses import asdict
 
 from matplotlib.figure import Figure
 
+from benchmarks.saved import Row, Rows
 from examples import bert, cnn, kmeans, knn, lu
 from examples.comparison import compare
 from paper_repro import command, plots
 from paper_repro.machine import Machine
-from paper_repro.results import Result, Row, Rows
+from paper_repro.results import Result
 
 
 def measure(machine: Machine) -> Iterator[Row]:

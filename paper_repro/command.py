@@ -9,8 +9,9 @@ from pathlib import Path
 import torch
 
 import ape
+from benchmarks.saved import ResultError
 from paper_repro.machine import Machine
-from paper_repro.results import Result, ResultError
+from paper_repro.results import Result
 
 
 def _measure(results: Sequence[Result], machine: Machine, folder: Path) -> None:

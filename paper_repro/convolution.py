@@ -10,9 +10,10 @@ from matplotlib.figure import Figure
 import ape
 from ape.measure.accuracy import relative_error
 from benchmarks.layers import NETWORKS
+from benchmarks.saved import Row, Rows, grouped
 from paper_repro import command, plots
 from paper_repro.machine import Machine
-from paper_repro.results import Result, Row, Rows, grouped
+from paper_repro.results import Result
 
 
 def measure(machine: Machine) -> Iterator[Row]:

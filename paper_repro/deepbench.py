@@ -11,9 +11,10 @@ import ape
 from ape.measure.accuracy import relative_error
 from benchmarks.deepbench import deepbench_shapes
 from benchmarks.replay import Replayer
+from benchmarks.saved import Row, Rows
 from paper_repro import command, plots
 from paper_repro.machine import Machine
-from paper_repro.results import Result, Row, Rows
+from paper_repro.results import Result
 
 
 def _matrices(machine: Machine, count: int, rows: int, columns: int, op: str) -> Tensor:

@@ -13,9 +13,10 @@ from torch import Tensor
 
 import ape
 from ape.measure.accuracy import Reference
+from benchmarks.saved import Row, Rows, grouped
 from paper_repro import command, methods, plots
 from paper_repro.machine import Machine
-from paper_repro.results import Result, Row, Rows, grouped
+from paper_repro.results import Result
 
 MAGNITUDE, SPREAD = "A times 2^e", "Opposite scales along k, up to 2^e either way"
 

@@ -8,9 +8,10 @@ from operator import itemgetter
 
 from matplotlib.figure import Figure
 
+from benchmarks.saved import Row, Rows, grouped
 from paper_repro import command, methods, plots
 from paper_repro.machine import Machine
-from paper_repro.results import Result, Row, Rows, grouped, is_inaccurate
+from paper_repro.results import Result, is_inaccurate
 
 
 def measure(machine: Machine) -> Iterator[Row]:

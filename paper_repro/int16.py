@@ -7,9 +7,10 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 import ape
+from benchmarks.saved import Row, Rows
 from paper_repro import command, plots
 from paper_repro.machine import Machine
-from paper_repro.results import Result, Row, Rows
+from paper_repro.results import Result
 
 PEER, EXACT = "cast and DGEMM", "ape, to int64"
 

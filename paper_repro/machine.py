@@ -1,18 +1,13 @@
 """Where a run takes place, and how it measures."""
 
-import importlib.metadata
-import platform
-import re
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
-import ape
 from ape.measure.timing import BUDGET, Step, sustained_seconds
-
-_PACKAGES = ("torch", "numpy", "jax", "triton", "nvmath-python", "nvidia-cublas", "nvidia-cuda-nvrtc")
+from benchmarks.saved import folder_name
 
 
 @dataclass(frozen=True)
@@ -32,20 +27,12 @@ class Machine:
 
     @property
     def folder_name(self) -> str:
-        words = re.findall(r"[a-z0-9]+", self.name.lower().removeprefix("nvidia"))
-        return "-".join(words + ["small"] * (self.on_gpu and self.is_small))
+        return folder_name(self.name) + "-small" * (self.on_gpu and self.is_small)
 
     @property
     def engine(self) -> str | None:
         """On a CPU `auto` emulates only under a named engine."""
         return None if self.on_gpu else "numpy"
-
-    def versions(self) -> dict[str, str]:
-        installed = {x.name.lower().replace("_", "-"): x.version for x in importlib.metadata.distributions()}
-        found = {"ape": ape.__version__, "python": platform.python_version()}
-        if self.on_gpu:
-            found |= {"cuda": torch.version.cuda, "cudnn": str(torch.backends.cudnn.version())}
-        return found | {name: installed[name] for name in _PACKAGES if name in installed}
 
     def sizes(self, first: int, last: int) -> list[int]:
         """Powers of two: all of them, or in a small run the first two."""

@@ -4,10 +4,9 @@ from collections.abc import Callable
 
 from matplotlib.axes import Axes
 
+from benchmarks.drawing import OURS, THEIRS
+from benchmarks.saved import Row, Rows, grouped, speedup
 from paper_repro.methods import NATIVE
-from paper_repro.results import Row, Rows, grouped, speedup
-
-OURS, THEIRS = "#d55e00", "#333333"
 
 _COLOURS = {"ape auto": OURS, "ape fp32f": "#e69f00", "ape fp32b": "#0072b2", "ape fp32t": "#009e73", NATIVE: THEIRS}
 

@@ -7,9 +7,10 @@ from matplotlib.figure import Figure
 
 from ape.measure.accuracy import relative_error
 from benchmarks.replay import Replayer
+from benchmarks.saved import Row, Rows
 from paper_repro import command, methods, plots
 from paper_repro.machine import Machine
-from paper_repro.results import Result, Row, Rows
+from paper_repro.results import Result
 
 _CHECKED_ROWS = 128
 

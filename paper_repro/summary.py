@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import geometric_mean
 
+from benchmarks.saved import ResultError, Rows, grouped, reading, speedup
 from paper_repro import (
     accuracy_against_speed,
     applications,
@@ -15,7 +16,6 @@ from paper_repro import (
     speed_against_size,
 )
 from paper_repro.methods import NATIVE
-from paper_repro.results import ResultError, Rows, grouped, reading, speedup
 
 _MODULES = (
     accuracy_against_speed,

@@ -60,6 +60,13 @@ def test_the_committed_page_follows_from_the_committed_rows(tmp_path):
     check_the_ranges(documents(COMMITTED)["error_against_range"]["rows"])
 
 
+def test_the_results_of_the_first_release_still_open(tmp_path):
+    shutil.copytree(ROOT / "tests" / "results_v1", tmp_path, dirs_exist_ok=True)
+    python("-m", "paper_repro", "--redraw", tmp_path)
+    assert {path.name for path in tmp_path.iterdir()} == {path.name for path in COMMITTED.iterdir()}
+    assert "| DeepBench | not given | not given | 4.77x | 2.47x | 1.45x |" in (tmp_path / "README.md").read_text()
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -121,7 +128,9 @@ def test_the_table_counts_every_shape():
 
 def test_it_and_the_examples_multiply_only_through_the_public_interface():
     allowed = {"ape", "ape.torch", "ape.files", "ape.measure.accuracy", "ape.measure.timing"}
-    helpers = [ROOT / "benchmarks" / name for name in ("deepbench.py", "layers.py", "replay.py")]
+    helpers = [
+        ROOT / "benchmarks" / name for name in ("deepbench.py", "drawing.py", "layers.py", "replay.py", "saved.py")
+    ]
     for path in [*ROOT.glob("paper_repro/*.py"), *ROOT.glob("examples/*.py"), *helpers]:
         for node in ast.walk(ast.parse(path.read_bytes())):
             if isinstance(node, ast.Import | ast.ImportFrom):

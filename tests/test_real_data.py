@@ -9,7 +9,7 @@ from ape.measure.accuracy import Reference
 from tests.support.process import python
 
 torch = pytest.importorskip("torch")
-results = pytest.importorskip("benchmarks.results")
+judging = pytest.importorskip("benchmarks.products")
 training = pytest.importorskip("benchmarks.training")
 
 
@@ -34,7 +34,7 @@ def test_lost_precision_shows_at_a_long_k(kind):
     a, b = data.operands(kind, data.Size(4, 4, 200_000), np)
     reference = Reference(a, b)
     products = ape.matmul(a, b, algo="fp32f"), ape.matmul(a, b, algo="tf32"), np.zeros((4, 4), np.float32)
-    verdicts = [results.is_accurate(200_000, reference.error(x), reference.error(a @ b)) for x in products]
+    verdicts = [judging.is_accurate(200_000, reference.error(x), reference.error(a @ b)) for x in products]
     assert verdicts == [True, False, False]
 
 

@@ -67,9 +67,9 @@ class Trial:
             return True
         return False
 
-    def peer(self, budget: float = timing.BUDGET) -> Measurement:
-        """Measure CuPy's matmul on a GPU, which for FP32 is SGEMM, or NumPy's on a CPU."""
-        matmul, out = self.place.xp.matmul, self._out
+    def peer(self, budget: float = timing.BUDGET, other: Callable[..., Any] | None = None) -> Measurement:
+        """Measure CuPy's matmul on a GPU, which for FP32 is SGEMM, or NumPy's on a CPU, or some `other` like them."""
+        matmul, out = other or self.place.xp.matmul, self._out
         wide = out.dtype if self._types.is_integer else FP32.out
 
         def cast_first() -> None:

@@ -3,7 +3,8 @@
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any
 
 import torch
 
@@ -14,7 +15,8 @@ from ape.measure.timing import Step
 from ape.measure.trial import summary
 from ape.measure.validation import FROBENIUS_LIMITS
 from benchmarks.deepbench import Shape
-from benchmarks.report import Line
+from benchmarks.report import Line, compared
+from benchmarks.saved import Row
 
 COLUMNS = "m x n x k, layout, speed-up, our time/theirs, Frobenius error, contract; what ran"
 
@@ -34,6 +36,10 @@ class Result:
     @property
     def speedup(self) -> float:
         return self.theirs / self.ours
+
+    def row(self, **labels: Any) -> Row:
+        labels |= asdict(self.shape) | {"ran": self.ran}
+        return compared((self.ours, self.theirs), (self.frobenius,), self.kept, **labels)
 
     def __str__(self) -> str:
         return (
@@ -81,13 +87,14 @@ def survey(
     """The verdicts on a set of shapes, the mean of each family, and the shapes that did worst."""
     ranked = sorted(results, key=lambda result: result.speedup)
     below, broken = sum(x.speedup < floor for x in results), [x for x in results if not x.kept]
-    yield not below, f"{name}: slowest {ranked[0].speedup:.2f}x of {floor}x, {below} below it"
-    yield not broken, f"{name}: {len(results) - len(broken)} of {len(results)} keep the contract"
+    yield from (Line(None, "", result.row(group=name)) for result in results)
+    yield Line(not below, f"{name}: slowest {ranked[0].speedup:.2f}x of {floor}x, {below} below it")
+    yield Line(not broken, f"{name}: {len(results) - len(broken)} of {len(results)} keep the contract")
     families = defaultdict(list)
     for result in ranked:
         families[family(result)].append(result)
     for label, members in sorted(families.items()):
         span = f"{members[0].speedup:.2f}x to {members[-1].speedup:.2f}x"
-        yield None, f"{label}: mean of {len(members)} {mean_speedup(members):.2f}x, {span}"
+        yield Line(None, f"{label}: mean of {len(members)} {mean_speedup(members):.2f}x, {span}")
     for result in results if verbose else dict.fromkeys(ranked[:_SLOWEST_SHOWN] + broken[:_SLOWEST_SHOWN]):
-        yield None, str(result)
+        yield Line(None, str(result))

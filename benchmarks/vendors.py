@@ -1,0 +1,51 @@
+"""NVIDIA's own ways to FP64 results from narrower arithmetic, as peers. They take CuPy's arrays."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+_WORKSPACE_BYTES = 16 << 30  # ample, so that cuBLAS allocates nothing during a call
+
+
+@contextlib.contextmanager
+def emulating_cublas() -> Iterator[Callable[..., None]]:
+    """cuBLAS's fixed-point emulation of DGEMM and ZGEMM, for row-major arrays, with its automatic number of bits.
+
+    It is made to emulate always. Left to choose, it may run plain DGEMM, which is the other peer.
+    """
+    import cupy
+    from nvmath.bindings import cublas
+
+    handle, workspace = cublas.create(), cupy.empty(_WORKSPACE_BYTES, "uint8")
+    cublas.set_stream(handle, cupy.cuda.get_current_stream().ptr)
+    cublas.set_workspace(handle, workspace.data.ptr, workspace.size)
+    cublas.set_math_mode(handle, cublas.Math.FP64_EMULATED_FIXEDPOINT_MATH)
+    cublas.set_emulation_strategy(handle, cublas.EmulationStrategy.EAGER)
+    one, zero = np.ones(1, complex), np.zeros(1, complex)
+
+    def matmul(a: Any, b: Any, out: Any) -> None:
+        (m, k), n, gemm = a.shape, b.shape[1], cublas.zgemm if a.dtype.kind == "c" else cublas.dgemm
+        operands = one.ctypes.data, b.data.ptr, n, a.data.ptr, k, zero.ctypes.data, out.data.ptr, n
+        gemm(handle, cublas.Operation.N, cublas.Operation.N, n, m, k, *operands)
+
+    try:
+        yield matmul
+    finally:
+        cupy.cuda.Device().synchronize()
+        cublas.destroy(handle)
+
+
+def refining_cusolver(routine: str, a: Any, b: Any) -> Any:
+    """Solve a float64 system by "ds_gesv" or "dx_gesv", which factorise in FP32 or in TF32 and then refine."""
+    import cupy
+    from nvmath.bindings import cusolverDn
+
+    (n, columns), handle = b.shape, cupy.cuda.device.get_cusolver_handle()
+    a, b, x = a.copy(order="F"), cupy.asfortranarray(b), cupy.empty(b.shape, order="F")  # it may overwrite `a`
+    pivots, info = cupy.empty(n, "int32"), cupy.empty(1, "int32")
+    arguments = handle, n, columns, a.data.ptr, n, pivots.data.ptr, b.data.ptr, n, x.data.ptr, n
+    workspace = cupy.empty(getattr(cusolverDn, f"{routine}_buffer_size")(*arguments, 0), "uint8")
+    getattr(cusolverDn, routine)(*arguments, workspace.data.ptr, workspace.size, info.data.ptr)
+    return x
