@@ -2,7 +2,6 @@
 
 gemm, matmul, conv, blas, prepare, explain, settings     the functions themselves
 attention, einsum                                        those that take several steps
-together                                                 one framework, device and stream for such steps
 shortcut                                                 the short path of a repeated call
 request                                                  from their arguments to a plan, through a cache
 checks                                                   on a miss, to a validated problem

@@ -1,13 +1,16 @@
 """Running a plan on the caller's arrays: on their device and stream, with their allocator."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from ape.api import streams
 from ape.arrays import HOST, Framework, Geometry, View, device_name
 from ape.cuda.runtime import Gpu, device
-from ape.errors import ApeMemoryError, ApeValueError
+from ape.errors import ApeError, ApeMemoryError, ApeValueError
 from ape.planner import Plan
 from ape.problem import Operands, Outcome
 
@@ -38,10 +41,15 @@ def execute(call: Call, log: list[Outcome] | None = None) -> Any:
     with on_device(framework, ordinal) as (gpu, stream):
         with streams.joined(gpu, stream, call.views, out) if gpu else contextlib.nullcontext():
             result = _run(call, gpu, stream, log)
-        if out is None:
-            return result if call.result.shape else framework.scalar(result)
-        out.framework.mark_written(result)  # which may queue work, so its stream must have waited for ours
-        return result if out.foreign is None else out.foreign
+        return returned(result, is_given=out is not None)
+
+
+def returned(result: View, is_given: bool) -> Any:
+    """What the caller gets. This may queue work on the result's own stream, which must have waited for ours."""
+    if not is_given:
+        return result.array if result.geometry.shape else result.framework.scalar(result.array)
+    result.framework.mark_written(result.array)
+    return result.array if result.foreign is None else result.foreign
 
 
 @contextlib.contextmanager
@@ -52,6 +60,22 @@ def on_device(framework: Framework, ordinal: int) -> Iterator[tuple[Gpu | None, 
         yield gpu, framework.stream(ordinal) if gpu else 0
 
 
+@contextlib.contextmanager
+def framework_context(framework: Framework, first: View) -> Iterator[Callable[..., Any]]:
+    """`on_device` for a block that calls the framework's own functions too, on the device of the first operand.
+
+    It yields `streams.joined` for the framework's stream.
+    """
+    ordinal = first.geometry.device
+    try:
+        with on_device(framework, ordinal) as (gpu, stream), framework.device(ordinal), np.errstate(all="ignore"):
+            yield partial(streams.joined, gpu, stream) if gpu else lambda *_: contextlib.nullcontext()
+    except ApeError:
+        raise
+    except first.framework.memory_errors as error:
+        raise ApeMemoryError(f"Out of memory on {device_name(ordinal)}: {error}") from error
+
+
 def out_of_memory(ordinal: int, result_bytes: int, workspace_bytes: int) -> ApeMemoryError:
     return ApeMemoryError(
         f"Out of memory on {device_name(ordinal)}: the result takes {result_bytes} bytes and the workspace "
@@ -59,7 +83,7 @@ def out_of_memory(ordinal: int, result_bytes: int, workspace_bytes: int) -> ApeM
     )
 
 
-def _run(call: Call, gpu: Gpu | None, stream: int, log: list[Outcome] | None) -> Any:
+def _run(call: Call, gpu: Gpu | None, stream: int, log: list[Outcome] | None) -> View:
     capturing = gpu if gpu and gpu.is_capturing(stream) else None
     plan, framework, copy_back = call.plan.for_capture if capturing else call.plan, call.a.framework, None
     problem, addresses = plan.problem, [x.address if x else 0 for x in call.views]
@@ -73,16 +97,16 @@ def _run(call: Call, gpu: Gpu | None, stream: int, log: list[Outcome] | None) ->
     scratch_bytes = max(plan.workspace, (copy_back or plan).workspace) if gpu else 0  # NumPy allocates as it goes
     n_bytes = scratch_bytes + (problem.out.nbytes if copy_back else 0)
     try:
-        result, target = (call.out.array, call.out.address) if call.out else framework.allocator(call.result)()
+        result = call.out or framework.empty(call.result)
     except framework.memory_errors as error:
         raise out_of_memory(problem.device, problem.out.nbytes, n_bytes) from error
     with scratch(framework, problem.out, n_bytes, capturing, stream) as workspace:
-        (a, b, c, _, bias, grad_at), destination = addresses, workspace + scratch_bytes if copy_back else target
+        (a, b, c, _, bias, grad_at), destination = addresses, workspace + scratch_bytes if copy_back else result.address
         memory = a, b, c if problem.c else 0, destination, workspace, call.prepared if plan.reuses_b else 0
         if plan.program:
             plan.program(Operands(*memory, 0, call.alpha, call.beta, bias, grad_at, stream, log))
         if copy_back and copy_back.program:
-            copy_back.program(Operands(0, 0, destination, target, workspace, 0, 0, 0, 1, stream=stream))
+            copy_back.program(Operands(0, 0, destination, result.address, workspace, 0, 0, 0, 1, stream=stream))
     return result
 
 

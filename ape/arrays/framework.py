@@ -48,6 +48,10 @@ class Framework(ABC):
     def allocator(self, geometry: Geometry) -> Allocator:
         """For arrays with these strides, which leave no gaps. On a GPU, its context must be current for each."""
 
+    def empty(self, geometry: Geometry) -> View:
+        array, address = self.allocator(geometry)()
+        return View(array, self, address, geometry)
+
     def scratch(self, n_bytes: int, device: int) -> Allocator:
         """For workspace, which is safe to drop once the work is queued."""
         return self.allocator(Geometry.dense((n_bytes,), np.dtype(np.uint8), device))

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from ape.algos import FLOAT32_ALGOS, FLOAT64_ALGOS, Algo
-from ape.api import checks, together
+from ape.api import checks
+from ape.api.execute import framework_context
 from ape.api.uncompiled import uncompiled
 from ape.arrays import Geometry, View, view_of
 from ape.errors import ApeLinAlgError, ApeTypeError, ApeValueError
@@ -95,7 +96,7 @@ def _checked(function: str, algo: Any, engine: Any, **arrays: Any) -> Iterator[t
     for b in others:
         _check_sides(a, b)
     library = a.framework.library
-    with together.working_with(a.framework, a) as joined, joined(views, None), unrouted():
+    with framework_context(a.framework, a) as joined, joined(views, None), unrouted():
         plain = [np.asarray(x.array) if library is np else x.array for x in views]
         yield Choice(routines_of(library.__name__), a.geometry, algo, engine), plain
 

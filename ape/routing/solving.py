@@ -6,8 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from ape.algos import AUTOMATIC, FLOAT32_ALGOS, FLOAT64_ALGOS, Algo
-from ape.api import together
-from ape.api.execute import on_device
+from ape.api.execute import framework_context, on_device
 from ape.arrays import HOST, Geometry, View
 from ape.costs import host, solvers
 from ape.errors import ApeLinAlgError, ApeMemoryError, ApeTypeError, ApeValueError
@@ -62,7 +61,7 @@ def attempt(call: Solving, a: View, run: Callable[[Blocked], Any], counts_if_lef
     if not reason:
         blocked = Blocked(routines_of(a.framework.library.__name__), choice.leaves_for(matrix), algo, None)
         try:
-            with together.working_with(a.framework, a), unrouted():
+            with framework_context(a.framework, a), unrouted():
                 result = run(blocked)
             verdict.PLANNING.credit += saves
             if result is None:  # the program's next matrix of this size is likely to be as hard

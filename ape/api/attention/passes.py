@@ -54,10 +54,9 @@ class Options(NamedTuple):
 def new_array(framework: Framework, geometry: Geometry) -> View:
     try:
         with on_device(framework, geometry.device):
-            array, address = framework.allocator(geometry)()
+            return framework.empty(geometry)
     except framework.memory_errors as error:
         raise out_of_memory(geometry.device, geometry.nbytes, 0) from error
-    return View(array, framework, address, geometry)
 
 
 def run(arrays: Arrays, options: Options) -> Executable | None:

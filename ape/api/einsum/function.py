@@ -5,12 +5,14 @@ from functools import lru_cache
 from typing import Any
 
 from ape.algos import Algo
-from ape.api import checks, together
+from ape.api import checks
 from ape.api.einsum import subscripts as rules
 from ape.api.einsum.steps import Step, Steps, steps_for
+from ape.api.execute import framework_context, returned
 from ape.api.matmul import matmul
 from ape.api.uncompiled import uncompiled
-from ape.arrays import Framework, Geometry, View, view_of
+from ape.arrays import HOST, Framework, Geometry, View, view_of
+from ape.arrays.views import framework_of
 from ape.planner import PLANS_KEPT
 
 
@@ -54,15 +56,21 @@ def _contract(
     plan = _plan(rule, text, given and given.geometry, *zip(arrays, (x.geometry for x in views), strict=True))
     if plan.result.dtype == bool:
         options["algo"] = Algo.AUTO
-    framework = together.framework_for([*views, given])
-    with together.working_with(framework, views[0]) as joined:
-        result = given or together.new(views[0].framework, plan.result)
+    framework = _common_framework([*views, given])
+    with framework_context(framework, views[0]) as joined:
+        result = given or views[0].framework.empty(plan.result)
         with joined([*views, result], given):
             if plan.steps:
                 _run(plan.steps, [*views, result], framework, options)
             elif plan.result.size:
                 framework.window(result, result.geometry)[...] = 0
-    return together.returned(result, is_given=out is not None)
+    return returned(result, is_given=out is not None)
+
+
+def _common_framework(views: Sequence[View | None]) -> Framework:
+    """One that can make windows on all these arrays."""
+    first, *others = {x.framework: x.geometry.device for x in views if x}.items()
+    return framework_of("numpy" if first[1] == HOST else "cupy") if others else first[0]
 
 
 def _run(steps: Sequence[Step], given: list[View], framework: Framework, options: dict[str, Any]) -> None:
@@ -70,7 +78,7 @@ def _run(steps: Sequence[Step], given: list[View], framework: Framework, options
     for kind, inputs, (slot, geometry) in steps:
         owners = [slots.pop(x.slot) for x in inputs]  # each is read once, so its memory can go after this step
         if slot not in slots:
-            slots[slot] = together.new(framework, Geometry.dense((geometry.size,), geometry.dtype, geometry.device))
+            slots[slot] = framework.empty(Geometry.dense((geometry.size,), geometry.dtype, geometry.device))
         arrays = [framework.window(owner, x.geometry) for owner, x in zip(owners, inputs, strict=True)]
         target = framework.window(slots[slot], geometry)
         if kind == "product":
