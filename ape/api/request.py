@@ -4,7 +4,6 @@ import os
 import sys
 from collections.abc import Callable
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,7 @@ from ape.cuda.runtime import device
 from ape.epilogue import Epilogue, larger_part
 from ape.errors import ApeValueError
 from ape.formats import FLOAT32
-from ape.planner import PLANS_KEPT, Plan, attention, plan_for
+from ape.planner import PLAN_CACHES, Plan, plan_cache, plan_for
 from ape.problem import Problem
 
 Views = tuple[View, View | Prepared, View | None, View | None]
@@ -103,7 +102,7 @@ def _bound(x: complex) -> float:
     return 0.5 if (size := larger_part(x)) < 1 else 1 if size == 1 else 2
 
 
-@lru_cache(maxsize=PLANS_KEPT)
+@plan_cache
 def _plan(check: Callable[..., tuple[Problem, Geometry]], limit: int, *arguments: Any) -> tuple[Plan, Geometry]:
     problem, result = check(*arguments)
     return _plan_for_calls(problem, limit), result
@@ -134,8 +133,9 @@ def planned_pass(first: View, second: View, bias: View | None, how: Pass, algo: 
 
 
 def forget_plans() -> None:
-    for clear in (SHORTCUTS.clear, _plan.cache_clear, plan_for.cache_clear, attention.fused.cache_clear):
-        clear()
+    SHORTCUTS.clear()
+    for cached in PLAN_CACHES:
+        cached.cache_clear()
 
 
 if hasattr(os, "register_at_fork"):  # a child cannot use its parent's GPU context, so it must plan again

@@ -1,6 +1,5 @@
 """Whether a solver's call is blocked, refined, or left to the framework."""
 
-from functools import lru_cache
 from typing import Any
 
 from ape.algos import AUTOMATIC, FLOAT64_ALGOS, Algo
@@ -11,14 +10,14 @@ from ape.formats import FLOAT64
 from ape.linalg.blocked import Blocked
 from ape.linalg.refinement import refined
 from ape.linalg.routines import Routines
-from ape.planner import PLANS_KEPT, gain
+from ape.planner import gain, plan_cache
 
 
 def leaves_for(matrix: Geometry) -> solvers.Leaves:
     return solvers.ON_THE_HOST if matrix.device == HOST else solvers.ON_A_GPU
 
 
-@lru_cache(maxsize=PLANS_KEPT)
+@plan_cache
 def seconds_saved(operation: str, matrix: Geometry, columns: int) -> float:
     return 0 if matrix.device == HOST else gain.of_solver(operation, matrix, columns)
 

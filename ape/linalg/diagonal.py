@@ -3,17 +3,15 @@
 With many right-hand sides cuBLAS's would take a third of the whole solve, and under PyTorch it follows the TF32 flag.
 """
 
-from functools import lru_cache
-
 from ape.arrays import Geometry, View
 from ape.cuda.lower import substitution
 from ape.cuda.runtime import device
 from ape.cuda.runtime.executor import Executable
-from ape.planner import PLANS_KEPT
+from ape.planner import plan_cache
 from ape.problem import Operands
 
 
-@lru_cache(maxsize=PLANS_KEPT)
+@plan_cache
 def _executable(triangle: Geometry, x: Geometry, lower: bool, unit: bool) -> Executable:
     return Executable(device.gpu(x.device), substitution.program(triangle, x, lower, unit))
 

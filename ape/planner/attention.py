@@ -1,14 +1,12 @@
 """Whether attention runs in the fused kernels, or is composed of ape's products."""
 
-from functools import lru_cache
-
 from ape.algos import Algo
 from ape.arrays import HOST
 from ape.cuda.lower import attention as lowering
 from ape.cuda.runtime import device
 from ape.cuda.runtime.executor import Executable
+from ape.planner.caches import plan_cache
 from ape.planner.choice import HOPPER
-from ape.planner.plan import PLANS_KEPT
 from ape.problem import Attention
 
 _FUSED_ALGOS = (Algo.AUTO, Algo.FP32F)
@@ -23,7 +21,7 @@ def why_composed(problem: Attention, limit: int) -> str | None:
     return HOPPER.card_refusal(problem.device) or lowering.refusal(problem.with_groups_as_queries(), limit)
 
 
-@lru_cache(maxsize=PLANS_KEPT)
+@plan_cache
 def fused(problem: Attention, limit: int) -> Executable | None:
     if why_composed(problem, limit):
         return None

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 from typing import Any
 
 from ape.algos import NATIVE
@@ -11,11 +11,11 @@ from ape.engines import Runnable, Splitter
 from ape.errors import ApeValueError
 from ape.formats import COMPLEX64
 from ape.planner import staging, tuning
+from ape.planner.caches import plan_cache
 from ape.planner.choice import NUMPY, Choice, choices, on_the_cpu
 from ape.planner.panels import LimitTooLowError, within_limit
 from ape.problem import ADDENDS, ARRAYS, Operands, Problem, Product
 
-PLANS_KEPT = 1024
 _ROOMY = 128 << 20
 _MAX_K = 2**36  # only a broadcast is likely to be longer, and its sum would run for hours
 
@@ -87,7 +87,7 @@ class _Mirrored:
         self.mirror(operands._replace(alpha=1))
 
 
-@lru_cache(maxsize=PLANS_KEPT)
+@plan_cache
 def plan_for(problem: Problem, limit: int) -> Plan:
     if problem.k > _MAX_K and problem.out.size:
         raise ApeValueError(f"Each entry would sum k = {problem.k} terms, and the most is {_MAX_K}. Multiply in parts.")

@@ -6,7 +6,7 @@ import itertools
 import numpy as np
 
 import ape
-from ape.planner.plan import PLANS_KEPT, Plan
+from ape.planner import PLANS_KEPT, Plan
 
 
 def test_caches_stay_bounded_over_100000_shapes():

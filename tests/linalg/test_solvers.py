@@ -8,6 +8,7 @@ import pytest
 import scipy.linalg
 
 import ape
+from ape.api.request import forget_plans
 from ape.arrays import view_of
 from ape.linalg import blocked, choice, cholesky, diagonal, solve, solve_triangular
 from ape.linalg.routines import routines_of
@@ -202,6 +203,17 @@ def test_the_kernel_for_diagonal_blocks(target, n, columns, lower, unit, orders)
         triangle, x = map(target.put, map(np.asarray, (np.where(is_used, given, np.nan), b), (None, None), orders))
         diagonal.substitute(view_of(triangle, "a"), view_of(x, "x"), lower, unit)
         assert_as_good(a, x.get(), scipy.linalg.solve_triangular(a, b, lower=lower), b)
+
+
+def test_the_program_for_diagonal_blocks_is_forgotten_with_the_plans():
+    """As after a fork, whose child cannot use its parent's GPU context."""
+    triangle, x = (view_of(np.eye(3, dtype="float32"), name) for name in "ax")
+    with mock.patch.object(diagonal, "device"), mock.patch.object(diagonal, "Executable") as built:
+        for _ in range(2):
+            diagonal.substitute(triangle, x, True, False)
+            diagonal.substitute(triangle, x, True, False)
+            forget_plans()
+    assert built.call_count == 2
 
 
 @using(TORCH_CUDA)

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import sys
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 from ape.algos import Algo
@@ -16,11 +16,11 @@ from ape.arrays import HOST, Framework, Geometry, View, of_numpy
 from ape.cuda.runtime import Gpu
 from ape.cuda.runtime.executor import Executable
 from ape.errors import ApeValueError
-from ape.planner import PLANS_KEPT
+from ape.planner import plan_cache
 from ape.planner.attention import fused
 from ape.problem import Attention, AttentionOperands
 
-_checked = lru_cache(maxsize=PLANS_KEPT)(attention_for)
+_checked = plan_cache(attention_for)
 
 
 class Arrays(NamedTuple):

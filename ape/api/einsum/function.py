@@ -1,7 +1,6 @@
 """`einsum` and `tensordot`."""
 
 from collections.abc import Callable, Hashable, Sequence
-from functools import lru_cache
 from typing import Any
 
 from ape.algos import Algo
@@ -13,7 +12,7 @@ from ape.api.matmul import matmul
 from ape.api.uncompiled import uncompiled
 from ape.arrays import HOST, Framework, Geometry, View, view_of
 from ape.arrays.views import framework_of
-from ape.planner import PLANS_KEPT
+from ape.planner import plan_cache
 
 
 def einsum(
@@ -41,7 +40,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2, *, algo: Algo | str = "auto", engin
     return _contract(rules.of_tensordot, rules.axes_option(axes), {"a": a, "b": b}, algo, engine, None)
 
 
-@lru_cache(maxsize=PLANS_KEPT)
+@plan_cache
 def _plan(rule: Callable[..., Any], text: Hashable, out: Geometry | None, *named: tuple[str, Geometry]) -> Steps:
     return steps_for(rule(text, [x.shape for _, x in named]), dict(named), out)
 
