@@ -17,8 +17,13 @@ def leaves_for(matrix: Geometry) -> solvers.Leaves:
     return solvers.ON_THE_HOST if matrix.device == HOST else solvers.ON_A_GPU
 
 
+def refines(matrix: Geometry, algo: Algo | None) -> bool:
+    """Whether a solve starts from factors in float32."""
+    return matrix.dtype == FLOAT64 and algo is not Algo.FP64R
+
+
 @plan_cache
-def seconds_saved(operation: str, matrix: Geometry, columns: int) -> float:
+def _seconds_saved(operation: str, matrix: Geometry, columns: int) -> float:
     return 0 if matrix.device == HOST else gain.of_solver(operation, matrix, columns)
 
 
@@ -37,7 +42,7 @@ class Choice:
             if (
                 algo in AUTOMATIC
                 and not (self.engine or (columns > 1 and self._would_round()))
-                and seconds_saved(operation, self.matrix, columns) <= 0
+                and _seconds_saved(operation, self.matrix, columns) <= 0
             ):
                 return None
         except UnavailableError:
@@ -50,7 +55,7 @@ class Choice:
 
     def solve(self, a: Any, b: Any, is_positive: bool) -> Any:
         method, columns, algo = "cholesky" if is_positive else "lu", b.shape[-1], self.algo
-        if self.matrix.dtype == FLOAT64 and algo is not Algo.FP64R:
+        if refines(self.matrix, algo):
             blocked = self.blocked(f"refined {method}", columns)
             if blocked and (x := refined(blocked, a, b, is_positive)) is not None:
                 return x

@@ -15,6 +15,7 @@ from ape.linalg import choice
 from ape.linalg.blocked import Blocked
 from ape.linalg.refinement import refined
 from ape.linalg.routines import THREAD, routines_of, unrouted
+from ape.planner import gain
 from ape.problem import Shape
 from ape.routing import switch, tally, verdict
 
@@ -53,7 +54,7 @@ def attempt(call: Solving, a: View, run: Callable[[Blocked], Any], counts_if_lef
     """Count the call, and return its result, or None if it is left. A failure is left too, for its own error."""
     algo, matrix, result = switch.algo or Algo.NATIVE, a.geometry, None
     flops = call.flops(matrix.shape)
-    reason, saves = _at_a_glance(call, matrix, algo), 0.0
+    reason, saves = _refusal(call, matrix, algo), 0.0
     if not reason and algo in AUTOMATIC:
         reason, saves = _weighed(call, matrix, flops)
     if not reason and _is_captured(a):
@@ -80,7 +81,7 @@ def attempt(call: Solving, a: View, run: Callable[[Blocked], Any], counts_if_lef
 def attempt_solve(a: View, b: Any, counts_if_left: bool = True) -> Any:
     """For a general matrix, and a vector or a matrix of right-hand sides. The solution is column-major."""
     sides = b[:, None] if b.ndim == 1 else b
-    refines = a.geometry.dtype == FLOAT64 and switch.algo in AUTOMATIC
+    refines = choice.refines(a.geometry, switch.algo)
 
     def run(blocked: Blocked) -> Any:
         x = refined(blocked, a.array, sides, False) if refines else blocked.solver(a.array, False)(sides)
@@ -94,7 +95,7 @@ def _is_captured(a: View) -> bool:
         return gpu is not None and gpu.is_capturing(stream)
 
 
-def _at_a_glance(call: Solving, matrix: Geometry, algo: Algo) -> str | None:
+def _refusal(call: Solving, matrix: Geometry, algo: Algo) -> str | None:
     if matrix.dtype not in (FLOAT32, FLOAT64):
         return verdict.no_route(str(matrix.dtype))
     if algo is Algo.NATIVE or algo not in (FLOAT32_ALGOS if matrix.dtype == FLOAT32 else FLOAT64_ALGOS):
@@ -111,8 +112,9 @@ def _at_a_glance(call: Solving, matrix: Geometry, algo: Algo) -> str | None:
 
 
 def _weighed(call: Solving, matrix: Geometry, flops: int) -> tuple[str | None, float]:
+    """Only the first call of each kind is charged for its planning."""
     if not (decision := _DECISIONS.get((call, matrix))):
-        gain = partial(choice.seconds_saved, call.operation, matrix, call.columns)
-        decision = verdict.PLANNING.weighed(flops, gain, solvers.PLANS * host.PLANNING)
+        saves = partial(gain.of_solver, call.operation, matrix, call.columns)
+        decision = verdict.PLANNING.weighed(flops, saves, solvers.PLANS * host.PLANNING)
         verdict.remember(_DECISIONS, (call, matrix), decision, decision[0])
     return decision
