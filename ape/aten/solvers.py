@@ -119,7 +119,7 @@ def above_autograd(original: Kernel, backend: Any) -> Kernel:
             return None
         if torch.is_grad_enabled() and (a.requires_grad or b.requires_grad):
             return None
-        solve = partial(solving.attempt_solve, b=b, counts_if_left=False)  # its LU counts then
+        solve = partial(solving.attempt_solve, b=b, composite=partial(original, keys, a, b))
         return _on_a_matrix(solve, a, b[:, None] if b.ndim == 1 else b)
 
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:

@@ -50,8 +50,11 @@ def is_left_by_its_shape(call: Solving, shape: Shape) -> bool:
     return is_left
 
 
-def attempt(call: Solving, a: View, run: Callable[[Blocked], Any], counts_if_left: bool = True) -> Any:
-    """Count the call, and return its result, or None if it is left. A failure is left too, for its own error."""
+def attempt(call: Solving, a: View, run: Callable[[Blocked], Any], composite: Callable[[], Any] | None = None) -> Any:
+    """Count the call, and return its result, or None if it is left. A failure is left too, for its own error.
+
+    `composite` is the framework's own call, if that is made of routed ones. They are counted instead if it is left.
+    """
     algo, matrix, result = switch.algo or Algo.NATIVE, a.geometry, None
     flops = call.flops(matrix.shape)
     reason, saves = _refusal(call, matrix, algo), 0.0
@@ -73,12 +76,15 @@ def attempt(call: Solving, a: View, run: Callable[[Blocked], Any], counts_if_lef
             reason = verdict.NO_MEMORY
         except (ApeTypeError, ApeValueError):
             reason = verdict.ODD_ARGUMENTS
-    if counts_if_left or not reason:
+    if not composite or reason in (None, verdict.FAILED):
         tally.count(call.name, reason, flops)
+    if composite and reason == verdict.FAILED:
+        with unrouted():  # or its factorisation would fail in ape once more
+            return composite()
     return result
 
 
-def attempt_solve(a: View, b: Any, counts_if_left: bool = True) -> Any:
+def attempt_solve(a: View, b: Any, composite: Callable[[], Any] | None = None) -> Any:
     """For a general matrix, and a vector or a matrix of right-hand sides. The solution is column-major."""
     sides = b[:, None] if b.ndim == 1 else b
     refines = choice.refines(a.geometry, switch.algo)
@@ -87,7 +93,7 @@ def attempt_solve(a: View, b: Any, counts_if_left: bool = True) -> Any:
         x = refined(blocked, a.array, sides, False) if refines else blocked.solver(a.array, False)(sides)
         return x if x is None else blocked.routines.copy(x[:, 0] if b.ndim == 1 else x, by_columns=b.ndim > 1)
 
-    return attempt(Solving("solve", "refined lu" if refines else "lu", sides.shape[-1]), a, run, counts_if_left)
+    return attempt(Solving("solve", "refined lu" if refines else "lu", sides.shape[-1]), a, run, composite)
 
 
 def _is_captured(a: View) -> bool:

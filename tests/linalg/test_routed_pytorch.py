@@ -6,6 +6,7 @@ from unittest import mock
 import pytest
 
 import ape
+from ape.linalg.blocked import Blocked
 from ape.routing import solving, verdict
 from tests.linalg.matrices import N, conditioned, normal
 from tests.pytorch.support import enabled, outcomes, taken, torch
@@ -80,7 +81,19 @@ def test_a_failure_is_pytorchs_own(device):
         assert not isinstance(caught.value, ape.ApeError)
         with pytest.raises(RuntimeError, match="square"):
             linalg.cholesky(b)
-    assert outcomes() == dict.fromkeys(("cholesky", "lu_factor"), verdict.FAILED)
+    assert outcomes() == dict.fromkeys(("cholesky", "solve"), verdict.FAILED)
+
+
+@pytest.mark.parametrize("needs_gradient", [False, True])
+def test_a_singular_system_is_factorised_and_counted_once(needs_gradient):
+    a, b = system("cpu")
+    a[200] = 0
+    with mock.patch.object(Blocked, "lu", autospec=True, side_effect=Blocked.lu) as lu, enabled("fp32f"):
+        with pytest.raises(linalg.LinAlgError, match="singular") as caught:
+            linalg.solve(a, b.requires_grad_(needs_gradient))
+        assert caught.value.__context__ is None
+        assert lu.call_count == 1
+    assert [(row.reason, row.calls) for row in ape.report().rows] == [(verdict.FAILED, 1)]
 
 
 @devices
