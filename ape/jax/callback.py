@@ -70,11 +70,10 @@ class Dot(NamedTuple):
         """A function for JAX to trace. The workspace is a second result, so that XLA's allocator provides it."""
         from jax.experimental.buffer_callback import buffer_callback
 
-        workspace = (
-            self._planned(algo, self.out.device, verdict.WORKSPACE_LIMIT).plan.workspace if self.is_on_a_gpu else 0
-        )
+        call = self._planned(algo, self.out.device, verdict.WORKSPACE_LIMIT) if self.is_on_a_gpu else None
+        workspace = call.plan.workspace if call else 0
         results = jax.ShapeDtypeStruct(self.out.shape, self.out.dtype), jax.ShapeDtypeStruct((workspace + 1,), np.uint8)
-        run = self._on_a_gpu(algo, workspace) if self.is_on_a_gpu else partial(self._on_the_host, algo)
+        run = self._on_a_gpu(algo, call) if call else partial(self._on_the_host, algo)
 
         def product(a: Any, b: Any) -> Any:
             stored = (x.astype(self.out.dtype).transpose(own.order) for x, own in ((a, self.left), (b, self.right)))
@@ -90,19 +89,17 @@ class Dot(NamedTuple):
         a, b = (x.at(np.asarray(buffer).ctypes.data) for x, buffer in zip((self.a, self.b), operands, strict=True))
         matmul(a, b, out=np.asarray(results[0]).reshape(*a.shape[:-1], -1), algo=algo, engine="numpy")
 
-    def _on_a_gpu(self, algo: Algo, workspace: int) -> Callable[..., None]:
-        first = self._planned(algo, self.out.device, verdict.WORKSPACE_LIMIT)
+    def _on_a_gpu(self, algo: Algo, first: Call) -> Callable[..., None]:
+        """XLA may run it on another GPU than the first, and a plan for that must fit the same workspace."""
 
         @cache
         def call_on(ordinal: int) -> Call:
-            return first if ordinal == self.out.device else self._planned(algo, ordinal, workspace + 1)
+            return first if ordinal == self.out.device else self._planned(algo, ordinal, first.plan.workspace + 1)
 
         def run(context: Any, results: Any, *operands: Any) -> None:
             ordinal = results[0].__dlpack_device__()[1]
-            call, (a, b, out, scratch) = (
-                call_on(ordinal),
-                (x.__cuda_array_interface__["data"][0] for x in (*operands, *results)),
-            )
+            call = call_on(ordinal)
+            a, b, out, scratch = (x.__cuda_array_interface__["data"][0] for x in (*operands, *results))
             assert call.plan.program
             with device.gpu(ordinal).current():
                 call.plan.program(Operands(a, b, 0, out, scratch, 0, 0, call.alpha, call.beta, stream=context.stream))
