@@ -55,17 +55,28 @@ def test_a_shape_first_seen_during_the_capture(target, kit):
         assert_contract(kit.get(out), a, b, c, beta=2)
 
 
+def check_later_allocations(target, kit, capturer):
+    a, b = data.operands("normal", 300, 260, 2000)
+    left, right, out = map(kit.put, (a, b, data.normal(300, 260)))
+    workspace = target.call(ape.explain, left, right).workspace
+    _, replay = capturer.capture(lambda: target.call(ape.matmul, left, right, out=out))
+    later = [kit.put(np.full(workspace, 7, np.uint8)) for _ in range(4)]
+    replay()
+    assert_contract(kit.get(out), a, b)
+    assert all((kit.get(x) == 7).all() for x in later)
+
+
 @on(CUBLAS, HOPPER, streamed(team=1, planes=2))
 def test_a_replay_leaves_later_allocations_alone(target, kit):
-    a, b = data.operands("normal", 300, 260, 2000)
     with kit.side_stream():
-        left, right, out = map(kit.put, (a, b, data.normal(300, 260)))
-        workspace = target.call(ape.explain, left, right).workspace
-        _, replay = kit.capture(lambda: target.call(ape.matmul, left, right, out=out))
-        later = [kit.put(np.full(workspace, 7, np.uint8)) for _ in range(4)]
-        replay()
-        assert_contract(kit.get(out), a, b)
-        assert all((kit.get(x) == 7).all() for x in later)
+        check_later_allocations(target, kit, capturer=kit)
+
+
+@on(CUBLAS, HOPPER, streamed(team=1, planes=2))
+def test_a_graph_of_another_framework_owns_its_workspace(target, kit):
+    stream = TORCH_CUDA.torch.cuda.Stream()
+    with TORCH_CUDA.torch.cuda.stream(stream), CUBLAS.xp.cuda.Stream.from_external(stream):
+        check_later_allocations(target, kit, capturer=CUPY if kit is TORCH_CUDA else TORCH_CUDA)
 
 
 @on_gpu_kernels

@@ -13,7 +13,7 @@ from tests.support.contract import assert_contract, assert_same_bits
 from tests.support.errors import refused
 from tests.support.functions import READERS, WRITERS
 from tests.support.kits import CUPY, TORCH_CUDA, Foreign, held, using
-from tests.support.targets import CUBLAS, HOPPER, on, on_gpu_kernels, streamed
+from tests.support.targets import CUBLAS, on_gpu_kernels
 
 pytestmark = pytest.mark.gpu
 
@@ -128,21 +128,6 @@ def test_the_flag_of_another_frameworks_out_is_applied_after_the_product(flag):
             delay(stream)
             result = TORCH_CUDA.get(ape.matmul(x, x, out=out).resolve_conj())
     np.testing.assert_array_equal(result, z @ z)
-
-
-@on(CUBLAS, HOPPER, streamed(team=1, planes=2))
-@pytest.mark.parametrize(("kit", "capturer"), [(TORCH_CUDA, CUPY), (CUPY, TORCH_CUDA)], ids=["tensors", "cupy_arrays"])
-def test_a_graph_of_another_framework_owns_its_workspace(target, kit, capturer):
-    a, b = data.operands("normal", 300, 260, 2000)
-    stream = TORCH_CUDA.torch.cuda.Stream()
-    with TORCH_CUDA.torch.cuda.stream(stream), CUBLAS.xp.cuda.Stream.from_external(stream):
-        left, right, out = map(kit.put, (a, b, data.normal(300, 260)))
-        workspace = target.call(ape.explain, left, right).workspace
-        _, replay = capturer.capture(lambda: target.call(ape.matmul, left, right, out=out))
-        later = [kit.put(np.full(workspace, 7, np.uint8)) for _ in range(4)]
-        replay()
-        assert_contract(kit.get(out), a, b)
-        assert all((kit.get(x) == 7).all() for x in later)
 
 
 def test_pytorchs_own_graph_takes_its_workspace_from_pytorch():

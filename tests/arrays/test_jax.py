@@ -1,7 +1,5 @@
 """JAX arrays are read through DLPack, outside `jit`."""
 
-import os
-
 import ml_dtypes
 import numpy as np
 import pytest
@@ -17,7 +15,6 @@ A, B = data.operands("normal", 37, 45, 29)
 
 @pytest.fixture
 def jax():
-    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # or it takes most of the GPU's memory from the other tests
     return pytest.importorskip("jax", reason="JAX is not installed: it comes with the dev extra")
 
 

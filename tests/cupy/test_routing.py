@@ -21,10 +21,6 @@ def cupy():
     ape.disable()
 
 
-def outcomes():
-    return {row.operation: row.reason for row in ape.report().rows}
-
-
 def in_place(a, b):
     a = a.copy()
     a @= b

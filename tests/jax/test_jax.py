@@ -1,6 +1,5 @@
 """`ape.jax`, and JAX under `enable`."""
 
-import os
 from functools import partial
 
 import numpy as np
@@ -15,7 +14,6 @@ from tests.support.contract import assert_contract, assert_same_bits
 from tests.support.errors import refused
 from tests.support.process import run_python
 
-os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # or it takes most of the GPU's memory from the other tests
 jax = pytest.importorskip("jax", reason="JAX is not installed: it comes with the dev extra")
 
 import jax.numpy as jnp  # noqa: E402

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import ape
-from ape.api import settings
+from ape.cli import overrides
 from ape.engines.numpy import floats
 from ape.problem import Override
 from tests.support import tensor_core
@@ -53,14 +53,9 @@ class Target:
     def get(self, x):
         return x.get() if self.on_gpu else x
 
-    @contextlib.contextmanager
     def forced(self):
         """Put the override in force. All threads share it, so enter this before starting any."""
-        previous, settings.override = settings.override, self.override
-        try:
-            yield
-        finally:
-            settings.override = previous
+        return overrides.in_force(self.override)
 
     def call(self, function, *arguments, **options):
         """Call a public function on this engine, with the arguments as they are."""
