@@ -25,9 +25,8 @@ MAGNITUDE_LIMIT = 127
 MEAN_MAGNITUDE_BITS = 4  # a row's mean is 16 to 32 units of magnitude
 LONGEST_SUM = 2**16  # of products of bytes, of which 32 bits hold two
 
-Limbs = tuple[
-    float, float, float
-]  # of an integer, largest first. They are short enough that sums of them do not round.
+# Of an integer, largest first. They are short enough that sums of them do not round.
+Limbs = tuple[float, float, float]
 
 
 def tolerance(terms: int) -> int:

@@ -76,11 +76,8 @@ def _unrecorded(x: Any, name: str) -> Any:
 def _located(x: Any, name: str, dtype: np.dtype) -> tuple[int, Geometry]:
     """The address and the geometry, once it is sure that the tensor's storage holds every element."""
     try:
-        address, shape, strides = (
-            x.data_ptr(),
-            tuple(map(int, x.shape)),
-            tuple([step * dtype.itemsize for step in x.stride()]),
-        )
+        address, shape = x.data_ptr(), tuple(map(int, x.shape))
+        strides = tuple([step * dtype.itemsize for step in x.stride()])
         offset, held = x.storage_offset() * dtype.itemsize, x.untyped_storage().nbytes()
     except RuntimeError as error:
         raise ApeTypeError(f"`{name}` is not a dense tensor with memory of its own: {error}") from None
@@ -190,10 +187,8 @@ class Torch(Framework):
             array.neg_()
         if array.is_conj():
             array.conj().conj_physical_()
-        if not (
-            self.is_below_autograd or array.is_inference()
-        ):  # so that autograd notices if it had saved the old values
-            torch.autograd.graph.increment_version(array)
+        if not (self.is_below_autograd or array.is_inference()):
+            torch.autograd.graph.increment_version(array)  # so that autograd notices if it had saved the old values
 
 
 FRAMEWORK, IN_A_KERNEL = Torch(is_below_autograd=False), Torch(is_below_autograd=True)

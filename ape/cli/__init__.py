@@ -1,1 +1,1 @@
-"""The command line: one module for each command, and the data, timing and errors that they share."""
+"""The command line: one module for each command, and the flags and output that they share."""

@@ -24,15 +24,15 @@ def _in_front_of(original: Callable[..., Any], attempt: Attempt) -> Callable[...
 class Replacements:
     def __init__(self, *places: tuple[Any, str, Attempt]) -> None:
         self._places = places
-        self._replaced: list[
-            tuple[Any, str, Any]
-        ] = []  # with what the owner itself had there, if it did not inherit it
+        self._replaced: list[tuple[Any, str, Any]] = []  # with the owner's own value, or None if it was inherited
 
     def install(self) -> None:
         for owner, name, _ in self._places:
             if not hasattr(owner, name):
                 raise UnavailableError(f"ape cannot route CuPy {cupy.__version__}, which has moved its {name}.")
-        for owner, name, attempt in () if self._replaced else self._places:
+        if self._replaced:
+            return
+        for owner, name, attempt in self._places:
             self._replaced.append((owner, name, vars(owner).get(name)))
             setattr(owner, name, _in_front_of(getattr(owner, name), attempt))
 

@@ -122,9 +122,8 @@ def _gpu_candidates(problem: Problem, recipe: AnyRecipe, limit: int) -> Iterator
         return
     if problem.algo in AUTOMATIC and recipe.kind == "residues":
         engine = CUBLAS if HOPPER.card_refusal(max(problem.device, GPU_FOR_HOST_ARRAYS)) else HOPPER
-        if _residues_pay(
-            problem, choice := Choice(engine, recipe, "at this size, on this GPU, residues are the fastest"), limit
-        ):
+        choice = Choice(engine, recipe, "at this size, on this GPU, residues are the fastest")
+        if _residues_pay(problem, choice, limit):
             yield choice
         yield Choice(CUBLAS, NATIVE, "at this size, on this GPU, cuBLAS's own product is the fastest")
         return

@@ -77,9 +77,8 @@ class Pass:
         ds = kept * self.framework.library.where(p == 0, 0, multiply(grad, arrays["v"][seen].swapaxes(-1, -2)))
         ds -= p * ds.sum(-1)[..., None]
         arrays["dq"][block] = multiply(ds, arrays["k"][seen], alpha=self.scale)
-        arrays["dk"][seen] += multiply(ds.swapaxes(-1, -2), arrays["q"][block], alpha=self.scale).sum(-3)[
-            ..., None, :, :
-        ]
+        dk = multiply(ds.swapaxes(-1, -2), arrays["q"][block], alpha=self.scale)
+        arrays["dk"][seen] += dk.sum(-3)[..., None, :, :]
 
     def _softmax(self, block: Block, seen: tuple[Any, ...]) -> tuple[Any, Any, Any]:
         """Return exp(scores - top), each query's top, and one over its sum."""

@@ -54,6 +54,5 @@ def _with_a_result(inputs: tuple[Any, ...]) -> passes.Arrays:
     q, k, v, mask = _views(*inputs[:4])
     shape = heads.result_shape(q.geometry, k.geometry, v.geometry, mask and mask.geometry)
     checks.fits_in_memory(shape, FLOAT32)
-    return passes.Arrays(
-        q, k, v, mask, passes.new_array(q.framework, Geometry.dense(shape, FLOAT32, q.geometry.device))
-    )
+    out = passes.new_array(q.framework, Geometry.dense(shape, FLOAT32, q.geometry.device))
+    return passes.Arrays(q, k, v, mask, out)

@@ -5,7 +5,7 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 from ape.algos import Algo
-from ape.algos.recipes import recipe_for
+from ape.algos.recipes import require_fit
 from ape.api import checks
 from ape.api.checks.shapes import broadcast
 from ape.api.checks.signatures import require
@@ -92,7 +92,7 @@ def attention_for(
         raise ApeTypeError(
             f"`mask` is {mask.dtype}. It must be bool, true where a query may see a key, or float32, which is added."
         )
-    recipe_for(algo, FLOAT32)
+    require_fit(algo, FLOAT32)
     checks.on_one_device(q=q, k=k, v=v, mask=mask, out=out)
     if out.shape != (shape := result_shape(q, k, v, mask)):
         raise ApeValueError(f"`out` has shape {out.shape}, but the result has shape {shape}.")
