@@ -92,8 +92,8 @@ def _run(call: Call, gpu: Gpu | None, stream: int, log: list[Outcome] | None) ->
             f"An entry might not fit {problem.dtype}, and `algo` '{problem.algo}' waits for the GPU to find out, so it "
             "cannot be captured in a CUDA graph. Use algo='int16', which wraps, or a wider result."
         )
-    if call.out and (problem.exact_bits or plan.spoils_an_input(addresses)):  # an overflow must leave `out` as it was
-        plan, copy_back = plan.via_temporary
+    if call.out and (problem.exact_bits or plan.overwrites_an_input(addresses)):
+        plan, copy_back = plan.via_temporary  # with `exact_bits`, an overflow must leave `out` as it was
     scratch_bytes = max(plan.workspace, (copy_back or plan).workspace) if gpu else 0  # NumPy allocates as it goes
     n_bytes = scratch_bytes + (problem.out.nbytes if copy_back else 0)
     try:

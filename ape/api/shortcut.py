@@ -81,7 +81,7 @@ def _shortcut_for(call: Call, arrays: tuple[Any, ...]) -> Callable[[tuple[Any, .
         pushed = gpu.enter()
         try:
             stream = current_stream(ordinal)
-            if (stream and gpu.is_capturing(stream)) or (target and plan.spoils_an_input(addresses)):
+            if (stream and gpu.is_capturing(stream)) or (target and plan.overwrites_an_input(addresses)):
                 return None
             try:
                 if not target:

@@ -14,13 +14,13 @@ def uncompiled(function: Callable[_P, _R]) -> Callable[_P, _R]:
 
     @wraps(function)
     def call(*arguments: _P.args, **options: _P.kwargs) -> _R:
-        return _out_of_sight(function)(*arguments, **options)
+        return _hidden_from_dynamo(function)(*arguments, **options)
 
     call._torchdynamo_disable = True  # type: ignore[attr-defined]
     return call
 
 
-def _out_of_sight(function: Callable[_P, _R]) -> Callable[_P, _R]:
+def _hidden_from_dynamo(function: Callable[_P, _R]) -> Callable[_P, _R]:
     """Dynamo never traces this: it is marked against inlining, and as a frame of its own it holds no tensor."""
     if "torch._dynamo" not in sys.modules:
         return function
@@ -38,4 +38,4 @@ def _for_dynamo(function: Callable[..., Any]) -> tuple[Callable[[], Any], Any]:
     return is_watched, library.compiler.disable(function)
 
 
-_out_of_sight._torchdynamo_disable = True  # type: ignore[attr-defined]
+_hidden_from_dynamo._torchdynamo_disable = True  # type: ignore[attr-defined]

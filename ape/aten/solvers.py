@@ -46,19 +46,19 @@ def _substitution(name: str, b: Tensor, times: int = 1) -> Solving:
     return Solving(name, "triangular", math.prod(b.shape[-1:]), times, allows_tf32("matmul", b.is_cuda))
 
 
-def _turned(x: Tensor, turns: bool) -> Tensor:
-    return x.mT if turns and x.ndim > 1 else x
+def _transposed_if(x: Tensor, condition: bool) -> Tensor:
+    return x.mT if condition and x.ndim > 1 else x
 
 
-def _no_failure(a: Tensor) -> Tensor:
+def _zero_info(a: Tensor) -> Tensor:
     return a.new_zeros((), dtype=torch.int32)
 
 
 def _cholesky(a: Tensor, *, upper: bool = False, check_errors: bool = False) -> Any:
     def run(blocked: Blocked) -> tuple[Tensor, Tensor]:
         factor = blocked.routines.empty(a, by_columns=True)
-        blocked.factorise(_turned(a, upper), _turned(factor, upper))
-        return factor, _no_failure(a)
+        blocked.factorise(_transposed_if(a, upper), _transposed_if(factor, upper))
+        return factor, _zero_info(a)
 
     return _attempt(_CHOLESKY, run, a)
 
@@ -67,13 +67,13 @@ def _lu(a: Tensor, *, pivot: bool = True, check_errors: bool = False) -> Any:
     def run(blocked: Blocked) -> tuple[Tensor, Tensor, Tensor]:
         factors = blocked.routines.copy(a)
         pivots = torch.tensor(blocked.lu(factors), dtype=torch.int32, device=a.device) + 1
-        return blocked.routines.copy(factors, by_columns=True), pivots, _no_failure(a)
+        return blocked.routines.copy(factors, by_columns=True), pivots, _zero_info(a)
 
     return _attempt(_LU, run, a) if pivot else None
 
 
 def _triangular(a: Tensor, b: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False) -> Any:
-    a, b = _turned(a, not left), _turned(b, not left)
+    a, b = _transposed_if(a, not left), _transposed_if(b, not left)
 
     def run(blocked: Blocked) -> Tensor:
         x = blocked.solve_triangular(a, b, upper != left, unitriangular, by_columns=left)
@@ -84,7 +84,7 @@ def _triangular(a: Tensor, b: Tensor, *, upper: bool, left: bool = True, unitria
 
 def _with_cholesky(b: Tensor, factor: Tensor, upper: bool = False) -> Any:
     def run(blocked: Blocked) -> Tensor:
-        return blocked.solve_with_cholesky(_turned(factor, upper), b, by_columns=True)
+        return blocked.solve_with_cholesky(_transposed_if(factor, upper), b, by_columns=True)
 
     return _attempt(_substitution("cholesky_solve", b, times=2), run, factor, b)
 

@@ -14,7 +14,7 @@ from ape.planner.tuning import MOST_PARTS
 from ape.problem import Override, Product
 
 _MOST_STREAMED = 24
-_HOPELESS = 2  # times the best estimate: the model is seldom that far off
+_MOST_SLOWDOWN = 2  # times the best estimate: the model is seldom that far off
 _LEAST_SLICE_LINES = 4
 
 
@@ -43,6 +43,6 @@ def _streamed(size: Size, card: Card) -> list[Override]:
             best = streaming.choose(replace(problem, override=wanted), [form], card, resident_clusters)
             estimates[Override(form.name, best.width, best.cluster_size, min(best.planes, MOST_PARTS))] = best.seconds
     ranked = sorted(estimates, key=estimates.__getitem__)
-    hopeful = [x for x in ranked[:_MOST_STREAMED] if estimates[x] <= _HOPELESS * estimates[ranked[0]]]
+    plausible = [x for x in ranked[:_MOST_STREAMED] if estimates[x] <= _MOST_SLOWDOWN * estimates[ranked[0]]]
     best_of_each = [next(x for x in ranked if x.kernel == name) for name in streaming.FORMS]
-    return list(dict.fromkeys([*best_of_each, *hopeful]))
+    return list(dict.fromkeys([*best_of_each, *plausible]))

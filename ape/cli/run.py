@@ -16,7 +16,7 @@ from typing import Any
 
 import ape
 
-_retired: list[ModuleType] = []  # our own __main__, whose code is still running
+_OWN_MAIN: list[ModuleType] = []  # keeps our own __main__ alive, since its code is still running
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -49,7 +49,7 @@ def run(options: argparse.Namespace) -> None:
     ape.enable(options.algo)
     if options.report:
         atexit.register(lambda: print(ape.report(), file=sys.stderr))
-    _retired.append(sys.modules["__main__"])
+    _OWN_MAIN.append(sys.modules["__main__"])
     sys.modules["__main__"] = main
     try:
         start()

@@ -20,7 +20,7 @@ from ape.problem import Override
 _BUDGET = 0.002
 _FINALISTS = 3
 _ROUNDS = 5
-_CLEARLY = 1.05
+_LEAST_SPEEDUP = 1.05
 _ROW = "{:>18}  {:>5}  {:>10}  {:>10}  {:>8}  {:>8}  {}"
 
 
@@ -58,13 +58,13 @@ def run(options: argparse.Namespace) -> None:
     print(_ROW.format("size", "tried", "model, us", "chosen, us", "speed-up", "rejected", "choice"))
     with place.current():
         for size in progress.counted(layouts, len(layouts), "shape", options.progress):
-            field = candidates.for_size(size, card)
-            verdict = _tune(place, size, sorted(layouts[size]), field, options.seconds)
+            choices = candidates.for_size(size, card)
+            verdict = _tune(place, size, sorted(layouts[size]), choices, options.seconds)
             if not options.dry_run:  # at once, so that an interrupted run keeps what it found
                 tuning.save(path, {tuning.Key(card.name, card.sms, *size): verdict.winner})
             times = (f"{seconds * 1e6:.1f}" for seconds in (verdict.model_seconds, verdict.seconds))
             gain, choice = verdict.model_seconds / verdict.seconds, overrides.as_flags(verdict.winner or UNTUNED)
-            progress.show(_ROW.format(str(size), len(field), *times, f"{gain:.2f}x", verdict.rejected, choice))
+            progress.show(_ROW.format(str(size), len(choices), *times, f"{gain:.2f}x", verdict.rejected, choice))
     print("Nothing was saved." if options.dry_run else f"Saved in {path}, for programs that start from now on.")
 
 
@@ -76,7 +76,7 @@ def _hopper(wanted: str | int | None) -> Place:
     return machine.gpu(wanted or 0)
 
 
-def _tune(place: Place, size: Size, layouts: Sequence[str], field: Sequence[Override], budget: float) -> Verdict:
+def _tune(place: Place, size: Size, layouts: Sequence[str], choices: Sequence[Override], budget: float) -> Verdict:
     """One entry serves every layout, so the time is their mean."""
     timed = [Trial(place, size, "normal", layout) for layout in layouts]
     checked = [*timed, *(Trial(place, size, "uniform", layout) for layout in layouts)]
@@ -90,14 +90,14 @@ def _tune(place: Place, size: Size, layouts: Sequence[str], field: Sequence[Over
         with overrides.in_force(override):
             return all(validation.passes(x.error("auto"), limit) for x, limit in zip(checked, limits, strict=True))
 
-    return contest(field, seconds, is_accurate)
+    return contest(choices, seconds, is_accurate)
 
 
 def contest(
-    field: Sequence[Override], seconds: Callable[[Override], float], is_accurate: Callable[[Override], bool]
+    choices: Sequence[Override], seconds: Callable[[Override], float], is_accurate: Callable[[Override], bool]
 ) -> Verdict:
     """Time each once, then the best accurate ones again, in turn with the model's, so that drift hits all alike."""
-    first = {override: seconds(override) for override in (UNTUNED, *field)}
+    first = {override: seconds(override) for override in (UNTUNED, *choices)}
     finalists, rejected = [UNTUNED], 0
     for override in itertools.takewhile(lambda x: x != UNTUNED, sorted(first, key=first.__getitem__)):
         if len(finalists) > _FINALISTS:
@@ -109,6 +109,6 @@ def contest(
     rounds = [{override: seconds(override) for override in finalists} for _ in range(_ROUNDS)]
     final = {override: statistics.median(times[override] for times in rounds) for override in finalists}
     best = min(finalists, key=final.__getitem__)
-    if final[best] * _CLEARLY < final[UNTUNED]:
+    if final[best] * _LEAST_SPEEDUP < final[UNTUNED]:
         return Verdict(best, final[UNTUNED], final[best], rejected)
     return Verdict(None, final[UNTUNED], final[UNTUNED], rejected)

@@ -24,12 +24,11 @@ def _solve_triangular(
 ) -> Any:
     if check_finite or trans not in _TRANSPOSES or not (matrix := matrix_of(a, b)):
         return None
-    turns, is_vector = _TRANSPOSES[trans], b.ndim < a.ndim
+    transposes, is_vector = _TRANSPOSES[trans], b.ndim < a.ndim
 
     def run(blocked: Blocked) -> Any:
-        x = blocked.solve_triangular(
-            a.T if turns else a, b.reshape(len(b), -1), bool(lower) != turns, bool(unit_diagonal), by_columns=True
-        )
+        triangle, sides = a.T if transposes else a, b.reshape(len(b), -1)
+        x = blocked.solve_triangular(triangle, sides, bool(lower) != transposes, bool(unit_diagonal), by_columns=True)
         return x[:, 0] if is_vector else x
 
     return solving.attempt(Solving("solve_triangular", "triangular", 1 if is_vector else b.shape[-1]), matrix, run)

@@ -28,10 +28,10 @@ class _Operand(NamedTuple):
     def of(cls, shape: Sequence[int], batch: Sequence[int], summed: Sequence[int], like: Geometry) -> "_Operand":
         """XLA must transpose it, unless its rows or its columns come last already."""
         free = [axis for axis in range(len(shape)) if axis not in (*batch, *summed)]
-        is_turned = [*batch, *summed, *free] == list(range(len(shape)))
-        groups = (batch, summed, free) if is_turned else (batch, free, summed)
+        is_transposed = [*batch, *summed, *free] == list(range(len(shape)))
+        groups = (batch, summed, free) if is_transposed else (batch, free, summed)
         stored = Geometry.dense(tuple(math.prod(shape[i] for i in axes) for axes in groups), like.dtype, like.device)
-        return cls(tuple(axis for axes in groups for axis in axes), stored.transposed() if is_turned else stored)
+        return cls(tuple(axis for axes in groups for axis in axes), stored.transposed() if is_transposed else stored)
 
 
 class Dot(NamedTuple):

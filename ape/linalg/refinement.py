@@ -12,8 +12,8 @@ from ape.errors import ApeLinAlgError
 from ape.linalg.blocked import Blocked, Solver
 
 _ROUNDOFF, _TINY = 2.0**-53, 2.0**-1022
-_SLOWEST = 0.25  # the factor by which each step must cut the error
-_ABRUPT = 100  # a step that cuts it this much less than the last has reached the rounding of the residual itself
+_WORST_FACTOR = 0.25  # by which each step must cut the error
+_SLOWDOWN_AT_ROUNDOFF = 100  # a factor this much worse than the last means that the residual's rounding dominates
 
 
 def refined(blocked: Blocked, a: Any, b: Any, is_positive: bool) -> Any:
@@ -36,8 +36,8 @@ def refined(blocked: Blocked, a: Any, b: Any, is_positive: bool) -> Any:
         bounds = in_float32(lambda y: gemm_fp32(magnitudes, y, engine=blocked.engine), abs(x)) + abs(b)
         errors.append(error := float((abs(residual) / (bounds + _TINY) + 0 * bounds).max()))  # NaN if they overflow
         factor = error / errors[-2]
-        is_stuck = not factor <= _SLOWEST
-        has_slowed = is_stuck or (len(errors) > 3 and factor > _ABRUPT * errors[-2] / errors[-3])
+        is_stuck = not factor <= _WORST_FACTOR
+        has_slowed = is_stuck or (len(errors) > 3 and factor > _SLOWDOWN_AT_ROUNDOFF * errors[-2] / errors[-3])
         if error <= (tolerance if has_slowed else _ROUNDOFF):
             return x
         if is_stuck:

@@ -11,7 +11,7 @@ from ape.planner.panels import LimitTooLowError, within_limit
 from ape.problem import Problem
 
 
-class _Sketch(NamedTuple):
+class _PanelCost(NamedTuple):
     """Of a panel's program, with nothing compiled."""
 
     workspace: int
@@ -24,18 +24,18 @@ def seconds_saved(problem: Problem, engine: Any, limit: int) -> float:
     card, native = device.card(problem.device), engine.estimate(problem, NATIVE)
     if not host.emulation_pays(problem, engine.estimate(problem, recipe), native, card):
         return 0
-    sketches: dict[Problem, _Sketch] = {}
+    costs: dict[Problem, _PanelCost] = {}
 
-    def sketch(panel: Any) -> Any:
+    def cost_of(panel: Any) -> Any:
         copies = panel.a.nbytes + panel.b.nbytes + 2 * panel.out.nbytes if problem.a.device == HOST else 0
         temporary = panel.out.nbytes if panel.is_complex and panel.c else 0
         workspace = residues.program(panel, recipe, card, engine).workspace + copies + temporary
-        return sketches.setdefault(panel, _Sketch(workspace, engine.estimate(panel, recipe)))
+        return costs.setdefault(panel, _PanelCost(workspace, engine.estimate(panel, recipe)))
 
     try:
-        _, count = within_limit(problem, sketch, limit)
+        _, count = within_limit(problem, cost_of, limit)
     except LimitTooLowError:
         return 0
-    seconds, launches, gemms = max(x.estimate for x in sketches.values() if x.workspace <= limit)
+    seconds, launches, gemms = max(x.estimate for x in costs.values() if x.workspace <= limit)
     ours = Estimate(count * seconds, count * launches, count * gemms)
     return native.device - ours.device if host.emulation_pays(problem, ours, native, card) else 0

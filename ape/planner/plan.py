@@ -16,7 +16,7 @@ from ape.planner.choice import NUMPY, Choice, choices, on_the_cpu
 from ape.planner.panels import LimitTooLowError, within_limit
 from ape.problem import ADDENDS, ARRAYS, Operands, Problem, Product
 
-_ROOMY = 128 << 20
+_LOW_WORKSPACE = 128 << 20
 _MAX_K = 2**36  # only a broadcast is likely to be longer, and its sum would run for hours
 
 
@@ -41,15 +41,15 @@ class Plan:
         arrays = ((ARRAYS.index(name), name, getattr(self.problem, name)) for name in ("out", "a", "b", *ADDENDS))
         return [(index, name, *x.extent()) for index, name, x in arrays if x]
 
-    def spoils_an_input(self, addresses: Sequence[int]) -> bool:
+    def overwrites_an_input(self, addresses: Sequence[int]) -> bool:
         """Whether writing an entry of `out` could change what a later entry reads."""
         problem, ((at, _, low, high), *inputs) = self.problem, self._extents
         out, target = problem.out, addresses[at]
         for index, name, start, end in inputs:
             if (address := addresses[index]) + start < target + high and target + low < address + end:
                 x = getattr(problem, name)
-                is_in_step = (address, x.strides, x.dtype.itemsize) == (target, out.strides, out.dtype.itemsize)
-                is_read_first = is_in_step and name in ADDENDS and not problem.symmetric
+                has_same_entries = (address, x.strides, x.dtype.itemsize) == (target, out.strides, out.dtype.itemsize)
+                is_read_first = has_same_entries and name in ADDENDS and not problem.symmetric
                 if not is_read_first and x.overlaps(address, out, target):
                     return True
         return False
@@ -98,7 +98,7 @@ def plan_for(problem: Problem, limit: int) -> Plan:
             return _plan(problem, choice, limit)
         except LimitTooLowError as error:
             too_large.append(error)
-        except staging.GPU_TROUBLES as error:
+        except staging.GPU_ERRORS as error:
             if choice.engine is NUMPY or not _may_stay_on_the_host(problem):
                 raise
             return _plan_on_the_cpu(problem, limit, error)
@@ -108,16 +108,16 @@ def plan_for(problem: Problem, limit: int) -> Plan:
 
 
 def _may_stay_on_the_host(problem: Problem) -> bool:
-    """Whether the CPU may stand in for a GPU in trouble. Its bits differ, which batch invariance forbids."""
+    """Whether the CPU may stand in for a GPU that fails. Its bits differ, which batch invariance forbids."""
     return problem.device == HOST and problem.engine is None and not problem.batch_invariant
 
 
-def _plan_on_the_cpu(problem: Problem, limit: int, trouble: Exception) -> Plan:
-    return _plan(problem, on_the_cpu(problem, f"the GPU failed ({trouble})"), limit)
+def _plan_on_the_cpu(problem: Problem, limit: int, error: Exception) -> Plan:
+    return _plan(problem, on_the_cpu(problem, f"the GPU failed ({error})"), limit)
 
 
-def _run_on_the_cpu(problem: Problem, limit: int, trouble: Exception, operands: Operands) -> None:
-    plan = _plan_on_the_cpu(problem, limit, trouble)
+def _run_on_the_cpu(problem: Problem, limit: int, error: Exception, operands: Operands) -> None:
+    plan = _plan_on_the_cpu(problem, limit, error)
     assert plan.program
     plan.program(operands)
     if operands.log:
@@ -140,7 +140,7 @@ def _plan(problem: Problem, choice: Choice, limit: int) -> Plan:
         fallback = partial(_run_on_the_cpu, panel, limit) if _may_stay_on_the_host(problem) else None
         return staging.Staged(panel, engine.build(staging.on_gpu(panel, ordinal), recipe), ordinal, fallback)
 
-    whole = replace(problem, low_workspace=limit < _ROOMY)
+    whole = replace(problem, low_workspace=limit < _LOW_WORKSPACE)
     program, panels = within_limit(replace(whole, c=None) if problem.symmetric else whole, build, limit)
     if problem.symmetric:
         program = _Mirrored(program, (NUMPY if problem.device == HOST else engine).mirror(whole))

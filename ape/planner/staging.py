@@ -14,7 +14,7 @@ from ape.engines import Runnable
 from ape.errors import ApeMemoryError, DeviceError
 from ape.problem import ADDENDS, Operands, Problem
 
-GPU_TROUBLES = (ApeMemoryError, DeviceError)  # it is full, another process has taken it, or it has failed
+GPU_ERRORS = (ApeMemoryError, DeviceError)  # it is full, another process has taken it, or it has failed
 
 
 def _nesting(x: Geometry) -> tuple[int, ...]:
@@ -48,7 +48,7 @@ class Staged:
     problem: Problem
     program: Runnable
     ordinal: int
-    fallback: Callable[[Exception, Operands], None] | None  # for when the GPU is in trouble
+    fallback: Callable[[Exception, Operands], None] | None  # for when the GPU fails
 
     @property
     def workspace(self) -> int:
@@ -64,7 +64,7 @@ class Staged:
         progress = _Progress()
         try:
             self._run(operands, progress)
-        except GPU_TROUBLES as error:
+        except GPU_ERRORS as error:
             if not self.fallback or progress.has_written:  # `out` may be `c`
                 raise
             self.fallback(error, operands)

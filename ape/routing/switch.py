@@ -43,7 +43,7 @@ def _turn_on(wanted: Algo) -> None:
     with _lock:
         if algo is None:
             tally.reset()
-            sys.meta_path.insert(0, _WATCHER)
+            sys.meta_path.insert(0, _IMPORT_HOOK)
         algo = wanted
     for framework in _ADAPTERS:
         if getattr(sys.modules.get(framework), "__file__", None):  # and not a mere folder of that name
@@ -55,8 +55,8 @@ def disable() -> None:
     global algo
     with _lock:
         algo = None
-        if _WATCHER in sys.meta_path:
-            sys.meta_path.remove(_WATCHER)
+        if _IMPORT_HOOK in sys.meta_path:
+            sys.meta_path.remove(_IMPORT_HOOK)
         for name in _ADAPTERS.values():
             if adapter := sys.modules.get(name):
                 adapter.remove()
@@ -80,7 +80,7 @@ def _adapter(framework: str) -> ModuleType:
         raise UnavailableError(f"ape cannot route this release of {framework}: {error}.") from error
 
 
-class _Watcher:
+class _ImportHook:
     """A finder that leaves the finding to the others, and adapts a framework as soon as its import ends."""
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
@@ -106,4 +106,4 @@ class _Loader:
         _adapt(module.__name__)
 
 
-_WATCHER = _Watcher()
+_IMPORT_HOOK = _ImportHook()

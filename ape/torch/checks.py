@@ -63,7 +63,7 @@ def dense_tensors(**named: Any) -> None:
             )
 
 
-def multiply(a: Tensor, b: Tensor) -> bool:
+def suit_matmul(a: Tensor, b: Tensor) -> bool:
     """Whether the shapes suit `torch.matmul`."""
     if a.ndim == 0 or b.ndim == 0 or a.shape[-1] != b.shape[-2 if b.ndim > 1 else 0]:
         return False
@@ -74,7 +74,7 @@ def broadcasts_to(x: Tensor, shape: tuple[int, ...]) -> bool:
     return x.ndim <= len(shape) and all(m == n or m == 1 for m, n in zip(x.shape[::-1], shape[::-1], strict=False))
 
 
-def form_a_layer(input: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
+def suit_linear(input: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
     """Whether the shapes suit `linear`."""
     if input.ndim == 0 or weight.ndim not in (1, 2) or input.shape[-1] != weight.shape[-1]:
         return False
@@ -95,7 +95,7 @@ def convolution(
 ) -> dict[str, Any]:
     """Check a convolution's arguments, and return the options that give its operator's geometry."""
     groups = _integer("groups", groups, 1)
-    _form_a_convolution(axes, input, weight, bias, groups, is_transposed)
+    _check_convolution_shapes(axes, input, weight, bias, groups, is_transposed)
     stride, dilation = _each("stride", stride, axes, 1), _each("dilation", dilation, axes, 1)
     sides, spans = input.shape[-axes:], [(weight.shape[2 + axis] - 1) * dilation[axis] for axis in range(axes)]
     if not isinstance(padding, str) or is_transposed:
@@ -129,7 +129,7 @@ def _by(lengths: list[int]) -> str:
     return " by ".join([f"{length}" for length in lengths])
 
 
-def _form_a_convolution(
+def _check_convolution_shapes(
     axes: int, input: Tensor, weight: Tensor, bias: Tensor | None, groups: int, is_transposed: bool
 ) -> None:
     has_axes = input.ndim - axes in (1, 2) and weight.ndim == axes + 2

@@ -14,7 +14,7 @@ def matmul(a: Tensor, b: Tensor, *, algo: Algo | str = "auto") -> Tensor:
     Both are float32, float64, complex64 or complex128.
     """
     checks.factors(a=a, b=b)
-    if not checks.multiply(a, b):
+    if not checks.suit_matmul(a, b):
         raise ApeValueError(f"`a` has shape {tuple(a.shape)} and `b` {tuple(b.shape)}, which do not multiply.")
     return affine(a, b, None, checks.algo_name(algo, a.dtype))
 
@@ -22,12 +22,12 @@ def matmul(a: Tensor, b: Tensor, *, algo: Algo | str = "auto") -> Tensor:
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None, *, algo: Algo | str = "auto") -> Tensor:
     """Return input @ weight.T + bias for float32 tensors, with the bias fused. Derivatives use the same `algo`."""
     checks.tensors(input=input, weight=weight, **({} if bias is None else {"bias": bias}))
-    if not checks.form_a_layer(input, weight, None):
+    if not checks.suit_linear(input, weight, None):
         raise ApeValueError(
             f"`input` has shape {tuple(input.shape)} and `weight` {tuple(weight.shape)}, "
             "but they must be (..., k), and (n, k) or (k,)."
         )
-    if bias is not None and not checks.form_a_layer(input, weight, bias):
+    if bias is not None and not checks.suit_linear(input, weight, bias):
         shape = (*input.shape[:-1], *weight.shape[:-1])
         raise ApeValueError(f"`bias` has shape {tuple(bias.shape)}, but the product has shape {shape}.")
     return affine(input, weight.t(), bias, checks.algo_name(algo))

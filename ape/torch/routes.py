@@ -30,7 +30,7 @@ def are_ours(*tensors: Any) -> bool:
 
 
 def _matmul(algo: str, input: Any, other: Any) -> Tensor | None:
-    return affine(input, other, None, algo) if are_ours(input, other) and checks.multiply(input, other) else None
+    return affine(input, other, None, algo) if are_ours(input, other) and checks.suit_matmul(input, other) else None
 
 
 def _mm(algo: str, input: Any, mat2: Any) -> Tensor | None:
@@ -56,7 +56,7 @@ def _baddbmm(algo: str, input: Any, batch1: Any, batch2: Any, beta: Any = 1, alp
 
 
 def _added(algo: str, input: Tensor, a: Tensor, b: Tensor, beta: Any, alpha: Any) -> Tensor | None:
-    if not (checks.multiply(a, b) and checks.broadcasts_to(input, (*a.shape[:-1], b.shape[-1]))):
+    if not (checks.suit_matmul(a, b) and checks.broadcasts_to(input, (*a.shape[:-1], b.shape[-1]))):
         return None
     if not all(type(x) in (int, float) and x != 0 for x in (alpha, beta)):  # a zero must hide its operand's NaNs
         return None
@@ -65,7 +65,7 @@ def _added(algo: str, input: Tensor, a: Tensor, b: Tensor, beta: Any, alpha: Any
 
 
 def _linear(algo: str, input: Any, weight: Any, bias: Any = None) -> Tensor | None:
-    if are_ours(input, weight, *([] if bias is None else [bias])) and checks.form_a_layer(input, weight, bias):
+    if are_ours(input, weight, *([] if bias is None else [bias])) and checks.suit_linear(input, weight, bias):
         return affine(input, weight.t(), bias, algo)
     return None
 

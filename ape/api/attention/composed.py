@@ -62,50 +62,52 @@ class Pass:
                 keys = min(problem.keys, block[-1].stop) if problem.is_causal else problem.keys
                 work(block, (*block[:-2], None, slice(keys)))
 
-    def _forward(self, block: Block, seen: tuple[Any, ...]) -> None:
-        weights, top, share = self._softmax(block, seen)
-        self.arrays["out"][block] = self.multiply(self._dropped(weights, block), self.arrays["v"][seen]) * share
+    def _forward(self, block: Block, visible: tuple[Any, ...]) -> None:
+        weights, row_max, inverse_sum = self._softmax(block, visible)
+        kept = self._dropped(weights, block)
+        self.arrays["out"][block] = self.multiply(kept, self.arrays["v"][visible]) * inverse_sum
         if "statistics" in self.arrays:
-            self.arrays["statistics"][block][..., :1], self.arrays["statistics"][block][..., 1:] = top, share
+            statistics = self.arrays["statistics"][block]
+            statistics[..., :1], statistics[..., 1:] = row_max, inverse_sum
 
-    def _backward(self, block: Block, seen: tuple[Any, ...]) -> None:
-        arrays, multiply, (p, _, share) = self.arrays, self.multiply, self._softmax(block, seen)
+    def _backward(self, block: Block, visible: tuple[Any, ...]) -> None:
+        arrays, multiply, (p, _, inverse_sum) = self.arrays, self.multiply, self._softmax(block, visible)
         grad = arrays["grad"][block]
-        p *= share
+        p *= inverse_sum
         kept = self._dropped(p, block)
-        arrays["dv"][seen] += multiply(kept.swapaxes(-1, -2), grad).sum(-3)[..., None, :, :]
-        ds = kept * self.framework.library.where(p == 0, 0, multiply(grad, arrays["v"][seen].swapaxes(-1, -2)))
+        arrays["dv"][visible] += multiply(kept.swapaxes(-1, -2), grad).sum(-3)[..., None, :, :]
+        ds = kept * self.framework.library.where(p == 0, 0, multiply(grad, arrays["v"][visible].swapaxes(-1, -2)))
         ds -= p * ds.sum(-1)[..., None]
-        arrays["dq"][block] = multiply(ds, arrays["k"][seen], alpha=self.scale)
+        arrays["dq"][block] = multiply(ds, arrays["k"][visible], alpha=self.scale)
         dk = multiply(ds.swapaxes(-1, -2), arrays["q"][block], alpha=self.scale)
-        arrays["dk"][seen] += dk.sum(-3)[..., None, :, :]
+        arrays["dk"][visible] += dk.sum(-3)[..., None, :, :]
 
-    def _softmax(self, block: Block, seen: tuple[Any, ...]) -> tuple[Any, Any, Any]:
-        """Return exp(scores - top), each query's top, and one over its sum."""
-        library, q, k = self.framework.library, self.arrays["q"][block], self.arrays["k"][seen].swapaxes(-1, -2)
+    def _softmax(self, block: Block, visible: tuple[Any, ...]) -> tuple[Any, Any, Any]:
+        """Return exp(scores - row_max), each query's largest score, and one over its sum."""
+        library, q, k = self.framework.library, self.arrays["q"][block], self.arrays["k"][visible].swapaxes(-1, -2)
         scores = self.multiply(q, k) * self.scale
         if self.problem.mask:
-            mask = self.arrays["mask"][block][..., seen[-1]]
+            mask = self.arrays["mask"][block][..., visible[-1]]
             hidden = (0 * q).sum(-1)[..., None] + (0 * k).sum(-2)[..., None, :] - math.inf  # keeps NaNs, not overflows
             is_boolean = self.problem.mask.dtype == bool
             scores = library.where(*((mask, scores) if is_boolean else (mask != -math.inf, scores + mask)), hidden)
         if self.problem.is_causal:
-            is_ahead = self._count(k.shape[-1]) > self._count(q.shape[-2])[:, None] + block[-1].start
-            scores = library.where(is_ahead, -math.inf, scores)
-        top = library.amax(scores, -1)[..., None].clip(_LOWEST, None)
-        weights = library.exp(scores - top)
+            is_future = self._arange(k.shape[-1]) > self._arange(q.shape[-2])[:, None] + block[-1].start
+            scores = library.where(is_future, -math.inf, scores)
+        row_max = library.amax(scores, -1)[..., None].clip(_LOWEST, None)
+        weights = library.exp(scores - row_max)
         total = weights.sum(-1)[..., None]
-        return weights, top, library.where(total == 0, 0, 1 / total)
+        return weights, row_max, library.where(total == 0, 0, 1 / total)
 
     def _dropped(self, weights: Any, block: Block) -> Any:
         if not self.problem.has_dropout:
             return weights
         problem, seed, (queries, keys) = self.problem, self.arrays["seed"], weights.shape[-2:]
-        heads = self._count(problem.heads).reshape(problem.batch)[block[:-2]][..., None, None, None]
-        query_heads = heads * problem.group + self._count(problem.group)[block[-2], None, None]
-        of_queries = dropout.tickets(seed, query_heads, self._count(queries)[:, None] + block[-1].start, False)
-        of_keys = dropout.tickets(seed, heads, self._count(keys), True)
+        heads = self._arange(problem.heads).reshape(problem.batch)[block[:-2]][..., None, None, None]
+        query_heads = heads * problem.group + self._arange(problem.group)[block[-2], None, None]
+        of_queries = dropout.tickets(seed, query_heads, self._arange(queries)[:, None] + block[-1].start, False)
+        of_keys = dropout.tickets(seed, heads, self._arange(keys), True)
         return weights * dropout.keeps(of_queries, of_keys, self.dropout) * dropout.boost(self.dropout)
 
-    def _count(self, count: int) -> Any:
+    def _arange(self, count: int) -> Any:
         return self.framework.arange(count, self.problem.device)

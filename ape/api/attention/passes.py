@@ -65,14 +65,14 @@ def run(arrays: Arrays, options: Options) -> Executable | None:
     problem = _checked(geometries, options.is_causal, arrays.seed is not None, options.algo, options.engine)
     limit, out, is_forward = min(settings.workspace_limit, options.limit), arrays.out, arrays.grad is None
     program = fused(problem, limit)
-    is_spoiling = is_forward and any(x and _overlap(out, x) for x in arrays[:4])
-    framework = arrays.q.framework if program and not is_spoiling else _able_to_compute(arrays)
+    overlaps_input = is_forward and any(x and _overlap(out, x) for x in arrays[:4])
+    framework = arrays.q.framework if program and not overlaps_input else _common_framework(arrays)
     with on_device(framework, problem.device) as (gpu, stream):
         capturing = gpu if gpu and gpu.is_capturing(stream) else None
-        if is_spoiling or not program:
+        if overlaps_input or not program:
             _refuse_temporaries(capturing, framework, stream)
         with streams.joined(gpu, stream, arrays, out) if gpu else contextlib.nullcontext():
-            if is_spoiling:
+            if overlaps_input:
                 result = new_array(framework, Geometry.dense(out.geometry.shape, out.geometry.dtype, problem.device))
                 run(arrays._replace(out=result), options)
                 framework.window(out, out.geometry)[...] = result.array
@@ -85,7 +85,7 @@ def run(arrays: Arrays, options: Options) -> Executable | None:
                 _compose(problem, arrays, options, framework, limit)
         if is_forward:
             out.framework.mark_written(out.array)
-    return None if is_spoiling else program
+    return None if overlaps_input else program
 
 
 def _overlap(x: View, y: View) -> bool:
@@ -94,7 +94,7 @@ def _overlap(x: View, y: View) -> bool:
     return is_near and x.geometry.overlaps(x.address, y.geometry, y.address)
 
 
-def _able_to_compute(arrays: Arrays) -> Framework:
+def _common_framework(arrays: Arrays) -> Framework:
     """A framework that can see all the arrays. NumPy and CuPy can see any memory, but PyTorch only its own."""
     if arrays.q.geometry.device == HOST:
         return of_numpy.FRAMEWORK
