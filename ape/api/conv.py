@@ -5,7 +5,7 @@ from typing import Any
 
 from ape.algos import Algo
 from ape.api import shortcut
-from ape.api.checks.images import options_of
+from ape.api.checks.convolution import options_of
 from ape.api.request import planned_convolution
 
 

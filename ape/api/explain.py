@@ -6,7 +6,7 @@ from typing import Any
 
 from ape.algos import Algo
 from ape.api import checks
-from ape.api.checks.images import options_of
+from ape.api.checks.convolution import options_of
 from ape.api.checks.signatures import (
     GEMM_FP32,
     GEMM_FP64,

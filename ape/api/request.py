@@ -10,7 +10,7 @@ import numpy as np
 
 from ape.algos import AUTOMATIC, Algo
 from ape.api import checks, settings
-from ape.api.checks.images import Options, Pass, convolution_for, pass_for
+from ape.api.checks.convolution import Options, Pass, convolution_for, pass_for
 from ape.api.checks.products import Request, problem_for
 from ape.api.checks.signatures import Signature, dtype_option, is_integer
 from ape.api.execute import Call

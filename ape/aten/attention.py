@@ -26,6 +26,7 @@ from ape.planner import gain
 from ape.planner.attention import why_composed
 from ape.problem import Attention
 from ape.routing import tally, verdict
+from ape.routing.verdict import Cutoff, Verdict
 
 COMPOSITE = "scaled_dot_product_attention"
 
@@ -68,11 +69,12 @@ class Call(Candidate):
         """PyTorch's fused kernels ignore the flags, and the products of its other way come back to ape."""
         return False
 
-    def at_a_glance(self, algo: Algo) -> tuple[str, float]:
-        reason, least = super().at_a_glance(algo)
-        return reason, least if least == math.inf else 1
+    def cutoff(self, algo: Algo) -> Cutoff:
+        """A small call may gain too, where PyTorch would take many kernels."""
+        usual = super().cutoff(algo)
+        return usual if usual.flops == math.inf else usual._replace(flops=1)
 
-    def weighed(self, algo: Algo) -> tuple[str | None, float]:
+    def weighed(self, algo: Algo) -> Verdict:
         if not private.is_efficient_attention_enabled():
             return verdict.BACKEND_CHOSEN, 0
         if reason := why_composed(self._problem(algo), min(settings.workspace_limit, verdict.WORKSPACE_LIMIT)):

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ape.algos import Algo
 from ape.api import shortcut
-from ape.api.checks.images import OPERANDS, Pass, pass_for
+from ape.api.checks.convolution import OPERANDS, Pass, pass_for
 from ape.api.execute import Call
 from ape.api.request import planned_pass
 from ape.arrays import View

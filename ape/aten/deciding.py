@@ -3,16 +3,17 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
-from functools import cache
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 
-from ape.algos import AUTOMATIC, Algo
+from ape.algos import Algo
 from ape.aten import private, scopes
 from ape.errors import ApeMemoryError, ApeOverflowError, ApeTypeError, ApeValueError
 from ape.routing import switch, tally, verdict
 from ape.routing.tally import Tally
+from ape.routing.verdict import Cutoff, Verdict
 
 Kernel = Callable[..., Any]
 Runner = Callable[..., Any]
@@ -44,11 +45,6 @@ def name_of(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
-@cache
-def at_a_glance(algo: Algo, dtype: torch.dtype, is_cuda: bool) -> tuple[str, float]:
-    return verdict.at_a_glance(algo, name_of(dtype), is_cuda)
-
-
 class Candidate(ABC):
     """A call that ape may take. If it is wrong or unusual, the methods raise ape's TypeError or ValueError."""
 
@@ -68,10 +64,10 @@ class Candidate(ABC):
         """With None, the call is not counted then."""
         return self.flops
 
-    def at_a_glance(self, algo: Algo) -> tuple[str, float]:
-        return at_a_glance(algo, self.dtype, self.is_cuda)
+    def cutoff(self, algo: Algo) -> Cutoff:
+        return verdict.cutoff(algo, name_of(self.dtype), self.is_cuda)
 
-    def weighed(self, algo: Algo) -> tuple[str | None, float]:
+    def weighed(self, algo: Algo) -> Verdict:
         return verdict.PLANNING.weighed(self.flops, lambda: self.gain(algo))
 
     @abstractmethod
@@ -137,12 +133,8 @@ def _decide(key: tuple[Any, ...], call: Candidate, decisions: Decisions) -> _Dec
     return decision
 
 
-def _verdict(call: Candidate, algo: Algo, is_scoped: bool) -> tuple[str | None, float]:
-    reason, least = call.at_a_glance(algo)
-    if call.unrouted or call.flops < least:
-        return call.unrouted or reason, 0
-    if algo not in AUTOMATIC or call.dtype not in FLOATS:
-        return None, 0
-    if call.may_round and not is_scoped and call.dtype in SINGLES:
-        return verdict.TF32_ALLOWED, 0
-    return call.weighed(algo)
+def _verdict(call: Candidate, algo: Algo, is_scoped: bool) -> Verdict:
+    if call.unrouted:
+        return call.unrouted, 0
+    may_round, weigh = call.may_round and not is_scoped, partial(call.weighed, algo)
+    return verdict.decide(algo, name_of(call.dtype), call.flops, call.cutoff(algo), may_round, weigh)

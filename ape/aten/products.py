@@ -75,13 +75,8 @@ def _run(form: _Form, algo: Algo, args: tuple[Any, ...], options: dict[str, Any]
 
 class _Product(Candidate):
     def __init__(self, form: _Form, args: tuple[Any, ...], flops: int, is_cuda: bool, may_round: bool) -> None:
-        self.form, (self.a, self.b), self.flops, self.is_cuda, self.may_round = (
-            form,
-            args[-2:],
-            flops,
-            is_cuda,
-            may_round,
-        )
+        self.form, (self.a, self.b), self.flops = form, args[-2:], flops
+        self.is_cuda, self.may_round = is_cuda, may_round
         self.operation, self.dtype = form.operation, self.a.dtype
 
     def gain(self, algo: Algo) -> float:
@@ -95,12 +90,12 @@ class _Product(Candidate):
 def _kernel(form: _Form, original: Kernel, keys: Any, is_cuda: bool) -> Kernel:
     """Most calls of a program are small, and every microsecond before `original` counts."""
     first = int(form.adds)
-    glances: dict[tuple[Algo, torch.dtype], tuple[Tally, float, int]] = {}
+    cutoffs: dict[tuple[Algo, torch.dtype], tuple[Tally, float, int]] = {}
 
-    def glance(algo: Algo, dtype: torch.dtype) -> tuple[Tally, float, int]:
-        reason, least = deciding.at_a_glance(algo, dtype, is_cuda)
-        glances[algo, dtype] = tally.tally_of(form.operation, reason), least, 8 if dtype.is_complex else 2
-        return glances[algo, dtype]
+    def new_cutoff(algo: Algo, dtype: torch.dtype) -> tuple[Tally, float, int]:
+        reason, least = verdict.cutoff(algo, deciding.name_of(dtype), is_cuda)
+        cutoffs[algo, dtype] = tally.tally_of(form.operation, reason), least, verdict.flops_per_term(dtype.is_complex)
+        return cutoffs[algo, dtype]
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
         a = args[first]
@@ -108,17 +103,15 @@ def _kernel(form: _Form, original: Kernel, keys: Any, is_cuda: bool) -> Kernel:
         algo, is_scoped = algo_for(dtype) if scopes.were_used else (switch.algo, False)
         if algo is None:
             return original(keys, *args, **kwargs)
-        left, least, flops_per_term = glances.get((algo, dtype)) or glance(algo, dtype)
+        left, least, flops_per_term = cutoffs.get((algo, dtype)) or new_cutoff(algo, dtype)
         shape = args[first + 1].shape
         flops = flops_per_term * a.numel() * (shape[-1] if len(shape) > 1 else 1)
         if flops < least and not (is_scoped and allows_tf32("matmul", is_cuda)):
             left.calls += 1
             left.flops += flops
             return original(keys, *args, **kwargs)
-        may_round, copies = (
-            allows_tf32("matmul", is_cuda),
-            dtype.is_complex and (a.stride(), a.is_conj(), args[-1].is_conj()),
-        )
+        may_round = allows_tf32("matmul", is_cuda)
+        copies = dtype.is_complex and (a.stride(), a.is_conj(), args[-1].is_conj())
         key = algo, is_scoped, may_round, form, a.shape, shape, dtype, a.get_device(), copies
         result = attempt(key, (args, kwargs), partial(_Product, form, args, flops, is_cuda, may_round))
         return original(keys, *args, **kwargs) if result is None else result

@@ -92,7 +92,7 @@ def _decide(key: tuple[Any, ...]) -> _Decision:
     a, b = (Geometry.dense(side, dtype, device) for side in sides)
     try:
         shape = shapes.result_shape(a, b)
-        flops = (8 if dtype.kind == "c" else 2) * math.prod(shape) * a.shape[-1]
+        flops = verdict.flops_per_term(dtype.kind == "c") * math.prod(shape) * a.shape[-1]
         gain = partial(gains.of_product, a, b, algo, [])
         reason, saves = verdict.on_a_float_call(algo, dtype.name, True, flops, may_round, gain)
     except (ApeTypeError, ApeValueError):

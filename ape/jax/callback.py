@@ -60,7 +60,7 @@ class Dot(NamedTuple):
 
     @property
     def flops(self) -> int:
-        return (8 if self.out.dtype.kind == "c" else 2) * self.out.size * self.a.shape[-1]
+        return verdict.flops_per_term(self.out.dtype.kind == "c") * self.out.size * self.a.shape[-1]
 
     @property
     def copied(self) -> list[int]:

@@ -20,7 +20,7 @@ from ape.problem import Shape
 from ape.routing import switch, tally, verdict
 
 _LEAST_ROWS = min(solvers.OPERATIONS.values())
-_DECISIONS: dict[tuple[Any, ...], tuple[str | None, float]] = {}
+_DECISIONS: dict[tuple[Any, ...], verdict.Verdict] = {}
 
 
 class Solving(NamedTuple):
@@ -117,7 +117,7 @@ def _refusal(call: Solving, matrix: Geometry, algo: Algo) -> str | None:
     return None if matrix.size else verdict.TOO_SMALL
 
 
-def _weighed(call: Solving, matrix: Geometry, flops: int) -> tuple[str | None, float]:
+def _weighed(call: Solving, matrix: Geometry, flops: int) -> verdict.Verdict:
     """Only the first call of each kind is charged for its planning."""
     if not (decision := _DECISIONS.get((call, matrix))):
         saves = partial(gain.of_solver, call.operation, matrix, call.columns)

@@ -1,8 +1,8 @@
-"""Whether ape takes a framework's call. A verdict is the reason to leave it, in the report's words, or None."""
+"""Whether ape takes a framework's call."""
 
 import math
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from ape.algos import AUTOMATIC, FLOAT32_ALGOS, FLOAT64_ALGOS, Algo
 from ape.costs import host as costs
@@ -10,6 +10,9 @@ from ape.errors import UnavailableError
 from ape.planner import PLANS_KEPT
 
 _Decision = TypeVar("_Decision")
+
+# The reason to leave a call, in the report's words, or else None and the seconds that ape expects to save.
+Verdict = tuple[str | None, float]
 
 WORKSPACE_LIMIT = 960 << 20  # so that a program's peak memory grows by less than 1 GiB
 
@@ -40,17 +43,27 @@ def no_route(dtype: str) -> str:
     return f"no route for {dtype}"
 
 
-def at_a_glance(algo: Algo, dtype: str, is_on_a_gpu: bool) -> tuple[str, float]:
-    """Return a reason, and the FLOPs under which it holds. Other automatic calls in floats must be `weighed`."""
+def flops_per_term(is_complex: bool) -> int:
+    return 8 if is_complex else 2
+
+
+class Cutoff(NamedTuple):
+    """Calls with fewer FLOPs than this are left for this reason, whatever their shapes."""
+
+    reason: str
+    flops: float = math.inf
+
+
+def cutoff(algo: Algo, dtype: str, is_on_a_gpu: bool) -> Cutoff:
     if dtype in INTEGERS:
-        return ON_THE_CPU, 0 if is_on_a_gpu or algo is Algo.INT16 else math.inf
+        return Cutoff(ON_THE_CPU, 0 if is_on_a_gpu or algo is Algo.INT16 else math.inf)
     if dtype not in SINGLES + DOUBLES:
-        return no_route(dtype), math.inf
+        return Cutoff(no_route(dtype))
     if algo not in (FLOAT64_ALGOS if dtype in DOUBLES else FLOAT32_ALGOS):
-        return f"algo '{algo}' is not for {dtype}", math.inf
+        return Cutoff(f"algo '{algo}' is not for {dtype}")
     if algo not in AUTOMATIC:
-        return TOO_SMALL, 1
-    return (TOO_SMALL, costs.LEAST_ROUTED_FLOPS) if is_on_a_gpu else (ON_THE_CPU, math.inf)
+        return Cutoff(TOO_SMALL, 1)
+    return Cutoff(TOO_SMALL, costs.LEAST_ROUTED_FLOPS) if is_on_a_gpu else Cutoff(ON_THE_CPU)
 
 
 class Planning:
@@ -62,8 +75,8 @@ class Planning:
     def __init__(self) -> None:
         self.credit = costs.PLANNING_ALLOWANCE  # in seconds. Each call that ape takes adds what it saves.
 
-    def weighed(self, flops: int, gain: Callable[[], float], price: float = costs.PLANNING) -> tuple[str | None, float]:
-        """Return the verdict on a new kind of call, and the seconds that each will save, which `gain` estimates."""
+    def weighed(self, flops: int, gain: Callable[[], float], price: float = costs.PLANNING) -> Verdict:
+        """Return the verdict on a new kind of call. `gain` estimates the seconds that each will save."""
         self.credit += costs.PLANNING_PER_FLOP * flops
         if self.credit < price:
             return NEW_SHAPE, 0
@@ -86,6 +99,15 @@ def remember(decisions: dict[Any, _Decision], key: Hashable, decision: _Decision
         decisions[key] = decision
 
 
+def decide(algo: Algo, dtype: str, flops: int, below: Cutoff, may_round: bool, weigh: Callable[[], Verdict]) -> Verdict:
+    """`may_round` says that the program has allowed TF32. `weigh` is called only if the gain decides."""
+    if flops < below.flops:
+        return below.reason, 0
+    if algo not in AUTOMATIC or dtype in INTEGERS:
+        return None, 0
+    return (TF32_ALLOWED, 0) if may_round and dtype in SINGLES else weigh()
+
+
 def on_a_float_call(
     algo: Algo,
     dtype: str,
@@ -94,11 +116,7 @@ def on_a_float_call(
     may_round: bool,
     gain: Callable[[], float],
     price: float = costs.PLANNING,
-) -> tuple[str | None, float]:
-    """The whole verdict, and the seconds that each such call will save. Integers are left."""
-    reason, least = (no_route(dtype), math.inf) if dtype in INTEGERS else at_a_glance(algo, dtype, is_on_a_gpu)
-    if flops < least:
-        return reason, 0
-    if algo not in AUTOMATIC:
-        return None, 0
-    return (TF32_ALLOWED, 0) if may_round and dtype in SINGLES else PLANNING.weighed(flops, gain, price)
+) -> Verdict:
+    """For a framework that multiplies integers itself."""
+    below = Cutoff(no_route(dtype)) if dtype in INTEGERS else cutoff(algo, dtype, is_on_a_gpu)
+    return decide(algo, dtype, flops, below, may_round, lambda: PLANNING.weighed(flops, gain, price))

@@ -9,7 +9,7 @@ from tests.support.targets import ALGOS, EMULATED, NUMPY, on_every_kernel, on_ev
 
 
 def shape_for(target):
-    """Ragged, and longer along k than the certificate's glance. A GPU gets several tiles each way."""
+    """Ragged, and longer along k than the certificate's partial bound reads. A GPU gets several tiles each way."""
     return (301, 403, 211) if target.on_gpu else (37, 45, 99)
 
 

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ape.algos import Algo
-from ape.api.checks.images import convolution_for, options_of
+from ape.api.checks.convolution import convolution_for, options_of
 from ape.arrays import Geometry, view_of
 from ape.cuda.lower import lanes, transposed
 from ape.cuda.lower.arguments import Role

@@ -3,7 +3,7 @@
 import pytest
 
 from ape.algos import Algo
-from ape.api.checks.images import Pass, pass_for
+from ape.api.checks.convolution import Pass, pass_for
 from ape.costs import host as costs
 from ape.costs.cards import Card
 from ape.cuda.runtime import cublas, device
