@@ -183,6 +183,13 @@ class ConvolutionArgs(FloatArgs):
     windows: Windows  # in place of the strides within a matrix of A or B, and of the row strides of `out`
 
 
+class LaneBlock(NamedTuple):
+    """How a block goes across an operand's channels."""
+
+    width: int  # channels that neighbouring threads take side by side
+    strip: int  # channels that the whole block takes
+
+
 class LaneSource(NamedTuple):
     """An operand that is packed by lanes."""
 
@@ -190,9 +197,10 @@ class LaneSource(NamedTuple):
     rows: int  # that are packed: the channels, with their padding
     phases: int
     lines: int  # in each phase
-    abreast: int  # channels that neighbouring threads take
-    strip: int  # channels that a block takes at a time
     totals: int  # workspace offset of [matrix][row]: what the scan has found
+    split: LaneBlock
+    scan: LaneBlock
+    places_per_thread: int  # in the scan
 
 
 @dataclass(frozen=True, kw_only=True)

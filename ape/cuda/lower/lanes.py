@@ -16,8 +16,8 @@ from ape.algos import Scheme, certificate
 from ape.arrays import ceil_div, round_up
 from ape.costs import Card
 from ape.cuda.lower import floats, gather, packing, unfolding
-from ape.cuda.lower.arguments import LINE_BYTES, ConvolutionArgs, LaneArgs, LaneSource, Operand, Strides
-from ape.cuda.lower.gather import Digit, Segments, Taps, Walk
+from ape.cuda.lower.arguments import LINE_BYTES, ConvolutionArgs, LaneArgs, LaneBlock, LaneSource, Operand, Strides
+from ape.cuda.lower.gather import Digit, Gather, Segments, Taps, Walk
 from ape.cuda.lower.grids import Grid
 from ape.cuda.lower.unfolding import Unfolding
 from ape.cuda.runtime import Arena, Kernel, Launch
@@ -26,7 +26,7 @@ from ape.problem import Convolution, Product
 from ape.problem.gradients import weight_gradient
 
 _THREADS = 256
-_SQUADS = _THREADS // 4  # of threads that share a line of a row
+_QUADS = _THREADS // 4  # four threads share a line of a row
 _MOST_CHANNELS = 64  # that a block takes at a time
 _LEAST_SEGMENT, _ROUND_SEGMENT = 8, 32  # rows: the period of the swizzle, and what makes a copy worth its instruction
 _SCANNED_CHANNELS = 16  # by each thread
@@ -35,7 +35,7 @@ _CHUNK_BYTES, _SMALL_CHUNK_BYTES, _MOST_CHUNKS = 512 << 20, 8 << 20, 1024
 _MOST_PLACES = 2**30
 
 
-class Dealing(NamedTuple):
+class Chunking(NamedTuple):
     """How a grid is cut into chunks, and each chunk into lanes."""
 
     lanes: int
@@ -48,7 +48,7 @@ def _padded(channels: int) -> int:
     return round_up(channels, min(max(1 << (channels - 1).bit_length(), _LEAST_SEGMENT), _ROUND_SEGMENT))
 
 
-def dealing(problem: Convolution, grid: Grid, scheme: Scheme, line_unit: int) -> Dealing:
+def chunking(problem: Convolution, grid: Grid, scheme: Scheme, line_unit: int) -> Chunking:
     lanes, halo = LINE_BYTES // scheme.itemsize, grid.reach(problem.outputs)
     lines = ceil_div(grid.places, lanes)
     rows = (
@@ -58,7 +58,7 @@ def dealing(problem: Convolution, grid: Grid, scheme: Scheme, line_unit: int) ->
     room = _SMALL_CHUNK_BYTES if problem.low_workspace else _CHUNK_BYTES
     chunks = min(ceil_div(problem.matrices * rows * lines * LINE_BYTES, room), lines // (halo + 1), _MOST_CHUNKS)
     length = round_up(ceil_div(lines, max(chunks, 1)), line_unit)
-    return Dealing(lanes, length, ceil_div(lines, length), halo)
+    return Chunking(lanes, length, ceil_div(lines, length), halo)
 
 
 def _with_small_planes(problem: Convolution) -> Convolution:
@@ -76,11 +76,8 @@ def by_lanes(problem: Convolution, scheme: Scheme, line_unit: int) -> Product | 
         return None
     problem = _with_small_planes(problem)
     grid, channels = Grid.of(weight_gradient(problem)), _padded(problem.a.shape[1])
-    dealt, phases, m = (
-        dealing(problem, grid, scheme, line_unit),
-        math.prod(grid.phases),
-        math.prod(problem.outputs) * channels,
-    )
+    dealt, phases = chunking(problem, grid, scheme, line_unit), math.prod(grid.phases)
+    m = math.prod(problem.outputs) * channels
     if max(phases * (grid.places + dealt.halo), problem.matrices * m) > _MOST_PLACES:
         return None
     windows = gather.of_convolution(problem, problem.outputs, channels)
@@ -98,27 +95,29 @@ def kernels(scheme: Scheme) -> list[Kernel]:
     ]
 
 
-def _source(places: gather.Gather, rows: int, phases: int, lines: int, card: Card, totals: int) -> LaneSource:
-    """Neighbouring threads read neighbours in memory, and a block takes as many channels as leaves work for all."""
-    abreast = 8 if places.length > 1 and abs(places.k[-1].bytes) < abs(places.rows[-1].bytes) else 1
-    bands = phases * ceil_div(lines, _SQUADS // abreast)
-    strip = min(max(round_up(rows * bands // (16 * card.sms), 8), 8 * abreast), _MOST_CHANNELS, rows)
-    return LaneSource(places, rows, phases, lines, abreast, strip, totals)
+def _source(
+    pixels: Gather, rows: int, phases: int, lines: int, totals: int, matrices: int, places: int, card: Card
+) -> tuple[LaneSource, int, int]:
+    """Return an operand, and how many blocks scan it and split it.
+
+    Neighbouring threads read neighbours in memory, and a block takes as much as leaves work for all.
+    """
+    is_channels_last = pixels.length > 1 and abs(pixels.k[-1].bytes) < abs(pixels.rows[-1].bytes)
+
+    width = min(max(1 << ((pixels.length - 1) // _SCANNED_CHANNELS).bit_length(), 8), 32) if is_channels_last else 1
+    scan = LaneBlock(width, width * _SCANNED_CHANNELS)
+    strips, turns = matrices * ceil_div(pixels.length, scan.strip), ceil_div(places * width, _THREADS)
+    per_thread = min(round_up(ceil_div(strips * turns, 6 * card.sms), 1 if phases > 1 else 2), turns)
+
+    width = 8 if is_channels_last else 1
+    bands = phases * ceil_div(lines, _QUADS // width)
+    split = LaneBlock(width, min(max(round_up(rows * bands // (16 * card.sms), 8), 8 * width), _MOST_CHANNELS, rows))
+
+    source = LaneSource(pixels, rows, phases, lines, totals, split, scan, per_thread)
+    return source, strips * ceil_div(turns, per_thread), matrices * bands * ceil_div(rows, split.strip)
 
 
-def _to_scan(source: LaneSource, places: int, matrices: int, card: Card) -> tuple[LaneSource, int]:
-    """The same for the scan, in which `lines` are the places that a thread takes; and how many blocks it needs."""
-    channels = source.pixels.length
-    abreast = min(max(1 << ((channels - 1) // _SCANNED_CHANNELS).bit_length(), 8), 32) if source.abreast > 1 else 1
-    strips, turns = matrices * ceil_div(channels, abreast * _SCANNED_CHANNELS), ceil_div(places * abreast, _THREADS)
-    lines = round_up(ceil_div(strips * turns, 6 * card.sms), 1 if source.phases > 1 else 2)
-    lines = min(lines, turns)
-    return source._replace(lines=lines, abreast=abreast, strip=abreast * _SCANNED_CHANNELS), strips * ceil_div(
-        turns, lines
-    )
-
-
-def _positions(problem: Convolution, grid: Grid) -> gather.Gather:
+def _positions(problem: Convolution, grid: Grid) -> Gather:
     """From a place to its index along the k of whole windows, in place of its bytes."""
     *taps, images = (Walk(count, axis=axis) for axis, count in enumerate(problem.b.shape[1:-1]))
     steps, step = {}, 1
@@ -141,13 +140,17 @@ def pack(
     how: Unfolding = problem.unfolding
     source, grid, matrices = how.source, how.grid, problem.matrices
     assert grid
-    layer, dealt = weight_gradient(source), dealing(source, grid, scheme, wanted.line_unit)
+    layer, dealt = weight_gradient(source), chunking(source, grid, scheme, wanted.line_unit)
     channels, padded_m, padded_n = _padded(source.a.shape[1]), *map(round_up, (problem.m, problem.n), wanted.row_units)
     words = matrices * (channels + padded_n) * _TOTALS_WORDS
     totals = arena.take(4 * words)
     images, results = gather.of_pixels(layer, grid.phases, grid.lengths), gather.of_results(layer.out, grid.lengths)
-    x = _source(images, channels, math.prod(grid.phases), dealt.length + dealt.halo, card, totals)
-    y = _source(results, padded_n, 1, dealt.length, card, totals + 4 * matrices * channels * _TOTALS_WORDS)
+    sides = (
+        (images, channels, math.prod(grid.phases), dealt.length + dealt.halo, totals),
+        (results, padded_n, 1, dealt.length, totals + 4 * matrices * channels * _TOTALS_WORDS),
+    )
+    shared_out = (_source(*side, matrices, grid.places, card) for side in sides)
+    (x, y), scan_blocks, split_blocks = zip(*shared_out, strict=True)
 
     def operand(side: LaneSource, strides: Strides, rows: int, padded: int) -> Operand:
         line_bytes = len(scheme.pieces) * side.rows * LINE_BYTES
@@ -163,20 +166,11 @@ def pack(
     geometry = {"places": grid.places, "positions": _positions(source, grid), "axes": grid.tap_axes(layer.taps, 0)}
     args = LaneArgs.of(problem, sources=(x, y), **geometry, **common)
     scan, split, join = kernels(scheme)
-    strips = (x.phases * ceil_div(x.lines, _SQUADS // x.abreast) * ceil_div(x.rows, x.strip) for x in args.sources)
-    splitting = matrices * max(strips), 2
-    sources, blocks = zip(*(_to_scan(side, grid.places, matrices, card) for side in (x, y)), strict=True)
-    scanning = replace(args, sources=sources).launch(scan, (max(blocks), 2), _THREADS)
+    scanning: list[Step] = [Fill(totals, words), args.launch(scan, (max(scan_blocks), 2), _THREADS)]
     starts = (i * dealt.length * dealt.lanes for i in range(dealt.chunks))
-    chunks = [replace(args, first_place=start).launch(split, splitting, _THREADS) for start in starts]
-    joining = args.launch(
-        join, (min(ceil_div(matrices * max(padded_m, padded_n), _THREADS), 8 * card.sms), 2), _THREADS
-    )
+    chunks = [replace(args, first_place=start).launch(split, (max(split_blocks), 2), _THREADS) for start in starts]
+    join_blocks = min(ceil_div(matrices * max(padded_m, padded_n), _THREADS), 8 * card.sms)
+    joining = args.launch(join, (join_blocks, 2), _THREADS)
     taps = Taps(1, Digit.of(dealt.length // wanted.line_unit), grid.tap_axes(layer.taps, x.lines))
     windows = how.windows._replace(taps=taps, segments=Segments(channels & -channels, Digit.of(channels)))
-    return Packed(
-        [Fill(totals, words), scanning],
-        chunks,
-        joining,
-        ConvolutionArgs.of(problem, windows=windows, **common),
-    )
+    return Packed(scanning, chunks, joining, ConvolutionArgs.of(problem, windows=windows, **common))

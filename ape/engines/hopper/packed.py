@@ -111,7 +111,7 @@ def estimate(problem: Product, recipe: Recipe, card: Card) -> Estimate:
         card.rates, pack_bytes=pack_bytes, work=chosen.work, k=problem.k, entries=entries, has_fallback=has_fallback
     )
     if how and how.form == "lanes":
-        chunks = lanes.dealing(how.source, how.grid, scheme, tiling.stage_for(scheme).lines).chunks
+        chunks = lanes.chunking(how.source, how.grid, scheme, tiling.stage_for(scheme).lines).chunks
         return Estimate(chunks * seconds, launches=5 + 2 * chunks)
     return Estimate(seconds, launches=(2 + by_pixels) * (1 + has_fallback) + (chosen.slices > 1) + 1)
 

@@ -13,8 +13,8 @@ constexpr int VALUES = 4 * FORMAT::PER_WORD;
 constexpr int AHEAD = 2;  // channels whose loads are in flight together
 
 // Over the threads of a warp that share a channel. Returns whether this one speaks for them.
-template <bool ADDS> DEVICE bool combine(u32 &value, u32 abreast) {
-  if (abreast == 1) {
+template <bool ADDS> DEVICE bool combine(u32 &value, u32 width) {
+  if (width == 1) {
     value = ADDS ? __reduce_add_sync(ALL_LANES, value) : __reduce_max_sync(ALL_LANES, value);
     return threadIdx.x % 32 == 0;
   }
@@ -26,7 +26,7 @@ template <bool ADDS> DEVICE bool combine(u32 &value, u32 abreast) {
 }
 
 // Value i is that of place `first + i * step`. With no `to`, the thread is past the last line.
-DEVICE void split(float (&values)[VALUES], u32 first, u32 step, u32 abreast, Totals &totals, char *to, i64 piece_bytes) {
+DEVICE void split(float (&values)[VALUES], u32 first, u32 step, u32 width, Totals &totals, char *to, i64 piece_bytes) {
   const u32 largest = totals.largest;
   const Scale scale(largest);
   u32 lost = 0, peak = 0;
@@ -37,8 +37,8 @@ DEVICE void split(float (&values)[VALUES], u32 first, u32 step, u32 abreast, Tot
     if (value != 0 && fabsf(value) == __uint_as_float(largest)) peak = first + i * step;
   }
   if (__any_sync(ALL_LANES, lost | peak)) {
-    if (combine<true>(lost, abreast)) atomicAdd(&totals.lost, lost);
-    if (combine<false>(peak, abreast)) atomicMax(&totals.peak, peak);
+    if (combine<true>(lost, width)) atomicAdd(&totals.lost, lost);
+    if (combine<false>(peak, width)) atomicMax(&totals.peak, peak);
   }
   UNROLLED for (int piece = 0; piece < PIECES; ++piece) {
     const auto word = [&](int i) { return take_piece(piece, values + i * FORMAT::PER_WORD); };
@@ -51,12 +51,12 @@ template <int SIDE> DEVICE void pack_side(const Call &call, const Args &args, To
   const LaneSource &source = args.sources[SIDE];
   const Operand &x = SIDE ? args.b : args.a;
   const Gather &pixels = source.pixels;
-  const u32 abreast = source.abreast, squad = threadIdx.x / 4, height = THREADS / 4 / abreast, length = args.lines;
-  const u32 strips = ceil_div(source.rows, source.strip), bands = ceil_div(source.lines, height);
+  const u32 width = source.split.width, quad = threadIdx.x / 4, height = THREADS / 4 / width, length = args.lines;
+  const u32 strips = ceil_div(source.rows, source.split.strip), bands = ceil_div(source.lines, height);
   const u32 phase = blockIdx.x % (u32)source.phases, strip = blockIdx.x / (u32)source.phases, band = strip / strips, matrix = band / bands;
   if (matrix >= args.matrices) return;
-  const int first_row = strip % strips * source.strip, rows = min(source.strip, source.rows - first_row);
-  const u32 line = band % bands * height + squad / abreast, first = args.first_place + threadIdx.x % 4 * VALUES * length + line;
+  const int first_row = strip % strips * source.split.strip, rows = min(source.split.strip, source.rows - first_row);
+  const u32 line = band % bands * height + quad / width, first = args.first_place + threadIdx.x % 4 * VALUES * length + line;
   Totals *whole = totals_of(call, source, matrix) + first_row;
   if (threadIdx.x < rows) totals[threadIdx.x] = {whole[threadIdx.x].largest};
   __syncthreads();
@@ -72,18 +72,18 @@ template <int SIDE> DEVICE void pack_side(const Call &call, const Args &args, To
   }
   char *target = pieces_of(call, x, matrix) + (phase * source.lines + line) * x.line_bytes;
 
-  ROLLED for (int done = 0; done < rows; done += AHEAD * abreast) {
+  ROLLED for (int done = 0; done < rows; done += AHEAD * width) {
     float values[AHEAD][VALUES];
     UNROLLED for (int c = 0; c < AHEAD; ++c) {
-      const int own = done + c * abreast + squad % abreast, row = first_row + own;
+      const int own = done + c * width + quad % width, row = first_row + own;
       const u32 wanted = own < rows && row < pixels.length ? inside : 0;
       const i64 offset = row * pixels.k[sizeof(pixels.k) / sizeof(Digit) - 1].bytes;
       UNROLLED for (int i = 0; i < VALUES; ++i) values[c][i] = wanted >> i & 1 ? *(const float *)((const char *)starts[i] + offset) : 0;
     }
-    UNROLLED for (int c = 0; c < AHEAD && done + c * abreast < rows; ++c) {
-      const int own = done + c * abreast + squad % abreast, row = first_row + own;
+    UNROLLED for (int c = 0; c < AHEAD && done + c * width < rows; ++c) {
+      const int own = done + c * width + quad % width, row = first_row + own;
       char *to = line < source.lines ? target + row * LINE_BYTES + 16 * (threadIdx.x % 4 ^ row / 2 % 4) : nullptr;
-      split(values[c], first, length, abreast, totals[own], to, x.piece_bytes);
+      split(values[c], first, length, width, totals[own], to, x.piece_bytes);
     }
   }
   __syncthreads();
