@@ -20,11 +20,6 @@ constexpr float LOWEST = MASK ? -0x1.FFFFFEp127f : -1e38f;  // a top, until ther
 constexpr float MOST_ADDED = 256;                           // by one thread to a row's sum in one tile, before its top rises
 constexpr float MOST = 0.6f;                                // of a query's weight, which only one key can have
 
-DEVICE float power(float x) {
-  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
-}
-
 // The scalars of a thread's two rows, or of two neighbouring columns.
 struct Pair {
   float unscale[2];
@@ -115,7 +110,7 @@ struct Rows {
     }
     if (hides) hide_keys(e, column);
     UNROLLED for (int i = 0; i < COLUMNS / 2; ++i) {
-      e[i] = power(e[i]);
+      e[i] = fast_exp2(e[i]);
       added[i / 2 % 2] = i < 4 && i % 2 == 0 ? e[i] : added[i / 2 % 2] + e[i];
     }
   }
@@ -128,9 +123,9 @@ struct Rows {
     UNROLLED for (int h = 0; h < 2; ++h) {
       float top = -INFINITY;
       UNROLLED for (int i = 0; i < COLUMNS / 4; ++i) top = fmaxf(top, x[i / 2 * 4 + 2 * h + i % 2]);
-      top = fmaxf(own.top[h], largest_in_row(top) * (MASK ? 1 : 1 / LOG2_E));
-      if (largest_in_row(added[h]) <= MOST_ADDED) top = own.top[h];
-      const float decay = power((as_offset(MASK, own.top[h]) - as_offset(MASK, top)) * (MASK ? LOG2_E : 1));
+      top = fmaxf(own.top[h], max_in_quad(top) * (MASK ? 1 : 1 / LOG2_E));
+      if (max_in_quad(added[h]) <= MOST_ADDED) top = own.top[h];
+      const float decay = fast_exp2((as_offset(MASK, own.top[h]) - as_offset(MASK, top)) * (MASK ? LOG2_E : 1));
       own.top[h] = top;
       sum[h] *= decay;
       UNROLLED for (int i = 0; i < WIDTH / 4; ++i) by_p[i / 2 * 4 + 2 * h + i % 2] *= decay;
@@ -173,9 +168,9 @@ struct Rows {
   DEVICE void put_sinks_back() {
     const Strides &strides = args.inputs[K];
     UNROLLED for (int h = 0; h < 2; ++h) {
-      const float others = sum_in_row(sum[h]);
-      const float excess = others + sum_in_row(sink_ds[h]);
-      const int key = sum_in_row(sink[h] < 0 ? 0 : sink[h] + lane_column + 1) - 1;
+      const float others = sum_in_quad(sum[h]);
+      const float excess = others + sum_in_quad(sink_ds[h]);
+      const int key = sum_in_quad(sink[h] < 0 ? 0 : sink[h] + lane_column + 1) - 1;
       RowScalars &scalars = row_scalars(call, args, Q, job.head, row)[h];
       own.weight[h] = scalars.weight[row % 8];
       if (lane_column == 0) scalars.delta[row % 8] = fmaf(excess, share(h), own.delta[h]);
@@ -226,7 +221,7 @@ struct Rows {
     const float common = boost * power_of_two(-TOP);
     if (MAKES == OUT) {
       UNROLLED for (int h = 0; h < 2; ++h) {
-        sum[h] = sum_in_row(sum[h]);
+        sum[h] = sum_in_quad(sum[h]);
         own.weight[h] = sum[h] == 0 ? 0 : __frcp_rn(sum[h]);
         if (lane_column != 0 || row + 8 * h >= args.queries) continue;
         if (is_beyond_reach(MASK, own.top[h])) mark_hard(call, args, Q, job.head);
@@ -347,7 +342,7 @@ DEVICE void work_on_jobs(const Call &call, const Args &args, Shared &shared) {
   }
 }
 
-extern "C" __global__ void __launch_bounds__(384, 1) attend(const __grid_constant__ Call call, const __grid_constant__ Args args) {
+extern "C" __global__ void __launch_bounds__(384, 1) attend(KERNEL_ARGUMENTS) {
   extern __shared__ __align__(128) char memory[];
   Shared &shared = *(Shared *)memory;
   if (threadIdx.x == 0) {

@@ -107,8 +107,7 @@ template <int WHAT> DEVICE void sweep(const Call &call, const Args &args, Tile (
         top = fmax(top, x);
       }
       if (IS_ONLINE) {
-        top = fmax(top, __shfl_xor_sync(ALL_LANES, top, 1));
-        top = fmax(top, __shfl_xor_sync(ALL_LANES, top, 2));
+        top = max_in_quad(top);
         const double decay = exp(softmax.top - top);
         softmax = {top, softmax.sum * decay, softmax.delta * decay};
         UNROLLED for (int i = 0; i < WIDEST / 4; ++i) totals[i / 2][i % 2] *= decay;
@@ -133,7 +132,7 @@ template <int WHAT> DEVICE void sweep(const Call &call, const Args &args, Tile (
     }
   }
 
-  if (IS_ONLINE) softmax = {softmax.top, sum_in_row(softmax.sum), sum_in_row(softmax.delta)};
+  if (IS_ONLINE) softmax = {softmax.top, sum_in_quad(softmax.sum), sum_in_quad(softmax.delta)};
   if (row >= length_of(args, ROW_SIDE)) return;
   if (WHAT == SOFTMAX) {
     if (lane_column == 0) kept_softmax(call, args, head, row) = softmax;
@@ -149,7 +148,7 @@ template <int WHAT> DEVICE void sweep(const Call &call, const Args &args, Tile (
   }
 }
 
-extern "C" __global__ void __launch_bounds__(256, 1) attend_in_fp64(const __grid_constant__ Call call, const __grid_constant__ Args args) {
+extern "C" __global__ void __launch_bounds__(256, 1) attend_in_fp64(KERNEL_ARGUMENTS) {
   __shared__ Tile tiles[2];
   grid_dependency_wait();
   if (!flags(call).is_any_hard) return;

@@ -12,7 +12,6 @@ enum Mask { NO_MASK, BOOLEAN, ADDITIVE };
 constexpr int ROWS = 128;  // that a block of attend.cu takes. A packed head is padded to a multiple.
 constexpr int TOP = 14;    // the exponent of a row's largest value, once it is scaled
 constexpr float LOG2_E = 1.44269504f;
-#define INFINITY __uint_as_float(INFINITY_BITS)
 
 // Of eight queries or eight keys.
 struct RowScalars {
@@ -101,10 +100,15 @@ DEVICE float as_offset(int mask_kind, float top) { return mask_kind ? top : top 
 // The FMA does not round the score, so from here on even the largest is far from its own top.
 DEVICE bool is_beyond_reach(int mask_kind, float top) { return !mask_kind && fabsf(top) > 0x1p24f; }
 
-// Over the four lanes that share a row.
-template <class T> DEVICE T sum_in_row(T x) {
+// Over a quad: the four lanes that share a row.
+template <class T> DEVICE T sum_in_quad(T x) {
   x += __shfl_xor_sync(ALL_LANES, x, 1);
   return x + __shfl_xor_sync(ALL_LANES, x, 2);
+}
+
+template <class T> DEVICE T max_in_quad(T x) {
+  x = max(x, __shfl_xor_sync(ALL_LANES, x, 1));
+  return max(x, __shfl_xor_sync(ALL_LANES, x, 2));
 }
 
 // The exponent field of a row's largest magnitude, kept to where the scale and its inverse are both normal numbers.

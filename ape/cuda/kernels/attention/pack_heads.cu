@@ -46,8 +46,7 @@ DEVICE void load_row(Values &values, const char *row, i64 stride, int width) {
 DEVICE u32 row_largest(const Values &values) {
   u32 largest = 0;
   UNROLLED for (int i = 0; i < 8 * RUNS; ++i) largest = max(largest, __float_as_uint(values[i / 8][i % 8]) << 1);
-  largest = max(largest, __shfl_xor_sync(ALL_LANES, largest, 1));
-  return max(largest, __shfl_xor_sync(ALL_LANES, largest, 2)) >> 1;
+  return max_in_quad(largest) >> 1;
 }
 
 // Whether faint values outnumber the other nonzero ones, in this thread's row or in the channel of its number.
@@ -67,10 +66,10 @@ DEVICE bool is_mostly_faint(const Values &values, float faint, int length) {
   __syncthreads();
   const int channel = threadIdx.x % WIDTH;
   const int count = in_channel[1][channel];
-  return sum_in_row(majority) > 0 || (count > in_channel[0][channel] && count >= min(length, FEWEST_FAINT));
+  return sum_in_quad(majority) > 0 || (count > in_channel[0][channel] && count >= min(length, FEWEST_FAINT));
 }
 
-extern "C" __global__ void __launch_bounds__(256) pack_heads(const __grid_constant__ Call call, const __grid_constant__ Args args) {
+extern "C" __global__ void __launch_bounds__(256) pack_heads(KERNEL_ARGUMENTS) {
   const int of_queries = args.heads * args.group * (padded_length(args, Q) / TILE);
   const int of_keys = args.heads * (padded_length(args, K) / TILE);
   int tile = blockIdx.x;
@@ -101,7 +100,7 @@ extern "C" __global__ void __launch_bounds__(256) pack_heads(const __grid_consta
     load_row(out, result_head(call, args, OUT, head) + row * args.results[GRAD].row, args.results[GRAD].column, width);
     double delta = 0;
     UNROLLED for (int i = 0; i < 8 * RUNS; ++i) delta = fma((double)values[i / 8][i % 8], (double)out[i / 8][i % 8], delta);
-    delta = sum_in_row(delta) * (1 - call.dropout);
+    delta = sum_in_quad(delta) * (1 - call.dropout);
     if (threadIdx.x % 4 == 0) {
       const Statistics known = is_real ? statistics(call, args, head, row) : Statistics{INFINITY, 0};
       scalars.weight[row % 8] = known.share * (unscale * power_of_two(TOP));

@@ -54,11 +54,6 @@ template <bool IS_SWAPPED> DEVICE void start_scores(Scores &d, u32 a_address, u3
   wgmma_commit();
 }
 
-DEVICE float largest_in_row(float x) {
-  x = fmaxf(x, __shfl_xor_sync(ALL_LANES, x, 1));
-  return fmaxf(x, __shfl_xor_sync(ALL_LANES, x, 2));
-}
-
 // weights * b, for weights in registers. The sum starts from zero, because the tensor cores truncate.
 struct WeightedSum {
   u32 high[COLUMNS / 4];
@@ -71,7 +66,7 @@ struct WeightedSum {
     UNROLLED for (int h = 0; h < 2; ++h) {
       float largest[2] = {};
       UNROLLED for (int i = 0; i < COLUMNS / 4; ++i) largest[i % 2] = fmaxf(largest[i % 2], fabsf(weights[i / 2 * 4 + 2 * h + i % 2]));
-      const u32 exponent = scaling_exponent(__float_as_uint(largest_in_row(fmaxf(largest[0], largest[1]))));
+      const u32 exponent = scaling_exponent(__float_as_uint(max_in_quad(fmaxf(largest[0], largest[1]))));
       const float scale = scale_of(exponent);
       unscale[h] = unscale_of(exponent);
       UNROLLED for (int i = h; i < COLUMNS / 4; i += 2) {

@@ -19,8 +19,6 @@ union Scalar {
 constexpr int BATCH_AXES = sizeof(Strides::batch) / sizeof(i64);
 constexpr int LINE_BYTES = 64;  // of one piece of one row: the unit along k
 
-#define KERNEL_ARGUMENTS const __grid_constant__ Call call, const __grid_constant__ Args args
-
 DEVICE i64 batch_offset(const Args &args, const Strides &strides, u32 matrix) {
   i64 offset = 0;
   if (matrix) {

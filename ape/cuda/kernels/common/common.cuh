@@ -9,17 +9,24 @@ using i64 = long long;
 #define DEVICE __device__ __forceinline__
 #define UNROLLED _Pragma("unroll")
 #define ROLLED _Pragma("unroll 1")
+#define KERNEL_ARGUMENTS const __grid_constant__ Call call, const __grid_constant__ Args args
 
 constexpr u32 ALL_LANES = ~0u;
 constexpr u32 INFINITY_BITS = 0x7F800000;
+#define INFINITY __uint_as_float(INFINITY_BITS)
 
 DEVICE int ceil_div(int x, int unit) { return (x + unit - 1) / unit; }
 DEVICE u32 shared_address(const void *p) { return (u32)__cvta_generic_to_shared(p); }
 DEVICE float power_of_two(int exponent) { return __int_as_float((127 + exponent) << 23); }
-DEVICE bool is_finite(float x) { return fabsf(x) < __uint_as_float(INFINITY_BITS); }
+DEVICE bool is_finite(float x) { return fabsf(x) < INFINITY; }
 
 DEVICE float larger_or_nan(float x, float y) {
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
+  return x;
+}
+
+DEVICE float fast_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
 

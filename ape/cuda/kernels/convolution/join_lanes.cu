@@ -21,7 +21,7 @@ extern "C" __global__ void __launch_bounds__(256) join_lanes(KERNEL_ARGUMENTS) {
     const Scale scale(totals.largest);
     const u32 place = totals.peak - min(distance_to_tap(args.axes, row / channels), totals.peak);
     const Spot peak = spot_of_row(args.positions, place);
-    Scan record = {1, __uint_as_float(INFINITY_BITS), __double2hiint(1) - (scale.shift << 20), peak.is_inside(args.positions.box) ? (int)peak.bytes : 0};
+    Scan record = {1, INFINITY, __double2hiint(1) - (scale.shift << 20), peak.is_inside(args.positions.box) ? (int)peak.bytes : 0};
     if (totals.largest < INFINITY_BITS) {
       record.top = scale(__uint_as_float(totals.largest));
       record.lost = args.strict && totals.lost ? power_of_two(127) : totals.lost * (float)LOSS_WEIGHT;

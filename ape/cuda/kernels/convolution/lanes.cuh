@@ -10,6 +10,8 @@ struct Totals {
   u32 peak;  // the last place that holds the largest magnitude
 };
 
+DEVICE i64 channel_stride(const Gather &pixels) { return pixels.k[sizeof(pixels.k) / sizeof(Digit) - 1].bytes; }
+
 DEVICE Totals *totals_of(const Call &call, const LaneSource &source, int matrix) {
   return (Totals *)(call.workspace + source.totals) + matrix * source.rows;
 }

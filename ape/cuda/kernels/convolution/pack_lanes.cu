@@ -77,7 +77,7 @@ template <int SIDE> DEVICE void pack_side(const Call &call, const Args &args, To
     UNROLLED for (int c = 0; c < AHEAD; ++c) {
       const int own = done + c * width + quad % width, row = first_row + own;
       const u32 wanted = own < rows && row < pixels.length ? inside : 0;
-      const i64 offset = row * pixels.k[sizeof(pixels.k) / sizeof(Digit) - 1].bytes;
+      const i64 offset = row * channel_stride(pixels);
       UNROLLED for (int i = 0; i < VALUES; ++i) values[c][i] = wanted >> i & 1 ? *(const float *)((const char *)starts[i] + offset) : 0;
     }
     UNROLLED for (int c = 0; c < AHEAD && done + c * width < rows; ++c) {

@@ -18,7 +18,7 @@ template <int SIDE> DEVICE void scan_side(const Call &call, const Args &args, u3
   const int first_row = blockIdx.x % strips * source.scan.strip, rows = min(source.scan.strip, pixels.length - first_row);
   const u32 first = band * (u32)source.places_per_thread * height, end = min(first + (u32)source.places_per_thread * height, (u32)args.places);
   const u32 count = ceil_div(max(rows - (int)own, 0), width);
-  const i64 channel_bytes = pixels.k[sizeof(pixels.k) / sizeof(Digit) - 1].bytes;
+  const i64 channel_bytes = channel_stride(pixels);
   const char *image = (SIDE ? call.b : call.a) + batch_offset(args, (SIDE ? args.b : args.a).strides, matrix) + (first_row + own) * channel_bytes;
   ROLLED for (int i = threadIdx.x; i < rows; i += THREADS) largest[i] = 0;
   __syncthreads();

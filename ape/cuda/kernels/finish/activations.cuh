@@ -16,8 +16,7 @@ DEVICE float normal_tail(float x) {
                                       -5.25469929e-2f, -0.459195489f, -1.15110623f, -1};
   float power = -1.86406635e-6f;
   UNROLLED for (float term : TERMS_DOWNWARD) power = fmaf(power, x, term);
-  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(power));
-  return power;
+  return fast_exp2(power);
 }
 
 // (1 + tanh(u)) / 2, for the u of GELU's tanh form.

@@ -40,11 +40,7 @@ template <bool SUMS> struct Ranges {
   DEVICE void add(const float (&values)[8][2]) {
     UNROLLED for (int i = 0; i < 16; ++i) {
       const float value = values[i / 2][i % 2];
-      if (SUMS) {
-        top[i % 2] += fabsf(value);
-      } else {
-        asm("max.NaN.f32 %0, %0, %1;" : "+f"(top[i % 2]) : "f"(fabsf(value)));
-      }
+      top[i % 2] = SUMS ? top[i % 2] + fabsf(value) : larger_or_nan(top[i % 2], fabsf(value));
       least[i % 2] = min(least[i % 2], rank_above_zero(value));
     }
   }

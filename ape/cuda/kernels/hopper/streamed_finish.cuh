@@ -68,7 +68,7 @@ DEVICE float bound_of_tile(const Args &args, const Shared &shared, float least) 
     side = {fmaxf(side.top, shared.worst[warp].top), fmaxf(side.lost, shared.worst[warp].lost)};
     if (isnan(shared.worst[warp].top)) side.top = 3e38f;
   }
-  return sides[0].lost + sides[1].lost == 0 ? 0 : args.strict ? __uint_as_float(INFINITY_BITS) : loss_bound(sides[0], sides[1], least);
+  return sides[0].lost + sides[1].lost == 0 ? 0 : args.strict ? INFINITY : loss_bound(sides[0], sides[1], least);
 }
 
 // Stores the usual runs of a plain product: whole, and above the tile's bound. Returns a bit for each of the others.

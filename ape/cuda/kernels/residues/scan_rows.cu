@@ -53,8 +53,7 @@ DEVICE int exponent_of(double x) { return (__double2hiint(x) >> 20 & 0x7FF) - 10
 
 DEVICE RowScan scan_of(const Sums &sums, const Args &args) {
   if (sums.count == 0) return {};
-  const float UNBOUNDED = __uint_as_float(INFINITY_BITS);
-  if (sums.top == 0x7FF) return {0, 0, {UNBOUNDED, UNBOUNDED}};
+  if (sums.top == 0x7FF) return {0, 0, {INFINITY, INFINITY}};
   const int gain = exponent_of(ROOT * rsqrt(sums.squares));
   const double mean = (sums.sizes[0] + (PARTS == 2 ? sums.sizes[PARTS - 1] : 0)) / sums.count;
   RowScan scan = {gain + 1023 - min(sums.top, 2045), gain + exponent_of(mean) - 4};  // so that the mean is 16 to 32 units
@@ -63,7 +62,7 @@ DEVICE RowScan scan_of(const Sums &sums, const Args &args) {
   const bool must_be_exact = scan.exponent < 0 && two_to(min(-scan.exponent - 1, 64)) <= args.tolerance;
   UNROLLED for (int part = 0; part < PARTS; ++part) {
     const double loss = sums.least_bit[part] - 1075 + scan.exponent < 0 ? two_to(-1 - scan.shift) : 0;
-    scan.loss[part] = loss && must_be_exact ? UNBOUNDED : (float)loss;
+    scan.loss[part] = loss && must_be_exact ? INFINITY : (float)loss;
     scan.size[part] = __double2float_ru(sums.sizes[part] * two_to(gain - scan.shift) + loss * args.k);
   }
   return scan;

@@ -4,7 +4,7 @@
 //        thread two columns. It reads the rows that it has solved back from `out`.
 // Order  A row's products are summed from zero, and subtracted once. Nothing above the diagonal is used.
 #include "common/arguments.cuh"
-#include "hopper/rows.cuh"
+#include "common/async_copies.cuh"
 
 constexpr int SIDE = 64, PITCH = SIDE + 4;
 constexpr int ROWS = 8, WARPS = SIDE / ROWS, THREADS = 32 * WARPS;
