@@ -18,7 +18,7 @@
 
 constexpr float LOWEST = MASK ? -0x1.FFFFFEp127f : -1e38f;  // a top, until there is a score
 constexpr float MOST_ADDED = 256;                           // by one thread to a row's sum in one tile, before its top rises
-constexpr float MOST = 0.6f;                                // of a query's weight, which only one key can have
+constexpr float SINK_SHARE = 0.6f;                          // of a query's weight: over a half, so only one key can have it
 
 // The scalars of a thread's two rows, or of two neighbouring columns.
 struct Pair {
@@ -60,7 +60,7 @@ struct Rows {
       own.read(h, row_scalars(call, args, ROW_SIDE, job.head, row)[h], row % 8);
       factor[h] = own.unscale[h] * (float)(call.scale * (MASK ? 1 : LOG2_E));
       if (MAKES == OUT) own.top[h] = LOWEST;
-      if (MAKES == DQ) sink_bar[h] = __fdividef(MOST, share(h));
+      if (MAKES == DQ) sink_bar[h] = __fdividef(SINK_SHARE, share(h));
     }
   }
 
@@ -224,7 +224,7 @@ struct Rows {
         sum[h] = sum_in_quad(sum[h]);
         own.weight[h] = sum[h] == 0 ? 0 : __frcp_rn(sum[h]);
         if (lane_column != 0 || row + 8 * h >= args.queries) continue;
-        if (is_beyond_reach(MASK, own.top[h])) mark_hard(call, args, Q, job.head);
+        if (is_too_large(MASK, own.top[h])) mark_hard(call, args, Q, job.head);
         if (call.statistics) statistics(call, args, job.head, row + 8 * h) = {own.top[h], own.weight[h]};
       }
       store(OUT, by_p, boost, own.weight[0], own.weight[1]);
@@ -261,7 +261,7 @@ DEVICE void work_on_jobs(const Call &call, const Args &args, Shared &shared) {
     const int first_row = uniform(job.row) + 64 * group;
     const int first_column = IS_TRANSPOSED ? uniform(job.first_column) : 0;
     const int end_column = IS_TRANSPOSED ? args.queries : uniform(job.end_column);
-    Rows rows(call, args, job, anew(threadIdx.x));
+    Rows rows(call, args, job, opaque(threadIdx.x));
     if (first_column >= end_column) of_rows.release();
 
     ROLLED for (int left = IS_TRANSPOSED ? args.group - 1 : 0; left >= 0; --left) {

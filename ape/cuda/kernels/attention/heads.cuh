@@ -29,7 +29,7 @@ struct Statistics {
 };
 
 // Keeps what is derived from a value from being worked out ahead of a loop, where it would hold registers throughout.
-DEVICE int anew(int x) {
+DEVICE int opaque(int x) {
   asm volatile("" : "+r"(x));
   return x;
 }
@@ -50,7 +50,7 @@ DEVICE i64 head_offset(const Args &args, const Strides &strides, int input, int 
   u32 rest = numbered(args, input, head);
   i64 offset = 0;
   ROLLED for (int axis = 3; axis > 0; --axis) {
-    const u32 length = anew(args.batch[axis] * (axis == 3 && is_of_queries(input) ? args.group : 1));
+    const u32 length = opaque(args.batch[axis] * (axis == 3 && is_of_queries(input) ? args.group : 1));
     offset += rest % length * strides.batch[axis];
     rest /= length;
   }
@@ -97,8 +97,8 @@ DEVICE void mark_hard(const Call &call, const Args &args, int input, int head) {
 // With no mask, one FMA scales a score, turns it to base 2 and subtracts this. A mask's values may be too large for that.
 DEVICE float as_offset(int mask_kind, float top) { return mask_kind ? top : top * LOG2_E; }
 
-// The FMA does not round the score, so from here on even the largest is far from its own top.
-DEVICE bool is_beyond_reach(int mask_kind, float top) { return !mask_kind && fabsf(top) > 0x1p24f; }
+// The FMA does not round a score as its top was rounded, so past this size even the largest is far from its own top.
+DEVICE bool is_too_large(int mask_kind, float top) { return !mask_kind && fabsf(top) > 0x1p24f; }
 
 // Over a quad: the four lanes that share a row.
 template <class T> DEVICE T sum_in_quad(T x) {

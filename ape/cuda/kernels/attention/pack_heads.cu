@@ -106,7 +106,7 @@ extern "C" __global__ void __launch_bounds__(256) pack_heads(KERNEL_ARGUMENTS) {
       scalars.weight[row % 8] = known.share * (unscale * power_of_two(TOP));
       scalars.top[row % 8] = as_offset(args.mask_kind, known.top);
       const bool has_lost_its_sum = largest && known.share == 1 && known.top < LOWEST_LOG_SUM;
-      if (is_real && (has_lost_its_sum || is_beyond_reach(args.mask_kind, known.top))) mark_hard(call, args, input, head);
+      if (is_real && (has_lost_its_sum || is_too_large(args.mask_kind, known.top))) mark_hard(call, args, input, head);
       scalars.delta[row % 8] = delta;
     }
   } else if (threadIdx.x % 4 == 0) {

@@ -73,8 +73,8 @@ template <int COUNT> struct Queue : Ring<COUNT> {
 // The heads come in bands whose columns fit L2. Within a band, the jobs that are longest when causal come first.
 DEVICE Job numbered_job(const Args &args, int number) {
   const int heads = IS_TRANSPOSED ? args.heads : args.heads * args.group;
-  const int band = anew(IS_TRANSPOSED ? args.band : args.band * args.group);
-  const int blocks = anew(padded_length(args, ROW_SIDE) / ROWS);
+  const int band = opaque(IS_TRANSPOSED ? args.band : args.band * args.group);
+  const int blocks = opaque(padded_length(args, ROW_SIDE) / ROWS);
   if (number >= heads * blocks) return {-1};
   const int first = number / (band * blocks) * band;
   const int count = min(band, heads - first);
@@ -83,7 +83,7 @@ DEVICE Job numbered_job(const Args &args, int number) {
   const int row = (IS_TRANSPOSED ? within / count : blocks - 1 - within / count) * ROWS;
   const int columns = length_of(args, COLUMN_SIDE);
   if (IS_TRANSPOSED) return {head, row, args.is_causal ? row : 0, columns, head * (int)args.group, (int)args.group};
-  return {head, row, 0, args.is_causal ? min(columns, row + ROWS) : columns, head / anew(args.group), 1};
+  return {head, row, 0, args.is_causal ? min(columns, row + ROWS) : columns, head / opaque(args.group), 1};
 }
 
 DEVICE const char *pieces(const Call &call, const Args &args, int input, int head, int row) {

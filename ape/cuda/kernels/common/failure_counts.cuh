@@ -10,7 +10,7 @@ constexpr u32 SPARSE_LIMIT = 16;
 
 enum Role { ONLY, FIRST, SECOND };
 
-// The first pack kernel clears it.
+// The first launch of pack.cu clears it, or else join_lanes.cu.
 struct FailureCounts {
   u32 listed;        // blocks in which an entry has failed
   u32 for_fallback;  // blocks that a second pass would help

@@ -3,7 +3,7 @@
 // Work   A few threads share each entry, and their neighbours take entries that are neighbours in memory: along the
 //        channels if `is_channels_last`, and else along the pixels. For each chunk of k, the taps' spots in the image and in
 //        the filter go to shared memory.
-// Order  Each member sums its share of a chunk, and then its chunks. The members' totals are added as a tree.
+// Order  Each thread sums its share of a chunk, and then its chunks. The threads' totals are added as a tree.
 #define IS_CONVOLUTION 1
 #include "common/rows.cuh"
 

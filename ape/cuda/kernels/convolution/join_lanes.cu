@@ -1,7 +1,7 @@
-// From the totals of channels that were packed by lanes to the scans of a product's rows and columns. It also clears the
-// record of failures. The grid's second axis chooses the operand.
+// From the totals of channels that were packed by lanes to the scans of a product's rows and columns.
 //
-// A window holds some of its channel's values, so the channel's largest magnitude and its losses bound the window's.
+// Work        One thread takes one row, and the grid's second axis chooses the operand. It also clears the FailureCounts.
+// Bounds      A window holds some of its channel's values, so the channel's top and its losses bound the window's.
 // Parameters  LOSS_WEIGHT; those of split.cuh.
 #include "common/scan.cuh"
 #include "common/split.cuh"

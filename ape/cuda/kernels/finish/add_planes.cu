@@ -1,4 +1,5 @@
-// out = epilogue(the sum, in order, of the FP64 planes that streamed.cu or dots.cu wrote). One thread takes one entry.
+// out = epilogue(the sum, in order, of the FP64 planes that a streaming kernel or dots.cu wrote).
+// One thread takes one entry.
 #include "common/planes.cuh"
 #include "finish/epilogue.cuh"
 

@@ -9,6 +9,7 @@
 // Rounding    Tensor cores truncate floats, so a stage's terms of one weight are summed from zero, and then added to a
 //             round-to-nearest total. Integers are exact, and accumulate in place.
 // Hook        Chooses where a step reads A, and how its sums join the total: see PlainHook.
+// Copier      Chooses which of the loading warp's threads copy A, and from where: see WholeCopier.
 // Parameters  FORMAT, A_SLOTS, B_SLOTS, LINES and TERMS; TILE_ROWS, TILE_COLUMNS, CLUSTER and STAGES.
 #pragma once
 #include "common/packed_operands.cuh"

@@ -1,5 +1,7 @@
 // Certifies squares before their residues are multiplied, from a lower bound on |A||B|: a product of the magnitudes.
 //
+// Input       Pieces of magnitudes from pack_residues.cu, and scans from scan_rows.cu.
+// Output      `has_failed`, at this level, for each square with an entry that fails.
 // Levels      Level 0 takes a sample of k for every square. Level 1 takes more of k, for the squares that failed.
 // Parameters  Those of main_loop.cuh and of residues.cuh.
 #include "hopper/main_loop.cuh"

@@ -1,7 +1,7 @@
 // A whole product in one launch, reading each operand as FP32 and splitting it on the way to the tensor cores.
 //
-// Operands    The long one, W, is read once. X is the short one. A cluster computes
-//             128 rows of W by WIDTH rows of X, and each of its blocks takes a slice of k.
+// Operands    The long one, W, is read once. X is the short one. A cluster computes 128 rows of W by WIDTH rows of X,
+//             and each of its blocks takes a slice of k.
 // Scheme      One with FP32's range, so that nothing need be scanned or scaled beforehand.
 // Roles       Eight warps each split 16 rows of W into registers, and multiply. Up to eight more split X into shared memory.
 // Barriers    full[s]: X's pieces for stage s are written. empty[s]: every multiplying warp has left them.

@@ -90,8 +90,8 @@ struct Shared {
   alignas(16) Range worst[WARPS];  // of each 32 of those
   Job job;                         // which would take registers from the main loop
   u32 failures;                    // in the whole cluster
-  u32 dealt;                       // of those, so far: the first block counts
-  u32 hand[FEW];                   // the entries that this block was dealt
+  u32 assigned;                    // of those, to a block so far: the first block counts
+  u32 to_repair[FEW];              // the entries that are assigned to this block
 
   // The totals lie along the same axis as `out`.
   DEVICE float &total_at(bool along_w, int w, int x) { return totals[along_w ? x * (HEIGHT + 4) + w : w * (WIDTH + 8) + x]; }
@@ -107,7 +107,7 @@ template <class Memory> DEVICE Memory &memory_of_block(const Args &args) {
   static_assert(sizeof(Memory) + 1024 <= SHARED_BYTES, "the host asks for enough, with room to align it");
   Memory &shared = aligned_shared_memory<Memory>();
   if (threadIdx.x == 32) {
-    shared.failures = shared.dealt = 0;
+    shared.failures = shared.assigned = 0;
     shared.job = Job(args);
   }
   return shared;

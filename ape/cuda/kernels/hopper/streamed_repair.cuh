@@ -40,12 +40,12 @@ DEVICE void repair_few(const Call &call, const Args &args, const Job &job, Share
   ROLLED for (; failed; failed &= failed - 1) {
     const int2 at = job.entry_of(args, __ffsll(failed) - 1);
     u32 turn;
-    asm volatile("atom.relaxed.cluster.shared::cluster.add.u32 %0, [%1], 1;" : "=r"(turn) : "r"(in_block(shared_address(&shared.dealt), 0)) : "memory");
-    asm volatile("st.shared::cluster.u32 [%0], %1;" ::"r"(in_block(shared_address(shared.hand + turn / blocks), turn % blocks)), "r"(at.x * WIDTH + at.y) : "memory");
+    asm volatile("atom.relaxed.cluster.shared::cluster.add.u32 %0, [%1], 1;" : "=r"(turn) : "r"(in_block(shared_address(&shared.assigned), 0)) : "memory");
+    asm volatile("st.shared::cluster.u32 [%0], %1;" ::"r"(in_block(shared_address(shared.to_repair + turn / blocks), turn % blocks)), "r"(at.x * WIDTH + at.y) : "memory");
   }
   cluster_sync();
   ROLLED for (u32 own = threadIdx.x / 32; own * blocks + job.member < shared.failures; own += WARPS) {
-    const int w = shared.hand[own] / WIDTH, x = shared.hand[own] % WIDTH;
+    const int w = shared.to_repair[own] / WIDTH, x = shared.to_repair[own] % WIDTH;
     const double sum = sum_in_doubles(call, args, job, w, x);
     if (threadIdx.x % 32 == 0) store_sum(call, args, job, w, x, sum);
   }

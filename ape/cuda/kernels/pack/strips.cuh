@@ -1,8 +1,8 @@
 // How the pack kernels walk an operand of any stride.
 //
-// One block, or a cluster, owns a strip of rows over all of k. It goes over the strip twice: once to
-// find each row's range, and again, backwards and so from registers or cache, to write the pieces. Four threads share a line,
-// each making 16 bytes of every piece.
+// One block, or a cluster, owns a strip of rows over all of k. It goes over the strip twice: once to find each row's
+// range, and again, backwards and so from registers or cache, to write the pieces. Four threads share a line, each
+// making 16 bytes of every piece.
 #pragma once
 #include "common/packed_operands.cuh"
 

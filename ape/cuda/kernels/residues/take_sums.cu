@@ -1,5 +1,7 @@
 // What follows each of cuBLAS's products of pieces: its 32-bit sums become a plane of residues, or certify a part.
 //
+// Grid        One thread for each Word of four entries.
+// Piece       Under PLANES, `args.piece` is the plane to fill. From there on, it is the part of the result to certify.
 // Parameters  Those of residues.cuh.
 #include "residues/residues.cuh"
 
