@@ -12,20 +12,8 @@ from ape.costs import Card, Estimate
 from ape.costs import device as costs
 from ape.cuda.lower import floats, integers, packing, residues, unfolding
 from ape.cuda.lower.arguments import LINE_BYTES, SQUARE, FloatArgs, Operand, PackedArgs, ResidueArgs
-from ape.cuda.runtime import Kernel, cublas
-from ape.cuda.runtime.program import (
-    ONE,
-    ZERO,
-    Arena,
-    GemmCall,
-    Gemms,
-    Program,
-    Rebound,
-    Ref,
-    Step,
-    in_workspace,
-    rebound,
-)
+from ape.cuda.runtime import Arena, Kernel, Program, Ref, Step, cublas, in_workspace, rebound
+from ape.cuda.runtime.program import ONE, ZERO, GemmCall, Gemms, Rebound
 from ape.engines.gpu import GpuEngine
 from ape.problem import Convolution, Outcome, Pieces, Product
 

@@ -1,6 +1,10 @@
-"""The argument struct of each family of kernels. `runtime.structs` declares these same classes to the compiler."""
+"""The argument struct of each family of kernels. `runtime.structs` declares these same classes to the compiler.
+
+Those of `attention` and `scaled_sum`, whose operands are not a product's, lie with their lowerings.
+"""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Annotated, Any, NamedTuple, Self
@@ -16,6 +20,7 @@ from ape.problem import Problem
 BATCH_AXES = 4
 MAX_MATRICES = 2**24
 LINE_BYTES = 64  # of one piece of one row: the unit along k
+SHARED_BYTES = 227 << 10  # the most shared memory that a block can have on Hopper
 SQUARE = 256  # a symmetric product leaves out the squares of this side that lie above the diagonal
 
 _SIGNED, _FLOATING, _VARIANT, _COMPLEX = 16, 32, 64, 128
@@ -34,7 +39,7 @@ def type_code(x: Any) -> int:
     return int(dtype.itemsize | {"u": 0, "i": _SIGNED, "f": _FLOATING}.get(dtype.kind, _FLOATING | _VARIANT))
 
 
-def _last_axes(batch: list[int], filler: int) -> tuple[int, ...]:
+def last_axes(batch: Sequence[int], filler: int) -> tuple[int, ...]:
     """The planner cuts a batch into panels until any axes before these have length 1."""
     return (*[filler] * BATCH_AXES, *batch)[-BATCH_AXES:]
 
@@ -51,7 +56,7 @@ class Strides(NamedTuple):
         if geometry is None:
             return cls()
         *batch, row, column = geometry.strides
-        return cls(row, column, _last_axes(batch, 0))
+        return cls(row, column, last_axes(batch, 0))
 
 
 class Epilogue(NamedTuple):
@@ -80,7 +85,7 @@ class ResultArgs:
     @classmethod
     def of_result(cls, c: Geometry | None, out: Geometry, **others: Any) -> Self:
         *batch, m, n = out.shape
-        sizes: dict[str, Any] = {"m": m, "n": n, "matrices": math.prod(batch), "batch": _last_axes(batch, 1)}
+        sizes: dict[str, Any] = {"m": m, "n": n, "matrices": math.prod(batch), "batch": last_axes(batch, 1)}
         types: dict[str, Any] = {"c_type": type_code(c), "out_type": type_code(out)}
         return cls(**sizes, c=Strides.of(c), out=Strides.of(out), **types, **others)
 

@@ -6,9 +6,8 @@ from typing import Annotated
 
 from ape.arrays import ceil_div, round_up
 from ape.costs import Card
-from ape.cuda.lower.arguments import BATCH_AXES, Strides
-from ape.cuda.runtime import Arena, Kernel, Launch, Program
-from ape.cuda.runtime.program import Fill, Step
+from ape.cuda.lower.arguments import BATCH_AXES, SHARED_BYTES, Strides, last_axes
+from ape.cuda.runtime import Arena, Fill, Kernel, Launch, Program, Step
 from ape.problem import Attention, AttentionOperands
 
 WIDTHS = (32, 64, 96, 128)  # that a head is padded to
@@ -16,7 +15,6 @@ ROWS = 128  # of a job
 
 _MOST_ROWS = 2**29  # in a head, and the most heads: the kernels count both in 32 bits
 _PACKED_ROWS = 64  # by one block
-_SHARED_BYTES = 227 << 10
 _BARRIER_BYTES = 256
 _SCALAR_BYTES = 20  # for each row
 _FLAG_WORDS = 14  # before those of the heads
@@ -88,14 +86,14 @@ def fused_kernel(makes: Makes, width: int, mask: Mask, has_dropout: bool) -> Ker
     """What shared memory the rows leave goes to slots for the columns, first for the input that is needed longer."""
     has_dp = bool(makes & (Makes.DQ | Makes.DK))
     columns = 128 if width <= 64 and makes == Makes.OUT and not mask else 64
-    room = _SHARED_BYTES - _BARRIER_BYTES - (1 + has_dp) * ROWS * 4 * width
+    room = SHARED_BYTES - _BARRIER_BYTES - (1 + has_dp) * ROWS * 4 * width
     tile, scalars = columns * 4 * width, columns * _SCALAR_BYTES
     late = min(max(room // (2 * tile + scalars), 2), _MOST_SLOTS)
     early = min((room - late * (tile + scalars)) // tile, _MOST_SLOTS)
     first, second = (late, early) if has_dp else (early, late)
     shape = {"WIDTH": width, "COLUMNS": columns, "FIRST_SLOTS": first, "SECOND_SLOTS": second}
     features = {"MAKES": int(makes), "MASK": int(mask), "DROPS": int(has_dropout)}
-    return Kernel.of("attend", AttentionArgs, **features, **shape, SHARED_BYTES=_SHARED_BYTES)
+    return Kernel.of("attend", AttentionArgs, **features, **shape, SHARED_BYTES=SHARED_BYTES)
 
 
 def packing_kernel(width: int) -> Kernel:
@@ -137,7 +135,7 @@ def _panel(problem: Attention, card: Card, first_head: int, heads: int) -> list[
     _, pieces, scalars = _laid_out(problem, heads)
     band = max(_BAND_BYTES // (8 * width * rows[1]), 1)
     args = AttentionArgs(
-        batch=(*[1] * BATCH_AXES, *problem.batch)[-BATCH_AXES:],
+        batch=last_axes(problem.batch, 1),
         group=problem.group,
         first_head=first_head,
         heads=heads,
@@ -159,5 +157,5 @@ def _panel(problem: Attention, card: Card, first_head: int, heads: int) -> list[
     for makes in passes(width, is_backward):
         jobs = heads * rows[makes >= Makes.DK] // ROWS
         kernel = fused_kernel(makes, width, mask, problem.has_dropout)
-        steps.append(Launch(kernel, args, (min(jobs, card.sms), 1), 384, _SHARED_BYTES))
+        steps.append(Launch(kernel, args, (min(jobs, card.sms), 1), 384, SHARED_BYTES))
     return steps + [Launch(kernel, args, (card.sms, 1), 256) for kernel in fp64_kernels(is_backward)]

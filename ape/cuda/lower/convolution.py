@@ -27,6 +27,6 @@ def of_unfolded(problem: Product, recipe: Recipe, card: Card, loops: MainLoops) 
 
 
 def packed_workspace(problem: Convolution, recipe: Recipe, card: Card, loops: MainLoops) -> int:
-    """Of `program`, or 0 if that streams its operands. Unlike that, it never touches a device."""
+    """The workspace of `program`, or 0 if that streams its operands: planning those kernels needs the GPU itself."""
     unfolded = loops.unfold(problem, recipe, card)
     return loops.multiply_floats(unfolded, recipe, card).workspace if unfolded.unfolding else 0

@@ -9,6 +9,7 @@ from ape.costs import device as costs
 from ape.cuda.lower import passes, unfolding
 from ape.cuda.lower.arguments import DirectArgs, Source, Strides
 from ape.cuda.lower.main_loops import MainLoops
+from ape.cuda.lower.packing import power_of_two_below
 from ape.cuda.runtime import Kernel, Program
 from ape.formats import FLOAT32
 from ape.problem import Convolution, Sliding
@@ -25,11 +26,11 @@ class Block(NamedTuple):
 
     pixels: int
     width: int
-    neighbours: int  # blocks that share a multiprocessor
+    per_sm: int  # blocks that share a multiprocessor
 
     @property
     def kernel(self) -> Kernel:
-        shape = {"PIXELS": self.pixels, "WIDTH": self.width, "BLOCKS": self.neighbours}
+        shape = {"PIXELS": self.pixels, "WIDTH": self.width, "BLOCKS": self.per_sm}
         return Kernel.of("convolve_wide", DirectArgs, THREADS=_WIDE_THREADS, **shape)
 
 
@@ -57,7 +58,7 @@ def _wide(problem: Convolution, block: Block, card: Card) -> Way:
 
 def _thin(problem: Convolution, card: Card) -> Way:
     entries = problem.out.size
-    threads = 1 << max(min(costs.BUSY_THREADS // entries, problem.k // _LEAST_SHARE, _THIN_THREADS), 1).bit_length() - 1
+    threads = power_of_two_below(min(costs.BUSY_THREADS // entries, problem.k // _LEAST_SHARE, _THIN_THREADS))
     seconds = costs.convolve_thin(card.rates, entries=entries, k=problem.k, threads_per_entry=threads)
     return Way(seconds, THIN, ceil_div(entries * threads, _THIN_THREADS), _THIN_THREADS, threads)
 

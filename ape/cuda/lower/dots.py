@@ -8,6 +8,7 @@ from ape.costs import Card, Estimate
 from ape.costs import device as costs
 from ape.cuda.lower import passes
 from ape.cuda.lower.arguments import DotArgs, Strides, type_code, variant
+from ape.cuda.lower.packing import power_of_two_below
 from ape.cuda.runtime import Arena, Kernel, Program
 from ape.formats import DOUBLES
 from ape.problem import Problem, Product
@@ -42,7 +43,7 @@ def _shares(problem: Product, card: Card) -> _Shares:
     side = _SIDES[problem.m * problem.n > 2]
     tiles = problem.matrices * ceil_div(problem.m, side) * ceil_div(problem.n, side)
     threads = max(min(card.sms * _THREADS // tiles, problem.k // _LEAST_SHARE), 1)
-    lanes = min(1 << threads.bit_length() - 1, _THREADS)
+    lanes = min(power_of_two_below(threads), _THREADS)
     return _Shares(side, tiles, lanes, threads // lanes)
 
 

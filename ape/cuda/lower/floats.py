@@ -16,8 +16,7 @@ from ape.problem import Outcome, Problem, Product
 
 _Args = TypeVar("_Args", bound=FloatArgs)
 
-_CONSTANTS = ("PEAK_TERMS", "SAMPLES", "HARD_SHARE")
-CERTIFICATE = {name: getattr(certificate, name) for name in _CONSTANTS}
+CERTIFICATE = {name: getattr(certificate, name) for name in ("PEAK_TERMS", "SAMPLES", "HARD_SHARE")}
 FINISH = Kernel.of("finish", FloatArgs, **CERTIFICATE)
 
 # As in failure_counts.cuh.

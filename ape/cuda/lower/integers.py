@@ -10,8 +10,8 @@ from ape.cuda.lower import packing
 from ape.cuda.lower.arguments import LINE_BYTES, IntegerArgs, Operand
 from ape.cuda.lower.main_loops import MainLoops
 from ape.cuda.lower.packing import PIECE_COUNTS
-from ape.cuda.runtime import Kernel
-from ape.cuda.runtime.program import Arena, CheckOverflow, Fill, Program, Ref, Step
+from ape.cuda.runtime import Arena, Fill, Kernel, Program, Ref, Step
+from ape.cuda.runtime.program import CheckOverflow
 from ape.problem import Outcome, Product
 
 # Each in a light form, and in one for the rare case that takes more registers.

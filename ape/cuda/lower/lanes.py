@@ -20,8 +20,7 @@ from ape.cuda.lower.arguments import LINE_BYTES, ConvolutionArgs, LaneArgs, Lane
 from ape.cuda.lower.gather import Digit, Gather, Segments, Taps, Walk
 from ape.cuda.lower.grids import Grid
 from ape.cuda.lower.unfolding import Unfolding
-from ape.cuda.runtime import Arena, Kernel, Launch
-from ape.cuda.runtime.program import Fill, Step
+from ape.cuda.runtime import Arena, Fill, Kernel, Launch, Step
 from ape.problem import Convolution, Product
 from ape.problem.gradients import weight_gradient
 

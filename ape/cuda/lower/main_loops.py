@@ -5,8 +5,7 @@ from typing import Protocol
 from ape.algos import IntegerRecipe, Recipe, ResidueScheme
 from ape.costs import Card, Estimate
 from ape.cuda.lower.arguments import ResidueArgs
-from ape.cuda.runtime.compiler import Kernel
-from ape.cuda.runtime.program import Arena, Program, Step
+from ape.cuda.runtime import Arena, Kernel, Program, Step
 from ape.problem import Convolution, Product
 
 

@@ -10,8 +10,8 @@ from ape.costs import Card, Estimate
 from ape.costs import device as costs
 from ape.cuda.lower import dots, passes
 from ape.cuda.lower.main_loops import MainLoops
-from ape.cuda.runtime import Kernel, cublas
-from ape.cuda.runtime.program import ONE, ZERO, Arena, GemmCall, Gemms, Program, Ref, Step, in_workspace, rebound
+from ape.cuda.runtime import Arena, Kernel, Program, Ref, Step, cublas, in_workspace, rebound
+from ape.cuda.runtime.program import ONE, ZERO, GemmCall, Gemms
 from ape.formats import BFLOAT16, DOUBLES, FLOAT16, FLOAT32, FLOAT64
 from ape.problem import Product
 
@@ -103,7 +103,6 @@ def estimate(problem: Product, recipe: AnyRecipe, card: Card, loops: MainLoops) 
     is_narrow = a.dtype == b.dtype and a.dtype.itemsize == 2
     casts = [x.size for x in (a, b) if x.dtype.itemsize == 2 and not is_narrow]
     finished = [problem.out.size] * _finishes_apart(problem)
-    seconds = (costs.dgemm if problem.dtype in DOUBLES else costs.hgemm if is_narrow else costs.sgemm)(
-        card.rates, problem
-    )
-    return Estimate(seconds + costs.passes(card.rates, casts, finished), len(casts + finished), gemms=1)
+    gemm = costs.dgemm if problem.dtype in DOUBLES else costs.hgemm if is_narrow else costs.sgemm
+    seconds = gemm(card.rates, problem) + costs.passes(card.rates, casts, finished)
+    return Estimate(seconds, len(casts + finished), gemms=1)

@@ -11,12 +11,12 @@ from ape.cuda.runtime import Arena, Kernel, Launch
 from ape.problem import Problem
 
 MAX_STRIP = 64  # four threads share a line, so this many rows keep a block busy; rows are padded to it
+MAX_CLUSTER_SIZE = 8  # the largest portable cluster
 SCAN_BYTES = {"floats": 16, "integers": 32}
 PIECE_COUNTS = ("a_pieces", "b_pieces", "overflowed")  # the 32-bit words of piece_counts.cuh
 
 _THREADS = 256
 _PREPARED_UNIT = 256
-_MAX_CLUSTER_SIZE = 8  # the largest portable cluster
 _BLOCK_BYTES = 32 << 10  # of input for each block: what its registers hold between the scan and the split
 _BLOCKS_PER_SM = 2
 _SPARE_BLOCKS = 48  # for each multiprocessor
@@ -37,7 +37,7 @@ class Packing:
         return round_up(line_count(k, self.scheme), self.line_unit)
 
 
-def _power_of_two_below(x: int) -> int:
+def power_of_two_below(x: int) -> int:
     return 1 << max(x, 1).bit_length() - 1
 
 
@@ -45,26 +45,22 @@ def share_out(x: Geometry, rows: int, card: Card) -> tuple[int, int]:
     """Return how many of the `rows` make a strip, and how many blocks work on one strip."""
     *_, row_stride, k_stride = x.strides
     row_bytes = x.shape[-1] * x.dtype.itemsize
-    most = _MAX_CLUSTER_SIZE if card.has_clusters else 1
+    most = MAX_CLUSTER_SIZE if card.has_clusters else 1
     plenty = 2 * card.sms
-    held = _power_of_two_below(most * _BLOCK_BYTES // row_bytes)  # the most rows that a cluster need not read twice
+    held = power_of_two_below(most * _BLOCK_BYTES // row_bytes)  # the most rows that a cluster need not read twice
     if abs(k_stride) <= abs(row_stride):
         least = min(held, 4)  # so that their pieces are written in runs of 256 bytes
     elif held >= 4:  # neighbouring rows share sectors
         least = 8
     else:  # and cache lines, which matters once the second reading comes from memory
-        least = max(_power_of_two_below(rows * most // (plenty // 4)), 8)
-    busy = _power_of_two_below(MAX_STRIP * 32 // x.shape[-1])  # fewer rows than this would leave threads idle
-    strip = _power_of_two_below(min(_BLOCK_BYTES // row_bytes, rows // plenty))
+        least = max(power_of_two_below(rows * most // (plenty // 4)), 8)
+    busy = power_of_two_below(MAX_STRIP * 32 // x.shape[-1])  # fewer rows than this would leave threads idle
+    strip = power_of_two_below(min(_BLOCK_BYTES // row_bytes, rows // plenty))
     strip = min(max(strip, least, busy), MAX_STRIP)
-    needed = (
-        2 * _power_of_two_below(ceil_div(strip * row_bytes, _BLOCK_BYTES) - 1)
-        if strip * row_bytes > _BLOCK_BYTES
-        else 1
-    )
-    return strip, min(
-        max(needed, _power_of_two_below(min(plenty * strip // rows, strip * row_bytes // (16 << 10)))), most
-    )
+    blocks = ceil_div(strip * row_bytes, _BLOCK_BYTES)
+    needed = 2 * power_of_two_below(blocks - 1) if blocks > 1 else 1
+    useful = power_of_two_below(min(plenty * strip // rows, strip * row_bytes // (16 << 10)))
+    return strip, min(max(needed, useful), most)
 
 
 def operand(x: Geometry, side: int, lines: int, packing: Packing, card: Card, arena: Arena) -> Operand:

@@ -7,8 +7,8 @@ from ape.arrays import Geometry, ceil_div
 from ape.costs import Card
 from ape.cuda.lower.arguments import EpilogueArgs, PlanesArgs, ResultArgs, variant
 from ape.cuda.lower.main_loops import MainLoops
-from ape.cuda.runtime import Kernel
-from ape.cuda.runtime.program import ONE, Arena, Launch, Program, Rebound, Ref, rebound
+from ape.cuda.runtime import Arena, Kernel, Launch, Program, Ref, rebound
+from ape.cuda.runtime.program import ONE, Rebound
 from ape.formats import BFLOAT16, COMPLEX64, COMPLEX128, FLOAT16, FLOAT32, FLOAT64
 from ape.problem import Problem
 

@@ -6,8 +6,7 @@ from ape.algos import IntegerRecipe, Recipe
 from ape.costs import Card
 from ape.cuda.lower import floats, integers, packing
 from ape.cuda.lower.arguments import FloatArgs, IntegerArgs, Operand, PackedArgs
-from ape.cuda.runtime import Kernel
-from ape.cuda.runtime.program import Arena, Fill, Program
+from ape.cuda.runtime import Arena, Fill, Kernel, Program
 from ape.problem import Product
 
 

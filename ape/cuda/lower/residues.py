@@ -15,8 +15,7 @@ from ape.cuda.lower import passes
 from ape.cuda.lower.arguments import LINE_BYTES, SQUARE, Operand, ResidueArgs, Strides
 from ape.cuda.lower.main_loops import MainLoops
 from ape.cuda.lower.packing import is_triangular
-from ape.cuda.runtime import Kernel
-from ape.cuda.runtime.program import Arena, Fill, Launch, Program, Ref, Step, in_workspace, rebound
+from ape.cuda.runtime import Arena, Fill, Kernel, Launch, Program, Ref, Step, in_workspace, rebound
 from ape.problem import Outcome, Product
 
 STEP = 2 * LINE_BYTES  # k is padded to a multiple

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterable
 
-from ape.algos import NATIVE, AnyRecipe, Recipe
+from ape.algos import AnyRecipe, Recipe
 from ape.costs import Card, Estimate
 from ape.costs import device as costs
 from ape.cuda.lower import convolution, direct, passes
 from ape.cuda.lower.main_loops import MainLoops
-from ape.cuda.runtime import Program, Ref, rebound
-from ape.cuda.runtime.program import Fill, Step
+from ape.cuda.runtime import Fill, Program, Ref, Step, rebound
 from ape.problem import Product, Transposed
 
 
@@ -40,22 +39,18 @@ def _unfolded(problem: Transposed, recipe: Recipe, card: Card, loops: MainLoops)
 
 
 def program(problem: Transposed, recipe: Recipe, card: Card, loops: MainLoops) -> Program:
-    return _in_turn(
-        problem, [loops.multiply_floats(x, recipe, card) for x in _unfolded(problem, recipe, card, loops)], card
-    )
+    products = _unfolded(problem, recipe, card, loops)
+    return _in_turn(problem, [loops.multiply_floats(x, recipe, card) for x in products], card)
 
 
 def estimate(problem: Transposed, recipe: Recipe, card: Card, loops: MainLoops) -> Estimate:
-    return _total(
-        problem,
-        (convolution.of_unfolded(x, recipe, card, loops) for x in _unfolded(problem, recipe, card, loops)),
-        card,
-    )
+    products = _unfolded(problem, recipe, card, loops)
+    return _total(problem, (convolution.of_unfolded(x, recipe, card, loops) for x in products), card)
 
 
 def native_program(problem: Transposed, recipe: AnyRecipe, card: Card, loops: MainLoops) -> Program:
-    return _in_turn(problem, [direct.program(x.problem, NATIVE, card, loops) for x in problem.stages()], card)
+    return _in_turn(problem, [direct.program(x.problem, recipe, card, loops) for x in problem.stages()], card)
 
 
 def native_estimate(problem: Transposed, recipe: AnyRecipe, card: Card, loops: MainLoops) -> Estimate:
-    return _total(problem, (direct.estimate(x.problem, NATIVE, card, loops) for x in problem.stages()), card)
+    return _total(problem, (direct.estimate(x.problem, recipe, card, loops) for x in problem.stages()), card)

@@ -1,4 +1,4 @@
-"""The ways to make matrices of a convolution, and the packing of two of them. Pure: nothing here touches a device.
+"""The ways to make matrices of a convolution, and the packing of two of them.
 
 By windows, each row of A is a whole window, so a pixel is packed once for every tap. Any main loop takes that.
 By pixels, each row is one pixel's channels, and the main loop reads the same rows again for each tap, further on.
@@ -20,7 +20,7 @@ from ape.cuda.lower.grids import Grid
 from ape.cuda.runtime import Arena, Kernel, Launch
 from ape.problem import Convolution, Product
 
-SKEW = 8  # rows that the main loop reads past its tile
+EXTRA_ROWS = 8  # rows that the main loop reads past its tile
 _JOIN_THREADS = 256
 _TALLEST_TILE = 256
 
@@ -109,7 +109,7 @@ def packed_rows(problem: Product) -> int:
     how: Unfolding = problem.unfolding
     assert how.grid
     reach = (math.prod(how.grid.phases) - 1) * problem.m + how.grid.reach((how.packer or how.source).taps)
-    return round_up(round_up(problem.m, _TALLEST_TILE) + reach + SKEW, packing.MAX_STRIP)
+    return round_up(round_up(problem.m, _TALLEST_TILE) + reach + EXTRA_ROWS, packing.MAX_STRIP)
 
 
 def _pixels(problem: Product, wanted: packing.Packing, card: Card, arena: Arena) -> tuple[gather.Gather, Operand]:

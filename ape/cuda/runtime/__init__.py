@@ -8,6 +8,6 @@ background                 other threads
 
 from ape.cuda.runtime.compiler import Kernel
 from ape.cuda.runtime.device import Gpu, check
-from ape.cuda.runtime.program import ONE, ZERO, Arena, Launch, Program, Ref, in_workspace, rebound
+from ape.cuda.runtime.program import Arena, Fill, Launch, Program, Ref, Step, in_workspace, rebound
 
-__all__ = ["ONE", "ZERO", "Arena", "Gpu", "Kernel", "Launch", "Program", "Ref", "check", "in_workspace", "rebound"]
+__all__ = ["Arena", "Fill", "Gpu", "Kernel", "Launch", "Program", "Ref", "Step", "check", "in_workspace", "rebound"]

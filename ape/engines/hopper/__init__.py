@@ -10,6 +10,7 @@ from functools import cache
 from ape.algos import AnyRecipe, Recipe
 from ape.costs import Card, Estimate
 from ape.cuda.lower import passes
+from ape.cuda.lower.arguments import SHARED_BYTES
 from ape.cuda.runtime import Gpu, Kernel, Program, device
 from ape.engines.gpu import GpuEngine
 from ape.engines.hopper import choice, convolution, packed, residues, streamed, streaming
@@ -19,7 +20,7 @@ from ape.problem import Problem, Product
 @cache
 def _resident_clusters(gpu: Gpu) -> tuple[int, ...]:
     """How many clusters of each size run at once. Shared memory decides that, so any kernel will do."""
-    launch = passes.ADD_PLANES, 32, streamed.SHARED_BYTES
+    launch = passes.ADD_PLANES, 32, SHARED_BYTES
     return (gpu.card.sms, *(gpu.resident_clusters(*launch, size) for size in streaming.CLUSTER_SIZES[1:]))
 
 

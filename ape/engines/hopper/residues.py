@@ -10,8 +10,7 @@ from ape.costs import device as costs
 from ape.cuda.lower import residues
 from ape.cuda.lower.arguments import LINE_BYTES, ResidueArgs
 from ape.cuda.lower.residues import STEP
-from ape.cuda.runtime.compiler import Kernel
-from ape.cuda.runtime.program import Arena, Step
+from ape.cuda.runtime import Arena, Kernel, Step
 from ape.engines.hopper.packed import loop_defines, main_launch
 from ape.engines.hopper.tiling import ONE_PIECE, TILES
 from ape.problem import Product
@@ -22,8 +21,9 @@ _LEAST_SAMPLE, _WIDEST_SPACING = 2, 16  # in steps
 
 
 def kernels(scheme: ResidueScheme) -> list[Kernel]:
-    loop = {"FORMAT": "Int8", **loop_defines(_TILE, ONE_PIECE), "MOST_STEPS": _MOST_STEPS}
-    return [residues.kernel(name, scheme, **loop) for name in ("packed_bounds", "packed_residues")]
+    loop = {"FORMAT": "Int8", **loop_defines(_TILE, ONE_PIECE)}
+    products = residues.kernel("packed_residues", scheme, **loop, MOST_STEPS=_MOST_STEPS)
+    return [residues.kernel("packed_bounds", scheme, **loop), products]
 
 
 def estimate(scheme: ResidueScheme, squares: int, k: int, card: Card) -> Estimate:

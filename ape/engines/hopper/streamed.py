@@ -7,13 +7,11 @@ from ape.algos import FP32T, Recipe, certificate
 from ape.arrays import Geometry, round_up
 from ape.costs import Card
 from ape.cuda.lower import floats, packing, passes
-from ape.cuda.lower.arguments import FloatArgs, HalfPackedArgs, Operand, StreamedArgs, Strides
-from ape.cuda.runtime import Arena, Kernel, Launch, Program, Ref, rebound
-from ape.cuda.runtime.program import Step
-from ape.engines.hopper.streaming import HALF_PACKED, HEIGHT, MAX_CLUSTER_SIZE, STREAMED, Form, Tiling, forms_for
+from ape.cuda.lower.arguments import SHARED_BYTES, FloatArgs, HalfPackedArgs, Operand, StreamedArgs, Strides
+from ape.cuda.lower.packing import MAX_CLUSTER_SIZE
+from ape.cuda.runtime import Arena, Kernel, Launch, Program, Ref, Step, rebound
+from ape.engines.hopper.streaming import HALF_PACKED, HEIGHT, STREAMED, Form, Tiling, forms_for
 from ape.problem import Outcome, Product
-
-SHARED_BYTES = 227 << 10
 
 # By width: the stages of X's pieces, and how many fragments of W and of X each warp keeps in flight.
 _STREAMED_DEPTHS = {16: (4, 8, 3), 32: (4, 8, 3), 48: (4, 6, 3), 64: (4, 6, 3), 128: (3, 4, 3)}
@@ -26,16 +24,17 @@ _NOTES = {
 @cache
 def kernel(form: Form, width: int) -> Kernel:
     scheme = form.scheme
-    common = {"PIECES": len(scheme.pieces), "TERMS": floats.term_list(scheme.terms), **floats.split_defines(scheme)}
+    common = {"PIECES": len(scheme.pieces), "TERMS": floats.term_list(scheme.terms)}
     common |= {"UNSCALED_FLOOR": FP32T.exponents.floor, "UNSCALED_LOSS_WEIGHT": certificate.loss_weight(FP32T)}
     common |= {"WIDTH": width, "SLICE_K": form.step, "SHARED_BYTES": SHARED_BYTES}
     if form is STREAMED:
         stages, w_depth, x_depth = _STREAMED_DEPTHS[width]
-        return Kernel.of(form.name, StreamedArgs, **common, STAGES=stages, W_DEPTH=w_depth, X_DEPTH=x_depth)
+        depths = {"STAGES": stages, "W_DEPTH": w_depth, "X_DEPTH": x_depth}
+        return Kernel.of(form.name, StreamedArgs, FORMAT=floats.format_name(scheme), **common, **depths)
     depth, stages = (5, 4) if width <= 48 else (4, 4) if width <= 80 else (4, 3) if width <= 96 else (3, 3)
-    limits = {"FLOOR": scheme.exponents.floor, "LOSS_WEIGHT": certificate.loss_weight(scheme)}
-    limits["PEAK_TERMS"] = certificate.PEAK_TERMS
-    return Kernel.of(form.name, HalfPackedArgs, **common, **limits, DEPTH=depth, STAGES=stages)
+    own = floats.split_defines(scheme) | {"PEAK_TERMS": certificate.PEAK_TERMS}
+    own |= {"FLOOR": scheme.exponents.floor, "LOSS_WEIGHT": certificate.loss_weight(scheme)}
+    return Kernel.of(form.name, HalfPackedArgs, **common, **own, DEPTH=depth, STAGES=stages)
 
 
 def _pack_kernel() -> Kernel:

@@ -10,10 +10,10 @@ from ape.algos import FP32F, FP32T, Recipe, Scheme
 from ape.arrays import ceil_div
 from ape.costs import Card, Estimate
 from ape.costs import device as costs
+from ape.cuda.lower.packing import MAX_CLUSTER_SIZE
 from ape.problem import Override, Product
 
 HEIGHT = 128
-MAX_CLUSTER_SIZE = 8
 CLUSTER_SIZES = range(1, MAX_CLUSTER_SIZE + 1)
 
 _INVARIANT_ROWS = 16  # the batch that a batch-invariant product's slices are chosen for

@@ -10,13 +10,12 @@ from ape.arrays import ceil_div, round_up
 from ape.costs import Card
 from ape.costs.device import LEAST_SLICE_LINES, tile_work
 from ape.cuda.lower import packing
-from ape.cuda.lower.arguments import LINE_BYTES, SQUARE
-from ape.cuda.lower.unfolding import SKEW
+from ape.cuda.lower.arguments import LINE_BYTES, SHARED_BYTES, SQUARE
+from ape.cuda.lower.unfolding import EXTRA_ROWS
 from ape.problem import Product
 
 THREADS = 384
 
-_SHARED_LIMIT = 227 << 10
 _SHARED_FIXED = 1024 + 8 * 16 * 40 * 4 + 256  # alignment, a patch for each multiplying warp, barriers
 _MOST_SLICED_WAVES = 5
 _MIN_LINES, _MAX_STAGES = 4, 8  # in shared memory at once
@@ -39,7 +38,7 @@ class Tile:
     rows: int
     columns: int
     cluster: int = 2  # blocks side by side, which share their loads of A
-    has_taps: bool = False  # whether it is a convolution's, whose stages hold SKEW more rows of A, and their factors
+    has_taps: bool = False  # whether it is a convolution's, whose stages hold EXTRA_ROWS of A, and their factors
 
     @property
     def units(self) -> tuple[int, int]:
@@ -48,7 +47,7 @@ class Tile:
 
     def stages(self, stage: Stage) -> int:
         """How many stages fit."""
-        return min((_SHARED_LIMIT - _SHARED_FIXED) // self._stage_bytes(stage), _MAX_STAGES)
+        return min((SHARED_BYTES - _SHARED_FIXED) // self._stage_bytes(stage), _MAX_STAGES)
 
     def shared_bytes(self, stage: Stage) -> int:
         return _SHARED_FIXED + self.stages(stage) * self._stage_bytes(stage)
@@ -61,7 +60,7 @@ class Tile:
         return ceil_div(m, self.units[0]) * ceil_div(n, self.units[1])
 
     def _stage_bytes(self, stage: Stage) -> int:
-        lines = stage.slots[0] * (self.rows + SKEW * self.has_taps) + stage.slots[1] * self.columns
+        lines = stage.slots[0] * (self.rows + EXTRA_ROWS * self.has_taps) + stage.slots[1] * self.columns
         return lines * LINE_BYTES + 4 * self.rows * self.has_taps
 
 

@@ -86,13 +86,13 @@ def _without_terms(a: NDArray[Any], b: NDArray[Any], prepared: Any, finish: Fini
     return Outcome(Algo.NATIVE, products=0)
 
 
-def _boxed(problem: Problem) -> int:
+def _unbounded_bytes(problem: Problem) -> int:
     return _UNBOUNDED_RESULT_BYTES * problem.out.size * bool(problem.exact_bits or problem.epilogue)
 
 
 def _workspace(problem: Problem) -> int:
     operands = _OPERAND_BYTES * problem.matrices * (problem.m + problem.n) * problem.k
-    return operands + (_boxed(problem) or _RESULT_BYTES * problem.out.size)
+    return operands + (_unbounded_bytes(problem) or _RESULT_BYTES * problem.out.size)
 
 
 def _floats(problem: Problem, recipe: Recipe) -> _Matrices:
@@ -119,7 +119,7 @@ def _residues(problem: Product, recipe: ResidueRecipe) -> _Matrices:
 
 def _native(problem: Product, recipe: AnyRecipe) -> _Matrices:
     product = partial(native.multiply, native.repair_chunk(problem))
-    return _Matrices(problem, product, native.workspace(problem) + _boxed(problem))
+    return _Matrices(problem, product, native.workspace(problem) + _unbounded_bytes(problem))
 
 
 def _of_windows(recipe: Any) -> Multiply:
@@ -141,7 +141,7 @@ def _transposed(problem: Transposed, recipe: AnyRecipe) -> _Matrices:
 
 
 def _scaling(problem: Problem, recipe: AnyRecipe) -> _Matrices:
-    return _Matrices(problem, _without_terms, _boxed(problem))
+    return _Matrices(problem, _without_terms, _unbounded_bytes(problem))
 
 
 _LOWERINGS: dict[tuple[str, str], Callable[[Any, Any], _Matrices]] = {

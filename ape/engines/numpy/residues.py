@@ -8,11 +8,10 @@ from numpy.typing import NDArray
 
 from ape.algos import ResidueScheme
 from ape.algos.residues import MAGNITUDE_LIMIT, MEAN_MAGNITUDE_BITS, tolerance
+from ape.engines.numpy.floats import Doubles
 from ape.engines.numpy.views import once
 from ape.epilogue import Finish, larger_part
 from ape.problem import Outcome
-
-Doubles = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
