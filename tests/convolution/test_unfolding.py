@@ -19,7 +19,7 @@ from ape.engines.hopper import convolution, packed
 from ape.planner.choice import HOPPER
 from ape.problem import Override
 from tests.support.convolution import Layer, images_first, images_last, layers
-from tests.support.problems import H100, recipe
+from tests.support.problems import H100, dense, recipe
 
 FP32F, LANES = recipe("fp32f"), 32
 
@@ -174,10 +174,6 @@ def test_a_pointwise_weights_gradient_is_a_product_or_a_sum_of_them(sides, store
 def test_neighbours_share_their_padding(stride, grid):
     layer = Layer(1, 1, 1, (14, 14), stride=stride)
     assert Grid.of(problem_of(layer, *layer.operands()[:2])[0]).lengths == grid
-
-
-def dense(*shape):
-    return Geometry.dense(shape, np.dtype(np.float32), 0)
 
 
 @pytest.mark.usefixtures("second_pass")

@@ -14,11 +14,12 @@ from ape.algos.recipes import narrow_recipe
 from ape.algos.residues import residue_recipe
 from ape.cuda.lower import attention, complexes, direct, dots, integers, passes, residues, scaled_sum, substitution
 from ape.cuda.lower.arguments import variant
+from ape.cuda.lower.attention import Mask
 from ape.cuda.runtime import compiler
 from ape.errors import UnavailableError
 from ape.formats import BFLOAT16, FLOAT16, FLOAT32
-from ape.measure import kernels
 from ape.measure.dtypes import TYPES
+from ape.measure.kernels import DELAY, naive_kernel
 from ape.planner import ENGINES
 from tests.support.problems import problem, recipe
 from tests.support.process import ROOT
@@ -79,14 +80,12 @@ def test_hopper_kernels_neither_spill_nor_serialize():
 
 
 def test_the_kernels_of_attention_compile_and_only_those_with_masks_spill():
-    features = (attention.Mask.NONE, False), (attention.Mask.NONE, True), (attention.Mask.BOOLEAN, True)
+    features = (Mask.NONE, False), (Mask.NONE, True), (Mask.BOOLEAN, True), (Mask.ADDITIVE, False)
     kernels = [*map(attention.packing_kernel, attention.WIDTHS)]
     for is_backward in False, True:
         kernels += attention.fp64_kernels(is_backward)
         for width in attention.WIDTHS:
-            variants = itertools.product(
-                attention.passes(width, is_backward), (*features, (attention.Mask.ADDITIVE, False))
-            )
+            variants = itertools.product(attention.passes(width, is_backward), features)
             kernels += [attention.fused_kernel(makes, width, *x) for makes, x in variants]
     with ThreadPoolExecutor(4) as pool:
         reports = [report for _, report in pool.map(lambda kernel: compile_once(kernel, "sm_90a"), kernels)]
@@ -106,5 +105,5 @@ def test_the_cublas_engine_compiles_from_ampere_on(architecture):
 
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90a"])
 def test_the_kernels_for_measuring_compile(architecture):
-    for kernel in (kernels.DELAY, *(kernels.naive_kernel(x.a, x.b, x.out) for x in TYPES.values() if not x.is_double)):
+    for kernel in (DELAY, *(naive_kernel(x.a, x.b, x.out) for x in TYPES.values() if not x.is_double)):
         assert f".text.{kernel.name}\0".encode() in compile_once(kernel, architecture)[0]

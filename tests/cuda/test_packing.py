@@ -13,7 +13,7 @@ A100 = Card("A100", (8, 0), 108)
 
 @pytest.mark.parametrize("card", [H100, A100], ids=lambda card: card.name)
 @given(strips=st.integers(1, 2000), k=st.integers(1, 300) | st.integers(1, 10**7), k_major=st.booleans())
-def test_strips_divide_the_rows_and_teams_fit_a_cluster(card, strips, k, k_major):
+def test_strips_divide_the_rows_and_their_blocks_fit_a_cluster(card, strips, k, k_major):
     rows = strips * packing.MAX_STRIP
     strip, cluster_size = packing.share_out(dense(rows, k) if k_major else dense(k, rows).transposed(), rows, card)
     assert packing.MAX_STRIP % strip == 0

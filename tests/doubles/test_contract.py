@@ -107,17 +107,11 @@ def test_infinities_and_nans_reach_only_their_entries(target, dtype, value):
     a.real[5, 7], b.real[3, 270], b[7, 9] = value, value, 0
     result = gemm(target, a, b, alpha=2)
     with np.errstate(all="ignore"):
-        terms = (
-            a.real[:, :, None] * b.real,
-            a.imag[:, :, None] * b.imag,
-            a.real[:, :, None] * b.imag,
-            a.imag[:, :, None] * b.real,
-        )
-        np.testing.assert_allclose(
-            result.real, 2 * (terms[0] - terms[1] if dtype is np.complex128 else terms[0]).sum(1), atol=1e-12
-        )
+        x, y = a.real[:, :, None], a.imag[:, :, None]
+        real = x * b.real - y * b.imag if dtype is np.complex128 else x * b.real
+        np.testing.assert_allclose(result.real, 2 * real.sum(1), atol=1e-12)
         if dtype is np.complex128:
-            np.testing.assert_allclose(result.imag, 2 * (terms[2] + terms[3]).sum(1), atol=1e-12)
+            np.testing.assert_allclose(result.imag, 2 * (x * b.imag + y * b.real).sum(1), atol=1e-12)
 
 
 @both_types

@@ -24,10 +24,8 @@ def assert_close(result, expected, dtype):
 @pytest.mark.parametrize(("alpha", "beta"), [(2 - 3j, 0), (1, 1), (0.25j, -1 + 0.5j), (0, 2j), (-2, np.complex64(1j))])
 def test_complex_scalars_and_c(target, dtype, algo, alpha, beta):
     (a, b), c = draw("normal", 45, 37, 50, dtype), draw("normal", 45, 1, 37, dtype, seed=1)[0]
-    function, algo = (
-        ape.gemm_fp32 if dtype is np.complex64 else ape.gemm_fp64,
-        EMULATING[dtype] if algo == "emulated" else algo,
-    )
+    function = ape.gemm_fp32 if dtype is np.complex64 else ape.gemm_fp64
+    algo = EMULATING[dtype] if algo == "emulated" else algo
     product = alpha * (a.astype(complex) @ b)
     out = target.put(c if beta else c * np.nan)
     target.call(function, target.put(a.T), target.put(b), out, alpha=alpha, beta=beta, trans_a=True, out=out, algo=algo)

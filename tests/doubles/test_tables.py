@@ -19,10 +19,8 @@ def residue(bits, p):
 
 
 def weighted(words, powers):
-    return (
-        np.ascontiguousarray(words).view(np.uint8).reshape(len(words), -1)
-        * np.array(powers, "<u4").view(np.uint8).astype(int)
-    ).sum(1)
+    digits = np.ascontiguousarray(words).view(np.uint8).reshape(len(words), -1)
+    return (digits * np.array(powers, "<u4").view(np.uint8).astype(int)).sum(1)
 
 
 @each_scheme

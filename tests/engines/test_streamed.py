@@ -1,4 +1,4 @@
-"""Every width, team, load path and repair of the two streaming kernels."""
+"""Every width, cluster size, load path and repair of the two streaming kernels."""
 
 import itertools
 from dataclasses import replace
@@ -16,7 +16,7 @@ from tests.support.targets import HALF_PACKED, HOPPER, STREAMED, on, streamed, s
 
 WIDTHS = {"streamed": (16, 32, 48, 64, 128), "half_packed": (32, 48, 64, 80, 96, 128)}
 TILES = [(kernel, width) for kernel, widths in WIDTHS.items() for width in widths]
-TEAMS = (1, 2, 3, 7, 8)
+CLUSTER_SIZES = (1, 2, 3, 7, 8)
 JUST_PAST_A_WAVE = (kernels.HEIGHT * 132 + 9, 96)
 ORDERS = ("row_major", "column_major")
 
@@ -31,9 +31,9 @@ def sides(long, length, width):
 
 def test_these_tests_reach_every_width_and_the_shape_that_they_ask_for():
     assert {name: form.widths for name, form in kernels.FORMS.items()} == WIDTHS
-    assert max(TEAMS) == kernels.MAX_CLUSTER_SIZE
+    assert max(CLUSTER_SIZES) == max(kernels.CLUSTER_SIZES)
     resident_clusters = [problems.H100.sms // team for team in kernels.CLUSTER_SIZES]
-    for long, (kernel, width), team, planes in itertools.product("ab", TILES, TEAMS, (1, 5)):
+    for long, (kernel, width), team, planes in itertools.product("ab", TILES, CLUSTER_SIZES, (1, 5)):
         override = streamed(kernel, width=width, team=team, planes=planes).override
         problem = replace(problems.problem(*sides(long, 131, width), 3072), override=override)
         shape = kernels.choose(problem, [kernels.FORMS[kernel]], problems.H100, resident_clusters)
@@ -62,9 +62,9 @@ def test_other_schemes_and_integers_stay_packed(target):
     assert not any("streamed" in x.reason for x in explanations)
 
 
-@on(*(streamed(kernel, width=width, team=team, planes=1) for kernel, width in TILES for team in TEAMS))
+@on(*(streamed(kernel, width=width, team=team, planes=1) for kernel, width in TILES for team in CLUSTER_SIZES))
 @either_operand_long
-def test_each_width_and_team(target, long):
+def test_each_width_and_cluster_size(target, long):
     width = target.override.width
     check(target, "auto", *with_failures(*sides(long, 261, width + 3), 2051))
     check(target, "auto", *data.operands("normal", *sides(long, 256, width), 2048), "column_major", "column_major")
@@ -115,7 +115,7 @@ def test_aligned_rows_that_end_inside_a_load(target, long):
 
 @on(*(x for team, planes in ((1, 1), (3, 1), (8, 1), (7, 4)) for x in streaming(team=team, planes=planes)))
 def test_every_short_k(target):
-    """The pipeline is longer than k, or some blocks of a team would have nothing to do."""
+    """The pipeline is longer than k, or some blocks of a cluster would have nothing to do."""
     for k in (*range(1, 10), *(32 * steps + more for steps in (1, 2, 3, 4, 5, 7, 8, 9, 17, 29) for more in (-1, 0, 1))):
         check(target, "auto", *data.operands("normal", 130, 9, k))
 
