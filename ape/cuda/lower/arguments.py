@@ -240,7 +240,7 @@ class ResidueArgs(PackedArgs):
     squares_across: int = 0  # in the whole result, of which this may be some columns
     level: int = 0
     sample_spacing: int = 1  # between the steps of k that a lower bound takes
-    piece: int = 0  # whose product cuBLAS's sums are. A piece of magnitudes stands for a part of the result.
+    piece: int = 0  # whose product cuBLAS's sums are. The pieces of residues come before those of magnitudes.
     continues: bool = False  # whether they add to those of an earlier slice of k
 
 

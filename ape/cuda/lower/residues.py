@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ape.algos import ResidueRecipe, ResidueScheme
-from ape.algos.residues import tolerance
+from ape.algos.residues import MAGNITUDE_LIMIT, MEAN_MAGNITUDE_BITS, tolerance
 from ape.arrays import Geometry, ceil_div, round_up
 from ape.costs import Card, Estimate
 from ape.costs import device as costs
@@ -37,7 +37,9 @@ def _in_cuda(x: Any) -> str:
 def kernel(name: str, scheme: ResidueScheme, **others: object) -> Kernel:
     tables = {"PARTS": scheme.parts, "MODULI": _in_cuda(scheme.table)[1:-1]}
     if name == "scan_rows":
-        tables["ROOT"] = _in_cuda(scheme.root)
+        tables |= {"ROOT": _in_cuda(scheme.root), "MEAN_MAGNITUDE_BITS": MEAN_MAGNITUDE_BITS}
+    if name == "pack_residues":
+        tables["MAGNITUDE_LIMIT"] = MAGNITUDE_LIMIT
     if name == "combine_residues":
         tables |= {"WEIGHTS": _in_cuda(sum(scheme.weights, ()))[1:-1], "PRODUCT": _in_cuda(scheme.product_limbs)[1:-1]}
     return Kernel.of(name, ResidueArgs, **tables, **others)

@@ -2,7 +2,7 @@
 //
 // Complex     With s * s = -1 modulo p, x + iy has the residues x + sy and x - sy, and each multiplies by itself.
 // Grid        x for each ROWS rows by LINES lines, and y for the operand. Eight threads share a row's line.
-// Parameters  Those of residues.cuh.
+// Parameters  Those of residues.cuh; MAGNITUDE_LIMIT, the largest byte of magnitude.
 #include "residues/residues.cuh"
 
 constexpr int ROWS = 32;
@@ -61,7 +61,7 @@ extern "C" __global__ void __launch_bounds__(256) pack_residues(KERNEL_ARGUMENTS
     }
     UNROLLED for (int part = 0; part < PARTS; ++part, to += x.piece_bytes) {
       u32 bytes[RUN];
-      UNROLLED for (int i = 0; i < RUN; ++i) bytes[i] = min((u64)llabs(integers[part][i]) >> shift, 127ull);
+      UNROLLED for (int i = 0; i < RUN; ++i) bytes[i] = min((u64)llabs(integers[part][i]) >> shift, (u64)MAGNITUDE_LIMIT);
       store_run(to, bytes);
     }
   }

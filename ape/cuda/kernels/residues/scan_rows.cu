@@ -1,7 +1,7 @@
 // Finds the scale of each row of A and each column of B, and what rounding it to integers will lose.
 //
 // Grid        x for each ROWS rows, and y for the operand. PHASES threads share a row, and take its values in turn.
-// Parameters  Those of residues.cuh; ROOT, which a scaled row's 2-norm may not pass.
+// Parameters  Those of residues.cuh; ROOT, which a scaled row's 2-norm may not pass; MEAN_MAGNITUDE_BITS, of a row's mean.
 #include "residues/residues.cuh"
 
 constexpr int ROWS = 16;
@@ -56,7 +56,7 @@ DEVICE RowScan scan_of(const Sums &sums, const Args &args) {
   if (sums.top == 0x7FF) return {0, 0, {INFINITY, INFINITY}};
   const int gain = exponent_of(ROOT * rsqrt(sums.squares));
   const double mean = (sums.sizes[0] + (PARTS == 2 ? sums.sizes[PARTS - 1] : 0)) / sums.count;
-  RowScan scan = {gain + 1023 - min(sums.top, 2045), gain + exponent_of(mean) - 4};  // so that the mean is 16 to 32 units
+  RowScan scan = {gain + 1023 - min(sums.top, 2045), gain + exponent_of(mean) - MEAN_MAGNITUDE_BITS};
 
   // With steps this short, whole numbers could be certified and yet be inexact.
   const bool must_be_exact = scan.exponent < 0 && two_to(min(-scan.exponent - 1, 64)) <= args.tolerance;
