@@ -100,6 +100,9 @@ def lines(cases: list[Case], is_tiny: bool) -> Iterator[Line]:
         sized = case._replace(batch=1, heads=4, length=case.length // 128 + 2) if is_tiny else case
         tensors, options = _inputs(sized, "cpu" if is_tiny else "cuda")
         ours, theirs = _race([partial(x, *tensors[:3], **options) for x in (_OURS, _THEIRS)], is_tiny)
+        if case.feature == "decoding":  # a user can reach PyTorch's fused kernel by making a group's heads its queries
+            q, k, v, _ = tensors
+            theirs = min(theirs, *_race([partial(_THEIRS, q.reshape(*k.shape[:2], -1, q.shape[-1]), k, v)], is_tiny))
         our_step, their_step = _race([partial(_both_passes, x, tensors, options) for x in (_OURS, _THEIRS)], is_tiny)
         rate = 4 * tensors[0].numel() * sized.length / (1 + options["is_causal"]) / ours / 1e12
         error, their_error = _errors(tensors, options)

@@ -5,6 +5,7 @@ The large products also run in cuBLAS's own emulation. The exit status is 1 if a
 """
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from typing import NamedTuple
 
 from ape.measure import machine, validation
@@ -16,7 +17,7 @@ from benchmarks import vendors
 from benchmarks.command import SHRINK, exit_with, parse_with_words, parser_for
 from benchmarks.report import Line, compared, report
 
-_SECONDS, _ROUNDS = 0.1, 2
+_SECONDS, _ROUNDS = 0.1, range(2)
 
 
 class Row(NamedTuple):
@@ -61,16 +62,19 @@ def lines(rows: list[Row], place: Place, is_tiny: bool) -> Iterator[Line]:
         size, types = Size(*(max(x // SHRINK, 1) for x in row.size)) if is_tiny else row.size, TYPES[row.types]
         algo, engine, budget = ("fp64r", None, 0.0) if is_tiny else ("auto", row.engine, _SECONDS)
         trial = Trial(place, size, row.kind, row.layout, types)
-        turns = [(trial.measure(algo, engine, budget), trial.peer(budget)) for _ in range(_ROUNDS)]
-        ours, peer = (min(each, key=lambda x: x.seconds) for each in zip(*turns, strict=True))
+        with vendors.emulating_cublas() if row.group == "large" and not is_tiny else nullcontext() as emulation:
+            others = [None, emulation] if emulation else [None]
+            turns = [[trial.measure(algo, engine, budget), *(trial.peer(budget, x) for x in others)] for _ in _ROUNDS]
+        ours, peer, *emulated = (min(each, key=lambda x: x.seconds) for each in zip(*turns, strict=True))
         speedup, explanation = peer.seconds / ours.seconds, trial.explain(algo, engine)
         is_right = validation.passes(ours.error, validation.limits(types, algo, size, row.kind))
         is_as_good = row.group == "hard" or ours.error.frobenius <= max(1.01 * peer.error.frobenius, 4e-16)
         labels = row._asdict() | {"ran": explanation.algo, "repaired": explanation.repaired}
-        if row.group == "large" and not is_tiny:
-            with vendors.emulating_cublas() as matmul:
-                emulated = trial.peer(budget, matmul)
-            labels |= {"emulated_seconds": emulated.seconds, "emulated_error": emulated.error.frobenius}
+        for x in emulated:
+            labels |= {"emulated_seconds": x.seconds, "emulated_error": x.error.frobenius}
+            yield Line(
+                None, f"cuBLAS's emulation of the next: {peer.seconds / x.seconds:.2f}x  {x.error.frobenius:.1e}"
+            )
         errors = ours.error.frobenius, peer.error.frobenius
         yield Line(
             speedup >= row.target and is_right and is_as_good,

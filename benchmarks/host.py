@@ -64,8 +64,9 @@ def rows(shrink: int) -> Iterator[Row]:
         x, y = rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, (2, count, 4, 4), dtype)
         yield _product(f"{batch}, {dtype}", None, x, y)
     x, y = rng.integers(-(2**15), 2**15, (2, 1024 // shrink, 1024 // shrink), "int16")
-    in_int64 = partial(np.matmul, x, y, dtype="int64")
-    yield Row(f"int16 to int64, n = {len(x)}", 0.1, partial(ape.gemm_int16, x, y), in_int64)
+    ours, title = partial(ape.gemm_int16, x, y), f"int16 to int64, n = {len(x)}, against"
+    yield Row(f"{title} int64", 0.1, ours, partial(np.matmul, x, y, dtype="int64"))
+    yield Row(f"{title} a cast and DGEMM", None, ours, lambda: np.matmul(x, y, dtype=float).astype("int64"))
     for outputs in (100, 2000, 96000):
         yield _filter("samples", normal(taps + outputs // shrink), normal(taps))
     signal = normal(taps + 2000 // shrink)

@@ -15,7 +15,7 @@ from torch import Tensor
 
 import ape
 from ape.measure.accuracy import relative_error
-from ape.measure.timing import sustained_seconds, wall_seconds
+from ape.measure.timing import sustained_seconds
 from benchmarks import vendors
 from benchmarks.command import SHRINK, exit_with, parse_with_words, parser_for
 from benchmarks.report import Line, compared, report
@@ -107,12 +107,12 @@ def lines(rows: list[Row], is_tiny: bool) -> Iterator[Line]:
             routed = seconds(theirs)
         target = _TARGETS[problem] if n == _LARGEST else _LEAST
         labels = {"framework": framework, "problem": problem, "n": n, "routed_seconds": routed}
-        if (framework, problem) == ("cupy", "solve64"):
-            for routine in ("ds_gesv", "dx_gesv"):
-                refine = partial(vendors.refining_cusolver, routine, *arrays)
-                labels[f"{routine}_error"] = _residual(torch.as_tensor(refine(), device="cuda"), *tensors)
-                labels[f"{routine}_seconds"] = wall_seconds(refine, wait)
-            del refine
+        for routine in ("ds_gesv", "dx_gesv") if (framework, problem) == ("cupy", "solve64") else ():
+            x, iterations = vendors.refining_cusolver(routine, *arrays)
+            taken = seconds(partial(vendors.refining_cusolver, routine, *arrays))
+            error = _residual(torch.as_tensor(x, device="cuda"), *tensors)
+            labels |= {f"{routine}_seconds": taken, f"{routine}_error": error, f"{routine}_iterations": iterations}
+            yield Line(None, f"cuSOLVER's {routine} {n:5} {plain / taken:5.2f}x, {iterations} iterations  {error:.1e}")
         yield Line(
             plain / direct >= target and plain / routed >= _LEAST and residual <= 2 * peer,
             f"{framework:<5} {problem:<10} {n:5} {plain / direct:5.2f}x {plain / routed:5.2f}x "

@@ -37,8 +37,11 @@ def emulating_cublas() -> Iterator[Callable[..., None]]:
         cublas.destroy(handle)
 
 
-def refining_cusolver(routine: str, a: Any, b: Any) -> Any:
-    """Solve a float64 system by "ds_gesv" or "dx_gesv", which factorise in FP32 or in TF32 and then refine."""
+def refining_cusolver(routine: str, a: Any, b: Any) -> tuple[Any, int]:
+    """Solve a float64 system by "ds_gesv" or "dx_gesv", which factorise in FP32 or in TF32 and then refine.
+
+    Return the solution and the number of iterations, which is negative if cuSOLVER gave up and factorised in FP64.
+    """
     import cupy
     from nvmath.bindings import cusolverDn
 
@@ -47,5 +50,4 @@ def refining_cusolver(routine: str, a: Any, b: Any) -> Any:
     pivots, info = cupy.empty(n, "int32"), cupy.empty(1, "int32")
     arguments = handle, n, columns, a.data.ptr, n, pivots.data.ptr, b.data.ptr, n, x.data.ptr, n
     workspace = cupy.empty(getattr(cusolverDn, f"{routine}_buffer_size")(*arguments, 0), "uint8")
-    getattr(cusolverDn, routine)(*arguments, workspace.data.ptr, workspace.size, info.data.ptr)
-    return x
+    return x, getattr(cusolverDn, routine)(*arguments, workspace.data.ptr, workspace.size, info.data.ptr)

@@ -103,7 +103,7 @@ def test_the_benchmark_of_narrow_types():
 
 
 def test_the_benchmark_of_the_cpu():
-    assert python("-m", "benchmarks.host", "--tiny").count(" ms\n") == 15
+    assert python("-m", "benchmarks.host", "--tiny").count(" ms\n") == 16
 
 
 def test_rows_are_saved_as_paper_repro_saves_them(tmp_path):
