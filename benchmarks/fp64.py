@@ -72,9 +72,8 @@ def lines(rows: list[Row], place: Place, is_tiny: bool) -> Iterator[Line]:
         labels = row._asdict() | {"ran": explanation.algo, "repaired": explanation.repaired}
         for x in emulated:
             labels |= {"emulated_seconds": x.seconds, "emulated_error": x.error.frobenius}
-            yield Line(
-                None, f"cuBLAS's emulation of the next: {peer.seconds / x.seconds:.2f}x  {x.error.frobenius:.1e}"
-            )
+            text = f"cuBLAS's emulation of the next: {peer.seconds / x.seconds:.2f}x  {x.error.frobenius:.1e}"
+            yield Line(None, text)
         errors = ours.error.frobenius, peer.error.frobenius
         yield Line(
             speedup >= row.target and is_right and is_as_good,
