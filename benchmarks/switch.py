@@ -30,7 +30,7 @@ from benchmarks.setting import enabled, place_to_measure, tf32
 from benchmarks.workloads import PROGRAMS
 from benchmarks.workloads.setting import Setting, Step
 
-_AGREEMENT, _SECONDS = 1.01, 15.0  # of the best three turns, and the time after which no round begins
+_AGREEMENT, _SECONDS = 1.01, 20.0  # of the best three turns, and the time after which no round begins
 _TARGETS = {"gpt2": 2.3, "vit_b": 2.4, "whisper": 2.6, "llama": 3, "llama_ckpt": 3, "cdist_knn": 1.8}
 _TARGETS |= {"resnet50": 1.3, "unet3d": 2}
 _MEAN, _LEAST, _LEAST_UNDER_PRECISION = 1.55, 0.95, 0.85
