@@ -1,7 +1,9 @@
 """The GPU's time for a call, without Python's, from replays of a CUDA graph under PyTorch."""
 
+import contextlib
+import gc
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -35,15 +37,26 @@ class Replayer:
 
     def _capture(self, steps: Sequence[Step]) -> Any:
         # torch.cuda.graph would empty the allocator's cache each time, which takes longer than the measurement.
-        graph = torch.cuda.CUDAGraph()
-        graph.capture_begin(pool=None if self._latest is None else self._latest.pool())
-        try:
-            for step in steps:
-                step()
-        finally:
-            graph.capture_end()
+        graph, pool = torch.cuda.CUDAGraph(), None if self._latest is None else self._latest.pool()
+        # Other libraries' threads and finalisers may wait for the GPU, which would invalidate the capture.
+        with _uncollected():
+            graph.capture_begin(pool=pool, capture_error_mode="thread_local")
+            try:
+                for step in steps:
+                    step()
+            finally:
+                graph.capture_end()
         self._latest = graph
         return graph
+
+
+@contextlib.contextmanager
+def _uncollected() -> Iterator[None]:
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 def _replay(graph: Any, count: int) -> list[float]:

@@ -1,8 +1,10 @@
 """Each benchmark runs at a tiny size, checks its results, and saves them."""
 
+import gc
 import json
 import math
 import re
+import weakref
 
 import pytest
 
@@ -104,6 +106,29 @@ def test_the_benchmark_of_narrow_types():
 
 def test_the_benchmark_of_the_cpu():
     assert python("-m", "benchmarks.host", "--tiny").count(" ms\n") == 16
+
+
+@pytest.mark.gpu
+def test_no_finaliser_runs_while_a_replay_is_captured():
+    torch = pytest.importorskip("torch")
+    from benchmarks.replay import Replayer
+
+    x, was_capturing = torch.ones(8, device="cuda"), []
+
+    def leave_garbage():
+        def cycle():
+            return cycle
+
+        weakref.finalize(cycle, lambda: was_capturing.append(torch.cuda.is_current_stream_capturing()))
+
+    def step():
+        leave_garbage()
+        x.add_(len([[] for _ in range(10 * gc.get_threshold()[0])]))
+
+    assert Replayer().seconds([step] * 3) > 0
+    gc.collect()
+    assert gc.isenabled()
+    assert was_capturing == [False] * 4
 
 
 def test_rows_are_saved_as_paper_repro_saves_them(tmp_path):
