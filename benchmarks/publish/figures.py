@@ -1,0 +1,93 @@
+"""The results of one run, and the ways in which the manual writes their numbers."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from statistics import geometric_mean
+from typing import Any
+
+from benchmarks import NAMES
+from benchmarks.saved import ResultError, Row, Rows, load, reading, speedup
+
+_FROM_PAPER_REPRO = ("deepbench", "convolution")
+
+Table = Iterator[Sequence[str]]  # its heading first
+
+
+class Run:
+    """Indexing it by a result's name gives the rows."""
+
+    def __init__(self, root: Path, card: str) -> None:
+        self.folder = root / "benchmarks" / "results" / card
+        paths = [self.folder / f"{name}.json" for name in NAMES]
+        paths += [root / "paper_repro" / "results" / card / f"{name}.json" for name in _FROM_PAPER_REPRO]
+        self.documents = {path.stem: _checked(path) for path in paths}
+        with reading(self.folder):
+            cards = {x["card"] for name, x in self.documents.items() if name != "host"}
+        if len(cards) > 1:
+            raise ResultError(f"The results are from different cards: the {' and the '.join(sorted(cards))}.")
+
+    def __getitem__(self, name: str) -> Rows:
+        return self.documents[name]["rows"]  # type: ignore[no-any-return]
+
+    def passes(self, group: str) -> Rows:
+        """Of convolutions. paper_repro measures the networks' forward pass, so that it has one figure everywhere."""
+        rows = where(self["convolutions"], group=group)
+        if group != "networks":
+            return rows
+        return [row | {"makes": "output"} for row in self["convolution"]] + [x for x in rows if x["makes"] != "output"]
+
+
+def _checked(path: Path) -> dict[str, Any]:
+    if (document := load(path)) is None:
+        raise ResultError(f"{path} is missing. `python -m benchmarks` measures all the results.")
+    with reading(path):
+        if not document["speeds_measured"]:
+            raise ResultError(f"{path} is from a run that measured no speeds.")
+        if wrong := next((row for row in document["rows"] if not row.get("right", True)), None):
+            raise ResultError(f"An answer was wrong in {path}: {wrong}")
+    return document
+
+
+def where(rows: Rows, **fields: Any) -> Rows:
+    """A tuple stands for any of its values. It is an error if no row matches."""
+    allowed = {key: x if isinstance(x, tuple) else (x,) for key, x in fields.items()}
+    if not (found := [row for row in rows if all(row.get(key, ...) in x for key, x in allowed.items())]):
+        raise LookupError(f"no row with {fields}")
+    return found
+
+
+def one(rows: Rows, **fields: Any) -> Row:
+    (row,) = where(rows, **fields)
+    return row
+
+
+def ratio(row: Row, *clocks: str) -> str:
+    return f"{speedup(row, *clocks):.2f}"
+
+
+def mean(rows: Iterable[Row], *clocks: str) -> str:
+    return f"{geometric_mean(speedup(row, *clocks) for row in rows):.2f}"
+
+
+def extremes(rows: Iterable[Row], *clocks: str) -> tuple[str, str]:
+    ratios = [speedup(row, *clocks) for row in rows]
+    return f"{min(ratios):.2f}", f"{max(ratios):.2f}"
+
+
+def error(*rows: Row, field: str = "error") -> str:
+    """The largest, such as 3.2e-7."""
+    largest = max(row[field] for row in rows)
+    return f"{largest:.1e}".replace("e-0", "e-") if largest else "0"
+
+
+def errors(*rows: Row) -> tuple[str, str]:
+    """Ours and the peer's."""
+    return error(*rows), error(*rows, field="native_error")
+
+
+def markdown(table: Table | str) -> str:
+    if isinstance(table, str):
+        return table
+    heading, *rows = table
+    lines = [f"| {' | '.join(cells)} |" for cells in (heading, *rows)]
+    return "\n".join([lines[0], "|---" * len(heading) + "|", *lines[1:]])

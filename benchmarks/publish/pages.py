@@ -1,0 +1,31 @@
+"""The pages that have figures. Each set of figures stands between the comments `<!-- name -->` and `<!-- end -->`."""
+
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from benchmarks.publish import headlines, products, programs
+from benchmarks.publish.figures import Run, Table, markdown
+from benchmarks.saved import ResultError, reading
+
+_Makers = Mapping[str, Callable[[Run], Table | str]]
+
+_PAGES: dict[str, _Makers] = {
+    "README.md": {"summary": headlines.summary, "headlines": headlines.headlines},
+    "docs/performance.md": programs.TABLES | products.TABLES,
+}
+BLOCK = re.compile(r"^(<!-- (\w+) -->\n).*?^(<!-- end -->)$", re.M | re.S)
+
+
+def _filled(page: Path, makers: _Makers, run: Run) -> str:
+    text = page.read_text("utf-8")
+    if odd := sorted(makers.keys() ^ {block[2] for block in BLOCK.finditer(text)}):
+        raise ResultError(f"{page} lacks the place for a table, or names one that does not exist: {', '.join(odd)}.")
+    with reading(run.folder):
+        text = BLOCK.sub(lambda block: f"{block[1]}{markdown(makers[block[2]](run))}\n{block[3]}", text)
+    return re.sub(r"(?<=/results/)[\w-]+", run.folder.name, text)
+
+
+def rewritten(root: Path, run: Run) -> dict[Path, str]:
+    """The text of each page, with this run's figures and with links to its folders."""
+    return {root / name: _filled(root / name, makers, run) for name, makers in _PAGES.items()}
