@@ -94,8 +94,8 @@ def measure(row: Row, budget: float) -> Line:
     return Line(ours <= row.most * peer if row.most else None, line, compared((ours, peer), (), right, title=row.title))
 
 
-def main(arguments: list[str] | None = None) -> int:
-    options = parser_for("host", __doc__).parse_args(arguments)
+def main() -> int:
+    options = parser_for("host", __doc__).parse_args()
     shrink, budget = (SHRINK, 1e-3) if options.tiny else (1, timing.BUDGET)
     os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # or the larger rows would go to a GPU
     print(f"ape {ape.__version__} on the {machine.CPU.name}, against NumPy {np.__version__}")

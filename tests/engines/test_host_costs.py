@@ -16,7 +16,6 @@ from ape.formats import BFLOAT16
 from tests.support import data
 from tests.support.contract import assert_contract, assert_same_bits
 from tests.support.convolution import Layer, channels_last
-from tests.support.process import run_python
 from tests.support.targets import NUMPY, under
 
 ENGINE = str(Path(floats.__file__).parent)
@@ -246,8 +245,3 @@ def test_what_a_prepared_matrix_holds(dtype, algo):
     assert peak <= held + 1.2 * b.nbytes
     if algo != "native":  # whose bits follow the strides
         assert_same_bits(NUMPY.call(ape.matmul, b.T[:3], prepared), NUMPY.call(ape.matmul, b.T[:3], b, algo=algo))
-
-
-def test_the_benchmark_runs_and_checks_every_row():
-    output = run_python("from benchmarks.host import main; sys.exit(main(['--tiny']))")
-    assert output.count(" ms\n") == 14

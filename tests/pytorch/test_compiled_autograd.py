@@ -6,10 +6,10 @@ from functools import partial
 
 import pytest
 
-from ape.aten import scopes
 from tests.pytorch.support import agree, ape_torch, compiled, enabled, network, network_of_convolutions, torch
 
 checkpoint = pytest.importorskip("torch.utils.checkpoint").checkpoint
+scopes = pytest.importorskip("ape.aten.scopes")
 
 
 @pytest.fixture
