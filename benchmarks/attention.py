@@ -24,6 +24,7 @@ _OURS, _THEIRS = ape.torch.scaled_dot_product_attention, torch.nn.functional.sca
 _TOKENS, _HEADS = 16384, 16
 _FORWARD, _BOTH, _VIT = 4, 3, 1.8
 _ROUNDS, _SECONDS = 2, 0.06
+_FEATURES = ("grouped", "repeated", "dropout", "padded", "bias", "outliers", "hard")
 
 
 class Case(NamedTuple):
@@ -47,15 +48,28 @@ CASES = [
         for feature in ("full", "causal")
     ),
     Case("vit", 64, 12, 197, 64, "full"),
-    *(Case("features", 4, 16, 2048, 64, x) for x in ("grouped", "dropout", "padded", "bias", "outliers", "hard")),
+    *(Case("features", 4, 16, 2048, 64, x) for x in _FEATURES),
     Case("decoding", 32, 32, 2048, 128, "decoding"),
 ]
+
+
+def _with_keys_repeated(q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Tensor:
+    k, v = (x.repeat_interleave(q.shape[1] // x.shape[1], 1) for x in (k, v))
+    return _THEIRS(q, k, v, **options | {"enable_gqa": False})
+
+
+def _with_groups_as_queries(q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Tensor:
+    return _THEIRS(q.reshape(*k.shape[:2], -1, q.shape[-1]), k, v, **options | {"enable_gqa": False}).reshape(q.shape)
+
+
+# PyTorch's fused kernel takes no grouped heads in FP32. These are the ways in which a user can still reach it.
+_FUSED_PEERS: dict[str, Callable[..., Tensor]] = {"repeated": _with_keys_repeated, "decoding": _with_groups_as_queries}
 
 
 def _inputs(case: Case, device: str) -> tuple[list[Tensor], dict[str, Any]]:
     _, batch, heads, length, width, feature = case
     of_queries = 1 if feature == "decoding" else length, heads
-    of_keys = length, heads // 4 if feature in ("grouped", "decoding") else heads
+    of_keys = length, heads // 4 if feature in ("grouped", *_FUSED_PEERS) else heads
     sides = of_queries, of_keys, of_keys, of_queries
     q, k, v, grad = (torch.randn(batch, *x, width, device=device).transpose(1, 2) for x in sides)
     is_causal = feature not in ("full", "padded", "bias", "decoding")
@@ -78,13 +92,13 @@ def _both_passes(function: Callable[..., Tensor], tensors: list[Tensor], options
     return [out.detach(), *torch.autograd.grad(out, inputs, tensors[3])]
 
 
-def _errors(tensors: list[Tensor], options: dict[str, Any]) -> list[float]:
+def _errors(functions: list[Callable[..., Tensor]], tensors: list[Tensor], options: dict[str, Any]) -> list[float]:
     group, mask = tensors[0].shape[1] // tensors[1].shape[1], options.get("attn_mask")
     tensors = [x[:1, :count] for x, count in zip(tensors, (group, 1, 1, group), strict=True)]
     options = options | {"dropout_p": 0.0, "attn_mask": None if mask is None else mask[:1, :1]}
     wide = options | ({"attn_mask": mask[:1, :1].double()} if mask is not None and mask.is_floating_point() else {})
     exact = _both_passes(_THEIRS, [x.double() for x in tensors], wide)
-    return [max(map(relative_error, _both_passes(function, tensors, options), exact)) for function in (_OURS, _THEIRS)]
+    return [max(map(relative_error, _both_passes(function, tensors, options), exact)) for function in functions]
 
 
 def _race(steps: list[Callable[[], Any]], is_tiny: bool) -> list[float]:
@@ -99,13 +113,11 @@ def lines(cases: list[Case], is_tiny: bool) -> Iterator[Line]:
         torch.manual_seed(0)
         sized = case._replace(batch=1, heads=4, length=case.length // 128 + 2) if is_tiny else case
         tensors, options = _inputs(sized, "cpu" if is_tiny else "cuda")
-        ours, theirs = _race([partial(x, *tensors[:3], **options) for x in (_OURS, _THEIRS)], is_tiny)
-        if case.feature == "decoding":  # a user can reach PyTorch's fused kernel by making a group's heads its queries
-            q, k, v, _ = tensors
-            theirs = min(theirs, *_race([partial(_THEIRS, q.reshape(*k.shape[:2], -1, q.shape[-1]), k, v)], is_tiny))
-        our_step, their_step = _race([partial(_both_passes, x, tensors, options) for x in (_OURS, _THEIRS)], is_tiny)
+        functions: list[Callable[..., Tensor]] = [_OURS, _FUSED_PEERS.get(case.feature, _THEIRS)]
+        ours, theirs = _race([partial(x, *tensors[:3], **options) for x in functions], is_tiny)
+        our_step, their_step = _race([partial(_both_passes, x, tensors, options) for x in functions], is_tiny)
         rate = 4 * tensors[0].numel() * sized.length / (1 + options["is_causal"]) / ours / 1e12
-        error, their_error = _errors(tensors, options)
+        error, their_error = _errors(functions, tensors, options)
         swept += [(theirs / ours, their_step / our_step)] * (case.group == "sweep")
         is_right = error <= max(2 * their_error, 1e-6)
         times = {"both_seconds": our_step, "native_both_seconds": their_step}

@@ -2,11 +2,12 @@
 
 Each shape times plain calls of `ape.matmul(a, b)` on N(0,1) float32 operands: against `torch.mm` on tensors, and
 against `cupy.matmul` on CuPy arrays. The clock is the wall's, so the host's time counts. Every result is checked
-against FP64. The exit status is 1 if a target is missed or the contract is broken.
+against FP64. A few squares are timed in other types too. The exit status is 1 if a target is missed or the contract
+is broken.
 """
 
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -16,18 +17,19 @@ import torch
 
 import ape
 from ape.measure import data
-from ape.measure.accuracy import Reference
+from ape.measure.accuracy import Reference, relative_error
 from ape.measure.machine import Place
-from ape.measure.timing import wall_seconds
+from ape.measure.timing import Step, wall_seconds
 from benchmarks.command import SHRINK, exit_with, parser_for
 from benchmarks.deepbench import Shape
 from benchmarks.products import COLUMNS, Result, judged, mean_speedup, survey
-from benchmarks.report import Line, report
+from benchmarks.report import Line, compared, report
 from benchmarks.setting import place_to_measure
 
 _LONGEST_SIDE = 1024
 _SQUARES = (1, 2, 4, 8, 16, 32, 48, 64, 100, 128, 192, 256, 384, 512, 768, 1000, 1024)
 _VECTOR_LENGTHS = (16, 256, 1024)
+_OTHER_TYPES, _THEIR_SQUARES = ("float16", "float64", "complex64"), (4, 16, 64, 256)
 _RANDOM_SHAPES = 60
 _ROUNDS = 5
 _CALLS = 100  # in a round: enough that its one wait counts for little
@@ -52,18 +54,32 @@ def shapes() -> list[Shape]:
     return found
 
 
-def measure(shape: Shape, peer: Peer, place: Place) -> Result:
+def _race(steps: Sequence[Step], place: Place) -> list[float]:
     """The two sides take turns, so that drift hits both alike, and each keeps its best round."""
+    wait, calls = (torch.cuda.synchronize, _CALLS) if place.is_gpu else (place.wait, 1)
+    rounds = [[wall_seconds(step, wait, calls) for step in steps] for _ in range(_ROUNDS)]
+    return [*map(min, zip(*rounds, strict=True))]
+
+
+def measure(shape: Shape, peer: Peer, place: Place) -> Result:
     left, right = data.operands("normal", data.Size(shape.m, shape.n, shape.k), np)
     a, b = map(peer.asarray, data.laid_out(left, right, shape.op))
     steps = partial(ape.matmul, a, b), partial(peer.matmul, a, b)
     # These first calls compile and allocate. PyTorch checks them all, since CuPy would compile kernels to do so.
     reference = Reference(torch.from_dlpack(a), torch.from_dlpack(b))
     error, peer_error = (reference.error(torch.from_dlpack(step())) for step in steps)
-    wait, calls = (torch.cuda.synchronize, _CALLS) if place.is_gpu else (place.wait, 1)
-    rounds = [[wall_seconds(step, wait, calls) for step in steps] for _ in range(_ROUNDS)]
-    ours, theirs = map(min, zip(*rounds, strict=True))
+    ours, theirs = _race(steps, place)
     return judged(shape, ours, theirs, error, peer_error, ape.explain(a, b))
+
+
+def _in_another_type(name: str, n: int, place: Place) -> Line:
+    """These go to cuBLAS, so there is no target."""
+    a, b = torch.randn(2, n, n, dtype=getattr(torch, name), device="cuda" if place.is_gpu else "cpu")
+    steps, exact = (partial(ape.matmul, a, b), partial(torch.mm, a, b)), a.cdouble() @ b.cdouble()
+    error, peer_error = (relative_error(step().cdouble(), exact) for step in steps)
+    ours, theirs = _race(steps, place)
+    row = compared((ours, theirs), (error, peer_error), error <= 4 * torch.finfo(a.dtype).eps * n**0.5, group=name, n=n)
+    return Line(None, f"{name}, against torch.mm, n = {n}: {theirs / ours:.2f}x", row)
 
 
 def _lines(place: Place, verbose: bool) -> Iterator[Line]:
@@ -76,6 +92,7 @@ def _lines(place: Place, verbose: bool) -> Iterator[Line]:
         results = [measure(shape if place.is_gpu else shape.shrunk(SHRINK), peer, place) for shape in shapes()]
         yield Line(None, f"{peer.name}: geometric mean {mean_speedup(results):.2f}x")
         yield from survey(peer.name, results, peer.target, lambda result: result.ran, verbose)
+    yield from (_in_another_type(name, n, place) for name in _OTHER_TYPES for n in _THEIR_SQUARES)
 
 
 def main() -> int:

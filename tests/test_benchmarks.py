@@ -42,6 +42,7 @@ def test_the_calls_benchmark_checks_every_shape_against_both_peers():
     output = python("-m", "benchmarks.calls", "--tiny", "--verbose")
     assert output.count("kept;") == 2 * (17 + 9 + 60)
     assert all(f"{peer}: geometric mean" in output for peer in ("torch.mm", "numpy.matmul"))
+    assert all(f"{name}, against torch.mm" in output for name in ("float16", "float64", "complex64"))
     assert output.splitlines()[-1].startswith("4 rows")
 
 
@@ -81,8 +82,8 @@ def test_the_benchmark_of_verdicts():
 def test_the_benchmark_of_attention():
     pytest.importorskip("torch")
     output = python("-m", "benchmarks.attention", "--tiny")
-    assert output.splitlines()[-1].startswith(f"{18 + 1 + 6 + 1 + 1} rows")
-    assert max(float(error) for error in re.findall(r"(\S+); ", output)) < 2e-6
+    assert output.splitlines()[-1].startswith(f"{18 + 1 + 7 + 1 + 1} rows")
+    assert max(float(error) for pair in re.findall(r"(\S+); (\S+)", output) for error in pair) < 2e-6
 
 
 def test_the_benchmark_of_convolutions():
