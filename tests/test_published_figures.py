@@ -59,7 +59,10 @@ def test_the_headlines_by_arithmetic_of_their_own():
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
 def test_no_speed_up_is_typed_by_hand(page):
-    assert not re.findall(r"\b\d+(?:\.\d+)?x\b", pages.BLOCK.sub("", page.read_text("utf-8")))
+    assert not re.findall(
+        r"\b\d+(?:\.\d+)?x\b|\d\s+times\s+(?:as\s+fast|faster|slower|\S+\s+speed)",
+        pages.BLOCK.sub("", page.read_text("utf-8")),
+    )
 
 
 def test_new_results_reach_both_pages_and_the_plots(root, publish):
@@ -96,12 +99,22 @@ def test_a_result_from_another_day_is_named(root):
     ],
 )
 def test_a_bad_result_changes_nothing(root, publish, change, message):
-    edit(root, "switch", lambda document: document["rows"].pop())
+    edit(root, "switch", lambda document: document["rows"][0].update(seconds=1))
     edit(root, "fp64", change)
     with pytest.raises(ResultError, match=message):
         publish(root, "h200")
     assert texts(root) == texts(ROOT)
     assert not list(root.rglob("*.png"))
+
+
+@pytest.mark.parametrize(
+    ("name", "index", "message"),
+    [("switch", 0, "gpt2"), ("solvers", 0, "cholesky"), ("attention", 0, "64, not causal"), ("science", -1, "JAX")],
+)
+def test_a_result_that_lacks_a_row_is_refused(root, name, index, message):
+    edit(root, name, lambda document: document["rows"].pop(index))
+    with pytest.raises(ResultError, match=message):
+        pages.rewritten(root, Run(root, "h200"))
 
 
 def test_a_missing_result_is_named(root):

@@ -85,9 +85,16 @@ def errors(*rows: Row) -> tuple[str, str]:
     return error(*rows), error(*rows, field="native_error")
 
 
+def repaired(row: Row, entries: int) -> str:
+    """A share, or the count where that would round to none."""
+    return f"{row['repaired'] / entries:.0%}" if row["repaired"] >= entries / 100 else str(row["repaired"])
+
+
 def markdown(table: Table | str) -> str:
     if isinstance(table, str):
         return table
     heading, *rows = table
+    if ragged := [cells[0] for cells in rows if len(cells) != len(heading)]:
+        raise LookupError(f"a measurement is missing from the row '{ragged[0]}'")
     lines = [f"| {' | '.join(cells)} |" for cells in (heading, *rows)]
     return "\n".join([lines[0], "|---" * len(heading) + "|", *lines[1:]])

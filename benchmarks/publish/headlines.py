@@ -2,7 +2,9 @@
 
 from benchmarks.publish.figures import Run, Table, errors, extremes, mean, one, ratio, where
 from benchmarks.publish.programs import BOTH_PASSES
-from benchmarks.saved import Row, Rows
+from benchmarks.saved import Rows
+
+_SSYRK = "`syrk`, n = 8192, against SSYRK, which writes one triangle"
 
 
 def _line(title: str, section: str, speedups: list[str], checked: Rows | None = None) -> tuple[str, ...]:
@@ -10,30 +12,32 @@ def _line(title: str, section: str, speedups: list[str], checked: Rows | None = 
     return f"[{title}](docs/performance.md#{section})", "; ".join(f"{x}x" for x in speedups), accuracy
 
 
-def _titled(rows: Rows, words: str) -> Row:
-    return next(row for row in rows if words in row["title"])
-
-
 def summary(run: Run) -> str:
     rows, card = run["switch"], run.documents["switch"]["card"]
+    slowest, fastest = extremes(rows)
     return (
         f"On an {card}, one switch makes [{len(rows)} whole PyTorch programs](#figures) **{mean(rows)} times as fast "
-        f"at full precision**, in the\ngeometric mean. TF32, which gives up precision, makes them "
-        f"{mean(rows, 'tf32_seconds')} times as fast."
+        f"as in FP32, at full precision**.\nThat is the geometric mean, and they range from {slowest} to {fastest}. "
+        f"TF32, which gives up precision, makes them {mean(rows, 'tf32_seconds')} times as fast."
     )
 
 
 def headlines(run: Run) -> Table:
     programs, sweep = run["switch"], where(run["attention"], group="sweep")
     square = one(run["fp32"], group="square", n=8192, layout="NN")
-    layers, syrk = run.passes("networks"), _titled(run["programs"], "SSYRK")
+    layers, syrk = run.passes("networks"), one(run["programs"], title=_SSYRK)
     doubles = [one(run["fp64"], group="large", types=x, size=[8192] * 3, kind="normal") for x in ("fp64", "complex128")]
     solvers = where(run["solvers"], framework="torch", n=32768, problem=("cholesky", "triangular", "solve"))
-    scripts = [_titled(run["science"], name) for name in ("CuPy", "JAX")]
-    yield "What", "Speed-up", "Relative error: ours, and the peer's"
+    scripts = [one(run["science"], title=name) for name in ("A CuPy script", "A JAX MLP")]
+    yield "What", "Speed-up", "Largest relative error: ours, and the peer's"
     title = f"{len(programs)} PyTorch programs under `enable`: geometric mean; slowest; fastest"
     yield _line(title, "whole-programs", [mean(programs), *extremes(programs)])
-    yield _line("A CuPy script; a JAX MLP", "cupy-jax-and-tensor-networks", [*map(ratio, scripts)], scripts)
+    yield _line(
+        "A CuPy script; a JAX MLP at the highest precision",
+        "cupy-jax-and-tensor-networks",
+        [*map(ratio, scripts)],
+        scripts,
+    )
     yield _line("A float32 product, n = 8192", "large-fp32-products", [ratio(square)], [square])
     yield _line(
         "DeepBench's shapes, replayed in a CUDA graph: geometric mean", "other-shapes", [mean(run["deepbench"])]
@@ -43,4 +47,5 @@ def headlines(run: Run) -> Table:
     yield _line("`syrk`, n = 8192, against SSYRK", "complex-and-symmetric-products", [ratio(syrk)], [syrk])
     yield _line("A float64; a complex128 product, n = 8192", "fp64", [*map(ratio, doubles)], doubles)
     yield _line("Cholesky; triangular; general systems, float32, n = 32768", "solvers", [*map(ratio, solvers)])
-    yield _line("An exact int16 product, n = 8192", "integers", [ratio(_titled(run["integers"], "int16 to int64"))])
+    int16 = one(run["integers"], title="int16 to int64, against a cast and DGEMM")
+    yield _line("An exact int16 product, n = 8192, against a cast and DGEMM", "integers", [ratio(int16)])

@@ -23,7 +23,7 @@ def _filled(page: Path, makers: _Makers, run: Run) -> str:
         raise ResultError(f"{page} lacks the place for a table, or names one that does not exist: {', '.join(odd)}.")
     with reading(run.folder):
         text = BLOCK.sub(lambda block: f"{block[1]}{markdown(makers[block[2]](run))}\n{block[3]}", text)
-    return re.sub(r"(?<=/results/)[\w-]+", run.folder.name, text)
+    return re.sub(r"((?:benchmarks|paper_repro)/results/)[\w-]+", lambda link: link[1] + run.folder.name, text)
 
 
 def rewritten(root: Path, run: Run) -> dict[Path, str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from benchmarks.publish.figures import Run, Table, error, errors, extremes, mean, one, ratio, where
+from benchmarks.publish.figures import Run, Table, error, errors, extremes, mean, one, ratio, repaired, where
 from benchmarks.saved import Row, Rows, grouped, speedup
 
 _DATA = {
@@ -34,6 +34,7 @@ _SINGLE_SHAPES = {
     "tall": "Replays",
     "long": "Replays",
 }
+_FLOAT32_CALLS = {peer: f"float32, `{peer}`" for peer in ("torch.mm", "cupy.matmul")}
 _TYPES = {"fp64": "float64", "complex128": "complex128"}
 _SUMMARY = "Geometric mean", "Slowest", "Fastest"
 
@@ -54,10 +55,10 @@ def fp32(run: Run) -> Table:
 
 
 def fp32_data(run: Run) -> Table:
-    yield "Data", "Speed-up", "Scheme that ran", "Entries repaired", "Speed-up on `cublas`"
+    yield "Data", "Speed-up", "Scheme", "Entries redone in FP64", "Speed-up on `cublas`"
     for kind, rows in grouped(where(run["fp32"], group=("network", "hard", "any")), "kind").items():
         row, on_cublas = rows[0], [ratio(x) for x in rows if x["engine"] == "cublas"]
-        yield _DATA[kind], ratio(row), f"`{row['ran']}`", f"{row['repaired'] / row['n'] ** 2:.0%}", "".join(on_cublas)
+        yield _DATA[kind], ratio(row), f"`{row['ran']}`", repaired(row, row["n"] ** 2), "".join(on_cublas)
 
 
 def real_data(run: Run) -> Table:
@@ -87,9 +88,10 @@ def single_shapes(run: Run) -> Table:
 
 
 def calls(run: Run) -> Table:
-    yield "Peer", *_SUMMARY, "Microseconds of our shortest call"
-    for peer, rows in grouped(run["calls"], "group").items():
-        yield f"`{peer}`", mean(rows), *extremes(rows), f"{1e6 * min(row['seconds'] for row in rows):.0f}"
+    yield "Type, and peer", *_SUMMARY, "Microseconds of our shortest call"
+    for group, rows in grouped(run["calls"], "group").items():
+        title = _FLOAT32_CALLS.get(group, f"{group}, `torch.mm`")
+        yield title, mean(rows), *extremes(rows), f"{1e6 * min(row['seconds'] for row in rows):.0f}"
 
 
 def complex_and_symmetric(run: Run) -> Table:
@@ -119,14 +121,8 @@ def fp64_rates(run: Run) -> Table:
 def fp64_others(run: Run) -> Table:
     yield "Product", "Data", "What ran", "Entries redone in FP64", "Speed-up"
     for row in where(run["fp64"], group=("sizes", "hard")):
-        share = row["repaired"] / (row["size"][0] * row["size"][1])
-        yield (
-            _doubles(row),
-            _DATA[row["kind"]],
-            f"`{row['ran']}`",
-            f"{share:.0%}" * (row["ran"] != "native"),
-            ratio(row),
-        )
+        redone = "" if row["ran"] == "native" else repaired(row, row["size"][0] * row["size"][1])
+        yield _doubles(row), _DATA[row["kind"]], f"`{row['ran']}`", redone, ratio(row)
 
 
 def integers(run: Run) -> Table:

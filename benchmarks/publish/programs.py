@@ -8,13 +8,14 @@ from benchmarks.publish.figures import Run, Table, error, errors, extremes, mean
 from benchmarks.saved import Row, grouped, speedup
 
 _PACKAGES = {
+    "ape": "ape",
+    "numpy": "NumPy",
     "torch": "PyTorch",
     "cupy-cuda13x": "CuPy",
     "cupy-cuda12x": "CuPy",
     "jax": "JAX",
     "nvidia-cublas": "cuBLAS",
     "nvidia-cusolver": "cuSOLVER",
-    "cudnn": "cuDNN",
 }
 _PROGRAMS = {
     "gpt2": "GPT-2 medium, training",
@@ -38,6 +39,7 @@ _PROGRAMS = {
 _FEATURES = {
     "full": "ViT-B's, not causal",
     "grouped": "Causal, with four heads of queries for each head of keys",
+    "repeated": "The same, against PyTorch's fused kernel on repeated keys and values",
     "dropout": "Causal, with dropout",
     "padded": "A boolean mask that hides padding",
     "bias": "An additive mask for each head",
@@ -59,7 +61,8 @@ _LEAST = 0.95  # the speed under which a call counts as slowed down
 
 
 def _source(document: dict[str, Any]) -> tuple[str, str, str]:
-    return document["card"], document["date"], document["versions"]["ape"]
+    versions = (f"{name} {document['versions'][key]}" for key, name in _PACKAGES.items() if key in document["versions"])
+    return document["card"], document["date"], ", ".join(versions)
 
 
 def setting(run: Run) -> Table:
@@ -68,17 +71,17 @@ def setting(run: Run) -> Table:
     for name, document in run.documents.items():
         if (source := _source(document)) != _source(main):
             others[source].append(f"`{name}`")
-    versions = (f"{name} {main['versions'][key]}" for key, name in _PACKAGES.items() if key in main["versions"])
-    yield "Results", "Measured on", "Date", "ape", "Peers"
-    yield "All others" if others else "All", *_source(main), ", ".join(versions)
-    yield from ((", ".join(names), *source, "") for source, names in others.items())
+    yield "Results", "Measured on", "Date", "Software"
+    yield "All but those below" if others else "All", *_source(main)
+    yield from ((", ".join(names), *source) for source, names in others.items())
 
 
 def programs(run: Run) -> Table:
     rows, clocks = run["switch"], (("seconds",), MEDIANS, ("precision_seconds",), ("tf32_seconds",))
     yield "Program", "What it is", "`enable`", "The same, by medians", "`precision`", "TF32", "FLOPs that ape took"
-    for row in rows:
-        yield f"`{row['name']}`", _PROGRAMS[row["name"]], *(ratio(row, *x) for x in clocks), f"{row['share']:.0%}"
+    for name, title in _PROGRAMS.items():
+        row = one(rows, name=name)
+        yield f"`{name}`", title, *(ratio(row, *x) for x in clocks), f"{row['share']:.0%}"
     yield "**Geometric mean**", "", *(f"**{mean(rows, *x)}**" for x in clocks), ""
 
 
@@ -105,7 +108,7 @@ def handed_back(run: Run) -> Table:
 
 
 def verdicts(run: Run) -> Table:
-    yield "Calls under `enable`", "Taken", "Their mean", "The slowest", f"Under {_LEAST}"
+    yield "Calls under `enable`", "Taken", "Geometric mean speed-up", "The slowest", f"Under {_LEAST}"
     for name in "products", "passes of convolutions":
         rows = where(run["verdicts"], group=name)
         slowed = sum(speedup(row) < _LEAST for row in rows)
@@ -162,10 +165,14 @@ def slowest_convolutions(run: Run) -> Table:
 
 
 def _solvers(run: Run, clock: str) -> Table:
-    yield "Call", *(f"n = {n}" for n in grouped(run["solvers"], "n"))
-    for problem, title in SOLVERS.items():
-        by_size = grouped(where(run["solvers"], problem=problem), "n")
-        yield title, *("; ".join(ratio(row, clock) for row in own) for own in by_size.values())
+    def cell(problem: str, n: int) -> str:
+        return "; ".join(
+            ratio(one(run["solvers"], framework=x, problem=problem, n=n), clock) for x in ("torch", "cupy")
+        )
+
+    sizes = grouped(run["solvers"], "n")
+    yield "Call", *(f"n = {n}" for n in sizes)
+    yield from ((title, *(cell(problem, n) for n in sizes)) for problem, title in SOLVERS.items())
 
 
 def refinement(run: Run) -> Table:
