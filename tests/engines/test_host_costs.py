@@ -42,12 +42,14 @@ def counted(function, *arguments, **options):
 
 
 def traced(function, *arguments, **options):
-    """The result of a call, the bytes that stay held with it, and the most that were held."""
+    """The result of a call, the bytes of the arrays that stay held with it, and the most that anything held."""
     function(*arguments, engine="numpy", **options)  # so that the plan is cached
     tracemalloc.start()
     try:
         result = function(*arguments, engine="numpy", **options)
-        return result, *tracemalloc.get_traced_memory()
+        _, peak = tracemalloc.get_traced_memory()
+        arrays = [x.size for x in tracemalloc.take_snapshot().traces if x.domain == np.lib.tracemalloc_domain]
+        return result, sum(arrays), peak
     finally:
         tracemalloc.stop()
 
@@ -241,7 +243,7 @@ def test_what_a_prepared_matrix_holds(dtype, algo):
     else:
         b = data.normal(k, n).astype(dtype)
     prepared, held, peak = traced(ape.prepare, b, algo=algo)
-    assert 0 <= held - HELD[dtype][algo] * b.nbytes <= 80 * n + 8192
+    assert 0 <= held - HELD[dtype][algo] * b.nbytes <= 80 * n
     assert peak <= held + 1.2 * b.nbytes
     if algo != "native":  # whose bits follow the strides
         assert_same_bits(NUMPY.call(ape.matmul, b.T[:3], prepared), NUMPY.call(ape.matmul, b.T[:3], b, algo=algo))
