@@ -49,6 +49,13 @@ def test_the_pages_have_the_figures_of_the_saved_results():
     assert list(pages.rewritten(ROOT, Run(ROOT, "h200")).values()) == texts(ROOT), "run python -m benchmarks.publish"
 
 
+def test_the_saved_results_are_of_one_day_and_one_set_of_software():
+    documents = [json.loads(path.read_bytes()) for path in ROOT.glob("*/results/h200/*.json")]
+    versions = {entry for document in documents for entry in document["versions"].items()}
+    assert len({document["date"] for document in documents}) == 1, "run python -m benchmarks"
+    assert len(versions) == len(dict(versions)), "run python -m benchmarks"
+
+
 def test_the_headlines_by_arithmetic_of_their_own():
     speedups, (readme, _) = [row["native_seconds"] / row["seconds"] for row in rows_of("switch")], texts(ROOT)
     assert f"{statistics.geometric_mean(speedups):.2f}x; {min(speedups):.2f}x; {max(speedups):.2f}x" in readme
