@@ -5,6 +5,8 @@ from collections.abc import Callable
 from functools import cache, wraps
 from typing import Any, ParamSpec, TypeVar
 
+from ape.arrays.torch_private import DYNAMO, never_inlined
+
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
@@ -16,13 +18,13 @@ def uncompiled(function: Callable[_P, _R]) -> Callable[_P, _R]:
     def call(*arguments: _P.args, **options: _P.kwargs) -> _R:
         return _hidden_from_dynamo(function)(*arguments, **options)
 
-    call._torchdynamo_disable = True  # type: ignore[attr-defined]
-    return call
+    return never_inlined(call)
 
 
+@never_inlined
 def _hidden_from_dynamo(function: Callable[_P, _R]) -> Callable[_P, _R]:
     """Dynamo never traces this: it is marked against inlining, and as a frame of its own it holds no tensor."""
-    if "torch._dynamo" not in sys.modules:
+    if DYNAMO not in sys.modules:
         return function
     is_watched, hidden = _for_dynamo(function)
     return hidden if is_watched() else function
@@ -30,12 +32,7 @@ def _hidden_from_dynamo(function: Callable[_P, _R]) -> Callable[_P, _R]:
 
 @cache
 def _for_dynamo(function: Callable[..., Any]) -> tuple[Callable[[], Any], Any]:
-    """A quick test of whether Dynamo is watching, and the function hidden from it. Older releases' test is unsafe."""
-    library = sys.modules["torch"]
-    is_watched = (
-        library._C._dynamo.eval_frame.get_eval_frame_callback if library.__version__ >= "2.10" else lambda: True
-    )
-    return is_watched, library.compiler.disable(function)
+    """Return a quick test of whether Dynamo is watching, and the function hidden from it."""
+    from ape.arrays.of_torch import private
 
-
-_hidden_from_dynamo._torchdynamo_disable = True  # type: ignore[attr-defined]
+    return private.dynamo_callback, sys.modules["torch"].compiler.disable(function)

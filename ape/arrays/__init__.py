@@ -3,6 +3,7 @@
 geometry                      where the elements lie
 framework                     what ape needs from a framework
 of_numpy, of_cupy, of_torch   the three that it knows. Each is imported only once one of its arrays has arrived.
+torch_private                 every private name of PyTorch that ape uses
 dlpack                        any other array, as NumPy's or CuPy's
 views                         from an argument to the one of these that describes it
 """

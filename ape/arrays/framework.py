@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ape.arrays.geometry import Geometry
+from ape.arrays.torch_private import SWITCHED_OFF
 from ape.errors import ApeTypeError
 
 _HOOKS = [
@@ -88,7 +89,7 @@ def refuse_own_arithmetic(x: Any, base: type, name: str) -> None:
     """Refuse a subclass that redefines products, as arrays with units do: ape would see its bare values."""
     for hook in _HOOKS:
         owner = next((kind for kind in type(x).__mro__ if hook in vars(kind)), base)
-        is_switched_off = getattr(getattr(owner, hook, None), "__name__", "").startswith("_disabled_torch")
+        is_switched_off = getattr(getattr(owner, hook, None), "__name__", "").startswith(SWITCHED_OFF)
         if owner not in base.__mro__ and not is_switched_off:
             raise ApeTypeError(
                 f"`{name}` is a {type(x).__name__}, whose own {hook} gives its values a meaning that ape would "

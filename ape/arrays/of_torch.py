@@ -1,6 +1,5 @@
 """PyTorch's tensors."""
 
-import sys
 from functools import lru_cache
 from typing import Any
 
@@ -10,6 +9,7 @@ from torch.autograd import forward_ad
 
 from ape.arrays.framework import Allocator, Framework, Matcher, View, refuse_own_arithmetic
 from ape.arrays.geometry import HOST, Geometry
+from ape.arrays.torch_private import PrivateNames
 from ape.errors import ApeTypeError, ApeValueError
 from ape.formats import BFLOAT16
 
@@ -19,41 +19,29 @@ _TO_NUMPY = {torch.bfloat16: BFLOAT16} | {
 }
 _FROM_NUMPY = {ours: theirs for theirs, ours in _TO_NUMPY.items()}
 
-# The private forms, which PyTorch's own compiler calls, skip the dispatcher and build no Stream object.
-_raw_stream = getattr(
-    torch._C, "_cuda_getCurrentRawStream", lambda device: torch.cuda.current_stream(device).cuda_stream
-)
-_current_device = getattr(torch._C, "_cuda_getDevice", torch.cuda.current_device)
-_quick_empty = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
-_Guard = getattr(torch._C._dynamo.guards, "TensorGuards", None)
+private = PrivateNames()
 
 
 def is_traced() -> bool:
     """Whether a tracer is recording PyTorch's operators, or faking them. Either would miss a write to raw memory."""
-    if torch._C._is_tracing():  # which keeps an autograd.Function whole. Only inside one is forward mode off alone.
-        return bool(torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
-    if not (torch._C._len_torch_dispatch_stack() or torch._C._len_torch_function_stack()):
+    if private.is_jit_tracing():  # which keeps an autograd.Function whole. Only inside one is forward mode off alone.
+        return bool(private.is_forward_grad_enabled() or torch.is_inference_mode_enabled())
+    if not (private.count_dispatch_modes() or private.count_function_modes()):
         return False
-    keys = torch._C._TorchDispatchModeKey
-    modes = (
-        *map(torch._C._get_dispatch_mode, (keys.PROXY, keys.FAKE)),
-        torch._ops._get_dispatch_mode_pre_dispatch(keys.PROXY),
-    )
-    return any(mode is not None for mode in modes)
+    return private.has_a_tracing_mode()
 
 
 def _needs_a_gradient(x: Any) -> bool:
     if x.requires_grad and torch.is_grad_enabled():
         return True
-    return torch._C._is_fwd_grad_enabled() and forward_ad.unpack_dual(x).tangent is not None
+    return private.is_forward_grad_enabled() and forward_ad.unpack_dual(x).tangent is not None
 
 
 def _plain(x: Any, name: str) -> Any:
     """The tensor that holds the values of an instance of a subclass."""
-    collectives = sys.modules.get("torch.distributed._functional_collectives")
-    if collectives and type(x) is collectives.AsyncCollectiveTensor:
+    if private.is_awaited(x):
         return x.wait()
-    if torch._C._is_torch_function_enabled():  # or else its own hook has had its turn, and has passed the call on
+    if private.are_function_hooks_on():  # or else its own hook has had its turn, and has passed the call on
         refuse_own_arithmetic(x, torch.Tensor, name)
     return x
 
@@ -121,7 +109,7 @@ class Torch(Framework):
         if dtype is None:
             raise ApeTypeError(f"`{name}` is {x.dtype}, which ape does not multiply.")
         is_lazy = x.is_neg() or x.is_conj()
-        if x._is_zerotensor():  # which autograd makes, with no memory behind it
+        if private.is_zero_tensor(x):  # which autograd makes, with no memory behind it
             if written:
                 raise ApeValueError(f"`{name}` is an immutable tensor of zeros, and the result must be written to it.")
             x, is_lazy = torch.zeros((), dtype=x.dtype, device=x.device).expand(x.shape), True
@@ -133,16 +121,17 @@ class Torch(Framework):
 
     def matcher(self, x: View) -> Matcher | None:
         """Dynamo's guard compares type, geometry, device, `requires_grad` and lazy states at once, and sees tracers."""
-        count_modes = torch._C._len_torch_dispatch_stack  # which it does not see
-        if not _Guard or count_modes() or torch._C._is_tracing():
+        count_modes = private.count_dispatch_modes  # which it does not see
+        if count_modes() or private.is_jit_tracing():
             return None
-        is_alike = _Guard(x.array, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+        is_alike = private.TensorGuards(x.array, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
         span, requires_grad, is_watched = x.geometry.extent()[1], x.array.requires_grad, not self.is_below_autograd
+        is_in_forward_mode = private.is_in_forward_mode
 
         def match(y: Any) -> int:
             if not is_alike(y) or count_modes():
                 return 0
-            if is_watched and (forward_ad._current_level >= 0 or (requires_grad and torch.is_grad_enabled())):
+            if is_watched and (is_in_forward_mode() or (requires_grad and torch.is_grad_enabled())):
                 return 0
             storage, address = y.untyped_storage(), y.data_ptr()
             return address if address + span <= storage.data_ptr() + storage.nbytes() else 0
@@ -161,8 +150,8 @@ class Torch(Framework):
             return tensor, tensor.data_ptr()
 
         def on_the_gpu() -> tuple[Any, int]:
-            if _quick_empty and _current_device() == device:
-                tensor = _quick_empty(shape, strides, dtype)
+            if private.current_device() == device:
+                tensor = private.empty_on_the_gpu(shape, strides, dtype)
             else:
                 tensor = torch.empty_strided(shape, strides, dtype=dtype, device=device)
             return tensor, tensor.data_ptr()
@@ -177,7 +166,7 @@ class Torch(Framework):
         return torch.arange(count, device="cpu" if device == HOST else device)
 
     def stream(self, device: int) -> int:
-        return _raw_stream(device)  # type: ignore[no-any-return]
+        return private.raw_stream(device)  # type: ignore[no-any-return]
 
     def reserves_for(self, capture: int, device: int) -> bool:
         return _allocates_from_a_private_pool(capture, device)

@@ -8,7 +8,7 @@ attention, fused_attention   the same for attention, whose passes and derivative
 unrouted                 kernels that only count, so that the report is complete
 deciding                 from the verdict, the flags and the scope to one or the other
 scopes                   the blocks of `ape.torch.precision`, and how gradients find theirs
-private                  what all this needs of PyTorch's private names
+flags                    what PyTorch's flags allow in place of FP32
 """
 
 import threading
@@ -19,7 +19,8 @@ from typing import Any
 
 import torch
 
-from ape.aten import attention, convolutions, fused_attention, private, products, scopes, solvers, unrouted
+from ape.arrays.of_torch import private
+from ape.aten import attention, convolutions, fused_attention, products, scopes, solvers, unrouted
 from ape.aten.deciding import Kernel, Maker
 
 _MAKERS: Mapping[str, Maker] = {
@@ -64,7 +65,8 @@ def install_for_scopes() -> None:
 
     with _lock:
         install()
-        _replace("scopes", "Autograd", scopes.DIFFERENTIABLE, kernel_for)
+        if _replace("scopes", "Autograd", scopes.DIFFERENTIABLE, kernel_for):
+            scopes.follow_functions()
 
 
 def remove() -> None:
@@ -73,7 +75,7 @@ def remove() -> None:
         if _libraries and not scopes.LIVE:
             _libraries.clear()
             _kernels.clear()
-            scopes.were_used = False
+            scopes.forget()
             for name in (*_MAKERS, *_COMPOSITES, *scopes.DIFFERENTIABLE):
                 private.forget_dispatch(name)
 
@@ -99,6 +101,6 @@ def _replace(purpose: str, layer: str, names: tuple[str, ...], kernel_for: Calla
 def _kernel(name: str, key: str) -> Kernel | None:
     """Whatever is there now, which may be another library's."""
     try:
-        return private.get_kernel(f"aten::{name}", key).call_boxed  # type: ignore[no-any-return]
+        return torch.library.get_kernel(f"aten::{name}", key).call_boxed  # type: ignore[no-any-return]
     except (AttributeError, RuntimeError):  # this release or this backend has no such operator
         return None

@@ -10,14 +10,12 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from ape.algos import dropout
 from ape.api.attention import shortcut
 from ape.api.attention.passes import Arrays, Options
 from ape.api.uncompiled import uncompiled
-from ape.arrays.of_torch import IN_A_KERNEL
-from ape.aten import private
+from ape.arrays.of_torch import IN_A_KERNEL, private
 
 Layout = Callable[[Tensor, Sequence[int]], Tensor]  # allocates a result of this shape beside an input
 Matmul = Callable[[Tensor, Tensor], Tensor]
@@ -95,9 +93,7 @@ def gradients(ctx: Any, grad: Tensor, first_order: Callable[..., Any], matmul: M
     """For q, k and v, from a `ctx` with the `options` and `backward`'s tensors. It may be differentiated in turn."""
     saved, grad = ctx.saved_tensors, grad if grad.layout == torch.strided else grad.to_dense()
     is_recorded = torch.is_grad_enabled()
-    if not (
-        is_recorded or private.is_batched(grad) or private.are_transforms_active() or forward_ad._current_level >= 0
-    ):
+    if not (is_recorded or private.is_batched(grad) or private.are_transforms_active() or private.is_in_forward_mode()):
         return first_order(grad, saved, ctx.options)  # type: ignore[no-any-return]
     with torch.enable_grad():
         inputs = [x.view_as(x) for x in saved[:3]]  # which may be one tensor

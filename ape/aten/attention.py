@@ -15,9 +15,10 @@ from ape.api import settings
 from ape.api.attention.passes import Options
 from ape.api.checks import heads
 from ape.arrays import Geometry
-from ape.arrays.of_torch import is_traced
-from ape.aten import attending, deciding, private, scopes
-from ape.aten.deciding import Candidate, Kernel, Runner, algo_for, allows_tf32, attempt
+from ape.arrays.of_torch import is_traced, private
+from ape.aten import attending, deciding, scopes
+from ape.aten.deciding import Candidate, Kernel, Runner, algo_for, attempt
+from ape.aten.flags import allows_tf32
 from ape.costs import host as costs
 from ape.cuda.lower.attention import WIDTHS
 from ape.errors import ApeValueError

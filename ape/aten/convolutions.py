@@ -14,9 +14,10 @@ from ape.api.checks.convolution import OPERANDS, Pass, pass_for
 from ape.api.execute import Call
 from ape.api.request import planned_pass
 from ape.arrays import View
-from ape.arrays.of_torch import IN_A_KERNEL
-from ape.aten import deciding, private
-from ape.aten.deciding import Candidate, Kernel, Maker, Runner, algo_for, allows_tf32, attempt
+from ape.arrays.of_torch import IN_A_KERNEL, private
+from ape.aten import deciding
+from ape.aten.deciding import Candidate, Kernel, Maker, Runner, algo_for, attempt
+from ape.aten.flags import FORCED_TF32, allows_tf32
 from ape.errors import ApeValueError
 from ape.planner import gain
 from ape.routing import verdict
@@ -103,13 +104,13 @@ class _Pass(Candidate):
         self.layer = layer = _Layer(*arguments[:9])
         self.makes, self.y, self.is_cuda, self.may_round = makes, y, is_cuda, may_round
         self.flops, self.dtype, axes = layer.flops(), layer.x.dtype, layer.x.ndim - 2
-        self.operation = f"conv{'_transpose' * layer.transposed}{axes}d{_SUFFIXES[makes]}"
+        self.operation = f"{'conv_transpose' if layer.transposed else 'conv'}{axes}d{_SUFFIXES[makes]}"
         if not _has_a_route(layer.x):
             self.unrouted = verdict.no_route(deciding.name_of(self.dtype)) if 1 <= axes <= 3 else verdict.NO_ROUTE
 
     def loses_if_left(self) -> bool:
         """On a GPU the forward pass has an argument that forbids TF32. The gradients have only the global flag."""
-        if not self.may_round or (self.is_cuda and self.makes == "y" and not deciding.FORCED_TF32):
+        if not self.may_round or (self.is_cuda and self.makes == "y" and not FORCED_TF32):
             return False
         return self.layer.backend().name not in _WITHOUT_TF32
 
@@ -149,7 +150,7 @@ def _geometry(arguments: Sequence[Any]) -> tuple[Any, ...]:
 
 
 def _forward(original: Kernel, keys: Any, is_cuda: bool) -> Kernel:
-    has_own_flag = is_cuda and deciding.FORCED_TF32 is None
+    has_own_flag = is_cuda and FORCED_TF32 is None
 
     def kernel(*args: Any) -> Any:
         (x, weight, bias), flag = args[:3], args[-1]
@@ -191,4 +192,4 @@ def _backward(original: Kernel, keys: Any, is_cuda: bool) -> Kernel:
     return kernel
 
 
-KERNELS: dict[str, Maker] = {"_convolution": _forward, "convolution_backward": _backward}
+KERNELS: dict[str, Maker] = {private.CONVOLUTION: _forward, "convolution_backward": _backward}

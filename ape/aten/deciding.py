@@ -1,6 +1,5 @@
 """From the verdict, PyTorch's flags and the scope, to a call's running through ape or not."""
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from functools import partial
@@ -9,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ape.algos import Algo
-from ape.aten import private, scopes
+from ape.aten import scopes
 from ape.errors import ApeMemoryError, ApeOverflowError, ApeTypeError, ApeValueError
 from ape.routing import switch, tally, verdict
 from ape.routing.tally import Tally
@@ -22,23 +21,12 @@ Maker = Callable[[Kernel, Any, bool], Kernel]  # of the kernel to replace, the k
 SINGLES = tuple(getattr(torch, name) for name in verdict.SINGLES)  # which scopes and TF32 are about
 FLOATS = SINGLES + tuple(getattr(torch, name) for name in verdict.DOUBLES)
 
-FORCED_TF32 = {"0": False, "1": True}.get(os.environ.get("NVIDIA_TF32_OVERRIDE", ""))
-
 
 def algo_for(dtype: torch.dtype) -> tuple[Algo | None, bool]:
     """Return the `algo` that is in force, if any, and whether it is a scope's."""
-    if scopes.were_used and (scope := scopes.current()):
-        scopes.mark_running_functions(scope)
-        if dtype in SINGLES:
-            return scope.algo, True
+    if scopes.were_used and dtype in SINGLES and (scope := scopes.current()):
+        return scope.algo, True
     return switch.algo, False
-
-
-def allows_tf32(operation: str, is_cuda: bool) -> bool:
-    """Whether PyTorch's own "matmul" or "conv" may be less accurate than FP32."""
-    if is_cuda and FORCED_TF32 is not None:
-        return FORCED_TF32
-    return private.fp32_precision("cuda" if is_cuda else "mkldnn", operation) in ("tf32", "bf16")
 
 
 def name_of(dtype: torch.dtype) -> str:

@@ -10,13 +10,14 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ape.algos import Algo
+from ape.arrays.of_torch import private
 from ape.aten import attending
 from ape.aten.attention import EFFICIENT, GRADIENTS, Call, attempt_as
 from ape.aten.deciding import Kernel, Maker, Runner, algo_for
 from ape.costs.host import LEAST_ROUTED_FLOPS
 from ape.routing import tally, verdict
 
-_NAME = "_scaled_dot_product_efficient_attention"
+_NAME = private.EFFICIENT_ATTENTION
 _SUMS_ALIGNMENT = 32
 
 
@@ -101,4 +102,4 @@ def _backward(original: Kernel, keys: Any, is_cuda: bool) -> Kernel:
     return kernel
 
 
-KERNELS: dict[str, Maker] = {_NAME: _forward, f"{_NAME}_backward": _backward}
+KERNELS: dict[str, Maker] = {_NAME: _forward, private.EFFICIENT_ATTENTION_BACKWARD: _backward}

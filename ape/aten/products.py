@@ -13,9 +13,10 @@ from ape.api.checks.signatures import MATMUL
 from ape.api.execute import Call
 from ape.api.request import planned
 from ape.arrays import View
-from ape.arrays.of_torch import IN_A_KERNEL
+from ape.arrays.of_torch import IN_A_KERNEL, private
 from ape.aten import deciding, scopes
-from ape.aten.deciding import Candidate, Kernel, Maker, Runner, algo_for, allows_tf32, attempt
+from ape.aten.deciding import Candidate, Kernel, Maker, Runner, algo_for, attempt
+from ape.aten.flags import allows_tf32
 from ape.errors import ApeValueError
 from ape.problem import Shape
 from ape.routing import gains, switch, tally, verdict
@@ -126,7 +127,8 @@ def _forms() -> dict[str, _Form]:
     for name, axes in (("addmm", (2, 2)), ("baddbmm", (3, 3)), ("addmv", (2, 1))):
         forms[name] = forms[f"{name}.out"] = _Form(name, axes, adds=True)
         forms[f"{name}_"] = forms[name]._replace(is_in_place=True)
-    forms["_addmm_activation"] = forms["_addmm_activation.out"] = forms["addmm"]._replace(activates=True)
+    name = private.ADDMM_ACTIVATION
+    forms[name] = forms[f"{name}.out"] = forms["addmm"]._replace(activates=True)
     return forms
 
 

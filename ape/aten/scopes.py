@@ -4,38 +4,32 @@ Each node that autograd makes in a scope is marked with it, and a kernel in a ba
 """
 
 import functools
-import inspect
-import sys
 import threading
 import weakref
 from collections.abc import Callable
-from types import FrameType
 from typing import Any
 
 import torch
 
 from ape.algos import Algo
-from ape.aten import private
+from ape.arrays.of_torch import private
 
 # The operators whose derivatives hold products. The first few also skip a step when no gradient is recorded.
 FREQUENT = ("mm", "addmm", "bmm", "baddbmm", "convolution_backward")
 DIFFERENTIABLE = (
     *FREQUENT,
-    *("addmm_", "baddbmm_", "addbmm", "addbmm_", "mv", "addmv", "addmv_", "_grouped_mm"),
-    *("_euclidean_dist", "_trilinear", "convolution", "_convolution"),
+    *("addmm_", "baddbmm_", "addbmm", "addbmm_", "mv", "addmv", "addmv_", private.GROUPED_MM),
+    *(private.EUCLIDEAN_DIST, private.TRILINEAR, "convolution", private.CONVOLUTION),
 )
 
-_MARK = "ape.scope"  # in a node's metadata
-_APPLY = torch.autograd.Function.apply.__code__
+_MARK = "ape_scope"  # in a node's metadata, or an attribute of a custom function's node
 
 
 class Scope:
     """With no `algo`, it hides the scopes around it."""
 
     def __init__(self, algo: Algo | None, outer: "Scope | None") -> None:
-        self.algo, self.outer = algo, outer
-        self.task, self.first_node = private.graph_task(), private.next_node_number()
-        self.searched_at = -1  # the number of the next node, when the stack was last searched for functions
+        self.algo, self.outer, self.task = algo, outer, private.graph_task()
 
 
 class _Thread(threading.local):
@@ -67,9 +61,13 @@ def current() -> Scope | None:
     return scope if scope and scope.algo else None
 
 
+def _scope_of(node: Any) -> Scope | None:
+    return getattr(node, _MARK, None) or node.metadata.get(_MARK)  # type: ignore[no-any-return]
+
+
 def _in_a_backward_pass(task: int) -> Scope | None:
     if (node := private.running_node()) is not None:
-        return node.metadata.get(_MARK)  # type: ignore[no-any-return]
+        return _scope_of(node)
     last = _last_of_the_pass(task) if private.is_in_compiled_autograd() else None
     return last() if last else None
 
@@ -77,7 +75,7 @@ def _in_a_backward_pass(task: int) -> Scope | None:
 @functools.lru_cache(maxsize=16)
 def _last_of_the_pass(task: int) -> "weakref.ref[Scope] | None":
     """Compiled autograd runs one graph in place of the nodes, so all its products share a scope."""
-    marks = (node.metadata.get(_MARK) for node in private.nodes_of_the_task())
+    marks = map(_scope_of, private.nodes_of_the_task())
     return next((weakref.ref(scope) for scope in marks if scope), None)
 
 
@@ -103,29 +101,24 @@ def mark(result: Any, scope: Scope) -> None:
         if x is None or (type(x) is not torch.Tensor and torch.compiler.is_compiling()):
             continue  # the compiler keeps its fake tensors, and would keep the scope with them
         # After a write to a view, its base has the node that does the work.
-        if (node := (x if x._base is None else x._base).grad_fn) is not None:
+        if (node := (x if (base := private.base_of(x)) is None else base).grad_fn) is not None:
             node.metadata[_MARK] = scope
 
 
-def mark_running_functions(scope: Scope) -> None:
-    """Mark each `autograd.Function` that began in the scope and is in its forward pass, where forward mode is off.
-
-    Compiled graphs and reentrant checkpoints are such functions. Their node is their `ctx`, which only the stack has.
-    """
-    if private.is_forward_grad_enabled() or (number := private.next_node_number()) == scope.searched_at:
-        return
-    is_open = scope is _thread.scope
-    scope.searched_at, frame = number if is_open else -1, sys._getframe()
-    while caller := frame.f_back:
-        ctx = _first_argument(frame) if caller.f_code is _APPLY else None
-        if isinstance(ctx, torch.autograd.function.BackwardCFunction):
-            if is_open and ctx._sequence_nr() < scope.first_node:
-                return
-            ctx.metadata.setdefault(_MARK, scope)
-        frame = caller
+@private.unseen_by_dynamo
+def _mark_function(node: Any) -> None:
+    if scope := current():
+        setattr(node, _MARK, scope)  # it has no metadata yet
 
 
-def _first_argument(frame: FrameType) -> Any:
-    """A decorator's wrapper has it among its `*args`."""
-    names, rest, _, values = inspect.getargvalues(frame)
-    return values.get(names[0]) if names else next(iter(values.get(rest or "", ())), None)
+def follow_functions() -> None:
+    """Mark the node of each `autograd.Function` as it is made. Compiled graphs and reentrant checkpoints have one."""
+    private.FunctionNode.__init__ = _mark_function
+
+
+def forget() -> None:
+    """Undo `follow_functions`, and spare the kernels their search for a scope."""
+    global were_used
+    were_used = False
+    if private.FunctionNode.__init__ is _mark_function:
+        del private.FunctionNode.__init__

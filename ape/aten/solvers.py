@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from ape.arrays import View
-from ape.arrays.of_torch import IN_A_KERNEL
-from ape.aten import private
-from ape.aten.deciding import Kernel, Maker, allows_tf32
+from ape.arrays.of_torch import IN_A_KERNEL, private
+from ape.aten.deciding import Kernel, Maker
+from ape.aten.flags import allows_tf32
 from ape.errors import ApeTypeError, ApeValueError
 from ape.linalg.blocked import Blocked
 from ape.routing import solving
@@ -135,5 +135,5 @@ KERNELS: dict[str, Maker] = {
     "linalg_lu_factor_ex": partial(_kernel, _lu),
     "linalg_lu_factor_ex.out": partial(_kernel, partial(_with_outputs, _lu, ("LU", "pivots", "info"))),
     "linalg_solve_triangular": partial(_kernel, _triangular),
-    "_cholesky_solve_helper": partial(_kernel, _with_cholesky),
+    private.CHOLESKY_SOLVE: partial(_kernel, _with_cholesky),
 }

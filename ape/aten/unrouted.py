@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
+from ape.arrays.of_torch import private
 from ape.aten import deciding
 from ape.aten.deciding import Kernel, Maker
 from ape.routing import tally, verdict
@@ -30,8 +31,8 @@ def _kernel(operation: str, flops: Callable[..., int], original: Kernel, keys: A
 
 
 KERNELS: dict[str, Maker] = {
-    "_cudnn_rnn": partial(_kernel, "recurrent layer", _recurrent),
-    "_cudnn_rnn_backward": partial(_kernel, "recurrent layer gradients", lambda *args: 2 * _recurrent(*args)),
+    private.CUDNN_RNN: partial(_kernel, "recurrent layer", _recurrent),
+    private.CUDNN_RNN_BACKWARD: partial(_kernel, "recurrent layer gradients", lambda *args: 2 * _recurrent(*args)),
     "mkldnn_rnn_layer": partial(_kernel, "recurrent layer", _recurrent_on_the_cpu),
     "mkldnn_rnn_layer_backward": partial(
         _kernel, "recurrent layer gradients", lambda *args: 2 * _recurrent_on_the_cpu(*args)

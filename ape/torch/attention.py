@@ -11,6 +11,7 @@ from torch.utils.flop_counter import register_flop_formula
 from ape.algos import Algo
 from ape.api.attention.passes import Options
 from ape.api.checks import heads
+from ape.arrays.of_torch import private
 from ape.aten import attending
 from ape.errors import ApeTypeError, ApeValueError
 from ape.torch import checks
@@ -81,7 +82,7 @@ def _matmul(algo: str, a: Tensor, b: Tensor) -> Tensor:
 
 def _are_unwatched(tensors: tuple[Any, ...]) -> bool:
     """Whether no subclass, mode or tracer needs to see an operator."""
-    is_watched = torch._C._len_torch_dispatch_stack() or torch._C._len_torch_function_stack() or torch.jit.is_tracing()
+    is_watched = private.count_dispatch_modes() or private.count_function_modes() or private.is_jit_tracing()
     return not is_watched and all(x is None or (type(x) is Tensor and not x.is_meta) for x in tensors)
 
 

@@ -14,6 +14,7 @@ from torch.autograd import forward_ad
 from torch.utils.flop_counter import register_flop_formula
 
 from ape.api.uncompiled import uncompiled
+from ape.arrays.of_torch import private
 
 Options = dict[str, Any]
 
@@ -55,7 +56,7 @@ class Bilinear:
 
     def __call__(self, a: Tensor, b: Tensor, bias: Tensor | None, options: Options) -> Tensor:
         is_compiling = torch.compiler.is_compiling()
-        if forward_ad._current_level >= 0 or (not is_compiling and is_transformed()):
+        if private.is_in_forward_mode() or (not is_compiling and is_transformed()):
             return _uncompiled(a, b, bias, self, options)
         if not is_compiling and _is_unwatched((a, b) if bias is None else (a, b, bias)):
             return self.run(a, b, bias, **options)
@@ -73,18 +74,17 @@ class Bilinear:
 
 def is_transformed() -> bool:
     """Whether forward mode or a transform of `torch.func` is running."""
-    return bool(forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active())
+    return bool(private.is_in_forward_mode() or private.are_transforms_active())
 
 
 def _is_unwatched(tensors: tuple[Tensor, ...]) -> bool:
     """Whether the dispatcher would only pass the call on to its kernel, which takes it longer than many a kernel."""
-    core = torch._C
-    if torch.overrides.has_torch_function(tensors) or core._len_torch_dispatch_stack() or core._is_tracing():
+    if torch.overrides.has_torch_function(tensors) or private.count_dispatch_modes() or private.is_jit_tracing():
         return False
-    if torch.autograd._profiler_enabled() or (torch.is_grad_enabled() and any(x.requires_grad for x in tensors)):
+    if private.is_profiling() or (torch.is_grad_enabled() and any(x.requires_grad for x in tensors)):
         return False
     plain = _plain_keys(tensors[0].is_cuda)
-    return all(core._dispatch_keys(x).raw_repr() in plain for x in tensors)
+    return all(private.dispatch_keys(x).raw_repr() in plain for x in tensors)
 
 
 @cache
@@ -93,7 +93,7 @@ def _plain_keys(is_cuda: bool) -> frozenset[int]:
 
     def keys(is_inference: bool) -> int:
         with torch.inference_mode(is_inference):
-            return int(torch._C._dispatch_keys(torch.empty(0, device="cuda" if is_cuda else "cpu")).raw_repr())
+            return int(private.dispatch_keys(torch.empty(0, device="cuda" if is_cuda else "cpu")).raw_repr())
 
     return frozenset(map(keys, (False, True)))
 
@@ -155,7 +155,7 @@ class _Transformable(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def jvp(ctx: Any, da: Tensor | None, db: Tensor | None, dbias: Any, _: None) -> Tensor:
         # PyTorch turns forward mode off here, which would make an enclosing `jvp` see a constant.
-        with forward_ad._set_fwd_grad_enabled(True):
+        with private.forward_grad_enabled(True):
             a, b = (forward_ad.unpack_dual(x).primal for x in ctx.saved_tensors)
             if da is None:
                 return dbias.expand(ctx.shape).clone() if db is None else ctx.operator(a, db, dbias, ctx.options)

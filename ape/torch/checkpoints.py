@@ -5,15 +5,13 @@ keeps the function to recompute becomes a property.
 """
 
 import functools
-import inspect
-import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
-from torch.utils import checkpoint
+from ape.arrays.of_torch import private
 
-_FUNCTION, _CONTEXT = "recompute_fn", "ape_context"
+_FUNCTION, _CONTEXT = private.RECOMPUTE, "ape_context"
 
 Context = Callable[[], AbstractContextManager[object]]
 
@@ -21,11 +19,6 @@ Context = Callable[[], AbstractContextManager[object]]
 @functools.cache
 def recompute_within(as_now: Callable[[], Context], outside: Context) -> None:
     """`as_now` is called as each checkpoint begins. Those that began before this call get `outside`."""
-    frames: Any = getattr(checkpoint, "_CheckpointFrame", None)
-    if frames is None or _FUNCTION not in inspect.signature(frames).parameters:
-        message = "ape.torch.precision cannot follow this PyTorch's checkpoints. Put the `with` inside their functions."
-        warnings.warn(message, RuntimeWarning, stacklevel=4)
-        return
 
     def remember(frame: Any, function: Callable[..., Any]) -> None:
         vars(frame).update({_FUNCTION: function, _CONTEXT: as_now()})
@@ -34,4 +27,4 @@ def recompute_within(as_now: Callable[[], Context], outside: Context) -> None:
         with vars(frame).get(_CONTEXT, outside)():
             return vars(frame)[_FUNCTION](*args)
 
-    setattr(frames, _FUNCTION, property(lambda frame: functools.partial(recompute, frame), remember))
+    setattr(private.CheckpointFrame, _FUNCTION, property(lambda frame: functools.partial(recompute, frame), remember))

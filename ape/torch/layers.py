@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._prims_common import suggest_memory_format
 
 from ape.algos import Algo
+from ape.arrays.of_torch import private
 from ape.torch import checks
 from ape.torch.bilinear import Bilinear, Options
 from ape.torch.convolution import INPUT_GRADIENT, OUTPUT
@@ -145,6 +145,6 @@ def _applied(operator: Bilinear, x: Tensor, weight: Tensor, bias: Tensor | None,
     """The result is channels-last if an image or volume `x` is, or its `weight`."""
     if x.ndim < weight.ndim:
         return _applied(operator, x.unsqueeze(0), weight, bias, options).squeeze(0)
-    channels_last = any(suggest_memory_format(y) != torch.contiguous_format for y in (x, weight))
+    channels_last = any(private.suggest_memory_format(y) != torch.contiguous_format for y in (x, weight))
     bias = None if bias is None else bias.view(1, -1, *[1] * (x.ndim - 2))
     return operator(x, weight, bias, {**options, "channels_last": channels_last})

@@ -17,7 +17,8 @@ from torch.overrides import TorchFunctionMode
 
 from ape import aten
 from ape.algos import Algo
-from ape.aten import private, scopes
+from ape.arrays.of_torch import private
+from ape.aten import scopes
 from ape.errors import ApeTypeError
 from ape.torch import checkpoints, checks, multi_head
 from ape.torch.bilinear import is_transformed
@@ -74,7 +75,7 @@ def _as_now() -> checkpoints.Context:
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _follow_checkpoints() -> None:
-    private.require()
+    private.require_with_the_compiler()
     checkpoints.recompute_within(_as_now, _outside)
 
 

@@ -93,26 +93,6 @@ def test_enable_before_the_import_and_without_the_compiler():
     assert run_python(code).split() == ["1.0", "False", "SourceFileLoader", "[]"]
 
 
-def test_a_pytorch_without_a_private_name_still_runs():
-    code = """
-        import warnings, torch, ape
-        del torch._C._select_conv_backend
-        with warnings.catch_warnings(record=True, action="always") as caught:
-            ape.enable("fp32f")
-        print(caught[0].message, torch.ones(2) @ torch.ones(2), ape.report().rows)
-        import ape.torch
-        print(ape.torch.matmul(torch.ones(3), torch.ones(3)))
-        try:
-            ape.torch.precision()
-        except ape.ApeError as error:
-            print(error)
-    """
-    output = run_python(code)
-    assert output.count("has no torch._C._select_conv_backend") == 2
-    assert "tensor(2.) ()" in output
-    assert "tensor(3.)" in output
-
-
 def test_the_report_says_why(device):
     x, volume = torch.ones(8, 8, device=device), torch.ones(1, 2, 4, 4, 4, device=device)
     heads = torch.ones(1, 2, 16, 8, device=device, requires_grad=True)

@@ -1,0 +1,197 @@
+"""Every private name of PyTorch that ape uses. A release may drop any, and a test keeps them out of other files.
+
+Importing this file imports no PyTorch. `of_torch.private` is the one instance of `PrivateNames`.
+"""
+
+import functools
+import importlib
+import inspect
+import sys
+from collections.abc import Callable
+from typing import Any, NoReturn, TypeVar
+
+from ape.errors import UnavailableError
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+_WAY_OUT = "Upgrade ape, or install a release that its README lists."
+
+DYNAMO = "torch._dynamo"  # in `sys.modules` once anything may be compiled
+SWITCHED_OFF = "_disabled_torch"  # how the name of a subclass's hook begins, if it does nothing
+
+
+def never_inlined(function: _F) -> _F:
+    """Make a call of the function a graph break, without importing PyTorch."""
+    function._torchdynamo_disable = True  # type: ignore[attr-defined]
+    return function
+
+
+class _Missing:
+    """This stands in for a name that the release lacks, and any use of it raises."""
+
+    def __init__(self, message: str) -> None:
+        self.message = message
+
+    def __call__(self, *_: Any, **__: Any) -> NoReturn:
+        raise UnavailableError(self.message)
+
+    __getattr__ = __call__
+
+
+class PrivateNames:
+    """All the names are looked up at once, and `require` raises if one was not there."""
+
+    def __init__(self) -> None:
+        self._torch = importlib.import_module("torch")
+        self._missing: list[_Missing] = []
+        self._find_for_tensors()
+        self._find_for_dispatch()
+        self._find_for_autograd()
+        self._find_for_backends()
+        self._find_operators()
+
+    def _find_for_tensors(self) -> None:
+        find = self._find
+        self.is_zero_tensor = find("Tensor._is_zerotensor")
+        self.base_of = find("Tensor._base.__get__")  # None, unless the tensor is a view
+        self.suggest_memory_format = find("_prims_common.suggest_memory_format")
+        self.TensorGuards = find("_C._dynamo.guards.TensorGuards")
+        find("_C._disabled_torch_function_impl")
+        if self._torch.backends.cuda.is_built():  # the public forms use the dispatcher, or build a Stream object
+            self.raw_stream, self.current_device = find("_C._cuda_getCurrentRawStream"), find("_C._cuda_getDevice")
+            self.empty_on_the_gpu = find("_C._dynamo.guards._empty_strided_cuda")
+
+    def _find_for_dispatch(self) -> None:
+        find = self._find
+        self.DispatchKey = find("_C.DispatchKey", "BackendSelect", "Python")
+        self.DispatchKeySet = find("_C.DispatchKeySet", "raw_repr", "remove", "highestPriorityTypeId")
+        find("library.get_kernel")
+        self.dispatch_keys = find("_C._dispatch_keys")
+        self.BelowAutograd = find("_C._AutoDispatchBelowADInplaceOrView")
+        self._after_autograd = find("_C._after_autograd_keyset")
+        find("ops.aten.mm.default._dispatch_cache")
+
+        self.is_jit_tracing = find("_C._is_tracing")
+        self.is_profiling = find("autograd._profiler_enabled")
+        self.are_function_hooks_on = find("_C._is_torch_function_enabled")
+        self.count_dispatch_modes = find("_C._len_torch_dispatch_stack")
+        self.count_function_modes = find("_C._len_torch_function_stack")
+        self.function_modes = find("overrides._get_current_function_mode_stack")
+        self._ModeKey = find("_C._TorchDispatchModeKey", "PROXY", "FAKE")
+        self._mode, self._early_mode = find("_C._get_dispatch_mode"), find("_ops._get_dispatch_mode_pre_dispatch")
+
+        self.dynamo_callback = find("_C._dynamo.eval_frame.get_eval_frame_callback")  # None, unless it is watching
+        self._frames = find(
+            "_C._dynamo.eval_frame", "set_code_exec_strategy", "_FrameExecStrategy", "_FrameAction.SKIP"
+        )
+
+    def _find_for_autograd(self) -> None:
+        find = self._find
+        self.graph_task = find("_C._current_graph_task_id")  # -1 outside a backward pass
+        self.running_node = find("_C._current_autograd_node")
+        self.nodes_of_the_task = find("_C._current_graph_task_execution_order")
+        self.is_forward_grad_enabled = find("_C._is_fwd_grad_enabled")
+        self.forward_grad_enabled = find("autograd.forward_ad._set_fwd_grad_enabled")
+        self._forward_ad = find("autograd.forward_ad", "_current_level")
+        self.are_transforms_active = find("_C._are_functorch_transforms_active")
+        self.is_batched = find("_C._functorch.is_legacy_batchedtensor")  # as by `is_grads_batched`
+        self.FunctionNode = find("autograd.function.BackwardCFunction")  # the type of a custom function's `ctx`
+
+        self.CheckpointFrame, self.RECOMPUTE = find("utils.checkpoint._CheckpointFrame"), "recompute_fn"
+        if not self._missing and self.RECOMPUTE not in inspect.signature(self.CheckpointFrame).parameters:
+            self._lacks(f"utils.checkpoint._CheckpointFrame.{self.RECOMPUTE}")
+
+    def _find_for_backends(self) -> None:
+        find = self._find
+        self.fp32_precision = find("_C._get_fp32_precision_getter")  # the public properties take several times as long
+        self.is_cudnn_enabled, self.is_mkldnn_enabled = find("_C._get_cudnn_enabled"), find("_C._get_mkldnn_enabled")
+        self.convolution_backend = find("_C._select_conv_backend")
+        self.convolution_format = find("_C._conv_determine_backend_memory_format")
+        self.attention_backend = find("_fused_sdp_choice")
+        self.is_efficient_attention_enabled = find("_C._get_mem_efficient_sdp_enabled")
+        self.is_math_attention_enabled = find("_C._get_math_sdp_enabled")
+        self.is_flash_attention_enabled = find("_C._get_flash_sdp_enabled")
+
+    def _find_operators(self) -> None:
+        def operator(name: str) -> str:
+            self._find(f"ops.aten.{name}")
+            return name
+
+        self.ADDMM_ACTIVATION = operator("_addmm_activation")
+        self.GROUPED_MM = operator("_grouped_mm")
+        self.EUCLIDEAN_DIST = operator("_euclidean_dist")
+        self.TRILINEAR = operator("_trilinear")
+        self.CONVOLUTION = operator("_convolution")
+        self.CHOLESKY_SOLVE = operator("_cholesky_solve_helper")
+        self.CUDNN_RNN, self.CUDNN_RNN_BACKWARD = operator("_cudnn_rnn"), operator("_cudnn_rnn_backward")
+        self.EFFICIENT_ATTENTION = operator("_scaled_dot_product_efficient_attention")
+        self.EFFICIENT_ATTENTION_BACKWARD = operator("_scaled_dot_product_efficient_attention_backward")
+
+    def _find(self, path: str, *members: str) -> Any:
+        """Return `torch.<path>`, if it is there and has all these members."""
+        for name in (*(f"{path}.{member}" for member in members), path):
+            try:
+                found = functools.reduce(getattr, name.split("."), self._torch)
+            except AttributeError:
+                return self._lacks(name)
+        return found
+
+    def _lacks(self, path: str) -> _Missing:
+        release = self._torch.__version__
+        self._missing.append(_Missing(f"PyTorch {release} has no torch.{path}, which ape needs. {_WAY_OUT}"))
+        return self._missing[-1]
+
+    def require(self) -> None:
+        if self._missing:
+            self._missing[0]()
+
+    @functools.cached_property
+    def _compiled_autograd(self) -> Any:
+        return self._find("_dynamo.compiled_autograd", "in_compiled_autograd_region")
+
+    def require_with_the_compiler(self) -> None:
+        """Check the compiler's own names too. That imports it, which takes seconds."""
+        self._compiled_autograd  # noqa: B018
+        self.require()
+
+    def is_in_compiled_autograd(self) -> bool:
+        return bool(self._compiled_autograd.in_compiled_autograd_region)
+
+    def is_in_forward_mode(self) -> bool:
+        return self._forward_ad._current_level >= 0  # type: ignore[no-any-return]
+
+    def has_a_tracing_mode(self) -> bool:
+        """Whether a dispatch mode records operators, or fakes them."""
+        keys = self._ModeKey
+        return any(x is not None for x in (self._mode(keys.PROXY), self._mode(keys.FAKE), self._early_mode(keys.PROXY)))
+
+    def is_awaited(self, x: Any) -> bool:
+        """Whether the tensor is the result of a collective that may still be running."""
+        collectives = sys.modules.get("torch.distributed._functional_collectives")
+        return type(x) is getattr(collectives, "AsyncCollectiveTensor", None)
+
+    def idle_test(self, backend: Any) -> Callable[[Any], bool]:
+        """Return a test, on a call's keys, that only autograd's reverse mode lies between it and this backend."""
+        leads_to_the_backend: dict[int, bool] = {}
+        forward_ad = self._forward_ad
+
+        def is_idle(keys: Any) -> bool:
+            if (is_plain := leads_to_the_backend.get(bits := keys.raw_repr())) is None:
+                below = (keys & self._after_autograd).remove(self.DispatchKey.BackendSelect)
+                is_plain = leads_to_the_backend[bits] = below.highestPriorityTypeId() == backend
+            return is_plain and forward_ad._current_level < 0
+
+        return is_idle
+
+    def forget_dispatch(self, name: str) -> None:
+        """The compiler's dispatcher remembers which keys had kernels. With a stale one it would trace no gradient."""
+        operator, _, overload = name.partition(".")
+        if found := getattr(getattr(self._torch.ops.aten, operator, None), overload or "default", None):
+            found._dispatch_cache.clear()
+
+    def unseen_by_dynamo(self, function: _F) -> _F:
+        """Keep Dynamo from compiling the function, and all that it calls, as frames of their own. It costs no time."""
+        if not self._missing:  # or else `require` keeps it from running
+            skip = self._frames._FrameAction.SKIP
+            self._frames.set_code_exec_strategy(function.__code__, self._frames._FrameExecStrategy(skip, skip))
+        return function
