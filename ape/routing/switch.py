@@ -87,8 +87,9 @@ class _ImportHook:
         if name not in _ADAPTERS:
             return None
         later = sys.meta_path[sys.meta_path.index(self) + 1 :] if self in sys.meta_path else []
-        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in later)), None)
-        if spec and spec.origin:  # and not a mere folder of that name
+        finders = (finder for finder in later if hasattr(finder, "find_spec"))  # Python skips the others too
+        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in finders)), None)
+        if spec and spec.origin and hasattr(spec.loader, "exec_module"):  # a mere folder of that name has no origin
             spec.loader = _Loader(spec.loader)  # type: ignore[assignment]
         return spec
 
