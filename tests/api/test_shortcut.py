@@ -85,12 +85,14 @@ def test_a_matcher_takes_only_tensors_like_its_own(kit):
     odd = [x.T, x[:7], x.view(torch.int32), x.to("meta"), x.to_sparse(), torch._neg_view(x), zeros, X, None]
     assert not any(map(match, [*odd, torch.nn.Parameter(x, False), x.clone().requires_grad_()]))
     make_fx, seen = pytest.importorskip("torch.fx.experimental.proxy_tensor").make_fx, []
-    tracers = [make_fx, partial(make_fx, pre_dispatch=True), lambda f: partial(torch.jit.trace, f, check_trace=False)]
+    tracers = [make_fx, partial(make_fx, pre_dispatch=True)]
+    if hasattr(torch.jit, "trace"):
+        tracers.append(lambda f: partial(torch.jit.trace, f, check_trace=False))
     for tracer in tracers:
         tracer(lambda y: seen.append(match(y)) or y + 1)(x)
     with torch.autograd.forward_ad.dual_level():
         seen.append(match(torch.autograd.forward_ad.make_dual(x, x)))
-    assert seen == [0] * 4
+    assert seen == [0] * (len(tracers) + 1)
     other.untyped_storage().resize_(2 * 8 * 8 * 4 - 4)
     assert not match(other)
     with torch.no_grad():

@@ -16,12 +16,15 @@ __all__ = [
     "doubles",
     "enabled",
     "leaves",
+    "needs_torchscript",
     "network",
     "network_of_convolutions",
     "outcomes",
     "taken",
     "torch",
 ]
+
+needs_torchscript = pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch has no torch.jit.trace")
 
 
 def taken():

@@ -8,7 +8,18 @@ from functools import partial
 import pytest
 
 import ape
-from tests.pytorch.support import agree, ape_torch, derivatives, doubles, enabled, leaves, network, taken, torch
+from tests.pytorch.support import (
+    agree,
+    ape_torch,
+    derivatives,
+    doubles,
+    enabled,
+    leaves,
+    needs_torchscript,
+    network,
+    taken,
+    torch,
+)
 
 checkpoint = pytest.importorskip("torch.utils.checkpoint").checkpoint
 FlopCounterMode = pytest.importorskip("torch.utils.flop_counter").FlopCounterMode
@@ -53,7 +64,7 @@ CALLS = {
 }
 
 
-@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize("name", [pytest.param(x, marks=needs_torchscript) if x == "TorchScript" else x for x in CALLS])
 def test_no_product_escapes(device, routed, name):
     inputs = leaves(device, (6, 6), (6, 6))
 
@@ -106,6 +117,7 @@ def test_second_derivatives_of_a_convolution(device, routed, transposed, layout)
     agree(ours, derivatives(layer, doubles(inputs)))
 
 
+@needs_torchscript
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_a_trace_passes_its_own_check(device, routed):
     model, x = torch.nn.Conv2d(3, 4, 3, device=device), torch.randn(1, 3, 5, 5, device=device)

@@ -3,7 +3,7 @@
 import pytest
 
 import ape
-from tests.pytorch.support import agree, ape_torch, torch
+from tests.pytorch.support import agree, ape_torch, needs_torchscript, torch
 from tests.support.errors import refused
 from tests.support.functions import ARGUMENTS, READERS
 
@@ -29,7 +29,7 @@ def under_fake_tensors(function, x):
 TRACERS = {
     "make_fx": lambda function, x: make_fx(function)(x),
     "pre_dispatch": lambda function, x: make_fx(function, pre_dispatch=True)(x),
-    "jit": torch.jit.trace,
+    "jit": pytest.param(lambda function, x: torch.jit.trace(function, x), marks=needs_torchscript),
     "export": lambda function, x: torch.export.export(Module(function), (x,)).module(),
 }
 
@@ -58,6 +58,7 @@ def test_a_trace_of_ape_torch_replays_on_new_values(device, trace):
     agree([trace(lambda x: ape_torch.matmul(x, x) + 1, old)(new)], [new.double() @ new.double() + 1])
 
 
+@needs_torchscript
 @pytest.mark.filterwarnings("ignore:.*torch.jit.trace", "ignore::torch.jit.TracerWarning")
 def test_torchscripts_tracer_keeps_a_function_of_the_users_own(device):
     class Square(torch.autograd.Function):
