@@ -3,17 +3,20 @@
 Importing this file imports no PyTorch. `of_torch.private` is the one instance of `PrivateNames`.
 """
 
+import contextlib
+import ctypes
 import functools
 import importlib
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn, TypeVar
 
 from ape.errors import UnavailableError
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
+_OWNER = "ape"  # where PyTorch says that ape's kernels were registered
 _WAY_OUT = "Upgrade ape, or install a release that its README lists."
 
 DYNAMO = "torch._dynamo"  # in `sys.modules` once anything may be compiled
@@ -65,11 +68,12 @@ class PrivateNames:
         find = self._find
         self.DispatchKey = find("_C.DispatchKey", "BackendSelect", "Python")
         self.DispatchKeySet = find("_C.DispatchKeySet", "raw_repr", "remove", "highestPriorityTypeId")
-        find("library.get_kernel")
+        self.get_kernel, self._new_library = find("library.get_kernel"), find("_C._dispatch_library")
+        self._has_kernel = find("_C._dispatch_has_kernel_for_dispatch_key")
         self.dispatch_keys = find("_C._dispatch_keys")
         self.BelowAutograd = find("_C._AutoDispatchBelowADInplaceOrView")
         self._after_autograd = find("_C._after_autograd_keyset")
-        find("ops.aten.mm.default._dispatch_cache")
+        find("ops.aten.mm.default", "_dispatch_cache", "_schema", "decompose")
 
         self.is_jit_tracing = find("_C._is_tracing")
         self.is_profiling = find("autograd._profiler_enabled")
@@ -77,6 +81,7 @@ class PrivateNames:
         self.count_dispatch_modes = find("_C._len_torch_dispatch_stack")
         self.count_function_modes = find("_C._len_torch_function_stack")
         self.function_modes = find("overrides._get_current_function_mode_stack")
+        self.DispatchMode = find("utils._python_dispatch.TorchDispatchMode")
         self._ModeKey = find("_C._TorchDispatchModeKey", "PROXY", "FAKE")
         self._mode, self._early_mode = find("_C._get_dispatch_mode"), find("_ops._get_dispatch_mode_pre_dispatch")
 
@@ -90,12 +95,16 @@ class PrivateNames:
         self.graph_task = find("_C._current_graph_task_id")  # -1 outside a backward pass
         self.running_node = find("_C._current_autograd_node")
         self.nodes_of_the_task = find("_C._current_graph_task_execution_order")
+        self.next_node_number = find("_C._autograd._get_sequence_nr")
+        find("_C._FunctionBase._sequence_nr")
         self.is_forward_grad_enabled = find("_C._is_fwd_grad_enabled")
         self.forward_grad_enabled = find("autograd.forward_ad._set_fwd_grad_enabled")
         self._forward_ad = find("autograd.forward_ad", "_current_level")
         self.are_transforms_active = find("_C._are_functorch_transforms_active")
         self.is_batched = find("_C._functorch.is_legacy_batchedtensor")  # as by `is_grads_batched`
         self.FunctionNode = find("autograd.function.BackwardCFunction")  # the type of a custom function's `ctx`
+        self.COMPILED_NODE = "CompiledFunctionBackward"  # the name of that type for a compiled graph
+        self.SCRIPTS = [x for name in ("ScriptFunction", "ScriptMethod") if (x := getattr(self._torch, name, None))]
 
         self.CheckpointFrame, self.RECOMPUTE = find("utils.checkpoint._CheckpointFrame"), "recompute_fn"
         if not self._missing and self.RECOMPUTE not in inspect.signature(self.CheckpointFrame).parameters:
@@ -105,6 +114,7 @@ class PrivateNames:
         find = self._find
         self.fp32_precision = find("_C._get_fp32_precision_getter")  # the public properties take several times as long
         self.is_cudnn_enabled, self.is_mkldnn_enabled = find("_C._get_cudnn_enabled"), find("_C._get_mkldnn_enabled")
+        self.flatten_rnn_weights = find("_cudnn_rnn_flatten_weight")
         self.convolution_backend = find("_C._select_conv_backend")
         self.convolution_format = find("_C._conv_determine_backend_memory_format")
         self.attention_backend = find("_fused_sdp_choice")
@@ -119,13 +129,15 @@ class PrivateNames:
 
         self.ADDMM_ACTIVATION = operator("_addmm_activation")
         self.GROUPED_MM = operator("_grouped_mm")
-        self.EUCLIDEAN_DIST = operator("_euclidean_dist")
-        self.TRILINEAR = operator("_trilinear")
         self.CONVOLUTION = operator("_convolution")
         self.CHOLESKY_SOLVE = operator("_cholesky_solve_helper")
         self.CUDNN_RNN, self.CUDNN_RNN_BACKWARD = operator("_cudnn_rnn"), operator("_cudnn_rnn_backward")
         self.EFFICIENT_ATTENTION = operator("_scaled_dot_product_efficient_attention")
         self.EFFICIENT_ATTENTION_BACKWARD = operator("_scaled_dot_product_efficient_attention_backward")
+        solvers = "_linalg_solve_ex", "_linalg_det", "_linalg_slogdet", "_linalg_svd", "_linalg_eigh"
+        others = self.GROUPED_MM, self.ADDMM_ACTIVATION, "_trilinear", "_sparse_addmm"
+        distances = "_euclidean_dist", "_cdist_backward", "_pdist_backward"
+        self.WITH_PRODUCTS = tuple(map(operator, (*solvers, *others, *distances)))  # or with them in a derivative
 
     def _find(self, path: str, *members: str) -> Any:
         """Return `torch.<path>`, if it is there and has all these members."""
@@ -149,10 +161,30 @@ class PrivateNames:
     def _compiled_autograd(self) -> Any:
         return self._find("_dynamo.compiled_autograd", "in_compiled_autograd_region")
 
-    def require_with_the_compiler(self) -> None:
-        """Check the compiler's own names too. That imports it, which takes seconds."""
-        self._compiled_autograd  # noqa: B018
+    @functools.cached_property
+    def _tf32_guard(self) -> Any:
+        """The constructor and the destructor of a C++ class that Python has no binding for."""
+        library = ctypes.PyDLL(self._torch._C.__file__)
+        try:
+            return library["_ZN2at11NoTF32GuardC1Ev"], library["_ZN2at11NoTF32GuardD1Ev"]
+        except AttributeError:
+            return (self._lacks("_C.at::NoTF32Guard"),) * 2
+
+    def require_for_precision(self) -> None:
+        """Check the names that only `precision` needs too. That imports the compiler, which takes seconds."""
+        self._compiled_autograd, self._tf32_guard  # noqa: B018
         self.require()
+
+    @contextlib.contextmanager
+    def cublas_without_tf32(self) -> Iterator[None]:
+        """Make this thread's cuBLAS handle ignore the flag for TF32."""
+        construct, destroy = self._tf32_guard
+        guard = ctypes.create_string_buffer(64)  # it holds one bool
+        construct(guard)
+        try:
+            yield
+        finally:
+            destroy(guard)
 
     def is_in_compiled_autograd(self) -> bool:
         return bool(self._compiled_autograd.in_compiled_autograd_region)
@@ -182,6 +214,41 @@ class PrivateNames:
             return is_plain and forward_ad._current_level < 0
 
         return is_idle
+
+    def number_of(self, node: Any) -> int:
+        return int(node._sequence_nr())
+
+    def schema_of(self, operator: Any) -> str:
+        return str(operator._schema)
+
+    def is_composite(self, operator: Any) -> bool:
+        return operator.namespace == "aten" and bool(self._has_kernel(operator.name(), "CompositeImplicitAutograd"))
+
+    def wraps_other_tensors(self, kind: type) -> bool:
+        return hasattr(kind, "__tensor_flatten__")
+
+    def has_kernel(self, name: str, key: str) -> bool:
+        try:
+            self.get_kernel(f"aten::{name}", key)
+        except (AttributeError, RuntimeError):  # this release or this backend has no such operator
+            return False
+        return True
+
+    def register(self, name: str, key: str, kernel: Callable[..., Any], with_keys: bool) -> Any:
+        """Return a library, whose `reset` removes the kernel. The public class would refuse a later library's."""
+        library = self._new_library("IMPL", "aten", "", _OWNER, 0)
+        library.impl(name, key, kernel, with_keys)
+        return library
+
+    def is_registered_by_ape(self, kernel: Any) -> bool:
+        return f"registered at {_OWNER}:" in repr(kernel)
+
+    def is_built_in(self, kernel: Any) -> bool:
+        """Whether a kernel is one of those that PyTorch generates, which are never removed."""
+        return any(folder in repr(kernel) for folder in ("/aten/src/ATen/", "/torch/csrc/autograd/"))
+
+    def says_removed(self, error: RuntimeError) -> bool:
+        return str(error).startswith("SafeKernelFunction has been invalidated")
 
     def forget_dispatch(self, name: str) -> None:
         """The compiler's dispatcher remembers which keys had kernels. With a stale one it would trace no gradient."""

@@ -5,102 +5,115 @@ It is apart from `ape.torch`, because that imports the compiler, which takes sec
 products, convolutions   the kernels, each of which runs a call through ape or hands it to the kernel that it replaced
 solvers                  the same for Cholesky, LU and substitution
 attention, fused_attention   the same for attention, whose passes and derivatives are in `attending`
-unrouted                 kernels that only count, so that the report is complete
+recurrent                kernels that count recurrent layers, and keep TF32 out of those in a scope
+unrouted                 kernels that keep TF32 out of the other operators in a scope
 deciding                 from the verdict, the flags and the scope to one or the other
-scopes                   the blocks of `ape.torch.precision`, and how gradients find theirs
 flags                    what PyTorch's flags allow in place of FP32
+scopes, marking          the blocks of `ape.torch.precision`, and how autograd's nodes come to remember theirs
+replacing                how one kernel is replaced
 """
 
-import threading
-import warnings
-from collections import deque
-from collections.abc import Callable, Mapping
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import torch
 
+from ape.algos import Algo
 from ape.arrays.of_torch import private
-from ape.aten import attention, convolutions, fused_attention, products, scopes, solvers, unrouted
+from ape.aten import attention, convolutions, fused_attention, marking, products, recurrent, scopes, solvers, unrouted
 from ape.aten.deciding import Kernel, Maker
+from ape.aten.replacing import LOCK, Replacement
 
 _MAKERS: Mapping[str, Maker] = {
     name: maker
-    for x in (products, convolutions, fused_attention, solvers, unrouted)
+    for x in (products, convolutions, fused_attention, solvers, recurrent)
     for name, maker in x.KERNELS.items()
 }
 _COMPOSITES = {attention.COMPOSITE: attention.above_autograd, solvers.COMPOSITE: solvers.above_autograd}
 _BACKENDS = ("CPU", "CUDA") if torch.backends.cuda.is_built() else ("CPU",)
 
-_lock = threading.RLock()
-_libraries: dict[str, Any] = {}  # by purpose. A library takes its kernels with it.
-_kernels: dict[tuple[str, str], Kernel] = {}  # ours, by operator and backend
-_held: deque[Kernel | None] = deque(maxlen=1 << 14)  # so that one outlives its removal, if a thread is still inside it
+_Wanted = Iterator[tuple[str, str, Callable[[Kernel], Kernel]]]  # operators, dispatch keys, and makers of kernels
+
+_installed: set[Callable[[], _Wanted]] = set()
+_replacements: dict[tuple[str, str], Replacement] = {}  # by operator and dispatch key
 
 
 def install() -> None:
-    """Replace the backends' kernels."""
-
-    def kernel_for(name: str, backend: str, original: Kernel) -> Kernel:
-        keys = private.DispatchKeySet(getattr(private.DispatchKey, backend))
-        _kernels[name, backend] = kernel = _MAKERS[name](original, keys, backend == "CUDA")
-        return kernel
-
-    def composite_for(name: str, backend: str, original: Kernel) -> Kernel:
-        return _COMPOSITES[name](original, getattr(private.DispatchKey, backend))
-
-    with _lock:
-        _replace("backends", "", tuple(_MAKERS), kernel_for)
-        if library := _replace("composites", "Autograd", tuple(_COMPOSITES), composite_for):
-            kernel = attention.below_autograd(tuple(getattr(private.DispatchKey, x) for x in _BACKENDS))
-            library.impl(attention.COMPOSITE, private.unseen_by_dynamo(kernel), "BackendSelect", with_keyset=True)
-            _held.append(_kernel(attention.COMPOSITE, "BackendSelect"))
+    """Replace the kernels that `enable` needs."""
+    _replace(_for_routing)
 
 
 def install_for_scopes() -> None:
-    """Autograd's too, so that the nodes that it makes remember their scope."""
+    """Replace autograd's kernels as well, so that each new node records its scope."""
+    with LOCK:
+        if _for_scopes not in _installed:
+            install()
+            _replace(_for_scopes)
+            marking.follow_calls()
 
-    def kernel_for(name: str, backend: str, original: Kernel) -> Kernel:
-        below = _kernels[name, backend] if name in scopes.FREQUENT else None
-        return scopes.marking(original, below, getattr(private.DispatchKey, backend))
 
-    with _lock:
-        install()
-        if _replace("scopes", "Autograd", scopes.DIFFERENTIABLE, kernel_for):
-            scopes.follow_functions()
+@contextlib.contextmanager
+def scope(algo: str | None, tracer: scopes.Tracer | None = None) -> Iterator[None]:
+    with LOCK:
+        if algo:
+            install_for_scopes()
+        scopes.enter(Algo(algo) if algo else None, tracer)
+    try:
+        yield
+    finally:
+        scopes.leave()
 
 
 def remove() -> None:
     """Give PyTorch its kernels back, unless a scope is open or has gradients still to come."""
-    with _lock:
-        if _libraries and not scopes.LIVE:
-            _libraries.clear()
-            _kernels.clear()
-            scopes.forget()
-            for name in (*_MAKERS, *_COMPOSITES, *scopes.DIFFERENTIABLE):
-                private.forget_dispatch(name)
+    with LOCK:
+        if not scopes.LIVE:
+            _installed.clear()
+            scopes.were_used = False
+            marking.stop_following_calls()
+            for place in [place for place, replacement in _replacements.items() if replacement.remove()]:
+                del _replacements[place]
 
 
-def _replace(purpose: str, layer: str, names: tuple[str, ...], kernel_for: Callable[[str, str, Kernel], Kernel]) -> Any:
-    """Return the library, if it is new."""
-    with _lock:
-        if purpose in _libraries:
-            return None
+def _for_routing() -> _Wanted:
+    for backend in _BACKENDS:
+        yield from _of_a_backend(_MAKERS, backend)
+        for name, maker in _COMPOSITES.items():
+            yield name, f"Autograd{backend}", partial(maker, backend=_key(backend))
+    yield attention.COMPOSITE, "BackendSelect", lambda _: attention.below_autograd(tuple(map(_key, _BACKENDS)))
+
+
+def _for_scopes() -> _Wanted:
+    for backend in _BACKENDS:
+        for name in marking.OPERATORS:
+            below = _replacements[name, backend].kernel if name in marking.FREQUENT else None
+            yield name, f"Autograd{backend}", partial(marking.kernel_for, below=below, backend=_key(backend))
+    for name in marking.OF_NESTED_TENSORS:
+        yield name, "AutogradNestedTensor", partial(marking.kernel_for, below=None, backend=None)
+    if "CUDA" in _BACKENDS:
+        yield from _of_a_backend(unrouted.KERNELS, "CUDA")
+
+
+def _of_a_backend(makers: Mapping[str, Maker], backend: str) -> _Wanted:
+    def make(maker: Maker, original: Kernel) -> Kernel:
+        return maker(original, private.DispatchKeySet(_key(backend)), backend == "CUDA")
+
+    return ((name, backend, partial(make, maker)) for name, maker in makers.items())
+
+
+def _key(name: str) -> Any:
+    return getattr(private.DispatchKey, name)
+
+
+def _replace(wanted: Callable[[], _Wanted]) -> None:
+    with LOCK:
+        if wanted in _installed:
+            return
         private.require()
-        library = torch.library.Library("aten", "IMPL")
-        with warnings.catch_warnings(action="ignore"):  # that a kernel is overridden
-            for backend in _BACKENDS:
-                for name in names:
-                    if original := _kernel(name, layer + backend):
-                        kernel = private.unseen_by_dynamo(kernel_for(name, backend, original))
-                        library.impl(name, kernel, layer + backend, with_keyset=bool(layer), allow_override=True)
-                        _held.append(_kernel(name, layer + backend))
-        _libraries[purpose] = library
-        return library
-
-
-def _kernel(name: str, key: str) -> Kernel | None:
-    """Whatever is there now, which may be another library's."""
-    try:
-        return torch.library.get_kernel(f"aten::{name}", key).call_boxed  # type: ignore[no-any-return]
-    except (AttributeError, RuntimeError):  # this release or this backend has no such operator
-        return None
+        for name, key, make in wanted():
+            if (name, key) not in _replacements and private.has_kernel(name, key):
+                _replacements[name, key] = Replacement(name, key, make)
+                _replacements[name, key].register()
+        _installed.add(wanted)

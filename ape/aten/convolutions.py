@@ -24,6 +24,7 @@ from ape.routing import verdict
 
 _SUFFIXES = {"y": "", "x": " input gradient", "weight": " weight gradient"}
 _WITHOUT_TF32 = ("CudaDepthwise2d", "CudaDepthwise3d")  # the backends that no flag affects
+_BY_PRODUCTS = "Slow"  # how the names begin of the backends that call the BLAS, and so follow the flag for products
 
 
 def convolved(how: Pass, algo: Algo, limit: int, first: Tensor, second: Tensor, bias: Tensor | None) -> Tensor:
@@ -109,10 +110,14 @@ class _Pass(Candidate):
             self.unrouted = verdict.no_route(deciding.name_of(self.dtype)) if 1 <= axes <= 3 else verdict.NO_ROUTE
 
     def loses_if_left(self) -> bool:
-        """On a GPU the forward pass has an argument that forbids TF32. The gradients have only the global flag."""
-        if not self.may_round or (self.is_cuda and self.makes == "y" and not FORCED_TF32):
+        """cuDNN's forward pass has an argument that forbids TF32. Its gradients have only the global flag."""
+        if not (self.may_round or allows_tf32("matmul", self.is_cuda)):
             return False
-        return self.layer.backend().name not in _WITHOUT_TF32
+        backend = self.layer.backend().name
+        if backend.startswith(_BY_PRODUCTS):
+            return allows_tf32("matmul", self.is_cuda)
+        has_own_flag = self.is_cuda and self.makes == "y" and not FORCED_TF32
+        return self.may_round and not has_own_flag and backend not in _WITHOUT_TF32
 
     def gain(self, algo: Algo) -> float:
         how, arrays = self._how()
@@ -158,7 +163,8 @@ def _forward(original: Kernel, keys: Any, is_cuda: bool) -> Kernel:
         if algo is None:
             return original(keys, *args)
         may_round = flag if has_own_flag else allows_tf32("conv", is_cuda)
-        key = algo, is_scoped, may_round, "y", _geometry(args), None if bias is None else bias.shape
+        flags = may_round, is_scoped and allows_tf32("matmul", is_cuda)
+        key = algo, is_scoped, flags, "y", _geometry(args), None if bias is None else bias.shape
         if (result := attempt(key, (x, weight, bias), partial(_Pass, "y", args, None, is_cuda, may_round))) is not None:
             return result
         if flag and is_scoped and _has_a_route(x):
@@ -175,10 +181,10 @@ def _backward(original: Kernel, keys: Any, is_cuda: bool) -> Kernel:
         if algo is None:
             return original(keys, *args)
         layer, may_round, ours = (x, weight, None, *args[4:-1]), allows_tf32("conv", is_cuda), {}
-        geometry = _geometry(layer), y.shape
+        geometry, flags = (_geometry(layer), y.shape), (may_round, is_scoped and allows_tf32("matmul", is_cuda))
         for at, makes, operands in (0, "x", (y, weight, None)), (1, "weight", (x, y, None)):
             if wanted[at]:
-                key = algo, is_scoped, may_round, makes, geometry
+                key = algo, is_scoped, flags, makes, geometry
                 if (result := attempt(key, operands, partial(_Pass, makes, layer, y, is_cuda, may_round))) is not None:
                     ours[at] = result
         if not ours:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ape.arrays import View
 from ape.arrays.of_torch import IN_A_KERNEL, private
+from ape.aten import scopes, unrouted
 from ape.aten.deciding import Kernel, Maker
 from ape.aten.flags import allows_tf32
 from ape.errors import ApeTypeError, ApeValueError
@@ -92,6 +93,8 @@ def _with_cholesky(b: Tensor, factor: Tensor, upper: bool = False) -> Any:
 def _kernel(solver: Callable[..., Any], original: Kernel, keys: Any, is_cuda: bool) -> Kernel:
     def kernel(*args: Any, **kwargs: Any) -> Any:
         result = solver(*args, **kwargs) if solving.is_on() else None
+        if result is None and is_cuda and scopes.were_used:
+            return unrouted.without_tf32(original, keys, *args, **kwargs)
         return original(keys, *args, **kwargs) if result is None else result
 
     return kernel

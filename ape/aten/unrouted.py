@@ -1,40 +1,58 @@
-"""The fused operators whose FP32 products ape cannot reach. Their kernels only count them for the report."""
+"""The kernels that keep TF32 out of a scope's CUDA operators, where those call cuBLAS or cuDNN themselves."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from ape.arrays.of_torch import private
-from ape.aten import deciding
-from ape.aten.deciding import Kernel, Maker
-from ape.routing import tally, verdict
+from ape.aten import scopes
+from ape.aten.deciding import Kernel, Maker, algo_for
 
 
-def _recurrent(x: Tensor, weights: list[Tensor], *_: Any) -> int:
-    return int(2 * x.shape[:-1].numel() * sum(weight.numel() for weight in weights if weight.ndim == 2))
+def without_tf32(original: Kernel, keys: Any, *args: Any, **kwargs: Any) -> Any:
+    """Call one of PyTorch's solvers. In a scope, this thread's cuBLAS handle ignores the flag meanwhile."""
+    if not scopes.current():
+        return original(keys, *args, **kwargs)
+    with private.cublas_without_tf32():
+        return original(keys, *args, **kwargs)
 
 
-def _recurrent_on_the_cpu(x: Tensor, *others: Any) -> int:
-    return _recurrent(x, list(others[:2]))
-
-
-def _kernel(operation: str, flops: Callable[..., int], original: Kernel, keys: Any, is_cuda: bool) -> Kernel:
+def _solver(original: Kernel, keys: Any, is_cuda: bool) -> Kernel:
     def kernel(*args: Any, **kwargs: Any) -> Any:
-        result = original(keys, *args, **kwargs)
-        if deciding.algo_for(args[0].dtype)[0] is not None:
-            tally.count(operation, verdict.NO_ROUTE, flops(*args))
-        return result
+        return without_tf32(original, keys, *args, **kwargs)
 
     return kernel
 
 
+def _convolved(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Sequence[int]) -> Tensor:
+    return torch.conv2d(x, weight, bias, *options) if x.ndim == 4 else torch.conv3d(x, weight, bias, *options)
+
+
+def _convolved_and_added(x: Tensor, weight: Tensor, z: Tensor, alpha: Any, *others: Any) -> Tensor:
+    return _convolved(x, weight, *others).add_(z, alpha=1 if alpha is None else alpha)
+
+
+def _fused_convolution(before_relu: Kernel, original: Kernel, keys: Any, is_cuda: bool) -> Kernel:
+    """TorchScript puts these in a model that it optimises for inference. In a scope they run step by step."""
+
+    def kernel(*args: Any) -> Any:
+        return before_relu(*args).relu_() if algo_for(args[0].dtype)[1] else original(keys, *args)
+
+    return kernel
+
+
+# With `solvers.KERNELS`, these are all that reach cuBLAS's own solvers. `inv`, `solve` and `det` call them.
+_SOLVERS = (
+    *("linalg_solve_triangular.out", "triangular_solve", "triangular_solve.X", "linalg_lstsq.out"),
+    *("linalg_lu_solve", "linalg_lu_solve.out", "cholesky_inverse", "cholesky_inverse.out"),
+    *("geqrf", "geqrf.a", "linalg_qr", "linalg_qr.out"),
+)
+
 KERNELS: dict[str, Maker] = {
-    private.CUDNN_RNN: partial(_kernel, "recurrent layer", _recurrent),
-    private.CUDNN_RNN_BACKWARD: partial(_kernel, "recurrent layer gradients", lambda *args: 2 * _recurrent(*args)),
-    "mkldnn_rnn_layer": partial(_kernel, "recurrent layer", _recurrent_on_the_cpu),
-    "mkldnn_rnn_layer_backward": partial(
-        _kernel, "recurrent layer gradients", lambda *args: 2 * _recurrent_on_the_cpu(*args)
-    ),
+    **dict.fromkeys(_SOLVERS, _solver),
+    "cudnn_convolution_relu": partial(_fused_convolution, _convolved),
+    "cudnn_convolution_add_relu": partial(_fused_convolution, _convolved_and_added),
 }

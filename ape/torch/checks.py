@@ -25,7 +25,8 @@ def algo_name(algo: Any, dtype: torch.dtype = torch.float32) -> str:
 
 
 def is_dense(x: Tensor) -> bool:
-    return x.layout == torch.strided and not x.is_nested
+    """Dynamo traces no sparse tensor, and refuses to read a layout in a custom function's `backward`."""
+    return (torch.compiler.is_dynamo_compiling() or x.layout == torch.strided) and not x.is_nested
 
 
 def tensors(**named: Any) -> None:

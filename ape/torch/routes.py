@@ -16,12 +16,12 @@ from ape.torch.functions import affine
 from ape.torch.layers import convolved, convolved_transposed
 from ape.torch.sharding import SHARDED_TYPES
 
-_KNOWN_TYPES = (Tensor, torch.nn.Parameter, *SHARDED_TYPES)
+KNOWN_TYPES = (Tensor, torch.nn.Parameter, *SHARDED_TYPES)
 
 
 def are_ours(*tensors: Any) -> bool:
     for x in tensors:
-        if type(x) not in _KNOWN_TYPES or x.dtype != torch.float32 or not checks.is_dense(x):
+        if type(x) not in KNOWN_TYPES or x.dtype != torch.float32 or not checks.is_dense(x):
             return False
         if x.device != tensors[0].device:
             return False

@@ -1,28 +1,28 @@
 """`precision`: send a block's FP32 products through ape.
 
-In eager code the block is a scope of the aten kernels. The compiler cannot put a scope into a graph, so in code that it
-traces the block is a function mode instead, which turns the common products into ape's own operators.
+In eager code the block is a scope of the aten kernels. Dynamo cannot put a scope into a graph, so in code that it
+traces the block is a function mode instead, which turns the common products into ape's own operators, and hands the
+other calls that may hold one to `tracing`.
 """
 
 import contextlib
 import functools
 import inspect
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 from ape import aten
-from ape.algos import Algo
+from ape.algos import FLOAT32_ALGOS, Algo
 from ape.arrays.of_torch import private
-from ape.aten import scopes
+from ape.aten import deciding, scopes
 from ape.errors import ApeTypeError
-from ape.torch import checkpoints, checks, multi_head
+from ape.torch import checkpoints, checks, multi_head, tracing
 from ape.torch.bilinear import is_transformed
-from ape.torch.routes import ROUTES, are_ours, routed
+from ape.torch.routes import KNOWN_TYPES, ROUTES, are_ours, routed
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -34,7 +34,7 @@ def precision(algo: Algo | str = "auto") -> "_Mode":
     PyTorch, unless a flag would make it less accurate than FP32 there. No global flag changes.
     """
     name = checks.algo_name(algo)
-    _follow_checkpoints()
+    _prepare(torch.compiler.is_compiling())
     return _Mode(name) if torch.compiler.is_compiling() else _Eager(name)
 
 
@@ -48,34 +48,21 @@ class _Thread(threading.local):
 _thread = _Thread()
 
 
-@contextlib.contextmanager
-def _scope(algo: str | None) -> Iterator[None]:
-    if algo:
-        aten.install_for_scopes()
-    scopes.enter(Algo(algo) if algo else None)
-    try:
-        yield
-    finally:
-        scopes.leave()
-
-
-def _innermost_mode() -> "_Mode | None":
-    return next((x for x in reversed(private.function_modes()) if isinstance(x, _Mode)), None)
-
-
 def _outside() -> contextlib.AbstractContextManager[object]:
-    return _scope(None)
+    return aten.scope(None)
 
 
 def _as_now() -> checkpoints.Context:
     """What brings back the block that is open now, or the lack of one."""
-    mode, scope = _innermost_mode(), scopes.current()
-    return (lambda: _Mode(mode.algo)) if mode else lambda: _scope(scope.algo if scope else None)
+    mode, scope = scopes.innermost_mode(), scopes.current()
+    return (lambda: _Mode(mode.algo)) if mode else lambda: aten.scope(scope.algo if scope else None)
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _follow_checkpoints() -> None:
-    private.require_with_the_compiler()
+def _prepare(is_compiling: bool) -> None:
+    private.require_for_precision()
+    if is_compiling:  # a custom function between two graphs may come before any scope
+        aten.install_for_scopes()
     checkpoints.recompute_within(_as_now, _outside)
 
 
@@ -85,7 +72,12 @@ def _suit_attention(*arguments: Any) -> bool:
     return are_ours(*tensors[:1]) and all(type(x) in (Tensor, torch.nn.Parameter) for x in tensors)
 
 
-class _Mode(TorchFunctionMode):  # type: ignore[misc]
+def _are_known(*arguments: Any) -> bool:
+    """Whether no argument is of a subclass whose own hook the compiler must see."""
+    return all(type(x) in KNOWN_TYPES for x in arguments if isinstance(x, Tensor))
+
+
+class _Mode(scopes.Mode):
     def __init__(self, algo: str) -> None:
         super().__init__()
         self.algo = algo
@@ -124,15 +116,22 @@ class _Mode(TorchFunctionMode):  # type: ignore[misc]
         elif func is multi_head.WHOLE and _suit_attention(*args, *kwargs.values()):
             with self:
                 return multi_head.IN_STEPS(*args, **kwargs)
+        if func in tracing.NAMES and _are_known(*args, *kwargs.values()):
+            return tracing.within(tracing.NAMES[func], self.algo, *args, **kwargs)
         return func(*args, **kwargs)
 
     def _between_graphs(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """A graph that goes on past the block's end runs under the mode too. It calls aten's overloads, or `out=`."""
-        if _thread.is_in_a_mode or "out" in kwargs or not (func in ROUTES or func is multi_head.WHOLE):
+        if _thread.is_in_a_mode or not (func in tracing.NAMES or func is multi_head.WHOLE):
             return func(*args, **kwargs)
+        algo = self.algo
+        # A graph that goes on past the block's end runs under the mode too. These calls may be its own, so they keep
+        # any `algo` that they would have had, and only lose TF32.
+        if kwargs.get("out") is not None or func is torch.convolution or tracing.NAMES.get(func, "").startswith("aten"):
+            outer, _ = deciding.algo_for(torch.float32)
+            algo = outer if outer and outer in FLOAT32_ALGOS else Algo.AUTO
         _thread.is_in_a_mode = True
         try:
-            with _scope(self.algo):
+            with aten.scope(algo):
                 return func(*args, **kwargs)
         finally:
             _thread.is_in_a_mode = False
@@ -144,15 +143,15 @@ class _Eager(_Mode):
     @private.unseen_by_dynamo
     def __enter__(self) -> object:
         stack = contextlib.ExitStack()
-        stack.enter_context(_scope(self.algo))
-        if _innermost_mode():  # which would outrank the scope
+        stack.enter_context(aten.scope(self.algo))
+        if scopes.innermost_mode():  # which would outrank the scope
             stack.enter_context(_Mode(self.algo))
         _thread.entered.append(stack)
         return self
 
     @private.unseen_by_dynamo
     def __exit__(self, *_: object) -> None:
-        if _innermost_mode() is self:
+        if scopes.innermost_mode() is self:
             super().__exit__(None, None, None)
         else:
             _thread.entered.pop().close()

@@ -1,5 +1,6 @@
 """Compiled autograd runs no nodes, and yet the gradients keep their block."""
 
+import contextlib
 import copy
 import gc
 from functools import partial
@@ -65,14 +66,21 @@ def test_one_compiled_graph_follows_the_block_of_each_pass(device, algos, backwa
         assert algos == ([algo] * 3 if algo else [])
 
 
-def test_the_last_block_decides(device, algos, backward):
-    model, x = network(device), torch.randn(5, 8, device=device)
-    for algo in ("fp32f", "fp32b"):
-        with ape_torch.precision(algo):
-            x = model(x)
-    algos.clear()
-    backward(x.sum())
-    assert algos == ["fp32b"] * 7
+@pytest.mark.parametrize("blocks", [("fp32b", "tf32"), (None, "tf32"), ("fp32b", "fp32f")], ids=str)
+def test_no_block_makes_other_gradients_rougher(device, flags, backward, blocks):
+    model, x = network(device), torch.randn(5, 8, device=device, requires_grad=True)
+
+    def loss():
+        with ape_torch.precision(blocks[0]) if blocks[0] else contextlib.nullcontext():
+            y = model(x)
+        with ape_torch.precision(blocks[1]):
+            return (y @ torch.eye(8, device=device)).sum()
+
+    exact = torch.autograd.grad(copy.deepcopy(model).double()(x.double()).sum(), x)[0].double()
+    value = loss()
+    flags("tf32")
+    backward(value)
+    agree([x.grad], [exact])
 
 
 def test_a_block_goes_with_its_graph(device, backward):

@@ -37,7 +37,7 @@ def test_enable_warns_and_the_rest_works_or_says_why(name, product):
 
 
 def test_this_release_has_them_all():
-    PrivateNames().require_with_the_compiler()
+    PrivateNames().require_for_precision()
 
 
 @pytest.mark.parametrize(
@@ -52,6 +52,6 @@ def test_this_release_has_them_all():
 def test_any_use_of_a_missing_name_raises(monkeypatch, owner, name, use):
     monkeypatch.delattr(owner, name)
     names = PrivateNames()
-    for call in (use, PrivateNames.require_with_the_compiler):
+    for call in (use, PrivateNames.require_for_precision):
         with pytest.raises(ape.ApeError, match=f"has no torch.*{name}"):
             call(names)

@@ -1,0 +1,104 @@
+"""Putting a scope into a compiled graph, for the calls that `routes` does not turn into ape's own operators.
+
+Dynamo records such a call whole, as `within`. When the next stage traces that, each aten operator that may hold a
+product is recorded as its twin, which opens the scope and calls it. That happens below autograd and `torch.func`, so
+their rules stay PyTorch's, and the operators of the derivatives become twins too.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ape import aten
+from ape.arrays.of_torch import is_traced, private
+from ape.aten import marking
+from ape.aten.deciding import SINGLES
+
+_NAMES = """
+    matmul __matmul__ __rmatmul__ mm bmm mv addmm addmm_ baddbmm baddbmm_ addbmm addbmm_ addmv addmv_ addr addr_
+    dot vdot norm pdist linear_cross_entropy
+    einsum tensordot inner chain_matmul matrix_power matrix_exp cdist cov corrcoef linear bilinear affine_grid
+    grouped_mm scaled_dot_product_attention lstm gru rnn_tanh rnn_relu lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell
+    convolution conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d conv_tbc
+    cholesky cholesky_solve cholesky_inverse triangular_solve lu lu_solve inverse pinverse det logdet slogdet
+    qr geqrf orgqr ormqr svd svd_lowrank pca_lowrank
+"""
+
+
+def _functions() -> dict[str, Callable[..., Any]]:
+    owners = {"torch": torch, "Tensor": Tensor, "functional": torch.nn.functional, "aten": torch.ops.aten}
+    names = (*_NAMES.split(), private.GROUPED_MM)
+    found = {f"{prefix}.{name}": getattr(owner, name, None) for prefix, owner in owners.items() for name in names}
+    found |= {f"{name}.default": getattr(x, "default", None) for name, x in found.items()}
+    found |= {f"linalg.{name}": x for name, x in vars(torch.linalg).items() if isinstance(x, type(torch.mm))}
+    return {name: function for name, function in found.items() if function}
+
+
+_FUNCTIONS = _functions()
+NAMES = {function: name for name, function in _FUNCTIONS.items()}  # of the functions that may hold a product
+
+
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+def within(name: str, algo: str, /, *args: Any, **kwargs: Any) -> Any:
+    """Call the function of this name in a scope. Some backends run this as it is, on real tensors."""
+    if not is_traced():
+        with aten.scope(algo):
+            return _FUNCTIONS[name](*args, **kwargs)
+    tracer = functools.partial(_twinning(), algo)
+    with aten.scope(algo, tracer), tracer():
+        return _FUNCTIONS[name](*args, **kwargs)
+
+
+@functools.cache
+def _twin(operator: Any) -> Any:
+    def run(algo: str, *args: Any, **kwargs: Any) -> Any:
+        with aten.scope(algo):
+            return operator(*args, **kwargs)
+
+    name = "scoped_" + operator.__name__.replace(".", "_")
+    torch.library.define(f"ape::{name}", "(str algo, " + private.schema_of(operator).partition("(")[2])
+    torch.library.impl(f"ape::{name}", "default", private.unseen_by_dynamo(run))
+    torch.library.register_fake(f"ape::{name}", lambda algo, *args, **kwargs: operator(*args, **kwargs))
+    return getattr(torch.ops.ape, name).default
+
+
+def _as_a_twin(operator: Any, algo: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """A twin writes to no argument, so an in-place or `out=` form becomes the plain one and a copy."""
+    name, _, overload = operator.__name__.partition(".")
+    plain = getattr(torch.ops.aten, name.removesuffix("_"))
+    if name.endswith("_"):
+        return args[0].copy_(_twin(plain.default)(algo, *args, **kwargs))
+    if overload == "out":
+        options = dict(kwargs)
+        return options.pop("out").copy_(_twin(plain.default)(algo, *args, **options))
+    return _twin(operator)(algo, *args, **kwargs)
+
+
+def _has_a_twin(operator: Any, kwargs: dict[str, Any]) -> bool:
+    name = operator.__name__.removesuffix(".out" if "out" in kwargs else ".default")
+    return operator.namespace == "aten" and name in marking.OPERATORS
+
+
+@functools.cache
+def _twinning() -> Any:
+    """Return the class of the mode. It is made late, since a release may lack its base."""
+
+    class Twinning(private.DispatchMode):  # type: ignore[name-defined, misc]
+        def __init__(self, algo: str) -> None:
+            super().__init__()
+            self.algo = algo
+
+        def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            kwargs = kwargs or {}
+            if any(private.wraps_other_tensors(kind) for kind in types):
+                return NotImplemented  # the subclass goes first, and its own operators come back here
+            if _has_a_twin(func, kwargs) and args[0].dtype in SINGLES and args[0].layout == torch.strided:
+                return _as_a_twin(func, self.algo, args, kwargs)
+            with self:  # without autograd, a composite operator arrives whole
+                result = func.decompose(*args, **kwargs) if private.is_composite(func) else NotImplemented
+            return func(*args, **kwargs) if result is NotImplemented else result
+
+    return Twinning
