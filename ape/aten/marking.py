@@ -71,11 +71,11 @@ def stop_following_calls() -> None:
 
 
 def _mark_a_function(node: Any) -> None:
-    """A compiled graph may go on past the end of a mode's block, and holds the block's part as ape's operators."""
+    """A compiled graph may go on past the end of a mode's block, and holds the block's part as twins."""
     scope, mode = scopes.current(), private.count_function_modes() and scopes.innermost_mode()
-    if mode and type(node).__name__ != private.COMPILED_NODE and not torch.compiler.is_compiling():
+    if mode and type(node).__name__ != private.COMPILED_NODE:
         scope = scopes.new(Algo(mode.algo))
-    if scope:
+    if scope and not scopes.would_be_kept(scope):
         setattr(node, scopes.MARK, scope)  # it has no metadata yet
 
 

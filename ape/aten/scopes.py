@@ -93,10 +93,15 @@ def _of_the_whole_pass(task: int) -> Scope | None:
     return Scope(algos.pop() if len(algos) == 1 and algos.isdisjoint(_ROUGH) else Algo.AUTO)
 
 
+def would_be_kept(scope: Scope) -> bool:
+    """Whether the compiler is at work inside an ordinary scope. It keeps its fake tensors, and their nodes' marks."""
+    return not scope.tracer and private.count_dispatch_modes() > 0 and private.has_a_tracing_mode()
+
+
 def mark(result: Any, scope: Scope) -> None:
     for x in result if isinstance(result, (tuple, list)) else (result,):
-        if x is None or (type(x) is not torch.Tensor and torch.compiler.is_compiling() and not scope.tracer):
-            continue  # the compiler keeps its fake tensors, and would keep the scope with them
+        if x is None or (type(x) is not torch.Tensor and would_be_kept(scope)):
+            continue
         # After a write to a view, its base has the node that does the work.
         if (node := (x if (base := private.base_of(x)) is None else base).grad_fn) is not None:
             node.metadata[MARK] = scope

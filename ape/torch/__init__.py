@@ -3,6 +3,9 @@
 The names in `__all__` are the public interface. Every submodule is private, and so are the operators behind them.
 """
 
+import torch
+
+from ape.torch import sharding
 from ape.torch.attention import scaled_dot_product_attention
 from ape.torch.functions import linear, matmul
 from ape.torch.layers import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
@@ -20,3 +23,6 @@ __all__ = [
     "precision",
     "scaled_dot_product_attention",
 ]
+
+if torch.distributed.is_available():
+    sharding.register()

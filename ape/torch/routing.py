@@ -1,8 +1,7 @@
 """`precision`: send a block's FP32 products through ape.
 
 In eager code the block is a scope of the aten kernels. Dynamo cannot put a scope into a graph, so in code that it
-traces the block is a function mode instead, which turns the common products into ape's own operators, and hands the
-other calls that may hold one to `tracing`.
+traces the block is a function mode instead, which hands each call that may hold a product to `tracing`.
 """
 
 import contextlib
@@ -20,9 +19,7 @@ from ape.algos import FLOAT32_ALGOS, Algo
 from ape.arrays.of_torch import private
 from ape.aten import deciding, scopes
 from ape.errors import ApeTypeError
-from ape.torch import checkpoints, checks, multi_head, tracing
-from ape.torch.bilinear import is_transformed
-from ape.torch.routes import KNOWN_TYPES, ROUTES, are_ours, routed
+from ape.torch import checkpoints, checks, tracing
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -39,8 +36,6 @@ def precision(algo: Algo | str = "auto") -> "_Mode":
 
 
 class _Thread(threading.local):
-    is_in_a_mode = False  # whether an inner mode is handling this call, and so the outer ones have no say
-
     def __init__(self) -> None:
         self.entered: list[contextlib.ExitStack] = []
 
@@ -64,17 +59,6 @@ def _prepare(is_compiling: bool) -> None:
     if is_compiling:  # a custom function between two graphs may come before any scope
         aten.install_for_scopes()
     checkpoints.recompute_within(_as_now, _outside)
-
-
-def _suit_attention(*arguments: Any) -> bool:
-    """Whether the query is ours, and no argument is of a subclass that might want the call as a whole."""
-    tensors = [x for x in arguments if isinstance(x, Tensor)]
-    return are_ours(*tensors[:1]) and all(type(x) in (Tensor, torch.nn.Parameter) for x in tensors)
-
-
-def _are_known(*arguments: Any) -> bool:
-    """Whether no argument is of a subclass whose own hook the compiler must see."""
-    return all(type(x) in KNOWN_TYPES for x in arguments if isinstance(x, Tensor))
 
 
 class _Mode(scopes.Mode):
@@ -109,32 +93,22 @@ class _Mode(scopes.Mode):
             return self._between_graphs(func, args, kwargs)
         if func is Tensor.unflatten:
             func = torch.unflatten  # under a mode the compiler reads the method's Python, and stops at its `super()`
-        elif is_transformed():  # the compiler cannot put a custom operator through `torch.func.grad`
-            pass
-        elif func in ROUTES and (result := routed(func, args, kwargs, self.algo)) is not None:
-            return result
-        elif func is multi_head.WHOLE and _suit_attention(*args, *kwargs.values()):
-            with self:
-                return multi_head.IN_STEPS(*args, **kwargs)
-        if func in tracing.NAMES and _are_known(*args, *kwargs.values()):
+        elif func in tracing.NAMES:
+            if private.are_function_hooks_on() and any(kind is not Tensor for kind in types):
+                return NotImplemented  # a subclass's own hook goes first, and its calls come back here
             return tracing.within(tracing.NAMES[func], self.algo, *args, **kwargs)
         return func(*args, **kwargs)
 
     def _between_graphs(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if _thread.is_in_a_mode or not (func in tracing.NAMES or func is multi_head.WHOLE):
+        if tracing.THREAD.is_in_a_call or func not in tracing.NAMES:
             return func(*args, **kwargs)
         algo = self.algo
         # A graph that goes on past the block's end runs under the mode too. These calls may be its own, so they keep
         # any `algo` that they would have had, and only lose TF32.
-        if kwargs.get("out") is not None or func is torch.convolution or tracing.NAMES.get(func, "").startswith("aten"):
+        if kwargs.get("out") is not None or func is torch.convolution or tracing.NAMES[func].startswith("aten"):
             outer, _ = deciding.algo_for(torch.float32)
             algo = outer if outer and outer in FLOAT32_ALGOS else Algo.AUTO
-        _thread.is_in_a_mode = True
-        try:
-            with aten.scope(algo):
-                return func(*args, **kwargs)
-        finally:
-            _thread.is_in_a_mode = False
+        return tracing.call_in_a_scope(algo, func, args, kwargs)
 
 
 class _Eager(_Mode):

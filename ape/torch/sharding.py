@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import torch
-
 from ape.torch.convolution import INPUT_GRADIENT, OUTPUT, WEIGHT_GRADIENT
 from ape.torch.product import PRODUCT
 
@@ -39,16 +37,9 @@ def _of_a_weight_gradient(x: Any, y: Any, bias: None, **options: Any) -> _Ways:
     return [([Replicate()], [Replicate(), Replicate()]), ([Partial()], [Shard(0), Shard(0)])]
 
 
-def _register() -> tuple[type, ...]:
-    if not torch.distributed.is_available():
-        return ()
-    from torch.distributed.tensor import DTensor
+def register() -> None:
     from torch.distributed.tensor.experimental import register_sharding
 
     register_sharding(PRODUCT.op)(_of_a_product)
     register_sharding([OUTPUT.op, INPUT_GRADIENT.op])(_of_a_convolution)
     register_sharding(WEIGHT_GRADIENT.op)(_of_a_weight_gradient)
-    return (DTensor,)
-
-
-SHARDED_TYPES = _register()

@@ -1,11 +1,12 @@
-"""Putting a scope into a compiled graph, for the calls that `routes` does not turn into ape's own operators.
+"""Putting a scope into a compiled graph.
 
-Dynamo records such a call whole, as `within`. When the next stage traces that, each aten operator that may hold a
-product is recorded as its twin, which opens the scope and calls it. That happens below autograd and `torch.func`, so
+Dynamo records each call that may hold a product as one step, `within`. When the next stage traces that, each such aten
+operator is recorded as its twin, which opens the scope and calls it. That happens below autograd and `torch.func`, so
 their rules stay PyTorch's, and the operators of the derivatives become twins too.
 """
 
 import functools
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -22,6 +23,7 @@ _NAMES = """
     dot vdot norm pdist linear_cross_entropy
     einsum tensordot inner chain_matmul matrix_power matrix_exp cdist cov corrcoef linear bilinear affine_grid
     grouped_mm scaled_dot_product_attention lstm gru rnn_tanh rnn_relu lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell
+    multi_head_attention_forward
     convolution conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d conv_tbc
     cholesky cholesky_solve cholesky_inverse triangular_solve lu lu_solve inverse pinverse det logdet slogdet
     qr geqrf orgqr ormqr svd svd_lowrank pca_lowrank
@@ -41,15 +43,31 @@ _FUNCTIONS = _functions()
 NAMES = {function: name for name, function in _FUNCTIONS.items()}  # of the functions that may hold a product
 
 
+class _Thread(threading.local):
+    is_in_a_call = False
+
+
+THREAD = _Thread()
+
+
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def within(name: str, algo: str, /, *args: Any, **kwargs: Any) -> Any:
     """Call the function of this name in a scope. Some backends run this as it is, on real tensors."""
     if not is_traced():
-        with aten.scope(algo):
-            return _FUNCTIONS[name](*args, **kwargs)
+        return call_in_a_scope(algo, _FUNCTIONS[name], args, kwargs)
     tracer = functools.partial(_twinning(), algo)
     with aten.scope(algo, tracer), tracer():
         return _FUNCTIONS[name](*args, **kwargs)
+
+
+def call_in_a_scope(algo: str, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """The modes of the blocks further out see the call next, and have no say in it."""
+    was_in_a_call, THREAD.is_in_a_call = THREAD.is_in_a_call, True
+    try:
+        with aten.scope(algo):
+            return function(*args, **kwargs)
+    finally:
+        THREAD.is_in_a_call = was_in_a_call
 
 
 @functools.cache

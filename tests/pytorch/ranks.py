@@ -16,6 +16,7 @@ import ape
 from tests.pytorch.support import (
     agree,
     ape_torch,
+    compiled,
     derivatives,
     doubles,
     enabled,
@@ -67,6 +68,10 @@ def tensor_parallel(mesh):
         model(x).square().mean().backward()
     agree([p.grad.full_tensor() for p in model.parameters()], exact)
     assert not torch.equal(model(x), tf32(model, x))
+    model.zero_grad()
+    with enabled("tf32"):
+        compiled(ape_torch.precision("fp32f")(lambda x: model(x).square().mean()))(x).backward()
+    agree([p.grad.full_tensor() for p in model.parameters()], exact)
 
 
 def every_placement(mesh):

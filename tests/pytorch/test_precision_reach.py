@@ -180,6 +180,43 @@ def test_a_compiled_block_ends_where_it_ends_and_outlasts_disable(device, algos)
     assert algos == ["fp32b"] * 6
 
 
+class Marked(torch.Tensor):
+    pass
+
+
+class Halving(torch.Tensor):
+    @classmethod
+    def __torch_function__(cls, func, types, args=(), kwargs=None):
+        result = super().__torch_function__(func, types, args, kwargs)
+        return result / 2 if func is torch.mm else result
+
+
+@pytest.mark.parametrize("kind", [Marked, Halving])
+def test_a_subclass_in_a_compiled_block_keeps_its_own_hook(device, algos, kind):
+    def product(a, b):
+        return torch.mm(a, b)
+
+    def result(function):
+        torch.compiler.reset()
+        return torch.compile(function, backend="eager", fullgraph=True)(a.as_subclass(kind), b)
+
+    a, b = torch.ones(2, 4, 4, device=device)
+    assert result(within(product)).tolist() == result(product).tolist()
+    assert algos == ["fp32b"]
+
+
+@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+def test_the_inner_block_decides_in_a_graph_that_runs_under_the_outer_one(device, algos, backend):
+    def function(a):
+        with ape_torch.precision("tf32"):
+            torch._dynamo.graph_break()
+            return within(lambda a: a @ a)(a)
+
+    torch.compiler.reset()
+    torch.compile(function, backend=backend)(torch.ones(3, 3, device=device))
+    assert algos == ["fp32b"]
+
+
 @pytest.mark.filterwarnings("ignore:.*nested tensors")
 @pytest.mark.parametrize("layout", [torch.strided, torch.jagged], ids=str)
 def test_nested_tensors(device, algos, layout):
