@@ -15,6 +15,9 @@ class Attention:
 
     All the arrays have the same batch axes, followed by heads, rows and columns. Consecutive heads of `q` share one of
     `k` and `v`. Given `grad`, the output's gradient, it makes `dq`, `dk` and `dv`, and only reads `out`.
+
+    A backward pass that `has_log_sums` takes each query's softmax from the logarithm of its sum and from `out`, both of
+    which may cover more keys than it has.
     """
 
     q: Geometry
@@ -30,6 +33,7 @@ class Attention:
     has_dropout: bool = False
     algo: Algo = Algo.AUTO
     engine: str | None = None
+    has_log_sums: bool = False
 
     @property
     def batch(self) -> Shape:
@@ -88,7 +92,7 @@ class AttentionOperands(NamedTuple):
     dq: int
     dk: int
     dv: int
-    statistics: int  # two floats for each query, in order: a top score, and one over the sum of exp(score - top)
+    statistics: int  # two floats for each query: see `Statistics` in heads.cuh
     seed: int  # of one int64, for dropout
     workspace: int
     scale: float

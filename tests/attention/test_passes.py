@@ -9,10 +9,8 @@ import ape
 from ape.algos import Algo, dropout
 from ape.api.checks.heads import attention_for
 from ape.arrays import view_of
-from tests.support.attention import assert_close, both_passes, exact, geometries, normal, random_mask
+from tests.support.attention import assert_close, both_passes, exact, geometries, normal, random_mask, were_redone
 from tests.support.targets import NUMPY, PLANNED, on, on_every_engine, under
-
-FP64_ROUNDED = 5e-8  # an error that only the kernels for hard heads reach
 
 
 def operands(queries=150, keys=200, width=48, heads=4, key_heads=2):
@@ -25,12 +23,6 @@ def check(target, arrays, least=0.0, **options):
     for result, expected in zip(results, exact(*arrays, **options), strict=True):
         assert_close(result, expected, least)
     return results
-
-
-def were_redone(target, arrays):
-    """For each head of keys, whether its gradient came from FP64."""
-    result, expected = both_passes(target, *arrays)[3], exact(*arrays)[3]
-    return np.linalg.norm(result - expected, axis=(-2, -1)) < FP64_ROUNDED * np.linalg.norm(expected, axis=(-2, -1))
 
 
 @on_every_engine
@@ -48,6 +40,7 @@ def test_any_geometry(target, geometry, is_boolean, causal, p, scale):
     ("queries", "keys", "width", "features"),
     [
         (1, 131, 5, {}),
+        (1, 131, 17, {}),
         (197, 197, 64, {"causal": True}),
         (130, 67, 81, {"p": 0.25, "mask": random_mask((130, 67), True)}),
         (67, 259, 127, {"causal": True, "mask": random_mask((4, 1, 259), False)}),

@@ -81,7 +81,7 @@ def test_hopper_kernels_neither_spill_nor_serialize():
 
 def test_the_kernels_of_attention_compile_and_only_those_with_masks_spill():
     features = (Mask.NONE, False), (Mask.NONE, True), (Mask.BOOLEAN, True), (Mask.ADDITIVE, False)
-    kernels = [*map(attention.packing_kernel, attention.WIDTHS)]
+    kernels = [*map(attention.packing_kernel, attention.WIDTHS), *map(attention.certifying_kernel, attention.WIDTHS)]
     for is_backward in False, True:
         kernels += attention.fp64_kernels(is_backward)
         for width in attention.WIDTHS:

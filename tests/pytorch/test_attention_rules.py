@@ -2,12 +2,15 @@
 
 import math
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ape.cuda.runtime.device import card
 from tests.pytorch.support import ape_torch, torch
-from tests.support.attention import geometries, normal, random_mask
+from tests.support.attention import geometries, normal, random_mask, scaled_operands
+from tests.support.attention_bounds import term_sizes
 
 THEIRS, OURS = torch.nn.functional.scaled_dot_product_attention, ape_torch.scaled_dot_product_attention
 vector_norm = torch.linalg.vector_norm
@@ -28,13 +31,14 @@ def in_fp64(tensors, attn_mask=None, **options):
 def assert_rules(tensors, axes=(-2, -1), least=1e-300, **options):
     """Each part along `axes` is measured against its own size. `least` is that of terms that may all cancel."""
 
-    def errors(x, exact):
+    def errors(x, exact, least):
         each = vector_norm(x - exact, dim=axes) / vector_norm(exact, dim=axes).clamp(min=least)
         return each.square().mean(-1).sqrt() if axes == -1 else each
 
     results = (both_passes(function, *tensors, **options) for function in (OURS, THEIRS))
-    for name, ours, theirs, exact in zip(NAMES, *results, in_fp64(tensors, **options), strict=True):
-        error, allowed = errors(ours, exact), (2 * errors(theirs, exact)).clamp(min=1e-6)
+    sizes = np.broadcast_to(least, 4).tolist()
+    for name, ours, theirs, exact, size in zip(NAMES, *results, in_fp64(tensors, **options), sizes, strict=True):
+        error, allowed = errors(ours, exact, size), (2 * errors(theirs, exact, size)).clamp(min=1e-6)
         assert (error <= allowed).all(), f"{name}: {error.flatten()} > {allowed.flatten()}"
 
 
@@ -53,6 +57,26 @@ def test_any_geometry(device, geometry, is_boolean, is_causal):
     tensors = [torch.from_numpy(x).to(device) for x in normal(*shapes)]
     mask = mask and torch.from_numpy(random_mask((*mask[:-1], shapes[1][-2]), is_boolean)).to(device)
     assert_rules(tensors, least=1, attn_mask=mask, is_causal=is_causal and mask is None)
+
+
+@settings(max_examples=100)
+@given(scaled_operands(), st.booleans())
+def test_any_scales_by_row_by_channel_and_by_value(device, operands, is_causal):
+    """Where few terms cancel, chance decides either error. So a result counts as no smaller than its terms."""
+    arrays, scale = operands
+    tensors, options = [torch.from_numpy(x)[None].to(device) for x in arrays], {"scale": scale, "is_causal": is_causal}
+    is_seen = np.tri(arrays[0].shape[-2], arrays[1].shape[-2], dtype=bool) if is_causal else True
+    assert_rules(tensors, least=term_sizes(arrays, scale, is_seen), **options)
+
+
+@pytest.mark.parametrize("sharpness", [5, 25])
+@pytest.mark.parametrize("width", [1, 2, 4, 8, 15, 16, 24, 31])
+def test_narrow_heads(device, width, sharpness):
+    """Without the fused kernels the sums are FP32's, as PyTorch's are, and chance decides a single head."""
+    tensors = list(torch.randn(4, 2, 4, 320, width, device=device))
+    tensors[0] *= sharpness
+    is_fused = device == "cuda" and card(0).capability == (9, 0)
+    assert_rules(tensors, axes=(-2, -1) if is_fused else (0, 1, 2, 3))
 
 
 @pytest.mark.parametrize("is_causal", [False, True])
@@ -117,7 +141,7 @@ def test_rows_of_any_size(tensors, device, which, order, is_banded):
     assert_rules(tensors, axes=-1, attn_mask=band if is_banded else None)
 
 
-@pytest.mark.parametrize("size", [1e-15, 1e30, 3e38])
+@pytest.mark.parametrize("size", [1e-15, 30, 1e30, 3e38])
 @pytest.mark.parametrize("how", ["boolean", "additive", "causal"])
 def test_values_at_masked_positions_change_nothing(tensors, device, how, size):
     is_seen = (torch.arange(384, device=device) < 320) if how == "causal" else torch.rand(384, device=device) < 0.7
@@ -127,7 +151,7 @@ def test_values_at_masked_positions_change_nothing(tensors, device, how, size):
     for x in tensors[1:3]:
         x[..., ~is_seen, :] = size * (2 * torch.rand_like(x[..., ~is_seen, :]) - 1)
     for x, y in zip(both_passes(OURS, *tensors, **options), before, strict=True):
-        assert torch.equal(x, y) if size < 1e31 else (x - y).norm() < 1e-6 * y.norm()  # its head is redone in FP64
+        assert torch.equal(x, y) if size < 1e3 else (x - y).norm() < 1e-6 * y.norm()  # its head is redone in FP64
 
 
 def test_later_tokens_leave_the_bits_of_earlier_ones(tensors):

@@ -1,6 +1,7 @@
 """Attention in FP64, by its definition, and ape's two passes on a target's own arrays."""
 
 import numpy as np
+from hypothesis import assume
 from hypothesis import strategies as st
 
 from ape.algos import Algo, dropout
@@ -37,16 +38,23 @@ def exact(q, k, v, grad=None, mask=None, causal=False, scale=None, p=0, seed=0):
     return [kept @ v, ds @ k, *(x.reshape(*x.shape[:-3], -1, group, *x.shape[-2:]).sum(-3) for x in of_groups)]
 
 
-def both_passes(target, q, k, v, grad, mask=None, causal=False, scale=None, p=0, seed=0, algo="auto"):
-    """From host arrays to host arrays, each of which starts as NaNs."""
+def both_passes(target, q, k, v, grad, mask=None, causal=False, scale=None, p=0, seed=0, algo="auto", statistics=None):
+    """From host arrays to host arrays, each of which starts as NaNs. `statistics` is an array of the target's."""
     results = [target.put(np.full(x.shape, np.nan, np.float32)) for x in (grad, q, k, v)]
-    given = q, k, v, mask, grad, np.zeros((*q.shape[:-1], 2), np.float32), np.array(seed) if p else None
-    q, k, v, mask, grad, statistics, seed = (None if x is None else view_of(target.put(x), "x") for x in given)
-    out, *gradients = (view_of(x, "x") for x in results)
+    statistics = target.put(np.zeros((*q.shape[:-1], 2), np.float32)) if statistics is None else statistics
+    given = q, k, v, mask, grad, np.array(seed) if p else None
+    q, k, v, mask, grad, seed = (None if x is None else view_of(target.put(x), "x") for x in given)
+    statistics, out, *gradients = (view_of(x, "x") for x in (statistics, *results))
     options = passes.Options(scale, causal, p, Algo(algo), target.engine)
     passes.run(passes.Arrays(q, k, v, mask, out, statistics=statistics, seed=seed), options)
     passes.run(passes.Arrays(q, k, v, mask, out, grad, *gradients, statistics, seed), options)
     return [target.get(x) for x in results]
+
+
+def were_redone(target, arrays, **options):
+    """For each head of keys, whether its gradients came from FP64: nearly every entry of dv is correctly rounded."""
+    result, expected = both_passes(target, *arrays, **options)[3], exact(*arrays, **options)[3]
+    return (result == expected.astype(np.float32)).mean((-2, -1)) > 0.99
 
 
 def assert_close(result, expected, least=0.0):
@@ -71,6 +79,41 @@ def geometries(draw, widths=(1, 2, 7, 8, 32, 33, 64, 80, 96, 100, 127, 128)):
     sides = (group, queries, width), (1, keys, width), (1, keys, value_width), (group, queries, value_width)
     mask = draw(st.one_of(st.none(), st.integers(0, len(scores) - 2).map(lambda start: tuple(scores[start:]))))
     return [(*batch, heads * count, *rest) for count, *rest in sides], mask
+
+
+def _scales(draw, shape):
+    """Powers of two for an array of this shape: one in all, one for each place, or for a few places, or a few zeros."""
+    generator, exponents = np.random.default_rng(draw(st.integers(0, 999))), np.zeros(shape)
+    how = draw(st.sampled_from(["none", "none", "few", "few", "each", "half", "zeros"]))
+    if how == "each":
+        exponents = generator.uniform(-1, 1, shape) * draw(st.sampled_from([3, 10, 20]))
+    elif how == "half":
+        exponents[generator.random(shape) < 0.5] = draw(st.integers(-44, 44))
+    elif how != "none":
+        places = generator.integers(exponents.size, size=draw(st.integers(1, 3)))
+        exponents.flat[places] = -np.inf if how == "zeros" else draw(st.integers(-44, 44))
+    return 2**exponents
+
+
+@st.composite
+def scaled_operands(draw, widths=(2, 7, 16, 24, 32, 64, 100, 128)):
+    """q, k, v and the output's gradient, with independent scales by row, by channel and by single value.
+
+    They come with a `scale` under which the scores' terms add up to at most 6, so that no score is ill-conditioned.
+    """
+    lengths = st.sampled_from([1, 2, 3, 9, 70, 131, 200])
+    queries, keys, group, width = draw(lengths), draw(lengths), draw(st.integers(1, 2)), draw(st.sampled_from(widths))
+    shapes = (group, queries, width), (1, keys, width), (1, keys, width), (group, queries, width)
+    arrays = normal(*shapes, seed=draw(st.integers(0, 999)))
+    for x in arrays:
+        if draw(st.booleans()):
+            scales = _scales(draw, (*x.shape[:-1], 1)) * _scales(draw, (width,)) * _scales(draw, x.shape)
+            x *= scales / np.maximum(scales.max() * 2.0**-30, 1) * (scales >= scales.max() * 2.0**-66)
+    terms = (abs(arrays[0]).astype(float) @ abs(arrays[1]).mT).max()
+    scale = float(np.float32(6 / max(terms, 1e-20)))
+    q, k, v, grad = (float(abs(x).max()) for x in arrays)
+    assume(scale * grad * v * max(q, k) < 1e33)  # or a gradient may overflow
+    return arrays, scale
 
 
 def random_mask(shape, is_boolean):

@@ -18,6 +18,7 @@ from ape.problem import Attention
 _BYTES_PER_SCORE = 48  # in all of a block's temporaries, dropout's among them
 _MOST_BYTES = {True: 128 << 20, False: 768 << 20}  # on the host, and on a GPU
 _LOWEST = float(np.finfo(np.float32).min)
+_GIVEN_ROUNDING = 2.0**-21  # as in attend_in_fp64.cu
 
 Block = tuple[slice, ...]  # of the batch axes, the heads of keys, the group and the queries
 
@@ -25,6 +26,14 @@ Block = tuple[slice, ...]  # of the batch axes, the heads of keys, the group and
 def most_bytes(problem: Attention, limit: int) -> int:
     """Of the temporaries. One query's may exceed it."""
     return min(limit, _MOST_BYTES[problem.device == HOST])
+
+
+def _root(scale: float) -> float:
+    """Return a power of two near the scale's square root, or 1 for an ordinary scale.
+
+    Both q and k are multiplied by it, so that no product underflows or overflows before the scale is applied.
+    """
+    return 2.0 ** (16 * round(math.frexp(scale)[1] / 32))
 
 
 def _blocks(shape: tuple[int, ...], most: int) -> Iterator[Block]:
@@ -68,24 +77,34 @@ class Pass:
         self.arrays["out"][block] = self.multiply(kept, self.arrays["v"][visible]) * inverse_sum
         if "statistics" in self.arrays:
             statistics = self.arrays["statistics"][block]
-            statistics[..., :1], statistics[..., 1:] = row_max, inverse_sum
+            statistics[..., :1], statistics[..., 1:] = row_max, -inverse_sum
 
     def _backward(self, block: Block, visible: tuple[Any, ...]) -> None:
-        arrays, multiply, (p, _, inverse_sum) = self.arrays, self.multiply, self._softmax(block, visible)
-        grad = arrays["grad"][block]
-        p *= inverse_sum
+        arrays, multiply, (p, row_max, inverse_sum) = self.arrays, self.multiply, self._softmax(block, visible)
+        grad, has_log_sums = arrays["grad"][block], self.problem.has_log_sums
+        p *= self._as_given(block, row_max, inverse_sum) if has_log_sums else inverse_sum
         kept = self._dropped(p, block)
         arrays["dv"][visible] += multiply(kept.swapaxes(-1, -2), grad).sum(-3)[..., None, :, :]
         ds = kept * self.framework.library.where(p == 0, 0, multiply(grad, arrays["v"][visible].swapaxes(-1, -2)))
-        ds -= p * ds.sum(-1)[..., None]
-        arrays["dq"][block] = multiply(ds, arrays["k"][visible], alpha=self.scale)
-        dk = multiply(ds.swapaxes(-1, -2), arrays["q"][block], alpha=self.scale)
+        ds -= p * (grad * arrays["out"][block] if has_log_sums else ds).sum(-1)[..., None]
+        alpha = self.scale / _root(self.scale)
+        arrays["dq"][block] = multiply(ds, self._rooted(arrays["k"][visible])) * alpha
+        dk = multiply(ds.swapaxes(-1, -2), self._rooted(arrays["q"][block])) * alpha
         arrays["dk"][visible] += dk.sum(-3)[..., None, :, :]
+
+    def _as_given(self, block: Block, row_max: Any, inverse_sum: Any) -> Any:
+        """Return one over the given sum of exp(scores - row_max). The call's own is better where the two agree."""
+        library, log_sum = self.framework.library, self.arrays["statistics"][block][..., :1]
+        agrees = abs(row_max - library.log(inverse_sum) - log_sum) <= _GIVEN_ROUNDING * abs(log_sum)
+        return library.where(agrees | (inverse_sum == 0), inverse_sum, library.exp(row_max - log_sum))
+
+    def _rooted(self, x: Any) -> Any:
+        return x if (root := _root(self.scale)) == 1 else x * root
 
     def _softmax(self, block: Block, visible: tuple[Any, ...]) -> tuple[Any, Any, Any]:
         """Return exp(scores - row_max), each query's largest score, and one over its sum."""
         library, q, k = self.framework.library, self.arrays["q"][block], self.arrays["k"][visible].swapaxes(-1, -2)
-        scores = self.multiply(q, k) * self.scale
+        scores = self.multiply(self._rooted(q), self._rooted(k)) * (self.scale / _root(self.scale) / _root(self.scale))
         if self.problem.mask:
             mask = self.arrays["mask"][block][..., visible[-1]]
             hidden = (0 * q).sum(-1)[..., None] + (0 * k).sum(-2)[..., None, :] - math.inf  # keeps NaNs, not overflows

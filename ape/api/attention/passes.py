@@ -15,7 +15,7 @@ from ape.api.matmul import matmul
 from ape.arrays import HOST, Framework, Geometry, View, of_numpy
 from ape.cuda.runtime import Gpu
 from ape.cuda.runtime.executor import Executable
-from ape.errors import ApeValueError
+from ape.errors import ApeMemoryError, ApeValueError
 from ape.planner import plan_cache
 from ape.planner.attention import fused
 from ape.problem import Attention, AttentionOperands
@@ -46,6 +46,7 @@ class Options(NamedTuple):
     algo: Algo
     engine: str | None = None
     limit: int = sys.maxsize  # which may lower the workspace limit
+    has_log_sums: bool = False  # as for `Attention`
 
     def scale_for(self, width: int) -> float:
         return 1 / math.sqrt(width or 1) if self.scale is None else self.scale
@@ -60,11 +61,24 @@ def new_array(framework: Framework, geometry: Geometry) -> View:
 
 
 def run(arrays: Arrays, options: Options) -> Executable | None:
-    """Return the program, if the fused kernels ran on these very arrays."""
-    geometries = tuple(x and x.geometry for x in arrays[:-2])
-    problem = _checked(geometries, options.is_causal, arrays.seed is not None, options.algo, options.engine)
-    limit, out, is_forward = min(settings.workspace_limit, options.limit), arrays.out, arrays.grad is None
+    """Return the program, if the fused kernels ran on these very arrays. Short of memory, fewer heads run at a time."""
+    geometries, has_dropout = tuple(x and x.geometry for x in arrays[:-2]), arrays.seed is not None
+    problem = _checked(geometries, options.is_causal, has_dropout, options.algo, options.engine, options.has_log_sums)
+    limit = min(settings.workspace_limit, options.limit)
     program = fused(problem, limit)
+    try:
+        return _run(arrays, options, problem, program, limit)
+    except ApeMemoryError:
+        if not program:
+            raise
+    run(arrays, options._replace(limit=program.workspace // 2))
+    return None
+
+
+def _run(
+    arrays: Arrays, options: Options, problem: Attention, program: Executable | None, limit: int
+) -> Executable | None:
+    out, is_forward = arrays.out, arrays.grad is None
     overlaps_input = is_forward and any(x and _overlap(out, x) for x in arrays[:4])
     framework = arrays.q.framework if program and not overlaps_input else _common_framework(arrays)
     with on_device(framework, problem.device) as (gpu, stream):

@@ -81,7 +81,12 @@ def finite_number(value: Any, name: str) -> float:
 
 
 def attention_for(
-    arrays: tuple[Geometry | None, ...], is_causal: bool, has_dropout: bool, algo: Algo, engine: str | None
+    arrays: tuple[Geometry | None, ...],
+    is_causal: bool,
+    has_dropout: bool,
+    algo: Algo,
+    engine: str | None,
+    has_log_sums: bool = False,
 ) -> Attention:
     """The arrays are in the order of `Attention`'s. Those of the backward pass come from ape, and are not checked."""
     q, k, v, mask, out, grad, dq, dk, dv = arrays
@@ -106,4 +111,4 @@ def attention_for(
     of_queries = [widened(x, heads) for x in (q, out, grad, dq)]
     (q, out, grad, dq), (k, v, dk, dv) = of_queries, [widened(x, key_heads) for x in (k, v, dk, dv)]
     mask = widened(mask, heads, (q.shape[-2], k.shape[-2]))
-    return Attention(q, k, v, mask, out, grad, dq, dk, dv, is_causal, has_dropout, algo, engine)
+    return Attention(q, k, v, mask, out, grad, dq, dk, dv, is_causal, has_dropout, algo, engine, has_log_sums)

@@ -1,8 +1,8 @@
-"""Attention on Hopper: one packing, the fused kernels, and the kernels that redo hard heads."""
+"""Attention on Hopper: one packing, the fused kernels, their certificate, and the kernels that redo hard heads."""
 
 from dataclasses import dataclass
 from enum import IntEnum, IntFlag
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from ape.arrays import ceil_div, round_up
 from ape.costs import Card
@@ -17,7 +17,9 @@ _MOST_ROWS = 2**29  # in a head, and the most heads: the kernels count both in 3
 _PACKED_ROWS = 64  # by one block
 _BARRIER_BYTES = 256
 _SCALAR_BYTES = 20  # for each row
-_FLAG_WORDS = 14  # before those of the heads
+_FLAG_BYTES, _HEAD_SCAN_BYTES, _CHANNEL_SCAN_BYTES = 56, 52, 8  # the structs in heads.cuh
+_CERTIFIED_HEADS = 4  # by one block
+_LEAST_WIDTH = 16  # a shorter FP32 sum rounds so seldom that the pieces' 22 bits would more than double its error
 _MOST_SLOTS = 3
 _BAND_BYTES = 16 << 20  # of keys and values, or queries and gradients, that should stay in L2 together
 
@@ -51,16 +53,36 @@ class AttentionArgs:
     key_width: int
     value_width: int
     is_causal: bool
+    has_log_sums: bool
+    are_all_hard: bool
     mask_kind: int
     mask: Strides
     inputs: Annotated[tuple[Strides, ...], 4]
     results: Annotated[tuple[Strides, ...], 4]
     pieces: Annotated[tuple[int, ...], 4]  # workspace offsets, as are the next
     row_scalars: Annotated[tuple[int, ...], 2]  # of queries and of keys
+    channel_scans: int
+    delta_roundings: int
+
+
+class _Layout(NamedTuple):
+    """Of the workspace, in bytes."""
+
+    size: int
+    cleared: int  # from its start
+    channel_scans: int
+    pieces: tuple[int, ...]
+    row_scalars: tuple[int, ...]
+    delta_roundings: int
 
 
 def padded_width(width: int) -> int:
     return next(x for x in WIDTHS if x >= width)
+
+
+def is_narrow(problem: Attention) -> bool:
+    """Whether the heads are so narrow that all of them are hard."""
+    return min(problem.k.shape[-1], problem.v.shape[-1]) < _LEAST_WIDTH
 
 
 def refusal(problem: Attention, limit: int) -> str | None:
@@ -72,7 +94,7 @@ def refusal(problem: Attention, limit: int) -> str | None:
         return f"there are more than {BATCH_AXES - 1} batch axes"
     if max(problem.queries, problem.keys, problem.heads * problem.group) > _MOST_ROWS:
         return f"a length, or the number of heads, is over {_MOST_ROWS}"
-    return "one head exceeds the workspace limit" if _laid_out(problem, 1)[0] > limit else None
+    return "one head exceeds the workspace limit" if _laid_out(problem, 1).size > limit else None
 
 
 def passes(width: int, is_backward: bool) -> tuple[Makes, ...]:
@@ -100,6 +122,10 @@ def packing_kernel(width: int) -> Kernel:
     return Kernel.of("pack_heads", AttentionArgs, WIDTH=width)
 
 
+def certifying_kernel(width: int) -> Kernel:
+    return Kernel.of("certify_heads", AttentionArgs, WIDTH=width)
+
+
 def fp64_kernels(is_backward: bool) -> list[Kernel]:
     made = (Makes.DQ, Makes.DK | Makes.DV) if is_backward else (Makes.OUT,)
     return [Kernel.of("attend_in_fp64", AttentionArgs, MAKES=int(makes)) for makes in made]
@@ -111,28 +137,30 @@ def _packed_rows(problem: Attention) -> tuple[int, int, int, int]:
     return queries, keys, keys, queries if problem.grad else 0
 
 
-def _laid_out(problem: Attention, heads: int) -> tuple[int, tuple[int, ...], tuple[int, ...]]:
-    """The workspace's size, and the offsets of the pieces and of the rows' scalars."""
-    arena, rows = Arena(), [heads * x for x in _packed_rows(problem)]
-    arena.take(4 * (_FLAG_WORDS + heads))
-    pieces = tuple(arena.take(x * 4 * padded_width(problem.width)) for x in rows)
+def _laid_out(problem: Attention, heads: int) -> _Layout:
+    arena, rows, width = Arena(), [heads * x for x in _packed_rows(problem)], padded_width(problem.width)
+    arena.take(_FLAG_BYTES + heads * _HEAD_SCAN_BYTES)
+    channel_scans = arena.take(heads * (4 if problem.grad else 1) * width * _CHANNEL_SCAN_BYTES)
+    cleared = arena.size
+    pieces = tuple(arena.take(x * 4 * width) for x in rows)
     scalars = tuple(arena.take(x * _SCALAR_BYTES) for x in rows[:2])
-    return arena.size, pieces, scalars
+    delta_roundings = arena.take(4 * rows[0] if problem.has_log_sums else 0)
+    return _Layout(arena.size, cleared, channel_scans, pieces, scalars, delta_roundings)
 
 
 def program(problem: Attention, card: Card, limit: int) -> Program:
     """It takes as many heads at a time as the limit allows."""
-    most = min(limit // _laid_out(problem, 1)[0], _MOST_ROWS // sum(_packed_rows(problem)) or 1)
+    most = min(limit // _laid_out(problem, 1).size, _MOST_ROWS // sum(_packed_rows(problem)) or 1)
     heads = ceil_div(problem.heads, ceil_div(problem.heads, most))
     starts = range(0, problem.heads, heads)
     steps = (step for first in starts for step in _panel(problem, card, first, min(heads, problem.heads - first)))
-    return Program(tuple(steps), _laid_out(problem, heads)[0])
+    return Program(tuple(steps), _laid_out(problem, heads).size)
 
 
 def _panel(problem: Attention, card: Card, first_head: int, heads: int) -> list[Step]:
     width, rows, is_backward = padded_width(problem.width), _packed_rows(problem), problem.grad is not None
     mask = Mask.NONE if not problem.mask else Mask.BOOLEAN if problem.mask.dtype == bool else Mask.ADDITIVE
-    _, pieces, scalars = _laid_out(problem, heads)
+    layout = _laid_out(problem, heads)
     band = max(_BAND_BYTES // (8 * width * rows[1]), 1)
     args = AttentionArgs(
         batch=last_axes(problem.batch, 1),
@@ -145,17 +173,25 @@ def _panel(problem: Attention, card: Card, first_head: int, heads: int) -> list[
         key_width=problem.k.shape[-1],
         value_width=problem.v.shape[-1],
         is_causal=problem.is_causal,
+        has_log_sums=problem.has_log_sums,
+        are_all_hard=is_narrow(problem),
         mask_kind=mask,
         mask=Strides.of(problem.mask),
         inputs=tuple(map(Strides.of, (problem.q, problem.k, problem.v, problem.grad))),
         results=tuple(map(Strides.of, (problem.dq, problem.dk, problem.dv, problem.out))),
-        pieces=pieces,
-        row_scalars=scalars,
+        pieces=layout.pieces,
+        row_scalars=layout.row_scalars,
+        channel_scans=layout.channel_scans,
+        delta_roundings=layout.delta_roundings,
     )
-    steps: list[Step] = [Fill(0, _FLAG_WORDS + heads)]
+    in_fp64: list[Step] = [Launch(kernel, args, (card.sms, 1), 256) for kernel in fp64_kernels(is_backward)]
+    if args.are_all_hard:
+        return in_fp64
+    steps: list[Step] = [Fill(0, layout.cleared // 4)]
     steps.append(Launch(packing_kernel(width), args, (heads * sum(rows) // _PACKED_ROWS, 1), 256))
     for makes in passes(width, is_backward):
         jobs = heads * rows[makes >= Makes.DK] // ROWS
         kernel = fused_kernel(makes, width, mask, problem.has_dropout)
         steps.append(Launch(kernel, args, (min(jobs, card.sms), 1), 384, SHARED_BYTES))
-    return steps + [Launch(kernel, args, (card.sms, 1), 256) for kernel in fp64_kernels(is_backward)]
+    steps.append(Launch(certifying_kernel(width), args, (ceil_div(heads, _CERTIFIED_HEADS), 1), 32 * _CERTIFIED_HEADS))
+    return steps + in_fp64

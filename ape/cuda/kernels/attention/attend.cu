@@ -11,7 +11,8 @@
 // Rounding    All four get the same bits for exp(score - top). Each tile's sum joins its total by an FMA.
 // Sinks       Where one key has most of a query's weight, GRAD V^T - delta cancels there. A row of dS sums to zero, so DQ
 //             takes that entry from the others. It also mends delta by what is left of the sum, before DK reads it.
-// Overflow    A result that is not finite marks its head as hard.
+//             If the softmax may cover other keys too, it does both only where what is left is a rounding error.
+// Scan        Each result's largest magnitude goes to its head's scan, for certify_heads.cu.
 // Parameters  MAKES, one Result or DK | DV; WIDTH; COLUMNS; MASK; DROPS; the slots and SHARED_BYTES.
 #include "attention/pipeline.cuh"
 #include "attention/tile_products.cuh"
@@ -169,16 +170,18 @@ struct Rows {
     const Strides &strides = args.inputs[K];
     UNROLLED for (int h = 0; h < 2; ++h) {
       const float others = sum_in_quad(sum[h]);
-      const float excess = others + sum_in_quad(sink_ds[h]);
+      const float at_sink = sum_in_quad(sink_ds[h]);
+      const float excess = others + at_sink;
+      const bool sums_to_zero = !args.has_log_sums || fabsf(excess) <= job.delta_roundings[row + 8 * h];
       const int key = sum_in_quad(sink[h] < 0 ? 0 : sink[h] + lane_column + 1) - 1;
       RowScalars &scalars = row_scalars(call, args, Q, job.head, row)[h];
       own.weight[h] = scalars.weight[row % 8];
-      if (lane_column == 0) scalars.delta[row % 8] = fmaf(excess, share(h), own.delta[h]);
+      if (lane_column == 0 && sums_to_zero) scalars.delta[row % 8] = fmaf(excess, share(h), own.delta[h]);
       if (key < 0) continue;
       const char *from = job.keys + min(key, (int)args.keys - 1) * strides.row + lane_column * strides.column;
       UNROLLED for (int i = 0; i < WIDTH / 4; ++i) {
         const float x = i / 2 * 8 + i % 2 < (int)args.key_width - lane_column ? __ldg((const float *)from) : 0;
-        by_ds[i / 2 * 4 + 2 * h + i % 2] = fmaf(-others, x, by_ds[i / 2 * 4 + 2 * h + i % 2]);
+        by_ds[i / 2 * 4 + 2 * h + i % 2] = fmaf(sums_to_zero ? -others : at_sink, x, by_ds[i / 2 * 4 + 2 * h + i % 2]);
         from += (i % 2 ? 7 : 1) * strides.column;
       }
     }
@@ -193,15 +196,16 @@ struct Rows {
     const int input = input_like(result);
     const Strides &strides = args.results[input];
     const int width = width_of(args, input) - lane_column;
+    u32 largest = 0;
     UNROLLED for (int h = 0; h < 2; ++h) {
-      float poison = 0;
+      float top = result == OUT && (h ? second : first) != 0 ? 0x1p-149f : 0;
       UNROLLED for (int i = 0; i < WIDTH / 4; ++i) {
         float &x = totals[i / 2 * 4 + 2 * h + i % 2];
         x = x * common * (h ? second : first);
-        poison = fmaf(x, 0, poison);
+        top = larger_or_nan(top, fabsf(x));
       }
       if (row + 8 * h >= length_of(args, input)) continue;
-      if (poison != 0) mark_hard(call, args, input, job.head);
+      largest = max(largest, __float_as_uint(top));
       char *to = job.results[result == DQ || result == DK] + (row + 8 * h) * strides.row + lane_column * strides.column;
       if (strides.column == 4 && (u64)to % 8 == 0 && width % 2 == 0) {
         UNROLLED for (int i = 0; i < WIDTH / 8; ++i) {
@@ -214,6 +218,8 @@ struct Rows {
         }
       }
     }
+    largest = __reduce_max_sync(ALL_LANES, largest);
+    if (threadIdx.x % 32 == 0) atomicMax(&job.scan->result_top[input], largest);
   }
 
   DEVICE void finish() {

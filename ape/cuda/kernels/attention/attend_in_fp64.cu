@@ -2,7 +2,7 @@
 //
 // Roles       A block takes 64 rows of a head, and each warp eight of them. attend.cu has the formulas.
 // Backward    It trusts nothing that was worked out in FP32: DQ's launch finds each query's softmax and delta again, and
-//             leaves them in place of Q's pieces for the launch of DK and DV.
+//             leaves them in place of Q's pieces for the launch of DK and DV. Only given sums take precedence.
 // Parameters  MAKES: OUT, DQ or DK | DV.
 #include "attention/heads.cuh"
 
@@ -10,6 +10,7 @@ constexpr int WIDEST = 128;
 constexpr int BLOCK_ROWS = 64;
 constexpr int TILE = 16;    // columns
 constexpr int SOFTMAX = 0;  // a sweep that makes only the next struct
+constexpr double GIVEN_ROUNDING = 0x1p-21;  // of a given sum's logarithm. Within that, the call's own sum is the better.
 
 struct Softmax {
   double top = -1.7e308;
@@ -63,6 +64,24 @@ DEVICE Softmax &kept_softmax(const Call &call, const Args &args, int head, int r
   return ((Softmax *)(call.workspace + args.pieces[Q]))[packed_row(args, Q, head, row)];
 }
 
+// A mask that outweighs its score takes the score's last bits, or all of them, as it does in FP32.
+DEVICE double masked(double score, float mask) {
+  const float rounded = score + mask;
+  return fabsf(mask) > fabs(score) && is_finite(rounded) ? rounded : score + mask;
+}
+
+// From a query's softmax over this call's keys to the one that its given sum and its output stand for.
+DEVICE Softmax as_given(const Call &call, const Args &args, int head, int row, Softmax own) {
+  const double log_sum = statistics(call, args, head, row).top;
+  if (own.sum != 0 && !(fabs(own.top + log(own.sum) - log_sum) <= GIVEN_ROUNDING * fabs(log_sum))) own = {log_sum, 1};
+  const char *grad = input_head(call, args, GRAD, head);
+  const char *out = result_head(call, args, OUT, head) + row * args.results[GRAD].row;
+  double delta = 0;
+  ROLLED for (int channel = 0; channel < args.value_width; ++channel)
+    delta = fma((double)value_at(args, GRAD, grad, row, channel), (double)*(const float *)(out + channel * args.results[GRAD].column), delta);
+  return {own.top, own.sum, delta * own.sum};
+}
+
 // One pass of a block's rows over their columns. For DQ, `softmax` is from an earlier one.
 template <int WHAT> DEVICE void sweep(const Call &call, const Args &args, Tile (&tiles)[2], int head, int first_row, Softmax &softmax) {
   constexpr bool IS_TRANSPOSED = WHAT == DK || WHAT == DV;
@@ -103,7 +122,7 @@ template <int WHAT> DEVICE void sweep(const Call &call, const Args &args, Tile (
         double &x = s[i / 2][i % 2];
         is_seen[i] = query < args.queries && key < args.keys && !(args.is_causal && key > query);
         x = is_seen[i] ? x * call.scale : -INFINITY;
-        if (is_seen[i] && args.mask_kind) x += mask_value(args.mask_kind, mask + query * args.mask.row + key * args.mask.column);
+        if (is_seen[i] && args.mask_kind) x = masked(x, mask_value(args.mask_kind, mask + query * args.mask.row + key * args.mask.column));
         top = fmax(top, x);
       }
       if (IS_ONLINE) {
@@ -135,11 +154,12 @@ template <int WHAT> DEVICE void sweep(const Call &call, const Args &args, Tile (
   if (IS_ONLINE) softmax = {softmax.top, sum_in_quad(softmax.sum), sum_in_quad(softmax.delta)};
   if (row >= length_of(args, ROW_SIDE)) return;
   if (WHAT == SOFTMAX) {
+    if (args.has_log_sums) softmax = as_given(call, args, head, row, softmax);
     if (lane_column == 0) kept_softmax(call, args, head, row) = softmax;
     return;
   }
   if (WHAT == OUT && call.statistics && lane_column == 0)
-    statistics(call, args, head, row) = {softmax.sum == 0 ? 0 : (float)softmax.top, (float)softmax.share()};
+    statistics(call, args, head, row) = {softmax.sum == 0 ? 0 : (float)softmax.top, -(float)softmax.share()};
   char *to = result_head(call, args, WHAT, head) + row * args.results[LIKE].row;
   UNROLLED for (int i = 0; i < WIDEST / 4; ++i) {
     const int channel = i / 2 * 8 + lane_column + i % 2;
@@ -151,13 +171,13 @@ template <int WHAT> DEVICE void sweep(const Call &call, const Args &args, Tile (
 extern "C" __global__ void __launch_bounds__(256, 1) attend_in_fp64(KERNEL_ARGUMENTS) {
   __shared__ Tile tiles[2];
   grid_dependency_wait();
-  if (!flags(call).is_any_hard) return;
+  if (!args.are_all_hard && !flags(call).is_any_hard) return;
   const int members = MAKES & DK ? 1 : args.group;
   const int blocks = ceil_div(length_of(args, MAKES & DK ? K : Q), BLOCK_ROWS);
   ROLLED for (int job = blockIdx.x; job < args.heads * members * blocks; job += gridDim.x) {
     const int head = job / blocks;
     const int first_row = job % blocks * BLOCK_ROWS;
-    if (!flags(call).is_hard[head / members]) continue;
+    if (!args.are_all_hard && !flags(call).heads[head / members].is_hard) continue;
     Softmax softmax;
     if constexpr (MAKES == OUT) {
       sweep<OUT>(call, args, tiles, head, first_row, softmax);

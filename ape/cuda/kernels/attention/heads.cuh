@@ -25,8 +25,11 @@ struct RowScalars {
 // What the forward pass leaves for the backward pass, for each query.
 struct Statistics {
   float top;    // one of its largest scores
-  float share;  // one over the sum of exp(score - top), or 0 if every key is masked
+  float share;  // one over the sum of exp(score - top), or 0 if every key is masked. Negative, unless attend.cu made it.
 };
+
+// With `args.has_log_sums`, a top is instead the logarithm of the query's sum, and its share is 1. That sum and the
+// output may then cover more keys than this call has.
 
 // Keeps what is derived from a value from being worked out ahead of a loop, where it would hold registers throughout.
 DEVICE int opaque(int x) {
@@ -80,18 +83,50 @@ DEVICE Statistics &statistics(const Call &call, const Args &args, int head, int 
   return ((Statistics *)call.statistics)[numbered(args, Q, head) * args.queries + row];
 }
 
-// The workspace starts with words that are cleared before each packing.
+// How far rounding alone may set a query's delta apart from the one that its keys add up to. Only with given sums.
+DEVICE float &delta_rounding(const Call &call, const Args &args, int head, int row) {
+  return ((float *)(call.workspace + args.delta_roundings))[packed_row(args, Q, head, row)];
+}
+
+// What certify_heads.cu needs to know of a head of keys and its heads of queries. The words are the bits of magnitudes,
+// and each is a maximum, so the order of the atomics has no effect. The arrays are by input, or by `input_like`.
+struct HeadScan {
+  u32 is_hard;        // whether attend_in_fp64.cu must redo it
+  u32 top[4];         // of the values
+  u32 faint[4];       // of the rows: how many values are too small for the pieces, times the row's unscale
+  u32 result_top[4];  // of the entries. The output's is not 0 if any query sees a key.
+};
+
+struct alignas(8) ChannelScan {
+  u32 top;
+  u32 sum;  // of the scaled magnitudes in one tile of pack_heads.cu
+};
+
+// The workspace starts with this and the channels' scans, which are cleared before each packing.
 struct Flags {
   u32 jobs_taken[DV + DK + 1];  // by each launch of attend.cu
   u32 is_any_hard;
-  u32 is_hard[1];  // for each head of keys: whether attend_in_fp64.cu must redo it
+  HeadScan heads[1];
 };
 
 DEVICE Flags &flags(const Call &call) { return *(Flags *)call.workspace; }
 
+DEVICE int head_of_keys(const Args &args, int input, int head) { return is_of_queries(input) ? head / (int)args.group : head; }
+
+DEVICE HeadScan &head_scan(const Call &call, const Args &args, int input, int head) {
+  return flags(call).heads[head_of_keys(args, input, head)];
+}
+
+// Whether a result is a weighted sum of this input's rows, or depends on one. Only those inputs' channels are scanned.
+DEVICE bool is_summed(const Call &call, int input) { return call.grad || input == V; }
+
+DEVICE ChannelScan *channel_scans(const Call &call, const Args &args, int input, int key_head, int width) {
+  return (ChannelScan *)(call.workspace + args.channel_scans) + (call.grad ? 4ll * key_head + input : key_head) * width;
+}
+
 DEVICE void mark_hard(const Call &call, const Args &args, int input, int head) {
   flags(call).is_any_hard = 1;
-  flags(call).is_hard[is_of_queries(input) ? head / (int)args.group : head] = 1;
+  head_scan(call, args, input, head).is_hard = 1;
 }
 
 // With no mask, one FMA scales a score, turns it to base 2 and subtracts this. A mask's values may be too large for that.

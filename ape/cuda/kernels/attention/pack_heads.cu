@@ -3,21 +3,19 @@
 // Grid        One block for 64 rows of one head of one input; a warp takes eight rows, with four lanes for each.
 // Output      For each eight rows: WIDTH / 8 core matrices (8 x 16 bytes) of high pieces, then as many of low ones.
 //             wgmma reads that along the width and along the rows alike. Padding is zero. Also the RowScalars.
-// Scan        A head is hard if it has an infinity or a NaN; if a row of Q, K or V, or a score, is beyond what attend.cu
-//             can hold; or if most of a row, or of a channel in these 64 rows, is too small for its row's pieces.
+// Scan        The maxima that certify_heads.cu needs. What one row shows is decided here: a head is hard if it has an
+//             infinity or a NaN, or a summed row that is too small, or whose median is too small for its pieces.
 // Parameters  WIDTH.
 #include "attention/heads.cuh"
 #include "common/pieces.cuh"
 
 constexpr int TILE = 64;
-constexpr int RUNS = WIDTH / 32;  // of eight channels, for each thread
+constexpr int WARPS = TILE / 8;
+constexpr int RUNS = WIDTH / 32;          // of eight channels, for each thread
 constexpr u32 LEAST_EXPONENT = 127 - 56;  // so that a value of V times one of K is a normal number
-constexpr u32 MOST_EXPONENT = 127 + 103;
-constexpr float FAINT = 0x1p-3f;  // once scaled. Under this, the low piece is subnormal.
-constexpr int FEWEST_FAINT = 3;   // in a channel: one or two occur by chance
-constexpr float FAINTER = 0x1p-11f;  // than FAINT, for a channel with fewer rows than that
+constexpr float FAINT = 0x1p-3f;          // once scaled. Under this, the pieces may keep fewer than 22 bits.
 
-// A top may be the logarithm of a whole sum, with a share of 1. Under a low finite mask, rounding then takes the sum.
+// Under a low finite mask, rounding takes the sum out of its logarithm.
 constexpr float LOWEST_LOG_SUM = -0x1p12f;
 
 using Values = float[RUNS][8];
@@ -49,25 +47,74 @@ DEVICE u32 row_largest(const Values &values) {
   return max_in_quad(largest) >> 1;
 }
 
-// Whether faint values outnumber the other nonzero ones, in this thread's row or in the channel of its number.
-DEVICE bool is_mostly_faint(const Values &values, float faint, int length) {
-  __shared__ int in_channel[2][WIDTH];
-  bool has_faint = false;
-  UNROLLED for (int i = 0; i < 8 * RUNS; ++i) has_faint |= values[i / 8][i % 8] != 0 && fabsf(values[i / 8][i % 8]) < faint;
-  if (threadIdx.x < 2 * WIDTH) in_channel[threadIdx.x / WIDTH][threadIdx.x % WIDTH] = 0;
-  if (!__syncthreads_or(has_faint)) return false;
+// Of a row's nonzero values, and of those among them that are under `least`.
+struct Counts {
+  int nonzero = 0;
+  int faint = 0;
 
-  int majority = 0;
-  UNROLLED for (int i = 0; i < 8 * RUNS; ++i) {
-    const float size = fabsf(values[i / 8][i % 8]);
-    majority += size == 0 ? 0 : size < faint ? 1 : -1;
-    if (size != 0) atomicAdd(&in_channel[size < faint * (length < FEWEST_FAINT ? FAINTER : 1)][first_channel(i / 8) + i % 8], 1);
+  DEVICE Counts(const Values &values, float least) {
+    int large = 0;
+    UNROLLED for (int i = 0; i < 8 * RUNS; ++i) {
+      nonzero += values[i / 8][i % 8] != 0;
+      large += fabsf(values[i / 8][i % 8]) >= least;
+    }
+    nonzero = sum_in_quad(nonzero);
+    faint = nonzero - sum_in_quad(large);
   }
-  __syncthreads();
-  const int channel = threadIdx.x % WIDTH;
-  const int count = in_channel[1][channel];
-  return sum_in_quad(majority) > 0 || (count > in_channel[0][channel] && count >= min(length, FEWEST_FAINT));
+};
+
+// Combines eight channels over the warp's eight rows. The lanes of row i get channel i.
+template <class Combine> DEVICE float over_rows(const float (&values)[8], float factor, Combine combine) {
+  float x[8];
+  UNROLLED for (int i = 0; i < 8; ++i) x[i] = fabsf(values[i]) * factor;
+  UNROLLED for (int half = 4; half; half /= 2) {
+    const bool is_upper = threadIdx.x & 4 * half;
+    UNROLLED for (int i = 0; i < half; ++i) {
+      const float other = __shfl_xor_sync(ALL_LANES, is_upper ? x[i] : x[i + half], 4 * half);
+      x[i] = combine(is_upper ? x[i + half] : x[i], other);
+    }
+  }
+  return x[0];
 }
+
+// Each warp's part of the tile's scan, in shared memory.
+struct TileScan {
+  uint2 rows[WARPS];              // the bits of the largest magnitude, and of the largest count of faint values, unscaled
+  float2 channels[WARPS][WIDTH];  // the largest magnitude, and the sum of the scaled ones
+
+  DEVICE void take(const Values &values, u32 largest, float faint, float scale, bool has_channels) {
+    const int warp = threadIdx.x / 32;
+    const uint2 own = {__reduce_max_sync(ALL_LANES, largest), __reduce_max_sync(ALL_LANES, __float_as_uint(faint))};
+    if (threadIdx.x % 32 == 0) rows[warp] = own;
+    if (!has_channels) return;
+    UNROLLED for (int run = 0; run < RUNS; ++run) {
+      const float top = over_rows(values[run], 1, [](float x, float y) { return fmaxf(x, y); });
+      const float sum = over_rows(values[run], scale, [](float x, float y) { return x + y; });
+      channels[warp][first_channel(run) + threadIdx.x % 32 / 4] = {top, sum};
+    }
+  }
+
+  DEVICE void publish(const Call &call, const Args &args, int input, int head) const {
+    __syncthreads();
+    if (threadIdx.x == WIDTH) {
+      uint2 all = {};
+      UNROLLED for (int warp = 0; warp < WARPS; ++warp) all = {max(all.x, rows[warp].x), max(all.y, rows[warp].y)};
+      HeadScan &scan = head_scan(call, args, input, head);
+      atomicMax(&scan.top[input], all.x);
+      if (all.y) atomicMax(&scan.faint[input], all.y);
+    }
+    if (threadIdx.x >= WIDTH || !is_summed(call, input)) return;
+    float top = 0;
+    float sum = 0;
+    UNROLLED for (int warp = 0; warp < WARPS; ++warp) {
+      top = fmaxf(top, channels[warp][threadIdx.x].x);
+      sum += channels[warp][threadIdx.x].y;
+    }
+    ChannelScan &channel = channel_scans(call, args, input, head_of_keys(args, input, head), WIDTH)[threadIdx.x];
+    atomicMax(&channel.top, __float_as_uint(top));
+    atomicMax(&channel.sum, __float_as_uint(sum));
+  }
+};
 
 extern "C" __global__ void __launch_bounds__(256) pack_heads(KERNEL_ARGUMENTS) {
   const int of_queries = args.heads * args.group * (padded_length(args, Q) / TILE);
@@ -78,6 +125,7 @@ extern "C" __global__ void __launch_bounds__(256) pack_heads(KERNEL_ARGUMENTS) {
   const int tiles = padded_length(args, input) / TILE;
   const int head = tile / tiles;
   const int row = tile % tiles * TILE + threadIdx.x / 4;
+  const bool has_real_rows = tile % tiles * TILE < length_of(args, input);
   const bool is_real = row < length_of(args, input);
   const int width = is_real ? width_of(args, input) : 0;
   const char *from = input_head(call, args, input, head) + row * args.inputs[input].row;
@@ -89,9 +137,13 @@ extern "C" __global__ void __launch_bounds__(256) pack_heads(KERNEL_ARGUMENTS) {
   const u32 exponent = scaling_exponent(largest);
   const float scale = scale_of(exponent);
   const float unscale = unscale_of(exponent);
-  const bool is_extreme = input != GRAD && largest && (exponent < LEAST_EXPONENT || exponent > MOST_EXPONENT);
-  const bool is_faint = is_mostly_faint(values, FAINT * unscale, length_of(args, input));
-  if (is_faint || is_extreme || largest >= INFINITY_BITS) mark_hard(call, args, input, head);
+  __shared__ TileScan scan;
+  if (has_real_rows) {
+    const Counts counts(values, FAINT * unscale);
+    const bool is_too_small = 2 * counts.faint >= counts.nonzero || (input != GRAD && exponent < LEAST_EXPONENT);
+    if (largest >= INFINITY_BITS || (largest && is_summed(call, input) && is_too_small)) mark_hard(call, args, input, head);
+    scan.take(values, largest, counts.faint * unscale, scale, is_summed(call, input));
+  }
   UNROLLED for (int i = 0; i < 8 * RUNS; ++i) values[i / 8][i % 8] *= scale;
 
   RowScalars &scalars = *row_scalars(call, args, input, head, row);
@@ -101,12 +153,19 @@ extern "C" __global__ void __launch_bounds__(256) pack_heads(KERNEL_ARGUMENTS) {
     double delta = 0;
     UNROLLED for (int i = 0; i < 8 * RUNS; ++i) delta = fma((double)values[i / 8][i % 8], (double)out[i / 8][i % 8], delta);
     delta = sum_in_quad(delta) * (1 - call.dropout);
+    if (args.has_log_sums) {
+      float terms = 0;
+      UNROLLED for (int i = 0; i < 8 * RUNS; ++i) terms = fmaf(fabsf(values[i / 8][i % 8]), fabsf(out[i / 8][i % 8]), terms);
+      terms = sum_in_quad(terms) * (float)(1 - call.dropout);
+      if (threadIdx.x % 4 == 0) delta_rounding(call, args, head, row) = 0x1p-23f * terms;
+    }
     if (threadIdx.x % 4 == 0) {
       const Statistics known = is_real ? statistics(call, args, head, row) : Statistics{INFINITY, 0};
       scalars.weight[row % 8] = known.share * (unscale * power_of_two(TOP));
       scalars.top[row % 8] = as_offset(args.mask_kind, known.top);
-      const bool has_lost_its_sum = largest && known.share == 1 && known.top < LOWEST_LOG_SUM;
-      if (is_real && (has_lost_its_sum || is_too_large(args.mask_kind, known.top))) mark_hard(call, args, input, head);
+      const bool has_lost_its_sum = largest && args.has_log_sums && known.top < LOWEST_LOG_SUM;
+      const bool was_hard = signbit(known.share) || is_too_large(args.mask_kind, known.top);
+      if (is_real && (has_lost_its_sum || was_hard)) mark_hard(call, args, input, head);
       scalars.delta[row % 8] = delta;
     }
   } else if (threadIdx.x % 4 == 0) {
@@ -122,4 +181,5 @@ extern "C" __global__ void __launch_bounds__(256) pack_heads(KERNEL_ARGUMENTS) {
       *(uint4 *)(to + 16 * (piece * WIDTH + first_channel(run))) = {words[0], words[1], words[2], words[3]};
     }
   }
+  if (has_real_rows) scan.publish(call, args, input, head);
 }

@@ -27,6 +27,8 @@ struct Job {
   const char *mask;  // of the first head of queries
   const char *keys;  // the head's own rows of K, for DQ
   char *results[2];  // the head's: of the sum that P weighs, and of the one that dS does
+  HeadScan *scan;
+  const float *delta_roundings;  // the head's, for DQ
 };
 
 // Its `full` barrier says that a slot has landed, and its `empty` one that every reader has left it.
@@ -112,8 +114,10 @@ DEVICE void load_jobs(const Call &call, const Args &args, Shared &shared) {
     Job job = numbered_job(args, number);
     if (MASK) job.mask = call.mask + head_offset(args, args.mask, Q, IS_TRANSPOSED ? job.first_column_head : job.head);
     if (MAKES == DQ) job.keys = input_head(call, args, K, job.first_column_head);
+    if (MAKES == DQ) job.delta_roundings = &delta_rounding(call, args, job.head, 0);
     if (HAS_P) job.results[0] = result_head(call, args, MAKES & (OUT | DV), job.head);
     if (HAS_DP) job.results[1] = result_head(call, args, MAKES & (DQ | DK), job.head);
+    job.scan = &flags(call).heads[IS_TRANSPOSED ? job.head : job.first_column_head];
     rows.wait_until_empty();
     shared.jobs[rows.phase] = job;
     barrier_expect(rows.full(), job.head < 0 ? 0 : sizeof(shared.rows));
