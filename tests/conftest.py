@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, settings
 import ape
 from ape.algos import Algo, recipes
 from ape.api.request import forget_plans
+from ape.costs import Card
 from ape.costs import device as costs
 from ape.cuda.runtime import device
 from ape.planner import tuning
@@ -32,9 +33,27 @@ def pytest_addoption(parser):
         choices=("tf32", "fp16x2"),
         help="run this rougher scheme wherever `auto` emulates, to see which tests notice",
     )
+    parser.addoption(
+        "--as-a100",
+        action="store_true",
+        help="let the GPU pass for an A100, to test what every card but Hopper runs",
+    )
+
+
+class _A100(Card):
+    """Any later card runs its kernels, which the driver compiles from their PTX."""
+
+    architecture = "compute_80"
+
+    def __init__(self, **found):
+        super().__init__(**found | {"name": "NVIDIA A100", "capability": (8, 0)})
 
 
 def pytest_configure(config):
+    if config.getoption("--as-a100"):
+        disguise = mock.patch.object(device, "Card", _A100)
+        disguise.start()
+        config.add_cleanup(disguise.stop)
     if stand_in := config.getoption("--stand-in"):
         swap = mock.patch.dict(recipes._FLOAT32_RECIPES, {Algo.AUTO: recipes._FLOAT32_RECIPES[Algo(stand_in)]})
         swap.start()
