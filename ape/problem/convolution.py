@@ -23,6 +23,9 @@ class Slide(NamedTuple):
         """How much of the padded input this many outputs cover."""
         return (outputs - 1) * self.stride + (taps - 1) * self.dilation + 1
 
+    def reads_padding(self, outputs: int, taps: int, inputs: int) -> bool:
+        return self.before > 0 or self.span(outputs, taps) - self.before > inputs
+
     def cropped(self, first: int, outputs: int, taps: int, inputs: int) -> tuple[int, int, "Slide"]:
         """The first input that some outputs read, the number of inputs, and the slide over those."""
         low, span = first * self.stride - self.before, self.span(outputs, taps)
@@ -49,7 +52,7 @@ class Fan(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Sliding(Problem):
-    """One product for each group, over one to three spatial axes. Whatever lies outside an image is zero.
+    """One product for each group, over one to three spatial axes.
 
     a       (group, image, *pixel, input channel)
     b       (group, *tap, input channel, output channel)
@@ -102,10 +105,13 @@ class Sliding(Problem):
 
 @dataclass(frozen=True, kw_only=True)
 class Convolution(Sliding):
-    """Each entry of `out` is one window of an image times one filter."""
+    """Each entry of `out` is one window of an image times one filter. Whatever lies outside an image is zero."""
 
     # With fans, the last axis of `b`, `c` and `out` counts the channels of all phases, and has the channels' stride.
     fans: tuple[Fan, ...] = ()
+    # Whether some windows reach outside the image and have no term there, as in a stage of a transposed convolution.
+    # A zero in its place would make NaN of an infinite weight.
+    skips_padding: bool = False
 
     @property
     def kind(self) -> str:

@@ -1,7 +1,8 @@
 """A transposed convolution, and the plain ones that make it up.
 
 Entries a stride apart meet the same taps, so each such phase is a plain convolution with those taps reversed. Phases
-with equally many taps read the same windows, so they make one convolution, with the channels of them all.
+with equally many taps read the same windows, so they make one convolution, with the channels of them all. Its
+windows may reach outside the image, where the operation has no terms: see `Convolution.skips_padding`.
 """
 
 import itertools
@@ -119,7 +120,10 @@ class Transposed(Sliding):
             name: getattr(self, name) for name in ("engine", "override", "low_workspace", "counts_host")
         }
         slides = tuple(x.slide for x in phases)
-        problem = Convolution(*arrays, self.algo, **kept, slides=slides, fans=() if is_plain else tuple(fans))
+        skips = any(map(Slide.reads_padding, slides, result.shape[2:-1], filters.shape[1:-2], self.inputs))
+        problem = Convolution(
+            *arrays, self.algo, **kept, slides=slides, fans=() if is_plain else tuple(fans), skips_padding=skips
+        )
         in_b, in_out = (0, *(x.taps[0] for x in phases), 0, 0), (0, 0, *(x.entries[0] for x in phases), 0)
         return Stage(problem, b.offset(in_b), out.offset(in_out), phases)
 

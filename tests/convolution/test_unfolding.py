@@ -18,7 +18,7 @@ from ape.cuda.lower.grids import Grid
 from ape.engines.hopper import convolution, packed
 from ape.planner.choice import HOPPER
 from ape.problem import Override
-from tests.support.convolution import Layer, images_first, images_last, layers
+from tests.support.convolution import Layer, images_first, images_last, layers, with_infinities
 from tests.support.problems import H100, dense, recipe
 
 FP32F, LANES = recipe("fp32f"), 32
@@ -56,7 +56,7 @@ def gathered(gather, rows):
 
 def values(array, gather, rows, start):
     offset, inside = gathered(gather, rows)
-    return array.ravel("K")[(offset + start // 4) * inside].astype(np.float64) * inside
+    return np.where(inside, array.ravel("K")[(offset + start // 4) * inside].astype(np.float64), 0)
 
 
 def pack(array, gather, operand, matrix, start=0):
@@ -126,6 +126,35 @@ def test_the_packed_rows_multiply_to_the_convolution(form, layer, random):
     if layer.transposed and problem.has_gaps:
         flat[np.isnan(flat)] = 0
     check(layer, geometry, flat, x, weight)
+
+
+@pytest.mark.parametrize("form", ["windows", "pixels", "native"])
+@given(layer=layers(transposed=True), random=st.randoms(use_true_random=False))
+def test_a_nan_at_the_border_is_summed_again_without_the_padding(form, layer, random):
+    x, weight, _ = with_infinities(layer, (1, 5, 0))
+    x = shuffled(x, random)
+    problem, geometry = problem_of(layer, x, weight, form)
+    lower = transposed.native_program if form == "native" else transposed.program
+    flat = np.full(geometry.size, np.nan, np.float32)
+    written = flat.copy()
+    for step in lower(problem, FP32F, H100, HOPPER).steps[problem.has_gaps :]:
+        launches, (in_b, in_out) = list(step.steps[0].launches()), (step.bindings[x].offset for x in ("b", "out"))
+        args, rows = launches[-1].args, np.arange(launches[-1].args.m)
+        assert {launch.args.windows.skips_padding for launch in launches} == {args.windows.skips_padding}
+        inside = gathered(args.windows.a, rows)[1]
+        skips = args.windows.skips_padding & ~(inside[:, 0] & inside[:, -1])
+        for matrix in range(layer.groups):
+            a = values(x, args.windows.a, rows, matrix * args.a.strides.batch[-1])
+            b = values(weight, args.windows.b, np.arange(args.n), in_b + matrix * args.b.strides.batch[-1])
+            with np.errstate(invalid="ignore"):
+                total = a @ b.T
+                for i in np.flatnonzero(skips):
+                    total[i] = np.where(np.isnan(total[i]), b[:, inside[i]] @ a[i, inside[i]], total[i])
+            store(flat, args, matrix, total, in_out)
+            store(written, args, matrix, np.ones_like(total), in_out)
+    flat[np.isnan(written)] = 0
+    result = np.ndarray(geometry.shape, np.float32, flat, strides=geometry.strides)
+    np.testing.assert_array_equal(result, layer.by_definition(x, weight))
 
 
 def dealt(array, args, side, matrix):

@@ -70,14 +70,36 @@ class Layer:
         x = np.moveaxis(x.reshape(self.images, *self.sides, -1), -1, 1)
         return x.copy(), weight.reshape(-1, *weight.shape[2:]).copy(), data.normal(n)
 
-    def _pixels(self):
+    @np.errstate(invalid="ignore")
+    def by_definition(self, x, weight, bias=None):
+        """In FP64, a tap at a time. A plain layer pads its images, and a transposed one crops its result."""
+        x = x.astype(np.float64).reshape(len(x), self.groups, -1, *self.sides)
+        weight = weight.reshape(self.groups, -1, *weight.shape[1:])
+        if self.transposed:
+            steps, room = self.sides, np.add(self.size, np.multiply(self.padding, 2))
+        else:
+            steps, room, x = self.size, self.size, np.pad(x, [(n, n) for n in (0, 0, 0, *self.padding)])
+        y = np.zeros((len(x), self.groups, self.outputs, *room))
+        for tap in np.ndindex(self.taps):
+            axes = zip(np.multiply(tap, self.dilation), steps, self.stride, strict=True)
+            met = (..., *(slice(first, first + (n - 1) * stride + 1, stride) for first, n, stride in axes))
+            if self.transposed:
+                y[met] += np.einsum("ngc...,gco->ngo...", x, weight[..., *tap])
+            else:
+                y += np.einsum("ngc...,goc->ngo...", x[met], weight[..., *tap])
+        if self.transposed:
+            y = y[..., *map(slice, self.padding, np.add(self.padding, self.size))]
+        y = y.reshape(len(x), -1, *self.size)
+        return y if bias is None else y + bias.reshape(-1, *[1] * len(self.sides))
+
+    def _pixels(self, skips_padding):
         """For each axis, the pixel that each tap of each entry reads, and whether the entry has such a term at all."""
-        for size, taps, stride, padding, dilation in zip(
-            self.size, self.taps, self.stride, self.padding, self.dilation, strict=True
+        for side, size, taps, stride, padding, dilation in zip(
+            self.sides, self.size, self.taps, self.stride, self.padding, self.dilation, strict=True
         ):
             entry, tap = np.arange(size)[:, None], np.arange(taps) * dilation - padding
             pixel, rest = np.divmod(entry - tap, stride) if self.transposed else (entry * stride + tap, 0 * entry * tap)
-            yield pixel, rest == 0
+            yield pixel, (rest == 0) & ((pixel >= 0) & (pixel < side) | (not skips_padding))
 
     def check(self, result, x, weight, bias=None, algo="auto"):
         """The entries that have the same taps are one product."""
@@ -85,6 +107,7 @@ class Layer:
         x = np.pad(x, [(0, 0), (0, 0), *[(0, 1)] * len(self.sides)])  # the last pixel stands for all padding
         weight = weight.reshape(self.groups, -1, *weight.shape[1:])
         weight = weight.swapaxes(1, 2) if self.transposed else weight
+        skips_padding = self.transposed and not np.isfinite(weight).all()  # else zeros do as well, in fewer products
         kinds = [
             [
                 (
@@ -94,7 +117,7 @@ class Layer:
                 )
                 for own in np.unique(meets, axis=0)
             ]
-            for (pixel, meets), side in zip(self._pixels(), self.sides, strict=True)
+            for (pixel, meets), side in zip(self._pixels(skips_padding), self.sides, strict=True)
         ]
         for axes in itertools.product(*kinds):
             windows, filters, entries = x, weight, result
@@ -128,6 +151,13 @@ FORMS = {
     "gaps": Layer(2, 9, 7, (6, 7), taps=(1, 3), stride=(2, 5), dilation=(1, 2), groups=2, transposed=True),
 }
 in_every_form = pytest.mark.parametrize("layer", FORMS.values(), ids=FORMS)
+
+
+def with_infinities(layer, counts, seed=0):
+    """Images, filters and a bias of small integers, few of them 0, with these many infinities and NaNs in each."""
+    random, integers = np.random.default_rng(seed), [0, *[-2, -1, 1, 3] * 8]
+    arrays = (random.choice(integers, x.shape).astype(np.float32) for x in layer.operands())
+    return [data.sprinkle(random, x, [np.inf, -np.inf, np.nan], n) for x, n in zip(arrays, counts, strict=True)]
 
 
 def channels_last(x):

@@ -160,6 +160,7 @@ class Windows(NamedTuple):
     out: Gather  # whose k runs along the columns. An entry that lies outside is dropped.
     wanted: Box  # the rows of `out` that are not between two rows of an image, when counted from spot 0
     columns: Annotated[tuple[Digit, ...], 2]  # the first of these last two digits of a column is its channel
+    skips_padding: bool  # whether a spot of `a` outside the image has no term, rather than a zero
     taps: Taps = Taps()
     segments: Segments = Segments()
 
@@ -246,4 +247,5 @@ def of_convolution(problem: Convolution, grid: Shape, images_last: int = 0) -> W
         results,
         results.box.resized(tuple((n - 1) * walk.pixels + 1 for n, walk in zip(problem.outputs, places, strict=True))),
         (Digit.of(_channels(problem)), Digit.of(within)),
+        problem.skips_padding,
     )

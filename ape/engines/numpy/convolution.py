@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -74,6 +75,31 @@ def _window_matrices(problem: Convolution, x: NDArray[Any]) -> NDArray[Any]:
     return windows.reshape(len(x), problem.k, problem.m).mT
 
 
+def _inside(firsts: Iterable[int], stride: int, count: int, size: int) -> list[tuple[int, slice, slice]]:
+    """For each run of `count` places from one of the `firsts`: its index, its steps that lie in `size`, and where."""
+    found = []
+    for index, first in enumerate(firsts):
+        start, stop = max(ceil_div(-first, stride), 0), min(ceil_div(size - first, stride), count)
+        if start < stop:
+            found.append((index, slice(start, stop), slice(first + start * stride, first + stop * stride, stride)))
+    return found
+
+
+def _sums_inside(problem: Convolution, x: NDArray[Any], filters: NDArray[Any]) -> NDArray[np.float64]:
+    """Every entry in FP64, a tap at a time, with no term for a pixel outside the image."""
+    sums, filters = np.zeros(problem.out.shape), filters.reshape(problem.b.shape)
+    axes = zip(problem.slides, problem.taps, problem.outputs, problem.inputs, strict=True)
+    inside = (
+        _inside(np.arange(taps) * slide.dilation - slide.before, slide.stride, outputs, inputs)
+        for slide, taps, outputs, inputs in axes
+    )
+    for places in itertools.product(*inside):
+        tap, windows, pixels = zip(*places, strict=True)
+        weights = np.expand_dims(filters[:, *tap].astype(np.float64), tuple(range(1, 1 + len(tap))))
+        sums[:, :, *windows] += x[:, :, *pixels] @ weights
+    return sums
+
+
 def _multiplied(
     problem: Convolution, product: Multiply, x: NDArray[Any], weight: NDArray[Any], finish: Finish
 ) -> tuple[NDArray[Any], Outcome]:
@@ -84,6 +110,9 @@ def _multiplied(
         bias = np.tile(finish.c[first_pixel], problem.n // finish.c.shape[-1])
     filters = weight.reshape(len(x), problem.k, problem.n)
     outcome = product(_window_matrices(problem, x), filters, None, replace(finish, out=result, c=bias))
+    if problem.skips_padding and not np.isfinite(filters).all():  # the padding's zeros may have made NaNs
+        sums = _sums_inside(problem, x, filters).reshape(result.shape)
+        np.copyto(result, sums if bias is None else sums + bias, where=np.isnan(result))
     return result.reshape(problem.out.shape), outcome
 
 
@@ -102,15 +131,10 @@ def _filters(stage: Stage, weight: NDArray[Any]) -> NDArray[Any]:
     return np.moveaxis(weight, range(2, 2 * axes + 1, 2), range(-1 - axes, -1))
 
 
-def _inside(phases: Phases, size: int) -> list[tuple[int, slice, slice]]:
+def _in_result(phases: Phases, size: int) -> list[tuple[int, slice, slice]]:
     """Each phase, its windows whose entries lie in the result, and those entries."""
-    found, stride = [], phases.entries.step
-    for r in range(phases.count):
-        first = phases.entries[0] + r * phases.step
-        start, stop = max(ceil_div(-first, stride), 0), min(ceil_div(size - first, stride), len(phases.entries))
-        if start < stop:
-            found.append((r, slice(start, stop), slice(first + start * stride, first + stop * stride, stride)))
-    return found
+    firsts = (phases.entries[0] + r * phases.step for r in range(phases.count))
+    return _inside(firsts, phases.entries.step, len(phases.entries), size)
 
 
 def convolve_transposed(
@@ -128,7 +152,7 @@ def convolve_transposed(
     for stage in stages:
         result, outcome = _multiplied(stage.problem, product, x, _filters(stage, weight), finish)
         result = result.reshape(*result.shape[:-1], *(x.count for x in stage.phases), problem.n)
-        for places in itertools.product(*map(_inside, stage.phases, problem.outputs)):
+        for places in itertools.product(*map(_in_result, stage.phases, problem.outputs)):
             phase, windows, entries = zip(*places, strict=True)
             finish.out[:, :, *entries] = result[:, :, *windows, *phase]
         most = max(whole, outcome, key=lambda x: x.products)

@@ -5,7 +5,7 @@
 //        the filter go to shared memory.
 // Order  Each thread sums its share of a chunk, and then its chunks. The threads' totals are added as a tree.
 #define IS_CONVOLUTION 1
-#include "common/rows.cuh"
+#include "convolution/skip_padding.cuh"
 
 constexpr int THREADS = 256;
 constexpr int CHUNK = 1024;
@@ -41,6 +41,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) convolve_thin(KERNEL_ARGUM
     }
     total += sum;
   }
+  if (isnan(total) && skips_pixels(args, row)) total = sum_inside(call, args, matrix, row, column, member, args.k, threads_per_entry);
   ROLLED for (u32 half = threads_per_entry / 2; half; half /= 2) {
     __syncthreads();
     totals[threadIdx.x] = total;

@@ -5,9 +5,21 @@
 // Order       That of k.
 // Parameters  THREADS, PIXELS and WIDTH; BLOCKS, that share a multiprocessor.
 #define IS_CONVOLUTION 1
-#include "common/rows.cuh"
+#include "convolution/skip_padding.cuh"
 
 constexpr int CHUNK = 160;
+
+// Of the entries that this thread has stored, from (row, column) on.
+DEVICE void redo_spoilt(const Call &call, const Args &args, int matrix, int row, int column) {
+  ROLLED for (int p = 0, i = row; p < PIXELS && i < args.m; ++p, i += THREADS) {
+    if (!skips_pixels(args, i)) continue;
+    ROLLED for (int j = column; j < min(column + WIDTH, (int)args.n); ++j) {
+      const Spot spot = spot_of_results(call, args, matrix, i) + spot_of(args.windows.out.k, j);
+      if (!is_in_result(args, spot) || !isnan(*(const float *)address_of(spot))) continue;
+      store_at(args, spot, sum_inside(call, args, matrix, i, j, 0, args.k, 1) + (call.c ? *bias_at(call, args, matrix, j) : 0));
+    }
+  }
+}
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) convolve_wide(KERNEL_ARGUMENTS) {
   __shared__ Spot spots[CHUNK];
@@ -53,6 +65,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) convolve_wide(KERN
   UNROLLED for (int j = 0; j < WIDTH; ++j) {
     UNROLLED for (int p = 0; p < PIXELS; ++p) sums[p][j] += weights[0][j];
   }
+  bool has_nan = false;
+  if (args.windows.skips_padding) {
+    UNROLLED for (int e = 0; e < PIXELS * WIDTH; ++e) has_nan |= isnan(sums[e / WIDTH][e % WIDTH]);
+  }
   UNROLLED for (int p = 0; p < PIXELS; ++p) {
     if (row + p * THREADS >= args.m) break;
     const Spot first = spot_of_results(call, args, matrix, row + p * THREADS);
@@ -70,4 +86,5 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) convolve_wide(KERN
       }
     }
   }
+  if (has_nan) redo_spoilt(call, args, matrix, row, column);
 }

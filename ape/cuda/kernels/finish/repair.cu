@@ -8,14 +8,18 @@
 // Types   A_TYPE and B_TYPE are the operands'.
 // Whole   With no failure counts, every entry is computed this way.
 // Range   FP64 holds every product of two floats exactly, so nothing overflows or underflows, and infinities and
-//         NaNs go where they would in an FP64 product.
+//         NaNs go where they would in an FP64 product. A convolution that skips its padding takes a NaN at the border again.
 #include "common/doubles.cuh"
 #include "common/rows.cuh"
 #include "finish/epilogue.cuh"
 #include "finish/repair_slices.cuh"
+#if IS_CONVOLUTION
+#include "convolution/skip_padding.cuh"
+#endif
 
 constexpr int STRIDE = DEPTH + 4;  // doubles between a buffer's rows: no bank conflicts
 constexpr int BUFFER = (BLOCK_ROWS + BLOCK_COLUMNS) * STRIDE;
+constexpr int PITCH = PATCH_COLUMNS + 1;  // and between a patch's
 constexpr int LEAST_DENSE_SLICE = 128, LEAST_SPARSE_SLICE = 2048;  // of k, that repay adding up
 
 // A warp has two patches, one above the other. Those of a row, or of a column, go to different schedulers.
@@ -53,6 +57,14 @@ DEVICE double sum_of_terms(const Call &call, const Args &args, const Job &job, i
     }
     UNROLLED for (int t = 0; t < AHEAD; ++t) sum = fma((double)left[t], (double)right[t], sum);
   }
+#if IS_CONVOLUTION
+  if (isnan(sum) && skips_pixels(args, i)) return sum_inside(call, args, job.matrix, i, j, job.first_k + threadIdx.x, job.end_k, THREADS);
+#endif
+  return sum;
+}
+
+DEVICE double sum_over_warp(double sum) {
+  UNROLLED for (int bit = 16; bit; bit /= 2) sum += __shfl_xor_sync(ALL_LANES, sum, bit);
   return sum;
 }
 
@@ -69,8 +81,7 @@ DEVICE void repair_sparse(const Call &call, const Args &args, const Job &job, do
   __syncthreads();
   const u32 count = found;
   ROLLED for (u32 e = 0; e < count; ++e) {
-    double sum = sum_of_terms(call, args, job, job.row + entries[e] / BLOCK_COLUMNS, job.column + entries[e] % BLOCK_COLUMNS);
-    UNROLLED for (int bit = 16; bit; bit /= 2) sum += __shfl_xor_sync(ALL_LANES, sum, bit);
+    const double sum = sum_over_warp(sum_of_terms(call, args, job, job.row + entries[e] / BLOCK_COLUMNS, job.column + entries[e] % BLOCK_COLUMNS));
     if (threadIdx.x % 32 == 0) partials[e * WARPS + threadIdx.x / 32] = sum;
   }
   __syncthreads();
@@ -138,6 +149,22 @@ template <int SIDE, int ROWS, int TYPE> struct Feed {
   }
 };
 
+#if IS_CONVOLUTION
+// Of the sums of the patch at (row, column). The warp shares each dot product.
+DEVICE void redo_spoilt(const Call &call, const Args &args, int matrix, int row, int column, double *patch) {
+  const int lane = threadIdx.x % 32;
+  ROLLED for (int i = row; i < min(row + PATCH_ROWS, (int)args.m); ++i, patch += PITCH) {
+    const bool is_spoilt = column + lane < args.n && isnan(patch[lane]) && skips_pixels(args, i);
+    ROLLED for (u32 left = __ballot_sync(ALL_LANES, is_spoilt); left; left &= left - 1) {
+      const int owner = __ffs(left) - 1;
+      const double sum = sum_over_warp(sum_inside(call, args, matrix, i, column + owner, lane, args.k, 32));
+      if (lane == owner) patch[lane] = sum;
+    }
+  }
+  __syncwarp();
+}
+#endif
+
 DEVICE void repair_dense(const Call &call, const Args &args, const Job &job, double *buffers) {
   Feed<0, BLOCK_ROWS, A_TYPE> a(call, args, job);
   Feed<1, BLOCK_COLUMNS, B_TYPE> b(call, args, job);
@@ -175,11 +202,13 @@ DEVICE void repair_dense(const Call &call, const Args &args, const Job &job, dou
   if (!join_slices(call, args, job, sums, is_active)) return;
 
   // The sums pass through shared memory, a patch at a time, to the lanes that hold their marks.
-  constexpr int PITCH = PATCH_COLUMNS + 1;
   double *patch = buffers + threadIdx.x / 32 * PATCH_ROWS * PITCH;
   UNROLLED for (int p = 0; p < 2; ++p) {
     UNROLLED for (int e = 0; e < 16; ++e) patch[(group + e / 2 % 2 * 8) * PITCH + e / 4 * 8 + 2 * member + e % 2] = sums[16 * p + e];
     __syncwarp();
+#if IS_CONVOLUTION
+    if (args.windows.skips_padding) redo_spoilt(call, args, job.matrix, job.row + own.row + p * PATCH_ROWS, job.column + own.column, patch);
+#endif
     ROLLED for (u32 left = own.marks & 0xFFFFu << 16 * p; left; left &= left - 1) {
       const int2 at = Patches::entry(args, __ffs(left) - 1);
       const int i = job.row + own.row + at.x, j = job.column + own.column + at.y;

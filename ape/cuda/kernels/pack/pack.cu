@@ -104,6 +104,10 @@ DEVICE void pack_strip(const Call &call, const Args &args, const Strip<Element, 
     Scan record;
     record.top = has_infinity ? 1 : scale(__uint_as_float(largest));
     record.lost = args.strict && lost ? power_of_two(127) : lost * SIDE.loss_weight;
+#if IS_CONVOLUTION
+    // Padding may make NaN of such a filter's entries. This leaves every NaN among them to the repair.
+    if (blockIdx.y && args.windows.skips_padding && largest >= INFINITY_BITS) record.lost = INFINITY;
+#endif
     record.unscale = __double2hiint(BLEND && blockIdx.y == 0 ? 1 - 1. / max(BLEND, 1) : 1) - (scale.shift << 20);
     record.peak = peak ? ~peak : 0;
     scans_of<Scan>(call, strip.x, strip.matrix)[strip.row] = record;
