@@ -24,11 +24,13 @@ DEVICE void redo_spoilt(const Call &call, const Args &args, int matrix, int row,
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) convolve_wide(KERNEL_ARGUMENTS) {
   __shared__ Spot spots[CHUNK];
   __shared__ __align__(16) float weights[CHUNK][WIDTH];
+  __shared__ int3 corner;  // the block's matrix, row and column for redo_spoilt, which would spill if they stayed in registers
   grid_dependency_wait();
   const Gather &windows = args.windows.a;
   const u32 across = ceil_div(args.n, WIDTH), down = ceil_div(args.m, THREADS * PIXELS);
   const int column = blockIdx.x % across * WIDTH, matrix = blockIdx.x / across / down;
   const int row = blockIdx.x / across % down * THREADS * PIXELS + threadIdx.x, columns = args.n - column;
+  if (threadIdx.x == 0) corner = {matrix, row, column};
   const char *image = call.a + batch_offset(args, args.a.strides, matrix);
   const Row filter(call, args, 1, matrix, column + threadIdx.x % WIDTH);
 
@@ -86,5 +88,5 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) convolve_wide(KERN
       }
     }
   }
-  if (has_nan) redo_spoilt(call, args, matrix, row, column);
+  if (has_nan) redo_spoilt(call, args, corner.x, corner.y + threadIdx.x, corner.z);
 }
