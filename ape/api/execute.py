@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ape.api import streams
+from ape.api import checks, streams
 from ape.arrays import HOST, Framework, Geometry, View, device_name
 from ape.cuda.runtime import Gpu, device
 from ape.errors import ApeError, ApeMemoryError, ApeValueError
 from ape.planner import Plan
 from ape.problem import Operands, Outcome
+
+_LARGE_RESULT = 16 << 30  # in bytes
 
 
 class Call(NamedTuple):
@@ -74,6 +76,21 @@ def framework_context(framework: Framework, first: View) -> Iterator[Callable[..
         raise
     except first.framework.memory_errors as error:
         raise ApeMemoryError(f"Out of memory on {device_name(ordinal)}: {error}") from error
+
+
+def require_room(framework: Framework, result: Geometry) -> None:
+    """Raise now if a very large new array does not fit, because planning for it could take a long time."""
+    if result.nbytes < _LARGE_RESULT:
+        return
+    checks.fits_in_memory(result.shape, result.dtype)
+    try:
+        with on_device(framework, result.device):
+            framework.empty(result)
+    except framework.memory_errors as error:
+        raise ApeMemoryError(
+            f"Out of memory on {device_name(result.device)}: an array of shape {result.shape} takes {result.nbytes} "
+            "bytes. Free some, or compute the result in parts."
+        ) from error
 
 
 def out_of_memory(ordinal: int, result_bytes: int, workspace_bytes: int) -> ApeMemoryError:

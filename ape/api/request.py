@@ -13,10 +13,10 @@ from ape.api import checks, settings
 from ape.api.checks.convolution import Options, Pass, convolution_for, pass_for
 from ape.api.checks.products import Request, problem_for
 from ape.api.checks.signatures import Signature, dtype_option, is_integer
-from ape.api.execute import Call
+from ape.api.execute import Call, require_room
 from ape.api.prepared import Prepared
 from ape.api.shortcut import SHORTCUTS
-from ape.arrays import HOST, Geometry, View, view_of
+from ape.arrays import HOST, Framework, Geometry, View, view_of
 from ape.cuda.runtime import device
 from ape.epilogue import Epilogue, larger_part
 from ape.errors import ApeValueError
@@ -80,7 +80,8 @@ def planned(
     options = algo, engine, out_dtype, checks.flag(batch_invariant, "batch_invariant"), epilogue, pieces
     scalars = _bound(alpha), _bound(beta), type(alpha) is complex
     fields = signature, *geometries, *transposes, *scalars, *options, settings.override
-    plan, result = _plan(problem_for, min(settings.workspace_limit, limit), Request._make(fields))
+    maker = None if out else a.framework
+    plan, result = _plan(problem_for, maker, min(settings.workspace_limit, limit), Request._make(fields))
     return Call(plan, result, alpha, beta, a, b, c, out, bias, grad_at, contents)
 
 
@@ -103,8 +104,13 @@ def _bound(x: complex) -> float:
 
 
 @plan_cache
-def _plan(check: Callable[..., tuple[Problem, Geometry]], limit: int, *arguments: Any) -> tuple[Plan, Geometry]:
+def _plan(
+    check: Callable[..., tuple[Problem, Geometry]], maker: Framework | None, limit: int, *arguments: Any
+) -> tuple[Plan, Geometry]:
+    """Check and plan a call. `maker` is the framework that will allocate the result, unless the caller gives `out`."""
     problem, result = check(*arguments)
+    if maker:
+        require_room(maker, result)
     return _plan_for_calls(problem, limit), result
 
 
@@ -122,13 +128,15 @@ def planned_convolution(arrays: tuple[Any, ...], options: Options, algo: Any, en
     target = None if out is None else view_of(out, "out", written=True)
     geometries = [view and view.geometry for view in (a, b, c, target)]
     choices = checks.algo_option(algo), checks.engine_option(engine), settings.override
-    plan, result = _plan(convolution_for, settings.workspace_limit, *geometries, options, *choices)
+    maker = None if target else a.framework
+    plan, result = _plan(convolution_for, maker, settings.workspace_limit, *geometries, options, *choices)
     return Call(plan, result, 1, int(c is not None), a, b, c, target)
 
 
 def planned_pass(first: View, second: View, bias: View | None, how: Pass, algo: Algo, limit: int) -> Call:
     geometries = [view and view.geometry for view in (first, second, bias)]
-    plan, result = _plan(pass_for, min(settings.workspace_limit, limit), *geometries, how, algo, settings.override)
+    limit = min(settings.workspace_limit, limit)
+    plan, result = _plan(pass_for, first.framework, limit, *geometries, how, algo, settings.override)
     return Call(plan, result, 1, int(bias is not None), first, second, bias)
 
 

@@ -82,8 +82,9 @@ class Dot(NamedTuple):
         return product
 
     def _planned(self, algo: Algo, ordinal: int, limit: int) -> Call:
-        a, b = (View(None, FRAMEWORK, 0, x._replace(device=ordinal)) for x in (self.a, self.b))
-        return planned(MATMUL, (a, b, None, None), algo=algo, limit=limit)
+        result = Geometry.dense((*self.a.shape[:-1], self.b.shape[-1]), self.out.dtype, ordinal)  # which XLA provides
+        a, b, out = (View(None, FRAMEWORK, 0, x._replace(device=ordinal)) for x in (self.a, self.b, result))
+        return planned(MATMUL, (a, b, None, out), algo=algo, limit=limit)
 
     def _on_the_host(self, algo: Algo, _: Any, results: Any, *operands: Any) -> None:
         a, b = (x.at(np.asarray(buffer).ctypes.data) for x, buffer in zip((self.a, self.b), operands, strict=True))

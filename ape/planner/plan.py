@@ -87,10 +87,15 @@ class _Mirrored:
         self.mirror(operands._replace(alpha=1))
 
 
+def require_short_sums(k: int) -> None:
+    if k > _MAX_K:
+        raise ApeValueError(f"Each entry would sum k = {k} terms, and the most is {_MAX_K}. Multiply in parts.")
+
+
 @plan_cache
 def plan_for(problem: Problem, limit: int) -> Plan:
-    if problem.k > _MAX_K and problem.out.size:
-        raise ApeValueError(f"Each entry would sum k = {problem.k} terms, and the most is {_MAX_K}. Multiply in parts.")
+    if problem.out.size:
+        require_short_sums(problem.k)
     problem = tuning.applied(problem)
     too_large = []
     for choice in choices(problem, limit):
