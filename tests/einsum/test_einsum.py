@@ -80,6 +80,45 @@ def test_any_subscripts_types_and_strides(kit, case, drawn):
 
 
 @every_kit
+@pytest.mark.parametrize(
+    "dtypes",
+    ["uint16", "uint32", "uint64", "uint8 uint16", "bool uint32", "uint16 uint64", "uint32 int8", "uint64 float32"],
+)
+@pytest.mark.parametrize("subscripts", ["i,j->ij", "ij,ij->ji", "ij,->i", "ii->", "ij->ji", "ij,jk,k", "iZ,Zj"])
+def test_unsigned_types_in_every_kind_of_step(kit, dtypes, subscripts):
+    def operand(at, term):
+        dtype, shape = np.dtype(dtypes.split()[-at % len(dtypes.split())]), [0 if x == "Z" else 5 for x in term]
+        top = np.iinfo(dtype).max if dtype.kind == "u" else 3
+        return np.random.default_rng(at).integers(0, top, shape, np.uint64, endpoint=True).astype(dtype)
+
+    arrays = [operand(*each) for each in enumerate(subscripts.partition("->")[0].split(","))]
+    expected = np.asarray(np.einsum(subscripts, *arrays))
+    for out in None, kit.put(np.ones_like(expected)):
+        result = kit.get(ape.einsum(subscripts, *map(kit.put, arrays), out=out))
+        if expected.dtype.kind == "f":
+            np.testing.assert_allclose(result, expected, rtol=1e-14, strict=True)
+        else:
+            assert_equal(result, expected)
+
+
+def test_wide_unsigned_tensors_need_none_of_pytorchs_arithmetic():
+    """On a GPU it lacks more of that than on a CPU."""
+    torch = TORCH_CPU.torch
+
+    class WithoutUnsigned(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, arguments=(), options=None):
+            if function in (torch.multiply, torch.Tensor.sum, torch.Tensor.__setitem__):
+                assert arguments[0].dtype != torch.uint16
+            return function(*arguments, **options or {})
+
+    a = np.full((2, 2), 65535, np.uint16)
+    with WithoutUnsigned():
+        assert_equal(ape.einsum("ij,kl->il", *[TORCH_CPU.put(a)] * 2).numpy(), np.einsum("ij,kl->il", a, a))
+        assert_equal(ape.tensordot(*[TORCH_CPU.put(a)] * 2, 0).numpy(), np.tensordot(a, a, 0))
+        assert_equal(ape.einsum("ij,kj", *[TORCH_CPU.put(a[:, :0])] * 2).numpy(), 0 * a)
+
+
+@every_kit
 @given(shapes=st.tuples(*[st.lists(st.integers(0, 3), max_size=3)] * 3), drawn=st.data())
 def test_tensordot(kit, shapes, drawn):
     left, summed, right = shapes

@@ -62,7 +62,7 @@ def _contract(
             if plan.steps:
                 _run(plan.steps, [*views, result], framework, options)
             elif plan.result.size:
-                framework.window(result, result.geometry)[...] = 0
+                _signed(framework.window(result, result.geometry), framework)[...] = 0
     return returned(result, is_given=out is not None)
 
 
@@ -70,6 +70,13 @@ def _common_framework(views: Sequence[View | None]) -> Framework:
     """One that can make windows on all these arrays."""
     first, *others = {x.framework: x.geometry.device for x in views if x}.items()
     return framework_of("numpy" if first[1] == HOST else "cupy") if others else first[0]
+
+
+def _signed(x: Any, framework: Framework) -> Any:
+    """View unsigned integers as signed ones, which wrap to the same bits, since PyTorch has little for them."""
+    library, bits = framework.library, 8 * x.itemsize
+    is_unsigned = 16 <= bits <= 64 and x.dtype == getattr(library, f"uint{bits}")
+    return x.view(getattr(library, f"int{bits}")) if is_unsigned else x
 
 
 def _run(steps: Sequence[Step], given: list[View], framework: Framework, options: dict[str, Any]) -> None:
@@ -82,7 +89,9 @@ def _run(steps: Sequence[Step], given: list[View], framework: Framework, options
         target = framework.window(slots[slot], geometry)
         if kind == "product":
             matmul(*arrays, out=target, **options)
-        elif kind == "multiply":
+            continue
+        *arrays, target = (_signed(x, framework) if x.dtype == target.dtype else x for x in (*arrays, target))
+        if kind == "multiply":
             framework.library.multiply(*arrays, out=target)
         else:
             target[...] = arrays[0].sum(tuple(range(target.ndim, arrays[0].ndim))) if kind == "sum" else arrays[0]

@@ -12,6 +12,7 @@ from ape.api.einsum.subscripts import Contraction, lengths_of
 from ape.arrays import Geometry
 from ape.errors import ApeTypeError
 from ape.formats import BFLOAT16, COMPLEX64, DOUBLES, FLOAT16, FLOAT32, FLOAT64
+from ape.planner.plan import require_short_sums
 
 _LEAST_ROWS = 64  # of each matrix, for a batch of them to be faster than a copy
 _MOST_RUNS = 2  # of an operand's batch axes, and of its rows: a product takes only a few in one set of launches
@@ -72,6 +73,7 @@ class _Builder:
         return math.prod(self.lengths[label] for label in labels)
 
     def new(self, order: Sequence[str], dtype: np.dtype) -> _Tensor:
+        checks.fits_in_memory(tuple(self.lengths[label] for label in order), dtype)
         self.slots += 1
         strides = {label: dtype.itemsize * self.size(order[at + 1 :]) for at, label in enumerate(order)}
         return _Tensor(self.slots - 1, strides, dtype)
@@ -103,6 +105,7 @@ class _Builder:
     def reduced(self, x: _Tensor, wanted: set[str]) -> _Tensor:
         if x.strides.keys() <= wanted:
             return x
+        require_short_sums(self.size(x.strides.keys() - wanted))
         return self.entrywise("sum", [x], self.new(x.order(x.strides.keys() & wanted), x.dtype))
 
     def contracted(self, a: _Tensor, b: _Tensor, wanted: set[str], out: _Tensor | None) -> _Tensor:
@@ -118,6 +121,7 @@ class _Builder:
             return self.entrywise(
                 "multiply", [a, b], self.new(others + order if large is b else order + others, a.dtype)
             )
+        require_short_sums(self.size(shared - wanted))
         orders = [(x, x.order(shared - wanted)) for x in (large, a, b)]
         summed = next((order for x, order in orders if len(self.runs(order, x)) == 1), orders[0][1])
         a, b = (self._as_matrices(x, batch, free, summed, x is large) for x, free in ((a, rows), (b, columns)))
