@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ape.costs.cards import Rates
 from ape.formats import FLOAT32
 
 
@@ -33,6 +34,11 @@ def is_large_enough(operation: str, dtype: np.dtype, n: int, columns: int) -> bo
     return dtype == FLOAT32 and (
         operation != "triangular" or (columns >= _LEAST_COLUMNS and n * columns >= _LEAST_ENTRIES)
     )
+
+
+def is_slow_in_float64(rates: Rates, n: int, columns: int) -> bool:
+    """Whether one system of a batch would take longer in float64 than queueing it by itself in float32 does."""
+    return flops("lu", n, columns) / (57e12 * rates.fp64) > 2e-3
 
 
 def flops(operation: str, n: int, columns: int) -> int:

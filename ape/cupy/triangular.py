@@ -29,7 +29,11 @@ def _solve_triangular(
     def run(blocked: Blocked) -> Any:
         triangle, sides = a.T if transposes else a, b.reshape(len(b), -1)
         x = blocked.solve_triangular(triangle, sides, bool(lower) != transposes, bool(unit_diagonal), by_columns=True)
-        return x[:, 0] if is_vector else x
+        x = x[:, 0] if is_vector else x
+        if not (overwrite_b and b.flags.f_contiguous):
+            return x
+        b[...] = x  # CuPy solves in place where it can
+        return b
 
     return solving.attempt(Solving("solve_triangular", "triangular", 1 if is_vector else b.shape[-1]), matrix, run)
 

@@ -10,9 +10,8 @@ from typing import Any
 
 from ape.algos import Algo
 from ape.api.gemm import gemm_fp32, gemm_fp64, syrk
-from ape.arrays import HOST, round_up, view_of
+from ape.arrays import round_up, view_of
 from ape.costs.solvers import Leaves
-from ape.formats import FLOAT32
 from ape.linalg import diagonal
 from ape.linalg.routines import Routines
 
@@ -87,16 +86,19 @@ class Blocked:
 
     def factorise(self, a: Any, factor: Any) -> None:
         """Write Cholesky's lower factor, and zeros above it."""
+        self._factorise(a, factor)
+
+    def _factorise(self, a: Any, factor: Any) -> None:
         if len(a) <= self.leaves.cholesky:
             factor[...] = self.routines.cholesky(a)
             return
         half = _half(len(a), self.leaves.cholesky)
         corner, below = factor[:half, :half], factor[half:, :half]
-        self.factorise(a[:half, :half], corner)
+        self._factorise(a[:half, :half], corner)
         factor[:half, half:], below[...] = 0, a[half:, :half]
         self._substitute(corner, below.T, True, False)
         rest = syrk(below, a[half:, half:], alpha=-1, algo=self.algo, engine=self.engine)
-        self.factorise(rest, factor[half:, half:])
+        self._factorise(rest, factor[half:, half:])
 
     def _substitute(self, a: Any, x: Any, lower: bool, unit: bool) -> None:
         """Overwrite the right-hand sides with the solution."""
@@ -113,8 +115,7 @@ class Blocked:
         self._substitute(a[second, second], x[second], lower, unit)
 
     def _substitute_directly(self, a: Any, x: Any, lower: bool, unit: bool) -> None:
-        sides = view_of(x, "x")
-        if sides.geometry.device != HOST and sides.geometry.dtype == FLOAT32:
+        if diagonal.takes((sides := view_of(x, "x")).geometry):
             diagonal.substitute(view_of(a, "a"), sides, lower, unit)
         else:
             x[...] = self.routines.solve_triangular(a, x, lower, unit)

@@ -1,15 +1,18 @@
 """Whether a solver's call is blocked, refined, or left to the framework."""
 
+import copy
 from typing import Any
 
 from ape.algos import AUTOMATIC, FLOAT64_ALGOS, Algo
 from ape.arrays import HOST, Geometry
 from ape.costs import solvers
+from ape.cuda.runtime import device
 from ape.errors import UnavailableError
 from ape.formats import FLOAT64
 from ape.linalg.blocked import Blocked
 from ape.linalg.refinement import refined
 from ape.linalg.routines import Routines
+from ape.linalg.widening import Widening, without_tf32
 from ape.planner import gain, plan_cache
 
 
@@ -31,7 +34,8 @@ class Choice:
     """For one call, on a matrix or a batch of this geometry."""
 
     def __init__(self, routines: Routines, matrix: Geometry, algo: Algo, engine: str | None = None) -> None:
-        self.routines, self.matrix, self.algo, self.engine = routines, matrix, algo, engine
+        self.routines = without_tf32(routines, matrix.device)
+        self.matrix, self.algo, self.engine = matrix, algo, engine
 
     def blocked(self, operation: str, columns: int = 0, algo: Algo | None = None) -> Blocked | None:
         """Naming an engine or a scheme asks for ape's products, whatever the speed."""
@@ -41,7 +45,7 @@ class Choice:
         try:
             if (
                 algo in AUTOMATIC
-                and not (self.engine or (columns > 1 and self._would_round()))
+                and not (self.engine or (columns > 1 and self._would_widen()))
                 and _seconds_saved(operation, self.matrix, columns) <= 0
             ):
                 return None
@@ -49,9 +53,18 @@ class Choice:
             return None
         return Blocked(self.routines, leaves_for(self.matrix), algo, self.engine)
 
-    def _would_round(self) -> bool:
-        is_single_on_a_gpu = self.matrix.dtype != FLOAT64 and self.matrix.device != HOST
-        return is_single_on_a_gpu and self.routines.substitutes_in_tf32()
+    def _would_widen(self) -> bool:
+        """Whether the framework would substitute in float64, which ape's own FP32 kernels have no need of."""
+        return self.matrix.dtype != FLOAT64 and isinstance(self.routines, Widening)
+
+    def for_each(self, columns: int) -> "Choice | None":
+        """Return the choice for one matrix of a batch, if solving them in turn is faster than widening them all."""
+        shape, strides, _, ordinal = self.matrix
+        if not (self._would_widen() and solvers.is_slow_in_float64(device.card(ordinal).rates, shape[-1], columns)):
+            return None
+        one = copy.copy(self)
+        one.matrix = self.matrix._replace(shape=shape[-2:], strides=strides[-2:])
+        return one
 
     def solve(self, a: Any, b: Any, is_positive: bool) -> Any:
         method, columns, algo = "cholesky" if is_positive else "lu", b.shape[-1], self.algo

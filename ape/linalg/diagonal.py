@@ -3,12 +3,18 @@
 With many right-hand sides cuBLAS's would take a third of the whole solve, and under PyTorch it follows the TF32 flag.
 """
 
-from ape.arrays import Geometry, View
+from ape.arrays import HOST, Geometry, View
 from ape.cuda.lower import substitution
 from ape.cuda.runtime import device
 from ape.cuda.runtime.executor import Executable
+from ape.formats import FLOAT32
 from ape.planner import plan_cache
 from ape.problem import Operands
+
+
+def takes(x: Geometry) -> bool:
+    """Whether the kernel solves for these right-hand sides."""
+    return x.device != HOST and x.dtype == FLOAT32 and x.shape[1] > 1
 
 
 @plan_cache

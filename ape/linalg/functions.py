@@ -1,6 +1,7 @@
 """The public solvers, and their checks."""
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -9,13 +10,16 @@ import numpy as np
 
 from ape.algos import FLOAT32_ALGOS, FLOAT64_ALGOS, Algo
 from ape.api import checks
-from ape.api.execute import framework_context
+from ape.api.execute import framework_context, require_room
 from ape.api.uncompiled import uncompiled
 from ape.arrays import Geometry, View, view_of
 from ape.errors import ApeLinAlgError, ApeTypeError, ApeValueError
 from ape.formats import FLOAT32, FLOAT64
+from ape.linalg import values
 from ape.linalg.choice import Choice
 from ape.linalg.routines import routines_of, unrouted
+
+_Solver = Callable[[Choice, Any, Any], Any]
 
 
 @uncompiled
@@ -27,12 +31,13 @@ def cholesky(a: Any, *, upper: bool = False, algo: Algo | str = "auto", engine: 
         algo, engine: As for `matmul`. Under "auto" with no engine, the framework takes what would not be faster.
 
     Raises:
-        numpy.linalg.LinAlgError: If `a` is not positive definite. To find that out, the call waits for the GPU.
+        numpy.linalg.LinAlgError: If `a` is not finite and positive definite. The call waits for the GPU to find out.
     """
     upper = checks.flag(upper, "upper")
     with _checked("cholesky", algo, engine, a=a) as (choice, (a,)):
         if 0 in a.shape:
             return choice.routines.empty(a)
+        values.require_finite(choice.routines.library, a, lower=not upper)
         factor = (choice.blocked("cholesky") or choice.routines).cholesky(a.swapaxes(-1, -2) if upper else a)
         return factor.swapaxes(-1, -2) if upper else factor
 
@@ -63,7 +68,7 @@ def solve_triangular(
     with _checked("solve_triangular", algo, engine, a=a, b=b) as (choice, (a, b)):
         if not unit and not a.diagonal(0, -2, -1).all():
             raise ApeLinAlgError("`a` is singular: its diagonal has a zero.")
-        return _on_matrices(substitute, choice, a, b)
+        return _on_matrices(partial(_where_finite, substitute, lower=lower, unit=unit), choice, a, b)
 
 
 @uncompiled
@@ -76,16 +81,25 @@ def solve(a: Any, b: Any, *, assume_a: str = "gen", algo: Algo | str = "auto", e
     Args:
         a, b: Both float32 or both float64, with the shapes that `numpy.linalg.solve` takes.
         assume_a: "gen" for LU with partial pivoting, or "pos" for Cholesky, if `a` is symmetric positive definite.
-            Both its triangles must then be filled in.
+            Its lower triangle is then used, and the upper one must agree with that to within rounding.
         algo, engine: As for `cholesky`. For float64, a scheme for float32 names that of the first factorisation.
 
+    Returns:
+        A new array. Under "gen", it is all NaNs for a matrix that holds a NaN or an infinity.
+
     Raises:
-        numpy.linalg.LinAlgError: If a pivot is exactly zero, or under "pos" if `a` is not positive definite.
+        numpy.linalg.LinAlgError: If a pivot is exactly zero, or under "pos" if `a` is not finite, symmetric and
+            positive definite.
     """
     if not (isinstance(assume_a, str) and assume_a in ("gen", "pos")):
         raise ApeValueError(f"Unknown `assume_a` {assume_a!r}. Choose from gen, pos.")
     with _checked("solve", algo, engine, a=a, b=b) as (choice, (a, b)):
-        return _on_matrices(partial(Choice.solve, is_positive=assume_a == "pos"), choice, a, b)
+        if assume_a == "gen":
+            return _on_matrices(partial(_where_finite, partial(Choice.solve, is_positive=False)), choice, a, b)
+        if 0 not in a.shape:
+            values.require_finite(choice.routines.library, a)
+            values.require_symmetric(choice.routines.library, a)
+        return _on_matrices(partial(Choice.solve, is_positive=True), choice, a, b)
 
 
 @contextlib.contextmanager
@@ -97,6 +111,7 @@ def _checked(function: str, algo: Any, engine: Any, **arrays: Any) -> Iterator[t
         _check_sides(a, b)
     library = a.framework.library
     with framework_context(a.framework, a) as joined, joined(views, None), unrouted():
+        _check_sizes(a, *others)
         plain = [np.asarray(x.array) if library is np else x.array for x in views]
         yield Choice(routines_of(library.__name__), a.geometry, algo, engine), plain
 
@@ -132,7 +147,41 @@ def _check_sides(a: View, b: View) -> None:
         ) from None
 
 
-def _on_matrices(function: Callable[[Choice, Any, Any], Any], choice: Choice, a: Any, b: Any) -> Any:
+def _check_sizes(a: View, b: View | None = None) -> None:
+    """Refuse what broadcasting has made too large to solve, before any pass over its values."""
+    (shape, _, dtype, device), (low, high) = a.geometry, a.geometry.extent()
+    if a.geometry.nbytes > high - low:
+        is_in_turn = b and a.framework.library is np  # NumPy copies one matrix at a time, and the others a whole batch
+        require_room(a.framework, Geometry.dense(shape[-2:] if is_in_turn else shape, dtype, device))
+    if b:
+        batch = np.broadcast_shapes(shape[:-2], b.geometry.shape[:-2])
+        require_room(a.framework, Geometry.dense((*batch, *b.geometry.shape[-2:]), dtype, device))
+
+
+def _where_finite(
+    function: _Solver, choice: Choice, a: Any, b: Any, lower: bool | None = None, unit: bool = False
+) -> Any:
+    """Solve the systems whose matrix, or the triangle that `lower` names, is finite. The others get NaNs."""
+    library = choice.routines.library
+    if values.is_finite(library, a, lower, unit):
+        return function(choice, a, b)
+    x, finite = choice.routines.empty(b), values.finite_matrices(library, a, lower, unit)
+    x[...] = math.nan
+    if finite.any():
+        x[finite] = function(choice, a[finite], b[finite])
+    return x
+
+
+def _on_a_batch(function: _Solver, choice: Choice, a: Any, b: Any) -> Any:
+    if not (one := choice.for_each(b.shape[-1])):
+        return function(choice, a, b)
+    x = choice.routines.empty(b)
+    for at in np.ndindex(*b.shape[:-2]):
+        x[at] = function(one, a[at], b[at])
+    return x
+
+
+def _on_matrices(function: _Solver, choice: Choice, a: Any, b: Any) -> Any:
     """Give the function matrices with equal batch axes. One matrix solves for a whole batch of `b` at once."""
     library = choice.routines.library
     if b.ndim == 1:
@@ -143,7 +192,7 @@ def _on_matrices(function: Callable[[Choice, Any, Any], Any], choice: Choice, a:
     if 0 in b.shape:
         return choice.routines.empty(b)
     if a.ndim > 2:
-        return function(choice, library.broadcast_to(a, (*b.shape[:-1], a.shape[-1])), b)
+        return _on_a_batch(function, choice, library.broadcast_to(a, (*b.shape[:-1], a.shape[-1])), b)
     if b.ndim == 2:
         return function(choice, a, b)
     sides = library.moveaxis(b, -2, 0)

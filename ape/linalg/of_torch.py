@@ -59,7 +59,7 @@ class Torch(Routines):
             raise singular()
         return x
 
-    def substitutes_in_tf32(self) -> bool:
+    def allows_tf32(self) -> bool:
         return bool(torch.backends.cuda.matmul.fp32_precision == "tf32")
 
     def solve_positive(self, a: Any, b: Any) -> Any:

@@ -37,8 +37,8 @@ class Routines(ABC):
     @abstractmethod
     def solve(self, a: Any, b: Any) -> Any: ...
 
-    def substitutes_in_tf32(self) -> bool:
-        """Whether a flag lets substitution with several columns round float32 on a GPU."""
+    def allows_tf32(self) -> bool:
+        """Whether the framework's own flag lets its solvers use TF32 on a GPU. CuPy's reaches only its products."""
         return False
 
     def solve_positive(self, a: Any, b: Any) -> Any:

@@ -7,14 +7,15 @@ from typing import Any, NamedTuple
 
 from ape.algos import AUTOMATIC, FLOAT32_ALGOS, FLOAT64_ALGOS, Algo
 from ape.api.execute import framework_context, on_device
-from ape.arrays import HOST, Geometry, View
+from ape.arrays import HOST, Geometry, View, view_of
 from ape.costs import host, solvers
 from ape.errors import ApeLinAlgError, ApeMemoryError, ApeTypeError, ApeValueError
 from ape.formats import FLOAT32, FLOAT64
-from ape.linalg import choice
+from ape.linalg import choice, diagonal, values
 from ape.linalg.blocked import Blocked
 from ape.linalg.refinement import refined
 from ape.linalg.routines import THREAD, routines_of, unrouted
+from ape.linalg.widening import without_tf32
 from ape.planner import gain
 from ape.problem import Shape
 from ape.routing import switch, tally, verdict
@@ -34,6 +35,29 @@ class Solving(NamedTuple):
         return self.times * math.prod(shape[:-2]) * solvers.flops(self.operation, shape[-1], self.columns)
 
 
+class _Checked(Blocked):
+    """The blocked solvers for a framework's own matrix, which give no finite answer unless that is finite."""
+
+    def factorise(self, a: Any, factor: Any) -> None:
+        values.require_finite(self.routines.library, a, lower=True)
+        super().factorise(a, factor)
+
+    def lu(self, a: Any) -> list[int]:
+        if values.is_finite(self.routines.library, a):
+            return super().lu(a)
+        a[...] = math.nan
+        return list(range(len(a)))
+
+    def solve_triangular(self, a: Any, b: Any, lower: bool, unit: bool, by_columns: bool = False) -> Any:
+        """The host does not wait. ape's own kernels lose only an infinite pivot, but a vendor's may skip zeros too."""
+        x, library = super().solve_triangular(a, b, lower, unit, by_columns), self.routines.library
+        if not diagonal.takes(view_of(x, "x").geometry):
+            x[...] = library.where(values.finite_matrices(library, a, lower, unit), x, math.nan)
+        elif not unit:
+            x[0] = library.where(library.isfinite(a.diagonal()).all(), x[0], math.nan)
+        return x
+
+
 def is_on() -> bool:
     return switch.algo is not None and not THREAD.is_solving
 
@@ -50,7 +74,13 @@ def is_left_by_its_shape(call: Solving, shape: Shape) -> bool:
     return is_left
 
 
-def attempt(call: Solving, a: View, run: Callable[[Blocked], Any], composite: Callable[[], Any] | None = None) -> Any:
+def attempt(
+    call: Solving,
+    a: View,
+    run: Callable[[Blocked], Any],
+    composite: Callable[[], Any] | None = None,
+    kind: type[Blocked] = _Checked,
+) -> Any:
     """Count the call, and return its result, or None if it is left. A failure is left too, for its own error.
 
     `composite` is the framework's own call, if that is made of routed ones. They are counted instead if it is left.
@@ -63,7 +93,8 @@ def attempt(call: Solving, a: View, run: Callable[[Blocked], Any], composite: Ca
     if not reason and _is_captured(a):
         reason = verdict.CAPTURED
     if not reason:
-        blocked = Blocked(routines_of(a.framework.library.__name__), choice.leaves_for(matrix), algo, None)
+        routines = without_tf32(routines_of(a.framework.library.__name__), matrix.device)
+        blocked = kind(routines, choice.leaves_for(matrix), algo, None)
         try:
             with framework_context(a.framework, a), unrouted():
                 result = run(blocked)
@@ -90,10 +121,13 @@ def attempt_solve(a: View, b: Any, composite: Callable[[], Any] | None = None) -
     refines = choice.refines(a.geometry, switch.algo)
 
     def run(blocked: Blocked) -> Any:
-        x = refined(blocked, a.array, sides, False) if refines else blocked.solver(a.array, False)(sides)
+        if not values.is_finite(blocked.routines.library, a.array):
+            x = sides * math.nan
+        else:
+            x = refined(blocked, a.array, sides, False) if refines else blocked.solver(a.array, False)(sides)
         return x if x is None else blocked.routines.copy(x[:, 0] if b.ndim == 1 else x, by_columns=b.ndim > 1)
 
-    return attempt(Solving("solve", "refined lu" if refines else "lu", sides.shape[-1]), a, run, composite)
+    return attempt(Solving("solve", "refined lu" if refines else "lu", sides.shape[-1]), a, run, composite, Blocked)
 
 
 def _is_captured(a: View) -> bool:

@@ -1,13 +1,17 @@
 """Absurd input gets a quick refusal or NumPy's result, and the advice in an error works."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
 import ape
+from ape.arrays import view_of
+from ape.planner import plan_for
 from tests.support import data
 from tests.support.contract import assert_contract
 from tests.support.errors import refused
-from tests.support.kits import CUPY, NUMPY_KIT, TORCH_CPU, using
+from tests.support.kits import CUPY, NUMPY_KIT, TORCH_CPU, TORCH_CUDA, using
 from tests.support.process import run_python
 from tests.support.targets import on_every_engine
 
@@ -28,6 +32,8 @@ def ones(*shape, dtype=np.int8):
         lambda: ape.syrk(ones(2, 2**50, dtype="f")),
         lambda: ape.explain(ones(2, 2**50, dtype="d"), ones(2**50, 2, dtype="d")),
         lambda: ape.conv2d(ones(1, 2**25, 2**25, dtype="f"), ones(1, 1, 2**25, 2**25, dtype="f")),
+        lambda: ape.einsum("ij->", ones(2**25, 2**25)),
+        lambda: ape.tensordot(ones(2**25, 2**25), ones(2**25, 2**25, dtype="f")),
     ],
 )
 def test_an_endless_sum(call):
@@ -38,6 +44,41 @@ def test_an_endless_sum(call):
 def test_an_endless_sum_that_nothing_reads():
     assert ape.matmul(ones(0, 2**60), ones(2**60, 1)).shape == (0, 1)
     assert ape.matmul(ones(1, 2**60), ones(2**60, 1), alpha=0) == 0
+
+
+ABSURD = {
+    **{
+        f"{dtype} {algo}": (dtype, partial(ape.matmul, algo=algo), [(10**7, 8), (8, 10**7)])
+        for dtype, algos in [("d", "auto fp64r native"), ("D", "fp64r"), ("f", "auto fp32b"), ("h", "auto int16")]
+        for algo in algos.split()
+    },
+    "syrk": ("d", partial(ape.syrk, algo="fp64r"), [(10**7, 8)]),
+    "explain": ("d", partial(ape.explain, algo="fp64r"), [(10**7, 8), (8, 10**7)]),
+    "conv2d": ("f", ape.conv2d, [(1, 10**7, 10**7), (1, 1, 3, 3)]),
+    "einsum": ("d", partial(ape.einsum, "ij,jk", algo="fp64r"), [(10**7, 8), (8, 10**7)]),
+    "attention": ("f", ape.attention, [(10**7, 10**7, 8), (10**7, 8, 8), (10**7, 8, 8)]),
+    "cholesky": ("f", ape.linalg.cholesky, [(10**7, 10**7)]),
+    "solve": ("d", ape.linalg.solve, [(10**7, 10**7), (10**7,)]),
+    "solve, many sides": ("f", ape.linalg.solve, [(2, 2), (10**7, 2, 10**7)]),
+    "solve_triangular": ("f", ape.linalg.solve_triangular, [(10**7, 10**7, 2, 2), (2,)]),
+}
+
+
+@using(NUMPY_KIT, TORCH_CPU, CUPY, TORCH_CUDA)
+@pytest.mark.parametrize("name", ABSURD)
+def test_an_absurd_size_is_refused_before_it_is_planned(kit, name):
+    dtype, function, shapes = ABSURD[name]
+    one = kit.put(np.ones(1, dtype))
+    arrays = [view_of(one, "x").framework.library.broadcast_to(one, shape) for shape in shapes]
+    plans = plan_for.cache_info().misses
+    with refused(MemoryError, "Out of memory"):
+        function(*arrays)
+    assert plan_for.cache_info().misses == plans
+
+
+def test_an_intermediate_that_no_memory_holds():
+    with refused(MemoryError, "larger than any memory"):
+        ape.einsum("ij,j->i", ones(2**31, 2**31), ones(2**31, dtype="d"))
 
 
 def test_a_plain_copy_needs_no_workspace():

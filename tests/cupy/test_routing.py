@@ -94,6 +94,29 @@ def test_solvers(cupy, monkeypatch, dtype, algo, function):
     assert [(row.calls, row.reason) for row in ape.report().rows] == [(1, None)]
 
 
+@pytest.mark.parametrize(("dtype", "algo"), [("float32", "fp32f"), ("float64", "fp64r")])
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+@pytest.mark.parametrize("at", [(-1, 2), (-1, -1)])
+def test_a_matrix_that_is_not_finite_gets_no_finite_answer(cupy, dtype, algo, value, at):
+    a, b = cupy.asarray(conditioned(3, is_positive=True), dtype), cupy.asarray(normal(N, 3), dtype)
+    a[at] = value
+    ape.enable(algo)
+    assert cupy.isnan(cupy.linalg.solve(a, b)).all()
+    for x in cupy.linalg.cholesky(a), *(triangular(a, y, lower=True) for y in (b, b[:, 0])):
+        assert not cupy.isfinite(x).all()
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_overwrite_b_is_as_in_cupy(cupy, order):
+    a = cupy.asarray(conditioned(3, is_positive=True), "float32")
+    ours, theirs = (cupy.asarray(normal(N, 3), "float32", order) for _ in range(2))
+    expected = triangular(a, theirs, overwrite_b=True)
+    ape.enable("fp32f")
+    assert_alike(triangular(a, ours, overwrite_b=True), expected)
+    assert_alike(ours, theirs)
+    assert ape.report().share == 1
+
+
 @pytest.mark.hopper
 def test_auto_takes_what_pays_and_disable_leaves_no_trace(cupy):
     def attributes():

@@ -1,5 +1,6 @@
 """PyTorch's solvers under `enable`."""
 
+import contextlib
 from functools import partial
 from unittest import mock
 
@@ -82,6 +83,29 @@ def test_a_failure_is_pytorchs_own(device):
         with pytest.raises(RuntimeError, match="square"):
             linalg.cholesky(b)
     assert outcomes() == dict.fromkeys(("cholesky", "solve"), verdict.FAILED)
+
+
+@devices
+@pytest.mark.parametrize(("dtype", "algo"), [(torch.float32, "fp32f"), (torch.float64, "fp64r")])
+@pytest.mark.parametrize("value", [torch.nan, torch.inf])
+@pytest.mark.parametrize("name", [name for name in CALLS if name != "cholesky, upper"])
+def test_a_matrix_that_is_not_finite_gets_no_finite_answer(device, dtype, algo, value, name):
+    for i, j in [(N - 1, 2), *[(N - 1, N - 1)] * (name != "solve_triangular, right")]:
+        a, b = system(device, dtype)
+        a[i, j] = a[j, i] = value
+        with enabled(algo), contextlib.suppress(*[linalg.LinAlgError] * (name == "cholesky")):
+            assert not CALLS[name](a, b).isfinite().all()
+
+
+@devices
+def test_nans_in_the_other_triangle_are_not_read(device):
+    a, b = system(device)
+    given = torch.where(torch.ones_like(a).triu() > 0, a, torch.nan)
+    with enabled("fp32f"):
+        for name in "cholesky, upper", "solve_triangular", "cholesky_solve, upper":
+            for sides in b, b[:, :1]:
+                assert torch.equal(CALLS[name](given, sides), CALLS[name](a, sides))
+    assert set(outcomes().values()) == {None}
 
 
 @pytest.mark.parametrize("needs_gradient", [False, True])

@@ -1,6 +1,5 @@
 """`ape.linalg` against LAPACK."""
 
-from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -214,18 +213,6 @@ def test_the_program_for_diagonal_blocks_is_forgotten_with_the_plans():
             diagonal.substitute(triangle, x, True, False)
             forget_plans()
     assert built.call_count == 2
-
-
-@using(TORCH_CUDA)
-@pytest.mark.parametrize("algo", ["auto", "fp32f"])
-def test_pytorchs_flag_for_tf32_changes_nothing(kit, monkeypatch, algo):
-    monkeypatch.undo()
-    monkeypatch.setattr(kit.torch.backends.cuda.matmul, "fp32_precision", "tf32")
-    g, b = normal(1500, 1500), normal(1500, 200).astype("float32")
-    a = (g @ g.T / 1500 + np.eye(1500)).astype("float32")
-    for function, matrix in (solve, a), (partial(solve, assume_a="pos"), a), (solve_triangular, np.triu(a)):
-        x = run(kit, function, matrix, b, algo=algo)
-        assert np.linalg.norm(matrix.astype(float) @ x - b) < 3e-6 * np.linalg.norm(b)
 
 
 def test_wrong_arguments():

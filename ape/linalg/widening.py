@@ -1,0 +1,57 @@
+"""Keeping TF32 out of a framework's float32 solvers, by running the exposed ones in float64.
+
+The settings that allow TF32 belong to the whole process, so they cannot be turned off for one call. PyTorch's flag
+reaches what it solves with cuBLAS: batches, and several right-hand sides. NVIDIA_TF32_OVERRIDE=1 reaches cuSOLVER too.
+"""
+
+import os
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from ape.arrays import HOST
+from ape.linalg.routines import Routines
+
+FORCED_TF32 = {"0": False, "1": True}.get(os.environ.get("NVIDIA_TF32_OVERRIDE", ""))
+
+
+class Widening(Routines):
+    """A framework's routines while TF32 is allowed."""
+
+    def __init__(self, own: Routines) -> None:
+        self.own, self.library = own, own.library
+
+    def empty(self, like: Any, dtype: Any = None, by_columns: bool = False) -> Any:
+        return self.own.empty(like, dtype, by_columns)
+
+    def indices(self, values: Sequence[int], like: Any) -> Any:
+        return self.own.indices(values, like)
+
+    def cholesky(self, a: Any) -> Any:
+        return self._in_float64(self.own.cholesky, a) if FORCED_TF32 else self.own.cholesky(a)
+
+    def lu(self, panel: Any) -> tuple[Any, list[int]]:
+        factors, pivots = self.own.lu(self._cast(panel, self.library.float64) if FORCED_TF32 else panel)
+        return self._cast(factors, panel.dtype), pivots
+
+    def solve_triangular(self, a: Any, b: Any, lower: bool, unit: bool) -> Any:
+        return self._solution(partial(self.own.solve_triangular, lower=lower, unit=unit), a, b)
+
+    def solve(self, a: Any, b: Any) -> Any:
+        return self._solution(self.own.solve, a, b)
+
+    def _solution(self, solve: Callable[..., Any], a: Any, b: Any) -> Any:
+        is_exposed = FORCED_TF32 or b.ndim > 2 or b.shape[-1] > 1
+        return self._in_float64(solve, a, b) if is_exposed else solve(a, b)
+
+    def _in_float64(self, routine: Callable[..., Any], *arrays: Any) -> Any:
+        return self._cast(routine(*(self._cast(x, self.library.float64) for x in arrays)), arrays[0].dtype)
+
+    def _cast(self, x: Any, dtype: Any) -> Any:
+        return x if x.dtype == dtype else self.copy(x, dtype)
+
+
+def without_tf32(routines: Routines, device: int) -> Routines:
+    """Return routines that keep FP32's accuracy on this device, under the settings of the moment."""
+    may_round = device != HOST and (routines.allows_tf32() if FORCED_TF32 is None else FORCED_TF32)
+    return Widening(routines) if may_round else routines
