@@ -39,7 +39,7 @@ def _precision(algo: Any, operands: dict[str, Any]) -> Any:
     dtype = jnp.result_type(*operands.values())
     if dtype.name in verdict.SINGLES + verdict.DOUBLES:
         require_fit(algo, dtype)
-        return lowering.marker(algo, dtype)
+        return lowering.marker(algo)
     if algo not in AUTOMATIC:
         raise ApeTypeError(f"`algo` '{algo}' takes float32, float64 and complex JAX arrays, but these are {dtype}.")
     return jax.lax.Precision.HIGHEST

@@ -12,7 +12,7 @@ import numpy as np
 from jax import lax
 from jax.interpreters import mlir
 
-from ape.algos import Algo
+from ape.algos import AUTOMATIC, Algo
 from ape.costs import host
 from ape.errors import UnavailableError
 from ape.jax.callback import Dot
@@ -20,6 +20,7 @@ from ape.routing import gains, switch, tally, verdict
 
 _PLATFORMS = ("cpu", "cuda")
 _HIGHEST = (lax.Precision.HIGHEST,) * 2
+_PRESETS = lax.DotAlgorithmPreset
 
 _lock = threading.RLock()
 _replaced: dict[str, Any] = {}  # by platform: the rule of its own that it had, if any
@@ -27,27 +28,27 @@ _compiled_for: Algo | None = None  # the `algo` of `enable` that JAX's caches re
 _has_markers = False
 
 
-class _Marker(lax.DotAlgorithm):  # type: ignore[misc]
-    """A precision, which JAX hands on to a product's derivatives. To any other rule it means full precision."""
+class _Marker(tuple[Any, ...]):
+    """The highest precision, with an `algo`. JAX hands it on to derivatives, and only our rule reads the `algo`."""
 
     algo: Algo
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Marker) and (*self, self.algo) == (*other, other.algo)
+        return isinstance(other, _Marker) and self.algo is other.algo
 
     def __ne__(self, other: object) -> bool:
         return not self == other
 
     def __hash__(self) -> int:
-        return hash((*self, self.algo))
+        return hash(self.algo)
 
 
-def marker(algo: Algo, dtype: np.dtype) -> _Marker:
+def marker(algo: Algo) -> _Marker:
     global _has_markers
     with _lock:
         _replace_rules()
         _has_markers = True
-    precision = _Marker(*[np.finfo(dtype).dtype] * 3)
+    precision = _Marker(_HIGHEST)
     precision.algo = algo
     return precision
 
@@ -115,13 +116,27 @@ def _verdict(dot: Dot, algo: Algo, ctx: Any, precision: Any) -> str | None:
         return verdict.no_route(widest.name)
     if not _is_on_one_device(ctx.module_context):
         return verdict.SHARDED
-    may_round = precision not in (_HIGHEST, lax.DotAlgorithmPreset.F32_F32_F32)
+    if not _is_allowed(precision, dtype, algo):
+        return verdict.ODD_ARGUMENTS
+    may_round = precision not in (_HIGHEST, _PRESETS.F32_F32_F32)
 
     def gain() -> float:
         return gains.of_product(dot.a, dot.b, algo, dot.copied) - host.CALLBACK
 
     # Planning is free, because compiling takes far longer.
     return verdict.on_a_float_call(algo, dtype.name, dot.is_on_a_gpu, dot.flops, may_round, gain, price=0)[0]
+
+
+def _is_allowed(precision: Any, dtype: np.dtype, algo: Algo) -> bool:
+    """Whether ape may stand in for the algorithm that `precision` names, if it names one.
+
+    It never gives fewer bits than that asks for, and `auto` does not spend FP64's time where less will do.
+    """
+    if not isinstance(precision, lax.DotAlgorithm | _PRESETS) or precision is _PRESETS.DEFAULT:
+        return True
+    if dtype.name in verdict.DOUBLES:
+        return precision is _PRESETS.F64_F64_F64 or algo not in AUTOMATIC
+    return precision.accumulation_type is None or np.dtype(precision.accumulation_type).itemsize <= 4
 
 
 def _is_on_one_device(module: Any) -> bool:

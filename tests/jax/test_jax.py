@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 
 import ape
-from ape.routing import verdict
+from ape.routing import gains, verdict
 from tests.einsum.test_einsum import contractions, small_integers
 from tests.support import data
 from tests.support.contract import assert_contract, assert_same_bits
@@ -20,6 +20,7 @@ import jax.numpy as jnp  # noqa: E402
 from jax.test_util import check_grads  # noqa: E402
 
 import ape.jax  # noqa: E402
+from ape.jax.callback import Dot  # noqa: E402
 
 A, B = data.operands("normal", 37, 45, 29)
 matmul = partial(ape.jax.matmul, algo="fp32f")
@@ -191,13 +192,13 @@ def test_a_jax_that_is_too_old_still_runs():
     code = """
         import warnings, jax, ape
 
-        del jax.lax.DotAlgorithm
+        del jax.lax.DotAlgorithmPreset
         with warnings.catch_warnings(record=True, action="always") as caught:
             ape.enable("fp32f")
         print(caught[0].message, jax.numpy.ones(2) @ jax.numpy.ones(2))
         ape.disable()
     """
-    assert run_python(code, JAX_PLATFORMS="cpu").endswith("'DotAlgorithm'. Its calls stay with it. 2.0\n")
+    assert run_python(code, JAX_PLATFORMS="cpu").endswith("'DotAlgorithmPreset'. Its calls stay with it. 2.0\n")
 
 
 def test_what_enable_leaves(device):
@@ -208,6 +209,48 @@ def test_what_enable_leaves(device):
     exported = jax.export.export(jax.jit(matmul), platforms=["cpu", "cuda"])(A, B)
     ape.disable()
     assert_contract(np.asarray(exported.call(A, B)), A, B, algo="native")
+
+
+@pytest.mark.parametrize("platforms", [("tpu",), ("rocm",), ("cpu", "tpu")], ids="+".join)
+@pytest.mark.parametrize("dtype", ["float32", "complex64", "float64", "complex128"])
+def test_other_platforms_get_jaxs_own_product_at_the_highest_precision(platforms, dtype):
+    def lowered(product):
+        def both_passes(a, b):
+            result, backward = jax.vjp(product, a, b)
+            return result, backward(result)
+
+        traced = jax.jit(both_passes).trace(A.astype(dtype), B.astype(dtype))
+        return traced.lower(lowering_platforms=platforms).as_text()
+
+    with jax.enable_x64():
+        assert lowered(ape.jax.matmul) == lowered(partial(jnp.matmul, precision="highest"))
+
+
+@pytest.mark.parametrize(
+    ("algo", "dtype", "precision", "is_taken"),
+    [
+        *(("auto", "float64", x, False) for x in ("TF32_TF32_F32", "F32_F32_F32", "BF16_BF16_F32_X6")),
+        ("auto", "float64", jax.lax.DotAlgorithm("float32", "float32", "float32"), False),
+        *(("auto", "float64", x, True) for x in (None, "highest", "DEFAULT", "F64_F64_F64")),
+        *(("auto", "float32", x, False) for x in (None, "TF32_TF32_F32", "F64_F64_F64")),
+        *(("auto", "float32", x, True) for x in ("highest", "F32_F32_F32")),
+        ("fp32f", "float32", "TF32_TF32_F32", True),
+        ("fp32f", "float32", "F64_F64_F64", False),
+        ("fp32f", "float32", jax.lax.DotAlgorithm("float64", "float64", "float64"), False),
+    ],
+    ids=str,
+)
+def test_presets_on_a_gpu_where_every_product_gains(monkeypatch, algo, dtype, precision, is_taken):
+    monkeypatch.setattr(gains, "of_product", lambda *_: 1)
+    monkeypatch.setattr(Dot, "through_ape", lambda *_: jnp.add)
+    x = jax.ShapeDtypeStruct((512, 512), dtype)
+    ape.enable(algo)
+    try:
+        with jax.enable_x64():
+            traced = jax.jit(partial(jnp.matmul, precision=precision)).trace(x, x)
+            assert ("dot_general" not in traced.lower(lowering_platforms=("cuda",)).as_text()) == is_taken
+    finally:
+        ape.disable()
 
 
 @pytest.mark.gpu
