@@ -8,27 +8,43 @@ from typing import NamedTuple
 # The H200's, on which the cost models were fitted.
 _SMS, _CLOCK, _BANDWIDTH = 132, 1.98e9, 4.8e12
 
-# One multiprocessor's work in a cycle, relative to an H200's, by compute capability: FP32, and 16-bit tensor products
-# with FP32 sums. The figures follow from NVIDIA's data sheets. Any other card counts as a GeForce one.
-_PER_CYCLE = {(8, 0): (0.5, 0.5), (9, 0): (1, 1), (10, 0): (1, 2), (10, 3): (1, 2)}
-_GEFORCE = (1, 0.125)
 
-# The same for FP64.
-_FP64_PER_CYCLE, _GEFORCE_FP64 = {(8, 0): 0.5, (9, 0): 1, (10, 0): 0.5}, 1 / 64
+class _PerCycle(NamedTuple):
+    """One multiprocessor's work in a cycle, relative to an H200's. The figures follow from NVIDIA's data sheets."""
 
-# The Hopper cards that are sold with slower tensor cores or FP64 units, which no attribute of the driver shows.
-_CUT_DOWN = {"H20": (0.25, 1 / 64), "H800": (1, 1 / 64)}
+    fp32: float
+    tensor: float  # 16-bit products with FP32 sums
+    int8: float
+    fp64: float  # on the tensor cores, where those are faster
+
+
+_GEFORCE = _PerCycle(1, 1 / 8, 1 / 4, 1 / 64)  # as which any card counts that is not listed
+_BY_CAPABILITY = {
+    (8, 0): _PerCycle(1 / 2, 1 / 2, 1 / 2, 1 / 2),
+    (9, 0): _PerCycle(1, 1, 1, 1),
+    (10, 0): _PerCycle(1, 2, 2, 1 / 2),
+    (10, 3): _PerCycle(1, 2, 1 / 16, 1 / 64),
+}
+
+# The cards that differ from others of their capability, which no attribute of the driver shows.
+_BY_NAME = {
+    "H20": _PerCycle(1, 1 / 4, 1 / 4, 1 / 64),
+    "H800": _PerCycle(1, 1, 1, 1 / 64),
+    "L4": _GEFORCE._replace(tensor=1 / 4),
+    "L40S": _GEFORCE._replace(tensor=1 / 4),
+}
 
 
 class Rates(NamedTuple):
-    """Relative to an H200's."""
+    """A card's rates, relative to an H200's."""
 
-    fp32: float  # of the whole card, as are the next two
+    fp32: float  # of the whole card, as are the next four
     tensor: float
+    int8: float
+    fp64: float
     memory: float
     tensor_per_sm: float
-    fp64_per_sm: float  # on Hopper
-    fp64: float  # of the whole card
+    fp64_per_sm: float  # in a cycle
 
 
 @dataclass(frozen=True)
@@ -52,9 +68,9 @@ class Card:
     @cached_property
     def rates(self) -> Rates:
         share, clock = self.sms / _SMS, self.clock / _CLOCK
-        fp32, tensor = _PER_CYCLE.get(self.capability, _GEFORCE)
-        cut, fp64 = next((_CUT_DOWN[word] for word in re.findall(r"\w+", self.name) if word in _CUT_DOWN), (1, 1))
+        named = (_BY_NAME[word] for word in re.findall(r"\w+", self.name) if word in _BY_NAME)
+        own = next(named, _BY_CAPABILITY.get(self.capability, _GEFORCE))
+        fp32, tensor, int8, fp64 = (share * clock * rate for rate in own)
         # A MIG slice may report the whole card's bus, but a multiprocessor draws at most twice its usual share.
         memory = min(round(self.bandwidth / _BANDWIDTH, 2), 2 * share)
-        doubles = share * clock * fp64 * _FP64_PER_CYCLE.get(self.capability, _GEFORCE_FP64)
-        return Rates(share * clock * fp32, share * clock * tensor * cut, memory, clock * tensor * cut, fp64, doubles)
+        return Rates(fp32, tensor, int8, fp64, memory, clock * own.tensor, own.fp64)

@@ -131,14 +131,15 @@ def residue_products(rates: Rates, *, waves: int, k: int) -> float:
 
 
 def residues_on_cublas(rates: Rates, *, entries: int, k: int, products: int) -> float:
-    return products * (8e-6 + 2 * entries * k / (1.1e15 * rates.tensor) + 9 * entries / (3.5e12 * rates.memory))
+    return products * (8e-6 + 2 * entries * k / (1.1e15 * rates.int8) + 9 * entries / (3.5e12 * rates.memory))
 
 
 def dots(rates: Rates, problem: Problem, *, loads: int, serial: int, is_scattered: bool) -> float:
     """Of plain FP64 sums, whose threads load these many values in all, and each `serial` of one operand."""
     moved = (problem.a.nbytes + problem.b.nbytes) * (1 + is_scattered) + problem.out.nbytes
-    busy = (loads + 4 * problem.out.size) / (1.5e12 * rates.fp32 * rates.fp64_per_sm)
-    return 3e-6 + max(moved / (3.5e12 * rates.memory), busy, 4e-8 * serial)
+    busy = (loads + 4 * problem.out.size) / (1.5e12 * rates.fp32)
+    summing = 2 * (problem.out.size * problem.k + loads) / (67e12 * rates.fp64)  # each load is widened by that unit too
+    return 3e-6 + max(moved / (3.5e12 * rates.memory), busy, summing, 4e-8 * serial)
 
 
 def hgemm(rates: Rates, problem: Problem) -> float:

@@ -72,7 +72,7 @@ def copies_pay(problem: Problem, on_the_host: Estimate) -> bool:
 
 
 def _card_margin(card: Card) -> float:
-    return _LITTLE_FP64_MARGIN if card.rates.fp64_per_sm < 1 else 1
+    return _LITTLE_FP64_MARGIN if card.rates.fp64_per_sm < 1 / 4 else 1
 
 
 def sgemm_margin(problem: Problem, native: float) -> float:
