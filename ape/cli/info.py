@@ -2,10 +2,12 @@
 
 import argparse
 import platform
+from collections import Counter
 from collections.abc import Iterator
 from importlib import metadata
 
 import ape
+from ape.costs import Card
 from ape.cuda.runtime import compiler, device
 from ape.measure import machine
 from ape.planner import ENGINES, tuning
@@ -31,10 +33,14 @@ def _versions() -> Iterator[tuple[str, str]]:
         yield "NVRTC", "not found"
 
 
+def _cards() -> list[Card]:
+    return [device.card(ordinal) for ordinal in range(device.gpu_count())]
+
+
 def _gpus() -> Iterator[tuple[str, str]]:
     try:
         version = device.check(device.driver().cuDriverGetVersion())
-        cards = [device.card(ordinal) for ordinal in range(device.gpu_count())]
+        cards = _cards()
     except ape.ApeError as error:
         yield "GPU", f"none: {error}"
         return
@@ -47,9 +53,15 @@ def _files() -> Iterator[tuple[str, str]]:
     yield "kernel cache", str(compiler.cache_folder())
     path = tuning.location()
     try:
-        yield "tuning file", f"{path} (entries: {len(tuning.read(path))})"
+        keys = tuning.read(path)
     except ape.ApeError as error:
         yield "tuning file", f"ignored. {error}"
+        return
+    yield "tuning file", f"{path} (entries: {len(keys)})"
+    cards = [] if device.refusal(0) else _cards()
+    unused = Counter((key.card, key.sms) for key in keys if not any(tuning.is_for(key, card) for card in cards))
+    for (name, sms), count in unused.items():
+        yield "", f"unused entries: {count}, as no Hopper GPU here is named {name!a} and has {sms} SMs"
 
 
 def _engines() -> Iterator[tuple[str, str]]:

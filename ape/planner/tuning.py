@@ -15,6 +15,7 @@ import numpy as np
 
 from ape.algos import Algo
 from ape.arrays import HOST
+from ape.costs import Card
 from ape.cuda.runtime import device
 from ape.engines.hopper import streaming, tiling
 from ape.errors import ApeValueError
@@ -44,6 +45,10 @@ class Key(NamedTuple):
     n: int
     k: int
 
+    def plain(self) -> "Key":
+        """Return the key as it is matched: only the letters and digits of the card's name count, in either case."""
+        return self._replace(card="".join(filter(str.isalnum, self.card.casefold())))
+
 
 def applied(problem: Problem) -> Problem:
     """The problem, with the override that was tuned for it, if there is one."""
@@ -52,7 +57,7 @@ def applied(problem: Problem) -> Problem:
     if not _is_tunable(problem) or not (table := loaded()) or device.refusal(problem.device):
         return problem
     card = device.card(problem.device)
-    found = table.get(Key(card.name, card.sms, problem.m, problem.n, problem.k))
+    found = table.get(Key(card.name, card.sms, problem.m, problem.n, problem.k).plain())
     if found and found.kernel == "native" and problem.amplifies:  # it was SGEMM that won, which cannot run this
         return problem
     return replace(problem, override=found) if found and card.capability == (9, 0) else problem
@@ -66,6 +71,10 @@ def _is_tunable(problem: Problem) -> bool:
     return problem.algo is Algo.AUTO and on_hopper and is_free and is_plain
 
 
+def is_for(key: Key, card: Card) -> bool:
+    return card.capability == (9, 0) and key.plain() == key._replace(card=card.name, sms=card.sms).plain()
+
+
 def location() -> Path:
     if chosen := os.environ.get("APE_TUNING_FILE"):
         return Path(chosen)
@@ -74,9 +83,9 @@ def location() -> Path:
 
 @cache
 def loaded() -> Mapping[Key, Override]:
-    """Read once, so that a call's bits cannot change while a program runs."""
+    """Return the file by plain keys. It is read once, so that a call's bits cannot change while a program runs."""
     try:
-        return read(location())
+        return {key.plain(): override for key, override in read(location()).items()}
     except ApeValueError as error:
         warnings.warn(f"{error} It is ignored.", RuntimeWarning, stacklevel=1)
         return {}
@@ -141,7 +150,8 @@ def save(path: Path, changes: Mapping[Key, Override | None]) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with _locked(path.parent):
-            table = {**read(path), **changes}
+            replaced = {key.plain() for key in changes}
+            table = {key: x for key, x in read(path).items() if key.plain() not in replaced} | dict(changes)
             entries = [{**key._asdict(), **fields_of(found)} for key in sorted(table) if (found := table[key])]
             replace_text(path, json.dumps({"format": FORMAT, "version": VERSION, "entries": entries}, indent=2) + "\n")
     except OSError as error:

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from ape.arrays import HOST
+from ape.cli import info
 from ape.cuda.runtime import compiler, cublas, device
 from ape.planner import plan, tuning
 from ape.planner.tuning import Key
@@ -74,6 +75,24 @@ def test_other_products_are_left_alone(other):
 def test_other_cards_are_left_alone(change, monkeypatch):
     monkeypatch.setattr(device, "card", lambda ordinal: replace(H100, **change))
     assert tuning.applied(TUNED) is TUNED
+
+
+@pytest.mark.parametrize("name", [" NVIDIA H100 ", "NVIDIA\xa0H100", "NVIDIA\tH100\0", "Nvidia  h100\u200b"], ids=ascii)
+def test_a_cards_name_may_be_spaced_in_any_way(name, file, monkeypatch):
+    monkeypatch.setattr(device, "card", lambda ordinal: replace(H100, name="NVIDIA H100"))
+    file.write_bytes(edited(2, card=name))
+    assert tuning.applied(TUNED).override == Override("native")
+    tuning.save(file, {Key("NVIDIA H100", 132, 2048, 2048, 2048): None})
+    assert list(tuning.read(file)) == list(TABLE)[:2]
+
+
+def test_info_says_which_entries_are_for_no_card_here(file, monkeypatch):
+    monkeypatch.setattr(device, "gpu_count", lambda: 1)
+    file.write_bytes(edited(0, card="H1OO"))
+    assert [text for _, text in info._files()][1:] == [
+        f"{file} (entries: 3)",
+        "unused entries: 1, as no Hopper GPU here is named 'H1OO' and has 132 SMs",
+    ]
 
 
 DAMAGED = {
