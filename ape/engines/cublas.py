@@ -42,9 +42,16 @@ def _cut(term: Term, lines: int, length: int) -> list[Part]:
     return [part for part in parts if part.length and part.repeats]
 
 
+def _leading_lines(lines: int, card: Card) -> int:
+    """An A100 can lose 5u for every 4 terms of a call, where the bound allows 4u. So no call takes over 4/5 of k."""
+    if card.capability == (9, 0):
+        return _LEADING_LINES_ON_HOPPER
+    return min(max((lines - 1) * 4 // 5, 1), _LEADING_LINES_ELSEWHERE)
+
+
 def float_parts(scheme: Scheme, lines: int, card: Card) -> list[Part]:
     *corrections, leading = scheme.terms
-    length = _LEADING_LINES_ON_HOPPER if card.capability == (9, 0) else _LEADING_LINES_ELSEWHERE
+    length = _leading_lines(lines, card)
     return [*(Part(term, 0, lines) for term in corrections), *_cut(leading, lines, length)]
 
 

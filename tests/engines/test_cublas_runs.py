@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import pytest
 
 from ape.algos import FP32F, SCHEMES, Recipe
@@ -10,7 +11,7 @@ from ape.cuda.runtime import device
 from ape.engines import cublas
 from ape.engines.numpy import floats
 from tests.support import data, problems, targets, tensor_core
-from tests.support.contract import assert_contract, frobenius_error
+from tests.support.contract import assert_contract, frobenius_error, violations
 from tests.support.targets import NUMPY, under
 from tests.support.tensor_core import A100, H100
 
@@ -44,6 +45,17 @@ def test_any_values(gemm, kind):
     assert_contract(gemm(a, b), a, b)
 
 
+@on_each_core
+@under(*targets.SCHEMES)
+def test_the_worst_truncation_keeps_the_bound_at_every_k(gemm, algo):
+    """After a 1, each product just misses the last bit that an A100 keeps, and the total just misses the next."""
+    for k in (*range(16, 400, 16), 33, 65, 257):
+        a, b = np.full((1, k), 2.0**-12, "f"), np.full((k, 1), 2.0**-12 * (1 - 2**-8), "f")
+        a[0, :: 4 if algo == "fp32t" else 8] *= 2
+        a[0, 0] = b[0, 0] = 1
+        assert not violations(gemm(a, b, algo=algo), a, b)[0].any(), k
+
+
 @pytest.mark.parametrize(
     ("capability", "runs"), [((9, 0), [12, 12, 1]), ((8, 0), [8, 8, 8, 1]), ((10, 0), [8, 8, 8, 1])], ids=str
 )
@@ -66,5 +78,5 @@ def test_the_estimate_is_for_the_problems_own_card(monkeypatch):
         monkeypatch.setattr(device, "card", lambda ordinal: core.card)
         return cublas.CublasEngine().estimate(problems.problem(512, 512, k), problems.recipe("fp32f")).device
 
-    for core, run in ((A100, 256), (H100, 384)):  # one more value of k makes one more call
+    for core, run in ((A100, 512), (H100, 384)):  # one more value of k makes one more call
         assert seconds(core, run + 1) - seconds(core, run) > 8e-6 > seconds(core, run) - seconds(core, run - 1)
