@@ -12,7 +12,17 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import ape
-from tests.pytorch.support import agree, ape_torch, compiled, doubles, enabled, leaves, needs_torchscript, torch
+from tests.pytorch.support import (
+    agree,
+    ape_torch,
+    compiled,
+    doubles,
+    enabled,
+    leaves,
+    needs_torchscript,
+    network_of_convolutions,
+    torch,
+)
 from tests.support.errors import refused
 
 private = pytest.importorskip("ape.arrays.of_torch").private
@@ -167,6 +177,24 @@ def test_a_compiled_block_in_each_mode_and_with_dynamic_shapes(device, algos, fl
         with mode():
             agree([fast(*inputs)], [function(*doubles(inputs))])
     assert algos == ["fp32b"] * 4
+
+
+@pytest.mark.parametrize(
+    ("device", "backend"),
+    [("cpu", "aot_eager"), pytest.param("cuda", "inductor", marks=pytest.mark.gpu)],
+    indirect=["device"],
+)
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
+@pytest.mark.parametrize("flag", ["ieee", "tf32"])
+def test_a_model_trains_in_a_compiled_block(device, flags, backend, layout, flag):
+    model = torch.nn.Sequential(network_of_convolutions(device), torch.nn.Linear(8, 8, device=device))
+    model, x = model.to(memory_format=layout), torch.randn(2, 4, 16, 16, device=device)
+    exact = copy.deepcopy(model).double()
+    flags(flag)
+    torch.compiler.reset()
+    fast = torch.compile(ape_torch.precision()(lambda x: model(x)), backend=backend, fullgraph=True)
+    ours = passes(lambda *_: fast(x), list(model.parameters()))
+    close(ours, passes(lambda *_: exact(x.double()), list(exact.parameters())))
 
 
 def test_a_compiled_block_ends_where_it_ends_and_outlasts_disable(device, algos):
