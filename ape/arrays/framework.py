@@ -77,6 +77,9 @@ class Framework(ABC):
         """Whether memory freed during this capture of the current stream stays reserved for the graph's replays."""
         return False
 
+    def release_cached_memory(self) -> None:  # noqa: B027
+        """Give the driver back the GPU memory that the framework holds and does not use."""
+
     def scalar(self, array: Any) -> Any:
         """What the framework's own matmul makes of a result with no axes."""
         return array

@@ -56,6 +56,10 @@ class CuPy(Framework):
     def device(self, device: int) -> Any:
         return cupy.cuda.Device(device)
 
+    def release_cached_memory(self) -> None:
+        if not cupy.cuda.get_current_stream().is_capturing():
+            cupy.get_default_memory_pool().free_all_blocks()
+
     def stream(self, device: int) -> int:
         return cupy.cuda.get_current_stream(device).ptr  # type: ignore[no-any-return]
 

@@ -171,6 +171,10 @@ class Torch(Framework):
     def reserves_for(self, capture: int, device: int) -> bool:
         return _allocates_from_a_private_pool(capture, device)
 
+    def release_cached_memory(self) -> None:
+        if torch.cuda.is_initialized() and not torch.cuda.is_current_stream_capturing():
+            torch.cuda.empty_cache()
+
     def mark_written(self, array: Any) -> None:
         if array.is_neg():  # the tensor shows the negative of its memory
             array.neg_()

@@ -24,6 +24,12 @@ def framework_of(library: str) -> Framework:
     return importlib.import_module(f"ape.arrays.of_{library}").FRAMEWORK  # type: ignore[no-any-return]
 
 
+def release_cached_memory() -> None:
+    """Have every framework that the program has imported give back the GPU memory that it does not use."""
+    for library in filter(sys.modules.get, _ARRAY_CLASSES):
+        framework_of(library).release_cached_memory()
+
+
 def _recognise(kind: type) -> Framework | None:
     for module, base in _ARRAY_CLASSES.items():
         if issubclass(kind, getattr(sys.modules.get(module), base, ())):

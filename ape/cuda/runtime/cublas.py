@@ -8,7 +8,7 @@ from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 from ape.cuda import INSTALL_HINT
-from ape.cuda.runtime.device import Gpu
+from ape.cuda.runtime.device import Gpu, with_room
 from ape.errors import ApeMemoryError, DeviceError
 
 # By the inputs' format, and the result's if it is narrow: their cudaDataTypes, and the cublasComputeType. FP32 is
@@ -86,7 +86,7 @@ def borrow(gpu: Gpu, stream: int, scratch: int, scratch_size: int) -> Handle:
     try:
         handle = _idle_handles[gpu].pop()
     except LookupError:
-        handle = Handle(gpu, _idle_handles.setdefault(gpu, []))
+        handle = with_room(lambda: Handle(gpu, _idle_handles.setdefault(gpu, [])))
     handle.cublas.set_stream(handle.raw, stream)
     handle.cublas.set_workspace(handle.raw, scratch, scratch_size)  # second, as setting the stream discards it
     return handle

@@ -3,17 +3,20 @@
 import contextlib
 import threading
 import weakref
-from collections.abc import Iterable, Iterator
-from functools import cache
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, partial
+from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
+from ape.arrays.views import release_cached_memory
 from ape.costs import Card
 from ape.cuda import INSTALL_HINT
 from ape.cuda.runtime import background, compiler
 from ape.cuda.runtime.compiler import Kernel
 from ape.errors import ApeMemoryError, DeviceError, UnavailableError
+
+_R = TypeVar("_R")
 
 PER_THREAD_STREAM = 2
 
@@ -26,6 +29,15 @@ def check(result: tuple[Any, ...]) -> Any:
     if status.name == "CUDA_ERROR_OUT_OF_MEMORY":
         raise ApeMemoryError("The GPU is out of memory. Free some, or lower ape.set_workspace_limit.")
     raise DeviceError(f"The CUDA driver reported {status.name}.")
+
+
+def with_room(create: Callable[[], _R]) -> _R:
+    """Make something that takes memory from the driver, which the frameworks' caches may have left with none."""
+    try:
+        return create()
+    except ApeMemoryError:
+        release_cached_memory()
+    return create()
 
 
 @cache
@@ -135,8 +147,10 @@ class Gpu:
             images = compiler.cubins(missing, compiler.target(self.card))
             with self.current():
                 for kernel, image in zip(missing, images, strict=True):
-                    module = check(self.cuda.cuModuleLoadData(image))
-                    self._functions[kernel] = check(self.cuda.cuModuleGetFunction(module, kernel.name.encode()))
+                    self._functions[kernel] = with_room(partial(self._loaded, kernel.name, image))
+
+    def _loaded(self, name: str, image: bytes) -> Any:
+        return check(self.cuda.cuModuleGetFunction(check(self.cuda.cuModuleLoadData(image)), name.encode()))
 
     def function(self, kernel: Kernel, shared_bytes: int) -> Any:
         """The handle of a loaded kernel, allowed this much dynamic shared memory."""
