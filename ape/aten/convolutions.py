@@ -17,7 +17,8 @@ from ape.arrays import View
 from ape.arrays.of_torch import IN_A_KERNEL, private
 from ape.aten import deciding
 from ape.aten.deciding import Candidate, Kernel, Maker, Runner, algo_for, attempt
-from ape.aten.flags import FORCED_TF32, allows_tf32
+from ape.aten.flags import allows_tf32
+from ape.cuda import FORCED_TF32
 from ape.errors import ApeValueError
 from ape.planner import gain
 from ape.routing import verdict

@@ -1,10 +1,7 @@
 """What PyTorch's flags, and NVIDIA's override of them, allow in place of FP32."""
 
-import os
-
 from ape.arrays.of_torch import private
-
-FORCED_TF32 = {"0": False, "1": True}.get(os.environ.get("NVIDIA_TF32_OVERRIDE", ""))
+from ape.cuda import FORCED_TF32
 
 
 def allows_tf32(operation: str, is_cuda: bool) -> bool:

@@ -7,4 +7,9 @@ kernels   the CUDA sources
 Importing any module here loads no GPU library: that happens on first use.
 """
 
+import os
+
+# Whether NVIDIA's libraries use TF32 whatever a program asks for, or None if the program decides.
+FORCED_TF32 = {"0": False, "1": True}.get(os.environ.get("NVIDIA_TF32_OVERRIDE", ""))
+
 INSTALL_HINT = "install ape-blas with its cu13 extra, or with cu12 for a CUDA 12 driver"

@@ -4,15 +4,13 @@ The settings that allow TF32 belong to the whole process, so they cannot be turn
 reaches what it solves with cuBLAS: batches, and several right-hand sides. NVIDIA_TF32_OVERRIDE=1 reaches cuSOLVER too.
 """
 
-import os
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 from ape.arrays import HOST
+from ape.cuda import FORCED_TF32
 from ape.linalg.routines import Routines
-
-FORCED_TF32 = {"0": False, "1": True}.get(os.environ.get("NVIDIA_TF32_OVERRIDE", ""))
 
 
 class Widening(Routines):
