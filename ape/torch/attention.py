@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.attention.bias import CausalBias, CausalVariant
 from torch.utils.flop_counter import register_flop_formula
 
 from ape.algos import Algo
@@ -36,6 +37,8 @@ def scaled_dot_product_attention(
 ) -> Tensor:
     """Return `torch.nn.functional.scaled_dot_product_attention` of float32 tensors. Derivatives use the same `algo`."""
     checks.tensors(query=query, key=key, value=value)
+    if isinstance(attn_mask, CausalBias):
+        attn_mask, is_causal = _unpacked(attn_mask, is_causal, query)
     _check_mask(attn_mask, query)
     axes, name = max(query.ndim, key.ndim, value.ndim), checks.algo_name(algo)
     if enable_gqa and min(query.ndim, key.ndim, value.ndim) > 2 and key.shape[-3] != value.shape[-3]:
@@ -58,6 +61,16 @@ def scaled_dot_product_attention(
     else:
         out = _way(scale, is_causal, dropout_p, name)(*inputs)
     return out if axes > 2 else out.squeeze(0)
+
+
+def _unpacked(bias: CausalBias, is_causal: bool, query: Tensor) -> tuple[Tensor | None, bool]:
+    """Return the `attn_mask` and the `is_causal` that one of PyTorch's mask objects stands for. It holds no values."""
+    if is_causal:
+        raise ApeValueError("`attn_mask` is a CausalBias, which already says which keys are seen. Drop is_causal=True.")
+    queries, keys = bias.seq_len_q, bias.seq_len_kv
+    if bias.variant == CausalVariant.UPPER_LEFT or queries == keys:
+        return None, True
+    return torch.ones(queries, keys, dtype=torch.bool, device=query.device).tril(keys - queries), False
 
 
 def _check_mask(mask: Any, query: Tensor) -> None:
