@@ -5,6 +5,7 @@ It is apart from `ape.torch`, because that imports the compiler, which takes sec
 products, convolutions   the kernels, each of which runs a call through ape or hands it to the kernel that it replaced
 solvers                  the same for Cholesky, LU and substitution
 attention, fused_attention   the same for attention, whose passes and derivatives are in `attending`
+checkpoints              which calls of attention ape took, for their recomputation
 recurrent                kernels that count recurrent layers, and keep TF32 out of those in a scope
 unrouted                 kernels that keep TF32 out of the other operators in a scope
 deciding                 from the verdict, the flags and the scope to one or the other
@@ -22,7 +23,18 @@ import torch
 
 from ape.algos import Algo
 from ape.arrays.of_torch import private
-from ape.aten import attention, convolutions, fused_attention, marking, products, recurrent, scopes, solvers, unrouted
+from ape.aten import (
+    attention,
+    checkpoints,
+    convolutions,
+    fused_attention,
+    marking,
+    products,
+    recurrent,
+    scopes,
+    solvers,
+    unrouted,
+)
 from ape.aten.deciding import Kernel, Maker
 from ape.aten.replacing import LOCK, Replacement
 
@@ -32,6 +44,7 @@ _MAKERS: Mapping[str, Maker] = {
     for name, maker in x.KERNELS.items()
 }
 _COMPOSITES = {attention.COMPOSITE: attention.above_autograd, solvers.COMPOSITE: solvers.above_autograd}
+_OF_ATTENTION = (attention.COMPOSITE, *fused_attention.KERNELS)
 _BACKENDS = ("CPU", "CUDA") if torch.backends.cuda.is_built() else ("CPU",)
 
 _Wanted = Iterator[tuple[str, str, Callable[[Kernel], Kernel]]]  # operators, dispatch keys, and makers of kernels
@@ -67,14 +80,17 @@ def scope(algo: str | None, tracer: scopes.Tracer | None = None) -> Iterator[Non
 
 
 def remove() -> None:
-    """Give PyTorch its kernels back, unless a scope is open or has gradients still to come."""
+    """Give PyTorch its kernels back, but for those that an open scope or a backward pass may still need."""
     with LOCK:
         if not scopes.LIVE:
             _installed.clear()
             scopes.were_used = False
             marking.stop_following_calls()
-            for place in [place for place, replacement in _replacements.items() if replacement.remove()]:
-                del _replacements[place]
+            if not (kept := _OF_ATTENTION if checkpoints.CLAIMS else ()):
+                checkpoints.forget()
+            for (name, key), replacement in list(_replacements.items()):
+                if name not in kept and replacement.remove():
+                    del _replacements[name, key]
 
 
 def _for_routing() -> _Wanted:

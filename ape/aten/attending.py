@@ -5,6 +5,7 @@ The tensors have been checked, and `aligned`.
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from torch import Tensor
 from ape.algos import dropout
 from ape.api.attention import shortcut
 from ape.api.attention.passes import Arrays, Options
+from ape.api.matmul import matmul as ape_matmul
 from ape.api.uncompiled import uncompiled
 from ape.arrays.of_torch import IN_A_KERNEL, private
 
@@ -108,7 +110,7 @@ class Way(NamedTuple):
     options: Options
     layout: Layout
     matmul: Matmul  # for second derivatives
-    on_backward: Callable[[], None] | None = None
+    around_backward: Callable[[], AbstractContextManager[None]] = nullcontext
     saves_copies: bool = False  # so that the caller may write to the inputs and the result before the backward pass
 
     def __call__(self, *inputs: Any) -> Tensor:
@@ -136,26 +138,54 @@ class _Attention(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        if ctx.way.on_backward:
-            ctx.way.on_backward()
         layout = by_position if ctx.way.layout is alike else ctx.way.layout
-        return *gradients(ctx, grad, partial(backward, layout=layout), ctx.way.matmul), None, None, None
+        with ctx.way.around_backward():
+            return *gradients(ctx, grad, partial(backward, layout=layout), ctx.way.matmul), None, None, None
 
 
 def written_out(inputs: tuple[Any, ...], options: Options, matmul: Matmul) -> Tensor:
-    """The output from whole matrices of scores, in steps that autograd can differentiate in every way."""
+    """Return the output from whole matrices of scores, in steps that autograd can differentiate in every way."""
     q, k, v, mask, seed = inputs
-    group, (queries, keys) = q.shape[-3] // max(k.shape[-3], 1), (q.shape[-2], k.shape[-2])
+    scores, is_hidden = _scores(q, k, mask, options, matmul)
+    p = scores.masked_fill(is_hidden.all(-1, keepdim=True), 0).softmax(-1).masked_fill(is_hidden, 0)
+    return matmul(_dropped(p, k, seed, options), _for_each_head(v, q))
+
+
+def mask_gradient(grad: Tensor, inputs: tuple[Any, ...], out: Tensor, log_sums: Tensor, options: Options) -> Tensor:
+    """Return the gradient of every score, below autograd, from the logarithm of each query's sum."""
+    q, k, v, mask, seed = inputs
+
+    def matmul(a: Tensor, b: Tensor) -> Tensor:
+        return ape_matmul(a.detach(), b.detach(), algo=options.algo)
+
+    scores, is_hidden = _scores(q, k, mask, options, matmul)
+    dp = _dropped(matmul(grad, _for_each_head(v, q).mT), k, seed, options)
+    return ((scores - log_sums).exp() * (dp - (grad * out).sum(-1, keepdim=True))).masked_fill(is_hidden, 0)
+
+
+def _for_each_head(x: Tensor, q: Tensor) -> Tensor:
+    return x.repeat_interleave(q.shape[-3] // max(x.shape[-3], 1), -3)
+
+
+def _scores(q: Tensor, k: Tensor, mask: Tensor | None, options: Options, matmul: Matmul) -> tuple[Tensor, Tensor]:
+    """Return the scores, and which are hidden. Each factor takes half the scale, or their product might underflow."""
+    scale, (queries, keys) = options.scale_for(q.shape[-1]), (q.shape[-2], k.shape[-2])
+    root = abs(scale) ** 0.5 if scale != 0 else 1
+    scores = matmul(q * (scale / root), _for_each_head(k * root, q).mT)
     rows, columns = torch.arange(queries, device=q.device)[:, None], torch.arange(keys, device=q.device)
-    scores = matmul(q, k.repeat_interleave(group, -3).mT) * options.scale_for(q.shape[-1])
     is_hidden = columns > (rows if options.is_causal else keys)
     if mask is not None:
         is_hidden = is_hidden | (~mask if mask.dtype == torch.bool else mask == -math.inf)
         scores = scores if mask.dtype == torch.bool else scores + mask
-    scores = scores.masked_fill(is_hidden, -math.inf).masked_fill(is_hidden.all(-1, keepdim=True), 0)
-    p = scores.softmax(-1).masked_fill(is_hidden, 0)
-    if seed is not None:
-        heads = torch.arange(math.prod(q.shape[:-2]), device=q.device).view(*q.shape[:-2], 1, 1)
-        tickets = dropout.tickets(seed, heads, rows, False), dropout.tickets(seed, heads // group, columns, True)
-        p = p * dropout.keeps(*tickets, options.dropout) * dropout.boost(options.dropout)
-    return matmul(p, v.repeat_interleave(group, -3))
+    return scores.masked_fill(is_hidden, -math.inf), is_hidden
+
+
+def _dropped(x: Tensor, k: Tensor, seed: Tensor | None, options: Options) -> Tensor:
+    """Apply dropout to something of the scores' shape."""
+    if seed is None:
+        return x
+    group, (queries, keys) = x.shape[-3] // max(k.shape[-3], 1), x.shape[-2:]
+    heads = torch.arange(math.prod(x.shape[:-2]), device=x.device).view(*x.shape[:-2], 1, 1)
+    of_queries = dropout.tickets(seed, heads, torch.arange(queries, device=x.device)[:, None], False)
+    of_keys = dropout.tickets(seed, heads // group, torch.arange(keys, device=x.device), True)
+    return x * dropout.keeps(of_queries, of_keys, options.dropout) * dropout.boost(options.dropout)

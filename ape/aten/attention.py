@@ -1,27 +1,29 @@
 """The kernels of `scaled_dot_product_attention`, which is where eager code is taken.
 
-Only there are grouped heads still whole, and only there, above autograd, can both passes be sure of the same dropout.
+Only there are grouped heads sure to be whole, and only there, above autograd, can ape keep its own statistics.
 """
 
+import contextlib
 import math
+from collections.abc import Hashable, Iterator
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from ape.algos import AUTOMATIC, Algo
-from ape.api import settings
+from ape.api import settings as limits
 from ape.api.attention.passes import Options
 from ape.api.checks import heads
 from ape.arrays import Geometry
 from ape.arrays.of_torch import is_traced, private
-from ape.aten import attending, deciding, scopes
+from ape.aten import attending, checkpoints, deciding, scopes
 from ape.aten.deciding import Candidate, Kernel, Runner, algo_for, attempt
 from ape.aten.flags import allows_tf32
 from ape.costs import host as costs
-from ape.cuda.lower.attention import WIDTHS
-from ape.errors import ApeValueError
+from ape.cuda.lower.attention import WIDTHS, is_narrow
+from ape.errors import ApeMemoryError, ApeValueError
 from ape.formats import FLOAT32
 from ape.planner import gain
 from ape.planner.attention import why_composed
@@ -38,26 +40,49 @@ GRADIENTS = "attention gradients"
 _decisions: deciding.Decisions = {}  # apart from the products', since a length may change with every token
 
 
-def _looks_learned(mask: Tensor) -> bool:
-    """With dropout, a checkpoint's two forward passes must agree, and a mask may require a gradient in only one."""
-    return bool(mask.is_floating_point() and mask.ndim > 2 and min(mask.shape[-3:-1]) > 1 and mask.stride(-3))
+class Tensors(NamedTuple):
+    q: Tensor
+    k: Tensor
+    v: Tensor
+    mask: Tensor | None
+
+
+class Settings(NamedTuple):
+    dropout: float
+    is_causal: bool
+    scale: float | None
+    is_grouped: bool  # whether `k` and `v` may have fewer heads than `q`
+    has_more_results: bool = False  # of the fused operator: the sums going forward, or the mask's gradient
 
 
 class Call(Candidate):
     """A call of the composite operator."""
 
     operation, dtype = "attention", torch.float32
+    saves_tensors = True  # that differ from those that PyTorch would save
 
-    def __init__(self, tensors: tuple[Any, ...], numbers: tuple[Any, ...], may_round: bool) -> None:
-        self.tensors, self.numbers, self.may_round = tensors, numbers, may_round
-        (q, k, v, mask), (self.dropout, self.is_causal, self.scale, _) = tensors, numbers
+    def __init__(self, tensors: Tensors, settings: Settings, may_round: bool) -> None:
+        self.tensors, self.settings, self.may_round = tensors, settings, may_round
+        q, k, v, _ = tensors
         self.is_cuda, is_plain = q.is_cuda, min(q.ndim, k.ndim, v.ndim) > 1
         self.flops = attending.flops(q.shape, k.shape, v.shape) if is_plain else 0
-        self.must_run = bool(self.dropout) or any(x.requires_grad for x in (q, k, v))
+        self.must_run = bool(settings.dropout)  # since it draws its seed first
         if is_plain and max(q.shape[-1], v.shape[-1]) > WIDTHS[-1]:
             self.unrouted = verdict.TOO_WIDE
-        elif mask is not None and (_looks_learned(mask) if self.dropout else mask.requires_grad):
+        elif self.needs_a_mask_gradient():
             self.unrouted = verdict.MASK_GRADIENT
+
+    def needs_a_mask_gradient(self) -> bool:
+        """With dropout, a mask that looks learned counts too: in a checkpoint, only the second run may say so."""
+        if (mask := self.tensors.mask) is None:
+            return False
+        looks_learned = mask.is_floating_point() and mask.ndim > 2 and min(mask.shape[-3:-1]) > 1 and mask.stride(-3)
+        return bool(mask.requires_grad or (self.settings.dropout and looks_learned))
+
+    @classmethod
+    def name(cls, tensors: Tensors, settings: Settings, generator_state: Hashable) -> Hashable:
+        """Return what a checkpoint's two runs of the call have in common."""
+        return cls, tensors.q.shape, tensors.k.shape, settings.dropout, settings.is_causal, generator_state
 
     @classmethod
     def is_left_at_once(cls, q: Tensor, k: Tensor, v: Tensor) -> bool:
@@ -78,12 +103,12 @@ class Call(Candidate):
     def weighed(self, algo: Algo) -> Verdict:
         if not private.is_efficient_attention_enabled():
             return verdict.BACKEND_CHOSEN, 0
-        if reason := why_composed(self._problem(algo), min(settings.workspace_limit, verdict.WORKSPACE_LIMIT)):
+        problem = self._problem(algo)
+        if reason := why_composed(problem, min(limits.workspace_limit, verdict.WORKSPACE_LIMIT)):
             return reason, 0
-        if not self.must_run:
-            return verdict.PLANNING.weighed(self.flops, lambda: self.gain(algo), costs.PLANNING_ATTENTION)
-        seconds = self.gain(algo)  # whatever came before, so that a checkpoint gets the same verdict again
-        return (None, seconds) if seconds > 0 else (verdict.NO_GAIN, 0)
+        if is_narrow(problem):
+            return verdict.NO_GAIN, 0
+        return verdict.PLANNING.weighed(self.flops, lambda: self.gain(algo), costs.PLANNING_ATTENTION)
 
     def gain(self, algo: Algo) -> float:
         return gain.of_attention(self._problem(algo), self.backend == MATH)
@@ -93,15 +118,20 @@ class Call(Candidate):
         return {EFFICIENT: None, MATH: 0}.get(self.backend, self.flops)
 
     def runner(self, algo: Algo) -> Runner:
-        counts, work, has_dropout = self.counts, self.flops * 5 // 2, bool(self.dropout)
-        is_aligned = self.tensors[1].shape[:-3] == counts[0]
+        counts, work, has_dropout = self.counts, self.flops * 5 // 2, bool(self.settings.dropout)
+        is_aligned = self.tensors.k.shape[:-3] == counts[0]
 
-        def count_gradients() -> None:
+        @contextlib.contextmanager
+        def around_backward() -> Iterator[None]:
             reason = verdict.SECOND_DERIVATIVES if torch.is_grad_enabled() else None
             tally.count(GRADIENTS, reason, 0 if reason else work)
+            try:
+                yield
+            except ApeMemoryError as error:
+                raise deciding.pytorchs_own(error) from None
 
         layout, saves_copies = _LAYOUTS[self.backend], self.backend == MATH
-        way = attending.Way(self.options(algo), layout, torch.matmul, count_gradients, saves_copies)
+        way = attending.Way(self.options(algo), layout, torch.matmul, around_backward, saves_copies)
 
         def run(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, is_above_autograd: bool) -> Tensor:
             seed = attending.new_seed(q) if has_dropout else None
@@ -117,10 +147,9 @@ class Call(Candidate):
 
     @cached_property
     def backend(self) -> int:
+        dropout, is_causal, scale, is_grouped, _ = self.settings
         try:
-            chosen = private.attention_backend(
-                *self.tensors, self.dropout, self.is_causal, scale=self.scale, enable_gqa=self.numbers[3]
-            )
+            chosen = private.attention_backend(*self.tensors, dropout, is_causal, scale=scale, enable_gqa=is_grouped)
         except (IndexError, RuntimeError) as error:
             raise ApeValueError("PyTorch has no kernel for this attention.") from error
         if chosen not in _LAYOUTS:
@@ -130,25 +159,26 @@ class Call(Candidate):
     @cached_property
     def counts(self) -> tuple[tuple[int, ...], int, int]:
         """PyTorch is left to say what is wrong with a call, and to run those that its own backends disagree on."""
-        (q, k, v, mask), is_grouped = self.tensors, self.numbers[3]
+        (q, k, v, mask), settings = self.tensors, self.settings
         counts = heads.head_counts(heads.Names(), q.shape, k.shape, v.shape, None if mask is None else mask.shape)
         is_plain = (
             q.ndim == k.ndim == v.ndim > 2
             and q.shape[:-2] == (*counts[0], counts[1])
             and k.shape[:-2] == v.shape[:-2]
-            and (is_grouped or counts[2] in (1, counts[1]))
+            and (settings.is_grouped or counts[2] in (1, counts[1]))
             and all((x.dtype, x.device) == (q.dtype, q.device) for x in (k, v))
             and (mask is None or (mask.dtype in (torch.bool, q.dtype) and mask.device == q.device and mask.ndim > 1))
-            and not (self.is_causal and mask is not None and self.backend != EFFICIENT)
-            and 0 <= self.dropout <= 1
+            and not (settings.is_causal and mask is not None and self.backend != EFFICIENT)
+            and 0 <= settings.dropout <= 1
         )
         if not is_plain:
             raise ApeValueError("The tensors do not make a plain attention.")
         return counts
 
     def options(self, algo: Algo) -> Options:
-        scale = None if self.scale is None else heads.finite_number(self.scale, "scale")
-        return Options(scale, self.is_causal, self.dropout, algo, None, verdict.WORKSPACE_LIMIT)
+        settings = self.settings
+        scale = None if settings.scale is None else heads.finite_number(settings.scale, "scale")
+        return Options(scale, settings.is_causal, settings.dropout, algo, None, verdict.WORKSPACE_LIMIT)
 
     def _problem(self, algo: Algo) -> Attention:
         """Its backward pass, which needs the most workspace. No estimate depends on a stride."""
@@ -157,27 +187,73 @@ class Call(Candidate):
             Geometry.dense((*batch, n, *x.shape[-2:]), FLOAT32, x.get_device())
             for x, n in ((q, count), (k, key_count), (v, key_count))
         )
-        features: Any = {"is_causal": self.is_causal, "has_dropout": bool(self.dropout), "algo": algo}
+        features: Any = {"is_causal": self.settings.is_causal, "has_dropout": bool(self.settings.dropout), "algo": algo}
         return Attention(q, k, v, None if mask is None else q, q, q, **features)
 
 
-def attempt_as(kind: type[Call], tensors: tuple[Any, ...], numbers: tuple[Any, ...], *operands: Any) -> Any:
-    algo, is_scoped = algo_for(torch.float32)
-    if algo is None or (algo in AUTOMATIC and kind.is_left_at_once(tensors[0], tensors[1], tensors[2])):
-        return None
-    may_round = allows_tf32("matmul", tensors[0].is_cuda)
+def _key(kind: type[Call], tensors: Tensors, settings: Settings) -> tuple[Any, ...]:
     flags = (
         private.is_efficient_attention_enabled(),
         private.is_flash_attention_enabled(),
         private.is_math_attention_enabled(),
     )
     arrays = [x is not None and (x.shape, x.stride(), x.dtype, x.get_device(), x.requires_grad) for x in tensors]
-    key = algo, is_scoped, may_round, kind, numbers, flags, settings.workspace_limit, *arrays
-    return attempt(key, (*tensors, *operands), partial(kind, tensors, numbers, may_round), _decisions)
+    return kind, settings, flags, limits.workspace_limit, *arrays
+
+
+def _is_left_at_once(algo: Algo | None, kind: type[Call], tensors: Tensors) -> bool:
+    return algo is None or (algo in AUTOMATIC and kind.is_left_at_once(tensors.q, tensors.k, tensors.v))
+
+
+def attempt_anew(kind: type[Call], tensors: Tensors, settings: Settings, *operands: Any) -> Any:
+    """Count the call, and return its result, or None if it is left."""
+    algo, is_scoped = algo_for(torch.float32)
+    if _is_left_at_once(algo, kind, tensors):
+        return None
+    may_round = allows_tf32("matmul", tensors.q.is_cuda)
+    key = algo, is_scoped, may_round, *_key(kind, tensors, settings)
+    return attempt(key, (*tensors, *operands), partial(kind, tensors, settings, may_round), _decisions)
+
+
+def repeat(algo: Algo | None, kind: type[Call], tensors: Tensors, settings: Settings, *operands: Any) -> Any:
+    """Run a call that must go the way of an earlier one: through ape with this `algo`, or else to PyTorch."""
+
+    def candidate() -> Call:
+        call = kind(tensors, settings, False)
+        call.is_promised, call.unrouted = bool(algo), None if algo else verdict.LEFT_BEFORE
+        return call
+
+    in_force = algo or algo_for(torch.float32)[0]
+    if not algo and _is_left_at_once(in_force, kind, tensors):
+        return None
+    key = in_force, False, "taken" if algo else "left", *_key(kind, tensors, settings)
+    return attempt(key, (*tensors, *operands), candidate, _decisions)
+
+
+def attempt_as(kind: type[Call], tensors: Tensors, settings: Settings, *operands: Any, may_take: bool = True) -> Any:
+    """Do as `attempt_anew`, but let a checkpoint's second run of a call go the way of its first."""
+    is_hooked = kind.saves_tensors and torch.is_grad_enabled() and private.saved_tensor_hooks() is not None
+    if not (settings.dropout or is_hooked):
+        return attempt_anew(kind, tensors, settings, *operands) if may_take else None
+    algo = algo_for(torch.float32)[0]
+    if checkpoints.is_empty() and _is_left_at_once(algo, kind, tensors):
+        return None
+    state = checkpoints.generator_state(tensors.q.device) if settings.dropout else None
+    own, of_its_shapes = kind.name(tensors, settings, state), kind.name(tensors, settings, None)
+    if private.graph_task() != -1:  # a checkpoint with hooks may not restore the generator, yet compares what is saved
+        algo = checkpoints.recall([own, of_its_shapes] if is_hooked else [own], is_hooked)
+        return repeat(algo, kind, tensors, settings, *operands)
+    number = private.next_node_number()
+    result = attempt_anew(kind, tensors, settings, *operands) if may_take else None
+    checkpoints.remember([own, of_its_shapes], None if result is None else algo, number)
+    if result is not None:
+        checkpoints.claim(result)
+    return result
 
 
 def _composite(
     is_above_autograd: bool,
+    may_take: bool,
     q: Tensor,
     k: Tensor,
     v: Tensor,
@@ -188,20 +264,21 @@ def _composite(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Any:
-    return attempt_as(Call, (q, k, v, mask), (dropout, is_causal, scale, enable_gqa), is_above_autograd)
+    tensors, settings = Tensors(q, k, v, mask), Settings(dropout, is_causal, scale, enable_gqa)
+    return attempt_as(Call, tensors, settings, is_above_autograd, may_take=may_take)
 
 
 def above_autograd(original: Kernel, backend: Any) -> Kernel:
     is_idle = private.idle_test(backend)
 
-    def drops_under_a_mode(keys: Any, args: tuple[Any, ...]) -> bool:
-        """A checkpoint may be recomputed once the mode has ended, and must drop the same then."""
+    def is_only_under_a_mode(keys: Any, args: tuple[Any, ...]) -> bool:
+        """A mode must see PyTorch's operators, so ape then takes only what a checkpoint has given it before."""
         are_plain = all(x is None or type(x) in (Tensor, torch.nn.Parameter) for x in args[:4])
-        return any(args[4:5]) and are_plain and not is_traced() and is_idle(keys.remove(private.DispatchKey.Python))
+        return are_plain and not is_traced() and is_idle(keys.remove(private.DispatchKey.Python))
 
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
-        is_ours = args[0].dtype is torch.float32 and (is_idle(keys) or drops_under_a_mode(keys, args))
-        result = _composite(True, *args, **kwargs) if is_ours else None
+        is_ours = args[0].dtype is torch.float32 and ((may_take := is_idle(keys)) or is_only_under_a_mode(keys, args))
+        result = _composite(True, may_take, *args, **kwargs) if is_ours else None
         return original(keys, *args, **kwargs) if result is None else result
 
     return kernel
@@ -214,7 +291,7 @@ def below_autograd(backends: tuple[Any, ...]) -> Kernel:
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
         keys = keys.remove(private.DispatchKey.BackendSelect)
         is_ours = args[0].dtype is torch.float32 and keys.highestPriorityTypeId() in backends
-        result = _composite(False, *args, **kwargs) if is_ours else None
+        result = _composite(False, True, *args, **kwargs) if is_ours else None
         return redispatch(keys, *args, **kwargs) if result is None else result
 
     return kernel

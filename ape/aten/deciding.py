@@ -43,6 +43,7 @@ class Candidate(ABC):
     may_round: bool  # whether a flag allows PyTorch less than FP32 here
     unrouted: str | None = None  # why no `algo` can take it
     must_run = False  # once it has been decided on, even if memory is short
+    is_promised = False  # whether an earlier call has left ape no choice
 
     def loses_if_left(self) -> bool:
         """Whether PyTorch would then give less than FP32, even to a scope."""
@@ -98,18 +99,26 @@ def attempt(
             counts = tally.tally_of(candidate().operation, verdict.ODD_ARGUMENTS)
         except ApeMemoryError as error:
             if must_run:
-                raise (error.__cause__ or error) from None  # programs catch PyTorch's own error
+                raise pytorchs_own(error) from None
             counts = tally.tally_of(candidate().operation, verdict.NO_MEMORY)
+            if not isinstance(error.__cause__, torch.OutOfMemoryError):  # it could not load, which is slow to try
+                decisions[key] = _Decision(None, counts, flops)
     counts.calls += 1
     counts.flops += flops
     return result
+
+
+def pytorchs_own(error: ApeMemoryError) -> BaseException:
+    """Return the error that programs catch."""
+    kind: type[BaseException] = torch.OutOfMemoryError
+    return error.__cause__ if isinstance(error.__cause__, kind) else kind(str(error))
 
 
 def _decide(key: tuple[Any, ...], call: Candidate, decisions: Decisions) -> _Decision:
     algo, is_scoped = key[:2]
     is_float = call.dtype in FLOATS
     try:
-        must_run = bool(is_scoped and call.flops and not call.unrouted and call.loses_if_left())
+        must_run = call.is_promised or bool(is_scoped and call.flops and not call.unrouted and call.loses_if_left())
         reason, saves = (None, 0) if must_run else _verdict(call, algo, is_scoped)
         run = None if reason else call.runner(algo if is_float else Algo.AUTO)
         flops = call.flops_if_left() if reason else call.flops

@@ -1,8 +1,11 @@
 """The kernels of PyTorch's fused attention on a GPU. Compiled code and subclasses arrive here, each pass by itself.
 
-Between the passes PyTorch keeps the logarithm of each query's sum, which stands for both of ape's statistics.
+Between the passes PyTorch keeps the logarithm of each query's sum, which stands for both of ape's statistics. It is 0
+for a query that sees no key, and infinite in the padding. In ring attention, the sums and the output that a backward
+pass is given cover more keys than it has.
 """
 
+import math
 from typing import Any
 
 import torch
@@ -11,14 +14,14 @@ from torch.nn.functional import pad
 
 from ape.algos import Algo
 from ape.arrays.of_torch import private
-from ape.aten import attending
-from ape.aten.attention import EFFICIENT, GRADIENTS, Call, attempt_as
-from ape.aten.deciding import Kernel, Maker, Runner, algo_for
+from ape.aten import attending, checkpoints
+from ape.aten.attention import EFFICIENT, GRADIENTS, Call, Settings, Tensors, attempt_anew, attempt_as, repeat
+from ape.aten.deciding import Kernel, Maker, Runner
 from ape.costs.host import LEAST_ROUTED_FLOPS
 from ape.routing import tally, verdict
 
-_NAME = private.EFFICIENT_ATTENTION
-_SUMS_ALIGNMENT = 32
+_SUMS_ALIGNMENT, _MASK_ALIGNMENT = 32, 16
+_OUR_OFFSET = -1  # in place of the generator's, it says that ape drew the dropout
 
 
 def _may_be_learned(mask: Tensor | None) -> bool:
@@ -26,18 +29,13 @@ def _may_be_learned(mask: Tensor | None) -> bool:
     return mask is not None and (mask.requires_grad or (mask.shape[1] > 1 and mask.stride(1) != 0))
 
 
-class _Forward(Call):
-    """Its last number says whether a backward pass may follow."""
-
+class _Pass(Call):
     backend, passes = EFFICIENT, 1.0  # its FLOPs, in forward passes
+    saves_tensors = False
 
-    def __init__(self, tensors: tuple[Any, ...], numbers: tuple[Any, ...], may_round: bool) -> None:
-        super().__init__(tensors, numbers, may_round)
-        self.must_run, self.flops = False, int(self.passes * self.flops)
-        if self.dropout:
-            self.unrouted = self.unrouted or verdict.FOREIGN_DROPOUT
-        elif numbers[3] and _may_be_learned(tensors[3]):
-            self.unrouted = self.unrouted or verdict.MASK_GRADIENT
+    def __init__(self, tensors: Tensors, settings: Settings, may_round: bool) -> None:
+        super().__init__(tensors, settings, may_round)
+        self.flops = int(self.passes * self.flops)
 
     @classmethod
     def is_left_at_once(cls, q: Tensor, k: Tensor, v: Tensor) -> bool:
@@ -49,29 +47,48 @@ class _Forward(Call):
     def flops_if_left(self) -> int | None:
         return self.flops
 
+
+class _Forward(_Pass):
+    def needs_a_mask_gradient(self) -> bool:
+        return self.settings.has_more_results and _may_be_learned(self.tensors.mask)
+
     def runner(self, algo: Algo) -> Runner:
-        options, wants_sums = self.options(algo), self.numbers[3]
+        options, wants_sums = self.options(algo), self.settings.has_more_results
 
         def run(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> tuple[Tensor, ...]:
-            out, statistics = attending.forward((q, k, v, mask, None), options, attending.by_position)
-            if wants_sums:
-                log_sums = pad(statistics[..., 0] - statistics[..., 1].log(), (0, -q.shape[2] % _SUMS_ALIGNMENT))
-            else:
-                log_sums = q.new_empty((*q.shape[:2], 0))
-            return out, log_sums, *(torch.zeros((), dtype=torch.int64, device="cpu") for _ in ("seed", "offset"))
+            seed = attending.new_seed(q) if options.dropout else None
+            out, statistics = attending.forward((q, k, v, mask, seed), options, attending.by_position)
+            log_sums = _log_sums(statistics) if wants_sums else q.new_empty((*q.shape[:2], 0))
+            is_captured = q.is_cuda and torch.cuda.is_current_stream_capturing()  # then PyTorch's are on the GPU too
+            offset = torch.full((), _OUR_OFFSET, device=q.device if is_captured else "cpu")
+            return out, log_sums, torch.empty_like(offset) if seed is None else seed, offset
 
         return run
 
 
-class _Backward(_Forward):
+def _log_sums(statistics: Tensor) -> Tensor:
+    top, share = statistics.unbind(-1)
+    log_sums = torch.where(share == 0, 0, top - share.abs().log())
+    return pad(log_sums, (0, -top.shape[-1] % _SUMS_ALIGNMENT), value=math.inf)
+
+
+class _Backward(_Pass):
     operation, passes = GRADIENTS, 2.5
 
-    def runner(self, algo: Algo) -> Runner:
-        options = self.options(algo)
+    def needs_a_mask_gradient(self) -> bool:
+        return self.settings.has_more_results
 
-        def run(q: Tensor, k: Tensor, v: Tensor, mask: Any, grad: Tensor, out: Tensor, log_sums: Tensor) -> Any:
-            saved = q, k, v, mask, None, out, pad(log_sums[..., : q.shape[2], None], (0, 1), value=1)
-            return *attending.backward(grad, saved, options, attending.by_position), None
+    def runner(self, algo: Algo) -> Runner:
+        options, wants_mask_gradient = self.options(algo)._replace(has_log_sums=True), self.settings.has_more_results
+
+        def run(q: Tensor, k: Tensor, v: Tensor, mask: Any, seed: Any, grad: Tensor, out: Tensor, sums: Tensor) -> Any:
+            inputs, log_sums = (q, k, v, mask, seed), sums[..., : q.shape[2], None]
+            saved = *inputs, out, pad(log_sums, (0, 1), value=1)
+            gradients = attending.backward(grad, saved, options, attending.by_position)
+            if not wants_mask_gradient:
+                return *gradients, None
+            of_mask = attending.mask_gradient(grad, inputs, out, log_sums, options)
+            return *gradients, pad(of_mask, (0, -k.shape[2] % _MASK_ALIGNMENT))[..., : k.shape[2]]
 
         return run
 
@@ -80,26 +97,36 @@ def _forward(original: Kernel, keys: Any, is_cuda: bool) -> Kernel:
     def kernel(
         q: Tensor, k: Tensor, v: Tensor, mask: Any, wants_sums: bool, p: float = 0, is_causal: bool = False, **rest: Any
     ) -> Any:
-        numbers = p, is_causal, rest.get("scale"), wants_sums
-        result = attempt_as(_Forward, (q, k, v, mask), numbers) if q.dtype is torch.float32 else None
+        settings = Settings(p, is_causal, rest.get("scale"), is_grouped=True, has_more_results=wants_sums)
+        result = attempt_as(_Forward, Tensors(q, k, v, mask), settings) if q.dtype is torch.float32 else None
         return original(keys, q, k, v, mask, wants_sums, p, is_causal, **rest) if result is None else result
 
     return kernel
 
 
+def _algo_that_dropped(tensors: Tensors, settings: Settings, offset: Tensor) -> Algo | None:
+    """Return the `algo` for the gradients, if ape drew the dropout. The offset from a capture cannot be read."""
+    algo = checkpoints.recall([_Forward.name(tensors, settings, None)], was_recorded=False)
+    if offset.is_cuda:
+        return algo
+    return (algo or Algo.AUTO) if offset.item() == _OUR_OFFSET else None
+
+
 def _backward(original: Kernel, keys: Any, is_cuda: bool) -> Kernel:
     def kernel(*args: Any, **rest: Any) -> Any:
-        (grad, q, k, v, mask, out, log_sums, _, _, p, wanted), is_causal = args[:11], any(args[11:])
-        if q.dtype is not torch.float32 or algo_for(q.dtype)[0] is None:
+        (grad, q, k, v, mask, out, log_sums, seed, offset, p, wanted), is_causal = args[:11], any(args[11:])
+        if q.dtype is not torch.float32:
             return original(keys, *args, **rest)
-        if wanted[3] and mask is not None and not _may_be_learned(mask):
-            mask = mask.detach().requires_grad_()
-            if not p:  # PyTorch's gradients need the sums of its own scores, and the forward pass may have been ours
-                out, log_sums, *_ = getattr(torch.ops.aten, _NAME)(q, k, v, mask, True, p, is_causal, **rest)
-        result = attempt_as(_Backward, (q, k, v, mask), (p, is_causal, rest.get("scale"), True), grad, out, log_sums)
-        return original(keys, *args[:5], out, log_sums, *args[7:], **rest) if result is None else result
+        tensors, wants_mask_gradient = Tensors(q, k, v, mask), wanted[3] and mask is not None
+        settings = Settings(p, is_causal, rest.get("scale"), is_grouped=True, has_more_results=wants_mask_gradient)
+        if p:
+            algo = _algo_that_dropped(tensors, settings, offset)
+            result = repeat(algo, _Backward, tensors, settings, seed, grad, out, log_sums)
+        else:
+            result = attempt_anew(_Backward, tensors, settings, None, grad, out, log_sums)
+        return original(keys, *args, **rest) if result is None else result
 
     return kernel
 
 
-KERNELS: dict[str, Maker] = {_NAME: _forward, private.EFFICIENT_ATTENTION_BACKWARD: _backward}
+KERNELS: dict[str, Maker] = {private.EFFICIENT_ATTENTION: _forward, private.EFFICIENT_ATTENTION_BACKWARD: _backward}

@@ -29,7 +29,7 @@ _LITTLE_FP64_MARGIN = 1.5  # on such a card, hard data would cost far more than 
 # A framework's call that is routed: reaching ape from the framework's kernel, and the whole of one that is handed back.
 _ROUTING = {"product": 9e-6, "convolution": 14e-6}
 _HANDED_BACK = {"product": 20e-6, "convolution": 35e-6}
-_ATTENTION, _FUSED_ATTENTION, _COMPOSED_ATTENTION = 45e-6, 35e-6, 130e-6  # whole calls: ours, and those handed back
+_ATTENTION, _FUSED_ATTENTION, _COMPOSED_ATTENTION = 49e-6, 35e-6, 130e-6  # whole calls: ours, and those handed back
 CALLBACK = 100e-6  # from XLA, which also ends a fusion and a command buffer there
 LEAST_ROUTED_FLOPS = 10**8  # a smaller call takes the device less time than it takes the host
 PLANNING, PLANNING_ATTENTION = 8e-3, 1e-3  # of a new shape

@@ -49,6 +49,28 @@ def test_one_tensor_as_all_three_and_a_frozen_one(device):
     )
 
 
+@pytest.mark.parametrize(("variant", "expected"), [("upper_left", [0, 5]), ("lower_right", [5, 10])])
+@pytest.mark.parametrize("wrap", [lambda function: function, compiled], ids=["eager", "compiled"])
+def test_a_causal_bias_stands_for_its_mask(device, wrap, variant, expected):
+    q, k, v = (torch.tensor(x, device=device)[None, None, :, None] for x in ([0.0] * 2, [0.0] * 3, [0.0, 10, 20]))
+    bias = getattr(torch.nn.attention.bias, f"causal_{variant}")(2, 3)
+    torch.testing.assert_close(wrap(OURS)(q, k, v, bias).flatten().tolist(), expected, check_dtype=False)
+    with refused(ValueError, "is_causal=True"):
+        OURS(q, k, v, bias, is_causal=True)
+
+
+@pytest.mark.parametrize(("size", "scale"), [(1e-19, 1e37), (1e20, 1e-41)])
+def test_a_scale_makes_up_for_the_sizes_under_a_learned_mask(device, size, scale):
+    def function(attend, q, k, v, mask):
+        return attend(q * size, k * size, v, mask, scale=scale)
+
+    inputs = leaves(device, *SHAPES, (20, 30))
+    agree(
+        first_derivatives(partial(function, OURS), inputs),
+        first_derivatives(partial(function, THEIRS), doubles(inputs)),
+    )
+
+
 def test_transforms(device):
     q, k, v = (x.detach() for x in leaves(device, *SHAPES))
 

@@ -11,7 +11,7 @@ from ape.routing import verdict
 from tests.pytorch.support import agree, ape_torch, compiled, derivatives, doubles, enabled, leaves, outcomes, torch
 from tests.pytorch.test_attention_function import THEIRS, first_derivatives, written_out
 
-fused_attention, forward_ad = pytest.importorskip("ape.aten.fused_attention"), torch.autograd.forward_ad
+forward_ad = torch.autograd.forward_ad
 
 TAKEN = {"attention": None, "attention gradients": None}
 LARGE = [(2, 16, 1024, 64)] * 3
@@ -142,25 +142,6 @@ def test_a_backend_that_is_switched_off_raises_as_before(device):
             THEIRS(x, x, x)
 
 
-@pytest.mark.parametrize("low", [-30, -1e9, torch.finfo(torch.float32).min])
-def test_the_kernels_of_pytorchs_fused_operator(device, low):
-    """They are called directly, since a CPU has no such operator."""
-    q, k, v = (x.detach() for x in heads(device))
-    mask, grad = q.new_zeros(2, 1, 20, 32), torch.randn_like(q)
-    mask[:, :, 3], q[:, :, 3] = low, 0  # whose scores that mask would round away
-    forward, backward = (make(lambda *_: "left", None, device == "cuda") for make in fused_attention.KERNELS.values())
-    with enabled("fp32f"):
-        out, log_sums, seed, offset = forward(q, k, v, mask, True)
-        ours = backward(grad, q, k, v, mask, out, log_sums, seed, offset, 0.0, [True, True, True, False])
-        assert forward(q, k, v, mask, True, 0.1) == "left"
-    assert ("attention", verdict.FOREIGN_DROPOUT) in [row[:2] for row in ape.report().rows]
-    assert log_sums.shape == (2, 4, 32)
-    torch.testing.assert_close(log_sums[..., :20], (q @ k.mT / 4 + mask).logsumexp(-1))
-    inputs = doubles([q, k, v])
-    exact = written_out(*inputs, attn_mask=mask.double())
-    agree([out, *ours[:3]], [exact, *torch.autograd.grad(exact, inputs, grad.double())])
-
-
 def test_a_wide_head_is_left(device):
     inputs = heads(device, width=136)
     with enabled("fp32f"):
@@ -269,6 +250,7 @@ def test_auto_takes_what_pays_and_was_asked_for_in_fp32(device, flags):
     assert outcome(LARGE) is None
     assert outcome([(1, 2, 64, 64)] * 3) == verdict.TOO_SMALL
     assert outcome([(256, 8, 49, 32)] * 3) == verdict.NO_GAIN
+    assert outcome([(2, 16, 1024, 8)] * 3) == verdict.NO_GAIN
     with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
         assert outcome(LARGE) == verdict.BACKEND_CHOSEN
     flags("tf32")

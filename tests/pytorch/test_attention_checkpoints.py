@@ -1,0 +1,160 @@
+"""A checkpoint's second run of attention goes the way of its first, whatever has changed between them."""
+
+import contextlib
+import gc
+from functools import partial
+
+import pytest
+
+import ape
+from tests.pytorch.support import ape_torch, enabled, leaves, outcomes, torch
+from tests.pytorch.test_attention_function import THEIRS
+from tests.support.process import run_python
+
+checkpoint = pytest.importorskip("torch.utils.checkpoint").checkpoint
+FlopCounterMode = pytest.importorskip("torch.utils.flop_counter").FlopCounterMode
+
+SHAPES = (2, 4, 20, 16), (2, 4, 32, 16), (2, 4, 32, 16)
+either_kind = pytest.mark.parametrize("reentrant", [False, True])
+
+
+@contextlib.contextmanager
+def disabled():
+    gc.collect()
+    ape.disable()
+    yield
+
+
+@contextlib.contextmanager
+def under_a_low_limit():
+    ape.set_workspace_limit(64 << 10)
+    yield
+
+
+CHANGES = {
+    "nothing": contextlib.nullcontext,
+    "disable": disabled,
+    "limit": under_a_low_limit,
+    "backend": partial(torch.nn.attention.sdpa_kernel, torch.nn.attention.SDPBackend.MATH),
+    "mode": partial(FlopCounterMode, display=False),
+}
+
+
+def checkpointed(inputs, reentrant, p=0.5):
+    """Two calls, so that the second depends on what the first took from the generator."""
+    torch.manual_seed(1)
+    return checkpoint(lambda *x: THEIRS(*x, dropout_p=p) + THEIRS(*x, dropout_p=p), *inputs, use_reentrant=reentrant)
+
+
+def assert_one_pattern(result, v):
+    """The result is linear in v, so this holds only if the gradient has the result's own pattern."""
+    weights = torch.randn_like(result)
+    v.grad = None
+    result.backward(weights)
+    expected = (weights * result).sum((-2, -1))
+    torch.testing.assert_close((v * v.grad).sum((-2, -1)), expected, rtol=0, atol=2e-5 * expected.abs().max().item())
+
+
+@either_kind
+@pytest.mark.parametrize("p", [0, 0.5])
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_call_that_was_taken(device, reentrant, change, p):
+    inputs = leaves(device, *SHAPES)
+    ape.enable("fp32f")
+    result = checkpointed(inputs, reentrant, p)
+    assert outcomes() == {"attention": None}
+    with CHANGES[change]():
+        assert_one_pattern(result, inputs[2])
+
+
+@pytest.mark.gpu
+@pytest.mark.hopper
+@either_kind
+@pytest.mark.parametrize("change", [*CHANGES, "flag"])
+def test_a_call_that_auto_took(reentrant, change, flags):
+    inputs = leaves("cuda", *[(2, 8, 1024, 64)] * 3)
+    ape.enable()
+    result = checkpointed(inputs, reentrant)
+    assert outcomes() == {"attention": None}
+    flags("tf32" if change == "flag" else "ieee")
+    with CHANGES.get(change, contextlib.nullcontext)():
+        ape.set_workspace_limit(1 << 20 if change == "limit" else None)
+        assert_one_pattern(result, inputs[2])
+
+
+@either_kind
+@pytest.mark.parametrize("p", [0, 0.5])
+def test_a_call_from_before_enable(device, reentrant, p):
+    inputs = leaves(device, (2, 4, 21, 16), *SHAPES[1:])
+    result = checkpointed(inputs, reentrant, p)
+    with enabled("fp32f"):
+        assert_one_pattern(result, inputs[2])
+
+
+@either_kind
+@pytest.mark.parametrize("order", [1, -1])
+def test_two_calls_from_one_seed_that_went_different_ways(device, reentrant, order):
+    inputs, results = leaves(device, *SHAPES), []
+    for context in (enabled("fp32f"), contextlib.nullcontext())[::order]:
+        with context:
+            results.append(checkpointed(inputs, reentrant))
+    assert not torch.equal(*results)
+    for result in results:
+        assert_one_pattern(result, inputs[2])
+
+
+@either_kind
+def test_a_call_in_a_block(device, reentrant):
+    inputs = leaves(device, *SHAPES)
+    with ape_torch.precision("fp32f"):
+        result = checkpointed(inputs, reentrant)
+    with disabled():
+        assert_one_pattern(result, inputs[2])
+
+
+def test_a_checkpoint_that_does_not_restore_the_generator_still_runs(device):
+    inputs = leaves(device, *SHAPES)
+    with enabled("fp32f"):
+        dropping = partial(THEIRS, dropout_p=0.5)
+        checkpoint(dropping, *inputs, use_reentrant=False, preserve_rng_state=False).sum().backward()
+    assert outcomes() == {"attention": None, "attention gradients": None}
+
+
+def test_after_disable_a_new_call_is_pytorchs(device):
+    inputs = leaves(device, *SHAPES)
+    before = checkpointed(inputs, True)
+    with enabled("fp32f"):
+        assert not torch.equal(checkpointed(inputs, True), before)
+    assert torch.equal(checkpointed(inputs, True), before)
+
+
+def test_the_kernels_go_with_the_last_graph_that_needs_them():
+    code = """
+        import torch, ape
+
+        def table():
+            return torch._C._dispatch_dump_table("aten::scaled_dot_product_attention")
+
+        before, x = table(), torch.ones(1, 1, 8, 8, requires_grad=True)
+        ape.enable("fp32f")
+        result = torch.nn.functional.scaled_dot_product_attention(x, x, x, dropout_p=0.5)
+        ape.disable()
+        print(table() == before)
+        del result
+        ape.disable()
+        print(table() == before)
+    """
+    assert run_python(code).split() == ["False", "True"]
+
+
+def test_a_mode_counts_attention_with_dropout(device):
+    inputs = leaves(device, *SHAPES)
+
+    def flops():
+        with FlopCounterMode(display=False) as counter:
+            THEIRS(*inputs, dropout_p=0.5).sum().backward()
+        return counter.get_total_flops()
+
+    expected = flops()
+    with enabled("fp32f"):
+        assert flops() == expected > 0
