@@ -10,12 +10,12 @@ from tests.support.attention import assert_close, both_passes, exact, normal, ra
 from tests.support.attention_bounds import entry_bounds, hard_heads
 from tests.support.targets import NUMPY, PLANNED, on, on_every_engine
 
-padded_to = pytest.mark.parametrize("width", [2, 16, 64], ids=lambda width: f"width {width}")
+padded_to = pytest.mark.parametrize(("width", "length"), [(2, 0), (16, 0), (16, 20), (64, 70)])
 
 
-def padded(rows, width):
-    """One head, whose further channels are zero."""
-    return np.pad(np.float32([rows]), [(0, 0), (0, 0), (0, width - len(rows[0]))])
+def padded(rows, width, length=0):
+    """One head, whose further channels and rows are zero. A narrow or a short one never reaches the fused kernels."""
+    return np.pad(np.float32([rows]), [(0, 0), (0, max(length - len(rows), 0)), (0, width - len(rows[0]))])
 
 
 def assert_entries(target, arrays, **options):
@@ -39,9 +39,9 @@ def test_every_entry_keeps_its_bound_at_any_scales(target, operands, how):
 @on_every_engine
 @padded_to
 @pytest.mark.parametrize("is_in_k", [False, True])
-def test_a_few_small_values_decide_a_score(target, width, is_in_k):
+def test_a_few_small_values_decide_a_score(target, width, length, is_in_k):
     q, k = ([[1e13, 1], [1, 1], [1, 1]], [[0, 3], [0, -3]]) if not is_in_k else ([[0, 1]], [[1e13, 3], [1, -3]])
-    result = target.run(ape.attention, padded(q, width), padded(k, width), padded(np.eye(2), width), scale=1)
+    result = target.run(ape.attention, padded(q, width, length), padded(k, width), padded(np.eye(2), width), scale=1)
     np.testing.assert_allclose(result[0, 0, :2], [0.9975274, 0.002472623], rtol=2e-6)
 
 
@@ -52,14 +52,34 @@ def test_a_few_small_values_decide_a_score(target, width, is_in_k):
     [
         ([[1e13, 1], [1, 2], [1, 3]], [[0, 1], [0, 2]]),
         ([[1e13, 0], [0, 2], [0, 3]], [[0, 1], [0, 2]]),
-        ([[0, 1], [0, 2], [0, -3]], [[1e13, 1], [1, 2]]),
-        ([[0, 1], [0, 2], [0, -3]], [[1e13, 0], [0, 2]]),
+        ([[0, 1], [0, 2], [0, -4]], [[1e13, 1], [1, 2]]),
+        ([[0, 1], [0, 2], [0, -4]], [[1e13, 0], [0, 2]]),
     ],
     ids=["v", "the weights of v", "grad", "the weights of grad"],
 )
-def test_a_few_small_values_decide_an_entry(target, width, v, grad):
+def test_a_few_small_values_decide_an_entry(target, width, length, v, grad):
     q, k = [[1, 0.5], [0.25, 2]], [[1, 2], [-1, 0.5], [0.5, -1]]
-    assert_entries(target, [padded(x, width) for x in (q, k, v, grad)], scale=0.5)
+    arrays = padded(q, width, length), padded(k, width), padded(v, width), padded(grad, width, length)
+    assert_entries(target, arrays, scale=0.5)
+
+
+@on_every_engine
+@pytest.mark.parametrize("v", [[[1e13, 1e13, 1], [1e13] * 3, [1e13] * 3], [[1e13, 0], [0, 1], [0, 1e13]]], ids=str)
+def test_a_short_head_keeps_every_entry(target, v):
+    q, v = np.zeros((1, 3, 16), np.float32), padded(v, 16)
+    np.testing.assert_allclose(target.run(ape.attention, q, q, v, causal=True), exact(q, q, v, causal=True), rtol=1e-6)
+
+
+@on(NUMPY, PLANNED)
+@pytest.mark.parametrize("factor", [1e-9, 1e-13])
+@pytest.mark.parametrize(("which", "result"), [(2, 0), (1, 1)], ids=["v", "k"])
+@pytest.mark.parametrize(("keys", "causal"), [(255, False), (200, True)], ids=["masked", "causal"])
+def test_keys_that_are_not_seen_do_not_vouch_for_a_faint_channel(target, factor, which, result, keys, causal):
+    arrays = normal(*[(1, 256, 64)] * 4)
+    arrays[which][:, :keys, 3] *= factor
+    options = {"causal": causal, "mask": None if causal else np.arange(256)[None] < keys}
+    ours, expected = both_passes(target, *arrays, **options)[result], exact(*arrays, **options)[result]
+    assert_close(ours[:, :keys, 3:4], expected[:, :keys, 3:4])
 
 
 @on_every_engine

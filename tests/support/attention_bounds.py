@@ -15,12 +15,14 @@ class _Scan:
         x = abs(x.astype(float)).reshape(heads, -1, *x.shape[-2:])
         rows = x.max(-1, keepdims=True)
         units = np.ldexp(0.5, np.frexp(rows)[1])
-        faint, nonzero = ((x > 0) & (x < FAINT * units)).sum(-1), (x > 0).sum(-1)
-        tiles = np.add.reduceat(x / units, np.arange(0, x.shape[-2], TILE), -2).max((1, 2))
+        kinds, starts = np.int32([(x > 0) & (x < FAINT * units), x > 0]), np.arange(0, x.shape[-2], TILE)
+        (faint, nonzero), (faint_in_tile, nonzero_in_tile) = kinds.sum(-1), np.add.reduceat(kinds, starts, -2)
+        tiles = np.add.reduceat(x / units, starts, -2).max((1, 2))
         self.top, self.lost = x.max((1, 2, 3)), PIECES_LOSE * (faint * units[..., 0]).max((1, 2))
         self.has_a_small_row = ((rows > 0) & (rows < 2.0**-56)).any((1, 2, 3))
         channels, in_channels = x.max((1, 2)), PIECES_LOSE * self.top[:, None] * (1 + 2 * tiles)
         loses_a_channel = ((channels > 0) & (in_channels > ALLOWANCE * channels)).any(-1)
+        loses_a_channel |= ((faint_in_tile > 1) & (2 * faint_in_tile >= nonzero_in_tile)).any((1, 2, 3))
         self.loses_values = loses_a_channel | ((faint > 0) & (2 * faint >= nonzero)).any((1, 2))
 
 

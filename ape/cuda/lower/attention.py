@@ -20,6 +20,7 @@ _SCALAR_BYTES = 20  # for each row
 _FLAG_BYTES, _HEAD_SCAN_BYTES, _CHANNEL_SCAN_BYTES = 56, 52, 8  # the structs in heads.cuh
 _CERTIFIED_HEADS = 4  # by one block
 _LEAST_WIDTH = 16  # a shorter FP32 sum rounds so seldom that the pieces' 22 bits would more than double its error
+_MOST_FP64_ROWS = 16  # one tile of the kernels for hard heads, which the fused ones would pad to eight times that
 _MOST_SLOTS = 3
 _BAND_BYTES = 16 << 20  # of keys and values, or queries and gradients, that should stay in L2 together
 
@@ -174,7 +175,7 @@ def _panel(problem: Attention, card: Card, first_head: int, heads: int) -> list[
         value_width=problem.v.shape[-1],
         is_causal=problem.is_causal,
         has_log_sums=problem.has_log_sums,
-        are_all_hard=is_narrow(problem),
+        are_all_hard=is_narrow(problem) or max(problem.queries, problem.keys) <= _MOST_FP64_ROWS,
         mask_kind=mask,
         mask=Strides.of(problem.mask),
         inputs=tuple(map(Strides.of, (problem.q, problem.k, problem.v, problem.grad))),

@@ -3,8 +3,8 @@
 // Grid        One block for 64 rows of one head of one input; a warp takes eight rows, with four lanes for each.
 // Output      For each eight rows: WIDTH / 8 core matrices (8 x 16 bytes) of high pieces, then as many of low ones.
 //             wgmma reads that along the width and along the rows alike. Padding is zero. Also the RowScalars.
-// Scan        The maxima that certify_heads.cu needs. What one row shows is decided here: a head is hard if it has an
-//             infinity or a NaN, or a summed row that is too small, or whose median is too small for its pieces.
+// Scan        The maxima that certify_heads.cu needs. What one tile shows is decided here: a head is hard if it has an
+//             infinity or a NaN, or a summed input has a tiny row, or a row or a channel whose median is faint.
 // Parameters  WIDTH.
 #include "attention/heads.cuh"
 #include "common/pieces.cuh"
@@ -63,14 +63,14 @@ struct Counts {
   }
 };
 
-// Combines eight channels over the warp's eight rows. The lanes of row i get channel i.
-template <class Combine> DEVICE float over_rows(const float (&values)[8], float factor, Combine combine) {
-  float x[8];
-  UNROLLED for (int i = 0; i < 8; ++i) x[i] = fabsf(values[i]) * factor;
+// Combines a measure of each magnitude over the warp's eight rows, in eight channels. The lanes of row i get channel i.
+template <class Measure, class Combine> DEVICE auto over_rows(const float (&values)[8], Measure measure, Combine combine) {
+  decltype(measure(0.f)) x[8];
+  UNROLLED for (int i = 0; i < 8; ++i) x[i] = measure(fabsf(values[i]));
   UNROLLED for (int half = 4; half; half /= 2) {
     const bool is_upper = threadIdx.x & 4 * half;
     UNROLLED for (int i = 0; i < half; ++i) {
-      const float other = __shfl_xor_sync(ALL_LANES, is_upper ? x[i] : x[i + half], 4 * half);
+      const auto other = __shfl_xor_sync(ALL_LANES, is_upper ? x[i] : x[i + half], 4 * half);
       x[i] = combine(is_upper ? x[i + half] : x[i], other);
     }
   }
@@ -79,18 +79,28 @@ template <class Combine> DEVICE float over_rows(const float (&values)[8], float 
 
 // Each warp's part of the tile's scan, in shared memory.
 struct TileScan {
+  static constexpr int ONE_FAINT = 256;
+
   uint2 rows[WARPS];              // the bits of the largest magnitude, and of the largest count of faint values, unscaled
   float2 channels[WARPS][WIDTH];  // the largest magnitude, and the sum of the scaled ones
+  u16 counts[WARPS][WIDTH];       // 1 for each nonzero value, and ONE_FAINT more for each faint one
 
-  DEVICE void take(const Values &values, u32 largest, float faint, float scale, bool has_channels) {
-    const int warp = threadIdx.x / 32;
+  DEVICE void take_rows(u32 largest, float faint) {
     const uint2 own = {__reduce_max_sync(ALL_LANES, largest), __reduce_max_sync(ALL_LANES, __float_as_uint(faint))};
-    if (threadIdx.x % 32 == 0) rows[warp] = own;
-    if (!has_channels) return;
+    if (threadIdx.x % 32 == 0) rows[threadIdx.x / 32] = own;
+  }
+
+  // Few warps have a zero or a faint value, and the others need not count.
+  DEVICE void take_channels(const Values &values, float scale, float least, bool has_a_small_value) {
+    const auto add = [](auto x, auto y) { return x + y; };
+    const bool must_count = __any_sync(ALL_LANES, has_a_small_value);
     UNROLLED for (int run = 0; run < RUNS; ++run) {
-      const float top = over_rows(values[run], 1, [](float x, float y) { return fmaxf(x, y); });
-      const float sum = over_rows(values[run], scale, [](float x, float y) { return x + y; });
-      channels[warp][first_channel(run) + threadIdx.x % 32 / 4] = {top, sum};
+      const int channel = first_channel(run) + threadIdx.x % 32 / 4;
+      const float top = over_rows(values[run], [](float x) { return x; }, [](float x, float y) { return fmaxf(x, y); });
+      const float sum = over_rows(values[run], [&](float x) { return x * scale; }, add);
+      const auto count = [&](float x) { return x == 0 ? 0 : x < least ? ONE_FAINT + 1 : 1; };
+      channels[threadIdx.x / 32][channel] = {top, sum};
+      counts[threadIdx.x / 32][channel] = must_count ? over_rows(values[run], count, add) : 8;
     }
   }
 
@@ -106,10 +116,14 @@ struct TileScan {
     if (threadIdx.x >= WIDTH || !is_summed(call, input)) return;
     float top = 0;
     float sum = 0;
+    int count = 0;
     UNROLLED for (int warp = 0; warp < WARPS; ++warp) {
       top = fmaxf(top, channels[warp][threadIdx.x].x);
       sum += channels[warp][threadIdx.x].y;
+      count += counts[warp][threadIdx.x];
     }
+    const int faint = count / ONE_FAINT;  // one alone may be so by chance, in a tile with few rows
+    if (faint > 1 && 2 * faint >= count % ONE_FAINT) mark_hard(call, args, input, head);
     ChannelScan &channel = channel_scans(call, args, input, head_of_keys(args, input, head), WIDTH)[threadIdx.x];
     atomicMax(&channel.top, __float_as_uint(top));
     atomicMax(&channel.sum, __float_as_uint(sum));
@@ -142,7 +156,8 @@ extern "C" __global__ void __launch_bounds__(256) pack_heads(KERNEL_ARGUMENTS) {
     const Counts counts(values, FAINT * unscale);
     const bool is_too_small = 2 * counts.faint >= counts.nonzero || (input != GRAD && exponent < LEAST_EXPONENT);
     if (largest >= INFINITY_BITS || (largest && is_summed(call, input) && is_too_small)) mark_hard(call, args, input, head);
-    scan.take(values, largest, counts.faint * unscale, scale, is_summed(call, input));
+    scan.take_rows(largest, counts.faint * unscale);
+    if (is_summed(call, input)) scan.take_channels(values, scale, FAINT * unscale, counts.nonzero - counts.faint < width_of(args, input));
   }
   UNROLLED for (int i = 0; i < 8 * RUNS; ++i) values[i / 8][i % 8] *= scale;
 
