@@ -55,7 +55,10 @@ _replacements: dict[tuple[str, str], Replacement] = {}  # by operator and dispat
 
 def install() -> None:
     """Replace the kernels that `enable` needs."""
-    _replace(_for_routing)
+    with LOCK:
+        if _for_routing not in _installed:
+            _replace(_for_routing)
+            checkpoints.begin()
 
 
 def install_for_scopes() -> None:

@@ -66,7 +66,8 @@ class Call(Candidate):
         q, k, v, _ = tensors
         self.is_cuda, is_plain = q.is_cuda, min(q.ndim, k.ndim, v.ndim) > 1
         self.flops = attending.flops(q.shape, k.shape, v.shape) if is_plain else 0
-        self.must_run = bool(settings.dropout)  # since it draws its seed first
+        # It draws its seed before it can fail. And equal calls in one checkpoint must save alike.
+        self.must_run = bool(settings.dropout) or (self.saves_tensors and any(x.requires_grad for x in (q, k, v)))
         if is_plain and max(q.shape[-1], v.shape[-1]) > WIDTHS[-1]:
             self.unrouted = verdict.TOO_WIDE
         elif self.needs_a_mask_gradient():
@@ -80,9 +81,10 @@ class Call(Candidate):
         return bool(mask.requires_grad or (self.settings.dropout and looks_learned))
 
     @classmethod
-    def name(cls, tensors: Tensors, settings: Settings, generator_state: Hashable) -> Hashable:
-        """Return what a checkpoint's two runs of the call have in common."""
-        return cls, tensors.q.shape, tensors.k.shape, settings.dropout, settings.is_causal, generator_state
+    def name(cls, tensors: Tensors, settings: Settings) -> Hashable:
+        """Return what a checkpoint's two runs of the call are sure to have in common."""
+        arrays = (x is not None and (x.shape, x.dtype, x.get_device()) for x in tensors)
+        return cls, *arrays, settings.dropout, settings.is_causal, settings.scale
 
     @classmethod
     def is_left_at_once(cls, q: Tensor, k: Tensor, v: Tensor) -> bool:
@@ -108,7 +110,10 @@ class Call(Candidate):
             return reason, 0
         if is_narrow(problem):
             return verdict.NO_GAIN, 0
-        return verdict.PLANNING.weighed(self.flops, lambda: self.gain(algo), costs.PLANNING_ATTENTION)
+        if not self.must_run:
+            return verdict.PLANNING.weighed(self.flops, lambda: self.gain(algo), costs.PLANNING_ATTENTION)
+        seconds = self.gain(algo)  # whatever came before, so that equal calls get one verdict
+        return (None, seconds) if seconds > 0 else (verdict.NO_GAIN, 0)
 
     def gain(self, algo: Algo) -> float:
         return gain.of_attention(self._problem(algo), self.backend == MATH)
@@ -191,14 +196,17 @@ class Call(Candidate):
         return Attention(q, k, v, None if mask is None else q, q, q, **features)
 
 
-def _key(kind: type[Call], tensors: Tensors, settings: Settings) -> tuple[Any, ...]:
-    flags = (
+def _backends() -> tuple[bool, bool, bool]:
+    return (
         private.is_efficient_attention_enabled(),
         private.is_flash_attention_enabled(),
         private.is_math_attention_enabled(),
     )
+
+
+def _key(kind: type[Call], tensors: Tensors, settings: Settings) -> tuple[Any, ...]:
     arrays = [x is not None and (x.shape, x.stride(), x.dtype, x.get_device(), x.requires_grad) for x in tensors]
-    return kind, settings, flags, limits.workspace_limit, *arrays
+    return kind, settings, _backends(), limits.workspace_limit, *arrays
 
 
 def _is_left_at_once(algo: Algo | None, kind: type[Call], tensors: Tensors) -> bool:
@@ -230,22 +238,36 @@ def repeat(algo: Algo | None, kind: type[Call], tensors: Tensors, settings: Sett
     return attempt(key, (*tensors, *operands), candidate, _decisions)
 
 
+def _names(kind: type[Call], tensors: Tensors, settings: Settings, is_hooked: bool) -> list[Hashable]:
+    """Return a call's names, the most telling first.
+
+    A checkpoint with hooks on its saved tensors compares them, with dropout or without, and it need not restore the
+    generator. Two of its calls of one shape may go different ways because of what the function itself sets.
+    """
+    name, names = kind.name(tensors, settings), list[Hashable]()
+    if settings.dropout:
+        names.append((name, checkpoints.generator_state(tensors.q.device)))
+    if is_hooked:
+        name = name, algo_for(torch.float32)[1], *(x is not None and x.requires_grad for x in tensors)
+        names += [(name, allows_tf32("matmul", tensors.q.is_cuda), _backends()), name]
+    return names
+
+
 def attempt_as(kind: type[Call], tensors: Tensors, settings: Settings, *operands: Any, may_take: bool = True) -> Any:
     """Do as `attempt_anew`, but let a checkpoint's second run of a call go the way of its first."""
     is_hooked = kind.saves_tensors and torch.is_grad_enabled() and private.saved_tensor_hooks() is not None
     if not (settings.dropout or is_hooked):
         return attempt_anew(kind, tensors, settings, *operands) if may_take else None
     algo = algo_for(torch.float32)[0]
-    if checkpoints.is_empty() and _is_left_at_once(algo, kind, tensors):
+    if algo and checkpoints.is_empty() and _is_left_at_once(algo, kind, tensors):
         return None
-    state = checkpoints.generator_state(tensors.q.device) if settings.dropout else None
-    own, of_its_shapes = kind.name(tensors, settings, state), kind.name(tensors, settings, None)
-    if private.graph_task() != -1:  # a checkpoint with hooks may not restore the generator, yet compares what is saved
-        algo = checkpoints.recall([own, of_its_shapes] if is_hooked else [own], is_hooked)
-        return repeat(algo, kind, tensors, settings, *operands)
-    number = private.next_node_number()
-    result = attempt_anew(kind, tensors, settings, *operands) if may_take else None
-    checkpoints.remember([own, of_its_shapes], None if result is None else algo, number)
+    names, number = _names(kind, tensors, settings, is_hooked), private.next_node_number()
+    if private.graph_task() != -1 and (settings.dropout or not checkpoints.is_new(names)):
+        algo = checkpoints.recall(names, is_hooked)
+        result = repeat(algo, kind, tensors, settings, *operands)
+    else:
+        result = attempt_anew(kind, tensors, settings, *operands) if may_take else None
+    checkpoints.remember(names, None if result is None else algo, number)
     if result is not None:
         checkpoints.claim(result)
     return result

@@ -6,17 +6,18 @@ pass is given cover more keys than it has.
 """
 
 import math
+from collections.abc import Hashable
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ape.algos import Algo
+from ape.algos import FLOAT32_ALGOS, Algo
 from ape.arrays.of_torch import private
 from ape.aten import attending, checkpoints
 from ape.aten.attention import EFFICIENT, GRADIENTS, Call, Settings, Tensors, attempt_anew, attempt_as, repeat
-from ape.aten.deciding import Kernel, Maker, Runner
+from ape.aten.deciding import Kernel, Maker, Runner, algo_for
 from ape.costs.host import LEAST_ROUTED_FLOPS
 from ape.routing import tally, verdict
 
@@ -97,19 +98,32 @@ def _forward(original: Kernel, keys: Any, is_cuda: bool) -> Kernel:
     def kernel(
         q: Tensor, k: Tensor, v: Tensor, mask: Any, wants_sums: bool, p: float = 0, is_causal: bool = False, **rest: Any
     ) -> Any:
+        tensors = Tensors(q, k, v, mask)
         settings = Settings(p, is_causal, rest.get("scale"), is_grouped=True, has_more_results=wants_sums)
-        result = attempt_as(_Forward, Tensors(q, k, v, mask), settings) if q.dtype is torch.float32 else None
-        return original(keys, q, k, v, mask, wants_sums, p, is_causal, **rest) if result is None else result
+        ours = attempt_as(_Forward, tensors, settings) if q.dtype is torch.float32 else None
+        results = ours or original(keys, *tensors, wants_sums, p, is_causal, **rest)
+        if p and (offset := results[-1]).is_cuda:
+            names = _names_in_a_capture(tensors, settings, offset)
+            checkpoints.remember(names, Algo.AUTO if ours else None, private.next_node_number())
+        return results
 
     return kernel
 
 
+def _names_in_a_capture(tensors: Tensors, settings: Settings, offset: Tensor) -> list[Hashable]:
+    """Return the names of a captured call. Its offset cannot be read, but has an address unless it has been copied."""
+    name = "captured", _Forward.name(tensors, settings)
+    return [(name, offset.data_ptr()), name]
+
+
 def _algo_that_dropped(tensors: Tensors, settings: Settings, offset: Tensor) -> Algo | None:
-    """Return the `algo` for the gradients, if ape drew the dropout. The offset from a capture cannot be read."""
-    algo = checkpoints.recall([_Forward.name(tensors, settings, None)], was_recorded=False)
+    """Return an `algo` for the gradients, if ape drew the dropout."""
     if offset.is_cuda:
-        return algo
-    return (algo or Algo.AUTO) if offset.item() == _OUR_OFFSET else None
+        is_ours = bool(checkpoints.recall(_names_in_a_capture(tensors, settings, offset), was_recorded=False))
+    else:
+        is_ours = offset.item() == _OUR_OFFSET
+    in_force = algo_for(torch.float32)[0]
+    return None if not is_ours else in_force if in_force in FLOAT32_ALGOS else Algo.AUTO
 
 
 def _backward(original: Kernel, keys: Any, is_cuda: bool) -> Kernel:

@@ -14,8 +14,18 @@ from tests.support.process import run_python
 checkpoint = pytest.importorskip("torch.utils.checkpoint").checkpoint
 FlopCounterMode = pytest.importorskip("torch.utils.flop_counter").FlopCounterMode
 
+checkpoints = pytest.importorskip("ape.aten.checkpoints")
+
 SHAPES = (2, 4, 20, 16), (2, 4, 32, 16), (2, 4, 32, 16)
 either_kind = pytest.mark.parametrize("reentrant", [False, True])
+
+
+@pytest.fixture(autouse=True, params=["as in a new process", "after other calls"])
+def _memory(request):
+    if request.param == "as in a new process":
+        checkpoints.CLAIMS.clear()
+        gc.collect()
+        ape.disable()
 
 
 @contextlib.contextmanager
@@ -101,6 +111,51 @@ def test_two_calls_from_one_seed_that_went_different_ways(device, reentrant, ord
     assert not torch.equal(*results)
     for result in results:
         assert_one_pattern(result, inputs[2])
+
+
+def biased(*inputs, p, is_learned=False):
+    """A call that ape leaves, if it has dropout or the bias is learned."""
+    bias = torch.linspace(0, 3, 4 * 20 * 32, device=inputs[0].device, requires_grad=is_learned).view(4, 20, 32)
+    return THEIRS(*inputs, bias, p)
+
+
+def in_a_block(*inputs, p):
+    with ape_torch.precision("fp32f"):
+        return THEIRS(*inputs, None, p)
+
+
+@either_kind
+@pytest.mark.parametrize("inner", [None, False, True], ids=["flat", "hooks inside", "reentrant inside"])
+@pytest.mark.parametrize("p", [0, 0.5])
+@pytest.mark.parametrize(
+    "other", [biased, partial(biased, is_learned=True), in_a_block], ids=["bias", "learned", "block"]
+)
+@pytest.mark.parametrize("order", [1, -1])
+def test_calls_of_one_shape_that_go_different_ways(device, reentrant, inner, p, other, order):
+    def layers(*inputs):
+        calls = [partial(other, p=p), partial(THEIRS, dropout_p=p)][::order] * 5
+        return sum(f(*inputs) if inner is None else checkpoint(f, *inputs, use_reentrant=inner) for f in calls)
+
+    inputs = leaves(device, *SHAPES)
+    with contextlib.nullcontext() if other is in_a_block else enabled("fp32f"):
+        before = gradients_taken()
+        assert_one_pattern(checkpoint(layers, *inputs, use_reentrant=reentrant), inputs[2])
+    assert gradients_taken() - before >= 5
+
+
+def gradients_taken():
+    return sum(row.calls for row in ape.report().rows if row[:2] == ("attention gradients", None))
+
+
+def test_two_calls_from_one_state_in_one_checkpoint(device):
+    def layers(*inputs):
+        with torch.random.fork_rng():
+            first = THEIRS(*inputs, None, 0.5)
+        return first + biased(*inputs, p=0.5)
+
+    inputs = leaves(device, *SHAPES)
+    with enabled("fp32f"):
+        assert_one_pattern(checkpoint(layers, *inputs, use_reentrant=True), inputs[2])
 
 
 @either_kind

@@ -57,7 +57,7 @@ def test_a_pass_that_pytorch_cannot_take_over_raises_pytorchs_error(monkeypatch)
         for call in result.sum().backward, partial(THEIRS, *inputs, dropout_p=0.5):
             with pytest.raises(torch.OutOfMemoryError):
                 call()
-        torch.testing.assert_close(THEIRS(*[x[:, :1] for x in inputs]), result[:, :1])
+        torch.testing.assert_close(THEIRS(*[x[:, :1].detach() for x in inputs]), result[:, :1])
     assert ("attention", verdict.NO_MEMORY) in [row[:2] for row in ape.report().rows]
 
 

@@ -151,6 +151,26 @@ def test_pytorchs_dropout_gets_pytorchs_gradients(device):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("algos", [("fp32f", "auto"), ("auto", "fp32f")], ids=str)
+def test_equal_calls_in_one_capture_that_go_different_ways(algos):
+    (q, k, v, grad), (forward, backward), graph = operands("cuda"), operators("cuda"), torch.cuda.CUDAGraph()
+
+    def step():
+        saved = []
+        for algo in algos:
+            ape.enable(algo)
+            saved.append(forward(q, k, v, None, True, 0.5))
+        return [(x[0], backward(grad, q, k, v, None, *x, 0.5, WANTED)[2]) for x in saved]
+
+    step()
+    with torch.cuda.graph(graph):
+        results = step()
+    graph.replay()
+    for out, dv in results:
+        torch.testing.assert_close((grad * out).sum((2, 3)), (v * dv).sum((2, 3)), rtol=0, atol=1e-4)
+
+
+@pytest.mark.gpu
 @pytest.mark.hopper
 @pytest.mark.parametrize("p", [0, 0.5])
 @pytest.mark.parametrize("mode", ["default", "reduce-overhead"])

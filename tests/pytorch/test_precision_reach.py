@@ -89,7 +89,7 @@ PRODUCTS = {
     "affine_grid": lambda a, b: functional.affine_grid((a * b)[:, :2, :3], [2, 1, 5, 5], align_corners=False),
     "conv_tbc": lambda a, b: torch.conv_tbc(a, b, b[0, 0]),
     "matrix_power": lambda a, b: (a + b).matrix_power(3),
-    "lstm_cell": lambda a, b: torch.lstm_cell(a[0], list(a), b.flatten(0, 1).repeat(2, 1), b[0].repeat(4, 1))[0],
+    "lstm_cell": lambda a, b: torch.lstm_cell(a[0], list(a), *b.repeat(1, 4, 1), *b[:, 0].repeat(1, 4))[0],
 }
 SOLVERS = {
     "solve": lambda a, b: linalg.solve(regular(a), b),
