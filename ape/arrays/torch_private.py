@@ -97,6 +97,7 @@ class PrivateNames:
         self.nodes_of_the_task = find("_C._current_graph_task_execution_order")
         self.next_node_number = find("_C._autograd._get_sequence_nr")
         find("_C._FunctionBase._sequence_nr")
+        self.at_the_end_of_the_pass = find("autograd.Variable._execution_engine.queue_callback")
         self.saved_tensor_hooks = functools.partial(find("_C._autograd._top_saved_tensors_default_hooks"), True)
         self.is_forward_grad_enabled = find("_C._is_fwd_grad_enabled")
         self.forward_grad_enabled = find("autograd.forward_ad._set_fwd_grad_enabled")

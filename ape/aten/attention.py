@@ -263,7 +263,7 @@ def attempt_as(kind: type[Call], tensors: Tensors, settings: Settings, *operands
         return None
     names, number = _names(kind, tensors, settings, is_hooked), private.next_node_number()
     if private.graph_task() != -1 and (settings.dropout or not checkpoints.is_new(names)):
-        algo = checkpoints.recall(names, is_hooked)
+        algo = checkpoints.recall(names)
         result = repeat(algo, kind, tensors, settings, *operands)
     else:
         result = attempt_anew(kind, tensors, settings, *operands) if may_take else None

@@ -2,14 +2,17 @@
 
 ape drops other probabilities than PyTorch does, and saves other tensors. So the second run must go the way of the
 first, whatever has been enabled or set since. A checkpoint restores the generator, whose state therefore names a call.
+
+A program that sets its seed twice has two calls of one name. Those are told apart by autograd's numbers for its nodes,
+which each thread counts by itself.
 """
 
-import math
 import threading
 import weakref
 from collections import OrderedDict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -24,12 +27,20 @@ _MARK = "ape_attention"  # in a node's metadata
 
 @dataclass(slots=True)
 class _Run:
-    """One thread's consecutive calls of one name that went the same way."""
+    """Consecutive calls of one name that went the same way."""
 
     algo: Algo | None  # None if they were left
-    thread: int
-    first: int  # the number of autograd's next node as the first began. Each thread counts by itself.
+    first: int  # the number of autograd's next node as the first began
     last: int
+    thread: int
+    hook: Callable[[], Any] | None  # a weak reference, which lives as long as the tensors that the hook has saved
+
+
+class _Answers(dict[Hashable, Algo | None]):
+    """The ways that calls have gone in one backward pass, by name. That pass owns this, and calls it as it ends."""
+
+    def __call__(self) -> None:
+        self.clear()
 
 
 class _Claim:
@@ -38,15 +49,17 @@ class _Claim:
 
 _lock = threading.Lock()
 _runs: OrderedDict[Hashable, list[_Run]] = OrderedDict()  # by name, the most recent last
+_answers: "weakref.WeakValueDictionary[int, _Answers]" = weakref.WeakValueDictionary()  # by the number of the pass
+_watcher, _watched_from = 0, 0  # that thread's earlier nodes come from before ape saw any call
 _ENDLESS = _Claim()
-_watched_from = 0  # a node with a lower number may come from before ape saw any call
 CLAIMS: "weakref.WeakSet[_Claim]" = weakref.WeakSet()
 
 
 def begin() -> None:
     """Note that ape sees the calls from now on. Inside a custom function, it will see some for an older node too."""
-    global _watched_from
+    global _watcher, _watched_from
     if not _runs:
+        _watcher = threading.get_ident()
         _watched_from = private.next_node_number() if private.is_forward_grad_enabled() else 0
 
 
@@ -66,43 +79,59 @@ def generator_state(device: torch.device) -> Hashable:
 
 def remember(names: Sequence[Hashable], algo: Algo | None, number: int) -> None:
     """Record the `algo` with which ape took a call, or None. `number` is that of autograd's next node before it."""
-    thread = threading.get_ident()
+    pack, _ = private.saved_tensor_hooks() or (None, None)
+    hook = weakref.ref(pack) if isinstance(pack, FunctionType) else None
     with _lock:
+        if (task := private.graph_task()) != -1:
+            if task not in _answers:
+                _answers[task] = answers = _Answers()
+                private.at_the_end_of_the_pass(answers)
+            _answers[task].update(dict.fromkeys(names, algo))
+            return
         for name in names:
             runs = _runs[name] = _runs.pop(name, [])[-_RUNS_KEPT:]
-            if runs and (runs[-1].algo, runs[-1].thread) == (algo, thread):
-                runs[-1].last = number
-            else:
-                runs.append(_Run(algo, thread, number, number))
+            first = runs.pop().first if runs and runs[-1].algo is algo else number
+            runs.append(_Run(algo, first, number, threading.get_ident(), hook))
         while len(_runs) > _CALLS_KEPT:
             _runs.popitem(last=False)
 
 
+def _of_outer_passes() -> list[_Answers]:
+    """A reentrant checkpoint starts a pass of its own, in which the checkpoints inside it run a third time."""
+    task = private.graph_task()
+    with _lock:
+        return [answers for other, answers in _answers.items() if other != task]
+
+
 def is_new(names: Sequence[Hashable]) -> bool:
     """Return whether a call in a backward pass has surely not been made before."""
-    node = private.running_node()
-    return (node is None or private.number_of(node) >= _watched_from) and not any(map(_runs.__contains__, names))
+    if (node := private.running_node()) is not None and private.number_of(node) < _watched_from:
+        return False
+    outer = _of_outer_passes()
+    return not any(name in _runs or any(name in answers for answers in outer) for name in names)
 
 
-def recall(names: Sequence[Hashable], was_recorded: bool) -> Algo | None:
-    """Return what was remembered under the first of these names that is known, or else None.
+def recall(names: Sequence[Hashable]) -> Algo | None:
+    """Return the `algo` with which ape took the call, by the first of its names that is known, or else None."""
+    outer = _of_outer_passes()
+    for name in names:
+        for answers in outer:
+            if name in answers:
+                return answers[name]
+        if runs := _runs.get(name):
+            return _of_the_running_node(runs)
+    return None
 
-    A program that sets its seed twice has two calls of one name. The running node was made after the right one if
-    autograd `was_recorded` in the checkpoint, and otherwise just before it. A call from before ape looked was left.
-    """
-    runs = [*next(filter(None, map(_runs.get, names)), ())]
-    otherwise = runs[-1].algo if runs else None
+
+def _of_the_running_node(runs: list[_Run]) -> Algo | None:
+    """A checkpoint with hooks is run again by a node that was made after its call, and a reentrant one by its own."""
     if (node := private.running_node()) is None:
-        return otherwise
+        return runs[-1].algo
     number = private.number_of(node)
-    near: list[tuple[float, Algo | None]]
-    if was_recorded:
-        near = [(max(number - run.last, 0), run.algo) for run in reversed(runs) if run.first <= number]
-    else:
-        near = [(max(run.first - number, 1), run.algo) for run in runs if run.last > number]
-    if number < _watched_from:
-        near.append((math.inf if was_recorded else _watched_from - number, None))
-    return min(near, key=lambda found: found[0])[1] if near else otherwise
+    if private.saved_tensor_hooks() and (held := [x for x in runs if x.first <= number and x.hook and x.hook()]):
+        return held[-1].algo
+    run = next((x for x in runs if x.last > number), runs[-1])
+    return None if run.thread == _watcher and number < _watched_from else run.algo
 
 
 def claim(result: Any) -> None:

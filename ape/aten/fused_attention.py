@@ -119,7 +119,7 @@ def _names_in_a_capture(tensors: Tensors, settings: Settings, offset: Tensor) ->
 def _algo_that_dropped(tensors: Tensors, settings: Settings, offset: Tensor) -> Algo | None:
     """Return an `algo` for the gradients, if ape drew the dropout."""
     if offset.is_cuda:
-        is_ours = bool(checkpoints.recall(_names_in_a_capture(tensors, settings, offset), was_recorded=False))
+        is_ours = bool(checkpoints.recall(_names_in_a_capture(tensors, settings, offset)))
     else:
         is_ours = offset.item() == _OUR_OFFSET
     in_force = algo_for(torch.float32)[0]

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
@@ -141,6 +142,24 @@ def test_calls_of_one_shape_that_go_different_ways(device, reentrant, inner, p, 
         before = gradients_taken()
         assert_one_pattern(checkpoint(layers, *inputs, use_reentrant=reentrant), inputs[2])
     assert gradients_taken() - before >= 5
+
+
+@either_kind
+@pytest.mark.parametrize("inner", [False, True])
+@pytest.mark.parametrize("is_threaded", [False, True])
+def test_earlier_steps_from_the_same_seed_have_no_say(device, reentrant, inner, is_threaded):
+    """On a GPU the backward pass has a thread of its own, whose nodes have numbers of their own."""
+
+    def layers(*inputs):
+        return sum(checkpoint(partial(THEIRS, dropout_p=0.5), *inputs, use_reentrant=inner) for _ in range(3))
+
+    inputs = leaves(device, *SHAPES)
+    with ThreadPoolExecutor(1) as pool:
+        for algo in ["fp32f", "auto"] * 3:
+            ape.enable(algo)
+            torch.manual_seed(1)
+            check = partial(assert_one_pattern, checkpoint(layers, *inputs, use_reentrant=reentrant), inputs[2])
+            pool.submit(check).result() if is_threaded else check()
 
 
 def gradients_taken():

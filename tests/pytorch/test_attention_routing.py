@@ -96,8 +96,8 @@ def test_what_pytorch_does_not_save_may_be_overwritten(device):
     def function(q, k, v):
         with torch.inference_mode():
             mask = torch.ones(20, 32, dtype=torch.bool, device=device).tril(3)
-        k = k[0] * 1
-        result = THEIRS(q[0], k, v[0], mask)
+        k = k[None] * 1  # no fused kernel of PyTorch's takes five axes
+        result = THEIRS(q[None], k, v[None], mask)
         k.zero_()
         return result.mul_(2)
 
@@ -120,7 +120,7 @@ def test_batched_and_dual_gradients(device, function):
     inputs = leaves(device, *[(2, 3, 4)] * 3)
     with enabled("fp32f"):
         ours = results(function, *inputs)
-    agree(ours, results(THEIRS, *doubles(inputs)))
+    agree(ours, results(written_out, *doubles(inputs)))
 
 
 def test_export_still_decomposes_it(device):
@@ -134,7 +134,7 @@ def test_export_still_decomposes_it(device):
 
 
 def test_a_backend_that_is_switched_off_raises_as_before(device):
-    (x,), backends = leaves(device, (2, 8, 8)), torch.nn.attention.SDPBackend
+    (x,), backends = leaves(device, (2, 2, 2, 8, 8)), torch.nn.attention.SDPBackend
     with enabled("fp32f"):
         THEIRS(x, x, x)
         fused = torch.nn.attention.sdpa_kernel([backends.FLASH_ATTENTION, backends.EFFICIENT_ATTENTION])
@@ -215,7 +215,7 @@ def test_transforms_and_modes_still_work(device):
     q, k, v = (x.detach() for x in heads(device, 2))
     gradient = torch.func.grad(lambda q, k, v: THEIRS(q, k, v, enable_gqa=True).square().sum())
     with enabled("fp32f"), torch.utils.flop_counter.FlopCounterMode(display=False) as counter:
-        THEIRS(q[0], k[0], v[0], enable_gqa=True)
+        THEIRS(q[None, :1], k[None, :1], v[None, :1], enable_gqa=True)
     with enabled("fp32f"):
         agree([gradient(q, k, v)], [gradient(q.double(), k.double(), v.double())])
     assert counter.get_total_flops() == 4 * 4 * 20 * 32 * 16
