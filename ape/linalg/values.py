@@ -47,8 +47,9 @@ def require_symmetric(library: Any, a: Any) -> None:
     """Raise unless each a[i, j] is within rounding of a[j, i], for a finite `a` that should be positive definite.
 
     The unit is sqrt(a[i, i] a[j, j]). It bounds the terms of such an entry, and scales as its row and its column do.
+    Half the digits must agree, since `a` may be a difference of far larger terms, as a posterior covariance is.
     """
-    tolerance = 4 * math.sqrt(max(a.shape[-1], 1024)) * float(library.finfo(a.dtype).eps)
+    tolerance = math.sqrt(library.finfo(a.dtype).eps)
     diagonal = a.diagonal(0, -2, -1)
     for start, end in _strips(a):
         rows, mirrored = a[..., start:end, :end], a[..., :end, start:end].swapaxes(-1, -2)

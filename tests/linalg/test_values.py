@@ -113,7 +113,7 @@ def test_finite_values_whose_sum_overflows(kit):
 @pytest.mark.parametrize("at", [(0, 1), (N - 1, 0), (139, 140), (N - 1, N - 2)])
 def test_asymmetry_is_an_error_at_any_scale(kit, dtype, algo, at):
     a, scales = conditioned(10, is_positive=True), grades(1e15)
-    a[at] += 1000 * np.finfo(dtype).eps
+    a[at] += 2 * np.finfo(dtype).eps ** 0.5
     for matrix in a, a * scales * scales[:, None], np.stack([np.eye(N), a]):
         with refused(np.linalg.LinAlgError, "not symmetric.*assume_a='gen'"):
             run(kit, solve_positive, matrix.astype(dtype), normal(N).astype(dtype), algo=algo)
@@ -138,6 +138,16 @@ def test_asymmetry_from_rounding_passes_and_the_lower_triangle_counts(kit, dtype
     assert (a != mirrored).any()
     x, expected = (run(kit, solve_positive, matrix, b, algo=algo) for matrix in (a, mirrored))
     np.testing.assert_array_equal(x, expected)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_posterior_covariance_is_symmetric_enough(dtype):
+    """Its diagonal is far smaller than the terms whose rounding it carries."""
+    x, z = (np.linspace(0, 5, count, dtype=dtype) for count in (200, 100))
+    xx, xz, zz = (np.exp(-((p[:, None] - q) ** 2) / 2) for p, q in ((x, x), (x, z), (z, z)))
+    a = zz - xz.T @ np.linalg.solve(xx + np.eye(200, dtype=dtype) / 50, xz) + np.eye(100, dtype=dtype) / 50
+    assert (a != a.T).any()
+    np.testing.assert_allclose(a @ solve_positive(a, np.ones(100, dtype)), 1, rtol=np.finfo(dtype).eps ** 0.5 * 4)
 
 
 def test_the_checks_take_little_memory():
