@@ -117,7 +117,7 @@ def test_batched_and_dual_gradients(device, function):
             tangent = forward_ad.unpack_dual(dual).tangent
         return [tangent, torch.autograd.functional.jacobian(lambda q: function(q, k, v), q, vectorize=True)]
 
-    inputs = leaves(device, *[(2, 3, 4)] * 3)
+    inputs = leaves(device, *[(1, 1, 2, 3, 4)] * 3)
     with enabled("fp32f"):
         ours = results(function, *inputs)
     agree(ours, results(written_out, *doubles(inputs)))
