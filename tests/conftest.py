@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, settings
 import ape
 from ape.algos import Algo, recipes
 from ape.api.request import forget_plans
+from ape.arrays.views import release_cached_memory
 from ape.costs import Card
 from ape.costs import device as costs
 from ape.cuda.runtime import device
@@ -86,6 +87,16 @@ def pytest_runtest_setup(item):
             pytest.skip("CuPy is not installed")
     if item.get_closest_marker("hopper") and device.card(0).capability != (9, 0):
         pytest.skip(f"the {device.card(0).name} is not a Hopper GPU")
+
+
+@pytest.fixture(autouse=True)
+def _room_for_other_workers(request):
+    """Each worker's pools would otherwise keep all that its largest tests took."""
+    yield
+    if request.node.get_closest_marker("gpu"):
+        free, total = importlib.import_module("cupy").cuda.runtime.memGetInfo()
+        if free < total / 2:
+            release_cached_memory()
 
 
 @pytest.fixture(autouse=True)
