@@ -311,7 +311,8 @@ def test_the_whole_probe_on_the_card(monkeypatch, capsys):
     assert list(report["rates"]) == ["fp16", "bf16", "tf32", "int8", "fp64", "fp32"]
     assert [x for x in report["kernels"] if not x["timing"]] == []
     assert "unrecognised" not in tables.text(report)
-    for kernel, row in zip(cases.kernels(report["architecture"]), report["kernels"], strict=True):
-        assert resources.from_cubin(compiler.cubin(kernel, report["architecture"])).registers == row["registers"]
+    if report["architecture"].startswith("sm_"):  # PTX has no registers yet
+        for kernel, row in zip(cases.kernels(report["architecture"]), report["kernels"], strict=True):
+            assert resources.from_cubin(compiler.cubin(kernel, report["architecture"])).registers == row["registers"]
     if report["architecture"] == "sm_90a":
         assert report["rounding"] == {x.name: asdict(rounding.infer(hopper_model(x), x)) for x in instruction.FORMATS}

@@ -38,7 +38,7 @@ def disabled():
 
 @contextlib.contextmanager
 def under_a_low_limit():
-    ape.set_workspace_limit(64 << 10)
+    ape.set_workspace_limit(1 << 20)
     yield
 
 

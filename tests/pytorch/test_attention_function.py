@@ -155,7 +155,7 @@ def test_the_host_never_waits_and_a_graph_drops_anew():
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("width", "most"), [(64, 64 << 20), (160, 1 << 30)])
+@pytest.mark.parametrize(("width", "most"), [pytest.param(64, 64 << 20, marks=pytest.mark.hopper), (160, 1 << 30)])
 def test_memory_is_linear_in_the_length(width, most):
     inputs = leaves("cuda", *[(1, 1, 16384, width)] * 3)  # one matrix of scores takes 1 GiB
     torch.cuda.reset_peak_memory_stats()

@@ -72,7 +72,7 @@ def test_any_scales_by_row_by_channel_and_by_value(device, operands, is_causal):
 @pytest.mark.parametrize("sharpness", [5, 25])
 @pytest.mark.parametrize("width", [1, 2, 4, 8, 15, 16, 24, 31])
 def test_narrow_heads(device, width, sharpness):
-    """Without the fused kernels the sums are FP32's, as PyTorch's are, and chance decides a single head."""
+    """Without the fused kernels the gradients' sums are FP32's, as PyTorch's are, and chance decides a single head."""
     tensors = list(torch.randn(4, 2, 4, 320, width, device=device))
     tensors[0] *= sharpness
     is_fused = device == "cuda" and card(0).capability == (9, 0)

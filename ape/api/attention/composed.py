@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ape.algos import dropout
+from ape.algos import AUTOMATIC, dropout
 from ape.arrays import HOST, Framework
 from ape.problem import Attention
 
@@ -101,10 +101,22 @@ class Pass:
     def _rooted(self, x: Any) -> Any:
         return x if (root := _root(self.scale)) == 1 else x * root
 
+    def _scores(self, q: Any, k: Any) -> Any:
+        """An FP32 sum would lose three times what PyTorch's fused kernel does, where one channel outweighs the rest."""
+        library, root = self.framework.library, _root(self.scale)
+        if self.problem.algo not in AUTOMATIC:
+            return self.multiply(self._rooted(q), self._rooted(k)) * (self.scale / root / root)
+        return self._cast(self.multiply(self._cast(q, library.float64) * self.scale, k), library.float32)
+
+    def _cast(self, x: Any, dtype: Any) -> Any:
+        result = self.framework.library.empty_like(x, dtype=dtype)
+        result[...] = x
+        return result
+
     def _softmax(self, block: Block, visible: tuple[Any, ...]) -> tuple[Any, Any, Any]:
         """Return exp(scores - row_max), each query's largest score, and one over its sum."""
         library, q, k = self.framework.library, self.arrays["q"][block], self.arrays["k"][visible].swapaxes(-1, -2)
-        scores = self.multiply(self._rooted(q), self._rooted(k)) * (self.scale / _root(self.scale) / _root(self.scale))
+        scores = self._scores(q, k)
         if self.problem.mask:
             mask = self.arrays["mask"][block][..., visible[-1]]
             hidden = (0 * q).sum(-1)[..., None] + (0 * k).sum(-2)[..., None, :] - math.inf  # keeps NaNs, not overflows

@@ -130,5 +130,7 @@ def _compose(problem: Attention, arrays: Arrays, options: Options, framework: Fr
     multiply, scale = partial(matmul, algo=options.algo, engine=options.engine), options.scale_for(problem.q.shape[-1])
     try:
         composed.Pass(problem, windows, scale, options.dropout, framework, multiply).run(limit)
+    except ApeMemoryError:
+        raise
     except framework.memory_errors as error:
         raise out_of_memory(problem.device, problem.out.nbytes, composed.most_bytes(problem, limit)) from error
