@@ -2,10 +2,10 @@
 
 import sys
 from collections.abc import Callable
-from functools import cache, wraps
-from typing import Any, ParamSpec, TypeVar
+from functools import wraps
+from typing import ParamSpec, TypeVar
 
-from ape.arrays.torch_private import DYNAMO, never_inlined
+from ape.arrays.torch_private import DYNAMO, hide_from_dynamo, never_inlined
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -26,13 +26,5 @@ def _hidden_from_dynamo(function: Callable[_P, _R]) -> Callable[_P, _R]:
     """Dynamo never traces this: it is marked against inlining, and as a frame of its own it holds no tensor."""
     if DYNAMO not in sys.modules:
         return function
-    is_watched, hidden = _for_dynamo(function)
+    is_watched, hidden = hide_from_dynamo(function)
     return hidden if is_watched() else function
-
-
-@cache
-def _for_dynamo(function: Callable[..., Any]) -> tuple[Callable[[], Any], Any]:
-    """Return a quick test of whether Dynamo is watching, and the function hidden from it."""
-    from ape.arrays.of_torch import private
-
-    return private.dynamo_callback, sys.modules["torch"].compiler.disable(function)

@@ -29,6 +29,18 @@ def never_inlined(function: _F) -> _F:
     return function
 
 
+@functools.cache
+def hide_from_dynamo(function: _F) -> tuple[Callable[[], object], _F]:
+    """Return a quick test of whether Dynamo may be watching, and the function hidden from it.
+
+    NumPy's callers come here too, with any release. Before 2.10, PyTorch's own test may drop a reference to None.
+    """
+    library = sys.modules["torch"]
+    is_safe = library.__version__ >= "2.10"
+    test = getattr(library._C._dynamo.eval_frame, "get_eval_frame_callback", None) if is_safe else None
+    return test or (lambda: True), sys.modules[DYNAMO].disable(function)
+
+
 class _Missing:
     """This stands in for a name that the release lacks, and any use of it raises."""
 
@@ -85,7 +97,7 @@ class PrivateNames:
         self._ModeKey = find("_C._TorchDispatchModeKey", "PROXY", "FAKE")
         self._mode, self._early_mode = find("_C._get_dispatch_mode"), find("_ops._get_dispatch_mode_pre_dispatch")
 
-        self.dynamo_callback = find("_C._dynamo.eval_frame.get_eval_frame_callback")  # None, unless it is watching
+        self.HigherOrderOperator = find("_ops.HigherOrderOperator")
         self._frames = find(
             "_C._dynamo.eval_frame", "set_code_exec_strategy", "_FrameExecStrategy", "_FrameAction.SKIP"
         )
@@ -130,6 +142,7 @@ class PrivateNames:
 
         self.ADDMM_ACTIVATION = operator("_addmm_activation")
         self.GROUPED_MM = operator("_grouped_mm")
+        self.FUSED_LAYERS = operator("_transformer_encoder_layer_fwd"), operator("_native_multi_head_attention")
         self.CONVOLUTION = operator("_convolution")
         self.CHOLESKY_SOLVE = operator("_cholesky_solve_helper")
         self.CUDNN_RNN, self.CUDNN_RNN_BACKWARD = operator("_cudnn_rnn"), operator("_cudnn_rnn_backward")
@@ -164,16 +177,19 @@ class PrivateNames:
 
     @functools.cached_property
     def _tf32_guard(self) -> Any:
-        """The constructor and the destructor of a C++ class that Python has no binding for."""
+        """The constructor and the destructor of a C++ class that Python has no binding for. Windows spells them otherwise."""
         library = ctypes.PyDLL(self._torch._C.__file__)
         try:
             return library["_ZN2at11NoTF32GuardC1Ev"], library["_ZN2at11NoTF32GuardD1Ev"]
         except AttributeError:
-            return (self._lacks("_C.at::NoTF32Guard"),) * 2
+            raise UnavailableError(
+                f"ape cannot find at::NoTF32Guard in PyTorch {self._torch.__version__}, and needs it to keep TF32 out "
+                'of a solver in a `precision` block. Set torch.backends.cuda.matmul.fp32_precision to "ieee".'
+            ) from None
 
     def require_for_precision(self) -> None:
         """Check the names that only `precision` needs too. That imports the compiler, which takes seconds."""
-        self._compiled_autograd, self._tf32_guard  # noqa: B018
+        self._compiled_autograd  # noqa: B018
         self.require()
 
     @contextlib.contextmanager

@@ -28,6 +28,7 @@ OPERATORS = (
     *("linalg_pinv.atol_rtol_tensor", "sparse_sampled_addmm"),
     private.CONVOLUTION,
     private.CUDNN_RNN,
+    *private.FUSED_LAYERS,
     *private.WITH_PRODUCTS,
 )
 OF_NESTED_TENSORS = ("bmm", "matmul", "linear")
@@ -83,6 +84,15 @@ def _marking_a_script(call: Callable[..., Any]) -> Callable[..., Any]:
     """A graph that TorchScript has optimised has one node for several operators, which none of their kernels sees."""
 
     def marking(script: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if not (mode := private.count_function_modes() and scopes.innermost_mode()):
+            return marked(script, args, kwargs)
+        scopes.enter(Algo(mode.algo), None)  # a mode sees none of a script's calls
+        try:
+            return marked(script, args, kwargs)
+        finally:
+            scopes.leave()
+
+    def marked(script: Any, args: Any, kwargs: Any) -> Any:
         first = private.next_node_number()
         result = call(script, *args, **kwargs)
         if scope := scopes.current():

@@ -31,6 +31,7 @@ class Replacement:
         with warnings.catch_warnings(action="ignore"):  # that a kernel is overridden
             self._library = private.register(self.name, self.key, self.kernel, self.key not in ("CPU", "CUDA"))
         _held.append(_current(self.name, self.key))
+        private.forget_dispatch(self.name)
 
     def remove(self) -> bool:
         """Return whether it is gone. It stays while another library's kernel lies over it, since that may call it."""

@@ -19,7 +19,7 @@ MARK = "ape_scope"  # a key of a node's metadata, or an attribute of a custom fu
 
 Tracer = Callable[[], AbstractContextManager[object]]
 
-_ROUGH = (Algo.FP16X2, Algo.TF32)
+ROUGH = (Algo.FP16X2, Algo.TF32)  # less accurate than FP32
 
 
 class Scope:
@@ -90,7 +90,7 @@ def _of_the_whole_pass(task: int) -> Scope | None:
     algos = {scope.algo for scope in map(_scope_of, private.nodes_of_the_task()) if scope}
     if not algos:
         return None
-    return Scope(algos.pop() if len(algos) == 1 and algos.isdisjoint(_ROUGH) else Algo.AUTO)
+    return Scope(algos.pop() if len(algos) == 1 and algos.isdisjoint(ROUGH) else Algo.AUTO)
 
 
 def would_be_kept(scope: Scope) -> bool:

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from ape.arrays.of_torch import private
-from ape.aten import scopes
 from ape.aten.deciding import Kernel, Maker, algo_for
+from ape.aten.flags import allows_tf32
 
 
 def without_tf32(original: Kernel, keys: Any, *args: Any, **kwargs: Any) -> Any:
     """Call one of PyTorch's solvers. In a scope, this thread's cuBLAS handle ignores the flag meanwhile."""
-    if not scopes.current():
+    if not (algo_for(args[0].dtype)[1] and allows_tf32("matmul", is_cuda=True)):
         return original(keys, *args, **kwargs)
     with private.cublas_without_tf32():
         return original(keys, *args, **kwargs)

@@ -23,6 +23,15 @@ from ape.torch import checkpoints, checks, tracing
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
+# PyTorch's higher-order operators, and which of their arguments are functions that may hold products.
+_BODIES = {
+    "tag_activation_checkpoint": (0,),
+    "cond": (1, 2),
+    "while_loop": (0, 1),
+    "map_impl": (0,),
+    "scan": (0,),
+}
+
 
 def precision(algo: Algo | str = "auto") -> "_Mode":
     """Return a context, or a decorator, in which this thread's float32 products and convolutions use `algo`.
@@ -61,6 +70,17 @@ def _prepare(is_compiling: bool) -> None:
     checkpoints.recompute_within(_as_now, _outside)
 
 
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _name_of(operator: Any) -> str:
+    """Not every release of Dynamo can read the name of a higher-order operator."""
+    return str(operator.__name__)
+
+
+def _in_a_mode(algo: str, body: Any, /, *args: Any, **kwargs: Any) -> Any:
+    with _Mode(algo):
+        return body(*args, **kwargs)
+
+
 class _Mode(scopes.Mode):
     def __init__(self, algo: str) -> None:
         super().__init__()
@@ -97,17 +117,35 @@ class _Mode(scopes.Mode):
             if private.are_function_hooks_on() and any(kind is not Tensor for kind in types):
                 return NotImplemented  # a subclass's own hook goes first, and its calls come back here
             return tracing.within(tracing.NAMES[func], self.algo, *args, **kwargs)
+        elif isinstance(func, private.HigherOrderOperator) and torch.compiler.is_dynamo_compiling():
+            return self._higher_order(func, args, kwargs)
         return func(*args, **kwargs)
+
+    def _higher_order(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Dynamo traces the functions that such an operator takes without this mode, so they must enter it again."""
+        name = _name_of(func)
+        if name == "invoke_subgraph":  # which takes no wrapped function, and would share its graph with other blocks
+            return _in_a_mode(self.algo, *args, **kwargs)
+        if name == "flex_attention" and args[0].dtype == torch.float32:  # whose products are in Inductor's own kernel
+            args = *args[:6], {**args[6], "FLOAT32_PRECISION": "'ieee'"}, *args[7:]
+        if bodies := _BODIES.get(name, ()):
+            with _Mode(self.algo):  # Dynamo refuses a frame's first change of modes if it comes within the operator
+                pass
+        entering = list(args)
+        for i in bodies:
+            keywords = args[i].keywords if name == "scan" else {}  # which Dynamo looks into
+            entering[i] = functools.partial(_in_a_mode, self.algo, args[i], **keywords)
+        return func(*entering, **kwargs)
 
     def _between_graphs(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if tracing.THREAD.is_in_a_call or func not in tracing.NAMES:
             return func(*args, **kwargs)
         algo = self.algo
         # A graph that goes on past the block's end runs under the mode too. These calls may be its own, so they keep
-        # any `algo` that they would have had, and only lose TF32.
+        # any `algo` that they would have had, if it has FP32's accuracy.
         if kwargs.get("out") is not None or func is torch.convolution or tracing.NAMES[func].startswith("aten"):
             outer, _ = deciding.algo_for(torch.float32)
-            algo = outer if outer and outer in FLOAT32_ALGOS else Algo.AUTO
+            algo = outer if outer and outer in FLOAT32_ALGOS and outer not in scopes.ROUGH else Algo.AUTO
         return tracing.call_in_a_scope(algo, func, args, kwargs)
 
 

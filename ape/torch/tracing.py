@@ -32,10 +32,14 @@ _NAMES = """
 
 def _functions() -> dict[str, Callable[..., Any]]:
     owners = {"torch": torch, "Tensor": Tensor, "functional": torch.nn.functional, "aten": torch.ops.aten}
-    names = (*_NAMES.split(), private.GROUPED_MM)
+    names = (*_NAMES.split(), private.GROUPED_MM, *private.FUSED_LAYERS)
+    solvers = {name: x for name, x in vars(torch.linalg).items() if isinstance(x, type(torch.mm))}
     found = {f"{prefix}.{name}": getattr(owner, name, None) for prefix, owner in owners.items() for name in names}
-    found |= {f"{name}.default": getattr(x, "default", None) for name, x in found.items()}
-    found |= {f"linalg.{name}": x for name, x in vars(torch.linalg).items() if isinstance(x, type(torch.mm))}
+    found |= {f"linalg.{name}": x for name, x in solvers.items()}
+    operators = (*(f"linalg_{name}" for name in solvers), *(name.partition(".")[0] for name in marking.OPERATORS))
+    found |= {f"aten.{name}": getattr(torch.ops.aten, name, None) for name in operators}
+    packets = {name: x for name, x in found.items() if x and name.startswith("aten.")}
+    found |= {f"{name}.{overload}": getattr(x, overload) for name, x in packets.items() for overload in x.overloads()}
     return {name: function for name, function in found.items() if function}
 
 
@@ -91,7 +95,9 @@ def _as_a_twin(operator: Any, algo: str, args: tuple[Any, ...], kwargs: dict[str
         return args[0].copy_(_twin(plain.default)(algo, *args, **kwargs))
     if overload == "out":
         options = dict(kwargs)
-        return options.pop("out").copy_(_twin(plain.default)(algo, *args, **options))
+        out = options.pop("out")
+        result = _twin(plain.default)(algo, *args, **options)
+        return (out if out.shape == result.shape else out.resize_(result.shape)).copy_(result)
     return _twin(operator)(algo, *args, **kwargs)
 
 

@@ -55,3 +55,21 @@ def test_any_use_of_a_missing_name_raises(monkeypatch, owner, name, use):
     for call in (use, PrivateNames.require_for_precision):
         with pytest.raises(ape.ApeError, match=f"has no torch.*{name}"):
             call(names)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "torch.__version__ = type(torch.__version__)('2.5.1'); frames.get_eval_frame_callback = sys.exit",
+        "del frames.get_eval_frame_callback, frames.set_code_exec_strategy",
+    ],
+    ids=["an older release", "a release without the names"],
+)
+def test_numpys_products_work_beside_any_release(change):
+    code = f"""
+        import numpy as np, torch, torch._dynamo, ape
+        frames = torch._C._dynamo.eval_frame
+        {change}
+        print(ape.matmul(np.ones((1, 2), "f"), np.ones((2, 1), "f")), "ape.arrays.of_torch" in sys.modules)
+    """
+    assert run_python(code).split() == ["[[2.]]", "False"]

@@ -3,8 +3,10 @@
 Most tests run beside `enable("tf32")`, so that a product that escapes is seen and is rough on a CPU too.
 """
 
+import contextlib
 import copy
 import ctypes
+import ctypes.util
 import gc
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -83,6 +85,7 @@ PRODUCTS = {
     "in place": lambda a, b: a.clone().baddbmm_(a, b),
     "out": into,
     "aten": lambda a, b: torch.ops.aten.bmm.default(a, b),
+    "another overload": lambda a, b: torch.ops.aten.conv1d.padding(a, b[..., :3], None, [1], "same"),
     "complex": lambda a, b: torch.view_as_real(torch.complex(a, b) @ torch.complex(b, a)),
     "bilinear": lambda a, b: functional.bilinear(a[0], a[1], b),
     "cdist": lambda a, b: torch.cdist(a, b, compute_mode="use_mm_for_euclid_dist"),
@@ -93,6 +96,7 @@ PRODUCTS = {
 }
 SOLVERS = {
     "solve": lambda a, b: linalg.solve(regular(a), b),
+    "aten's solve": lambda a, b: torch.ops.aten.linalg_solve.default(regular(a), b),
     "inv": lambda a, b: linalg.inv(regular(a)) * b,
     "cholesky": lambda a, b: torch.cholesky_solve(b, linalg.cholesky(regular(a))),
     "solve_triangular": lambda a, b: linalg.solve_triangular(regular(a), b, upper=True),
@@ -104,7 +108,7 @@ SOLVERS = {
     "matrix_exp": lambda a, b: linalg.matrix_exp(a / 8) * b,
 }
 CALLS = PRODUCTS | SOLVERS
-AMBIGUOUS = ["out", "aten"]  # a compiled graph makes such calls too
+AMBIGUOUS = ["out", "aten", "another overload", "aten's solve"]  # a compiled graph makes such calls too
 
 
 def within(function):
@@ -150,11 +154,13 @@ def test_no_product_escapes(device, algos, flags, name, way):
     close(ours, passes(CALLS[name], doubles(inputs)))
 
 
-@pytest.mark.parametrize("name", AMBIGUOUS)
-def test_calls_that_a_graph_might_make_lose_tf32_between_graphs(device, algos, flags, name):
+@pytest.mark.parametrize("outer", [None, "tf32", "fp16x2"])
+@pytest.mark.parametrize("name", ["out", "aten"])
+def test_calls_that_a_graph_might_make_lose_tf32_between_graphs(device, algos, flags, name, outer):
     inputs = leaves(device, (2, 8, 8), (2, 8, 8))
     flags("tf32")
-    ours = passes(after_a_graph_break(CALLS[name]), inputs)
+    with enabled(outer) if outer else contextlib.nullcontext():
+        ours = passes(after_a_graph_break(CALLS[name]), inputs)
     assert set(algos) == {"auto"}
     agree(ours, passes(CALLS[name], doubles(inputs)))
 
@@ -298,22 +304,40 @@ def test_a_convolution_that_pytorch_would_compute_by_products(device, algos, fla
         assert len(algos) == count
 
 
-def test_a_solver_in_a_block_runs_under_pytorchs_guard_on_its_own_thread():
+def test_a_solver_in_a_block_runs_under_pytorchs_guard_on_its_own_thread(flags):
     is_guarded = ctypes.CDLL(torch._C.__file__)["_ZN2at11NoTF32Guard19should_disable_tf32Ev"]
     is_guarded.restype = ctypes.c_bool
 
-    def solver(keys, fails=False):
+    def solver(keys, a, fails=False):
         if fails:
             raise KeyError
         with ThreadPoolExecutor(1) as pool:
             return is_guarded(), pool.submit(is_guarded).result()
 
-    assert unrouted.without_tf32(solver, None) == (False, False)
+    a = torch.ones(1)
+    flags("tf32")
+    assert unrouted.without_tf32(solver, None, a) == (False, False)
     with ape_torch.precision():
-        assert unrouted.without_tf32(solver, None) == (True, False)
+        assert unrouted.without_tf32(solver, None, a) == (True, False)
         with pytest.raises(KeyError):
-            unrouted.without_tf32(solver, None, fails=True)
+            unrouted.without_tf32(solver, None, a, fails=True)
         assert not is_guarded()
+
+
+def test_only_a_solver_that_could_use_tf32_needs_the_guard(flags, monkeypatch):
+    monkeypatch.setattr(ctypes, "PyDLL", lambda _, library=ctypes.PyDLL: library(ctypes.util.find_library("m")))
+    monkeypatch.delitem(vars(private), "_tf32_guard", raising=False)
+    a = torch.ones(1)
+
+    def solve(a):
+        with ape_torch.precision():
+            return unrouted.without_tf32(lambda keys, a: a.item(), None, a)
+
+    assert solve(a) == 1
+    flags("tf32")
+    with refused(ape.ApeError, "NoTF32Guard.*fp32_precision"):
+        solve(a)
+    assert solve(a.double()) == 1
 
 
 @pytest.mark.gpu
