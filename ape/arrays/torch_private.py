@@ -176,8 +176,13 @@ class PrivateNames:
         return self._find("_dynamo.compiled_autograd", "in_compiled_autograd_region")
 
     @functools.cached_property
+    def shown_to_modes(self) -> Any:
+        """This returns the set of PyTorch's functions whose calls Dynamo hands to a function mode."""
+        return self._find("_dynamo.variables.torch.get_overridable_functions")
+
+    @functools.cached_property
     def _tf32_guard(self) -> Any:
-        """The constructor and the destructor of a C++ class that Python has no binding for. Windows spells them otherwise."""
+        """The constructor and the destructor of a C++ class with no binding, by the names that GCC and Clang give."""
         library = ctypes.PyDLL(self._torch._C.__file__)
         try:
             return library["_ZN2at11NoTF32GuardC1Ev"], library["_ZN2at11NoTF32GuardD1Ev"]
@@ -189,7 +194,7 @@ class PrivateNames:
 
     def require_for_precision(self) -> None:
         """Check the names that only `precision` needs too. That imports the compiler, which takes seconds."""
-        self._compiled_autograd  # noqa: B018
+        self._compiled_autograd, self.shown_to_modes  # noqa: B018
         self.require()
 
     @contextlib.contextmanager

@@ -65,8 +65,9 @@ def _as_now() -> checkpoints.Context:
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _prepare(is_compiling: bool) -> None:
     private.require_for_precision()
-    if is_compiling:  # a custom function between two graphs may come before any scope
-        aten.install_for_scopes()
+    if is_compiling:
+        aten.install_for_scopes()  # a custom function or a script between two graphs may come before any scope
+        private.shown_to_modes().update(tracing.NAMES)  # it lacks a few, such as a transformer's fast path
     checkpoints.recompute_within(_as_now, _outside)
 
 

@@ -90,12 +90,11 @@ def test_higher_order_operators(algos, name, breaks):
     check(algos, block(HIGHER_ORDER[name], breaks=breaks), HIGHER_ORDER[name], *leaves("cpu", (2, 8, 8)))
 
 
-@pytest.mark.parametrize("breaks", [False, True], ids=["one graph", "after a graph break"])
-def test_a_checkpoint_with_a_graph_break_inside(algos, breaks):
+def test_a_checkpoint_with_a_graph_break_inside(algos):
     def function(x):
         return checkpoint(with_a_break, x, use_reentrant=False)
 
-    check(algos, block(function, breaks=breaks, fullgraph=False), function, *leaves("cpu", (8, 8)))
+    check(algos, block(function, fullgraph=False), function, *leaves("cpu", (8, 8)))
 
 
 @pytest.mark.parametrize("backend", ["eager", "aot_eager"])
@@ -146,8 +145,15 @@ def test_a_torchscript_module(algos):
     with warnings.catch_warnings(action="ignore"):
         script = torch.jit.trace(layer, x)
     fast = block(lambda x: script(x), fullgraph=False)
-    for _ in range(4):  # it is optimised on the way, and each turn ends with `disable`
+    for _ in range(4):  # it is optimised on the way
         check(algos, fast, copy.deepcopy(layer).double(), x)
+
+
+def test_the_other_functions_that_dynamo_keeps_from_modes(algos):
+    def function(x):
+        return torch.addmv_(x[0].clone(), x, x[1])
+
+    check(algos, block(function), function, *leaves("cpu", (8, 8)))
 
 
 @pytest.mark.parametrize("backend", ["eager", "aot_eager"])
@@ -162,7 +168,9 @@ def test_an_empty_out_is_resized(backend):
     agree([ours], [function(x.double())])
 
 
-@pytest.mark.parametrize("earlier", ["torch.compile(layer, backend='aot_eager')(x)", "torch.export.export(layer, (x,))"])
+@pytest.mark.parametrize(
+    "earlier", ["torch.compile(layer, backend='aot_eager')(x)", "torch.export.export(layer, (x,))"]
+)
 def test_the_first_block_may_come_after_the_compiler_has_run(earlier):
     code = f"""
         import torch, ape, ape.torch

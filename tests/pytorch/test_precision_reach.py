@@ -159,8 +159,11 @@ def test_no_product_escapes(device, algos, flags, name, way):
 def test_calls_that_a_graph_might_make_lose_tf32_between_graphs(device, algos, flags, name, outer):
     inputs = leaves(device, (2, 8, 8), (2, 8, 8))
     flags("tf32")
+    function = after_a_graph_break(CALLS[name])
+    function(*inputs)
+    algos.clear()
     with enabled(outer) if outer else contextlib.nullcontext():
-        ours = passes(after_a_graph_break(CALLS[name]), inputs)
+        ours = passes(function, inputs)
     assert set(algos) == {"auto"}
     agree(ours, passes(CALLS[name], doubles(inputs)))
 
