@@ -129,6 +129,8 @@ class _Mode(scopes.Mode):
             return _in_a_mode(self.algo, *args, **kwargs)
         if name == "flex_attention" and args[0].dtype == torch.float32:  # whose products are in Inductor's own kernel
             args = *args[:6], {**args[6], "FLOAT32_PRECISION": "'ieee'"}, *args[7:]
+        if name == "scan" and not isinstance(args[0], functools.partial):  # an exported graph, which it takes only bare
+            return func(*args, **kwargs)
         if bodies := _BODIES.get(name, ()):
             with _Mode(self.algo):  # Dynamo refuses a frame's first change of modes if it comes within the operator
                 pass

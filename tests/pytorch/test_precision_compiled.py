@@ -90,6 +90,17 @@ def test_higher_order_operators(algos, name, breaks):
     check(algos, block(HIGHER_ORDER[name], breaks=breaks), HIGHER_ORDER[name], *leaves("cpu", (2, 8, 8)))
 
 
+@pytest.mark.parametrize("name", ["cond", "map", "scan"])
+def test_exported_control_flow_runs_in_a_block(name):
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            return HIGHER_ORDER[name](x)
+
+    x = torch.randn(2, 8, 8)
+    model = torch.export.export(Model(), (x,)).module()
+    agree([block(lambda x: model(x))(x)], [HIGHER_ORDER[name](x.double())])
+
+
 def test_a_checkpoint_with_a_graph_break_inside(algos):
     def function(x):
         return checkpoint(with_a_break, x, use_reentrant=False)
