@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 
-from ape.algos import Algo
 from ape.arrays.of_torch import private
 from ape.aten import scopes
 from ape.aten.deciding import Kernel
@@ -34,6 +33,7 @@ OPERATORS = (
 OF_NESTED_TENSORS = ("bmm", "matmul", "linear")
 
 _patches = contextlib.ExitStack()
+has_a_compiled_block = False  # which may run again at any time, and tells nobody as it begins
 
 
 def kernel_for(original: Kernel, below: Kernel | None, backend: Any) -> Kernel:
@@ -60,6 +60,7 @@ def kernel_for(original: Kernel, below: Kernel | None, backend: Any) -> Kernel:
 
 def follow_calls() -> None:
     """Mark the nodes of custom functions and of TorchScript, for which PyTorch has no hook before 2.14."""
+    _patches.close()
     private.FunctionNode.__init__ = private.unseen_by_dynamo(_mark_a_function)
     _patches.callback(delattr, private.FunctionNode, "__init__")
     for kind in private.SCRIPTS:
@@ -68,14 +69,16 @@ def follow_calls() -> None:
 
 
 def stop_following_calls() -> None:
-    _patches.close()
+    if not has_a_compiled_block:
+        _patches.close()
 
 
 def _mark_a_function(node: Any) -> None:
     """A compiled graph may go on past the end of a mode's block, and holds the block's part as twins."""
     scope, mode = scopes.current(), private.count_function_modes() and scopes.innermost_mode()
     if mode and type(node).__name__ != private.COMPILED_NODE:
-        scope = scopes.new(Algo(mode.algo))
+        with mode.as_a_scope():
+            scope = scopes.current()
     if scope and not scopes.would_be_kept(scope):
         setattr(node, scopes.MARK, scope)  # it has no metadata yet
 
@@ -86,11 +89,8 @@ def _marking_a_script(call: Callable[..., Any]) -> Callable[..., Any]:
     def marking(script: Any, /, *args: Any, **kwargs: Any) -> Any:
         if not (mode := private.count_function_modes() and scopes.innermost_mode()):
             return marked(script, args, kwargs)
-        scopes.enter(Algo(mode.algo), None)  # a mode sees none of a script's calls
-        try:
+        with mode.as_a_scope():  # a mode sees none of a script's calls
             return marked(script, args, kwargs)
-        finally:
-            scopes.leave()
 
     def marked(script: Any, args: Any, kwargs: Any) -> Any:
         first = private.next_node_number()

@@ -34,6 +34,9 @@ class Mode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
     algo: str
 
+    def as_a_scope(self) -> AbstractContextManager[None]:
+        raise NotImplementedError
+
 
 def innermost_mode() -> Mode | None:
     return next((x for x in reversed(private.function_modes()) if isinstance(x, Mode)), None)
@@ -48,16 +51,11 @@ LIVE: "weakref.WeakSet[Scope]" = weakref.WeakSet()  # open, or in a graph
 were_used = False
 
 
-def new(algo: Algo | None, outer: Scope | None = None, tracer: Tracer | None = None) -> Scope:
-    global were_used
-    were_used, scope = True, Scope(algo, outer, tracer)
-    if not tracer:  # the compiler keeps its fake tensors, and their nodes, for good
-        LIVE.add(scope)
-    return scope
-
-
 def enter(algo: Algo | None, tracer: Tracer | None) -> None:
-    _thread.scope = new(algo, _thread.scope, tracer)
+    global were_used
+    were_used, _thread.scope = True, Scope(algo, _thread.scope, tracer)
+    if not tracer:  # the compiler keeps its fake tensors, and their nodes, for good
+        LIVE.add(_thread.scope)
 
 
 def leave() -> None:

@@ -17,7 +17,7 @@ from torch import Tensor
 from ape import aten
 from ape.algos import FLOAT32_ALGOS, Algo
 from ape.arrays.of_torch import private
-from ape.aten import deciding, scopes
+from ape.aten import deciding, marking, scopes
 from ape.errors import ApeTypeError
 from ape.torch import checkpoints, checks, tracing
 
@@ -67,6 +67,7 @@ def _prepare(is_compiling: bool) -> None:
     private.require_for_precision()
     if is_compiling:
         aten.install_for_scopes()  # a custom function or a script between two graphs may come before any scope
+        marking.has_a_compiled_block = True
         private.shown_to_modes().update(tracing.NAMES)  # it lacks a few, such as a transformer's fast path
     checkpoints.recompute_within(_as_now, _outside)
 
@@ -86,6 +87,9 @@ class _Mode(scopes.Mode):
     def __init__(self, algo: str) -> None:
         super().__init__()
         self.algo = algo
+
+    def as_a_scope(self) -> contextlib.AbstractContextManager[None]:
+        return aten.scope(self.algo)
 
     def __call__(self, function: _F) -> _F:
         waits = inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction

@@ -4,6 +4,7 @@ import copy
 
 import pytest
 
+from ape.planner.choice import HOPPER
 from tests.pytorch.support import agree, ape_torch, compiled, torch
 
 
@@ -31,7 +32,8 @@ def test_an_encoder_layer_in_training(device, algos, way):
     model, x = encoder_layer(device), torch.randn(2, 5, 16, device=device)
     exact, target = copy.deepcopy(model).double(), torch.randn_like(x)
     result, expected = WAYS[way](model)(x), exact(x.double())
-    assert algos == ["fp32f"] * (6 if (way, device) == ("eager", "cpu") else 4)  # there attention is two products
+    is_composed = way == "eager" if device == "cpu" else way != "inside" and bool(HOPPER.card_refusal(0))
+    assert algos == ["fp32f"] * (4 + 2 * is_composed)
     agree([result], [expected])
     ours = torch.autograd.grad(result, list(model.parameters()), target)
     agree(ours, torch.autograd.grad(expected, list(exact.parameters()), target.double()))

@@ -4,10 +4,12 @@ These run beside `enable("tf32")`, so that a product that escapes is seen and is
 """
 
 import copy
+import gc
 import warnings
 
 import pytest
 
+import ape
 from tests.pytorch.support import agree, ape_torch, compiled, doubles, enabled, leaves, needs_torchscript, torch
 from tests.support.process import run_python
 
@@ -158,6 +160,20 @@ def test_a_torchscript_module(algos):
     fast = block(lambda x: script(x), fullgraph=False)
     for _ in range(4):  # it is optimised on the way
         check(algos, fast, copy.deepcopy(layer).double(), x)
+
+
+@needs_torchscript
+def test_a_compiled_block_still_holds_after_disable(algos):
+    layer, x = torch.nn.Linear(8, 8).requires_grad_(False), torch.randn(8, 8)
+    with warnings.catch_warnings(action="ignore"):
+        script = torch.jit.trace(layer, x)
+    fast = block(lambda x: script(x), fullgraph=False)
+    fast(x)
+    gc.collect()
+    ape.disable()
+    algos.clear()
+    fast(x)
+    assert algos == ["fp32b"]
 
 
 def test_the_other_functions_that_dynamo_keeps_from_modes(algos):
