@@ -1,11 +1,9 @@
 """The tuning file: overrides that `python -m ape tune` measured to beat the cost model, by card and shape."""
 
-import contextlib
 import json
 import os
-import sys
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from functools import cache
 from pathlib import Path
@@ -19,7 +17,7 @@ from ape.costs import Card
 from ape.cuda.runtime import device
 from ape.engines.hopper import streaming, tiling
 from ape.errors import ApeValueError
-from ape.files import replace_text
+from ape.files import locked, replace_text
 from ape.problem import Override, Problem
 
 FORMAT, VERSION = "ape-tuning", 1
@@ -149,24 +147,10 @@ def save(path: Path, changes: Mapping[Key, Override | None]) -> None:
     path = Path(os.path.realpath(path))  # every link to it takes the same lock
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with _locked(path.parent):
+        with locked(path.parent):  # so that two runs do not lose each other's entries
             replaced = {key.plain() for key in changes}
             table = {key: x for key, x in read(path).items() if key.plain() not in replaced} | dict(changes)
             entries = [{**key._asdict(), **fields_of(found)} for key in sorted(table) if (found := table[key])]
             replace_text(path, json.dumps({"format": FORMAT, "version": VERSION, "entries": entries}, indent=2) + "\n")
     except OSError as error:
         raise ApeValueError(f"The tuning file {path} cannot be written: {error}.") from error
-
-
-@contextlib.contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    """Keep two runs from losing each other's entries, where the file system has locks."""
-    with contextlib.ExitStack() as stack:
-        if sys.platform != "win32":
-            import fcntl
-
-            with contextlib.suppress(OSError):
-                descriptor = os.open(folder, os.O_RDONLY)
-                stack.callback(os.close, descriptor)
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield

@@ -1,3 +1,6 @@
+import multiprocessing
+import os
+import time
 from pathlib import Path
 
 import pytest
@@ -81,3 +84,39 @@ def test_kernels_side_by_side_read_the_sources_once(compiles):
     compiler._sources.cache_clear()
     assert compiler.cubins([Kernel.of("repair", PIECES=n) for n in range(8)], "sm_80") == [IMAGE] * 8
     assert (len(compiles), compiler._sources.cache_info().misses) == (8, 1)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_processes_that_start_together_compile_a_kernel_once(compiles, monkeypatch, tmp_path):
+    context, log = multiprocessing.get_context("fork"), tmp_path / "log"
+    start = context.Barrier(4)
+
+    def compile_kernel(kernel, architecture):
+        with log.open("a") as file:
+            file.write("compiled\n")
+        time.sleep(0.3)  # while the others find the cache empty
+        return IMAGE, ""
+
+    def load():
+        start.wait()
+        assert compiler.cubin(KERNEL, "sm_80") == IMAGE
+
+    monkeypatch.setattr(compiler, "compile_kernel", compile_kernel)
+    processes = [context.Process(target=load) for _ in range(4)]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join()
+    assert ([x.exitcode for x in processes], log.read_text()) == ([0] * 4, "compiled\n")
+    assert len(list((tmp_path / "kernels").iterdir())) == 1
+
+
+@pytest.mark.parametrize("is_a_terminal", [False, True])
+def test_only_a_terminal_is_told_and_only_of_a_compile(compiles, monkeypatch, capsys, is_a_terminal):
+    monkeypatch.setattr(os, "isatty", lambda descriptor: is_a_terminal)
+    compiler.cubins([KERNEL], "sm_80")
+    compiler.cubins([KERNEL, Kernel.of("pack"), Kernel.of("finish")], "sm_80")
+    compiler.cubins([KERNEL], "sm_80")
+    told = capsys.readouterr()
+    assert told.out == ""
+    assert [line.rpartition(": ")[2] for line in told.err.splitlines()] == ["repair", "pack, finish"] * is_a_terminal

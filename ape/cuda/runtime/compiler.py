@@ -3,7 +3,10 @@
 import contextlib
 import hashlib
 import os
+import sys
 import tempfile
+from collections import deque
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -13,6 +16,7 @@ from ape.costs import Card
 from ape.cuda import INSTALL_HINT
 from ape.cuda.runtime import background, structs
 from ape.errors import DeviceError, UnavailableError
+from ape.files import locked
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
@@ -107,27 +111,61 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "ape"
 
 
-def cubin(kernel: Kernel, architecture: str) -> bytes:
-    """Return the compiled kernel. A cache that is damaged or cannot be written costs only a compile."""
+def _path(kernel: Kernel, architecture: str) -> Path:
     key = repr((kernel.name, _options(kernel, architecture), version(), structs.header(kernel.arguments))).encode()
     key += b"".join(name.encode() + source for name, source in _sources().items())
-    path = cache_folder() / "kernels" / f"{kernel.name}-{hashlib.sha256(key).hexdigest()[:32]}"
+    return cache_folder() / "kernels" / f"{kernel.name}-{hashlib.sha256(key).hexdigest()[:32]}"
+
+
+def cached(kernel: Kernel, architecture: str) -> bytes | None:
+    """Return the compiled kernel, if the cache holds it undamaged."""
     with contextlib.suppress(OSError):
-        stored = path.read_bytes()
+        stored = _path(kernel, architecture).read_bytes()
         if hashlib.sha256(stored[_DIGEST_BYTES:]).digest() == stored[:_DIGEST_BYTES]:
             return stored[_DIGEST_BYTES:]
-    image, _ = compile_kernel(kernel, architecture)
+    return None
+
+
+def cubin(kernel: Kernel, architecture: str) -> bytes:
+    """Return the compiled kernel. A cache that is damaged or cannot be written costs only a compile.
+
+    Of several processes that need it at once, one compiles it, in a folder that the others wait to lock.
+    """
+    if image := cached(kernel, architecture):
+        return image
+    path = _path(kernel, architecture)
+    workshop = path.with_suffix(".compiling")
     with contextlib.suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            draft = Path(folder) / path.name
-            draft.write_bytes(hashlib.sha256(image).digest() + image)
-            draft.replace(path)
+        workshop.mkdir(parents=True, exist_ok=True)
+    with locked(workshop):
+        if not (image := cached(kernel, architecture)):
+            image, _ = compile_kernel(kernel, architecture)
+            with contextlib.suppress(OSError), tempfile.TemporaryDirectory(dir=path.parent) as folder:
+                draft = Path(folder) / path.name
+                draft.write_bytes(hashlib.sha256(image).digest() + image)
+                draft.replace(path)
+        with contextlib.suppress(OSError):
+            workshop.rmdir()
     return image
 
 
-def cubins(kernels: list[Kernel], architecture: str) -> list[bytes]:
-    """The same for several, side by side."""
+def side_by_side(kernels: list[Kernel], architecture: str) -> Iterator[bytes]:
+    """Yield `cubin` of each kernel, from several threads. If the caller stops early, few more are begun."""
     _sources()  # read here, or else every thread would read them all at once
-    compiles = [background.start(cubin, kernel, architecture) for kernel in kernels]
-    return [result() for result in compiles]
+    running: deque[Callable[[], bytes]] = deque()
+    for kernel in kernels:
+        running.append(background.start(cubin, kernel, architecture))
+        if len(running) > 2 * (os.cpu_count() or 1):
+            yield running.popleft()()
+    yield from (result() for result in running)
+
+
+def cubins(kernels: list[Kernel], architecture: str) -> list[bytes]:
+    """Return the compiled kernels. If any must be compiled first, a line on the terminal says so."""
+    images = {kernel: image for kernel in kernels if (image := cached(kernel, architecture))}
+    missing = [kernel for kernel in kernels if kernel not in images]
+    if missing and os.isatty(2):
+        names = ", ".join(dict.fromkeys(kernel.name for kernel in missing))
+        print(f"ape: compiling kernels, which later runs will find in the cache: {names}", file=sys.stderr)
+    images.update(zip(missing, side_by_side(missing, architecture), strict=True))
+    return [images[kernel] for kernel in kernels]
