@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ape.cli import shape_file
+from ape.costs import Card
 from ape.measure import data
 from ape.measure.data import Size
 
@@ -92,3 +93,10 @@ def _number(text: str) -> float:
         return float(text)
     except ValueError:
         return math.nan
+
+
+def architecture_named(text: str) -> str:
+    match = re.fullmatch(r"sm_([0-9]{2,3})a?", text.lower())
+    if not match or int(match[1]) < 80:
+        raise argparse.ArgumentTypeError(f"{text!r} is not an architecture from sm_80 on, such as sm_89 or sm_90a")
+    return Card("", divmod(int(match[1]), 10), 0).architecture

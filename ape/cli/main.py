@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import ape
-from ape.cli import bench, demo, info, run, tune
+from ape.cli import bench, compile, demo, info, run, tune
 from ape.cli.probe import command as probe
 
-_COMMANDS = {"run": run, "demo": demo, "info": info, "bench": bench, "tune": tune, "probe": probe}
+_COMMANDS = {"run": run, "demo": demo, "info": info, "bench": bench, "tune": tune, "probe": probe, "compile": compile}
 
 
 class _Parser(argparse.ArgumentParser):

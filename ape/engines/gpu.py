@@ -37,9 +37,6 @@ class GpuEngine(MainLoops):
         estimate = LOWERINGS[problem.kind, recipe.kind].estimate
         return estimate(problem, recipe, device.card(problem.device), self) if estimate else None
 
-    def load(self, problem: Problem, recipe: AnyRecipe) -> None:
-        device.gpu(problem.device).load(LOWERINGS[problem.kind, recipe.kind].kernels(problem, recipe, self))
-
     def build(self, problem: Problem, recipe: AnyRecipe) -> Runnable:
         if not problem.is_complex or not (problem.rotates or problem.c) or getattr(problem, "is_a_copy", False):
             return self.executable(problem, recipe)
@@ -50,7 +47,6 @@ class GpuEngine(MainLoops):
         return WithComplexScalars(product, summing, arena.take(out.nbytes) if problem.c else None, arena.size)
 
     def executable(self, problem: Problem, recipe: AnyRecipe) -> Executable:
-        self.load(problem, recipe)
         gpu = device.gpu(problem.device)
         return Executable(gpu, LOWERINGS[problem.kind, recipe.kind].program(problem, recipe, gpu.card, self))
 

@@ -35,9 +35,6 @@ class Engine(Protocol):
     def estimate(self, problem: Problem, recipe: AnyRecipe) -> Estimate | None:
         """What `build`'s result would take, if `auto` may weigh that against another way. It compiles nothing."""
 
-    def load(self, problem: Problem, recipe: AnyRecipe) -> None:
-        """Compile all that a problem of this kind can need, so that a new shape never causes a new compile."""
-
     def build(self, problem: Problem, recipe: AnyRecipe) -> Runnable: ...
 
     def mirror(self, problem: Problem) -> Runnable:

@@ -9,14 +9,14 @@ from ape.planner.caches import plan_cache
 from ape.planner.choice import HOPPER
 from ape.problem import Attention
 
-_FUSED_ALGOS = (Algo.AUTO, Algo.FP32F)
+FUSED_ALGOS = (Algo.AUTO, Algo.FP32F)
 
 
 def why_composed(problem: Attention, limit: int) -> str | None:
     """Return why the fused kernels cannot run the problem, or None. Nothing is compiled."""
     if problem.device == HOST or problem.engine not in (None, HOPPER.name):
         return "the fused kernels are the hopper engine's, for arrays on its GPU"
-    if problem.algo not in _FUSED_ALGOS:
+    if problem.algo not in FUSED_ALGOS:
         return f"algo '{problem.algo}' has no fused kernels"
     return HOPPER.card_refusal(problem.device) or lowering.refusal(problem.with_groups_as_queries(), limit)
 

@@ -30,7 +30,6 @@ class Choice:
     engine: Engine
     recipe: AnyRecipe
     reason: str
-    preload_engine: Engine | None = None  # that another shape would take. Loading it now keeps that from compiling.
 
     def placed(self, problem: Problem) -> Problem:
         """The problem as the engine sees it."""
@@ -147,4 +146,4 @@ def _native_if_faster(problem: Problem, emulating: Choice) -> Iterator[Choice]:
     if problem.override.kernel == "native" if problem.override else not pays:
         plain = "cuBLAS's own product" if native.gemms else "plain FP64" if problem.amplifies else "plain FP32"
         reason = f"at this size, on this GPU, {plain} is the fastest"
-        yield Choice(CUBLAS if native.gemms else engine, NATIVE, reason, preload_engine=engine)
+        yield Choice(CUBLAS if native.gemms else engine, NATIVE, reason)

@@ -136,8 +136,6 @@ def _plan(problem: Problem, choice: Choice, limit: int) -> Plan:
         return Plan(problem, limit, engine.name, algo, "the result is empty", None)
     reason = choice.reason if problem.k else "k or alpha is 0, so there is nothing to multiply"
     ordinal = choice.placed(problem).device
-    if choice.preload_engine:
-        choice.preload_engine.load(choice.placed(problem), problem.recipe)
 
     def build(panel: Problem) -> Runnable:
         if ordinal == problem.device:

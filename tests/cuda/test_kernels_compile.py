@@ -1,18 +1,13 @@
 """NVRTC needs no GPU, so every kernel is compiled for every architecture on any machine that has it."""
 
-import itertools
 import re
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from functools import cache
 
-import numpy as np
 import pytest
 
 from ape.algos import Algo
 from ape.algos.recipes import narrow_recipe
-from ape.algos.residues import residue_recipe
-from ape.cuda.lower import attention, complexes, direct, dots, integers, passes, residues, scaled_sum, substitution
 from ape.cuda.lower.arguments import variant
 from ape.cuda.lower.attention import Mask
 from ape.cuda.runtime import compiler
@@ -20,8 +15,8 @@ from ape.errors import UnavailableError
 from ape.formats import BFLOAT16, FLOAT16, FLOAT32
 from ape.measure.dtypes import TYPES
 from ape.measure.kernels import DELAY, naive_kernel
-from ape.planner import ENGINES
-from tests.support.problems import problem, recipe
+from ape.planner import ENGINES, catalogue
+from tests.support.problems import recipe
 from tests.support.process import ROOT
 from tests.support.targets import EMULATED
 
@@ -42,23 +37,12 @@ def _nvrtc():
 
 
 def compile_all(engine, architecture):
-    kernels = [kernel for algo in EMULATED for kernel in ENGINES[engine].float_kernels(recipe(algo))]
-    kernels += [variant(kernel, has_epilogue=True) for kernel in ENGINES[engine].float_kernels(recipe("auto"))]
+    loops = ENGINES[engine]
     narrow = [narrow_recipe(Algo.AUTO, *types) for types in ((FLOAT16, FLOAT16), (BFLOAT16, FLOAT32))]
-    kernels += [
-        kernel for x in (*narrow, recipe("fp16x2"), recipe("tf32")) for kernel in ENGINES[engine].float_kernels(x)
-    ]
-    convolving = [kernel for algo in ("auto", "fp32t") for kernel in ENGINES[engine].float_kernels(recipe(algo), True)]
-    kernels += [variant(kernel, is_convolution=True) for kernel in convolving]
-    summing = dots.kernels(replace(problem(4, 4, 4), amplifies=True))
-    kernels += [*summing, *(variant(kernel, has_epilogue=True) for kernel in summing)]
-    kernels += [*passes.KERNELS, passes.APPLY_EPILOGUE, passes.MIRROR, *direct.KERNELS, *complexes.KERNELS]
-    kernels.append(substitution.KERNEL)
-    for dtype in np.dtype("float64"), np.dtype("complex128"):
-        kernels += residues.kernels(None, residue_recipe(dtype.kind == "c", 1), ENGINES[engine])
-        kernels.append(scaled_sum.kernel(dtype, mirrors=dtype.kind == "f"))
-    kernels += [*ENGINES[engine].integer_kernels(), *integers.KERNELS]
-    kernels = list(dict.fromkeys([*kernels, *(passes.copy_kernel(np.dtype(x)) for x in ("float64", "complex128"))]))
+    others = *narrow, *map(recipe, (*EMULATED, "fp16x2", "tf32"))
+    kernels = [*catalogue.of_products(loops, Algo.AUTO), *(kernel for x in others for kernel in loops.float_kernels(x))]
+    kernels += [variant(kernel, is_convolution=True) for kernel in loops.float_kernels(recipe("fp32t"), True)]
+    kernels = list(dict.fromkeys(kernels))
     with ThreadPoolExecutor(4) as pool:
         return dict(zip(kernels, pool.map(lambda kernel: compile_once(kernel, architecture), kernels), strict=True))
 
@@ -81,12 +65,8 @@ def test_hopper_kernels_neither_spill_nor_serialize():
 
 def test_the_kernels_of_attention_compile_and_only_those_with_masks_spill():
     features = (Mask.NONE, False), (Mask.NONE, True), (Mask.BOOLEAN, True), (Mask.ADDITIVE, False)
-    kernels = [*map(attention.packing_kernel, attention.WIDTHS), *map(attention.certifying_kernel, attention.WIDTHS)]
-    for is_backward in False, True:
-        kernels += attention.fp64_kernels(is_backward)
-        for width in attention.WIDTHS:
-            variants = itertools.product(attention.passes(width, is_backward), features)
-            kernels += [attention.fused_kernel(makes, width, *x) for makes, x in variants]
+    defines = {kernel: dict(kernel.defines) for kernel in catalogue.of_attention()}
+    kernels = [kernel for kernel, x in defines.items() if (x.get("MASK", 0), x.get("DROPS", 0)) in features]
     with ThreadPoolExecutor(4) as pool:
         reports = [report for _, report in pool.map(lambda kernel: compile_once(kernel, "sm_90a"), kernels)]
     for kernel, report in zip(kernels, reports, strict=True):

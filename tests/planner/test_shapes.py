@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ape
-from ape.cuda.runtime import compiler, device
+from ape.cuda.runtime import device
 from tests.support.contract import U
 from tests.support.kits import CUPY
 from tests.support.targets import CUBLAS, DEFAULT, HOPPER, PLANNED, STREAMED, on
@@ -52,28 +52,6 @@ def test_small_batches_are_streamed_and_large_squares_packed(target):
     for a, b in ((x[:16], x), (x, x[:35].T)):
         assert "streamed" in target.call(ape.explain, a, b).reason
     assert target.call(ape.explain, x, x).algo == "fp32f"
-
-
-@on(DEFAULT, PLANNED, CUBLAS)
-def test_a_new_shape_never_causes_a_compile(target, monkeypatch):
-    """In a `Gpu` that has loaded nothing, the first emulated product loads all that any other will need."""
-    xp, asked, cubin = target.xp, [], compiler.cubin
-    monkeypatch.setattr(
-        compiler, "cubin", lambda kernel, architecture: asked.append(kernel) or cubin(kernel, architecture)
-    )
-    gpu = device.gpu(0)
-    monkeypatch.setattr(gpu, "_functions", {})
-    pool = xp.ones(1 << 24, np.float32)
-    side = 2048 + 8 * len(target.name)  # no cached plan has this shape
-    x = pool[: side * side].reshape(side, side)
-    target.call(ape.matmul, x, x)
-    assert asked
-    asked.clear()
-    rng = np.random.default_rng(0)
-    for m, n, k in [*(4096 ** rng.random((60, 3))).astype(int).tolist(), (64, 64, 200_000), (100_000, 64, 64)]:
-        a, b = pool[: m * k].reshape(m, k), pool[: k * n].reshape(k, n)
-        assert (target.call(ape.matmul, a, b).get() == k).all()
-    assert asked == []
 
 
 @on(HOPPER, STREAMED, CUBLAS)

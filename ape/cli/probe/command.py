@@ -2,11 +2,9 @@
 
 import argparse
 import json
-import re
-import sys
 
+from ape.cli.arguments import architecture_named
 from ape.cli.probe import cases, report, tables
-from ape.costs import Card
 from ape.cuda.runtime import Kernel, device
 from ape.errors import ApeValueError
 
@@ -20,14 +18,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--architecture",
-        type=_architecture,
+        type=architecture_named,
         help=f"measure nothing, and compile for this one (default: the GPU's, or else {_DEFAULT_ARCHITECTURE})",
     )
 
 
 def run(options: argparse.Namespace) -> None:
-    if sys.stderr.isatty():
-        print("Compiling the kernels that are not cached, which can take a minute or two.", file=sys.stderr)
     if reason := "--architecture was given" if options.architecture else device.refusal(cases.ORDINAL):
         architecture = options.architecture or _DEFAULT_ARCHITECTURE
         found = report.without_gpu(architecture, _kernels(architecture, options.kernel), reason)
@@ -44,10 +40,3 @@ def _kernels(architecture: str, names: list[str] | None) -> list[Kernel]:
         if name not in known:
             raise ApeValueError(f"No kernel for {architecture} is named {name!r}. Choose from {', '.join(known)}.")
     return [kernel for kernel in kernels if not names or kernel.name in names]
-
-
-def _architecture(text: str) -> str:
-    match = re.fullmatch(r"sm_([0-9]{2,3})a?", text.lower())
-    if not match or int(match[1]) < 80:
-        raise argparse.ArgumentTypeError(f"{text!r} is not an architecture from sm_80 on, such as sm_89 or sm_90a")
-    return Card("", divmod(int(match[1]), 10), 0).architecture

@@ -10,7 +10,7 @@ from ape.algos import Recipe
 from ape.arrays import Geometry, ceil_div
 from ape.costs import Card, Estimate
 from ape.costs import device as costs
-from ape.cuda.lower import floats, passes
+from ape.cuda.lower import passes
 from ape.cuda.lower.arguments import ExpandArgs
 from ape.cuda.lower.main_loops import MainLoops
 from ape.cuda.runtime import Arena, Kernel, Launch, Program, Ref, in_workspace, rebound
@@ -43,10 +43,6 @@ def _real_problem(problem: Product) -> Product:
     b = problem.b
     b = _real(_row_major(b.transposed(), 2)).transposed() if b.is_column_major else _real(_row_major(b, 2))
     return replace(problem, a=a, b=b, out=out, whole_n=2 * problem.whole_n, prepared=None, symmetric=False)
-
-
-def kernels(problem: Product, recipe: Recipe, loops: MainLoops) -> list[Kernel]:
-    return [*floats.kernels(problem, recipe, loops), *KERNELS]
 
 
 def estimate(problem: Product, recipe: Recipe, card: Card, loops: MainLoops) -> Estimate:

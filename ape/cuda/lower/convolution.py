@@ -2,20 +2,14 @@
 
 from ape.algos import Recipe
 from ape.costs import Card, Estimate
-from ape.cuda.lower import direct, unfolding
-from ape.cuda.lower.arguments import variant
+from ape.cuda.lower import unfolding
 from ape.cuda.lower.main_loops import MainLoops
-from ape.cuda.runtime import Kernel, Program
-from ape.problem import Convolution, Product, Sliding
+from ape.cuda.runtime import Program
+from ape.problem import Convolution, Product
 
 
 def program(problem: Convolution, recipe: Recipe, card: Card, loops: MainLoops) -> Program:
     return loops.multiply_floats(loops.unfold(problem, recipe, card), recipe, card)
-
-
-def kernels(problem: Sliding, recipe: Recipe, loops: MainLoops) -> list[Kernel]:
-    own = (variant(kernel, is_convolution=True) for kernel in loops.float_kernels(recipe, True))
-    return [*own, *direct.kernels(problem, recipe, loops)]
 
 
 def estimate(problem: Convolution, recipe: Recipe, card: Card, loops: MainLoops) -> Estimate:

@@ -6,13 +6,12 @@ from ape.algos import AnyRecipe
 from ape.arrays import ceil_div
 from ape.costs import Card, Estimate
 from ape.costs import device as costs
-from ape.cuda.lower import passes, unfolding
+from ape.cuda.lower import unfolding
 from ape.cuda.lower.arguments import DirectArgs, Source, Strides
 from ape.cuda.lower.main_loops import MainLoops
 from ape.cuda.lower.packing import power_of_two_below
 from ape.cuda.runtime import Kernel, Program
-from ape.formats import FLOAT32
-from ape.problem import Convolution, Sliding
+from ape.problem import Convolution
 
 _WIDE_THREADS = 128
 _THIN_THREADS = 256
@@ -67,10 +66,6 @@ def _choose(problem: Convolution, card: Card) -> Way:
     ways = {"wide": [_wide(problem, block, card) for block in BLOCKS], "thin": [_thin(problem, card)]}
     wanted = problem.override and ways.get(problem.override.form or "")
     return min(wanted or [*ways["wide"], *ways["thin"]], key=lambda way: way.seconds)
-
-
-def kernels(problem: Sliding, recipe: AnyRecipe, loops: MainLoops) -> list[Kernel]:
-    return [*KERNELS, passes.copy_kernel(FLOAT32)]
 
 
 def estimate(problem: Convolution, recipe: AnyRecipe, card: Card, loops: MainLoops) -> Estimate:

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 from ape.algos import Recipe, Scheme, Term, certificate
 from ape.arrays import ceil_div
 from ape.costs import Card, Estimate
-from ape.cuda.lower import dots, packing, passes, unfolding
-from ape.cuda.lower.arguments import FloatArgs, Operand, Role, Strides, type_code, variant
+from ape.cuda.lower import packing, unfolding
+from ape.cuda.lower.arguments import FloatArgs, Operand, Role, Strides, type_code
 from ape.cuda.lower.main_loops import MainLoops
 from ape.cuda.runtime import Arena, Kernel, Launch, Program
 from ape.problem import Outcome, Problem, Product
@@ -32,11 +32,6 @@ _SLOT_BYTES = 8 * _BLOCK[0] * _BLOCK[1]
 
 def program(problem: Product, recipe: Recipe, card: Card, loops: MainLoops) -> Program:
     return loops.multiply_floats(problem, recipe, card)
-
-
-def kernels(problem: Product, recipe: Recipe, loops: MainLoops) -> list[Kernel]:
-    own = [variant(kernel, has_epilogue=bool(problem.epilogue)) for kernel in loops.float_kernels(recipe)]
-    return [*own, *passes.KERNELS, *[passes.APPLY_EPILOGUE] * problem.attenuates, *dots.kernels(problem)]
 
 
 def estimate(problem: Product, recipe: Recipe, card: Card, loops: MainLoops) -> Estimate:

@@ -28,10 +28,6 @@ def program(problem: Product, recipe: IntegerRecipe, card: Card, loops: MainLoop
     return loops.multiply_integers(problem, recipe, card)
 
 
-def kernels(problem: Product, recipe: IntegerRecipe, loops: MainLoops) -> list[Kernel]:
-    return [*loops.integer_kernels(), *KERNELS]
-
-
 def pack_kernel(scheme: IntegerScheme) -> Kernel:
     return _PACK[max(scheme.counts) > 2]
 

@@ -10,7 +10,7 @@ from ape.costs import Card, Estimate
 from ape.costs import device as costs
 from ape.cuda.lower import dots, passes
 from ape.cuda.lower.main_loops import MainLoops
-from ape.cuda.runtime import Arena, Kernel, Program, Ref, Step, cublas, in_workspace, rebound
+from ape.cuda.runtime import Arena, Program, Ref, Step, cublas, in_workspace, rebound
 from ape.cuda.runtime.program import ONE, ZERO, GemmCall, Gemms
 from ape.formats import BFLOAT16, DOUBLES, FLOAT16, FLOAT32, FLOAT64
 from ape.problem import Product
@@ -57,10 +57,6 @@ def _finishes_apart(problem: Product) -> bool:
     """
     guards_alpha = problem.attenuates and problem.algo in AUTOMATIC and problem.dtype not in DOUBLES
     return guards_alpha or problem.epilogue is not None
-
-
-def kernels(problem: Product, recipe: AnyRecipe, loops: MainLoops) -> list[Kernel]:
-    return dots.kernels(problem)
 
 
 def program(problem: Product, recipe: AnyRecipe, card: Card, loops: MainLoops) -> Program:

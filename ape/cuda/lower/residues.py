@@ -45,7 +45,7 @@ def kernel(name: str, scheme: ResidueScheme, **others: object) -> Kernel:
     return Kernel.of(name, ResidueArgs, **tables, **others)
 
 
-def kernels(problem: Product, recipe: ResidueRecipe, loops: MainLoops) -> list[Kernel]:
+def kernels(recipe: ResidueRecipe, loops: MainLoops) -> list[Kernel]:
     own = (kernel(name, recipe.scheme) for name in ("scan_rows", "pack_residues", "combine_residues", "redo_squares"))
     return [*own, *loops.residue_kernels(recipe.scheme)]
 

@@ -6,33 +6,32 @@ from typing import Any, NamedTuple
 from ape.costs import Card, Estimate
 from ape.cuda.lower import complexes, convolution, direct, floats, integers, native, passes, residues, transposed
 from ape.cuda.lower.main_loops import MainLoops
-from ape.cuda.runtime import Kernel, Program
+from ape.cuda.runtime import Program
 
 
 class Lowering(NamedTuple):
     """Each function takes a problem and a recipe first."""
 
     program: Callable[[Any, Any, Card, MainLoops], Program]
-    kernels: Callable[[Any, Any, MainLoops], list[Kernel]] = lambda *_: []  # that other shapes may need
     estimate: Callable[[Any, Any, Card, MainLoops], Estimate] | None = None  # if `auto` has another way to weigh
     calls_cublas: bool = False
 
 
-_NATIVE = Lowering(native.program, native.kernels, native.estimate, calls_cublas=True)
-_RESIDUES = Lowering(residues.program, residues.kernels, residues.estimate)
+_NATIVE = Lowering(native.program, native.estimate, calls_cublas=True)
+_RESIDUES = Lowering(residues.program, residues.estimate)
 
 LOWERINGS = {
-    ("product", "floats"): Lowering(floats.program, floats.kernels, floats.estimate),
-    ("product", "integers"): Lowering(integers.program, integers.kernels),
+    ("product", "floats"): Lowering(floats.program, floats.estimate),
+    ("product", "integers"): Lowering(integers.program),
     ("product", "residues"): _RESIDUES,
     ("product", "native"): _NATIVE,
-    ("complex", "floats"): Lowering(complexes.program, complexes.kernels, complexes.estimate),
+    ("complex", "floats"): Lowering(complexes.program, complexes.estimate),
     ("complex", "residues"): _RESIDUES,
     ("complex", "native"): _NATIVE,
-    ("convolution", "floats"): Lowering(convolution.program, convolution.kernels, convolution.estimate),
-    ("convolution", "native"): Lowering(direct.program, direct.kernels, direct.estimate),
-    ("transposed", "floats"): Lowering(transposed.program, convolution.kernels, transposed.estimate),
-    ("transposed", "native"): Lowering(transposed.native_program, direct.kernels, transposed.native_estimate),
+    ("convolution", "floats"): Lowering(convolution.program, convolution.estimate),
+    ("convolution", "native"): Lowering(direct.program, direct.estimate),
+    ("transposed", "floats"): Lowering(transposed.program, transposed.estimate),
+    ("transposed", "native"): Lowering(transposed.native_program, transposed.native_estimate),
     ("scaling", "floats"): Lowering(passes.scaling),
     ("scaling", "integers"): Lowering(integers.scaling),
     ("scaling", "native"): Lowering(passes.scaling),

@@ -173,9 +173,6 @@ class NumpyEngine:
     def estimate(self, problem: Problem, recipe: AnyRecipe) -> Estimate:
         return on_the_cpu(problem, len(recipe.scheme.terms))
 
-    def load(self, problem: Problem, recipe: AnyRecipe) -> None:
-        """There is nothing to compile."""
-
     def build(self, problem: Problem, recipe: AnyRecipe) -> _Matrices:
         return _LOWERINGS[problem.kind, recipe.kind](problem, recipe)
 
