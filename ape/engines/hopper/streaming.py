@@ -1,6 +1,6 @@
 """The two kernels that split a long operand on its way to the tensor cores, and the choice of their tilings."""
 
-import itertools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -16,6 +16,7 @@ from ape.problem import Override, Product
 HEIGHT = 128
 CLUSTER_SIZES = range(1, MAX_CLUSTER_SIZE + 1)
 
+_MOST_LAUNCHES = 3
 _INVARIANT_ROWS = 16  # the batch that a batch-invariant product's slices are chosen for
 
 
@@ -49,8 +50,12 @@ class Tiling(NamedTuple):
     tail: int = 0  # last tiles of the long operand, left to a launch of their own rather than to a second wave
 
     @property
+    def launches(self) -> int:
+        return 1 + (self.form is HALF_PACKED) + (self.planes > 1 or self.tail > 0)
+
+    @property
     def estimate(self) -> Estimate:
-        return Estimate(self.seconds, launches=1 + (self.form is HALF_PACKED) + (self.planes > 1 or self.tail > 0))
+        return Estimate(self.seconds, self.launches)
 
 
 def forms_for(recipe: Recipe) -> list[Form]:
@@ -63,40 +68,64 @@ def forms_for(recipe: Recipe) -> list[Form]:
     return [form for form, may in allowed.items() if may]
 
 
-def _tilings(
-    form: Form, problem: Product, is_swapped: bool, card: Card, resident: Sequence[int], wanted: Override
-) -> Iterator[Tiling]:
-    m, n, k, matrices = problem.m, problem.n, problem.k, problem.matrices
-    long, short = (n, m) if is_swapped else (m, n)
-    steps, n_bytes = ceil_div(k, form.step), 4 * matrices * ((m + n) * k + m * n)
-    ragged = bool(k % 4 or (is_swapped and n % 4))  # the long operand's rows, if it is row-major
-    widths = [wanted.width] if wanted.width else form.useful_widths(short)
-    sizes = [min(wanted.team, steps)] if wanted.team else range(1, min(MAX_CLUSTER_SIZE, steps) + 1)
-    packing = costs.pack_short(card.rates, matrices * short, k) if form is HALF_PACKED else 0
-    for width, size in itertools.product(widths, sizes):
-        tiles, at_once = matrices * ceil_div(long, HEIGHT) * ceil_div(short, width), resident[size - 1]
-        options = [wanted.planes] if wanted.planes else [1, 2, 4, *(waves * at_once // tiles for waves in (1, 2, 3))]
-        estimate = partial(costs.streaming, card.rates, form.name, width=width, used=min(width, short), ragged=ragged)
-        tiling = partial(Tiling, form=form, is_swapped=is_swapped, width=width, cluster_size=size)
-        for planes in {max(1, min(planes, steps // size)) for planes in options} if at_once else ():
-            waves, share = ceil_div(tiles * planes, at_once), ceil_div(steps, size * planes)
-            adding = costs.add_planes(card.rates, planes * problem.summands, matrices // problem.summands * m * n)
-            yield tiling(packing + estimate(waves=waves, steps=share, n_bytes=n_bytes) + adding, planes=planes)
-        has_short_tail = 0 < tiles - at_once <= resident[MAX_CLUSTER_SIZE - 1] and tiles == ceil_div(long, HEIGHT)
-        if has_short_tail and steps >= MAX_CLUSTER_SIZE and not wanted.team:
-            parts = ((ceil_div(steps, size), n_bytes), (ceil_div(steps, MAX_CLUSTER_SIZE), 0))
-            seconds = sum(estimate(waves=1, steps=share, n_bytes=moved) for share, moved in parts)
-            yield tiling(packing + seconds, planes=1, tail=tiles - at_once)
+class _Width:
+    """The tilings of one kernel at one width. `least` is a time that none of them can beat."""
+
+    def __init__(self, form: Form, width: int, problem: Product, is_swapped: bool, card: Card) -> None:
+        self.form, self.width, self.problem, self.is_swapped, self.card = form, width, problem, is_swapped, card
+        m, n, k, matrices = problem.m, problem.n, problem.k, problem.matrices
+        long, short = (n, m) if is_swapped else (m, n)
+        self.steps, self.n_bytes = ceil_div(k, form.step), 4 * matrices * ((m + n) * k + m * n)
+        self.long_tiles = ceil_div(long, HEIGHT)
+        self.tiles = matrices * self.long_tiles * ceil_div(short, width)
+        ragged = bool(k % 4 or (is_swapped and n % 4))  # the long operand's rows, if it is row-major
+        self.packing = costs.pack_short(card.rates, matrices * short, k) if form is HALF_PACKED else 0
+        self.cost = partial(costs.streaming, card.rates, form.name, width=width, used=min(width, short), ragged=ragged)
+        even_share = max(self.tiles * self.steps // card.sms, 1)
+        self.least = self.packing + self.cost(waves=1, steps=even_share, n_bytes=self.n_bytes)
+
+    def tilings(self, resident: Sequence[int], wanted: Override) -> Iterator[Tiling]:
+        steps, tiles, n_bytes, summands = self.steps, self.tiles, self.n_bytes, self.problem.summands
+        shape, entries = (self.form, self.is_swapped, self.width), self.problem.out.size // summands
+        for size in [min(wanted.team, steps)] if wanted.team else range(1, min(MAX_CLUSTER_SIZE, steps) + 1):
+            at_once = resident[size - 1]
+            options = [wanted.planes] if wanted.planes else [1, 2, 4, *(x * at_once // tiles for x in (1, 2, 3))]
+            for planes in {max(1, min(planes, steps // size)) for planes in options} if at_once else ():
+                waves, share = ceil_div(tiles * planes, at_once), ceil_div(steps, size * planes)
+                adding = costs.add_planes(self.card.rates, planes * summands, entries)
+                seconds = self.cost(waves=waves, steps=share, n_bytes=n_bytes)
+                yield Tiling(self.packing + seconds + adding, *shape, size, planes)
+            has_short_tail = 0 < tiles - at_once <= resident[MAX_CLUSTER_SIZE - 1] and tiles == self.long_tiles
+            if has_short_tail and steps >= MAX_CLUSTER_SIZE and not wanted.team:
+                parts = ((ceil_div(steps, size), n_bytes), (ceil_div(steps, MAX_CLUSTER_SIZE), 0))
+                seconds = sum(self.cost(waves=1, steps=share, n_bytes=moved) for share, moved in parts)
+                yield Tiling(self.packing + seconds, *shape, size, planes=1, tail=tiles - at_once)
+
+
+def _best(
+    forms: Sequence[Form], card: Card, resident: Sequence[int], problem: Product, is_swapped: bool, wanted: Override
+) -> Tiling:
+    """Search the most promising widths first, and stop at one that cannot win. Of equals, the earlier width wins."""
+    short = problem.m if is_swapped else problem.n
+    pairs = ((form, x) for form in forms for x in ([wanted.width] if wanted.width else form.useful_widths(short)))
+    widths = [_Width(form, width, problem, is_swapped, card) for form, width in pairs]
+    on_the_host = [Estimate(0, launches).seconds(problem) for launches in range(_MOST_LAUNCHES + 1)]
+    best, best_rank = None, (math.inf, math.inf, 0)
+    for order, width in sorted(enumerate(widths), key=lambda pair: pair[1].least):
+        if width.least > best_rank[0]:
+            break
+        for x in width.tilings(resident, wanted):
+            rank = max(x.seconds, on_the_host[x.launches]), x.seconds, order
+            if rank < best_rank:
+                best, best_rank = x, rank
+    assert best
+    return best
 
 
 def choose(problem: Product, forms: Sequence[Form], card: Card, resident_clusters: Sequence[int]) -> Tiling:
     """Pick the tiling that finishes soonest. `resident_clusters[s - 1]` clusters of s blocks run at once."""
     wanted = problem.override or Override(STREAMED.name)
-
-    def best(problem: Product, is_swapped: bool, wanted: Override) -> Tiling:
-        tilings = (x for form in forms for x in _tilings(form, problem, is_swapped, card, resident_clusters, wanted))
-        return min(tilings, key=lambda x: (x.estimate.seconds(problem), x.seconds))
-
+    best = partial(_best, forms, card, resident_clusters)
     if not problem.batch_invariant:
         return best(problem, problem.n > problem.m, wanted)
     # An entry's bits depend on which operand is long and on the slices of k, but not on the width.
