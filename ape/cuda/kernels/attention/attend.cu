@@ -5,12 +5,14 @@
 // All four score a tile, turn the scores into weights in registers, and add the weighted rows of a second tile to their
 // totals. No two blocks add to one entry, so a call repeats its bits.
 //
-// Input       Pieces from pack_heads.cu. A column's scale goes into its weight, so no row's size affects another's pieces.
+// Input       Pieces from pack_heads.cu. A column's scale goes into its weight, so no row's size affects another's
+//             pieces.
 // Roles       One thread takes jobs and loads their tiles (pipeline.cuh). Two warpgroups take 64 rows each.
-// Softmax     OUT keeps a query's top until a tile's scores pass it by far, so most tiles need no maximum and no rescaling.
+// Softmax     OUT keeps a query's top until a tile's scores pass it by far, so most tiles need no maximum and no
+//             rescaling.
 // Rounding    All four get the same bits for exp(score - top). Each tile's sum joins its total by an FMA.
-// Sinks       Where one key has most of a query's weight, GRAD V^T - delta cancels there. A row of dS sums to zero, so DQ
-//             takes that entry from the others. It also mends delta by what is left of the sum, before DK reads it.
+// Sinks       Where one key has most of a query's weight, GRAD V^T - delta cancels there. A row of dS sums to zero, so
+//             DQ takes that entry from the others. It also mends delta by what is left of the sum, before DK reads it.
 //             If the softmax may cover other keys too, it does both only where what is left is a rounding error.
 // Scan        Each result's largest magnitude goes to its head's scan, for certify_heads.cu.
 // Parameters  MAKES, one Result or DK | DV; WIDTH; COLUMNS; MASK; DROPS; the slots and SHARED_BYTES.
@@ -18,8 +20,8 @@
 #include "attention/tile_products.cuh"
 
 constexpr float LOWEST = MASK ? -0x1.FFFFFEp127f : -1e38f;  // a top, until there is a score
-constexpr float MOST_ADDED = 256;                           // by one thread to a row's sum in one tile, before its top rises
-constexpr float SINK_SHARE = 0.6f;                          // of a query's weight: over a half, so only one key can have it
+constexpr float MOST_ADDED = 256;   // by one thread to a row's sum in one tile, before its top rises
+constexpr float SINK_SHARE = 0.6f;  // of a query's weight: over a half, so only one key can have it
 
 // The scalars of a thread's two rows, or of two neighbouring columns.
 struct Pair {
@@ -56,7 +58,8 @@ struct Rows {
   Sums by_ds = {};
 
   DEVICE Rows(const Call &call, const Args &args, const Job &job, u32 thread)
-      : call(call), args(args), job(job), row(job.row + thread / 32 * 16 + thread % 32 / 4), lane_column(thread % 4 * 2) {
+      : call(call), args(args), job(job), row(job.row + thread / 32 * 16 + thread % 32 / 4),
+        lane_column(thread % 4 * 2) {
     UNROLLED for (int h = 0; h < 2; ++h) {
       own.read(h, row_scalars(call, args, ROW_SIDE, job.head, row)[h], row % 8);
       factor[h] = own.unscale[h] * (float)(call.scale * (MASK ? 1 : LOG2_E));
@@ -65,11 +68,14 @@ struct Rows {
     }
   }
 
-  DEVICE float share(int h) const { return row + 8 * h < args.queries ? statistics(call, args, job.head, row + 8 * h).share : 0; }
+  DEVICE float share(int h) const {
+    return row + 8 * h < args.queries ? statistics(call, args, job.head, row + 8 * h).share : 0;
+  }
 
   DEVICE Pair columns(const RowScalars &scalars) const {
     Pair pair;
-    UNROLLED for (int i = 0; i < 2; ++i) pair.read(i, scalars, lane_column + i);
+    UNROLLED for (int i = 0; i < 2; ++i)
+      pair.read(i, scalars, lane_column + i);
     return pair;
   }
 
@@ -81,14 +87,16 @@ struct Rows {
     UNROLLED for (int h = 0; h < 2; ++h) {
       const char *from = mask + min(row + 8 * h, length_of(args, ROW_SIDE) - 1) * row_stride;
       UNROLLED for (int i = 0; i < COLUMNS / 4; ++i)
-        bias[i / 2 * 4 + 2 * h + i % 2] = mask_value(MASK, from + min(column + lane_column + i / 2 * 8 + i % 2, last) * column_stride);
+        bias[i / 2 * 4 + 2 * h + i % 2] =
+            mask_value(MASK, from + min(column + lane_column + i / 2 * 8 + i % 2, last) * column_stride);
     }
   }
 
   // With a mask this makes whole scores. Without one, the row's factor waits for the FMA in `exponentiate`.
   DEVICE void unscale_scores(Scores &s, const Scores &bias, const RowScalars *scalars) const {
     unscale(s, scalars);
-    UNROLLED for (int i = 0; i < COLUMNS / 2 && MASK; ++i) s[i] = fmaf(s[i], factor[i / 2 % 2], bias[i]);
+    UNROLLED for (int i = 0; i < COLUMNS / 2 && MASK; ++i)
+      s[i] = fmaf(s[i], factor[i / 2 % 2], bias[i]);
   }
 
   // Keys that come after their query, or that are padding. A query that is padding has an infinite top.
@@ -104,9 +112,12 @@ struct Rows {
   }
 
   // e = exp(score - top), and its sums.
-  DEVICE void exponentiate(Scores &e, float (&added)[2], const Scores &s, const RowScalars *scalars, int column, bool hides) const {
+  DEVICE void exponentiate(Scores &e, float (&added)[2], const Scores &s, const RowScalars *scalars, int column,
+                           bool hides) const {
     UNROLLED for (int i = 0; i < COLUMNS / 2; ++i) {
-      const float top = IS_TRANSPOSED ? columns(scalars[i / 4]).top[i % 2] : MAKES == OUT ? as_offset(MASK, own.top[i / 2 % 2]) : own.top[i / 2 % 2];
+      const float top = IS_TRANSPOSED  ? columns(scalars[i / 4]).top[i % 2]
+                        : MAKES == OUT ? as_offset(MASK, own.top[i / 2 % 2])
+                                       : own.top[i / 2 % 2];
       e[i] = MASK ? (s[i] - top) * LOG2_E : fmaf(s[i], factor[i / 2 % 2], -top);
     }
     if (hides) hide_keys(e, column);
@@ -119,17 +130,20 @@ struct Rows {
   // To the largest score so far, in the rows that have `added` too much, so that no row's bits depend on another's.
   DEVICE void raise_tops(const Scores &s, const float (&added)[2], int column, bool hides) {
     Scores x;
-    UNROLLED for (int i = 0; i < COLUMNS / 2; ++i) x[i] = MASK ? s[i] : s[i] * factor[i / 2 % 2];
+    UNROLLED for (int i = 0; i < COLUMNS / 2; ++i)
+      x[i] = MASK ? s[i] : s[i] * factor[i / 2 % 2];
     if (hides) hide_keys(x, column);
     UNROLLED for (int h = 0; h < 2; ++h) {
       float top = -INFINITY;
-      UNROLLED for (int i = 0; i < COLUMNS / 4; ++i) top = fmaxf(top, x[i / 2 * 4 + 2 * h + i % 2]);
+      UNROLLED for (int i = 0; i < COLUMNS / 4; ++i)
+        top = fmaxf(top, x[i / 2 * 4 + 2 * h + i % 2]);
       top = fmaxf(own.top[h], max_in_quad(top) * (MASK ? 1 : 1 / LOG2_E));
       if (max_in_quad(added[h]) <= MOST_ADDED) top = own.top[h];
       const float decay = fast_exp2((as_offset(MASK, own.top[h]) - as_offset(MASK, top)) * (MASK ? LOG2_E : 1));
       own.top[h] = top;
       sum[h] *= decay;
-      UNROLLED for (int i = 0; i < WIDTH / 4; ++i) by_p[i / 2 * 4 + 2 * h + i % 2] *= decay;
+      UNROLLED for (int i = 0; i < WIDTH / 4; ++i)
+        by_p[i / 2 * 4 + 2 * h + i % 2] *= decay;
     }
   }
 
@@ -162,8 +176,10 @@ struct Rows {
       }
     }
     float tile_sum[2] = {};
-    UNROLLED for (int i = 0; i < COLUMNS / 2; ++i) tile_sum[i / 2 % 2] += ds[i];
-    UNROLLED for (int h = 0; h < 2; ++h) sum[h] += tile_sum[h];
+    UNROLLED for (int i = 0; i < COLUMNS / 2; ++i)
+      tile_sum[i / 2 % 2] += ds[i];
+    UNROLLED for (int h = 0; h < 2; ++h)
+      sum[h] += tile_sum[h];
   }
 
   DEVICE void put_sinks_back() {
@@ -189,7 +205,8 @@ struct Rows {
 
   // Multiplies by the columns' scales of Q or K.
   DEVICE void unscale(Scores &x, const RowScalars *scalars) const {
-    UNROLLED for (int i = 0; i < COLUMNS / 2; ++i) x[i] *= columns(scalars[i / 4]).unscale[i % 2];
+    UNROLLED for (int i = 0; i < COLUMNS / 2; ++i)
+      x[i] *= columns(scalars[i / 4]).unscale[i % 2];
   }
 
   DEVICE void store(int result, Sums &totals, float common, float first, float second) const {
@@ -274,7 +291,8 @@ DEVICE void work_on_jobs(const Call &call, const Args &args, Shared &shared) {
       const char *mask = job.mask + (job.column_heads - 1 - left) * args.mask.batch[3];
       ROLLED for (int column = first_column; column < end_column; column += COLUMNS) {
         const bool is_last = left == 0 && column + COLUMNS >= end_column;
-        const int lead = IS_TRANSPOSED ? first_row - column - COLUMNS : column - first_row - 64;  // of the keys on the queries
+        const int lead =
+            IS_TRANSPOSED ? first_row - column - COLUMNS : column - first_row - 64;  // of the keys on the queries
         first.wait_until_full();
         if (first_row >= length_of(args, ROW_SIDE) || (args.is_causal && lead >= 0)) {
           second.wait_until_full();
@@ -319,7 +337,8 @@ DEVICE void work_on_jobs(const Call &call, const Args &args, Shared &shared) {
         pin(e);
         pass_turn(group);
 
-        UNROLLED for (int h = 0; h < 2 && MAKES == OUT; ++h) rows.sum[h] += added[h];
+        UNROLLED for (int h = 0; h < 2 && MAKES == OUT; ++h)
+          rows.sum[h] += added[h];
         if (HAS_P) {
           of_p.split(e);
           of_p.start(second_tile);

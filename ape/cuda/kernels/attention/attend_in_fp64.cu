@@ -1,8 +1,8 @@
 // Redoes the hard heads in FP64, from the caller's own arrays. With none, it exits at once.
 //
 // Roles       A block takes 64 rows of a head, and each warp eight of them. attend.cu has the formulas.
-// Backward    It trusts nothing that was worked out in FP32: DQ's launch finds each query's softmax and delta again, and
-//             leaves them in place of Q's pieces for the launch of DK and DV. Only given sums take precedence.
+// Backward    It trusts nothing that was worked out in FP32: DQ's launch finds each query's softmax and delta again,
+//             and leaves them in place of Q's pieces for the launch of DK and DV. Only given sums take precedence.
 // Parameters  MAKES: OUT, DQ or DK | DV.
 #include "attention/heads.cuh"
 
@@ -10,7 +10,8 @@ constexpr int WIDEST = 128;
 constexpr int BLOCK_ROWS = 64;
 constexpr int TILE = 16;    // columns
 constexpr int SOFTMAX = 0;  // a sweep that makes only the next struct
-constexpr double GIVEN_ROUNDING = 0x1p-21;  // of a given sum's logarithm. Within that, the call's own sum is the better.
+constexpr double GIVEN_ROUNDING =
+    0x1p-21;  // of a given sum's logarithm. Within that, the call's own sum is the better.
 
 struct Softmax {
   double top = -1.7e308;
@@ -24,7 +25,9 @@ using Tile = double[TILE][WIDEST + 4];
 
 // One value of an 8 x 4 and of a 4 x 8 matrix. The sums are in row lane / 4, and in the columns from 2 (lane % 4) on.
 DEVICE void multiply_add(double (&d)[2], double a, double b) {
-  asm volatile("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};" : "+d"(d[0]), "+d"(d[1]) : "d"(a), "d"(b));
+  asm volatile("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
+               : "+d"(d[0]), "+d"(d[1])
+               : "d"(a), "d"(b));
 }
 
 DEVICE float value_at(const Args &args, int input, const char *head, int row, int channel) {
@@ -48,14 +51,16 @@ struct OwnRows {
 
   DEVICE OwnRows(const Call &call, const Args &args, int input, int head, int row) : width(width_of(args, input)) {
     const char *from = input_head(call, args, input, head);
-    UNROLLED for (int i = 0; i < WIDEST / 4; ++i) values[i] = value_at(args, input, from, row, 4 * i + threadIdx.x % 4);
+    UNROLLED for (int i = 0; i < WIDEST / 4; ++i)
+      values[i] = value_at(args, input, from, row, 4 * i + threadIdx.x % 4);
   }
 
   DEVICE void times(const Tile &tile, double (&d)[TILE / 8][2]) {
     UNROLLED for (int i = 0; i < WIDEST / 4; ++i) {
       if (i / 8 * 32 >= width) break;
       asm volatile("" : "+f"(values[i]));  // or the compiler would keep them all as doubles
-      UNROLLED for (int j = 0; j < TILE / 8; ++j) multiply_add(d[j], values[i], tile[8 * j + threadIdx.x % 32 / 4][4 * i + threadIdx.x % 4]);
+      UNROLLED for (int j = 0; j < TILE / 8; ++j)
+        multiply_add(d[j], values[i], tile[8 * j + threadIdx.x % 32 / 4][4 * i + threadIdx.x % 4]);
     }
   }
 };
@@ -78,12 +83,14 @@ DEVICE Softmax as_given(const Call &call, const Args &args, int head, int row, S
   const char *out = result_head(call, args, OUT, head) + row * args.results[GRAD].row;
   double delta = 0;
   ROLLED for (int channel = 0; channel < args.value_width; ++channel)
-    delta = fma((double)value_at(args, GRAD, grad, row, channel), (double)*(const float *)(out + channel * args.results[GRAD].column), delta);
+    delta = fma((double)value_at(args, GRAD, grad, row, channel),
+                (double)*(const float *)(out + channel * args.results[GRAD].column), delta);
   return {own.top, own.sum, delta * own.sum};
 }
 
 // One pass of a block's rows over their columns. For DQ, `softmax` is from an earlier one.
-template <int WHAT> DEVICE void sweep(const Call &call, const Args &args, Tile (&tiles)[2], int head, int first_row, Softmax &softmax) {
+template <int WHAT>
+DEVICE void sweep(const Call &call, const Args &args, Tile (&tiles)[2], int head, int first_row, Softmax &softmax) {
   constexpr bool IS_TRANSPOSED = WHAT == DK || WHAT == DV;
   constexpr bool IS_ONLINE = WHAT == OUT || WHAT == SOFTMAX;
   constexpr bool HAS_DP = WHAT != OUT && WHAT != DV;
@@ -93,7 +100,8 @@ template <int WHAT> DEVICE void sweep(const Call &call, const Args &args, Tile (
   const int row = first_row + threadIdx.x / 4;
   const int lane_column = threadIdx.x % 4 * 2;
   const int group = args.group;
-  const int end = !IS_TRANSPOSED && args.is_causal ? min((int)args.keys, first_row + BLOCK_ROWS) : length_of(args, COLUMN_SIDE);
+  const int end =
+      !IS_TRANSPOSED && args.is_causal ? min((int)args.keys, first_row + BLOCK_ROWS) : length_of(args, COLUMN_SIDE);
   const Dropout dropout(call);
   const u32 ticket = call.seed ? draw_ticket(call, args, ROW_SIDE, head, row) : 0;
   OwnRows first(call, args, ROW_SIDE, head, row);
@@ -122,27 +130,32 @@ template <int WHAT> DEVICE void sweep(const Call &call, const Args &args, Tile (
         double &x = s[i / 2][i % 2];
         is_seen[i] = query < args.queries && key < args.keys && !(args.is_causal && key > query);
         x = is_seen[i] ? x * call.scale : -INFINITY;
-        if (is_seen[i] && args.mask_kind) x = masked(x, mask_value(args.mask_kind, mask + query * args.mask.row + key * args.mask.column));
+        if (is_seen[i] && args.mask_kind)
+          x = masked(x, mask_value(args.mask_kind, mask + query * args.mask.row + key * args.mask.column));
         top = fmax(top, x);
       }
       if (IS_ONLINE) {
         top = max_in_quad(top);
         const double decay = exp(softmax.top - top);
         softmax = {top, softmax.sum * decay, softmax.delta * decay};
-        UNROLLED for (int i = 0; i < WIDEST / 4; ++i) totals[i / 2][i % 2] *= decay;
+        UNROLLED for (int i = 0; i < WIDEST / 4; ++i)
+          totals[i / 2][i % 2] *= decay;
       }
 
       UNROLLED for (int i = 0; i < TILE / 4; ++i) {
         const int within = i / 2 * 8 + lane_column + i % 2;
         if (IS_TRANSPOSED && is_seen[i]) softmax = kept_softmax(call, args, column_head, start + within);
-        const bool is_kept = !call.seed || dropout.keeps(ticket, draw_ticket(call, args, COLUMN_SIDE, column_head, start + within));
+        const bool is_kept =
+            !call.seed || dropout.keeps(ticket, draw_ticket(call, args, COLUMN_SIDE, column_head, start + within));
         const double e = exp(s[i / 2][i % 2] - softmax.top);
         const double boost = is_kept ? dropout.boost : 0;
         const double of_p = boost * dp[i / 2][i % 2];
         if (IS_ONLINE) softmax.sum += e;
         if (WHAT == SOFTMAX && is_seen[i]) softmax.delta += e * of_p;
         const double p = IS_ONLINE ? e : e * softmax.share();
-        const double weight = !is_seen[i] ? 0 : HAS_DP ? p * (of_p - softmax.delta * softmax.share()) * call.scale : p * boost;
+        const double weight = !is_seen[i] ? 0
+                              : HAS_DP    ? p * (of_p - softmax.delta * softmax.share()) * call.scale
+                                          : p * boost;
         UNROLLED for (int j = 0; j < WIDEST / 8 && WHAT != SOFTMAX; ++j) {
           if (j / 4 * 32 >= width_of(args, LIKE)) break;
           multiply_add(totals[j], weight, tiles[!HAS_DP][within][8 * j + threadIdx.x % 32 / 4]);

@@ -26,12 +26,15 @@ struct Head {
 
   // What a row of one input times a row of the other may have lost.
   DEVICE double lost_between(int first, int second) const {
-    return PIECES_LOSE * (__uint_as_float(scan.faint[first]) * top(second) + __uint_as_float(scan.faint[second]) * top(first));
+    return PIECES_LOSE *
+           (__uint_as_float(scan.faint[first]) * top(second) + __uint_as_float(scan.faint[second]) * top(first));
   }
 
   // This also keeps every step of a score clear of overflow.
   DEVICE bool keeps_scores() const {
-    return scale * lost_between(Q, K) + FP32_LOSES * at_least_one(scale) * at_least_one(top(Q)) * at_least_one(top(K)) <= ALLOWANCE;
+    return scale * lost_between(Q, K) +
+               FP32_LOSES * at_least_one(scale) * at_least_one(top(Q)) * at_least_one(top(K)) <=
+           ALLOWANCE;
   }
 
   // Those of this lane, in an input whose rows are weighted and summed. A tile of weights spans two scanned tiles.
@@ -67,7 +70,8 @@ struct Head {
     bool keeps = keeps_result(DV, 0, factor(top(GRAD)));
     keeps &= keeps_result(DQ, lost * top(K), underflow * factor(top(K)));
     keeps &= keeps_result(DK, lost * top(Q), underflow * factor(top(Q)));
-    UNROLLED for (int input = Q; input <= GRAD; ++input) keeps &= keeps_channels(input);
+    UNROLLED for (int input = Q; input <= GRAD; ++input)
+      keeps &= keeps_channels(input);
     return keeps;
   }
 };
@@ -77,5 +81,6 @@ extern "C" __global__ void __launch_bounds__(128) certify_heads(KERNEL_ARGUMENTS
   const int number = blockIdx.x * (blockDim.x / 32) + threadIdx.x / 32;
   if (number >= args.heads) return;
   const Head head{call, args, number};
-  if (!(head.keeps_scores() & (call.grad ? head.keeps_gradients() : head.keeps_output()))) mark_hard(call, args, K, number);
+  if (!(head.keeps_scores() & (call.grad ? head.keeps_gradients() : head.keeps_output())))
+    mark_hard(call, args, K, number);
 }

@@ -16,16 +16,18 @@ constexpr float LOG2_E = 1.44269504f;
 // Of eight queries or eight keys.
 struct RowScalars {
   float unscale[8];  // of the row of Q or of K
-  float weight[8];   // a key's is the unscale of its row of V; a query's is 2^TOP times that of GRAD, over the softmax's sum
-  float top[8];      // a query's, `as_offset`
-  float delta[8];    // the product of its rows of the output and of GRAD, with GRAD's scale
-  u32 ticket[8];     // for dropout
+  float weight
+      [8];  // a key's is the unscale of its row of V; a query's is 2^TOP times that of GRAD, over the softmax's sum
+  float top[8];    // a query's, `as_offset`
+  float delta[8];  // the product of its rows of the output and of GRAD, with GRAD's scale
+  u32 ticket[8];   // for dropout
 };
 
 // What the forward pass leaves for the backward pass, for each query.
 struct Statistics {
-  float top;    // one of its largest scores
-  float share;  // one over the sum of exp(score - top), or 0 if every key is masked. Negative, unless attend.cu made it.
+  float top;  // one of its largest scores
+  // One over the sum of exp(score - top), or 0 if every key is masked. Negative, unless attend.cu made it.
+  float share;
 };
 
 // With `args.has_log_sums`, a top is instead the logarithm of the query's sum, and its share is 1. That sum and the
@@ -73,10 +75,13 @@ DEVICE char *result_head(const Call &call, const Args &args, int result, int hea
   return start + head_offset(args, args.results[input_like(result)], input_like(result), head);
 }
 
-DEVICE i64 packed_row(const Args &args, int input, int head, int row) { return (i64)head * padded_length(args, input) + row; }
+DEVICE i64 packed_row(const Args &args, int input, int head, int row) {
+  return (i64)head * padded_length(args, input) + row;
+}
 
 DEVICE RowScalars *row_scalars(const Call &call, const Args &args, int input, int head, int row) {
-  return (RowScalars *)(call.workspace + args.row_scalars[!is_of_queries(input)]) + packed_row(args, input, head, row) / 8;
+  return (RowScalars *)(call.workspace + args.row_scalars[!is_of_queries(input)]) +
+         packed_row(args, input, head, row) / 8;
 }
 
 DEVICE Statistics &statistics(const Call &call, const Args &args, int head, int row) {
@@ -111,7 +116,9 @@ struct Flags {
 
 DEVICE Flags &flags(const Call &call) { return *(Flags *)call.workspace; }
 
-DEVICE int head_of_keys(const Args &args, int input, int head) { return is_of_queries(input) ? head / (int)args.group : head; }
+DEVICE int head_of_keys(const Args &args, int input, int head) {
+  return is_of_queries(input) ? head / (int)args.group : head;
+}
 
 DEVICE HeadScan &head_scan(const Call &call, const Args &args, int input, int head) {
   return flags(call).heads[head_of_keys(args, input, head)];
@@ -129,7 +136,8 @@ DEVICE void mark_hard(const Call &call, const Args &args, int input, int head) {
   head_scan(call, args, input, head).is_hard = 1;
 }
 
-// With no mask, one FMA scales a score, turns it to base 2 and subtracts this. A mask's values may be too large for that.
+// With no mask, one FMA scales a score, turns it to base 2 and subtracts this. A mask's values may be too large for
+// that.
 DEVICE float as_offset(int mask_kind, float top) { return mask_kind ? top : top * LOG2_E; }
 
 // The FMA does not round a score as its top was rounded, so past this size even the largest is far from its own top.

@@ -36,14 +36,16 @@ DEVICE void load_row(Values &values, const char *row, i64 stride, int width) {
         values[run][i + 3] = x.w;
       }
     } else {
-      UNROLLED for (int i = 0; i < 8; ++i) values[run][i] = first + i < width ? *(const float *)(row + (first + i) * stride) : 0;
+      UNROLLED for (int i = 0; i < 8; ++i)
+        values[run][i] = first + i < width ? *(const float *)(row + (first + i) * stride) : 0;
     }
   }
 }
 
 DEVICE u32 row_largest(const Values &values) {
   u32 largest = 0;
-  UNROLLED for (int i = 0; i < 8 * RUNS; ++i) largest = max(largest, __float_as_uint(values[i / 8][i % 8]) << 1);
+  UNROLLED for (int i = 0; i < 8 * RUNS; ++i)
+    largest = max(largest, __float_as_uint(values[i / 8][i % 8]) << 1);
   return max_in_quad(largest) >> 1;
 }
 
@@ -64,9 +66,11 @@ struct Counts {
 };
 
 // Combines a measure of each magnitude over the warp's eight rows, in eight channels. The lanes of row i get channel i.
-template <class Measure, class Combine> DEVICE auto over_rows(const float (&values)[8], Measure measure, Combine combine) {
+template <class Measure, class Combine>
+DEVICE auto over_rows(const float (&values)[8], Measure measure, Combine combine) {
   decltype(measure(0.f)) x[8];
-  UNROLLED for (int i = 0; i < 8; ++i) x[i] = measure(fabsf(values[i]));
+  UNROLLED for (int i = 0; i < 8; ++i)
+    x[i] = measure(fabsf(values[i]));
   UNROLLED for (int half = 4; half; half /= 2) {
     const bool is_upper = threadIdx.x & 4 * half;
     UNROLLED for (int i = 0; i < half; ++i) {
@@ -81,7 +85,7 @@ template <class Measure, class Combine> DEVICE auto over_rows(const float (&valu
 struct TileScan {
   static constexpr int ONE_FAINT = 256;
 
-  uint2 rows[WARPS];              // the bits of the largest magnitude, and of the largest count of faint values, unscaled
+  uint2 rows[WARPS];  // the bits of the largest magnitude, and of the largest count of faint values, unscaled
   float2 channels[WARPS][WIDTH];  // the largest magnitude, and the sum of the scaled ones
   u16 counts[WARPS][WIDTH];       // 1 for each nonzero value, and ONE_FAINT more for each faint one
 
@@ -108,7 +112,8 @@ struct TileScan {
     __syncthreads();
     if (threadIdx.x == WIDTH) {
       uint2 all = {};
-      UNROLLED for (int warp = 0; warp < WARPS; ++warp) all = {max(all.x, rows[warp].x), max(all.y, rows[warp].y)};
+      UNROLLED for (int warp = 0; warp < WARPS; ++warp)
+        all = {max(all.x, rows[warp].x), max(all.y, rows[warp].y)};
       HeadScan &scan = head_scan(call, args, input, head);
       atomicMax(&scan.top[input], all.x);
       if (all.y) atomicMax(&scan.faint[input], all.y);
@@ -155,22 +160,27 @@ extern "C" __global__ void __launch_bounds__(256) pack_heads(KERNEL_ARGUMENTS) {
   if (has_real_rows) {
     const Counts counts(values, FAINT * unscale);
     const bool is_too_small = 2 * counts.faint >= counts.nonzero || (input != GRAD && exponent < LEAST_EXPONENT);
-    if (largest >= INFINITY_BITS || (largest && is_summed(call, input) && is_too_small)) mark_hard(call, args, input, head);
+    if (largest >= INFINITY_BITS || (largest && is_summed(call, input) && is_too_small))
+      mark_hard(call, args, input, head);
     scan.take_rows(largest, counts.faint * unscale);
-    if (is_summed(call, input)) scan.take_channels(values, scale, FAINT * unscale, counts.nonzero - counts.faint < width_of(args, input));
+    if (is_summed(call, input))
+      scan.take_channels(values, scale, FAINT * unscale, counts.nonzero - counts.faint < width_of(args, input));
   }
-  UNROLLED for (int i = 0; i < 8 * RUNS; ++i) values[i / 8][i % 8] *= scale;
+  UNROLLED for (int i = 0; i < 8 * RUNS; ++i)
+    values[i / 8][i % 8] *= scale;
 
   RowScalars &scalars = *row_scalars(call, args, input, head, row);
   if (input == GRAD) {
     Values out;
     load_row(out, result_head(call, args, OUT, head) + row * args.results[GRAD].row, args.results[GRAD].column, width);
     double delta = 0;
-    UNROLLED for (int i = 0; i < 8 * RUNS; ++i) delta = fma((double)values[i / 8][i % 8], (double)out[i / 8][i % 8], delta);
+    UNROLLED for (int i = 0; i < 8 * RUNS; ++i)
+      delta = fma((double)values[i / 8][i % 8], (double)out[i / 8][i % 8], delta);
     delta = sum_in_quad(delta) * (1 - call.dropout);
     if (args.has_log_sums) {
       float terms = 0;
-      UNROLLED for (int i = 0; i < 8 * RUNS; ++i) terms = fmaf(fabsf(values[i / 8][i % 8]), fabsf(out[i / 8][i % 8]), terms);
+      UNROLLED for (int i = 0; i < 8 * RUNS; ++i)
+        terms = fmaf(fabsf(values[i / 8][i % 8]), fabsf(out[i / 8][i % 8]), terms);
       terms = sum_in_quad(terms) * (float)(1 - call.dropout);
       if (threadIdx.x % 4 == 0) delta_rounding(call, args, head, row) = 0x1p-23f * terms;
     }
@@ -192,7 +202,8 @@ extern "C" __global__ void __launch_bounds__(256) pack_heads(KERNEL_ARGUMENTS) {
   UNROLLED for (int run = 0; run < RUNS; ++run) {
     UNROLLED for (int piece = 0; piece < 2; ++piece) {
       u32 words[4];
-      UNROLLED for (int i = 0; i < 4; ++i) words[i] = Fp16::take(values[run] + 2 * i);
+      UNROLLED for (int i = 0; i < 4; ++i)
+        words[i] = Fp16::take(values[run] + 2 * i);
       *(uint4 *)(to + 16 * (piece * WIDTH + first_channel(run))) = {words[0], words[1], words[2], words[3]};
     }
   }

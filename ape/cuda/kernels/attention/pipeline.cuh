@@ -1,7 +1,7 @@
 // The jobs of attend.cu, its shared memory, and the thread that fills that.
 //
-// A job is ROWS rows of one head, which stay, and tiles of COLUMNS columns, which stream past them. Rows are queries and
-// columns are keys, except for DK and DV. Each side has a first input (Q or K) and a second (GRAD or V).
+// A job is ROWS rows of one head, which stay, and tiles of COLUMNS columns, which stream past them. Rows are queries
+// and columns are keys, except for DK and DV. Each side has a first input (Q or K) and a second (GRAD or V).
 #pragma once
 #include "attention/heads.cuh"
 #include "hopper/hopper.cuh"
@@ -101,7 +101,8 @@ DEVICE void load_tile(const Call &call, const Args &args, Shared &shared, Queue<
   barrier_expect(queue.full(), COLUMNS * ROW_BYTES + SCALAR_BYTES);
   bulk_copy(to, pieces(call, args, INPUT, head, column), COLUMNS * ROW_BYTES, queue.full());
   if (SCALAR_BYTES)
-    bulk_copy(shared_address(shared.scalars[queue.stage]), row_scalars(call, args, INPUT, head, column), SCALAR_BYTES, queue.full());
+    bulk_copy(shared_address(shared.scalars[queue.stage]), row_scalars(call, args, INPUT, head, column), SCALAR_BYTES,
+              queue.full());
   queue.advance();
 }
 

@@ -1,6 +1,7 @@
 // A warpgroup's two kinds of product of tiles from pack_heads.cu. Each is three fp16 products, the smallest first.
 //
-// Sum i of a thread is in row 8 (i / 2 % 2) + lane / 4 of its warp's 16, and in column 8 (i / 4) + 2 (lane % 4) + i % 2.
+// Sum i of a thread is in row 8 (i / 2 % 2) + lane / 4 of its warp's 16, and in column
+// 8 (i / 4) + 2 (lane % 4) + i % 2.
 #pragma once
 #include "attention/heads.cuh"
 #include "common/pieces.cuh"
@@ -15,21 +16,21 @@ constexpr u32 NEXT_ROWS = 2 * WIDTH;
 DEVICE u32 tile_start(u32 address, u32 summed_step) { return uniform((address & 0x3FFFF) >> 4 | summed_step << 16); }
 DEVICE u64 tile_descriptor(u32 start, u32 other_step) { return (u64)other_step << 32 | start; }
 
-#define DEFINE_ALONG_CHANNELS(count, shape, descriptors, flag)                                                 \
-  DEVICE void along_channels(float (&d)[count], u32 a, u32 b, int keep) {                                      \
-    asm volatile("{ .reg .pred keep; setp.ne.b32 keep, " flag ", 0; wgmma.mma_async.sync.aligned." shape       \
-                 "k16.f32.f16.f16 {" PLACES_##count "}, " descriptors ", keep, 1, 1, 0, 0; }"                  \
-                 : SUMS_##count("+f")                                                                          \
-                 : "l"(tile_descriptor(a, NEXT_ROWS)), "l"(tile_descriptor(b, NEXT_ROWS)), "r"(keep));         \
+#define DEFINE_ALONG_CHANNELS(count, shape, descriptors, flag)                                           \
+  DEVICE void along_channels(float (&d)[count], u32 a, u32 b, int keep) {                                \
+    asm volatile("{ .reg .pred keep; setp.ne.b32 keep, " flag ", 0; wgmma.mma_async.sync.aligned." shape \
+                 "k16.f32.f16.f16 {" PLACES_##count "}, " descriptors ", keep, 1, 1, 0, 0; }"            \
+                 : SUMS_##count("+f")                                                                    \
+                 : "l"(tile_descriptor(a, NEXT_ROWS)), "l"(tile_descriptor(b, NEXT_ROWS)), "r"(keep));   \
   }
 DEFINE_ALONG_CHANNELS(32, "m64n64", "%32, %33", "%34")
 DEFINE_ALONG_CHANNELS(64, "m64n128", "%64, %65", "%66")
 
-#define DEFINE_ALONG_ROWS(count, shape, operands, flag)                                                        \
-  DEVICE void along_rows(float (&d)[count], const u32 *a, u32 b, int keep) {                                   \
-    asm volatile("{ .reg .pred keep; setp.ne.b32 keep, " flag ", 0; wgmma.mma_async.sync.aligned." shape       \
-                 "k16.f32.f16.f16 {" PLACES_##count "}, " operands ", keep, 1, 1, 1; }"                        \
-                 : SUMS_##count("+f")                                                                          \
+#define DEFINE_ALONG_ROWS(count, shape, operands, flag)                                                            \
+  DEVICE void along_rows(float (&d)[count], const u32 *a, u32 b, int keep) {                                       \
+    asm volatile("{ .reg .pred keep; setp.ne.b32 keep, " flag ", 0; wgmma.mma_async.sync.aligned." shape           \
+                 "k16.f32.f16.f16 {" PLACES_##count "}, " operands ", keep, 1, 1, 1; }"                            \
+                 : SUMS_##count("+f")                                                                              \
                  : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(tile_descriptor(b, NEXT_CHANNELS)), "r"(keep)); \
   }
 DEFINE_ALONG_ROWS(16, "m64n32", "{%16, %17, %18, %19}, %20", "%21")
@@ -48,7 +49,8 @@ template <bool IS_SWAPPED> DEVICE void start_scores(Scores &d, u32 a_address, u3
   UNROLLED for (int term = 0; term < 3; ++term) {
     UNROLLED for (int i = 0; i < WIDTH / 16; ++i) {
       const u32 step = 2 * i * NEXT_CHANNELS;
-      along_channels(d, a + step + (term == IS_SWAPPED) * LOW_PIECE, b + step + (term == !IS_SWAPPED) * LOW_PIECE, term || i);
+      along_channels(d, a + step + (term == IS_SWAPPED) * LOW_PIECE, b + step + (term == !IS_SWAPPED) * LOW_PIECE,
+                     term || i);
     }
   }
   wgmma_commit();
@@ -65,7 +67,8 @@ struct WeightedSum {
   DEVICE void split(const Scores &weights) {
     UNROLLED for (int h = 0; h < 2; ++h) {
       float largest[2] = {};
-      UNROLLED for (int i = 0; i < COLUMNS / 4; ++i) largest[i % 2] = fmaxf(largest[i % 2], fabsf(weights[i / 2 * 4 + 2 * h + i % 2]));
+      UNROLLED for (int i = 0; i < COLUMNS / 4; ++i)
+        largest[i % 2] = fmaxf(largest[i % 2], fabsf(weights[i / 2 * 4 + 2 * h + i % 2]));
       const u32 exponent = scaling_exponent(__float_as_uint(max_in_quad(fmaxf(largest[0], largest[1]))));
       const float scale = scale_of(exponent);
       unscale[h] = unscale_of(exponent);
@@ -94,6 +97,7 @@ struct WeightedSum {
     pin(fresh);
     pin(high);
     pin(low);
-    UNROLLED for (int i = 0; i < WIDTH / 2; ++i) totals[i] = fmaf(fresh[i], unscale[i / 2 % 2], totals[i]);
+    UNROLLED for (int i = 0; i < WIDTH / 2; ++i)
+      totals[i] = fmaf(fresh[i], unscale[i / 2 % 2], totals[i]);
   }
 };

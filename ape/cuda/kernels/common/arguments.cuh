@@ -38,7 +38,9 @@ DEVICE i64 offset_of(const Args &args, const Strides &strides, u32 matrix, i64 r
 #if IS_CONVOLUTION
 #include "convolution/gather.cuh"
 
-DEVICE bool has_row(const Args &args, int i) { return steps_to_row(args.windows.out, i).is_inside(args.windows.wanted); }
+DEVICE bool has_row(const Args &args, int i) {
+  return steps_to_row(args.windows.out, i).is_inside(args.windows.wanted);
+}
 
 // Of a row's column 0. Its other columns lie `windows.out.k` from there: evenly apart, if `windows.out.is_straight`.
 DEVICE Spot spot_of_results(const Call &call, const Args &args, int matrix, int i) {

@@ -12,5 +12,9 @@ template <int SIZE> DEVICE void copy_async(u32 to, const char *from, int bytes) 
 }
 
 DEVICE void end_copy_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }
-template <int PENDING> DEVICE void await_copy_groups() { asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory"); }
-DEVICE void arrive_after_copies(u32 barrier) { asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barrier) : "memory"); }
+template <int PENDING> DEVICE void await_copy_groups() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+}
+DEVICE void arrive_after_copies(u32 barrier) {
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
+}

@@ -83,21 +83,28 @@ DEVICE u32 in_block(u32 address, int block) {
 DEVICE u32 load_from_block(const u32 &variable, int block) {
   u32 value;
   asm volatile("{ .reg .b32 at; mapa.shared::cluster.u32 at, %1, %2; ld.shared::cluster.u32 %0, [at]; }"
-               : "=r"(value) : "r"(shared_address(&variable)), "r"(block) : "memory");
+               : "=r"(value)
+               : "r"(shared_address(&variable)), "r"(block)
+               : "memory");
   return value;
 }
 
 DEVICE u64 load_from_block(const u64 &variable, int block) {
   u64 value;
   asm volatile("{ .reg .b32 at; mapa.shared::cluster.u32 at, %1, %2; ld.shared::cluster.u64 %0, [at]; }"
-               : "=l"(value) : "r"(shared_address(&variable)), "r"(block) : "memory");
+               : "=l"(value)
+               : "r"(shared_address(&variable)), "r"(block)
+               : "memory");
   return value;
 }
 
 DEVICE float4 load_from_block(const float4 &variable, int block) {
   float4 value;
-  asm volatile("{ .reg .b32 at; mapa.shared::cluster.u32 at, %4, %5; ld.shared::cluster.v4.f32 {%0, %1, %2, %3}, [at]; }"
-               : "=f"(value.x), "=f"(value.y), "=f"(value.z), "=f"(value.w) : "r"(shared_address(&variable)), "r"(block) : "memory");
+  asm volatile(
+      "{ .reg .b32 at; mapa.shared::cluster.u32 at, %4, %5; ld.shared::cluster.v4.f32 {%0, %1, %2, %3}, [at]; }"
+      : "=f"(value.x), "=f"(value.y), "=f"(value.z), "=f"(value.w)
+      : "r"(shared_address(&variable)), "r"(block)
+      : "memory");
   return value;
 }
 #endif

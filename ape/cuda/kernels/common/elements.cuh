@@ -18,7 +18,10 @@ DEVICE u64 extended(u64 bits, int type) {
 
 DEVICE u64 load_integer(const char *from, int type) {
   const int bytes = bytes_of(type);
-  const u64 bits = bytes == 8 ? *(const u64 *)from : bytes == 4 ? *(const u32 *)from : bytes == 2 ? *(const u16 *)from : *from;
+  const u64 bits = bytes == 8   ? *(const u64 *)from
+                   : bytes == 4 ? *(const u32 *)from
+                   : bytes == 2 ? *(const u16 *)from
+                                : *from;
   return extended(bits, type);
 }
 

@@ -23,10 +23,14 @@ struct FailureCounts {
 DEVICE u32 unwritten(u32 count) { return count & 0xFFFF; }
 DEVICE bool needs_fallback(u32 count) { return count >> 16 > SPARSE_LIMIT; }
 
-DEVICE FailureCounts &failure_counts_of(const Call &call, const Args &args) { return *(FailureCounts *)(call.workspace + args.failure_counts); }
+DEVICE FailureCounts &failure_counts_of(const Call &call, const Args &args) {
+  return *(FailureCounts *)(call.workspace + args.failure_counts);
+}
 
 // The indices of the listed blocks, in any order.
-DEVICE u32 *failed_blocks_of(const Call &call, const Args &args) { return (u32 *)(call.workspace + args.failed_blocks); }
+DEVICE u32 *failed_blocks_of(const Call &call, const Args &args) {
+  return (u32 *)(call.workspace + args.failed_blocks);
+}
 
 DEVICE bool is_idle_second_pass(const Call &call, const Args &args) {
   const FailureCounts &counts = failure_counts_of(call, args);

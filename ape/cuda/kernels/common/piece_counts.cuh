@@ -16,15 +16,15 @@ struct PieceCounts {
   u32 overflowed;
 };
 
-DEVICE PieceCounts &piece_counts_of(const Call &call, const Args &args) { return *(PieceCounts *)(call.workspace + args.piece_counts); }
+DEVICE PieceCounts &piece_counts_of(const Call &call, const Args &args) {
+  return *(PieceCounts *)(call.workspace + args.piece_counts);
+}
 
 // Level L is the terms with a + b = L.
 DEVICE int live_levels(const Args &args, const PieceCounts &piece_counts) {
   return min((int)args.levels, (int)(piece_counts.a_pieces + piece_counts.b_pieces) - 1);
 }
 
-DEVICE int plane_of(const Args &args, int slice, int level) {
-  return args.folds ? slice : slice * args.levels + level;
-}
+DEVICE int plane_of(const Args &args, int slice, int level) { return args.folds ? slice : slice * args.levels + level; }
 
 DEVICE bool is_direct(const Call &call, const Args &args) { return args.is_direct && call.alpha.integer == 1; }

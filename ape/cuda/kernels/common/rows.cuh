@@ -10,7 +10,8 @@ struct Row {
 
   DEVICE Row(const Call &call, const Args &args, int side, int matrix, int row)
       : gather(side ? args.windows.b : args.windows.a),
-        origin(spot_of_row(gather, row, (side ? call.b : call.a) + batch_offset(args, (side ? args.b : args.a).strides, matrix))) {}
+        origin(spot_of_row(gather, row,
+                           (side ? call.b : call.a) + batch_offset(args, (side ? args.b : args.a).strides, matrix))) {}
 
   DEVICE float at(int k, int) const { return value_at(gather, origin + spot_of(gather.k, k)); }
 };
@@ -28,7 +29,8 @@ struct Row {
   const char *first;
 
   DEVICE Row(const Call &call, const Args &args, int side, int matrix, int row)
-      : strides((side ? args.b : args.a).strides), first((side ? call.b : call.a) + offset_of(args, strides, matrix, row, 0)) {}
+      : strides((side ? args.b : args.a).strides),
+        first((side ? call.b : call.a) + offset_of(args, strides, matrix, row, 0)) {}
 
   DEVICE float at(int k, int type) const { return load_float(first + k * strides.column, type); }
 };

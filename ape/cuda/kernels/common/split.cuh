@@ -30,7 +30,8 @@ DEVICE constexpr float gain_step(int piece) {
 
 // One piece of PER_WORD values, of which `rest` holds what the earlier pieces left.
 DEVICE u32 take_piece(int piece, float *rest) {
-  UNROLLED for (int i = 0; i < FORMAT::PER_WORD && gain_step(piece) != 1; ++i) rest[i] *= gain_step(piece);
+  UNROLLED for (int i = 0; i < FORMAT::PER_WORD && gain_step(piece) != 1; ++i)
+    rest[i] *= gain_step(piece);
   return FORMAT::take(rest);
 }
 

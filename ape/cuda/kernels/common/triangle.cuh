@@ -18,7 +18,8 @@ DEVICE int2 cell_in_triangle(u32 index) {
 
 // The same in a triangle of `rows` rows, counting down the columns of each band of rows.
 DEVICE int2 cell_in_bands(u32 index, u32 rows, u32 band) {
-  const u32 first = cell_in_triangle(index).x / band * band, height = min(band, rows - first), at = index - cells_above_row(first);
+  const u32 first = cell_in_triangle(index).x / band * band, height = min(band, rows - first),
+            at = index - cells_above_row(first);
   if (at < height * first) return make_int2(first + at % height, at / height);
   const int2 corner = cell_in_triangle(at - height * first);
   return make_int2(first + corner.x, first + corner.y);

@@ -7,13 +7,15 @@ template <int WORDS> struct Wide {
 
   static DEVICE Wide of(u64 bits, bool is_signed = true) {
     Wide result;
-    UNROLLED for (int i = 0; i < WORDS; ++i) result.words[i] = i == 0 ? bits : is_signed ? (i64)bits >> 63 : 0;
+    UNROLLED for (int i = 0; i < WORDS; ++i)
+      result.words[i] = i == 0 ? bits : is_signed ? (i64)bits >> 63 : 0;
     return result;
   }
 
   template <int OTHER> static DEVICE Wide of(const Wide<OTHER> &x) {
     Wide result;
-    UNROLLED for (int i = 0; i < WORDS; ++i) result.words[i] = i < OTHER ? x.words[i % OTHER] : (i64)x.words[OTHER - 1] >> 63;
+    UNROLLED for (int i = 0; i < WORDS; ++i)
+      result.words[i] = i < OTHER ? x.words[i % OTHER] : (i64)x.words[OTHER - 1] >> 63;
     return result;
   }
 
@@ -27,7 +29,8 @@ template <int WORDS> struct Wide {
 
   DEVICE Wide operator+(const Wide &other) const {
     Wide sum = *this;
-    UNROLLED for (int i = 0; i < WORDS; ++i) sum.add_at(i, other.words[i]);
+    UNROLLED for (int i = 0; i < WORDS; ++i)
+      sum.add_at(i, other.words[i]);
     return sum;
   }
 
@@ -44,7 +47,8 @@ template <int WORDS> struct Wide {
 
   DEVICE bool operator==(const Wide &other) const {
     bool same = true;
-    UNROLLED for (int i = 0; i < WORDS; ++i) same &= words[i] == other.words[i];
+    UNROLLED for (int i = 0; i < WORDS; ++i)
+      same &= words[i] == other.words[i];
     return same;
   }
 

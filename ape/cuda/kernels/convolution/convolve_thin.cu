@@ -1,8 +1,8 @@
 // A convolution in plain FP32, for few channels in a group or few entries in all.
 //
 // Work   A few threads share each entry, and their neighbours take entries that are neighbours in memory: along the
-//        channels if `is_channels_last`, and else along the pixels. For each chunk of k, the taps' spots in the image and in
-//        the filter go to shared memory.
+//        channels if `is_channels_last`, and else along the pixels. For each chunk of k, the taps' spots in the image
+//        and in the filter go to shared memory.
 // Order  Each thread sums its share of a chunk, and then its chunks. The threads' totals are added as a tree.
 #define IS_CONVOLUTION 1
 #include "convolution/skip_padding.cuh"
@@ -21,7 +21,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) convolve_thin(KERNEL_ARGUM
   const bool is_wanted = own < (u64)m * channels;
   const u64 entry = is_wanted ? own : 0;
   const u32 inner = args.is_channels_last ? channels : m, outer = entry >> 32 ? entry / inner : (u32)entry / inner;
-  const u32 row = args.is_channels_last ? outer : entry - outer * m, channel = args.is_channels_last ? entry - outer * channels : outer;
+  const u32 row = args.is_channels_last ? outer : entry - outer * m,
+            channel = args.is_channels_last ? entry - outer * channels : outer;
   const int matrix = channel / n, column = channel % n;
   const Row window(call, args, 0, matrix, row), filter(call, args, 1, matrix, column);
 
@@ -41,7 +42,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) convolve_thin(KERNEL_ARGUM
     }
     total += sum;
   }
-  if (isnan(total) && skips_pixels(args, row)) total = sum_inside(call, args, matrix, row, column, member, args.k, threads_per_entry);
+  if (isnan(total) && skips_pixels(args, row))
+    total = sum_inside(call, args, matrix, row, column, member, args.k, threads_per_entry);
   ROLLED for (u32 half = threads_per_entry / 2; half; half /= 2) {
     __syncthreads();
     totals[threadIdx.x] = total;

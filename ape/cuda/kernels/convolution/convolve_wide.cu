@@ -16,7 +16,8 @@ DEVICE void redo_spoilt(const Call &call, const Args &args, int matrix, int row,
     ROLLED for (int j = column; j < min(column + WIDTH, (int)args.n); ++j) {
       const Spot spot = spot_of_results(call, args, matrix, i) + spot_of(args.windows.out.k, j);
       if (!is_in_result(args, spot) || !isnan(*(const float *)address_of(spot))) continue;
-      store_at(args, spot, sum_inside(call, args, matrix, i, j, 0, args.k, 1) + (call.c ? *bias_at(call, args, matrix, j) : 0));
+      store_at(args, spot,
+               sum_inside(call, args, matrix, i, j, 0, args.k, 1) + (call.c ? *bias_at(call, args, matrix, j) : 0));
     }
   }
 }
@@ -24,7 +25,8 @@ DEVICE void redo_spoilt(const Call &call, const Args &args, int matrix, int row,
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) convolve_wide(KERNEL_ARGUMENTS) {
   __shared__ Spot spots[CHUNK];
   __shared__ __align__(16) float weights[CHUNK][WIDTH];
-  __shared__ int3 corner;  // the block's matrix, row and column for redo_spoilt, which would spill if they stayed in registers
+  // The block's matrix, row and column for redo_spoilt, which would spill if they stayed in registers.
+  __shared__ int3 corner;
   grid_dependency_wait();
   const Gather &windows = args.windows.a;
   const u32 across = ceil_div(args.n, WIDTH), down = ceil_div(args.m, THREADS * PIXELS);
@@ -50,9 +52,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) convolve_wide(KERN
     _Pragma("unroll 3") for (int k = 0; k < length; ++k) {
       const Spot tap = spots[k];
       float values[PIXELS];
-      UNROLLED for (int p = 0; p < PIXELS; ++p) values[p] = value_at(windows, origins[p] + tap);
+      UNROLLED for (int p = 0; p < PIXELS; ++p)
+        values[p] = value_at(windows, origins[p] + tap);
       UNROLLED for (int j = 0; j < WIDTH; ++j) {
-        UNROLLED for (int p = 0; p < PIXELS; ++p) sums[p][j] = fmaf(values[p], weights[k][j], sums[p][j]);
+        UNROLLED for (int p = 0; p < PIXELS; ++p)
+          sums[p][j] = fmaf(values[p], weights[k][j], sums[p][j]);
       }
     }
   }
@@ -65,23 +69,27 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) convolve_wide(KERN
   }
   __syncthreads();
   UNROLLED for (int j = 0; j < WIDTH; ++j) {
-    UNROLLED for (int p = 0; p < PIXELS; ++p) sums[p][j] += weights[0][j];
+    UNROLLED for (int p = 0; p < PIXELS; ++p)
+      sums[p][j] += weights[0][j];
   }
   bool has_nan = false;
   if (args.windows.skips_padding) {
-    UNROLLED for (int e = 0; e < PIXELS * WIDTH; ++e) has_nan |= isnan(sums[e / WIDTH][e % WIDTH]);
+    UNROLLED for (int e = 0; e < PIXELS * WIDTH; ++e)
+      has_nan |= isnan(sums[e / WIDTH][e % WIDTH]);
   }
   UNROLLED for (int p = 0; p < PIXELS; ++p) {
     if (row + p * THREADS >= args.m) break;
     const Spot first = spot_of_results(call, args, matrix, row + p * THREADS);
     if (!args.windows.out.is_straight) {
-      UNROLLED for (int j = 0; j < WIDTH; ++j) store_at(args, first + spots[j], sums[p][j]);
+      UNROLLED for (int j = 0; j < WIDTH; ++j)
+        store_at(args, first + spots[j], sums[p][j]);
       continue;
     }
     if (!is_in_result(args, first)) continue;
     char *out = address_of(first) + column * args.out.column;
     if (WIDTH % 4 == 0 && args.out.column == 4 && columns >= WIDTH && (u64)out % 16 == 0) {
-      UNROLLED for (int j = 0; j + 3 < WIDTH; j += 4) *(float4 *)(out + 4 * j) = {sums[p][j], sums[p][j + 1], sums[p][j + 2], sums[p][j + 3]};
+      UNROLLED for (int j = 0; j + 3 < WIDTH; j += 4)
+        *(float4 *)(out + 4 * j) = {sums[p][j], sums[p][j + 1], sums[p][j + 2], sums[p][j + 3]};
     } else {
       UNROLLED for (int j = 0; j < WIDTH; ++j, out += args.out.column) {
         if (j < columns) *(float *)out = sums[p][j];

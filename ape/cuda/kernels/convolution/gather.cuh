@@ -8,7 +8,9 @@ struct alignas(16) Spot {
   u32 x;
 
   DEVICE Spot operator+(const Spot &other) const { return {bytes + other.bytes, y + other.y, x + other.x}; }
-  DEVICE bool is_inside(const Box &box) const { return ((y & (u32)box.row_bits) < (u32)box.height) & (y < (u32)box.rows) & (x < (u32)box.width); }
+  DEVICE bool is_inside(const Box &box) const {
+    return ((y & (u32)box.row_bits) < (u32)box.height) & (y < (u32)box.rows) & (x < (u32)box.width);
+  }
 };
 
 constexpr Spot NOWHERE = {0, 0, 1u << 31};  // outside any image, even with another spot added
@@ -20,7 +22,9 @@ DEVICE u32 take_digit(u32 &index, const Digit &digit) {
   return whole - index * (u32)digit.base;
 }
 
-DEVICE Spot step_of(const Digit &digit, u32 count) { return {count * digit.bytes, count * (u32)digit.y, count * (u32)digit.x}; }
+DEVICE Spot step_of(const Digit &digit, u32 count) {
+  return {count * digit.bytes, count * (u32)digit.y, count * (u32)digit.x};
+}
 
 // By the first USED of the digits. Those of a row are many, and mostly idle.
 template <int USED, int COUNT> DEVICE Spot spot_of_first(const Digit (&digits)[COUNT], u32 index) {
@@ -31,7 +35,9 @@ template <int USED, int COUNT> DEVICE Spot spot_of_first(const Digit (&digits)[C
   return spot + step_of(digits[0], index);
 }
 
-template <int COUNT> DEVICE Spot spot_of(const Digit (&digits)[COUNT], u32 index) { return spot_of_first<COUNT>(digits, index); }
+template <int COUNT> DEVICE Spot spot_of(const Digit (&digits)[COUNT], u32 index) {
+  return spot_of_first<COUNT>(digits, index);
+}
 
 // From the spot of row 0.
 DEVICE Spot steps_to_row(const Gather &gather, u32 row) {
@@ -53,7 +59,8 @@ DEVICE float value_at(const Gather &gather, const Spot &spot) {
   asm volatile("{ .reg .pred p; setp.lt.u32 p, %2, %3; setp.lt.and.u32 p, %4, %5, p; setp.lt.and.u32 p, %6, %7, p;"
                "  mov.f32 %0, 0f00000000; @p ld.global.f32 %0, [%1]; }"
                : "=&f"(value)
-               : "l"(spot.bytes), "r"(spot.y & (u32)box.row_bits), "r"((u32)box.height), "r"(spot.y), "r"((u32)box.rows), "r"(spot.x), "r"((u32)box.width));
+               : "l"(spot.bytes), "r"(spot.y & (u32)box.row_bits), "r"((u32)box.height), "r"(spot.y),
+                 "r"((u32)box.rows), "r"(spot.x), "r"((u32)box.width));
   return value;
 }
 

@@ -17,7 +17,8 @@ extern "C" __global__ void __launch_bounds__(256) join_taps(KERNEL_ARGUMENTS) {
   if (is_idle_second_pass(call, args)) return;
   const Taps &taps = args.windows.taps;
   const u32 rows = args.a.padded_rows, count = taps.count;
-  for (u32 index = blockIdx.x * blockDim.x + threadIdx.x; index < args.a.matrices * rows; index += gridDim.x * blockDim.x) {
+  for (u32 index = blockIdx.x * blockDim.x + threadIdx.x; index < args.a.matrices * rows;
+       index += gridDim.x * blockDim.x) {
     const u32 matrix = index / rows, row = index % rows;
     const Scan *pixels = (const Scan *)(call.workspace + taps.pixel_scans) + matrix * taps.pixel_rows + row;
     const bool is_wanted = row < args.m && has_row(args, row);
@@ -45,7 +46,8 @@ extern "C" __global__ void __launch_bounds__(256) join_taps(KERNEL_ARGUMENTS) {
       }
       window.lost += args.strict ? pixel.lost : pixel.lost * scale;
       if (exponent < HARMLESS) window.lost += args.k * power_of_two(-126);
-      if (is_flushed) window.lost += args.strict ? power_of_two(127) : args.k * power_of_two(TOP - 126) / (float)ALLOWANCE;
+      if (is_flushed)
+        window.lost += args.strict ? power_of_two(127) : args.k * power_of_two(TOP - 126) / (float)ALLOWANCE;
     }
     window.lost = fminf(window.lost, power_of_two(127));
     scans_of<Scan>(call, args.a, matrix)[row] = window;

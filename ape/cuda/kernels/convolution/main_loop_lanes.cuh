@@ -1,7 +1,8 @@
 // The main loop's copier for a convolution that is packed by lanes, as ape/cuda/lower/lanes.py explains.
 //
 // A tile's rows are those of several windows, and each window's lie in other lines. So each thread of the loading warp
-// copies one segment of them. A segment starts at a multiple of 8 rows, which keeps the swizzle in step with the address.
+// copies one segment of them. A segment starts at a multiple of 8 rows, which keeps the swizzle in step with the
+// address.
 #pragma once
 #include "hopper/main_loop.cuh"
 
@@ -15,7 +16,8 @@ template <int SHARE> struct SegmentCopier {
 
   DEVICE SegmentCopier(const Args &args, const Job &job) {
     const Segments &segments = args.windows.segments;
-    const int rows = min((int)segments.rows, OWN_ROWS), first = threadIdx.x % 32 * rows, half = blockIdx.x % CLUSTER * SHARE;
+    const int rows = min((int)segments.rows, OWN_ROWS), first = threadIdx.x % 32 * rows,
+              half = blockIdx.x % CLUSTER * SHARE;
     const int row = blockIdx.x % CLUSTER * OWN_ROWS + first;
     u32 window = job.row + row;
     const u32 image = take_digit(window, segments.images);

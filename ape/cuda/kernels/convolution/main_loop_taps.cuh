@@ -28,11 +28,14 @@ struct alignas(16) TapsHook {
     }
   };
 
-  DEVICE void expect(const Call &call, const Args &args, int matrix, int first_row, const Step &step, int stage, u32 landed, int bytes) {
+  DEVICE void expect(const Call &call, const Args &args, int matrix, int first_row, const Step &step, int stage,
+                     u32 landed, int bytes) {
     const int factor_bytes = args.windows.taps.count > 1 ? sizeof(factors[0]) : 0;
     first_rows[stage] = step.row % 8;
     barrier_expect(landed, bytes + factor_bytes);
-    if (factor_bytes) bulk_copy(shared_address(factors[stage]), factors_of(call, args, matrix, step.tap) + first_row, factor_bytes, landed);
+    if (factor_bytes)
+      bulk_copy(shared_address(factors[stage]), factors_of(call, args, matrix, step.tap) + first_row, factor_bytes,
+                landed);
   }
 
   struct Reader {
@@ -40,7 +43,8 @@ struct alignas(16) TapsHook {
     u32 own_factors;
     float scales[2];
 
-    template <class AddressOf> DEVICE Reader(const TapsHook &hook, AddressOf address_of)
+    template <class AddressOf>
+    DEVICE Reader(const TapsHook &hook, AddressOf address_of)
         : first_rows(address_of(hook.first_rows)),
           own_factors(kept(address_of(hook.factors[0] + threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4))) {}
 
@@ -54,6 +58,8 @@ struct alignas(16) TapsHook {
       __syncwarp();  // orders these reads before another lane's release, though racecheck does not see that
     }
 
-    DEVICE void promote(float &total, float sum, float weight, int index) const { total = fmaf(sum, weight * scales[index / 2 % 2], total); }
+    DEVICE void promote(float &total, float sum, float weight, int index) const {
+      total = fmaf(sum, weight * scales[index / 2 % 2], total);
+    }
   };
 };

@@ -1,7 +1,7 @@
 // Scale and split one chunk of both operands of a weight's gradient, by the totals that scan_lanes.cu has found.
 //
-// Work        A block takes a band of lines of a strip of channels. Four threads share a line, and each finds its places
-//             once, for all its channels. The grid's second axis chooses the operand.
+// Work        A block takes a band of lines of a strip of channels. Four threads share a line, and each finds its
+//             places once, for all its channels. The grid's second axis chooses the operand.
 // Infinities  One scale serves all of a channel's windows, and not all of them may meet its infinity or NaN. So such a
 //             channel is packed as zeros, and join_lanes.cu leaves its entries to the repair.
 // Parameters  PIECES and FLOOR; those of split.cuh.
@@ -53,10 +53,12 @@ template <int SIDE> DEVICE void pack_side(const Call &call, const Args &args, To
   const Gather &pixels = source.pixels;
   const u32 width = source.split.width, quad = threadIdx.x / 4, height = THREADS / 4 / width, length = args.lines;
   const u32 strips = ceil_div(source.rows, source.split.strip), bands = ceil_div(source.lines, height);
-  const u32 phase = blockIdx.x % (u32)source.phases, strip = blockIdx.x / (u32)source.phases, band = strip / strips, matrix = band / bands;
+  const u32 phase = blockIdx.x % (u32)source.phases, strip = blockIdx.x / (u32)source.phases, band = strip / strips,
+            matrix = band / bands;
   if (matrix >= args.matrices) return;
   const int first_row = strip % strips * source.split.strip, rows = min(source.split.strip, source.rows - first_row);
-  const u32 line = band % bands * height + quad / width, first = args.first_place + threadIdx.x % 4 * VALUES * length + line;
+  const u32 line = band % bands * height + quad / width,
+            first = args.first_place + threadIdx.x % 4 * VALUES * length + line;
   Totals *whole = totals_of(call, source, matrix) + first_row;
   if (threadIdx.x < rows) totals[threadIdx.x] = {whole[threadIdx.x].largest};
   __syncthreads();
@@ -78,7 +80,8 @@ template <int SIDE> DEVICE void pack_side(const Call &call, const Args &args, To
       const int own = done + c * width + quad % width, row = first_row + own;
       const u32 wanted = own < rows && row < pixels.length ? inside : 0;
       const i64 offset = row * channel_stride(pixels);
-      UNROLLED for (int i = 0; i < VALUES; ++i) values[c][i] = wanted >> i & 1 ? *(const float *)((const char *)starts[i] + offset) : 0;
+      UNROLLED for (int i = 0; i < VALUES; ++i)
+        values[c][i] = wanted >> i & 1 ? *(const float *)((const char *)starts[i] + offset) : 0;
     }
     UNROLLED for (int c = 0; c < AHEAD && done + c * width < rows; ++c) {
       const int own = done + c * width + quad % width, row = first_row + own;

@@ -19,7 +19,8 @@ DEVICE double sum_inside(const Call &call, const Args &args, int matrix, int i, 
   double sum = 0;
   ROLLED for (int k = first; k < end && !isnan(sum); k += step) {
     const Spot pixel = window.origin + spot_of(window.gather.k, k);
-    if (pixel.is_inside(window.gather.box)) sum = fma((double)value_at(window.gather, pixel), (double)filter.at(k, FLOAT32), sum);
+    if (pixel.is_inside(window.gather.box))
+      sum = fma((double)value_at(window.gather, pixel), (double)filter.at(k, FLOAT32), sum);
   }
   return sum;
 }

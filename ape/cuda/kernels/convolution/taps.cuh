@@ -7,5 +7,6 @@ DEVICE u32 rows_to_tap(const Taps &taps, u32 tap) { return (u32)taps.first_row +
 // From a pixel's scale to its window's, for each padded row.
 DEVICE float *factors_of(const Call &call, const Args &args, int matrix, int tap) {
   const Taps &taps = args.windows.taps;
-  return (float *)(call.workspace + taps.factors) + (packed_matrix(args.a, matrix) * taps.count + tap) * args.a.padded_rows;
+  return (float *)(call.workspace + taps.factors) +
+         (packed_matrix(args.a, matrix) * taps.count + tap) * args.a.padded_rows;
 }

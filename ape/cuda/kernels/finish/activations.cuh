@@ -12,10 +12,11 @@ DEVICE double normal_tail(double x) { return erfc(x * 0.70710678118654752) / 2; 
 
 // Its logarithm to base 2 is a minimax polynomial, fitted so that the tail itself is off by under 4e-8.
 DEVICE float normal_tail(float x) {
-  constexpr float TERMS_DOWNWARD[] = {2.92063856e-5f, -1.44516517e-4f, -2.2211816e-4f, 7.15535185e-3f,
-                                      -5.25469929e-2f, -0.459195489f, -1.15110623f, -1};
+  constexpr float TERMS_DOWNWARD[] = {2.92063856e-5f,  -1.44516517e-4f, -2.2211816e-4f, 7.15535185e-3f,
+                                      -5.25469929e-2f, -0.459195489f,   -1.15110623f,   -1};
   float power = -1.86406635e-6f;
-  UNROLLED for (float term : TERMS_DOWNWARD) power = fmaf(power, x, term);
+  UNROLLED for (float term : TERMS_DOWNWARD)
+    power = fmaf(power, x, term);
   return fast_exp2(power);
 }
 

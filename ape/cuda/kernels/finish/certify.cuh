@@ -42,11 +42,13 @@ DEVICE Reach partial_bound(const Call &call, const Args &args, int matrix, int i
         left[t] = k < args.k ? a.at(k, a_type) : 0;
         right[t] = k < args.k ? b.at(k, b_type) : 0;
       }
-      UNROLLED for (int t = 0; t < AHEAD; ++t) sum = fma((double)fabsf(left[t]), (double)fabsf(right[t]), sum);
+      UNROLLED for (int t = 0; t < AHEAD; ++t)
+        sum = fma((double)fabsf(left[t]), (double)fabsf(right[t]), sum);
     }
   };
   // The loads overlap only if their types are constants.
-  IS_CONVOLUTION || (args.a.type == FLOAT32 && args.b.type == FLOAT32) ? add_terms(FLOAT32, FLOAT32) : add_terms(args.a.type, args.b.type);
+  IS_CONVOLUTION || (args.a.type == FLOAT32 && args.b.type == FLOAT32) ? add_terms(FLOAT32, FLOAT32)
+                                                                       : add_terms(args.a.type, args.b.type);
   return sum >= bound ? ENOUGH : sum > 0 ? TOO_LITTLE : NOTHING;
 }
 
@@ -55,7 +57,8 @@ DEVICE Reach partial_bound(const Call &call, const Args &args, int matrix, int i
 DEVICE bool expects_many_failures(const Call &call, const Args &args) {
   const int matrix = threadIdx.x * 101 % SAMPLES * args.matrices / SAMPLES;
   const int i = threadIdx.x * args.m / SAMPLES, j = threadIdx.x * 149 % SAMPLES * args.n / SAMPLES;
-  return __syncthreads_count(has_row(args, i) && partial_bound(call, args, matrix, i, j) == TOO_LITTLE) > (float)HARD_SHARE * SAMPLES;
+  return __syncthreads_count(has_row(args, i) && partial_bound(call, args, matrix, i, j) == TOO_LITTLE) >
+         (float)HARD_SHARE * SAMPLES;
 }
 
 DEVICE void count_failures(const Call &call, const Args &args, u32 &count, u32 failures, u32 underflows) {
@@ -74,7 +77,8 @@ DEVICE void finish_patch(const Call &call, const Args &args, int matrix, int row
   const bool down = is_column_major(args.out);
   const int2 first = entry_in_patch(down, lane, 0);
   const int i = row + first.x, j = column + first.y, rows_left = args.m - i, columns_left = args.n - j;
-  const int length = min(rows_left, columns_left) > 0 && has_row(args, i) ? min(down ? columns_left : rows_left, 16) : 0;
+  const int length =
+      min(rows_left, columns_left) > 0 && has_row(args, i) ? min(down ? columns_left : rows_left, 16) : 0;
   u16 &mask = mask_at(call, args, matrix, row, column)[lane];
   const u32 wanted = only_marked ? mask : (1 << length) - 1;
 
@@ -121,12 +125,15 @@ DEVICE void finish_patch(const Call &call, const Args &args, int matrix, int row
 
   store_run<16>(call, args, {matrix, i, j, !down, wanted & ~failed}, [&](auto take) {
     if (is_ready && late_alpha(call) == 1) {
-      UNROLLED for (int s = 0; s < 16; ++s) take(s, sums[s * sum_step]);
+      UNROLLED for (int s = 0; s < 16; ++s)
+        take(s, sums[s * sum_step]);
     } else if (is_ready) {
-      UNROLLED for (int s = 0; s < 16; ++s) take(s, (double)late_alpha(call) * sums[s * sum_step]);
+      UNROLLED for (int s = 0; s < 16; ++s)
+        take(s, (double)late_alpha(call) * sums[s * sum_step]);
     } else {
       const double scale = call.alpha.real * own.factor();
-      UNROLLED for (int s = 0; s < 16; ++s) take(s, sums[s * sum_step] * scale * others[s].factor());
+      UNROLLED for (int s = 0; s < 16; ++s)
+        take(s, sums[s * sum_step] * scale * others[s].factor());
     }
   });
 }

@@ -11,7 +11,8 @@ constexpr int THREADS = 512;
 constexpr int AHEAD = SIDE == 1 ? 16 : 2;  // terms whose loads are in flight together
 
 // One term of SIDE rows. Past the operand's edge, the last row stands in.
-template <int TYPE> DEVICE void load_term(float (&values)[SIDE], const char *from, const Strides &strides, int rows_left, bool exists) {
+template <int TYPE>
+DEVICE void load_term(float (&values)[SIDE], const char *from, const Strides &strides, int rows_left, bool exists) {
   UNROLLED for (int r = 0; r < SIDE; ++r) {
     values[r] = exists ? load_float(from, TYPE) : 0;
     if (r + 1 < rows_left) from += strides.row;
@@ -21,7 +22,8 @@ template <int TYPE> DEVICE void load_term(float (&values)[SIDE], const char *fro
 // The group's first thread gets the total.
 DEVICE double sum_over_group(double sum, int lanes) {
   __shared__ double partials[THREADS / 32];
-  ROLLED for (int bit = min(lanes, 32) / 2; bit; bit /= 2) sum += __shfl_xor_sync(ALL_LANES, sum, bit);
+  ROLLED for (int bit = min(lanes, 32) / 2; bit; bit /= 2)
+    sum += __shfl_xor_sync(ALL_LANES, sum, bit);
   if (lanes <= 32) return sum;
   if (threadIdx.x % 32 == 0) partials[threadIdx.x / 32] = sum;
   __syncthreads();
@@ -31,7 +33,8 @@ DEVICE double sum_over_group(double sum, int lanes) {
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) dots(KERNEL_ARGUMENTS) {
-  const u32 lanes = args.lanes, down = ceil_div(args.m, SIDE), across = ceil_div(args.n, SIDE), lane = threadIdx.x % lanes;
+  const u32 lanes = args.lanes, down = ceil_div(args.m, SIDE), across = ceil_div(args.n, SIDE),
+            lane = threadIdx.x % lanes;
   const u64 tile = (u64)blockIdx.x * (THREADS / lanes) + threadIdx.x / lanes, band = tile / across;
   const int matrix = band / down, i = band % down * SIDE, j = tile % across * SIDE;
   const i64 k = matrix < args.matrices ? args.k : 0;
@@ -55,7 +58,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) dots(KERNEL_ARGUMENTS) 
 
   const int columns = min((int)args.n - j, SIDE);
   UNROLLED for (int r = 0; r < SIDE; ++r) {
-    UNROLLED for (int c = 0; c < SIDE; ++c) sums[r][c] = sum_over_group(sums[r][c], lanes);
+    UNROLLED for (int c = 0; c < SIDE; ++c)
+      sums[r][c] = sum_over_group(sums[r][c], lanes);
     if (!k || lane || i + r >= args.m) continue;
     if (args.plane_count) {
       UNROLLED for (int c = 0; c < SIDE; ++c) {
@@ -63,7 +67,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) dots(KERNEL_ARGUMENTS) 
       }
     } else {
       store_run<SIDE>(call, args, {matrix, i + r, j, false, (1u << columns) - 1}, [&](auto take) {
-        UNROLLED for (int c = 0; c < SIDE; ++c) take(c, call.alpha.real * sums[r][c]);
+        UNROLLED for (int c = 0; c < SIDE; ++c)
+          take(c, call.alpha.real * sums[r][c]);
       });
     }
   }

@@ -28,7 +28,8 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS) finish(KERNEL_ARGUMENTS
       }
     }
     UNROLLED for (int q = 0; q < 4; ++q) {
-      *(float4 *)(patch + (4 * q + r) * PATCH_STRIDE + c) = make_float4(totals[q][0], totals[q][1], totals[q][2], totals[q][3]);
+      *(float4 *)(patch + (4 * q + r) * PATCH_STRIDE + c) =
+          make_float4(totals[q][0], totals[q][1], totals[q][2], totals[q][3]);
     }
     __syncwarp();
     finish_patch(call, args, matrix, row, column, patch, false, false);

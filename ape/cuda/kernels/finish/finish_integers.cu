@@ -16,7 +16,8 @@ DEVICE void store_saturated(const Call &call, const Args &args, const Run &run, 
   apply_epilogue_to(call, args, run, z);
   const int type = args.out_type, bits = 8 * bytes_of(type) - is_signed(type);
   const i64 nearest = isnan(z[0]) ? 0 : __double2ll_rn(z[0]);
-  store_integer(call.out + run.offset(args, args.out), type, max(min(nearest, (1ll << bits) - 1), is_signed(type) ? -(1ll << bits) : 0));
+  store_integer(call.out + run.offset(args, args.out), type,
+                max(min(nearest, (1ll << bits) - 1), is_signed(type) ? -(1ll << bits) : 0));
 }
 
 DEVICE void finish_column(const Call &call, const Args &args, int matrix, int row, int j) {
@@ -28,9 +29,11 @@ DEVICE void finish_column(const Call &call, const Args &args, int matrix, int ro
       i64 level_sums[ROWS] = {};
       ROLLED for (int slice = 0; slice < args.plane_count; ++slice) {
         const int *from = in_plane<int>(call, args, plane_of(args, slice, level), matrix, row, j);
-        UNROLLED for (int r = 0; r < ROWS; ++r) level_sums[r] += from[r * args.b.padded_rows];
+        UNROLLED for (int r = 0; r < ROWS; ++r)
+          level_sums[r] += from[r * args.b.padded_rows];
       }
-      UNROLLED for (int r = 0; r < ROWS; ++r) sums[r] = sums[r] * Number::of(256) + Number::of(level_sums[r]);
+      UNROLLED for (int r = 0; r < ROWS; ++r)
+        sums[r] = sums[r] * Number::of(256) + Number::of(level_sums[r]);
     }
     // (a + x)(b + y) = ab + x(b + y) + ay, where x and y are the offsets.
     const IntegerScan column = scans_of<IntegerScan>(call, args.b, matrix)[j];
@@ -40,14 +43,16 @@ DEVICE void finish_column(const Call &call, const Args &args, int matrix, int ro
       sums[r] = sums[r] + Number::of(rows[r].offset) * total + Number::of(rows[r].sum) * offset;
     }
     if (!SATURATES && call.alpha.integer != 1) {
-      UNROLLED for (int r = 0; r < ROWS; ++r) sums[r] = sums[r] * Number::of(call.alpha.integer);
+      UNROLLED for (int r = 0; r < ROWS; ++r)
+        sums[r] = sums[r] * Number::of(call.alpha.integer);
     }
   }
   const int count = args.m - row, c_type = args.c_type, out_type = args.out_type;
   if (SATURATES) {
     ROLLED for (int r = 0; r < min(count, ROWS); ++r) {
       store_saturated(call, args, {matrix, row + r, j, true, 1}, sums[0].words[0]);
-      UNROLLED for (int t = 0; t + 1 < ROWS; ++t) sums[t] = sums[t + 1];  // so that they stay in registers
+      UNROLLED for (int t = 0; t + 1 < ROWS; ++t)
+        sums[t] = sums[t + 1];  // so that they stay in registers
     }
     return;
   }
@@ -69,11 +74,13 @@ DEVICE void finish_column(const Call &call, const Args &args, int matrix, int ro
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, EXACT_WORDS == 1 && !SATURATES ? 4 : 2) finish_integers(KERNEL_ARGUMENTS) {
+extern "C" __global__ void __launch_bounds__(THREADS, EXACT_WORDS == 1 && !SATURATES ? 4 : 2)
+    finish_integers(KERNEL_ARGUMENTS) {
   grid_dependency_wait();
   if (is_direct(call, args)) return;
   const u32 down = ceil_div(args.m, ROWS), across = ceil_div(args.n, 32), warps = THREADS / 32;
-  for (i64 index = blockIdx.x * warps + threadIdx.x / 32; index < args.matrices * down * across; index += gridDim.x * warps) {
+  for (i64 index = blockIdx.x * warps + threadIdx.x / 32; index < args.matrices * down * across;
+       index += gridDim.x * warps) {
     const i64 band = index / across;
     const int matrix = band / down, row = band % down * ROWS, j = index % across * 32 + threadIdx.x % 32;
     if (j >= args.n) continue;

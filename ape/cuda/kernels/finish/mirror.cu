@@ -24,9 +24,12 @@ extern "C" __global__ void __launch_bounds__(THREADS) mirror(KERNEL_ARGUMENTS) {
     }
   };
   float values[RUNS][4];
-  for_each_run(cell.x, cell.y, [&](int index, const Run &run, int, int) { load_run(values[index], call.out, args.out, FLOAT32, args, run); });
+  for_each_run(cell.x, cell.y, [&](int index, const Run &run, int, int) {
+    load_run(values[index], call.out, args.out, FLOAT32, args, run);
+  });
   for_each_run(cell.x, cell.y, [&](int index, const Run &, int r, int c) {
-    UNROLLED for (int s = 0; s < 4; ++s) square[r + s * down][c + s * !down] = values[index][s];
+    UNROLLED for (int s = 0; s < 4; ++s)
+      square[r + s * down][c + s * !down] = values[index][s];
   });
   __syncthreads();
 

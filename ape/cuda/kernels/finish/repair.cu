@@ -8,7 +8,8 @@
 // Types   A_TYPE and B_TYPE are the operands'.
 // Whole   With no failure counts, every entry is computed this way.
 // Range   FP64 holds every product of two floats exactly, so nothing overflows or underflows, and infinities and
-//         NaNs go where they would in an FP64 product. A convolution that skips its padding takes a NaN at the border again.
+//         NaNs go where they would in an FP64 product. A convolution that skips its padding takes a NaN at the border
+//         again.
 #include "common/doubles.cuh"
 #include "common/rows.cuh"
 #include "finish/epilogue.cuh"
@@ -19,7 +20,7 @@
 
 constexpr int STRIDE = DEPTH + 4;  // doubles between a buffer's rows: no bank conflicts
 constexpr int BUFFER = (BLOCK_ROWS + BLOCK_COLUMNS) * STRIDE;
-constexpr int PITCH = PATCH_COLUMNS + 1;  // and between a patch's
+constexpr int PITCH = PATCH_COLUMNS + 1;                           // and between a patch's
 constexpr int LEAST_DENSE_SLICE = 128, LEAST_SPARSE_SLICE = 2048;  // of k, that repay adding up
 
 // A warp has two patches, one above the other. Those of a row, or of a column, go to different schedulers.
@@ -29,10 +30,12 @@ struct Patches {
   u32 marks;  // this lane's 16 bits of each
 
   DEVICE Patches(const Call &call, const Args &args, const Job &job)
-      : row(threadIdx.x / 128 * 2 * PATCH_ROWS), column((threadIdx.x / 32 + threadIdx.x / 128) % 4 * PATCH_COLUMNS), marks(0) {
+      : row(threadIdx.x / 128 * 2 * PATCH_ROWS), column((threadIdx.x / 32 + threadIdx.x / 128) % 4 * PATCH_COLUMNS),
+        marks(0) {
     UNROLLED for (int p = 0; p < 2; ++p) {
       const int i = job.row + row + p * PATCH_ROWS, j = job.column + column;
-      if (i < args.m && j < args.n) marks |= (args.failure_words ? mask_at(call, args, job.matrix, i, j)[threadIdx.x % 32] : 0xFFFFu) << 16 * p;
+      if (i < args.m && j < args.n)
+        marks |= (args.failure_words ? mask_at(call, args, job.matrix, i, j)[threadIdx.x % 32] : 0xFFFFu) << 16 * p;
     }
   }
 
@@ -55,16 +58,19 @@ DEVICE double sum_of_terms(const Call &call, const Args &args, const Job &job, i
       left[t] = k < job.end_k ? a.at(k, A_TYPE) : 0;
       right[t] = k < job.end_k ? b.at(k, B_TYPE) : 0;
     }
-    UNROLLED for (int t = 0; t < AHEAD; ++t) sum = fma((double)left[t], (double)right[t], sum);
+    UNROLLED for (int t = 0; t < AHEAD; ++t)
+      sum = fma((double)left[t], (double)right[t], sum);
   }
 #if IS_CONVOLUTION
-  if (isnan(sum) && skips_pixels(args, i)) return sum_inside(call, args, job.matrix, i, j, job.first_k + threadIdx.x, job.end_k, THREADS);
+  if (isnan(sum) && skips_pixels(args, i))
+    return sum_inside(call, args, job.matrix, i, j, job.first_k + threadIdx.x, job.end_k, THREADS);
 #endif
   return sum;
 }
 
 DEVICE double sum_over_warp(double sum) {
-  UNROLLED for (int bit = 16; bit; bit /= 2) sum += __shfl_xor_sync(ALL_LANES, sum, bit);
+  UNROLLED for (int bit = 16; bit; bit /= 2)
+    sum += __shfl_xor_sync(ALL_LANES, sum, bit);
   return sum;
 }
 
@@ -81,7 +87,8 @@ DEVICE void repair_sparse(const Call &call, const Args &args, const Job &job, do
   __syncthreads();
   const u32 count = found;
   ROLLED for (u32 e = 0; e < count; ++e) {
-    const double sum = sum_over_warp(sum_of_terms(call, args, job, job.row + entries[e] / BLOCK_COLUMNS, job.column + entries[e] % BLOCK_COLUMNS));
+    const double sum = sum_over_warp(
+        sum_of_terms(call, args, job, job.row + entries[e] / BLOCK_COLUMNS, job.column + entries[e] % BLOCK_COLUMNS));
     if (threadIdx.x % 32 == 0) partials[e * WARPS + threadIdx.x / 32] = sum;
   }
   __syncthreads();
@@ -91,10 +98,12 @@ DEVICE void repair_sparse(const Call &call, const Args &args, const Job &job, do
   double total[1] = {};
   ROLLED for (u32 e = 0; e < count && threadIdx.x < count; ++e) {
     u32 rank = 0;
-    ROLLED for (u32 other = 0; other < count; ++other) rank += entries[other] < entries[e];
+    ROLLED for (u32 other = 0; other < count; ++other)
+      rank += entries[other] < entries[e];
     if (rank != threadIdx.x) continue;
     entry = entries[e];
-    UNROLLED for (int warp = 0; warp < WARPS; ++warp) total[0] += partials[e * WARPS + warp];
+    UNROLLED for (int warp = 0; warp < WARPS; ++warp)
+      total[0] += partials[e * WARPS + warp];
   }
   if (join_slices(call, args, job, total, entry >= 0) && entry >= 0) {
     store_entry(call, args, job.matrix, job.row + entry / BLOCK_COLUMNS, job.column + entry % BLOCK_COLUMNS, total[0]);
@@ -117,9 +126,11 @@ template <int SIDE, int ROWS, int TYPE> struct Feed {
 
   DEVICE Feed(const Call &call, const Args &args, const Job &job) : strides((SIDE ? args.b : args.a).strides) {
     const int t = threadIdx.x, first_row = SIDE ? job.column : job.row;
-    const int row = is_column_major(strides) ? t / 4 % GAP : t / DEPTH, own_k = is_column_major(strides) ? t / (4 * GAP) * 4 + t % 4 : t % DEPTH;
+    const int row = is_column_major(strides) ? t / 4 % GAP : t / DEPTH,
+              own_k = is_column_major(strides) ? t / (4 * GAP) * 4 + t % 4 : t % DEPTH;
     k = job.first_k + own_k;
-    source = (SIDE ? call.b : call.a) + offset_of(args, strides, job.matrix, IS_CONVOLUTION ? 0 : first_row + row, IS_CONVOLUTION ? 0 : k);
+    source = (SIDE ? call.b : call.a) +
+             offset_of(args, strides, job.matrix, IS_CONVOLUTION ? 0 : first_row + row, IS_CONVOLUTION ? 0 : k);
     rows_left = (SIDE ? args.n : args.m) - first_row - row;
     slot = row * STRIDE + own_k;
 #if IS_CONVOLUTION
@@ -135,17 +146,20 @@ template <int SIDE, int ROWS, int TYPE> struct Feed {
 #if IS_CONVOLUTION
     const Gather &gather = SIDE ? args.windows.b : args.windows.a;
     const Spot tap = spot_of(gather.k, k);
-    UNROLLED for (int q = 0; q < COUNT; ++q) values[q] = GAP * q < available ? value_at(gather, origins[GAP * q] + tap) : 0;
+    UNROLLED for (int q = 0; q < COUNT; ++q)
+      values[q] = GAP * q < available ? value_at(gather, origins[GAP * q] + tap) : 0;
 #else
     const char *from = source;
-    UNROLLED for (int q = 0; q < COUNT; ++q, from += GAP * strides.row) values[q] = GAP * q < available ? load_float(from, TYPE) : 0;
+    UNROLLED for (int q = 0; q < COUNT; ++q, from += GAP * strides.row)
+      values[q] = GAP * q < available ? load_float(from, TYPE) : 0;
     source += DEPTH * strides.column;
 #endif
     k += DEPTH;
   }
 
   DEVICE void deliver(double *buffer) const {
-    UNROLLED for (int q = 0; q < COUNT; ++q) buffer[slot + GAP * q * STRIDE] = values[q];
+    UNROLLED for (int q = 0; q < COUNT; ++q)
+      buffer[slot + GAP * q * STRIDE] = values[q];
   }
 };
 
@@ -193,7 +207,8 @@ DEVICE void repair_dense(const Call &call, const Args &args, const Job &job, dou
       const double rows[2][2] = {{left[k], left[8 * STRIDE + k]}, {left[16 * STRIDE + k], left[24 * STRIDE + k]}};
       UNROLLED for (int q = 0; q < 4; ++q) {
         const double column = right[8 * q * STRIDE + k];
-        UNROLLED for (int p = 0; p < 2; ++p) multiply_add(sums + 16 * p + 4 * q, rows[p], column);
+        UNROLLED for (int p = 0; p < 2; ++p)
+          multiply_add(sums + 16 * p + 4 * q, rows[p], column);
       }
     }
     if (!feeds_first) feed(step + 1);
@@ -204,10 +219,12 @@ DEVICE void repair_dense(const Call &call, const Args &args, const Job &job, dou
   // The sums pass through shared memory, a patch at a time, to the lanes that hold their marks.
   double *patch = buffers + threadIdx.x / 32 * PATCH_ROWS * PITCH;
   UNROLLED for (int p = 0; p < 2; ++p) {
-    UNROLLED for (int e = 0; e < 16; ++e) patch[(group + e / 2 % 2 * 8) * PITCH + e / 4 * 8 + 2 * member + e % 2] = sums[16 * p + e];
+    UNROLLED for (int e = 0; e < 16; ++e)
+      patch[(group + e / 2 % 2 * 8) * PITCH + e / 4 * 8 + 2 * member + e % 2] = sums[16 * p + e];
     __syncwarp();
 #if IS_CONVOLUTION
-    if (args.windows.skips_padding) redo_spoilt(call, args, job.matrix, job.row + own.row + p * PATCH_ROWS, job.column + own.column, patch);
+    if (args.windows.skips_padding)
+      redo_spoilt(call, args, job.matrix, job.row + own.row + p * PATCH_ROWS, job.column + own.column, patch);
 #endif
     ROLLED for (u32 left = own.marks & 0xFFFFu << 16 * p; left; left &= left - 1) {
       const int2 at = Patches::entry(args, __ffs(left) - 1);

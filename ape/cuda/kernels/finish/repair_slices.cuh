@@ -28,22 +28,28 @@ struct Job {
 };
 
 // Returns whether this block is the one that ends up with the totals. A thread `has_sums` in every slice, or in none.
-template <int N> DEVICE bool join_slices(const Call &call, const Args &args, const Job &job, double (&sums)[N], bool has_sums) {
+template <int N>
+DEVICE bool join_slices(const Call &call, const Args &args, const Job &job, double (&sums)[N], bool has_sums) {
   const auto slot = [&](int slice) {
-    return (double *)(call.workspace + args.slots) + (i64)(job.first_slot + slice) * BLOCK_ROWS * BLOCK_COLUMNS + threadIdx.x;
+    return (double *)(call.workspace + args.slots) + (i64)(job.first_slot + slice) * BLOCK_ROWS * BLOCK_COLUMNS +
+           threadIdx.x;
   };
   ROLLED for (u32 gap = 1, own = job.slice; gap < job.slices; gap *= CHILDREN) {
     const int first = own - own % (gap * CHILDREN), children = min(ceil_div(job.slices - first, gap), CHILDREN);
     if (children == 1) continue;
-    UNROLLED for (int i = 0; i < N && has_sums; ++i) slot(own)[i * THREADS] = sums[i];
+    UNROLLED for (int i = 0; i < N && has_sums; ++i)
+      slot(own)[i * THREADS] = sums[i];
     __threadfence();
     __syncthreads();
-    u32 *arrivals = (u32 *)(call.workspace + args.arrivals) + job.first_slot + first + gap;  // no other node has this second child
+    u32 *arrivals =
+        (u32 *)(call.workspace + args.arrivals) + job.first_slot + first + gap;  // no other node has this second child
     if (!__syncthreads_or(threadIdx.x == 0 && atomicAdd(arrivals, 1) == children - 1)) return false;
     __threadfence();
-    UNROLLED for (int i = 0; i < N; ++i) sums[i] = 0;
+    UNROLLED for (int i = 0; i < N; ++i)
+      sums[i] = 0;
     for (int child = 0; child < children && has_sums; ++child) {
-      UNROLLED for (int i = 0; i < N; ++i) sums[i] += __ldcg(slot(first + child * gap) + i * THREADS);
+      UNROLLED for (int i = 0; i < N; ++i)
+        sums[i] += __ldcg(slot(first + child * gap) + i * THREADS);
     }
     own = first;
   }

@@ -4,7 +4,9 @@
 // Parameters  REAL, the type of a part; PARTS; MIRRORS.
 #include "common/arguments.cuh"
 
-DEVICE double2 load(const char *from) { return {((const REAL *)from)[0], PARTS == 2 ? ((const REAL *)from)[PARTS - 1] : 0}; }
+DEVICE double2 load(const char *from) {
+  return {((const REAL *)from)[0], PARTS == 2 ? ((const REAL *)from)[PARTS - 1] : 0};
+}
 
 DEVICE double2 times(double real, double imaginary, double2 x) {
   if (imaginary == 0) return {real * x.x, real * x.y};
@@ -21,9 +23,12 @@ extern "C" __global__ void __launch_bounds__(256) scaled_sum(KERNEL_ARGUMENTS) {
     const i64 i = patch / across % down * 8 + threadIdx.x % 32 / 4;
     const i64 j = patch % across * 32 + threadIdx.x / 32 * 4 + threadIdx.x % 4;
     if (i >= args.m || j >= args.n || (MIRRORS && j > i)) continue;
-    const double2 scaled = times(call.alpha_real, call.alpha_imaginary, load(call.x + offset_of(args, args.x, matrix, i, j)));
+    const double2 scaled =
+        times(call.alpha_real, call.alpha_imaginary, load(call.x + offset_of(args, args.x, matrix, i, j)));
     const auto store = [&](i64 row, i64 column) {
-      const double2 added = args.c_type ? times(call.beta_real, call.beta_imaginary, load(call.c + offset_of(args, args.c, matrix, row, column))) : double2{-0., -0.};
+      const double2 added = args.c_type ? times(call.beta_real, call.beta_imaginary,
+                                                load(call.c + offset_of(args, args.c, matrix, row, column)))
+                                        : double2{-0., -0.};
       REAL *to = (REAL *)(call.out + offset_of(args, args.out, matrix, row, column));
       to[0] = scaled.x + added.x;
       if (PARTS == 2) to[PARTS - 1] = scaled.y + added.y;

@@ -1,8 +1,8 @@
 // A warp's own pipeline of FP32 fragments, 16 rows by 32 of k, from an operand of any stride to registers.
 //
-// Copies are asynchronous, and fill what lies outside the operand with zeros. A fragment keeps the operand's orientation
-// in shared memory, swizzled so that both ways of reading it are free of bank conflicts. Either way, lane 4g + t gets
-// rows 2g and 2g + 1.
+// Copies are asynchronous, and fill what lies outside the operand with zeros. A fragment keeps the operand's
+// orientation in shared memory, swizzled so that both ways of reading it are free of bank conflicts. Either way, lane
+// 4g + t gets rows 2g and 2g + 1.
 #pragma once
 #include "hopper/rows.cuh"
 
@@ -17,7 +17,8 @@ template <bool DOWN_, int UNIT_> struct Access {
 
 // Calls visit(access) with the best way to copy these rows.
 template <class Visit> DEVICE void with_access(const Rows &rows, Visit visit) {
-  const bool vectors = rows.is_contiguous() && ((u64)rows.first | (rows.is_down() ? rows.k_bytes : rows.row_bytes)) % 16 == 0;
+  const bool vectors =
+      rows.is_contiguous() && ((u64)rows.first | (rows.is_down() ? rows.k_bytes : rows.row_bytes)) % 16 == 0;
   if (rows.is_down()) {
     vectors ? visit(Access<true, 4>()) : visit(Access<true, 1>());
   } else {
@@ -51,7 +52,8 @@ template <class A> struct Feed {
   static DEVICE int inner() { return threadIdx.x % LANES * A::UNIT; }
   static DEVICE int outer() { return threadIdx.x % 32 / LANES; }
 
-  DEVICE Feed(const Rows &rows, int row, int k, int step) : rows_left(rows.count - row), k_left(rows.k - k), k_step(step) {
+  DEVICE Feed(const Rows &rows, int row, int k, int step)
+      : rows_left(rows.count - row), k_left(rows.k - k), k_step(step) {
     const int own_row = A::DOWN ? inner() : outer(), own_k = A::DOWN ? outer() : inner();
     const i64 k_bytes = !A::DOWN && A::UNIT == 4 ? 4 : rows.k_bytes;
     next = rows.first + (row + own_row) * rows.row_bytes + (k + own_k) * k_bytes;
@@ -62,14 +64,18 @@ template <class A> struct Feed {
 
   DEVICE void copy_to(u32 fragment) {
     // The swizzle is linear over exclusive-or, and a lane's own index shares no bit with the loop's.
-    const auto target = [&](int i) { return moved(fragment + place, A::DOWN ? place_in_fragment<true>(0, i) : place_in_fragment<false>(i, 0)); };
+    const auto target = [&](int i) {
+      return moved(fragment + place, A::DOWN ? place_in_fragment<true>(0, i) : place_in_fragment<false>(i, 0));
+    };
     const char *from = next;
     if (rows_left >= FRAGMENT_ROWS && k_left >= FRAGMENT_K) {  // the tests of the edges cost more than the copies
-      UNROLLED for (int i = 0; i < OUTER; i += STEP, from += outer_bytes) copy_async<4 * A::UNIT>(target(i), from, 4 * A::UNIT);
+      UNROLLED for (int i = 0; i < OUTER; i += STEP, from += outer_bytes)
+        copy_async<4 * A::UNIT>(target(i), from, 4 * A::UNIT);
     } else {
       const int bytes = 4 * max(0, min((A::DOWN ? rows_left : k_left) - inner(), A::UNIT));
       const int outer_left = (A::DOWN ? k_left : rows_left) - outer();
-      UNROLLED for (int i = 0; i < OUTER; i += STEP, from += outer_bytes) copy_async<4 * A::UNIT>(target(i), from, i < outer_left ? bytes : 0);
+      UNROLLED for (int i = 0; i < OUTER; i += STEP, from += outer_bytes)
+        copy_async<4 * A::UNIT>(target(i), from, i < outer_left ? bytes : 0);
     }
     next += fragment_bytes;
     k_left -= k_step;
@@ -97,13 +103,15 @@ template <bool DOWN> DEVICE void read_spread(float (&values)[8][2], u32 fragment
   const u32 lane = threadIdx.x % 32;
   if (DOWN) {
     const u32 own = fragment + place_in_fragment<true>(lane / 4 * 2, lane % 4);
-    UNROLLED for (int j = 0; j < 8; ++j) load_pair(values[j], moved(own, place_in_fragment<true>(0, 4 * j)));
+    UNROLLED for (int j = 0; j < 8; ++j)
+      load_pair(values[j], moved(own, place_in_fragment<true>(0, 4 * j)));
   } else {
     const u32 own = fragment + place_in_fragment<false>(lane % 8 * 2 + lane / 8 % 2, lane / 16 * 4);
     UNROLLED for (int j = 0; j < 8; j += 2) {
       asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                    : "=f"(values[j][0]), "=f"(values[j][1]), "=f"(values[j + 1][0]), "=f"(values[j + 1][1])
-                   : "r"(moved(own, place_in_fragment<false>(0, 4 * j))) : "memory");
+                   : "r"(moved(own, place_in_fragment<false>(0, 4 * j)))
+                   : "memory");
     }
   }
 }
@@ -112,13 +120,15 @@ template <bool DOWN> DEVICE void read_spread(float (&values)[8][2], u32 fragment
 template <bool DOWN> DEVICE void read_runs(float (&values)[8][2], u32 fragment) {
   const u32 own = fragment + place_in_fragment<DOWN>(threadIdx.x % 32 / 4 * 2, threadIdx.x % 4 * 4);
   if (DOWN) {
-    UNROLLED for (int j = 0; j < 8; ++j) load_pair(values[j], moved(own, place_in_fragment<true>(0, j / 4 * 16 + j % 4)));
+    UNROLLED for (int j = 0; j < 8; ++j)
+      load_pair(values[j], moved(own, place_in_fragment<true>(0, j / 4 * 16 + j % 4)));
   } else {
     UNROLLED for (int run = 0; run < 4; ++run) {
       const int j = run / 2 * 4, h = run % 2;
       asm volatile("ld.shared.v4.f32 {%0, %1, %2, %3}, [%4];"
                    : "=f"(values[j][h]), "=f"(values[j + 1][h]), "=f"(values[j + 2][h]), "=f"(values[j + 3][h])
-                   : "r"(moved(own, place_in_fragment<false>(h, 4 * j))) : "memory");
+                   : "r"(moved(own, place_in_fragment<false>(h, 4 * j)))
+                   : "memory");
     }
   }
 }

@@ -6,7 +6,8 @@
 // Barriers    landed[s]: slot s is filled. vacant[s]: every warp has read it, and so has left the step before.
 //             full[s]: stage s has landed.
 // Rounding    A step's terms of one weight are summed in the tensor core, and then added to a round-to-nearest total.
-// Parameters  Those of step_split.cuh and streamed_job.cuh; TERMS, of two weights; PEAK_TERMS; DEPTH slots and STAGES stages.
+// Parameters  Those of step_split.cuh and streamed_job.cuh; TERMS, of two weights; PEAK_TERMS; DEPTH slots and STAGES
+//             stages.
 #include "common/scan.cuh"
 #include "hopper/step_split.cuh"
 #include "hopper/streamed_finish.cuh"
@@ -45,10 +46,12 @@ template <bool DOWN> DEVICE void load(const Call &call, const Args &args, const 
   ROLLED for (int step = 0; step < steps + LAG; ++step, slot.advance()) {
     barrier_wait(shared_address(shared.vacant + slot.stage), slot.phase ^ 1);
     if (is_first_warp && step >= LAG) {
-      const u32 to = shared_address(shared.loop().stages[stage.stage]), full = shared_address(shared.full + stage.stage);
+      const u32 to = shared_address(shared.loop().stages[stage.stage]),
+                full = shared_address(shared.full + stage.stage);
       if (elect_one()) {
         barrier_expect(full, 2 * PIECES * PIECE_BYTES);
-        UNROLLED for (int i = 0; i < 2 * PIECES; ++i) bulk_copy(to + i * PIECE_BYTES, from + i * x.piece_bytes, PIECE_BYTES, full);
+        UNROLLED for (int i = 0; i < 2 * PIECES; ++i)
+          bulk_copy(to + i * PIECE_BYTES, from + i * x.piece_bytes, PIECE_BYTES, full);
       }
       from += 2 * x.line_bytes;
       stage.advance();
@@ -61,9 +64,11 @@ template <bool DOWN> DEVICE void load(const Call &call, const Args &args, const 
 
 // The totals are multiples of 2^-97 unless W reports a loss, so only a smaller factor than 2^-52 can round one.
 DEVICE void read_scan(const Call &call, const Args &args, Memory &shared, int row) {
-  const Scan *scans = (const Scan *)(call.workspace + args.packed_x.scans) + packed_matrix(args, shared.job) * args.packed_x.padded_rows;
+  const Scan *scans = (const Scan *)(call.workspace + args.packed_x.scans) +
+                      packed_matrix(args, shared.job) * args.packed_x.padded_rows;
   const Scan scan = scans[shared.job.column + row];
-  const double factor = scan.factor(), lost = scan.lost * factor + (factor < 0x1p-52 ? args.k * UNSCALED_LOSS_WEIGHT : 0);
+  const double factor = scan.factor(),
+               lost = scan.lost * factor + (factor < 0x1p-52 ? args.k * UNSCALED_LOSS_WEIGHT : 0);
   shared.factors[row] = factor;
   shared.peaks[row] = scan.peak;
   shared.ranges[HEIGHT + row] = {float(scan.top * factor), shared.job.member ? 0 : __double2float_ru(lost)};
@@ -76,17 +81,20 @@ DEVICE float peak_terms(const Call &call, const Args &args, const Memory &shared
   job.length = args.k - job.first_k;
   const Rows left = job.long_rows(call, args), right = job.short_rows(call, args);
   float sum = 0;
-  UNROLLED for (int t = 0; t < PEAK_TERMS; ++t) sum = fmaf(fabsf(left.at(w, t)), fabsf(right.at(x, t)), sum);
+  UNROLLED for (int t = 0; t < PEAK_TERMS; ++t)
+    sum = fmaf(fabsf(left.at(w, t)), fabsf(right.at(x, t)), sum);
   return sum;
 }
 
 // Adds one step of COLUMNS of the tile's columns, from FIRST on, to the totals, and calls meanwhile() while the tensor
 // cores work. totals[4q + 2h + x] is row g + 8h, and column 8q + 2t + x.
 template <int FIRST, int COLUMNS, class Meanwhile>
-DEVICE void multiply(const u32 (&w)[4][PIECES][4], const float (&unscale)[2], u32 stage, float (&totals)[WIDTH / 2], Meanwhile meanwhile) {
+DEVICE void multiply(const u32 (&w)[4][PIECES][4], const float (&unscale)[2], u32 stage, float (&totals)[WIDTH / 2],
+                     Meanwhile meanwhile) {
   constexpr Term terms[] = {TERMS};
   constexpr int COUNT = sizeof(terms) / sizeof(Term);
-  static_assert(terms[COUNT - 2].weight == terms[0].weight && terms[COUNT - 1].weight == 1, "the leading term comes last");
+  static_assert(terms[COUNT - 2].weight == terms[0].weight && terms[COUNT - 1].weight == 1,
+                "the leading term comes last");
   float leading[COLUMNS / 2], weighted[COLUMNS / 2];
   pin(leading);
   pin(weighted);
@@ -94,7 +102,8 @@ DEVICE void multiply(const u32 (&w)[4][PIECES][4], const float (&unscale)[2], u3
   UNROLLED for (int t = 0; t < COUNT; ++t) {
     UNROLLED for (int q = 0; q < 4; ++q) {
       const int in_stage = (q / 2 * PIECES + terms[t].b) * PIECE_BYTES + FIRST * LINE_BYTES + q % 2 * 32;
-      wgmma(FORMAT(), t == COUNT - 1 ? leading : weighted, w[q][terms[t].a], stage + in_stage / 16, q || (t && t < COUNT - 1));
+      wgmma(FORMAT(), t == COUNT - 1 ? leading : weighted, w[q][terms[t].a], stage + in_stage / 16,
+            q || (t && t < COUNT - 1));
     }
   }
   wgmma_commit();
@@ -103,7 +112,8 @@ DEVICE void multiply(const u32 (&w)[4][PIECES][4], const float (&unscale)[2], u3
   pin(leading);
   pin(weighted);
   UNROLLED for (int i = 0; i < COLUMNS / 2; ++i) {
-    totals[FIRST / 2 + i] = fmaf(fmaf(weighted[i], terms[0].weight, leading[i]), unscale[i / 2 % 2], totals[FIRST / 2 + i]);
+    totals[FIRST / 2 + i] =
+        fmaf(fmaf(weighted[i], terms[0].weight, leading[i]), unscale[i / 2 % 2], totals[FIRST / 2 + i]);
   }
 }
 
@@ -126,8 +136,10 @@ DEVICE void multiply_long(const Rows &w, Memory &shared, int warp, float (&total
     if (threadIdx.x % 32 == 0) barrier_arrive(shared_address(shared.vacant + slot.stage));
     slot.advance();
     u32 pieces[4][PIECES][4];
-    UNROLLED for (int q = 0; q < 4; ++q) splitter.split(q, pieces[q]);
-    UNROLLED for (int i = 0; i < 4 * PIECES; ++i) pin(pieces[i % 4][i / 4]);
+    UNROLLED for (int q = 0; q < 4; ++q)
+      splitter.split(q, pieces[q]);
+    UNROLLED for (int i = 0; i < 4 * PIECES; ++i)
+      pin(pieces[i % 4][i / 4]);
     const float unscale[2] = {splitter.unscale[0], splitter.unscale[1]};
     const u32 stage = uniform(first_stage + ring.stage * (2 * PIECES * PIECE_BYTES / 16));
     barrier_wait(shared_address(shared.full + ring.stage), ring.phase);
@@ -153,9 +165,11 @@ DEVICE void share_totals(Memory &shared, bool along_w, float (&totals)[WIDTH / 2
     totals[i + 1] *= factors.y;
   }
   if (along_w) {
-    UNROLLED for (int i = 0; i < WIDTH / 2; ++i) shared.total_at(true, w + i / 2 % 2 * 8, x + i / 4 * 8 + i % 2) = totals[i];
+    UNROLLED for (int i = 0; i < WIDTH / 2; ++i)
+      shared.total_at(true, w + i / 2 % 2 * 8, x + i / 4 * 8 + i % 2) = totals[i];
   } else {
-    UNROLLED for (int i = 0; i < WIDTH / 2; i += 2) (float2 &)shared.total_at(false, w + i / 2 % 2 * 8, x + i / 4 * 8) = {totals[i], totals[i + 1]};
+    UNROLLED for (int i = 0; i < WIDTH / 2; i += 2)
+      (float2 &)shared.total_at(false, w + i / 2 % 2 * 8, x + i / 4 * 8) = {totals[i], totals[i + 1]};
   }
 }
 

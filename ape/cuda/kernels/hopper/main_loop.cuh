@@ -1,6 +1,7 @@
 // The main loop over packed operands, for floats and integers alike.
 //
-// Input       Pieces from a pack kernel: [line][piece][row], swizzled, so that a tile's share of a line is one bulk copy.
+// Input       Pieces from a pack kernel: [line][piece][row], swizzled, so that a tile's share of a line is one bulk
+//             copy.
 // Stages      A stage covers LINES lines of k, in A_SLOTS and B_SLOTS slots of one line each. TERMS pairs the slots.
 // Roles       One warp loads each slot once; two warpgroups multiply, 64 rows at a time. The blocks of a cluster of two
 //             work side by side, and each loads half of their common rows of A for both.
@@ -55,7 +56,8 @@ DEVICE bool is_triangular(const Args &args) { return !IS_CONVOLUTION && args.tri
 DEVICE int2 tile_at(const Args &args, u32 tile, u32 down, u32 across) {
   if (is_triangular(args)) {
     const int2 square = cell_in_bands(tile / SQUARE_TILES, down / SQUARE_DOWN, BAND / SQUARE_DOWN);
-    return make_int2(square.x * SQUARE_DOWN + tile % SQUARE_DOWN, (square.y * SQUARE_TILES + tile % SQUARE_TILES) / SQUARE_DOWN);
+    return make_int2(square.x * SQUARE_DOWN + tile % SQUARE_DOWN,
+                     (square.y * SQUARE_TILES + tile % SQUARE_TILES) / SQUARE_DOWN);
   }
   const u32 band = tile / (BAND * across) * BAND, height = min(BAND, down - band), at = tile % (BAND * across);
   return make_int2(band + at % height, at / height);
@@ -97,7 +99,8 @@ struct PlainHook {
   };
 
   // Tells the barrier how many bytes will land, and starts any copies of the hook's own.
-  DEVICE void expect(const Call &, const Args &, int matrix, int first_row, const Step &, int stage, u32 landed, int bytes) {
+  DEVICE void expect(const Call &, const Args &, int matrix, int first_row, const Step &, int stage, u32 landed,
+                     int bytes) {
     barrier_expect(landed, bytes);
   }
 
@@ -139,7 +142,8 @@ template <class Hook> struct alignas(16) Pipeline {
   }
 
   template <template <int> class Copier = WholeCopier>
-  DEVICE void load(const Call &call, const Args &args, Ring<STAGES> &ring, const Job &job, const Source &a, const Source &b) {
+  DEVICE void load(const Call &call, const Args &args, Ring<STAGES> &ring, const Job &job, const Source &a,
+                   const Source &b) {
     const Copier<A_BYTES / CLUSTER> copier(args, job);
     const int half = blockIdx.x % CLUSTER * (A_BYTES / CLUSTER);
     const char *from_a = a.first + job.first_step * a.step_bytes + (i64)job.row * LINE_BYTES + half;
@@ -151,7 +155,8 @@ template <class Hook> struct alignas(16) Pipeline {
       UNROLLED for (int late = !HAS_WEIGHTS; late < 2; ++late) {
         barrier_wait(shared_address(empty[late] + ring.stage), ring.phase ^ 1);
         if (!copier.takes_part()) continue;
-        if (late && copier.leads()) hook.expect(call, args, job.matrix, job.row, at, ring.stage, landed, STAGE_BYTES - A_SLOTS * copier.left_out);
+        if (late && copier.leads())
+          hook.expect(call, args, job.matrix, job.row, at, ring.stage, landed, STAGE_BYTES - A_SLOTS * copier.left_out);
         UNROLLED for (int slot = 0; slot < A_SLOTS; ++slot) {
           if (is_early(0, slot) == late) continue;
           const u32 to = stage + slot * A_BYTES + half + copier.to;
@@ -159,7 +164,8 @@ template <class Hook> struct alignas(16) Pipeline {
           CLUSTER == 2 ? bulk_copy_to_pair(to, from, copier.bytes, landed) : bulk_copy(to, from, copier.bytes, landed);
         }
         UNROLLED for (int slot = 0; slot < B_SLOTS && copier.leads(); ++slot) {
-          if (is_early(1, slot) != late) bulk_copy(stage + A_SLOTS * A_BYTES + slot * B_BYTES, from_b + slot * b.slot_bytes, B_BYTES, landed);
+          if (is_early(1, slot) != late)
+            bulk_copy(stage + A_SLOTS * A_BYTES + slot * B_BYTES, from_b + slot * b.slot_bytes, B_BYTES, landed);
         }
       }
       from_a += a.step_bytes;
@@ -168,7 +174,8 @@ template <class Hook> struct alignas(16) Pipeline {
   }
 
   // Adds the job's steps to the totals.
-  template <class Sum> DEVICE void multiply(const Args &args, Ring<STAGES> &ring, const Job &job, Sum (&totals)[WAVES][SUMS]) {
+  template <class Sum>
+  DEVICE void multiply(const Args &args, Ring<STAGES> &ring, const Job &job, Sum (&totals)[WAVES][SUMS]) {
     constexpr bool PROMOTES = Sum(0.5) != 0;
     constexpr Term terms[] = {TERMS};
     const int group = uniform(threadIdx.x / 128), lane = threadIdx.x % 32;
@@ -194,7 +201,7 @@ template <class Hook> struct alignas(16) Pipeline {
         const int first = run / WAVES, wave = run % WAVES;
         const float weight = terms[first].weight;
         if (first && terms[first - 1].weight == weight) continue;
-        Sum (&sums)[SUMS] = PROMOTES ? fresh : totals[wave];
+        Sum(&sums)[SUMS] = PROMOTES ? fresh : totals[wave];
         if (PROMOTES) pin(sums);
         if (PROMOTES || wave == 0) wgmma_fence();
         UNROLLED for (int t = first; t < TERM_COUNT; ++t) {
@@ -210,7 +217,8 @@ template <class Hook> struct alignas(16) Pipeline {
           pin(sums);
           const bool is_last = weight == terms[TERM_COUNT - 1].weight;
           if (wave == WAVES - 1 && (is_last || HAS_WEIGHTS)) release(ring.stage, !is_last);
-          UNROLLED for (int i = 0; i < SUMS; ++i) reader.promote(totals[wave][i], sums[i], weight, i);
+          UNROLLED for (int i = 0; i < SUMS; ++i)
+            reader.promote(totals[wave][i], sums[i], weight, i);
         }
       }
       if (!PROMOTES) {  // one stage stays in flight
@@ -222,7 +230,8 @@ template <class Hook> struct alignas(16) Pipeline {
     }
     if (!PROMOTES) {
       wgmma_wait<0>();
-      UNROLLED for (int wave = 0; wave < WAVES; ++wave) pin(totals[wave]);
+      UNROLLED for (int wave = 0; wave < WAVES; ++wave)
+        pin(totals[wave]);
       release(previous);
     }
   }

@@ -61,20 +61,24 @@ DEVICE void finish(const Call &call, const Args &args, const Job &job, Shared &s
     stored = ready;
   }
   ROLLED for (int index = 0; stored != ALL_WAVES && index < WAVES * ACROSS; ++index) {
-    const int row = job.row + index / ACROSS * 128 + warp * PATCH_ROWS, column = job.column + index % ACROSS * PATCH_COLUMNS;
+    const int row = job.row + index / ACROSS * 128 + warp * PATCH_ROWS,
+              column = job.column + index % ACROSS * PATCH_COLUMNS;
     if (stored >> index / ACROSS & 1 || row >= args.m || column >= args.n) continue;
     UNROLLED for (int p = 0; p < WAVES * ACROSS; ++p) {
       if (p != index) continue;
       const float *part = totals[p / ACROSS] + p % ACROSS * 16;
-      UNROLLED for (int i = 0; i < 8; ++i) *(float2 *)(own + i % 2 * 8 * PATCH_STRIDE + i / 2 * 8) = {part[2 * i], part[2 * i + 1]};
+      UNROLLED for (int i = 0; i < 8; ++i)
+        *(float2 *)(own + i % 2 * 8 * PATCH_STRIDE + i / 2 * 8) = {part[2 * i], part[2 * i + 1]};
     }
     __syncwarp();
     if (args.plane_count) {
       float *to = in_plane<float>(call, args, job.slice, job.matrix, row + lane / 8, column + lane % 8 * 4);
       UNROLLED for (int r = 0; r < PATCH_ROWS; r += 4) {
-        float4 sums = *(const float4 *)(patch + (r + lane / 8) * PATCH_STRIDE + lane % 8 * 4), &in_memory = *(float4 *)(to + r * args.b.padded_rows);
+        float4 sums = *(const float4 *)(patch + (r + lane / 8) * PATCH_STRIDE + lane % 8 * 4),
+               &in_memory = *(float4 *)(to + r * args.b.padded_rows);
 #if IS_CONVOLUTION
-        if (args.windows.segments.continues) sums = {sums.x + in_memory.x, sums.y + in_memory.y, sums.z + in_memory.z, sums.w + in_memory.w};
+        if (args.windows.segments.continues)
+          sums = {sums.x + in_memory.x, sums.y + in_memory.y, sums.z + in_memory.z, sums.w + in_memory.w};
 #endif
         in_memory = sums;
       }
@@ -99,9 +103,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTE
   const auto load = [&](Ring<STAGES> &ring) {
     for_each_job(args, args.lines / LINES, [&](const Job &job) {
       if (is_left_out(call, args, job)) return;
-      const auto source = [&](const Operand &x) { return Source{pieces_of(call, x, job.matrix), x.piece_bytes, LINES * x.line_bytes}; };
+      const auto source = [&](const Operand &x) {
+        return Source{pieces_of(call, x, job.matrix), x.piece_bytes, LINES * x.line_bytes};
+      };
 #if IS_CONVOLUTION
-      if (args.windows.segments.rows) return shared.pipeline.load<SegmentCopier>(call, args, ring, job, source(args.a), source(args.b));
+      if (args.windows.segments.rows)
+        return shared.pipeline.load<SegmentCopier>(call, args, ring, job, source(args.a), source(args.b));
 #endif
       shared.pipeline.load(call, args, ring, job, source(args.a), source(args.b));
     });
@@ -115,7 +122,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTE
       if (call.c) prefetch(bias_at(call, args, job.matrix, job.column + threadIdx.x % TILE_COLUMNS));
 #endif
       if (HAS_EPILOGUE && call.bias && job.column + threadIdx.x % TILE_COLUMNS < args.n) {
-        prefetch(call.bias + offset_of(args, args.epilogue.bias, job.matrix, min(job.row, (int)args.m - 1), job.column + threadIdx.x % TILE_COLUMNS));
+        prefetch(call.bias + offset_of(args, args.epilogue.bias, job.matrix, min(job.row, (int)args.m - 1),
+                                       job.column + threadIdx.x % TILE_COLUMNS));
       }
       float totals[WAVES][SUMS] = {};
       shared.pipeline.multiply(args, ring, job, totals);

@@ -7,7 +7,8 @@
 #include "hopper/main_loop.cuh"
 #include "residues/residues.cuh"
 
-extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTER, 1, 1) packed_bounds(KERNEL_ARGUMENTS) {
+extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTER, 1, 1)
+    packed_bounds(KERNEL_ARGUMENTS) {
   auto &pipeline = aligned_shared_memory<Pipeline<PlainHook>>();
   pipeline.open();
   grid_dependency_wait();
@@ -15,31 +16,38 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTE
   const auto for_each_part = [&](auto visit) {
     for_each_job(args, steps, [&](const Job &job) {
       if (args.level && !uniform(has_failed(call, args, 0, job.matrix, job.row, job.column))) return;
-      ROLLED for (int part = 0; part < PARTS; ++part) visit(job, part);
+      ROLLED for (int part = 0; part < PARTS; ++part)
+        visit(job, part);
     });
   };
 
   const auto load = [&](Ring<STAGES> &ring) {
     for_each_part([&](const Job &job, int part) {
       const auto source = [&](const Operand &x, int which) {
-        return Source{pieces_of(call, x, job.matrix) + (PLANES + which) * x.piece_bytes, x.line_bytes, args.sample_spacing * LINES * x.line_bytes};
+        return Source{pieces_of(call, x, job.matrix) + (PLANES + which) * x.piece_bytes, x.line_bytes,
+                      args.sample_spacing * LINES * x.line_bytes};
       };
-      ROLLED for (int i = 0; i < PARTS; ++i) pipeline.load(call, args, ring, job, source(args.a, i), source(args.b, i ^ part));
+      ROLLED for (int i = 0; i < PARTS; ++i)
+        pipeline.load(call, args, ring, job, source(args.a, i), source(args.b, i ^ part));
     });
   };
   const auto multiply = [&](Ring<STAGES> &ring) {
     for_each_part([&](const Job &job, int part) {
       int totals[WAVES][SUMS] = {};
-      UNROLLED for (int wave = 0; wave < WAVES; ++wave) pin(totals[wave]);
+      UNROLLED for (int wave = 0; wave < WAVES; ++wave)
+        pin(totals[wave]);
       pipeline.multiply(args, ring, {0, 0, 0, 0, 0, PARTS * steps}, totals);
-      const RowScan *a = scans_of<RowScan>(call, args.a, job.matrix) + job.row + threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4;
+      const RowScan *a =
+          scans_of<RowScan>(call, args.a, job.matrix) + job.row + threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4;
       const RowScan *b = scans_of<RowScan>(call, args.b, job.matrix) + job.column + threadIdx.x % 4 * 2;
       RowScan rows[2 * WAVES];
-      UNROLLED for (int i = 0; i < 2 * WAVES; ++i) rows[i] = a[i / 2 * 128 + i % 2 * 8];
+      UNROLLED for (int i = 0; i < 2 * WAVES; ++i)
+        rows[i] = a[i / 2 * 128 + i % 2 * 8];
       bool passes = true;
       UNROLLED for (int j = 0; j < SUMS / 2; ++j) {
         const RowScan column = b[j / 2 * 8 + j % 2];
-        UNROLLED for (int i = 0; i < 2 * WAVES; ++i) passes &= is_certified(args, rows[i], column, part, totals[i / 2][j / 2 * 4 + i % 2 * 2 + j % 2]);
+        UNROLLED for (int i = 0; i < 2 * WAVES; ++i)
+          passes &= is_certified(args, rows[i], column, part, totals[i / 2][j / 2 * 4 + i % 2 * 2 + j % 2]);
       }
       if (!passes) has_failed(call, args, args.level, job.matrix, job.row, job.column) = 1;
       __syncwarp();

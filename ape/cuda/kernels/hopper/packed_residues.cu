@@ -6,9 +6,11 @@
 #include "hopper/main_loop.cuh"
 #include "residues/residues.cuh"
 
-static_assert(TILE_ROWS == SQUARE && CLUSTER * TILE_COLUMNS == SQUARE, "both blocks of a cluster must skip the same jobs");
+static_assert(TILE_ROWS == SQUARE && CLUSTER * TILE_COLUMNS == SQUARE,
+              "both blocks of a cluster must skip the same jobs");
 
-extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTER, 1, 1) packed_residues(KERNEL_ARGUMENTS) {
+extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTER, 1, 1)
+    packed_residues(KERNEL_ARGUMENTS) {
   auto &pipeline = aligned_shared_memory<Pipeline<PlainHook>>();
   pipeline.open();
   grid_dependency_wait();
@@ -31,12 +33,15 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTE
     for_each_certified([&](const Job &job) {
       int totals[WAVES][SUMS] = {};
       ROLLED for (int left = steps;;) {
-        UNROLLED for (int wave = 0; wave < WAVES; ++wave) pin(totals[wave]);
+        UNROLLED for (int wave = 0; wave < WAVES; ++wave)
+          pin(totals[wave]);
         pipeline.multiply(args, ring, {0, 0, 0, 0, 0, min(left, MOST_STEPS)}, totals);
         const Reducer reduce(job.slice);
-        UNROLLED for (int i = 0; i < WAVES * SUMS; ++i) totals[i / SUMS][i % SUMS] = reduce(totals[i / SUMS][i % SUMS]);
+        UNROLLED for (int i = 0; i < WAVES * SUMS; ++i)
+          totals[i / SUMS][i % SUMS] = reduce(totals[i / SUMS][i % SUMS]);
         if ((left -= MOST_STEPS) <= 0) break;
-        UNROLLED for (int i = 0; i < WAVES * SUMS; ++i) totals[i / SUMS][i % SUMS] = (signed char)totals[i / SUMS][i % SUMS];
+        UNROLLED for (int i = 0; i < WAVES * SUMS; ++i)
+          totals[i / SUMS][i % SUMS] = (signed char)totals[i / SUMS][i % SUMS];
       }
       uint4 *to = (uint4 *)residue_tile(call, args, job.slice, job.matrix, job.row, job.column) + threadIdx.x;
       UNROLLED for (int run = 0; run < 8; ++run) {

@@ -9,7 +9,8 @@
 // A factor as a float, or NaN unless that is exact, and the product of two such is sure to be a normal one.
 DEVICE float moderate(double factor) {
   const float rounded = factor;
-  return rounded == factor && fabsf(rounded) > 0x1p-63f && fabsf(rounded) < 0x1p63f ? rounded : __int_as_float(0x7FFFFFFF);
+  return rounded == factor && fabsf(rounded) > 0x1p-63f && fabsf(rounded) < 0x1p63f ? rounded
+                                                                                    : __int_as_float(0x7FFFFFFF);
 }
 
 DEVICE float least_or_nan(float x, float y) {
@@ -19,13 +20,16 @@ DEVICE float least_or_nan(float x, float y) {
 
 // Unscales the totals of each wave whose entries all pass, applies all of alpha but `late_alpha`, and returns a bit for
 // each such wave. `scratch` is the warp's.
-DEVICE u32 certify_quickly(const Call &call, const Args &args, const Job &job, float *scratch, float (&totals)[WAVES][SUMS]) {
+DEVICE u32 certify_quickly(const Call &call, const Args &args, const Job &job, float *scratch,
+                           float (&totals)[WAVES][SUMS]) {
   const int lane = threadIdx.x % 32;
   const Scan *row_scans = scans_of<Scan>(call, args.a, job.matrix) + job.row + threadIdx.x / 32 * PATCH_ROWS + lane / 4;
   const Scan *column_scans = scans_of<Scan>(call, args.b, job.matrix) + job.column + lane;
   Scan rows[WAVES][2], columns[TILE_COLUMNS / 32];
-  UNROLLED for (int i = 0; i < 2 * WAVES; ++i) rows[i / 2][i % 2] = row_scans[i / 2 * 128 + i % 2 * 8];
-  UNROLLED for (int i = 0; i < TILE_COLUMNS / 32; ++i) columns[i] = column_scans[32 * i];
+  UNROLLED for (int i = 0; i < 2 * WAVES; ++i)
+    rows[i / 2][i % 2] = row_scans[i / 2 * 128 + i % 2 * 8];
+  UNROLLED for (int i = 0; i < TILE_COLUMNS / 32; ++i)
+    columns[i] = column_scans[32 * i];
 
   u32 top = 0, lost = 0, widest = 0;  // as bits, in which NaN is the largest
   UNROLLED for (int i = 0; i < TILE_COLUMNS / 32; ++i) {
@@ -33,16 +37,19 @@ DEVICE u32 certify_quickly(const Call &call, const Args &args, const Job &job, f
     lost = max(lost, __float_as_uint(columns[i].lost));
     widest = max(widest, __float_as_uint(scratch[32 * i + lane] = moderate(columns[i].factor())));
   }
-  const Scan worst = {__uint_as_float(__reduce_max_sync(ALL_LANES, top)), __uint_as_float(__reduce_max_sync(ALL_LANES, lost))};
+  const Scan worst = {__uint_as_float(__reduce_max_sync(ALL_LANES, top)),
+                      __uint_as_float(__reduce_max_sync(ALL_LANES, lost))};
   // Times a row's top and factor, this exceeds its results. One that overflowed could no longer cancel with `c`.
   const float reach = 2.0f * args.k * worst.top * __uint_as_float(__reduce_max_sync(ALL_LANES, widest));
   __syncwarp();
 
   u32 passed = 0;
-  const float alpha = !HAS_EPILOGUE && call.c ? __uint_as_float(__float_as_uint(call.alpha.real) & 0xFF800000) : call.alpha.real;
+  const float alpha =
+      !HAS_EPILOGUE && call.c ? __uint_as_float(__float_as_uint(call.alpha.real) & 0xFF800000) : call.alpha.real;
   UNROLLED for (int wave = 0; wave < WAVES; ++wave) {
     float least[2] = {3e38f, 3e38f};
-    UNROLLED for (int i = 0; i < SUMS; ++i) least[i / 2 % 2] = least_or_nan(least[i / 2 % 2], fabsf(totals[wave][i]));
+    UNROLLED for (int i = 0; i < SUMS; ++i)
+      least[i / 2 % 2] = least_or_nan(least[i / 2 % 2], fabsf(totals[wave][i]));
     const float factors[2] = {moderate(alpha * rows[wave][0].factor()), moderate(alpha * rows[wave][1].factor())};
     const bool passes = loss_bound(rows[wave][0], worst) <= least[0] && loss_bound(rows[wave][1], worst) <= least[1];
     const float most = reach * (rows[wave][0].top * fabsf(factors[0]) + rows[wave][1].top * fabsf(factors[1]));
@@ -69,7 +76,8 @@ DEVICE void clear_masks(const Call &call, const Args &args, const Job &job, int 
 DEVICE bool stores_quickly(const Call &, const Args &, const Job &) { return true; }
 
 // Adds the bias, and stores each window's columns wherever they lie. `scratch` is the warp's.
-DEVICE void store_quickly(const Call &call, const Args &args, const Job &job, int wave, float *scratch, float (&totals)[SUMS]) {
+DEVICE void store_quickly(const Call &call, const Args &args, const Job &job, int wave, float *scratch,
+                          float (&totals)[SUMS]) {
   static_assert(TILE_COLUMNS * (sizeof(Spot) + sizeof(float)) <= PATCH_FLOATS * sizeof(float), "the columns fit");
   const int lane = threadIdx.x % 32, row = job.row + wave * 128 + threadIdx.x / 32 * PATCH_ROWS;
   const int own = lane % 4 * 2, column = job.column + own, columns = args.n - column;
@@ -86,20 +94,23 @@ DEVICE void store_quickly(const Call &call, const Args &args, const Job &job, in
     __syncwarp();
   }
   if (call.c) {
-    UNROLLED for (int i = 0; i < SUMS; ++i) totals[i] += biases[own + i / 4 * 8 + i % 2];
+    UNROLLED for (int i = 0; i < SUMS; ++i)
+      totals[i] += biases[own + i / 4 * 8 + i % 2];
   }
   UNROLLED for (int h = 0; h < 2; ++h) {
     const int i = row + lane / 4 + 8 * h;
     if (i >= args.m) continue;
     const Spot first = spot_of_results(call, args, job.matrix, i);
     if (!is_straight) {
-      UNROLLED for (int q = 0; q < SUMS / 2; ++q) store_at(args, first + spots[own + q / 2 * 8 + q % 2], totals[q / 2 * 4 + 2 * h + q % 2]);
+      UNROLLED for (int q = 0; q < SUMS / 2; ++q)
+        store_at(args, first + spots[own + q / 2 * 8 + q % 2], totals[q / 2 * 4 + 2 * h + q % 2]);
       continue;
     }
     if (!is_in_result(args, first)) continue;
     char *out = address_of(first) + column * args.out.column;
     if (args.out.column == 4 && (u64)out % 8 == 0 && job.column + TILE_COLUMNS <= args.n) {
-      UNROLLED for (int q = 0; q < SUMS / 4; ++q) *(float2 *)(out + 32 * q) = {totals[4 * q + 2 * h], totals[4 * q + 2 * h + 1]};
+      UNROLLED for (int q = 0; q < SUMS / 4; ++q)
+        *(float2 *)(out + 32 * q) = {totals[4 * q + 2 * h], totals[4 * q + 2 * h + 1]};
     } else {
       UNROLLED for (int q = 0; q < SUMS / 4; ++q, out += 8 * args.out.column) {
         if (8 * q < columns) *(float *)out = totals[4 * q + 2 * h];
@@ -112,10 +123,12 @@ DEVICE void store_quickly(const Call &call, const Args &args, const Job &job, in
 #else
 // Whether totals that need no epilogue can go straight to `out`.
 DEVICE bool stores_quickly(const Call &call, const Args &args, const Job &job) {
-  return !HAS_EPILOGUE && !call.c && args.out_type == FLOAT32 && args.out.column == 4 && job.column + TILE_COLUMNS <= args.n;
+  return !HAS_EPILOGUE && !call.c && args.out_type == FLOAT32 && args.out.column == 4 &&
+         job.column + TILE_COLUMNS <= args.n;
 }
 
-DEVICE void store_quickly(const Call &call, const Args &args, const Job &job, int wave, float *, const float (&totals)[SUMS]) {
+DEVICE void store_quickly(const Call &call, const Args &args, const Job &job, int wave, float *,
+                          const float (&totals)[SUMS]) {
   const int lane = threadIdx.x % 32, row = job.row + wave * 128 + threadIdx.x / 32 * PATCH_ROWS;
   if (row >= args.m) return;
   clear_masks(call, args, job, row);
@@ -123,32 +136,41 @@ DEVICE void store_quickly(const Call &call, const Args &args, const Job &job, in
   UNROLLED for (int h = 0; h < 2; ++h, out += 8 * args.out.row) {
     if (row + lane / 4 + 8 * h >= args.m) break;
     if ((u64)out % 8 == 0) {
-      UNROLLED for (int q = 0; q < SUMS / 4; ++q) *(float2 *)(out + 32 * q) = {totals[4 * q + 2 * h], totals[4 * q + 2 * h + 1]};
+      UNROLLED for (int q = 0; q < SUMS / 4; ++q)
+        *(float2 *)(out + 32 * q) = {totals[4 * q + 2 * h], totals[4 * q + 2 * h + 1]};
     } else {
-      UNROLLED for (int i = 0; i < SUMS / 2; ++i) *(float *)(out + i / 2 * 32 + i % 2 * 4) = totals[i / 2 * 4 + 2 * h + i % 2];
+      UNROLLED for (int i = 0; i < SUMS / 2; ++i)
+        *(float *)(out + i / 2 * 32 + i % 2 * 4) = totals[i / 2 * 4 + 2 * h + i % 2];
     }
   }
 }
 #endif
 
-// Whether an epilogue, or adding `c`, can work on pairs of floats: a whole tile, in arrays that are all FP32 with aligned rows.
+// Whether an epilogue, or adding `c`, can work on pairs of floats: a whole tile, in arrays that are all FP32 with
+// aligned rows.
 DEVICE bool takes_pairs(const Call &call, const Args &args, const Job &job) {
   const auto suits = [&](const char *base, const Strides &strides, int type) {
-    return !base || (type == FLOAT32 && strides.column == 4 && ((u64)base + batch_offset(args, strides, job.matrix) | strides.row) % 8 == 0);
+    return !base || (type == FLOAT32 && strides.column == 4 &&
+                     ((u64)base + batch_offset(args, strides, job.matrix) | strides.row) % 8 == 0);
   };
   const Epilogue &epilogue = args.epilogue;
-  return !IS_CONVOLUTION && (HAS_EPILOGUE || call.c) && job.row + TILE_ROWS <= args.m && job.column + TILE_COLUMNS <= args.n &&
-         suits(call.out, args.out, args.out_type) && suits(call.c, args.c, args.c_type) &&
-         suits(call.bias, epilogue.bias, epilogue.bias_type) && suits(call.grad_at, epilogue.grad_at, epilogue.grad_at_type);
+  return !IS_CONVOLUTION && (HAS_EPILOGUE || call.c) && job.row + TILE_ROWS <= args.m &&
+         job.column + TILE_COLUMNS <= args.n && suits(call.out, args.out, args.out_type) &&
+         suits(call.c, args.c, args.c_type) && suits(call.bias, epilogue.bias, epilogue.bias_type) &&
+         suits(call.grad_at, epilogue.grad_at, epilogue.grad_at_type);
 }
 
-// Leaves the additions to L2, so that nothing waits for a load. L2 flushes subnormals, which only a tiny total could show.
+// Leaves the additions to L2, so that nothing waits for a load. L2 flushes subnormals, which only a tiny total could
+// show.
 DEVICE bool add_in_memory(const char *to, i64 row_bytes, const float (&totals)[SUMS]) {
   float least = 1;
-  UNROLLED for (float total : totals) least = fminf(least, fabsf(total));
+  UNROLLED for (float total : totals)
+    least = fminf(least, fabsf(total));
   if (__any_sync(ALL_LANES, least < 0x1p-100f)) return false;
   UNROLLED for (int i = 0; i < SUMS; i += 2) {
-    asm volatile("red.global.add.v2.f32 [%0], {%1, %2};" ::"l"(to + i / 2 % 2 * 8 * row_bytes + i / 4 * 32), "f"(totals[i]), "f"(totals[i + 1]) : "memory");
+    asm volatile("red.global.add.v2.f32 [%0], {%1, %2};" ::"l"(to + i / 2 % 2 * 8 * row_bytes + i / 4 * 32),
+                 "f"(totals[i]), "f"(totals[i + 1])
+                 : "memory");
   }
   return true;
 }
@@ -156,7 +178,8 @@ DEVICE bool add_in_memory(const char *to, i64 row_bytes, const float (&totals)[S
 // out = late_alpha * totals + beta * c, with all of a wave's loads in flight together. If both scalars are powers of
 // two, FP32 gives the bits that FP64 would.
 DEVICE void add_pairs(const Call &call, const Args &args, const Job &job, int wave, const float (&totals)[SUMS]) {
-  const int lane = threadIdx.x % 32, row = job.row + wave * 128 + threadIdx.x / 32 * PATCH_ROWS, column = job.column + lane % 4 * 2;
+  const int lane = threadIdx.x % 32, row = job.row + wave * 128 + threadIdx.x / 32 * PATCH_ROWS,
+            column = job.column + lane % 4 * 2;
   const char *from = call.c + offset_of(args, args.c, job.matrix, row + lane / 4, column);
   const bool is_in_place = call.c == call.out && args.c.row == args.out.row && job.matrix == 0;
   clear_masks(call, args, job, row);
@@ -169,26 +192,33 @@ DEVICE void add_pairs(const Call &call, const Args &args, const Job &job, int wa
   }
   const float alpha = late_alpha(call), beta = call.beta.real;
   if (alpha == 1 && significand(beta) == 1) {
-    UNROLLED for (int i = 0; i < SUMS; ++i) c[i] = fmaf(beta, c[i], totals[i]);
+    UNROLLED for (int i = 0; i < SUMS; ++i)
+      c[i] = fmaf(beta, c[i], totals[i]);
   } else {
-    UNROLLED for (int i = 0; i < SUMS; ++i) c[i] = fma(call.beta.real, (double)c[i], (double)alpha * totals[i]);
+    UNROLLED for (int i = 0; i < SUMS; ++i)
+      c[i] = fma(call.beta.real, (double)c[i], (double)alpha * totals[i]);
   }
   char *to = call.out + offset_of(args, args.out, job.matrix, row + lane / 4, column);
-  UNROLLED for (int i = 0; i < SUMS; i += 2) *(float2 *)(to + i / 2 % 2 * 8 * args.out.row + i / 4 * 32) = {c[i], c[i + 1]};
+  UNROLLED for (int i = 0; i < SUMS; i += 2)
+    *(float2 *)(to + i / 2 % 2 * 8 * args.out.row + i / 4 * 32) = {c[i], c[i + 1]};
 }
 
 // The epilogue, 64 columns of a wave at a time, in the layout that wgmma left. The totals move up to take their turn.
 DEVICE void store_pairs(const Call &call, const Args &args, const Job &job, float (&totals)[WAVES][SUMS]) {
   constexpr int TURN = 32, ACROSS = SUMS / TURN;
   const int lane = threadIdx.x % 32, first_row = job.row + threadIdx.x / 32 * PATCH_ROWS;
-  UNROLLED for (int wave = 0; wave < WAVES; ++wave) clear_masks(call, args, job, first_row + wave * 128);
+  UNROLLED for (int wave = 0; wave < WAVES; ++wave)
+    clear_masks(call, args, job, first_row + wave * 128);
   ROLLED for (int turn = 0; turn < WAVES * ACROSS; ++turn) {
-    const int row = first_row + turn / ACROSS * 128 + lane / 4, column = job.column + turn % ACROSS * 2 * TURN + lane % 4 * 2;
+    const int row = first_row + turn / ACROSS * 128 + lane / 4,
+              column = job.column + turn % ACROSS * 2 * TURN + lane % 4 * 2;
     const auto pair_at = [&](const char *base, const Strides &strides, int half) {
-      return (float2 *)(base + batch_offset(args, strides, job.matrix) + row * strides.row + 4ll * column + half * 8 * strides.row);
+      return (float2 *)(base + batch_offset(args, strides, job.matrix) + row * strides.row + 4ll * column +
+                        half * 8 * strides.row);
     };
     float z[TURN];
-    UNROLLED for (int i = 0; i < TURN; ++i) z[i] = totals[0][i];
+    UNROLLED for (int i = 0; i < TURN; ++i)
+      z[i] = totals[0][i];
     apply_epilogue_to(call, args, z, [&](float (&values)[TURN], const char *base, const Strides &strides, int) {
       const float2 *rows[2] = {pair_at(base, strides, 0), pair_at(base, strides, 1)};
       UNROLLED for (int i = 0; i < TURN / 2; ++i) {
@@ -198,7 +228,9 @@ DEVICE void store_pairs(const Call &call, const Args &args, const Job &job, floa
       }
     });
     float2 *rows[2] = {pair_at(call.out, args.out, 0), pair_at(call.out, args.out, 1)};
-    UNROLLED for (int i = 0; i < TURN / 2; ++i) rows[i % 2][i / 2 * 4] = {z[2 * i], z[2 * i + 1]};
-    UNROLLED for (int i = TURN; i < WAVES * SUMS; ++i) totals[(i - TURN) / SUMS][(i - TURN) % SUMS] = totals[i / SUMS][i % SUMS];
+    UNROLLED for (int i = 0; i < TURN / 2; ++i)
+      rows[i % 2][i / 2 * 4] = {z[2 * i], z[2 * i + 1]};
+    UNROLLED for (int i = TURN; i < WAVES * SUMS; ++i)
+      totals[(i - TURN) / SUMS][(i - TURN) % SUMS] = totals[i / SUMS][i % SUMS];
   }
 }

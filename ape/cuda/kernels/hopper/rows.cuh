@@ -15,7 +15,9 @@ struct Rows {
   // Whether neighbouring rows are nearer than neighbouring k.
   DEVICE bool is_down() const { return llabs(row_bytes) < llabs(k_bytes); }
   DEVICE bool is_contiguous() const { return (is_down() ? row_bytes : k_bytes) == 4; }
-  DEVICE float at(int row, int at_k) const { return at_k < k ? *(const float *)(first + row * row_bytes + at_k * k_bytes) : 0; }
+  DEVICE float at(int row, int at_k) const {
+    return at_k < k ? *(const float *)(first + row * row_bytes + at_k * k_bytes) : 0;
+  }
 };
 
 // Orders floats by magnitude, with zero above everything.

@@ -13,11 +13,16 @@ constexpr int LOADERS = 128;  // threads that copy a slot together
 
 template <int ROWS> struct alignas(128) Slot {
   static constexpr int ROW_PITCH = 4 * STEP_K + 16, K_PITCH = 4 * ROWS + 32;
-  char bytes[ROWS * ROW_PITCH > STEP_K * K_PITCH ? ROWS * ROW_PITCH : STEP_K * K_PITCH];
+  char bytes[ROWS * ROW_PITCH > STEP_K *K_PITCH ? ROWS * ROW_PITCH : STEP_K * K_PITCH];
 
   template <bool DOWN> DEVICE void fill_as(const Rows &rows, int k) {
     constexpr int LINES = DOWN ? STEP_K : ROWS, LENGTH = DOWN ? ROWS : STEP_K, PITCH = DOWN ? K_PITCH : ROW_PITCH;
-    constexpr int VECTORS = LENGTH / 4, LANES = VECTORS <= 4 ? 4 : VECTORS <= 8 ? 8 : VECTORS <= 16 ? 16 : 32, GAP = LOADERS / LANES;
+    constexpr int VECTORS = LENGTH / 4,
+                  LANES = VECTORS <= 4    ? 4
+                          : VECTORS <= 8  ? 8
+                          : VECTORS <= 16 ? 16
+                                          : 32,
+                  GAP = LOADERS / LANES;
     const char *first = rows.first + k * rows.k_bytes;
     const i64 stride = DOWN ? rows.k_bytes : rows.row_bytes;
     const int lines = DOWN ? rows.k - k : rows.count, length = min(DOWN ? rows.count : rows.k - k, LENGTH);
@@ -25,7 +30,8 @@ template <int ROWS> struct alignas(128) Slot {
     if (!rows.is_contiguous()) {
       _Pragma("unroll 4") for (u32 index = thread; index < LINES * LENGTH; index += LOADERS) {
         const int line = index / LENGTH, at = index % LENGTH;
-        copy_async<4>(slot + line * PITCH + 4 * at, first + line * stride + at * (DOWN ? rows.row_bytes : rows.k_bytes), line < lines && at < length ? 4 : 0);
+        copy_async<4>(slot + line * PITCH + 4 * at, first + line * stride + at * (DOWN ? rows.row_bytes : rows.k_bytes),
+                      line < lines && at < length ? 4 : 0);
       }
       return;
     }
@@ -34,11 +40,15 @@ template <int ROWS> struct alignas(128) Slot {
       const char *start = first + line * stride, *from = start - (u64)start % 16 + 16 * vector;
       const int size = max(min(4 * length + int((u64)start % 16) - 16 * vector, 16), 0);
       UNROLLED for (int i = 0; i < count; ++i, from += GAP * stride) {
-        copy_async<16>(slot + (line + i * GAP) * PITCH + 16 * vector, from, is_whole ? 16 : i * GAP < lines - line ? size : 0);
+        copy_async<16>(slot + (line + i * GAP) * PITCH + 16 * vector, from,
+                       is_whole                 ? 16
+                       : i * GAP < lines - line ? size
+                                                : 0);
       }
     };
     if (thread % LANES < VECTORS) {  // the tests of the edges cost more than the copies
-      lines >= LINES && length == LENGTH ? copy(thread / LANES, thread % LANES, LINES / GAP, true) : copy(thread / LANES, thread % LANES, LINES / GAP, false);
+      lines >= LINES &&length == LENGTH ? copy(thread / LANES, thread % LANES, LINES / GAP, true)
+                                        : copy(thread / LANES, thread % LANES, LINES / GAP, false);
     }
     if (((u64)first | stride) % 16 && thread < LINES) copy(thread, VECTORS, 1, false);
   }
@@ -53,7 +63,8 @@ template <int ROWS> struct alignas(128) Slot {
 
     DEVICE explicit Reader(const Rows &rows) : is_down(rows.is_down()) {
       const u32 g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
-      const u32 shift = rows.is_contiguous() ? (u64)(rows.first + (is_down ? t * rows.k_bytes : g * rows.row_bytes)) % 16 : 0;
+      const u32 shift =
+          rows.is_contiguous() ? (u64)(rows.first + (is_down ? t * rows.k_bytes : g * rows.row_bytes)) % 16 : 0;
       own = shift + (is_down ? t * K_PITCH + 4 * g : g * ROW_PITCH + 4 * t);
     }
 
@@ -61,14 +72,16 @@ template <int ROWS> struct alignas(128) Slot {
     DEVICE void read(float (&values)[2][STEP_K / 4], const Slot &slot, int fragment) const {
       const auto read_as = [&](int row_pitch, int k_pitch) {
         const u32 from = shared_address(slot.bytes) + own + 16 * fragment * row_pitch;
-        UNROLLED for (int i = 0; i < STEP_K / 2; ++i) values[i % 2][i / 2] = __uint_as_float(load_shared(from + i % 2 * 8 * row_pitch + i / 2 * 4 * k_pitch));
+        UNROLLED for (int i = 0; i < STEP_K / 2; ++i)
+          values[i % 2][i / 2] = __uint_as_float(load_shared(from + i % 2 * 8 * row_pitch + i / 2 * 4 * k_pitch));
       };
       is_down ? read_as(4, K_PITCH) : read_as(ROW_PITCH, 4);
     }
 
     // Row g + 8h of the slot, at k = 4j + t.
     DEVICE float at(const Slot &slot, int h, int j) const {
-      return __uint_as_float(load_shared(shared_address(slot.bytes) + own + h * (is_down ? 32 : 8 * ROW_PITCH) + j * (is_down ? 4 * K_PITCH : 16)));
+      return __uint_as_float(load_shared(shared_address(slot.bytes) + own + h * (is_down ? 32 : 8 * ROW_PITCH) +
+                                         j * (is_down ? 4 * K_PITCH : 16)));
     }
   };
 };

@@ -3,7 +3,8 @@
 // Operands    The long one, W, is read once. X is the short one. A cluster computes 128 rows of W by WIDTH rows of X,
 //             and each of its blocks takes a slice of k.
 // Scheme      One with FP32's range, so that nothing need be scanned or scaled beforehand.
-// Roles       Eight warps each split 16 rows of W into registers, and multiply. Up to eight more split X into shared memory.
+// Roles       Eight warps each split 16 rows of W into registers, and multiply. Up to eight more split X into shared
+//             memory.
 // Barriers    full[s]: X's pieces for stage s are written. empty[s]: every multiplying warp has left them.
 // Rounding    32 of k are summed in the tensor core, and then added to a round-to-nearest total. The blocks' totals
 //             are added in order, through the cluster's shared memory.
@@ -55,10 +56,12 @@ template <bool SUMS> struct Ranges {
   }
 };
 
-DEVICE u32 take_piece(int piece, float &rest) { return piece + 1 < PIECES ? FORMAT::take_by_multiplying(rest) : __float_as_uint(rest); }
+DEVICE u32 take_piece(int piece, float &rest) {
+  return piece + 1 < PIECES ? FORMAT::take_by_multiplying(rest) : __float_as_uint(rest);
+}
 
-// Each splitting warp keeps to one fragment's rows of X, and takes every INTERLEAVED-th step. Row 2g + h of a fragment goes
-// to row g + 8h of the tile, as W's do.
+// Each splitting warp keeps to one fragment's rows of X, and takes every INTERLEAVED-th step. Row 2g + h of a fragment
+// goes to row g + 8h of the tile, as W's do.
 template <class A> DEVICE void split_short(const Rows &x, Memory &shared, int warp) {
   constexpr int INTERLEAVED = SPLITTERS / FRAGMENTS < STAGES ? SPLITTERS / FRAGMENTS : STAGES;
   static_assert(STAGES % INTERLEAVED == 0, "a warp must see every phase of the barriers that it waits on");
@@ -67,7 +70,8 @@ template <class A> DEVICE void split_short(const Rows &x, Memory &shared, int wa
   const u32 fragments = shared_address(shared.loop().x_fragments[warp]);
   char *tile = shared.loop().pieces[0][0][0] + (row + lane / 4) * LINE_BYTES + 16 * (lane % 4 ^ lane / 8);
   Feed<A> feed(x, row, warp / FRAGMENTS * FRAGMENT_K, INTERLEAVED * FRAGMENT_K);
-  ROLLED for (int slot = 0; slot < X_DEPTH; ++slot) feed.fetch(fragments + slot * FRAGMENT_BYTES);
+  ROLLED for (int slot = 0; slot < X_DEPTH; ++slot)
+    feed.fetch(fragments + slot * FRAGMENT_BYTES);
   Ranges<false> ranges;
   Ring<X_DEPTH> ring;
   ROLLED for (u32 step = warp / FRAGMENTS; step < steps; step += INTERLEAVED, ring.advance()) {
@@ -82,8 +86,10 @@ template <class A> DEVICE void split_short(const Rows &x, Memory &shared, int wa
       const int line = run / 2, h = run % 2;
       UNROLLED for (int piece = 0; piece < PIECES; ++piece) {
         u32 words[4];
-        UNROLLED for (int i = 0; i < 4; ++i) words[i] = take_piece(piece, values[4 * line + i][h]);
-        *(uint4 *)(to + ((line * PIECES + piece) * WIDTH + 8 * h) * LINE_BYTES) = {words[0], words[1], words[2], words[3]};
+        UNROLLED for (int i = 0; i < 4; ++i)
+          words[i] = take_piece(piece, values[4 * line + i][h]);
+        *(uint4 *)(to + ((line * PIECES + piece) * WIDTH + 8 * h) * LINE_BYTES) = {words[0], words[1], words[2],
+                                                                                   words[3]};
       }
     }
     show_to_tensor_cores();
@@ -98,7 +104,8 @@ template <class A> DEVICE void multiply_long(const Rows &w, Memory &shared, int 
   constexpr Term terms[] = {TERMS};
   const u32 fragments = shared_address(shared.loop().w_fragments[warp]);
   Feed<A> feed(w, warp * FRAGMENT_ROWS, 0, FRAGMENT_K);
-  ROLLED for (int slot = 0; slot < W_DEPTH; ++slot) feed.fetch(fragments + slot * FRAGMENT_BYTES);
+  ROLLED for (int slot = 0; slot < W_DEPTH; ++slot)
+    feed.fetch(fragments + slot * FRAGMENT_BYTES);
   Ranges<true> ranges;
   Ring<W_DEPTH> slots;
   Ring<STAGES> ring;
@@ -109,8 +116,10 @@ template <class A> DEVICE void multiply_long(const Rows &w, Memory &shared, int 
     read_spread<A::DOWN>(values, fragments + slots.stage * FRAGMENT_BYTES);
     ranges.add(values);
     UNROLLED for (int piece = 0; piece < PIECES; ++piece) {
-      UNROLLED for (int i = 0; i < 16; ++i) pieces[piece][i / 4][i % 4] = take_piece(piece, values[i / 2][i % 2]);
-      UNROLLED for (int q = 0; q < 4; ++q) pin(pieces[piece][q]);
+      UNROLLED for (int i = 0; i < 16; ++i)
+        pieces[piece][i / 4][i % 4] = take_piece(piece, values[i / 2][i % 2]);
+      UNROLLED for (int q = 0; q < 4; ++q)
+        pin(pieces[piece][q]);
     }
     const u32 x = uniform(descriptor(shared_address(shared.loop().pieces[ring.stage])));
     barrier_wait(shared_address(shared.full + ring.stage), ring.phase);
@@ -128,7 +137,8 @@ template <class A> DEVICE void multiply_long(const Rows &w, Memory &shared, int 
     wgmma_wait<0>();
     pin(sums);
     if (threadIdx.x % 32 == 0) barrier_arrive(shared_address(shared.empty + ring.stage));
-    UNROLLED for (int i = 0; i < WIDTH / 2; ++i) totals[i] += sums[i];
+    UNROLLED for (int i = 0; i < WIDTH / 2; ++i)
+      totals[i] += sums[i];
   }
   ranges.record(shared.ranges + warp * FRAGMENT_ROWS, w.k);
 }

@@ -1,7 +1,8 @@
 // How a cluster of a streaming kernel adds up its blocks' totals, certifies them and stores them.
 //
 // Certificate  As in certify.cuh, but on unscaled values, whose sums can underflow and overflow.
-// Planes       If k is cut among clusters too, each certifies and repairs its own partial sums, and stores them in FP64.
+// Planes       If k is cut among clusters too, each certifies and repairs its own partial sums, and stores them in
+//              FP64.
 // Parameters   UNSCALED_LOSS_WEIGHT, of a value whose products may underflow in the totals.
 #pragma once
 #include "hopper/hopper.cuh"
@@ -14,26 +15,31 @@ DEVICE float4 &run_at(Shared &shared, bool along_w, u32 index) {
   return *(float4 *)(shared.totals + index + (along_w ? index / HEIGHT * 4 : index / WIDTH * 8));
 }
 
-// Adds the blocks' totals of this thread's runs into its own block's, and a row's ranges into its bounds. Reading another
-// block is slow, so all the loads are in flight together.
+// Adds the blocks' totals of this thread's runs into its own block's, and a row's ranges into its bounds. Reading
+// another block is slow, so all the loads are in flight together.
 template <int SIZE> DEVICE void add_up_cluster(const Args &args, const Job &job, Shared &shared) {
   if constexpr (SIZE < MAX_CLUSTER_SIZE) {
     if (args.cluster_size > SIZE) return add_up_cluster<SIZE + 1>(args, job, shared);
   }
   constexpr int TURNS = SIZE == 1 ? 0 : (HEIGHT * WIDTH - 1) / (RUN * FINISHERS * SIZE) + 1;
-  const auto from = [&](const auto &variable, int member) { return member == job.member ? variable : load_from_block(variable, member); };
+  const auto from = [&](const auto &variable, int member) {
+    return member == job.member ? variable : load_from_block(variable, member);
+  };
   const u32 first = job.index_of(args, 0), step = RUN * FINISHERS * SIZE;
   const auto exists = [&](int turn) { return turn + 1 < TURNS || first + turn * step < HEIGHT * WIDTH; };
   const auto run = [&](int turn) -> float4 & { return run_at(shared, is_column_major(args.out), first + turn * step); };
   const int row = min(threadIdx.x, HEIGHT + WIDTH - 1);
   u64 ranges[SIZE];
   float4 parts[TURNS + 1][SIZE];
-  UNROLLED for (int member = 0; member < SIZE; ++member) ranges[member] = from(*(const u64 *)&shared.ranges[row], member);
+  UNROLLED for (int member = 0; member < SIZE; ++member)
+    ranges[member] = from(*(const u64 *)&shared.ranges[row], member);
   UNROLLED for (int turn = 0; turn < TURNS; ++turn) {
-    UNROLLED for (int member = 0; member < SIZE; ++member) parts[turn][member] = exists(turn) ? from(run(turn), member) : float4();
+    UNROLLED for (int member = 0; member < SIZE; ++member)
+      parts[turn][member] = exists(turn) ? from(run(turn), member) : float4();
   }
   Range whole = {};
-  UNROLLED for (u64 range : ranges) whole = {larger_or_nan(whole.top, __uint_as_float(range)), whole.lost + __uint_as_float(range >> 32)};
+  UNROLLED for (u64 range : ranges)
+    whole = {larger_or_nan(whole.top, __uint_as_float(range)), whole.lost + __uint_as_float(range >> 32)};
   if (isinf(whole.top)) whole.top = 3e38f;
   if (threadIdx.x == row) shared.bounds[row] = whole;
   const auto largest = [](float x) { return __uint_as_float(__reduce_max_sync(ALL_LANES, __float_as_uint(x))); };
@@ -41,17 +47,23 @@ template <int SIZE> DEVICE void add_up_cluster(const Args &args, const Job &job,
   if (threadIdx.x % 32 == 0) shared.worst[threadIdx.x / 32] = worst;
   UNROLLED for (int turn = 0; turn < TURNS; ++turn) {
     float4 sum = {};
-    UNROLLED for (const float4 &part : parts[turn]) sum = {sum.x + part.x, sum.y + part.y, sum.z + part.z, sum.w + part.w};
+    UNROLLED for (const float4 &part : parts[turn])
+      sum = {sum.x + part.x, sum.y + part.y, sum.z + part.z, sum.w + part.w};
     if (exists(turn)) run(turn) = sum;
   }
 }
 
 // An entry with any loss must also dwarf what underflow can take from the sums themselves: `least`.
-DEVICE float loss_bound(const Range &w, const Range &x, float least) { return fmaf(w.lost, x.top, fmaf(x.lost, w.top, least)); }
+DEVICE float loss_bound(const Range &w, const Range &x, float least) {
+  return fmaf(w.lost, x.top, fmaf(x.lost, w.top, least));
+}
 
-// The losses of X may be those of its whole row, which a plane's sum is often too small for. They are then held to u / 2
-// of a few large terms, from the 1u that the certificate has to spare, since another plane may rely on the same terms.
-template <class PeakTerms> DEVICE bool is_certified(const Args &args, const Range &w, const Range &x, float least, float sum, PeakTerms peak_terms) {
+// The losses of X may be those of its whole row, which a plane's sum is often too small for. They are then held to
+// u / 2 of a few large terms, from the 1u that the certificate has to spare, since another plane may rely on the same
+// terms.
+template <class PeakTerms>
+DEVICE bool is_certified(const Args &args, const Range &w, const Range &x, float least, float sum,
+                         PeakTerms peak_terms) {
   if (isnan(w.top + x.top)) return true;
   const bool is_w_whole = w.lost == 0 || x.top == 0, is_lossless = is_w_whole && (x.lost == 0 || w.top == 0);
   if (!is_finite(sum)) return w.top < SAFE_TOP && x.top < SAFE_TOP && (is_lossless || isinf(sum));
@@ -73,11 +85,14 @@ DEVICE float bound_of_tile(const Args &args, const Shared &shared, float least) 
 
 // Stores the usual runs of a plain product: whole, and above the tile's bound. Returns a bit for each of the others.
 // With ADDS there is a `c`, such as a layer's bias. For a beta of 1, FP32 adds it to the same bits as FP64.
-template <bool ALONG_W, bool ADDS> DEVICE u32 store_quickly(const Call &call, const Args &args, const Job &job, Shared &shared, float bound) {
+template <bool ALONG_W, bool ADDS>
+DEVICE u32 store_quickly(const Call &call, const Args &args, const Job &job, Shared &shared, float bound) {
   constexpr int LENGTH = ALONG_W ? HEIGHT : WIDTH;
-  const int rows = args.m - job.row, columns = args.n - job.column, lines = ALONG_W ? columns : rows, length = ALONG_W ? rows : columns;
+  const int rows = args.m - job.row, columns = args.n - job.column, lines = ALONG_W ? columns : rows,
+            length = ALONG_W ? rows : columns;
   const i64 along = ALONG_W ? args.out.row : args.out.column, across = ALONG_W ? args.out.column : args.out.row;
-  const bool is_plain = !HAS_EPILOGUE && (!ADDS || call.beta.real == 1) && call.alpha.real == 1 && args.out_type == FLOAT32 && along == 4 && !args.plane_count;
+  const bool is_plain = !HAS_EPILOGUE && (!ADDS || call.beta.real == 1) && call.alpha.real == 1 &&
+                        args.out_type == FLOAT32 && along == 4 && !args.plane_count;
   char *out = call.out + offset_of(args, args.out, job.matrix, job.row, job.column);
   const char *c = call.c + offset_of(args, args.c, job.matrix, job.row, job.column);
   const i64 c_along = ALONG_W ? args.c.row : args.c.column, c_across = ALONG_W ? args.c.column : args.c.row;
@@ -110,7 +125,8 @@ template <bool ALONG_W, bool ADDS> DEVICE u32 store_quickly(const Call &call, co
 }
 
 // Once this thread has written its part of the block's totals. peak_terms(w, x) is a lower bound on an entry's |A||B|.
-template <class PeakTerms> DEVICE void finish(const Call &call, const Args &args, const Job &job, Shared &shared, PeakTerms peak_terms) {
+template <class PeakTerms>
+DEVICE void finish(const Call &call, const Args &args, const Job &job, Shared &shared, PeakTerms peak_terms) {
   const bool along_w = is_column_major(args.out);
   cluster_sync();
   add_up_cluster<1>(args, job, shared);
@@ -119,9 +135,11 @@ template <class PeakTerms> DEVICE void finish(const Call &call, const Args &args
   const float least = args.k * (float)UNSCALED_LOSS_WEIGHT, bound = bound_of_tile(args, shared, least);
   u32 left;
   if (!HAS_EPILOGUE && call.c) {
-    left = along_w ? store_quickly<true, true>(call, args, job, shared, bound) : store_quickly<false, true>(call, args, job, shared, bound);
+    left = along_w ? store_quickly<true, true>(call, args, job, shared, bound)
+                   : store_quickly<false, true>(call, args, job, shared, bound);
   } else {
-    left = along_w ? store_quickly<true, false>(call, args, job, shared, bound) : store_quickly<false, false>(call, args, job, shared, bound);
+    left = along_w ? store_quickly<true, false>(call, args, job, shared, bound)
+                   : store_quickly<false, false>(call, args, job, shared, bound);
   }
   u64 failed = 0;
   ROLLED for (; left; left &= left - 1) {
@@ -135,7 +153,9 @@ template <class PeakTerms> DEVICE void finish(const Call &call, const Args &args
       const int i = __ffs(unsure) - 1, w = at.x + along_w * i, x = at.y + !along_w * i;
       const float sum = shared.total_at(along_w, w, x);
       if (fabsf(sum) >= bound && is_finite(sum)) continue;
-      if (!is_certified(args, shared.bounds[w], shared.bounds[HEIGHT + x], least, sum, [&] { return peak_terms(w, x); })) passed ^= 1 << i;
+      if (!is_certified(args, shared.bounds[w], shared.bounds[HEIGHT + x], least, sum,
+                        [&] { return peak_terms(w, x); }))
+        passed ^= 1 << i;
     }
     failed |= u64(wanted ^ passed) << first;
     if (args.plane_count) {
@@ -149,7 +169,10 @@ template <class PeakTerms> DEVICE void finish(const Call &call, const Args &args
   if (const u32 failures = __reduce_add_sync(ALL_LANES, __popcll(failed))) {
     const int member = threadIdx.x % 32;
     if (member < args.cluster_size) {
-      asm volatile("red.relaxed.cluster.shared::cluster.add.u32 [%0], %1;" ::"r"(in_block(shared_address(&shared.failures), member)), "r"(failures) : "memory");
+      asm volatile("red.relaxed.cluster.shared::cluster.add.u32 [%0], %1;" ::"r"(
+                       in_block(shared_address(&shared.failures), member)),
+                   "r"(failures)
+                   : "memory");
     }
     asm volatile("fence.acq_rel.cluster;" ::: "memory");
   }

@@ -94,7 +94,9 @@ struct Shared {
   u32 to_repair[FEW];              // the entries that are assigned to this block
 
   // The totals lie along the same axis as `out`.
-  DEVICE float &total_at(bool along_w, int w, int x) { return totals[along_w ? x * (HEIGHT + 4) + w : w * (WIDTH + 8) + x]; }
+  DEVICE float &total_at(bool along_w, int w, int x) {
+    return totals[along_w ? x * (HEIGHT + 4) + w : w * (WIDTH + 8) + x];
+  }
 };
 
 template <class Loop> struct SharedWith : Shared {

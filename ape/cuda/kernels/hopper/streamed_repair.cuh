@@ -29,9 +29,11 @@ DEVICE double sum_in_doubles(const Call &call, const Args &args, Job job, int w,
       values[t][0] = left.at(w, first + 32 * t);
       values[t][1] = right.at(x, first + 32 * t);
     }
-    UNROLLED for (int t = 0; t < AHEAD; ++t) sum = fma((double)values[t][0], (double)values[t][1], sum);
+    UNROLLED for (int t = 0; t < AHEAD; ++t)
+      sum = fma((double)values[t][0], (double)values[t][1], sum);
   }
-  UNROLLED for (int bit = 16; bit; bit /= 2) sum += __shfl_xor_sync(ALL_LANES, sum, bit);
+  UNROLLED for (int bit = 16; bit; bit /= 2)
+    sum += __shfl_xor_sync(ALL_LANES, sum, bit);
   return sum;
 }
 
@@ -40,8 +42,14 @@ DEVICE void repair_few(const Call &call, const Args &args, const Job &job, Share
   ROLLED for (; failed; failed &= failed - 1) {
     const int2 at = job.entry_of(args, __ffsll(failed) - 1);
     u32 turn;
-    asm volatile("atom.relaxed.cluster.shared::cluster.add.u32 %0, [%1], 1;" : "=r"(turn) : "r"(in_block(shared_address(&shared.assigned), 0)) : "memory");
-    asm volatile("st.shared::cluster.u32 [%0], %1;" ::"r"(in_block(shared_address(shared.to_repair + turn / blocks), turn % blocks)), "r"(at.x * WIDTH + at.y) : "memory");
+    asm volatile("atom.relaxed.cluster.shared::cluster.add.u32 %0, [%1], 1;"
+                 : "=r"(turn)
+                 : "r"(in_block(shared_address(&shared.assigned), 0))
+                 : "memory");
+    asm volatile("st.shared::cluster.u32 [%0], %1;" ::"r"(
+                     in_block(shared_address(shared.to_repair + turn / blocks), turn % blocks)),
+                 "r"(at.x * WIDTH + at.y)
+                 : "memory");
   }
   cluster_sync();
   ROLLED for (u32 own = threadIdx.x / 32; own * blocks + job.member < shared.failures; own += WARPS) {
@@ -61,19 +69,23 @@ DEVICE void sweep_in_doubles(const Rows &w, const Rows &x, Shared &shared) {
     await_copy_groups<REPAIR_DEPTH - 2>();
     sync_finishers();
     if (const u32 next = step + REPAIR_DEPTH - 1; next < steps) {
-      threadIdx.x < LOADERS ? shared.sweep.w[next % REPAIR_DEPTH].fill(w, next * STEP_K) : shared.sweep.x[next % REPAIR_DEPTH].fill(x, next * STEP_K);
+      threadIdx.x < LOADERS ? shared.sweep.w[next % REPAIR_DEPTH].fill(w, next * STEP_K)
+                            : shared.sweep.x[next % REPAIR_DEPTH].fill(x, next * STEP_K);
     }
     end_copy_group();
     if (step < 0) continue;
     const u32 slot = (u32)step % REPAIR_DEPTH;
     _Pragma("unroll 4") for (int j = 0; j < STEP_K / 4; ++j) {
-      const double left[2] = {w_reader.at(shared.sweep.w[slot], 2 * warp, j), w_reader.at(shared.sweep.w[slot], 2 * warp + 1, j)};
-      UNROLLED for (int h = 0; h < 2 * FRAGMENTS; ++h) multiply_add(sums[h], left, x_reader.at(shared.sweep.x[slot], h, j));
+      const double left[2] = {w_reader.at(shared.sweep.w[slot], 2 * warp, j),
+                              w_reader.at(shared.sweep.w[slot], 2 * warp + 1, j)};
+      UNROLLED for (int h = 0; h < 2 * FRAGMENTS; ++h)
+        multiply_add(sums[h], left, x_reader.at(shared.sweep.x[slot], h, j));
     }
   }
   sync_finishers();
   UNROLLED for (int i = 0; i < WIDTH / 2; ++i) {
-    shared.repairs[i / 4 * 8 + lane % 4 * 2 + i % 2][warp * FRAGMENT_ROWS + i / 2 % 2 * 8 + lane / 4] = sums[i / 4][i % 4];
+    shared.repairs[i / 4 * 8 + lane % 4 * 2 + i % 2][warp * FRAGMENT_ROWS + i / 2 % 2 * 8 + lane / 4] =
+        sums[i / 4][i % 4];
   }
 }
 
@@ -88,9 +100,11 @@ DEVICE void repair(const Call &call, const Args &args, const Job &job, Shared &s
     const double &part = shared.repairs[at.y][at.x];
     double parts[MAX_CLUSTER_SIZE], sum = 0;
     UNROLLED for (int member = 0; member < MAX_CLUSTER_SIZE; ++member) {
-      parts[member] = member < args.cluster_size ? __longlong_as_double(load_from_block(*(const u64 *)&part, member)) : 0;
+      parts[member] =
+          member < args.cluster_size ? __longlong_as_double(load_from_block(*(const u64 *)&part, member)) : 0;
     }
-    UNROLLED for (double one : parts) sum += one;
+    UNROLLED for (double one : parts)
+      sum += one;
     store_sum(call, args, shared.job, at.x, at.y, sum);
   }
   cluster_meet();

@@ -7,15 +7,19 @@ DEVICE void show_to_tensor_cores() { asm volatile("fence.proxy.async.shared::cta
 
 DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
-template <int PENDING> DEVICE void wgmma_wait() { asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory"); }
+template <int PENDING> DEVICE void wgmma_wait() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
+}
 
 // Keeps the compiler from moving uses of registers across the asynchronous instructions that own them.
 template <int N> DEVICE void pin(float (&registers)[N]) {
-  UNROLLED for (int i = 0; i < N; ++i) asm volatile("" : "+f"(registers[i])::"memory");
+  UNROLLED for (int i = 0; i < N; ++i)
+    asm volatile("" : "+f"(registers[i])::"memory");
 }
 
 template <class Word, int N> DEVICE void pin(Word (&registers)[N]) {
-  UNROLLED for (int i = 0; i < N; ++i) asm volatile("" : "+r"(registers[i])::"memory");
+  UNROLLED for (int i = 0; i < N; ++i)
+    asm volatile("" : "+r"(registers[i])::"memory");
 }
 
 #define PLACES_8 "%0, %1, %2, %3, %4, %5, %6, %7"

@@ -22,12 +22,13 @@ DEVICE u64 widened(u32 low_word) { return 2ull << 62 | 32ull << 32 | low_word; }
 
 // d = a * b^T, plus d if `keep`.
 #define DEFINE_WGMMA(Format, Sum, kind, count, instruction, options, descriptors, flag)                        \
-  DEVICE void wgmma(Format, Sum (&d)[count], u32 a, u32 b, int keep) {                                         \
+  DEVICE void wgmma(Format, Sum(&d)[count], u32 a, u32 b, int keep) {                                          \
     asm volatile("{ .reg .pred keep; setp.ne.b32 keep, " flag ", 0; wgmma.mma_async.sync.aligned." instruction \
-                 " {" PLACES_##count "}, " descriptors ", keep" options "; }"                                   \
-                 : SUMS_##count(kind) : "l"(widened(a)), "l"(widened(b)), "r"(keep));                          \
+                 " {" PLACES_##count "}, " descriptors ", keep" options "; }"                                  \
+                 : SUMS_##count(kind)                                                                          \
+                 : "l"(widened(a)), "l"(widened(b)), "r"(keep));                                               \
   }
-#define DEFINE_WIDTHS(Format, Sum, kind, types, options)                      \
+#define DEFINE_WIDTHS(Format, Sum, kind, types, options)                          \
   DEFINE_WGMMA(Format, Sum, kind, 32, "m64n64" types, options, "%32, %33", "%34") \
   DEFINE_WGMMA(Format, Sum, kind, 64, "m64n128" types, options, "%64, %65", "%66")
 
@@ -37,11 +38,12 @@ DEFINE_WIDTHS(Tf32, float, "+f", "k8.f32.tf32.tf32", ", 1, 1")
 DEFINE_WIDTHS(Int8, int, "+r", "k32.s32.s8.s8", "")
 
 // The same, with `a` in registers.
-#define DEFINE_FROM_REGISTERS(Format, count, instruction, options, operands, flag)                               \
-  DEVICE void wgmma(Format, float (&d)[count], const u32 (&a)[4], u32 b, int keep) {                             \
-    asm volatile("{ .reg .pred keep; setp.ne.b32 keep, " flag ", 0; wgmma.mma_async.sync.aligned." instruction   \
-                 " {" PLACES_##count "}, " operands ", keep" options "; }"                                       \
-                 : SUMS_##count("+f") : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(widened(b)), "r"(keep)); \
+#define DEFINE_FROM_REGISTERS(Format, count, instruction, options, operands, flag)                             \
+  DEVICE void wgmma(Format, float (&d)[count], const u32(&a)[4], u32 b, int keep) {                            \
+    asm volatile("{ .reg .pred keep; setp.ne.b32 keep, " flag ", 0; wgmma.mma_async.sync.aligned." instruction \
+                 " {" PLACES_##count "}, " operands ", keep" options "; }"                                     \
+                 : SUMS_##count("+f")                                                                          \
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(widened(b)), "r"(keep));                    \
   }
 #define DEFINE_NARROW_WIDTHS(Format, types, options)                                             \
   DEFINE_FROM_REGISTERS(Format, 8, "m64n16" types, options, "{%8, %9, %10, %11}, %12", "%13")    \

@@ -9,7 +9,8 @@ extern "C" __global__ void __launch_bounds__(256) expand(KERNEL_ARGUMENTS) {
   constexpr int AHEAD = 4;
   grid_dependency_wait();
   const u32 m = args.m, n = args.n, down = ceil_div(m, AHEAD);
-  for (i64 index = (i64)blockIdx.x * blockDim.x + threadIdx.x; index < args.matrices * down * n; index += (i64)gridDim.x * blockDim.x) {
+  for (i64 index = (i64)blockIdx.x * blockDim.x + threadIdx.x; index < args.matrices * down * n;
+       index += (i64)gridDim.x * blockDim.x) {
     const i64 band = index / n;
     const u32 j = index - band * n, i = band % down * AHEAD, matrix = band / down;
     const char *from = call.c + offset_of(args, args.c, matrix, i, j);

@@ -42,7 +42,8 @@ template <int INDEX> struct SideOf : Stored<(Side{A_SIDE}.type * !INDEX + Side{B
 };
 
 constexpr bool ARE_NARROW = sizeof(SideOf<0>::Element) == 2 && sizeof(SideOf<1>::Element) == 2;
-constexpr bool ARE_ALIKE = SideOf<0>::VALUE.type == SideOf<1>::VALUE.type && SideOf<0>::VALUE.keeps_infinities == SideOf<1>::VALUE.keeps_infinities;
+constexpr bool ARE_ALIKE = SideOf<0>::VALUE.type == SideOf<1>::VALUE.type &&
+                           SideOf<0>::VALUE.keeps_infinities == SideOf<1>::VALUE.keeps_infinities;
 
 template <class S, class Element>
 DEVICE void pack_strip(const Call &call, const Args &args, const Strip<Element, VALUES> &strip, Totals &totals) {
@@ -53,9 +54,10 @@ DEVICE void pack_strip(const Call &call, const Args &args, const Strip<Element, 
   Scale scale;
   char *target;
 
-  const auto scan = [&](Element (&values)[VALUES]) {
+  const auto scan = [&](Element(&values)[VALUES]) {
     float top = __uint_as_float(largest);
-    UNROLLED for (int i = 0; i < VALUES; ++i) top = larger_or_nan(top, fabsf(as_float(values[i], SIDE.type)));
+    UNROLLED for (int i = 0; i < VALUES; ++i)
+      top = larger_or_nan(top, fabsf(as_float(values[i], SIDE.type)));
     largest = __float_as_uint(top);
   };
   const auto find_scale = [&] {
@@ -65,7 +67,7 @@ DEVICE void pack_strip(const Call &call, const Args &args, const Strip<Element, 
     scale = Scale(largest);
     target = strip.target(call, args);
   };
-  const auto cut = [&](Element (&stored)[VALUES], int line) {
+  const auto cut = [&](Element(&stored)[VALUES], int line) {
     float top = 0, scaled[VALUES], values[VALUES];
     UNROLLED for (int i = 0; i < VALUES; ++i) {
       const float value = as_float(stored[INTERLEAVES ? i / 2 + i % 2 * 4 : i], SIDE.type);
@@ -75,7 +77,9 @@ DEVICE void pack_strip(const Call &call, const Args &args, const Strip<Element, 
     }
     if (top == __uint_as_float(largest)) peak = max(peak, ~strip.first_k(line));
     char *to = target + line * strip.x.line_bytes;
-    const auto store = [&](auto word) { *(uint4 *)to = {word(0), word(FORMAT::PER_WORD), word(2 * FORMAT::PER_WORD), word(3 * FORMAT::PER_WORD)}; };
+    const auto store = [&](auto word) {
+      *(uint4 *)to = {word(0), word(FORMAT::PER_WORD), word(2 * FORMAT::PER_WORD), word(3 * FORMAT::PER_WORD)};
+    };
     if (SIDE.keeps_infinities && largest == INFINITY_BITS) {
       UNROLLED for (int piece = 0; piece < SIDE.pieces; ++piece, to += strip.x.piece_bytes) {
         store([&](int i) { return take_signs<SIDE.pieces>(piece, values + i); });
@@ -85,7 +89,8 @@ DEVICE void pack_strip(const Call &call, const Args &args, const Strip<Element, 
     UNROLLED for (int piece = 0; piece < SIDE.pieces; ++piece, to += strip.x.piece_bytes) {
       store([&](int i) { return take_piece(piece, values + i); });
       if (BLEND) {
-        UNROLLED for (int i = 0; i < VALUES; ++i) values[i] = fmaf(values[i], BLEND - 1, scaled[i]) * (blockIdx.y ? 1 : 1.f / (BLEND - 1));
+        UNROLLED for (int i = 0; i < VALUES; ++i)
+          values[i] = fmaf(values[i], BLEND - 1, scaled[i]) * (blockIdx.y ? 1 : 1.f / (BLEND - 1));
       }
     }
   };
@@ -99,7 +104,8 @@ DEVICE void pack_strip(const Call &call, const Args &args, const Strip<Element, 
 
   if (strip.is_recorder()) {
     const bool has_infinity = largest == INFINITY_BITS;
-    lost = largest < INFINITY_BITS ? strip.combine_in_cluster(totals.lost, plus) : has_infinity && !SIDE.keeps_infinities;
+    lost =
+        largest < INFINITY_BITS ? strip.combine_in_cluster(totals.lost, plus) : has_infinity && !SIDE.keeps_infinities;
     peak = strip.combine_in_cluster(totals.peak, larger);
     Scan record;
     record.top = has_infinity ? 1 : scale(__uint_as_float(largest));

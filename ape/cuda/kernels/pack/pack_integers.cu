@@ -37,7 +37,7 @@ DEVICE void pack_strip(const Call &call, const Args &args, const Strip<Element, 
   if (args.narrows) {
     least = most;
     most = 0;
-    strip.template for_each_line<AHEAD>(false, [&](Element (&values)[VALUES], int line) {
+    strip.template for_each_line<AHEAD>(false, [&](Element(&values)[VALUES], int line) {
       UNROLLED for (int i = 0; i < VALUES; ++i) {
         if (i >= strip.valid(line)) continue;
         least = min(least, values[i] ^ sign);
@@ -58,7 +58,7 @@ DEVICE void pack_strip(const Call &call, const Args &args, const Strip<Element, 
 
   u64 sum[2] = {};
   char *target = strip.target(call, args);
-  strip.template for_each_line<1>(true, [&](Element (&values)[VALUES], int line) {
+  strip.template for_each_line<1>(true, [&](Element(&values)[VALUES], int line) {
     Word digits[VALUES];
     UNROLLED for (int i = 0; i < VALUES; ++i) {
       const Word above = i < strip.valid(line) ? (values[i] ^ sign) - least : centre;
@@ -69,7 +69,8 @@ DEVICE void pack_strip(const Call &call, const Args &args, const Strip<Element, 
     char *to = target + line * strip.x.line_bytes;
     UNROLLED for (int piece = 0; piece < PIECES; ++piece, to += strip.x.piece_bytes) {
       u32 words[4];
-      UNROLLED for (int i = 0; i < 4; ++i) words[i] = gather_bytes(digits + 4 * i, piece);
+      UNROLLED for (int i = 0; i < 4; ++i)
+        words[i] = gather_bytes(digits + 4 * i, piece);
       *(uint4 *)to = {words[0], words[1], words[2], words[3]};
     }
   });
@@ -82,7 +83,8 @@ DEVICE void pack_strip(const Call &call, const Args &args, const Strip<Element, 
     const auto wide = [](u64 x) { return Wide<2>::of(x, false); };
     IntegerScan scan;
     scan.offset = Wide<2>::of(extended(least ^ sign, strip.x.type), is_signed(strip.x.type)) + wide(centre);
-    scan.sum = wide(strip.combine_in_cluster(totals.sum[0], plus)) + wide(strip.combine_in_cluster(totals.sum[1], plus)) * wide(1ull << 32) +
+    scan.sum = wide(strip.combine_in_cluster(totals.sum[0], plus)) +
+               wide(strip.combine_in_cluster(totals.sum[1], plus)) * wide(1ull << 32) +
                wide(centre) * Wide<2>::of(-args.lines * LINE_BYTES);
     scans_of<IntegerScan>(call, strip.x, strip.matrix)[strip.row] = scan;
     u32 &pieces = blockIdx.y ? piece_counts_of(call, args).b_pieces : piece_counts_of(call, args).a_pieces;
@@ -103,11 +105,15 @@ extern "C" __global__ void __launch_bounds__(THREADS, WIDE ? 2 : 3) pack_integer
   __shared__ Totals totals[MAX_STRIP];
   grid_dependency_wait();
   switch (bytes_of(blockIdx.y ? args.b.type : args.a.type)) {
-    case 1: return pack_as<unsigned char, u32>(call, args, totals);
-    case 2: return pack_as<u16, u32>(call, args, totals);
+  case 1:
+    return pack_as<unsigned char, u32>(call, args, totals);
+  case 2:
+    return pack_as<u16, u32>(call, args, totals);
 #if WIDE
-    case 4: return pack_as<u32, u32>(call, args, totals);
-    case 8: return pack_as<u64, u64>(call, args, totals);
+  case 4:
+    return pack_as<u32, u32>(call, args, totals);
+  case 8:
+    return pack_as<u64, u64>(call, args, totals);
 #endif
   }
 }

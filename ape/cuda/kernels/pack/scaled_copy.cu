@@ -18,7 +18,8 @@ template <class Real> DEVICE void load(Complex<Real> &value, const char *from, c
 extern "C" __global__ void scaled_copy(KERNEL_ARGUMENTS) {
   grid_dependency_wait();
   const i64 m = args.m, n = args.n;
-  for (i64 index = (i64)blockIdx.x * blockDim.x + threadIdx.x; index < args.matrices * m * n; index += (i64)gridDim.x * blockDim.x) {
+  for (i64 index = (i64)blockIdx.x * blockDim.x + threadIdx.x; index < args.matrices * m * n;
+       index += (i64)gridDim.x * blockDim.x) {
     const i64 j = index % n, i = index / n % m, matrix = index / n / m;
     ELEMENT value = {};
     if (call.c) load(value, call.c + offset_of(args, args.c, matrix, i, j), args, call.beta.real);

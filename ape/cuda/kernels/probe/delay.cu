@@ -9,5 +9,6 @@ __device__ u64 now() {
 
 extern "C" __global__ void delay(const u64 nanoseconds) {
   const u64 start = now();
-  while (now() - start < nanoseconds) {}
+  while (now() - start < nanoseconds) {
+  }
 }

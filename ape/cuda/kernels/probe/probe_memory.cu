@@ -14,7 +14,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) probe_memory(const uint4 *
     digest ^= values[i].x ^ values[i].y ^ values[i].z ^ values[i].w;
   }
   if (WRITES) {
-    UNROLLED for (int i = 0; i < PER_THREAD; ++i) target[first + i * THREADS] = values[i];
+    UNROLLED for (int i = 0; i < PER_THREAD; ++i)
+      target[first + i * THREADS] = values[i];
   } else if (READS && digest == 0x9E3779B9) {  // almost never, but the loads cannot be left out
     target[first].x = digest;
   }

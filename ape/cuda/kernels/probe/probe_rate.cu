@@ -11,18 +11,21 @@ struct Fp64 {};
 
 template <class Value, int N> DEVICE void fill(Value (&values)[N], const u32 *random, int which) {
   constexpr int COUNT = WORDS * 4 / sizeof(Value);
-  UNROLLED for (int i = 0; i < N; ++i) values[i] = ((const Value *)random)[(threadIdx.x * 29 + which * N + i) % COUNT];
+  UNROLLED for (int i = 0; i < N; ++i)
+    values[i] = ((const Value *)random)[(threadIdx.x * 29 + which * N + i) % COUNT];
 }
 
 template <class Sum, int N> DEVICE Sum total(const Sum (&sums)[N]) {
   Sum all = 0;
-  UNROLLED for (int i = 0; i < N; ++i) all += sums[i];
+  UNROLLED for (int i = 0; i < N; ++i)
+    all += sums[i];
   return all;
 }
 
 template <class Sum, int N> DEVICE Sum total(const Sum (&sums)[N][4]) {
   Sum all = 0;
-  UNROLLED for (int i = 0; i < N; ++i) all += total(sums[i]);
+  UNROLLED for (int i = 0; i < N; ++i)
+    all += total(sums[i]);
   return all;
 }
 
@@ -66,7 +69,8 @@ template <class Type> DEVICE double multiply(Type type, const u32 *random, int r
   }
   typename Type::Sum sums[16][4] = {};
   ROLLED for (int round = 0; round < rounds; ++round) {
-    UNROLLED for (int i = 0; i < 8 * 16; ++i) mma(type, sums[i % 16], a[i / 4 % 4], b[i % 4]);
+    UNROLLED for (int i = 0; i < 8 * 16; ++i)
+      mma(type, sums[i % 16], a[i / 4 % 4], b[i % 4]);
   }
   return total(sums);
 }
@@ -78,7 +82,8 @@ DEVICE double multiply(Fp64, const u32 *random, int rounds) {
   fill(a[1], random, 1);
   fill(b, random, 1);
   ROLLED for (int round = 0; round < rounds; ++round) {
-    UNROLLED for (int i = 0; i < PER_ROUND / 16; ++i) multiply_add(sums[i % 8], a[i / 4 % 2], b[i % 4]);
+    UNROLLED for (int i = 0; i < PER_ROUND / 16; ++i)
+      multiply_add(sums[i % 8], a[i / 4 % 2], b[i % 4]);
   }
   return total(sums);
 }
@@ -88,7 +93,8 @@ DEVICE double multiply(Fp32, const u32 *random, int rounds) {
   fill(a, random, 0);
   fill(b, random, 1);
   ROLLED for (int round = 0; round < rounds; ++round) {
-    UNROLLED for (int i = 0; i < PER_ROUND; ++i) sums[i % 64] = fmaf(a[i / 8 % 8], b[i % 8], sums[i % 64]);
+    UNROLLED for (int i = 0; i < PER_ROUND; ++i)
+      sums[i % 64] = fmaf(a[i / 8 % 8], b[i % 8], sums[i % 64]);
   }
   return total(sums);
 }

@@ -2,7 +2,8 @@
 //
 // Exactness   A weight is three limbs, so short that their sums do not round. Where an entry is not far smaller than it
 //             could be, the last two limbs are taken as one. A whole number or a zero stays what it is.
-// Complex     The sum of a modulus's two planes is twice the real part, and their difference 2s times the imaginary one.
+// Complex     The sum of a modulus's two planes is twice the real part, and their difference 2s times the imaginary
+//             one.
 // Grid        A block takes WORDS words for each thread, which lie in the same columns.
 // Parameters  Those of residues.cuh; WEIGHTS, by part and modulus; PRODUCT, of the moduli. Limbs come largest first.
 #include "residues/residues.cuh"
@@ -15,7 +16,9 @@ constexpr double WEIGHT_GAIN = 0x1p874;
 constexpr double SUM_GAIN = 0x1p-200;
 constexpr int SUM_EXPONENT = -200;
 
-template <int LIMBS> DEVICE constexpr double limb_of(const double (&x)[3], int i) { return LIMBS == 2 && i == 1 ? x[1] + x[2] : x[i]; }
+template <int LIMBS> DEVICE constexpr double limb_of(const double (&x)[3], int i) {
+  return LIMBS == 2 && i == 1 ? x[1] + x[2] : x[i];
+}
 
 // One part of one entry, times SUM_GAIN. The words' bytes are biased by 128.
 template <int LIMBS, int PART> DEVICE double combined(const u32 (&words)[PLANES], int at) {
@@ -23,21 +26,27 @@ template <int LIMBS, int PART> DEVICE double combined(const u32 (&words)[PLANES]
   constexpr double product[] = {PRODUCT};
   double limbs[3] = {};
   UNROLLED for (int q = 0; q < MODULUS_COUNT; ++q) {
-    UNROLLED for (int i = 0; i < LIMBS; ++i) limbs[i] -= BIAS * SUM_GAIN * limb_of<LIMBS>(weights[PART * MODULUS_COUNT + q], i);
+    UNROLLED for (int i = 0; i < LIMBS; ++i)
+      limbs[i] -= BIAS * SUM_GAIN * limb_of<LIMBS>(weights[PART * MODULUS_COUNT + q], i);
   }
   UNROLLED for (int q = 0; q < MODULUS_COUNT; ++q) {
     u32 x = __byte_perm(words[PARTS * q], 0, 0x4440 + at);
-    if (PARTS == 2) x += PART ? BIAS - __byte_perm(words[2 * q + PARTS - 1], 0, 0x4440 + at) : __byte_perm(words[2 * q + PARTS - 1], 0, 0x4440 + at);
+    if (PARTS == 2)
+      x += PART ? BIAS - __byte_perm(words[2 * q + PARTS - 1], 0, 0x4440 + at)
+                : __byte_perm(words[2 * q + PARTS - 1], 0, 0x4440 + at);
     UNROLLED for (int i = 0; i < LIMBS; ++i)
-      limbs[i] = fma(__hiloint2double(0, x), WEIGHT_GAIN * limb_of<LIMBS>(weights[PART * MODULUS_COUNT + q], i), limbs[i]);
+      limbs[i] =
+          fma(__hiloint2double(0, x), WEIGHT_GAIN * limb_of<LIMBS>(weights[PART * MODULUS_COUNT + q], i), limbs[i]);
   }
   const double turns = fma(limbs[0], 1 / (SUM_GAIN * product[0]), 0x1.8p52) - 0x1.8p52;
-  UNROLLED for (int i = 0; i < LIMBS; ++i) limbs[i] = fma(-turns, SUM_GAIN * limb_of<LIMBS>(product, i), limbs[i]);
+  UNROLLED for (int i = 0; i < LIMBS; ++i)
+    limbs[i] = fma(-turns, SUM_GAIN * limb_of<LIMBS>(product, i), limbs[i]);
   const double head = limbs[0] + limbs[1];
   return LIMBS == 2 ? head : head + (limbs[0] - head + limbs[1] + limbs[2]);
 }
 
-// Two limbs are off by less than 2^-76 of the product, and so by under a quarter of the last bit of anything this large.
+// Two limbs are off by less than 2^-76 of the product, and so by under a quarter of the last bit of anything this
+// large.
 DEVICE bool needs_three_limbs(double sum) {
   constexpr double product[] = {PRODUCT};
   return fabs(sum) < 0x1p-21 * SUM_GAIN * product[0];
@@ -49,7 +58,8 @@ struct Stack {
   i64 plane_words;
 
   DEVICE void load(u32 (&words)[PLANES]) const {
-    UNROLLED for (int plane = 0; plane < PLANES; ++plane) words[plane] = first[plane * plane_words] ^ 0x80808080;
+    UNROLLED for (int plane = 0; plane < PLANES; ++plane)
+      words[plane] = first[plane * plane_words] ^ 0x80808080;
   }
 };
 
@@ -71,7 +81,8 @@ extern "C" __global__ void __launch_bounds__(256, 4 / PARTS) combine_residues(KE
   Stack stack = {&first.in_plane(call, args, 0), args.matrices * args.a.padded_rows * args.b.padded_rows / 4};
   int of_alpha;  // its exponent joins the others, so that nothing overflows or underflows early
   const double alpha = frexp(call.alpha.real, &of_alpha);
-  const int of_columns[] = {of_alpha - SUM_EXPONENT - columns[0].exponent, of_alpha - SUM_EXPONENT - columns[1].exponent};
+  const int of_columns[] = {of_alpha - SUM_EXPONENT - columns[0].exponent,
+                            of_alpha - SUM_EXPONENT - columns[1].exponent};
 
   ROLLED for (int row = first.row; row < min((int)args.m, first.row + 32 * WORDS); row += 32, stack.first += 256) {
     u32 words[PLANES];
@@ -89,7 +100,8 @@ extern "C" __global__ void __launch_bounds__(256, 4 / PARTS) combine_residues(KE
     UNROLLED for (int h = 0; h < 2; ++h) {
       double values[2 * PARTS];
       UNROLLED for (int i = 0; i < 2 * PARTS; ++i)
-        values[i] = times_two_to(alpha * sums[i % PARTS][2 * h + i / PARTS], min(max(of_columns[i / PARTS] - of_rows[h], -1100), 1300));
+        values[i] = times_two_to(alpha * sums[i % PARTS][2 * h + i / PARTS],
+                                 min(max(of_columns[i / PARTS] - of_rows[h], -1100), 1300));
       if (row + 8 * h < args.m) result.store_two(row + 8 * h, first.column, values);
     }
   }

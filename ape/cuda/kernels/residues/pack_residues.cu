@@ -14,11 +14,14 @@ using Integers = i64[PARTS][RUN];
 DEVICE void load_run(Integers &integers, const char *from, i64 stride, int count, int exponent) {
   double values[RUN * PARTS];
   if (stride == 8 * PARTS && (u64)from % 16 == 0 && count >= RUN) {
-    UNROLLED for (int i = 0; i < RUN * PARTS / 2; ++i) *(double2 *)(values + 2 * i) = ((const double2 *)from)[i];
+    UNROLLED for (int i = 0; i < RUN * PARTS / 2; ++i)
+      *(double2 *)(values + 2 * i) = ((const double2 *)from)[i];
   } else {
-    UNROLLED for (int i = 0; i < RUN * PARTS; ++i) values[i] = i / PARTS < count ? ((const double *)(from + i / PARTS * stride))[i % PARTS] : 0;
+    UNROLLED for (int i = 0; i < RUN * PARTS; ++i)
+      values[i] = i / PARTS < count ? ((const double *)(from + i / PARTS * stride))[i % PARTS] : 0;
   }
-  UNROLLED for (int i = 0; i < RUN * PARTS; ++i) integers[i % PARTS][i / PARTS] = __double2ll_rn(times_two_to(values[i], exponent));
+  UNROLLED for (int i = 0; i < RUN * PARTS; ++i)
+    integers[i % PARTS][i / PARTS] = __double2ll_rn(times_two_to(values[i], exponent));
 }
 
 DEVICE u32 weighted_bytes(i64 x, const u32 (&powers)[2], u32 offset) {
@@ -55,13 +58,16 @@ extern "C" __global__ void __launch_bounds__(256) pack_residues(KERNEL_ARGUMENTS
         const u32 real = weighted_bytes(integers[0][i], modulus.powers[0], modulus.offsets[0]);
         const u32 imaginary = PARTS == 2 ? weighted_bytes(integers[PARTS - 1][i], modulus.powers[1], 0) : 0;
         const u32 bits[] = {real + imaginary, real - imaginary + (modulus.offsets[1] - modulus.offsets[0])};
-        UNROLLED for (int part = 0; part < PARTS; ++part) bytes[part][i] = residue(bits[part], modulus.p, 1.f / modulus.p);
+        UNROLLED for (int part = 0; part < PARTS; ++part)
+          bytes[part][i] = residue(bits[part], modulus.p, 1.f / modulus.p);
       }
-      UNROLLED for (int part = 0; part < PARTS; ++part, to += x.piece_bytes) store_run(to, bytes[part]);
+      UNROLLED for (int part = 0; part < PARTS; ++part, to += x.piece_bytes)
+        store_run(to, bytes[part]);
     }
     UNROLLED for (int part = 0; part < PARTS; ++part, to += x.piece_bytes) {
       u32 bytes[RUN];
-      UNROLLED for (int i = 0; i < RUN; ++i) bytes[i] = min((u64)llabs(integers[part][i]) >> shift, (u64)MAGNITUDE_LIMIT);
+      UNROLLED for (int i = 0; i < RUN; ++i)
+        bytes[i] = min((u64)llabs(integers[part][i]) >> shift, (u64)MAGNITUDE_LIMIT);
       store_run(to, bytes);
     }
   }

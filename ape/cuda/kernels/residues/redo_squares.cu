@@ -1,6 +1,7 @@
 // Multiplies the squares that failed in FP64, from the caller's own arrays, on the FP64 tensor cores.
 //
-// Tiles       A block takes SIDE x SIDE sums, and each warp 64 x 32. Two stages of DEPTH values of k are copied in turn.
+// Tiles       A block takes SIDE x SIDE sums, and each warp 64 x 32. Two stages of DEPTH values of k are copied in
+//             turn.
 // Complex     As a real product of m by 2n by 2k, in which each value of B is a block of four.
 // Parameters  Those of residues.cuh.
 #include "common/doubles.cuh"
@@ -23,7 +24,8 @@ template <bool IS_B> struct Loader {
   int rows_left;
 
   // A warp reads whole sectors, whichever way the operand lies.
-  DEVICE Loader(const Call &call, const Args &args, int matrix, int first_row) : strides(IS_B ? args.b.strides : args.a.strides) {
+  DEVICE Loader(const Call &call, const Args &args, int matrix, int first_row)
+      : strides(IS_B ? args.b.strides : args.a.strides) {
     const bool is_down = is_column_major(strides);
     row = is_down ? threadIdx.x % 32 / 4 + threadIdx.x / 128 * 8 : threadIdx.x / DEPTH;
     depth = is_down ? threadIdx.x % 4 + threadIdx.x / 32 % 4 * 4 : threadIdx.x % DEPTH;
@@ -35,8 +37,10 @@ template <bool IS_B> struct Loader {
   DEVICE void load(Stage &stage, int k_left) {
     UNROLLED for (int i = 0; i < COPIES; ++i) {
       const int bytes = i * APART < rows_left && depth < k_left ? sizeof(double) : 0;
-      asm volatile("cp.async.ca.shared.global [%0], [%1], 8, %2;"
-                   ::"r"(shared_address(&stage[IS_B][row + i * APART][depth])), "l"(from + i * (APART / ROW_PARTS) * strides.row), "r"(bytes) : "memory");
+      asm volatile(
+          "cp.async.ca.shared.global [%0], [%1], 8, %2;" ::"r"(shared_address(&stage[IS_B][row + i * APART][depth])),
+          "l"(from + i * (APART / ROW_PARTS) * strides.row), "r"(bytes)
+          : "memory");
     }
     from += DEPTH / PARTS * strides.column;
   }
@@ -65,8 +69,10 @@ DEVICE void redo_tile(const Call &call, const Args &args, Stage *stages, int mat
         b[j] = __hiloint2double(__double2hiint(b[j]) ^ sign, __double2loint(b[j]));
       }
       UNROLLED for (int i = 0; i < 4; ++i) {
-        const double a[] = {stages[at][0][row + 16 * i][step + lane % 4], stages[at][0][row + 16 * i + 8][step + lane % 4]};
-        UNROLLED for (int j = 0; j < 4; ++j) multiply_add(sums[i][j], a, b[j]);
+        const double a[] = {stages[at][0][row + 16 * i][step + lane % 4],
+                            stages[at][0][row + 16 * i + 8][step + lane % 4]};
+        UNROLLED for (int j = 0; j < 4; ++j)
+          multiply_add(sums[i][j], a, b[j]);
       }
       if (step == 0) of_a.load(stages[at ^ 1], k_left);  // between the products, which run meanwhile
       if (step == 4) of_b.load(stages[at ^ 1], k_left);
@@ -77,7 +83,8 @@ DEVICE void redo_tile(const Call &call, const Args &args, Stage *stages, int mat
   UNROLLED for (int s = 0; s < 64; ++s) {
     const int i = first_row + row + s / 16 * 16 + s / 2 % 2 * 8;
     const int j = first_column + column + s / 4 % 4 * 8 + lane % 4 * 2 + s % 2;
-    if (i < args.m && j / PARTS < args.n) result.store(i, j / PARTS, s % PARTS, call.alpha.real * sums[s / 16][s / 4 % 4][s % 4]);
+    if (i < args.m && j / PARTS < args.n)
+      result.store(i, j / PARTS, s % PARTS, call.alpha.real * sums[s / 16][s / 4 % 4][s % 4]);
   }
 }
 
@@ -87,8 +94,12 @@ extern "C" __global__ void __launch_bounds__(256, 1) redo_squares(KERNEL_ARGUMEN
   const u32 down = ceil_div(args.m, SIDE);
   const u32 across = ceil_div(args.n, SIDE / PARTS);
   const u32 count = args.matrices * down * across;
-  const auto locate = [&](u32 tile) { return make_int3(tile / across / down, tile / across % down * SIDE, tile % across * SIDE); };
-  const auto is_wanted = [&](u32 tile) { return tile < count && has_failed(call, args, 1, locate(tile).x, locate(tile).y, locate(tile).z / PARTS); };
+  const auto locate = [&](u32 tile) {
+    return make_int3(tile / across / down, tile / across % down * SIDE, tile % across * SIDE);
+  };
+  const auto is_wanted = [&](u32 tile) {
+    return tile < count && has_failed(call, args, 1, locate(tile).x, locate(tile).y, locate(tile).z / PARTS);
+  };
   grid_dependency_wait();
   ROLLED for (u32 first = blockIdx.x; first < count; first += 256 * gridDim.x) {
     if (!__syncthreads_or(is_wanted(first + threadIdx.x * gridDim.x))) continue;

@@ -23,7 +23,9 @@ DEVICE u32 residue(u32 bits, u32 p, float reciprocal) {
   return bits - p * __float_as_uint(fmaf(__uint_as_float(bits), reciprocal, 0x1.8p23f));
 }
 
-DEVICE u32 low_bytes(const u32 *x) { return __byte_perm(__byte_perm(x[0], x[1], 0x40), __byte_perm(x[2], x[3], 0x40), 0x5410); }
+DEVICE u32 low_bytes(const u32 *x) {
+  return __byte_perm(__byte_perm(x[0], x[1], 0x40), __byte_perm(x[2], x[3], 0x40), 0x5410);
+}
 
 __constant__ Modulus MODULI_IN_MEMORY[] = {MODULI};
 
@@ -52,24 +54,30 @@ DEVICE bool is_certified(const Args &args, const RowScan &a, const RowScan &b, i
   float loss = 0;
   UNROLLED for (int i = 0; i < PARTS; ++i) {
     const bool is_imaginary = PARTS == 2 && i != part;
-    loss = fmaf(a.loss[i], is_imaginary ? b.size[1] : b.size[0], fmaf(is_imaginary ? b.loss[1] : b.loss[0], a.size[i], loss));
+    loss = fmaf(a.loss[i], is_imaginary ? b.size[1] : b.size[0],
+                fmaf(is_imaginary ? b.loss[1] : b.loss[0], a.size[i], loss));
   }
   return loss <= (args.tolerance * 0.999f) * 0x1p-53f * bound;
 }
 
 // Set where a square of the result fails: at level 0 by a sample of k, and at level 1 for good.
 DEVICE u32 &has_failed(const Call &call, const Args &args, int level, int matrix, int row, int column) {
-  const i64 square = ((i64)matrix * (args.a.padded_rows / SQUARE) + row / SQUARE) * args.squares_across + column / SQUARE;
+  const i64 square =
+      ((i64)matrix * (args.a.padded_rows / SQUARE) + row / SQUARE) * args.squares_across + column / SQUARE;
   return ((u32 *)(call.workspace + args.failures[level]))[square];
 }
 
-DEVICE bool is_left_out(const Args &args, int row, int column) { return args.triangular && column / SQUARE > row / SQUARE; }
+DEVICE bool is_left_out(const Args &args, int row, int column) {
+  return args.triangular && column / SQUARE > row / SQUARE;
+}
 
 // A plane holds tiles of 256 x 128 residues in the order of wgmma's sums: 8 runs of 16 bytes for each of 256 threads.
 constexpr int TILE_WORDS = 256 * 128 / 4;
 
 DEVICE u32 *residue_tile(const Call &call, const Args &args, int plane, int matrix, int row, int column) {
-  const i64 tile = ((plane * args.matrices + matrix) * (args.a.padded_rows / 256) + row / 256) * (args.b.padded_rows / 128) + column / 128;
+  const i64 tile =
+      ((plane * args.matrices + matrix) * (args.a.padded_rows / 256) + row / 256) * (args.b.padded_rows / 128) +
+      column / 128;
   return (u32 *)(call.workspace + args.residues) + tile * TILE_WORDS;
 }
 
@@ -93,13 +101,17 @@ struct Word {
     column = tile % across * 128 + run % 4 * 32 + index % 4 * 8 + thread % 4 * 2;
   }
 
-  DEVICE u32 &in_plane(const Call &call, const Args &args, int plane) const { return residue_tile(call, args, plane, matrix, row, column)[index]; }
+  DEVICE u32 &in_plane(const Call &call, const Args &args, int plane) const {
+    return residue_tile(call, args, plane, matrix, row, column)[index];
+  }
 };
 
 DEVICE double two_to(int exponent) { return __hiloint2double(1023 + exponent << 20, 0); }
 
 // For an exponent from -2044 to 2046. Only the second step can round, unless the result is 0 either way.
-DEVICE double times_two_to(double x, int exponent) { return x * two_to(exponent / 2) * two_to(exponent - exponent / 2); }
+DEVICE double times_two_to(double x, int exponent) {
+  return x * two_to(exponent / 2) * two_to(exponent - exponent / 2);
+}
 
 // One matrix of out = alpha * sum + beta * c. A complex product has no `c`.
 struct Result {
@@ -109,10 +121,12 @@ struct Result {
   char *out;
 
   DEVICE Result(const Call &call, const Args &args, int matrix)
-      : call(call), args(args), c(call.c + batch_offset(args, args.c, matrix)), out(call.out + batch_offset(args, args.out, matrix)) {}
+      : call(call), args(args), c(call.c + batch_offset(args, args.c, matrix)),
+        out(call.out + batch_offset(args, args.out, matrix)) {}
 
   DEVICE void store(int i, int j, int part, double scaled) const {
-    if (PARTS == 1 && args.c_type) scaled = fma(call.beta.real, *(const double *)(c + i * args.c.row + j * args.c.column), scaled);
+    if (PARTS == 1 && args.c_type)
+      scaled = fma(call.beta.real, *(const double *)(c + i * args.c.row + j * args.c.column), scaled);
     ((double *)(out + i * args.out.row + j * args.out.column))[part] = scaled;
   }
 
@@ -120,7 +134,8 @@ struct Result {
   DEVICE void store_two(int i, int j, const double (&scaled)[2 * PARTS]) const {
     char *to = out + i * args.out.row + j * args.out.column;
     if (args.out.column == 8 * PARTS && (u64)to % 16 == 0 && j + 1 < args.n && !args.c_type) {
-      UNROLLED for (int at = 0; at < PARTS; ++at) __stcs((double2 *)to + at, {scaled[2 * at], scaled[2 * at + 1]});
+      UNROLLED for (int at = 0; at < PARTS; ++at)
+        __stcs((double2 *)to + at, {scaled[2 * at], scaled[2 * at + 1]});
       return;
     }
     UNROLLED for (int at = 0; at < 2 * PARTS; ++at) {

@@ -1,7 +1,8 @@
 // Finds the scale of each row of A and each column of B, and what rounding it to integers will lose.
 //
 // Grid        x for each ROWS rows, and y for the operand. PHASES threads share a row, and take its values in turn.
-// Parameters  Those of residues.cuh; ROOT, which a scaled row's 2-norm may not pass; MEAN_MAGNITUDE_BITS, of a row's mean.
+// Parameters  Those of residues.cuh; ROOT, which a scaled row's 2-norm may not pass; MEAN_MAGNITUDE_BITS, of a row's
+//             mean.
 #include "residues/residues.cuh"
 
 constexpr int ROWS = 16;
@@ -23,7 +24,8 @@ struct Sums {
     if (to <= top) return;
     const double factor = two_to(max(min(top, 2045) - min(to, 2045), -500));  // what is lower still counts for nothing
     squares *= factor * factor;
-    UNROLLED for (int part = 0; part < PARTS; ++part) sizes[part] *= factor;
+    UNROLLED for (int part = 0; part < PARTS; ++part)
+      sizes[part] *= factor;
     top = to;
   }
 
@@ -68,7 +70,7 @@ DEVICE RowScan scan_of(const Sums &sums, const Args &args) {
   return scan;
 }
 
-extern "C" __global__ void __launch_bounds__(ROWS * PHASES) scan_rows(KERNEL_ARGUMENTS) {
+extern "C" __global__ void __launch_bounds__(ROWS *PHASES) scan_rows(KERNEL_ARGUMENTS) {
   __shared__ Sums of_threads[PHASES][ROWS];
   const Operand &x = blockIdx.y + args.first_side ? args.b : args.a;
   const u32 strips = x.padded_rows / ROWS;
@@ -81,23 +83,29 @@ extern "C" __global__ void __launch_bounds__(ROWS * PHASES) scan_rows(KERNEL_ARG
   if (matrix >= x.matrices) return;
 
   Sums sums = {0, {}, 1};
-  UNROLLED for (int part = 0; part < PARTS; ++part) sums.least_bit[part] = NO_BIT;
+  UNROLLED for (int part = 0; part < PARTS; ++part)
+    sums.least_bit[part] = NO_BIT;
   const char *from = (&x == &args.a ? call.a : call.b) + offset_of(args, x.strides, matrix, first_row + own, phase);
   ROLLED for (int left = first_row + own < x.rows ? args.k - phase : 0; left > 0; left -= AT_ONCE * PHASES) {
     double values[AT_ONCE * PARTS];
     int top = 0;
     UNROLLED for (int i = 0; i < AT_ONCE; ++i, from += PHASES * x.strides.column) {
-      UNROLLED for (int part = 0; part < PARTS; ++part) values[i * PARTS + part] = i * PHASES < left ? ((const double *)from)[part] : 0;
+      UNROLLED for (int part = 0; part < PARTS; ++part)
+        values[i * PARTS + part] = i * PHASES < left ? ((const double *)from)[part] : 0;
     }
-    UNROLLED for (int i = 0; i < AT_ONCE * PARTS; ++i) top = max(top, __double2hiint(values[i]) & 0x7FF00000);
+    UNROLLED for (int i = 0; i < AT_ONCE * PARTS; ++i)
+      top = max(top, __double2hiint(values[i]) & 0x7FF00000);
     sums.raise_top(top >> 20);
-    UNROLLED for (int i = 0; i < AT_ONCE * PARTS; ++i) sums.add(values[i], i % PARTS);
+    UNROLLED for (int i = 0; i < AT_ONCE * PARTS; ++i)
+      sums.add(values[i], i % PARTS);
   }
 
   of_threads[phase][own] = sums;
   ROLLED for (int half = PHASES / 2; half > 0; half /= 2) {
     __syncthreads();
-    if (threadIdx.x < half * ROWS) of_threads[threadIdx.x / ROWS][threadIdx.x % ROWS].add(of_threads[threadIdx.x / ROWS + half][threadIdx.x % ROWS]);
+    if (threadIdx.x < half * ROWS)
+      of_threads[threadIdx.x / ROWS][threadIdx.x % ROWS].add(of_threads[threadIdx.x / ROWS + half][threadIdx.x % ROWS]);
   }
-  if (threadIdx.x < ROWS) scans_of<RowScan>(call, x, matrix)[first_row + threadIdx.x] = scan_of(of_threads[0][threadIdx.x], args);
+  if (threadIdx.x < ROWS)
+    scans_of<RowScan>(call, x, matrix)[first_row + threadIdx.x] = scan_of(of_threads[0][threadIdx.x], args);
 }

@@ -21,7 +21,8 @@ struct Tile {
 
   DEVICE Tile(const char *first, i64 k_bytes, i64 at_bytes, int ks, int ats) {
     const bool walks_k = llabs(at_bytes) <= llabs(k_bytes);
-    const int inner = threadIdx.x % SIDE, outer = threadIdx.x / SIDE, k = walks_k ? outer : inner, at = walks_k ? inner : outer;
+    const int inner = threadIdx.x % SIDE, outer = threadIdx.x / SIDE, k = walks_k ? outer : inner,
+              at = walks_k ? inner : outer;
     own = (char *)first + k * k_bytes + at * at_bytes;
     step = GAP * (walks_k ? k_bytes : at_bytes);
     place = k * PITCH + at;
@@ -31,11 +32,12 @@ struct Tile {
 
   // With zeros past the matrix.
   DEVICE void fetch(float *tile) const {
-    _Pragma("unroll 4") for (int i = 0; i < SIDE / GAP; ++i) copy_async<4>(shared_address(tile + place + i * place_step), own + i * step, i < count ? 4 : 0);
+    _Pragma("unroll 4") for (int i = 0; i < SIDE / GAP; ++i)
+        copy_async<4>(shared_address(tile + place + i * place_step), own + i * step, i < count ? 4 : 0);
   }
 
   DEVICE void store(const float *tile) const {
-    _Pragma("unroll 4") for (int i = 0; i < count; ++i) *(float *)(own + i * step) = tile[place + i * place_step];
+    _Pragma("unroll 4") for (int i = 0; i < count; ++i) * (float *)(own + i * step) = tile[place + i * place_step];
   }
 };
 
@@ -43,7 +45,8 @@ struct Tile {
 DEVICE void add_column(float2 (&sums)[ROWS], const float *column, float2 x, int first = 0) {
   const float4 upper = *(const float4 *)column, lower = *(const float4 *)(column + 4);
   const float values[ROWS] = {upper.x, upper.y, upper.z, upper.w, lower.x, lower.y, lower.z, lower.w};
-  UNROLLED for (int i = first; i < ROWS; ++i) sums[i] = {fmaf(values[i], x.x, sums[i].x), fmaf(values[i], x.y, sums[i].y)};
+  UNROLLED for (int i = first; i < ROWS; ++i)
+    sums[i] = {fmaf(values[i], x.x, sums[i].x), fmaf(values[i], x.y, sums[i].y)};
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 4) substitute(KERNEL_ARGUMENTS) {
@@ -52,7 +55,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 4) substitute(KERNEL_ARGUM
   const i64 first_column = (i64)blockIdx.x * SIDE;
   const int warp = threadIdx.x / 32, m = args.m;
   const auto rows_from = [&](int k) {
-    return Tile(call.out + k * args.out.row + first_column * args.out.column, args.out.row, args.out.column, m - k, min(args.n - first_column, (i64)SIDE));
+    return Tile(call.out + k * args.out.row + first_column * args.out.column, args.out.row, args.out.column, m - k,
+                min(args.n - first_column, (i64)SIDE));
   };
   const auto column = [&](int j) { return columns + j * PITCH + warp * ROWS; };
   const auto own = [&](int j) -> float2 & { return *(float2 *)(sides + j * PITCH + threadIdx.x % 32 * 2); };
