@@ -19,11 +19,11 @@ import torch
 
 import ape
 import ape.torch
-from ape.aten import scopes
 from ape.costs.host import PLANNING_ALLOWANCE
 from ape.measure.accuracy import relative_error
 from ape.measure.timing import wall_seconds
 from ape.routing import tally, verdict
+from ape.routing.aten import scopes
 from benchmarks.command import exit_with, parse_with_words, parser_for
 from benchmarks.report import Line, compared, report
 from benchmarks.setting import enabled, place_to_measure, tf32

@@ -24,9 +24,9 @@ LAYERS = [
     "api",
     "linalg",
     "routing",
-    "cupy",
+    "routing.cupy",
+    "routing.aten",
     "jax",
-    "aten",
     "torch",
     "measure",
     "cli",
@@ -57,6 +57,8 @@ IMPORTS = [
 
 def rank(module):
     """What the package itself exports belongs with the last of the public functions."""
+    if (adapter := ".".join(module[1:3])) in LAYERS:
+        return LAYERS.index(adapter)
     layer = module[1] if len(module) > 1 else "routing"
     if layer in ("__init__", "__version__", *(set(ape.__all__) - {"linalg"})):
         layer = "routing"

@@ -73,7 +73,7 @@ def serves_another_framework(path):
 
 def test_no_other_file_has_a_private_name():
     found = {path: strays(tree) for path, tree in TREES.items() if not serves_another_framework(path)}
-    assert ROOT / "aten" / "scopes.py" in found
+    assert ROOT / "routing" / "aten" / "scopes.py" in found
     assert {str(path.relative_to(ROOT)): names for path, names in found.items() if names} == {}
 
 

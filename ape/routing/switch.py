@@ -18,9 +18,9 @@ from ape.errors import UnavailableError
 from ape.routing import tally
 
 _ADAPTERS = {  # by the module that each adapts
-    "torch": "ape.aten",
-    "cupy": "ape.cupy",
-    "cupyx.scipy.linalg": "ape.cupy.triangular",
+    "torch": "ape.routing.aten",
+    "cupy": "ape.routing.cupy",
+    "cupyx.scipy.linalg": "ape.routing.cupy.triangular",
     "jax": "ape.jax.lowering",
 }
 

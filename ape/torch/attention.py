@@ -13,8 +13,8 @@ from ape.algos import Algo
 from ape.api.attention.passes import Options
 from ape.api.checks import heads
 from ape.arrays.of_torch import private
-from ape.aten import attending
 from ape.errors import ApeTypeError, ApeValueError
+from ape.routing.aten import attending
 from ape.torch import checks
 from ape.torch.bilinear import is_transformed
 from ape.torch.functions import affine

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from ape.algos import Algo
 from ape.api.checks.convolution import OPERANDS, Pass
-from ape.aten.convolutions import convolved
+from ape.routing.aten.convolutions import convolved
 from ape.torch.bilinear import Bilinear, Layout, Options, in_front
 
 # A role's axis of channels, along which the groups lie side by side. Axis 0 of x and of y is the batch.

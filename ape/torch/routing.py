@@ -14,11 +14,11 @@ from typing import Any, TypeVar, cast
 import torch
 from torch import Tensor
 
-from ape import aten
 from ape.algos import FLOAT32_ALGOS, Algo
 from ape.arrays.of_torch import private
-from ape.aten import deciding, marking, scopes
 from ape.errors import ApeTypeError
+from ape.routing import aten
+from ape.routing.aten import deciding, marking, scopes
 from ape.torch import checkpoints, checks, tracing
 
 _F = TypeVar("_F", bound=Callable[..., Any])

@@ -13,10 +13,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ape import aten
 from ape.arrays.of_torch import is_traced, private
-from ape.aten import marking
-from ape.aten.deciding import SINGLES
+from ape.routing import aten
+from ape.routing.aten import marking
+from ape.routing.aten.deciding import SINGLES
 
 _NAMES = """
     matmul __matmul__ __rmatmul__ mm bmm mv addmm addmm_ baddbmm baddbmm_ addbmm addbmm_ addmv addmv_ addr addr_

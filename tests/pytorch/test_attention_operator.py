@@ -13,7 +13,7 @@ from ape.routing import verdict
 from tests.pytorch.support import agree, doubles, enabled, leaves, outcomes, torch
 from tests.pytorch.test_attention_function import THEIRS, written_out
 
-fused_attention = pytest.importorskip("ape.aten.fused_attention")
+fused_attention = pytest.importorskip("ape.routing.aten.fused_attention")
 
 WANTED = [True, True, True, False]
 TAKEN = {"attention": None, "attention gradients": None}

@@ -10,7 +10,7 @@ import pytest
 from tests.pytorch.support import agree, ape_torch, compiled, enabled, network, network_of_convolutions, torch
 
 checkpoint = pytest.importorskip("torch.utils.checkpoint").checkpoint
-scopes = pytest.importorskip("ape.aten.scopes")
+scopes = pytest.importorskip("ape.routing.aten.scopes")
 
 
 @pytest.fixture

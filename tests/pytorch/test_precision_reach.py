@@ -28,7 +28,9 @@ from tests.pytorch.support import (
 from tests.support.errors import refused
 
 private = pytest.importorskip("ape.arrays.of_torch").private
-recurrent, scopes, unrouted = (pytest.importorskip(f"ape.aten.{x}") for x in ("recurrent", "scopes", "unrouted"))
+recurrent, scopes, unrouted = (
+    pytest.importorskip(f"ape.routing.aten.{x}") for x in ("recurrent", "scopes", "unrouted")
+)
 functional, linalg = torch.nn.functional, torch.linalg
 
 

@@ -11,8 +11,8 @@ from typing import Any
 import torch
 
 from ape.arrays.of_torch import private
-from ape.aten import scopes
-from ape.aten.deciding import Kernel
+from ape.routing.aten import scopes
+from ape.routing.aten.deciding import Kernel
 
 FREQUENT = ("mm", "addmm", "bmm", "baddbmm", "convolution_backward")  # these skip a step when no gradient is recorded
 

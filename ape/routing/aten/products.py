@@ -14,12 +14,12 @@ from ape.api.execute import Call
 from ape.api.request import planned
 from ape.arrays import View
 from ape.arrays.of_torch import IN_A_KERNEL, private
-from ape.aten import deciding, scopes
-from ape.aten.deciding import Candidate, Kernel, Maker, Runner, algo_for, attempt
-from ape.aten.flags import allows_tf32
 from ape.errors import ApeValueError
 from ape.problem import Shape
 from ape.routing import gains, switch, tally, verdict
+from ape.routing.aten import deciding, scopes
+from ape.routing.aten.deciding import Candidate, Kernel, Maker, Runner, algo_for, attempt
+from ape.routing.aten.flags import allows_tf32
 from ape.routing.tally import Tally
 
 

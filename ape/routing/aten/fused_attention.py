@@ -15,11 +15,11 @@ from torch.nn.functional import pad
 
 from ape.algos import FLOAT32_ALGOS, Algo
 from ape.arrays.of_torch import private
-from ape.aten import attending, checkpoints
-from ape.aten.attention import EFFICIENT, GRADIENTS, Call, Settings, Tensors, attempt_anew, attempt_as, repeat
-from ape.aten.deciding import Kernel, Maker, Runner, algo_for
 from ape.costs.host import LEAST_ROUTED_FLOPS
 from ape.routing import tally, verdict
+from ape.routing.aten import attending, checkpoints
+from ape.routing.aten.attention import EFFICIENT, GRADIENTS, Call, Settings, Tensors, attempt_anew, attempt_as, repeat
+from ape.routing.aten.deciding import Kernel, Maker, Runner, algo_for
 
 _SUMS_ALIGNMENT, _MASK_ALIGNMENT = 32, 16
 _OUR_OFFSET = -1  # in place of the generator's, it says that ape drew the dropout

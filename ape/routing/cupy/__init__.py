@@ -8,8 +8,8 @@ triangular   `solve_triangular`, which is adapted only once its own module has b
 
 import cupy
 
-from ape.cupy import products, solvers
-from ape.cupy.replacing import Replacements
+from ape.routing.cupy import products, solvers
+from ape.routing.cupy.replacing import Replacements
 
 _REPLACEMENTS = Replacements(
     (cupy.ndarray, "__matmul__", products.matmul),

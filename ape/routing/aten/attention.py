@@ -18,9 +18,6 @@ from ape.api.attention.passes import Options
 from ape.api.checks import heads
 from ape.arrays import Geometry
 from ape.arrays.of_torch import is_traced, private
-from ape.aten import attending, checkpoints, deciding, scopes
-from ape.aten.deciding import Candidate, Kernel, Runner, algo_for, attempt
-from ape.aten.flags import allows_tf32
 from ape.costs import host as costs
 from ape.cuda.lower.attention import WIDTHS, is_narrow
 from ape.errors import ApeMemoryError, ApeValueError
@@ -29,6 +26,9 @@ from ape.planner import gain
 from ape.planner.attention import why_composed
 from ape.problem import Attention
 from ape.routing import tally, verdict
+from ape.routing.aten import attending, checkpoints, deciding, scopes
+from ape.routing.aten.deciding import Candidate, Kernel, Runner, algo_for, attempt
+from ape.routing.aten.flags import allows_tf32
 from ape.routing.verdict import Cutoff, Verdict
 
 COMPOSITE = "scaled_dot_product_attention"

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from ape.arrays.of_torch import private
-from ape.aten.deciding import Kernel, Maker, algo_for
-from ape.aten.flags import allows_tf32
+from ape.routing.aten.deciding import Kernel, Maker, algo_for
+from ape.routing.aten.flags import allows_tf32
 
 
 def without_tf32(original: Kernel, keys: Any, *args: Any, **kwargs: Any) -> Any:

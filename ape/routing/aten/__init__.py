@@ -23,7 +23,7 @@ import torch
 
 from ape.algos import Algo
 from ape.arrays.of_torch import private
-from ape.aten import (
+from ape.routing.aten import (
     attention,
     checkpoints,
     convolutions,
@@ -35,8 +35,8 @@ from ape.aten import (
     solvers,
     unrouted,
 )
-from ape.aten.deciding import Kernel, Maker
-from ape.aten.replacing import LOCK, Replacement
+from ape.routing.aten.deciding import Kernel, Maker
+from ape.routing.aten.replacing import LOCK, Replacement
 
 _MAKERS: Mapping[str, Maker] = {
     name: maker

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ape.arrays.of_torch import private
-from ape.aten.deciding import Kernel
+from ape.routing.aten.deciding import Kernel
 
 LOCK = threading.RLock()
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import torch
 
 from ape.algos import Algo
-from ape.aten import scopes
 from ape.errors import ApeMemoryError, ApeOverflowError, ApeTypeError, ApeValueError
 from ape.routing import switch, tally, verdict
+from ape.routing.aten import scopes
 from ape.routing.tally import Tally
 from ape.routing.verdict import Cutoff, Verdict
 

@@ -3,8 +3,8 @@
 from typing import Any
 
 from ape.arrays import View, view_of
-from ape.cupy.products import are_plain
 from ape.routing import solving
+from ape.routing.cupy.products import are_plain
 from ape.routing.solving import Solving
 
 

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 
 from ape.arrays.of_torch import private
-from ape.aten import deciding
-from ape.aten.deciding import Kernel, Maker
-from ape.aten.flags import allows_tf32
 from ape.errors import ApeValueError
 from ape.routing import tally, verdict
+from ape.routing.aten import deciding
+from ape.routing.aten.deciding import Kernel, Maker
+from ape.routing.aten.flags import allows_tf32
 
 
 class _Options(NamedTuple):

@@ -10,12 +10,12 @@ from torch import Tensor
 
 from ape.arrays import View
 from ape.arrays.of_torch import IN_A_KERNEL, private
-from ape.aten import scopes, unrouted
-from ape.aten.deciding import Kernel, Maker
-from ape.aten.flags import allows_tf32
 from ape.errors import ApeTypeError, ApeValueError
 from ape.linalg.blocked import Blocked
 from ape.routing import solving
+from ape.routing.aten import scopes, unrouted
+from ape.routing.aten.deciding import Kernel, Maker
+from ape.routing.aten.flags import allows_tf32
 from ape.routing.solving import Solving
 
 COMPOSITE = "linalg_solve"  # only there can ape know that no gradient will need the factors

@@ -4,10 +4,10 @@ from typing import Any
 
 from cupyx.scipy import linalg
 
-from ape.cupy.replacing import Replacements
-from ape.cupy.solvers import matrix_of
 from ape.linalg.blocked import Blocked
 from ape.routing import solving
+from ape.routing.cupy.replacing import Replacements
+from ape.routing.cupy.solvers import matrix_of
 from ape.routing.solving import Solving
 
 _TRANSPOSES = {0: False, "N": False, 1: True, "T": True, 2: True, "C": True}

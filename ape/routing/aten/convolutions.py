@@ -15,13 +15,13 @@ from ape.api.execute import Call
 from ape.api.request import planned_pass
 from ape.arrays import View
 from ape.arrays.of_torch import IN_A_KERNEL, private
-from ape.aten import deciding
-from ape.aten.deciding import Candidate, Kernel, Maker, Runner, algo_for, attempt
-from ape.aten.flags import allows_tf32
 from ape.cuda import FORCED_TF32
 from ape.errors import ApeValueError
 from ape.planner import gain
 from ape.routing import verdict
+from ape.routing.aten import deciding
+from ape.routing.aten.deciding import Candidate, Kernel, Maker, Runner, algo_for, attempt
+from ape.routing.aten.flags import allows_tf32
 
 _SUFFIXES = {"y": "", "x": " input gradient", "weight": " weight gradient"}
 _WITHOUT_TF32 = ("CudaDepthwise2d", "CudaDepthwise3d")  # the backends that no flag affects
