@@ -4,6 +4,7 @@ import contextlib
 import gc
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from importlib import import_module
 
 import pytest
 
@@ -15,7 +16,7 @@ from tests.support.process import run_python
 checkpoint = pytest.importorskip("torch.utils.checkpoint").checkpoint
 FlopCounterMode = pytest.importorskip("torch.utils.flop_counter").FlopCounterMode
 
-checkpoints = pytest.importorskip("ape.routing.aten.checkpoints")
+checkpoints = import_module("ape.routing.aten.checkpoints")
 
 SHAPES = (2, 4, 20, 16), (2, 4, 32, 16), (2, 4, 32, 16)
 either_kind = pytest.mark.parametrize("reentrant", [False, True])

@@ -5,6 +5,7 @@ A CPU has no such operator, so there ape's kernels for it are called directly.
 
 import math
 from functools import partial
+from importlib import import_module
 
 import pytest
 
@@ -13,7 +14,7 @@ from ape.routing import verdict
 from tests.pytorch.support import agree, doubles, enabled, leaves, outcomes, torch
 from tests.pytorch.test_attention_function import THEIRS, written_out
 
-fused_attention = pytest.importorskip("ape.routing.aten.fused_attention")
+fused_attention = import_module("ape.routing.aten.fused_attention")
 
 WANTED = [True, True, True, False]
 TAKEN = {"attention": None, "attention gradients": None}

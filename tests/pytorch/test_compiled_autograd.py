@@ -4,13 +4,14 @@ import contextlib
 import copy
 import gc
 from functools import partial
+from importlib import import_module
 
 import pytest
 
 from tests.pytorch.support import agree, ape_torch, compiled, enabled, network, network_of_convolutions, torch
 
 checkpoint = pytest.importorskip("torch.utils.checkpoint").checkpoint
-scopes = pytest.importorskip("ape.routing.aten.scopes")
+scopes = import_module("ape.routing.aten.scopes")
 
 
 @pytest.fixture

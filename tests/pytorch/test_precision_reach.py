@@ -10,6 +10,7 @@ import ctypes.util
 import gc
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 
 import pytest
 
@@ -27,10 +28,8 @@ from tests.pytorch.support import (
 )
 from tests.support.errors import refused
 
-private = pytest.importorskip("ape.arrays.of_torch").private
-recurrent, scopes, unrouted = (
-    pytest.importorskip(f"ape.routing.aten.{x}") for x in ("recurrent", "scopes", "unrouted")
-)
+private = import_module("ape.arrays.of_torch").private
+recurrent, scopes, unrouted = (import_module(f"ape.routing.aten.{x}") for x in ("recurrent", "scopes", "unrouted"))
 functional, linalg = torch.nn.functional, torch.linalg
 
 
