@@ -3,7 +3,6 @@
 import math
 import subprocess
 import sys
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -17,6 +16,7 @@ from ape.measure import data, machine, timing
 from ape.measure.accuracy import Error, Reference, U, relative_error
 from ape.measure.data import Size
 from ape.measure.trial import Trial
+from tests.support.process import ROOT
 from tests.support.targets import ALGOS
 
 QUICK = ["--seconds", "0.001"]
@@ -43,7 +43,7 @@ def table(output):
 
 @pytest.mark.parametrize(("arguments", "status"), [(["--version"], 0), (["bench", "--help"], 0), (["nonesuch"], 2)])
 def test_runs_as_a_module(arguments, status):
-    done = subprocess.run([sys.executable, "-m", "ape", *arguments], cwd=Path(__file__).parents[1], capture_output=True)
+    done = subprocess.run([sys.executable, "-m", "ape", *arguments], cwd=ROOT, capture_output=True)
     assert done.returncode == status
     assert bool(done.stderr) == bool(status)
 
