@@ -46,7 +46,6 @@ def install(monkeypatch):
         monkeypatch.setattr(cublas, "refusal", lambda: None)
         monkeypatch.setattr(costs, "copies_pay", lambda problem, on_the_host: True)
         for engine in (choice.HOPPER, choice.CUBLAS) * plans:
-            monkeypatch.setattr(engine, "load", lambda problem, recipe: None)
             monkeypatch.setattr(engine, "build", lambda problem, recipe: SimpleNamespace(workspace=0))
 
     return install
