@@ -6,7 +6,7 @@ Every other submodule is private.
 
 from ape import linalg
 from ape.algos import Algo
-from ape.api.attention.function import attention
+from ape.api.attention import attention
 from ape.api.blas import (
     APE_ALGO_AUTO,
     APE_ALGO_AUTO_STRICT,
@@ -28,8 +28,8 @@ from ape.api.explain import Explanation, explain
 from ape.api.gemm import gemm_fp32, gemm_fp64, gemm_int16, syrk
 from ape.api.matmul import matmul
 from ape.api.prepare import prepare
-from ape.api.prepared import Prepared
-from ape.api.settings import set_workspace_limit
+from ape.dispatch.prepared import Prepared
+from ape.dispatch.settings import set_workspace_limit
 from ape.errors import ApeError
 from ape.routing.switch import disable, enable
 from ape.routing.tally import report

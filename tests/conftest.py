@@ -8,11 +8,11 @@ from hypothesis import HealthCheck, settings
 
 import ape
 from ape.algos import Algo, recipes
-from ape.api.request import forget_plans
 from ape.arrays.views import release_cached_memory
 from ape.costs import Card
 from ape.costs import device as costs
 from ape.cuda.runtime import device
+from ape.dispatch.request import forget_plans
 from ape.planner import tuning
 from tests.support.targets import STREAMED_ALGOS
 

@@ -18,20 +18,22 @@ LAYERS = [
     "epilogue",
     "problem",
     "costs",
+    "reference",
     "cuda",
-    "engines",
     "planner",
+    "dispatch",
     "api",
     "linalg",
     "routing",
     "routing.cupy",
+    "routing.jax",
     "routing.aten",
     "jax",
     "torch",
     "measure",
     "cli",
 ]
-ENGINES = {"numpy", "cublas", "hopper"}
+ENGINES = {"cublas", "hopper"}
 GPU_LIBRARIES = {"cuda", "cupy", "jax", "nvmath", "scipy", "torch"}
 
 ROOT = Path(ape.__file__).parent
@@ -70,15 +72,15 @@ def test_imports_point_to_earlier_layers_only():
 
 
 def test_the_engines_never_import_each_other():
-    inside = [(module, name) for module, name in IMPORTS if module[1] == "engines" and name[:2] == ["ape", "engines"]]
+    inside = [(module, name) for module, name in IMPORTS if list(module[1:3]) == name[1:3] == ["cuda", "engines"]]
     assert inside
-    assert [(module, name) for module, name in inside if name[2] in ENGINES - {module[2]}] == []
+    assert [(module, name) for module, name in inside if name[3] in ENGINES - {module[3]}] == []
 
 
 def test_the_runtime_never_imports_a_lowering():
     imported = {".".join(name[:3]) for module, name in IMPORTS if module[1:3] == ("cuda", "runtime")}
     assert "ape.cuda.runtime" in imported
-    assert "ape.cuda.lower" not in imported
+    assert imported.isdisjoint({"ape.cuda.lower", "ape.cuda.engines"})
 
 
 def test_only_the_compiler_calls_nvrtc():

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from ape.algos import Algo
-from ape.api import checks
-from ape.api.checks.signatures import GEMM_FP32, GEMM_FP64, GEMM_INT16, Signature, require
-from ape.api.execute import execute
-from ape.api.request import planned
-from ape.api.uncompiled import uncompiled
 from ape.arrays import View, view_of
+from ape.dispatch import checks
+from ape.dispatch.checks.signatures import GEMM_FP32, GEMM_FP64, GEMM_INT16, Signature, require
+from ape.dispatch.execute import execute
+from ape.dispatch.request import planned
+from ape.dispatch.uncompiled import uncompiled
 from ape.errors import ApeTypeError, ApeValueError
 from ape.formats import FLOAT32, FLOAT64, INT16, INT32
 

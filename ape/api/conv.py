@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from ape.algos import Algo
-from ape.api import shortcut
-from ape.api.checks.convolution import options_of
-from ape.api.request import planned_convolution
+from ape.dispatch import shortcut
+from ape.dispatch.checks.convolution import options_of
+from ape.dispatch.request import planned_convolution
 
 
 def conv(

@@ -5,9 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from ape.algos import Algo
-from ape.api import checks
-from ape.api.checks.convolution import options_of
-from ape.api.checks.signatures import (
+from ape.api.conv import conv, conv2d
+from ape.api.gemm import gemm_fp32, gemm_fp64, gemm_int16, syrk
+from ape.api.matmul import matmul
+from ape.dispatch import checks
+from ape.dispatch.checks.convolution import options_of
+from ape.dispatch.checks.signatures import (
     GEMM_FP32,
     GEMM_FP64,
     GEMM_INT16,
@@ -17,13 +20,10 @@ from ape.api.checks.signatures import (
     dtype_option,
     is_integer,
 )
-from ape.api.conv import conv, conv2d
-from ape.api.execute import Call, execute, on_device
-from ape.api.gemm import gemm_fp32, gemm_fp64, gemm_int16, syrk
-from ape.api.matmul import matmul
-from ape.api.prepared import Prepared
-from ape.api.request import Views, planned, planned_convolution, views_of
-from ape.api.uncompiled import uncompiled
+from ape.dispatch.execute import Call, execute, on_device
+from ape.dispatch.prepared import Prepared
+from ape.dispatch.request import Views, planned, planned_convolution, views_of
+from ape.dispatch.uncompiled import uncompiled
 from ape.errors import ApeTypeError, ApeValueError
 from ape.formats import DOUBLES, INT16, INT32, INT64
 from ape.problem import Outcome

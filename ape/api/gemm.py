@@ -3,10 +3,10 @@
 from typing import Any
 
 from ape.algos import Algo
-from ape.api import checks, shortcut
-from ape.api.checks.signatures import GEMM_FP32, GEMM_FP64, GEMM_INT16, SYRK, Signature
-from ape.api.execute import Call
-from ape.api.request import planned, views_of
+from ape.dispatch import checks, shortcut
+from ape.dispatch.checks.signatures import GEMM_FP32, GEMM_FP64, GEMM_INT16, SYRK, Signature
+from ape.dispatch.execute import Call
+from ape.dispatch.request import planned, views_of
 
 
 def gemm_fp32(

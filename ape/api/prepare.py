@@ -3,13 +3,13 @@
 from typing import Any
 
 from ape.algos import Algo
-from ape.api import checks, settings
-from ape.api.checks.signatures import is_integer
-from ape.api.execute import Call, execute, on_device, out_of_memory
-from ape.api.prepared import Prepared
-from ape.api.uncompiled import uncompiled
 from ape.arrays import HOST, Geometry, View, view_of
 from ape.cuda.runtime import device
+from ape.dispatch import checks, settings
+from ape.dispatch.checks.signatures import is_integer
+from ape.dispatch.execute import Call, execute, on_device, out_of_memory
+from ape.dispatch.prepared import Prepared
+from ape.dispatch.uncompiled import uncompiled
 from ape.errors import ApeTypeError, ApeValueError
 from ape.formats import COMPLEX64, DOUBLES, PRECISIONS
 from ape.planner import plan_for, splitter_for

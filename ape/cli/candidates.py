@@ -6,8 +6,8 @@ from dataclasses import replace
 from ape.algos import FP32F, Algo
 from ape.arrays import Geometry
 from ape.costs import Card
+from ape.cuda.engines.hopper import packed_tiles, streamed_tiles
 from ape.cuda.lower import packing
-from ape.engines.hopper import streaming, tiling
 from ape.formats import FLOAT32
 from ape.measure.data import Size
 from ape.planner.tuning import MOST_PARTS
@@ -24,7 +24,7 @@ def for_size(size: Size, card: Card) -> list[Override]:
 
 def _packed(size: Size, card: Card) -> list[Override]:
     found, most = [], min(packing.line_count(size.k, FP32F) // _LEAST_SLICE_LINES, MOST_PARTS)
-    for tile in tiling.tiles_for(FP32F):
+    for tile in packed_tiles.tiles_for(FP32F):
         filling = card.sms // tile.cluster // tile.count(size.m, size.n)  # the slices that make one wave
         counts = {max(1, min(count, most)) for count in (1, filling // 4, filling // 2, filling, 2 * filling)}
         found += [Override("packed", tile=(tile.rows, tile.columns), slices=count) for count in sorted(counts)]
@@ -35,14 +35,14 @@ def _streamed(size: Size, card: Card) -> list[Override]:
     m, n, k = size
     a, b, out = (Geometry.dense(shape, FLOAT32, 0) for shape in ((m, k), (k, n), (m, n)))
     problem = Product(a, b, None, out, Algo.AUTO)
-    resident_clusters, estimates = [card.sms // cluster_size for cluster_size in streaming.CLUSTER_SIZES], {}
-    tiles = [(form, width) for form in streaming.FORMS.values() for width in form.useful_widths(min(m, n))]
-    for (form, width), cluster_size, planes in itertools.product(tiles, streaming.CLUSTER_SIZES, (None, 1, 2, 4)):
+    resident_clusters, estimates = [card.sms // cluster_size for cluster_size in streamed_tiles.CLUSTER_SIZES], {}
+    tiles = [(form, width) for form in streamed_tiles.FORMS.values() for width in form.useful_widths(min(m, n))]
+    for (form, width), cluster_size, planes in itertools.product(tiles, streamed_tiles.CLUSTER_SIZES, (None, 1, 2, 4)):
         if resident_clusters[cluster_size - 1]:
             wanted = Override(form.name, width, cluster_size, planes)
-            best = streaming.choose(replace(problem, override=wanted), [form], card, resident_clusters)
+            best = streamed_tiles.choose(replace(problem, override=wanted), [form], card, resident_clusters)
             estimates[Override(form.name, best.width, best.cluster_size, min(best.planes, MOST_PARTS))] = best.seconds
     ranked = sorted(estimates, key=estimates.__getitem__)
     plausible = [x for x in ranked[:_MOST_STREAMED] if estimates[x] <= _MOST_SLOWDOWN * estimates[ranked[0]]]
-    best_of_each = [next(x for x in ranked if x.kernel == name) for name in streaming.FORMS]
+    best_of_each = [next(x for x in ranked if x.kernel == name) for name in streamed_tiles.FORMS]
     return list(dict.fromkeys([*best_of_each, *plausible]))

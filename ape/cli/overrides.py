@@ -5,8 +5,8 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from ape.api import settings
 from ape.cli import arguments
+from ape.dispatch import settings
 from ape.errors import ApeValueError
 from ape.planner import tuning
 from ape.problem import Override

@@ -8,10 +8,10 @@ import numpy as np
 
 from ape.algos import AUTOMATIC, Algo
 from ape.algos.recipes import require_fit
-from ape.api import checks
+from ape.dispatch import checks
 from ape.errors import ApeTypeError
-from ape.jax import lowering
 from ape.routing import verdict
+from ape.routing.jax import lowering
 
 
 def matmul(a: Any, b: Any, *, algo: Algo | str = "auto") -> Any:

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from ape.algos import FLOAT32_ALGOS, FLOAT64_ALGOS, Algo
-from ape.api import checks
-from ape.api.execute import framework_context, require_room
-from ape.api.uncompiled import uncompiled
 from ape.arrays import Geometry, View, view_of
+from ape.dispatch import checks
+from ape.dispatch.execute import framework_context, require_room
+from ape.dispatch.uncompiled import uncompiled
 from ape.errors import ApeLinAlgError, ApeTypeError, ApeValueError
 from ape.formats import FLOAT32, FLOAT64
 from ape.linalg import values

@@ -7,10 +7,12 @@ from ape.algos import FLOAT32_ALGOS, FLOAT64_ALGOS, Algo, Recipe
 from ape.algos.recipes import recipe_for
 from ape.algos.residues import residue_recipe
 from ape.arrays import Geometry
-from ape.cuda.lower import attention, complexes, direct, dots, integers, passes, residues, scaled_sum, substitution
+from ape.cuda.engines.gpu import GpuEngine
+from ape.cuda.lower import attention, passes, substitution
 from ape.cuda.lower.arguments import variant
+from ape.cuda.lower.convolution import direct
+from ape.cuda.lower.product import complexes, dots, integers, residues, scaled_sum
 from ape.cuda.runtime import Kernel
-from ape.engines.gpu import GpuEngine
 from ape.formats import COMPLEX64, DOUBLES, FLOAT32
 from ape.problem import Product
 

@@ -9,14 +9,14 @@ from typing import Any
 from ape.algos import AUTOMATIC, NATIVE, AnyRecipe
 from ape.arrays import HOST
 from ape.costs import host as costs
+from ape.cuda.engines import Engine
+from ape.cuda.engines.cublas import CublasEngine
+from ape.cuda.engines.hopper import HopperEngine
 from ape.cuda.runtime import device
-from ape.engines import Engine
-from ape.engines.cublas import CublasEngine
-from ape.engines.hopper import HopperEngine
-from ape.engines.numpy import NumpyEngine
 from ape.errors import ApeValueError, UnavailableError
 from ape.planner import doubles
 from ape.problem import Problem
+from ape.reference import NumpyEngine
 
 HOPPER, CUBLAS, NUMPY = HopperEngine(), CublasEngine(), NumpyEngine()
 ENGINES: dict[str, Engine] = {engine.name: engine for engine in (HOPPER, CUBLAS, NUMPY)}

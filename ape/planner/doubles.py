@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from ape.algos import NATIVE
 from ape.arrays import HOST
 from ape.costs import Estimate, host
-from ape.cuda.lower import residues
+from ape.cuda.lower.product import residues
 from ape.cuda.runtime import device
 from ape.planner.panels import LimitTooLowError, within_limit
 from ape.problem import Problem

@@ -8,9 +8,9 @@ from ape.algos import NATIVE, Algo
 from ape.arrays import Geometry
 from ape.costs import Card, Estimate, attention, host, solvers, vendor
 from ape.costs import device as costs
-from ape.cuda.lower import convolution
+from ape.cuda.engines.gpu import GpuEngine
+from ape.cuda.lower.convolution import emulated
 from ape.cuda.runtime import device
-from ape.engines.gpu import GpuEngine
 from ape.errors import UnavailableError
 from ape.formats import DOUBLES, FLOAT32
 from ape.planner import doubles, tuning
@@ -66,7 +66,7 @@ def of_attention(problem: Attention, is_composed: bool) -> float:
 
 
 def _workspace(problem: Any, card: Card) -> int:
-    return convolution.packed_workspace(problem, problem.recipe, card, _engine(problem))
+    return emulated.packed_workspace(problem, problem.recipe, card, _engine(problem))
 
 
 def _engine(problem: Problem) -> GpuEngine:

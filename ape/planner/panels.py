@@ -8,8 +8,8 @@ from functools import cache
 from typing import Any
 
 from ape.arrays import ceil_div, round_up
+from ape.cuda.engines import Runnable
 from ape.cuda.lower.arguments import BATCH_AXES, MAX_MATRICES
-from ape.engines import Runnable
 from ape.errors import ApeMemoryError
 from ape.formats import DOUBLES
 from ape.problem import ADDENDS, Operands, Problem, Shape

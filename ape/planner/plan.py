@@ -7,7 +7,7 @@ from typing import Any
 
 from ape.algos import NATIVE
 from ape.arrays import HOST, Geometry
-from ape.engines import Runnable, Splitter
+from ape.cuda.engines import Runnable, Splitter
 from ape.errors import ApeValueError
 from ape.formats import COMPLEX64
 from ape.planner import staging, tuning

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from ape.arrays import Geometry
+from ape.cuda.engines import Runnable
 from ape.cuda.runtime import device
 from ape.cuda.runtime.device import PER_THREAD_STREAM
-from ape.engines import Runnable
 from ape.errors import ApeMemoryError, DeviceError
 from ape.problem import ADDENDS, Operands, Problem
 

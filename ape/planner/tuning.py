@@ -14,8 +14,8 @@ import numpy as np
 from ape.algos import Algo
 from ape.arrays import HOST
 from ape.costs import Card
+from ape.cuda.engines.hopper import packed_tiles, streamed_tiles
 from ape.cuda.runtime import device
-from ape.engines.hopper import streaming, tiling
 from ape.errors import ApeValueError
 from ape.files import locked, replace_text
 from ape.problem import Override, Problem
@@ -26,10 +26,10 @@ MOST_PARTS = 256  # of k, as planes or slices
 
 FIELDS: dict[str, dict[str, Any]] = {  # that each kernel takes, and their values
     "native": {},
-    "packed": {"tile": [(tile.rows, tile.columns) for tile in tiling.TILES], "slices": range(1, MOST_PARTS + 1)},
+    "packed": {"tile": [(tile.rows, tile.columns) for tile in packed_tiles.TILES], "slices": range(1, MOST_PARTS + 1)},
     **{
-        name: {"width": form.widths, "team": streaming.CLUSTER_SIZES, "planes": range(1, MOST_PARTS + 1)}
-        for name, form in streaming.FORMS.items()
+        name: {"width": form.widths, "team": streamed_tiles.CLUSTER_SIZES, "planes": range(1, MOST_PARTS + 1)}
+        for name, form in streamed_tiles.FORMS.items()
     },
 }
 

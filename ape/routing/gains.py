@@ -1,9 +1,9 @@
 """What a framework's product would save, from its operands' geometries."""
 
 from ape.algos import Algo
-from ape.api import settings
-from ape.api.checks import shapes
 from ape.arrays import Geometry
+from ape.dispatch import settings
+from ape.dispatch.checks import shapes
 from ape.planner import gain
 from ape.problem import Product
 from ape.routing import verdict

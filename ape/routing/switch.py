@@ -21,7 +21,7 @@ _ADAPTERS = {  # by the module that each adapts
     "torch": "ape.routing.aten",
     "cupy": "ape.routing.cupy",
     "cupyx.scipy.linalg": "ape.routing.cupy.triangular",
-    "jax": "ape.jax.lowering",
+    "jax": "ape.routing.jax.lowering",
 }
 
 algo: Algo | None = None  # while routing is on

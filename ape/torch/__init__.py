@@ -7,9 +7,9 @@ import torch
 
 from ape.torch import sharding
 from ape.torch.attention import scaled_dot_product_attention
+from ape.torch.blocks import precision
 from ape.torch.functions import linear, matmul
 from ape.torch.layers import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
-from ape.torch.routing import precision
 
 __all__ = [
     "conv1d",

@@ -10,17 +10,17 @@ from torch.nn.attention.bias import CausalBias, CausalVariant
 from torch.utils.flop_counter import register_flop_formula
 
 from ape.algos import Algo
-from ape.api.attention.passes import Options
-from ape.api.checks import heads
 from ape.arrays.of_torch import private
+from ape.dispatch.checks import heads
+from ape.dispatch.passes import Options
 from ape.errors import ApeTypeError, ApeValueError
-from ape.routing.aten import attending
+from ape.routing.aten import attention_passes
 from ape.torch import checks
 from ape.torch.bilinear import is_transformed
 from ape.torch.functions import affine
 
 _NAMES = heads.Names("query", "key", "value", "attn_mask")
-_LAYOUT = attending.by_position
+_LAYOUT = attention_passes.by_position
 
 
 def scaled_dot_product_attention(
@@ -52,10 +52,10 @@ def scaled_dot_product_attention(
     if not isinstance(is_causal, bool):
         raise ApeTypeError(f"`is_causal` must be True or False, not {is_causal!r}.")
     scale = None if scale is None else _number(scale, "scale")
-    seed = attending.new_seed(query) if dropout_p > 0 else None
-    inputs = *attending.aligned(query, key, value, batch, count, key_count), attn_mask, seed
+    seed = attention_passes.new_seed(query) if dropout_p > 0 else None
+    inputs = *attention_passes.aligned(query, key, value, batch, count, key_count), attn_mask, seed
     if is_transformed() or (attn_mask is not None and attn_mask.requires_grad and torch.is_grad_enabled()):
-        out = attending.written_out(inputs, _options(scale, is_causal, dropout_p, name), partial(_matmul, name))
+        out = attention_passes.written_out(inputs, _options(scale, is_causal, dropout_p, name), partial(_matmul, name))
     elif torch.compiler.is_compiling() or not _are_unwatched(inputs):
         out = _FORWARD(*inputs, scale, is_causal, dropout_p, name)[0]
     else:
@@ -104,16 +104,16 @@ def _options(scale: float | None, is_causal: bool, dropout: float, algo: str) ->
 
 
 @lru_cache
-def _way(scale: float | None, is_causal: bool, dropout: float, algo: str) -> attending.Way:
-    return attending.Way(_options(scale, is_causal, dropout, algo), _LAYOUT, partial(_matmul, algo))
+def _way(scale: float | None, is_causal: bool, dropout: float, algo: str) -> attention_passes.Way:
+    return attention_passes.Way(_options(scale, is_causal, dropout, algo), _LAYOUT, partial(_matmul, algo))
 
 
 def _forward(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, seed: Tensor | None, *options: Any) -> Any:
-    return tuple(attending.forward((q, k, v, mask, seed), _options(*options), _LAYOUT))
+    return tuple(attention_passes.forward((q, k, v, mask, seed), _options(*options), _LAYOUT))
 
 
 def _backward(grad: Tensor, *arguments: Any) -> Any:
-    return tuple(attending.backward(grad, arguments[:7], _options(*arguments[7:]), _LAYOUT))
+    return tuple(attention_passes.backward(grad, arguments[:7], _options(*arguments[7:]), _LAYOUT))
 
 
 def _remember(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
@@ -126,7 +126,7 @@ def _gradients(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
     def first_order(grad: Tensor, saved: tuple[Any, ...], options: Options) -> Any:
         return _BACKWARD(grad, *saved, *options[:3], options.algo.value)
 
-    return *attending.gradients(ctx, grad, first_order, partial(_matmul, ctx.options.algo.value)), *(None,) * 6
+    return *attention_passes.gradients(ctx, grad, first_order, partial(_matmul, ctx.options.algo.value)), *(None,) * 6
 
 
 def _operator(name: str, function: Callable[..., Any], tensors: str, results: int) -> Any:
@@ -138,9 +138,11 @@ def _operator(name: str, function: Callable[..., Any], tensors: str, results: in
 
 _INPUTS = "Tensor q, Tensor k, Tensor v, Tensor? mask, Tensor? seed"
 _FORWARD = _operator("attention", _forward, _INPUTS, 2)
-_FORWARD.register_fake(lambda q, k, v, *_: attending.new_results(q, v, _LAYOUT))
+_FORWARD.register_fake(lambda q, k, v, *_: attention_passes.new_results(q, v, _LAYOUT))
 _FORWARD.register_autograd(_gradients, setup_context=_remember)
 _BACKWARD = _operator("attention_backward", _backward, f"Tensor grad, {_INPUTS}, Tensor out, Tensor statistics", 3)
-_BACKWARD.register_fake(lambda grad, *saved: tuple(attending.new_gradients(saved, _LAYOUT)))
-register_flop_formula(torch.ops.ape.attention)(lambda *shapes, **_: attending.flops(*shapes[:3]))
-register_flop_formula(torch.ops.ape.attention_backward)(lambda *shapes, **_: 5 * attending.flops(*shapes[1:4]) // 2)
+_BACKWARD.register_fake(lambda grad, *saved: tuple(attention_passes.new_gradients(saved, _LAYOUT)))
+register_flop_formula(torch.ops.ape.attention)(lambda *shapes, **_: attention_passes.flops(*shapes[:3]))
+register_flop_formula(torch.ops.ape.attention_backward)(
+    lambda *shapes, **_: 5 * attention_passes.flops(*shapes[1:4]) // 2
+)

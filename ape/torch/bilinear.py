@@ -13,8 +13,8 @@ from torch import Tensor
 from torch.autograd import forward_ad
 from torch.utils.flop_counter import register_flop_formula
 
-from ape.api.uncompiled import uncompiled
 from ape.arrays.of_torch import private
+from ape.dispatch.uncompiled import uncompiled
 
 Options = dict[str, Any]
 

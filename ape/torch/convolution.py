@@ -14,7 +14,7 @@ from typing import Any
 from torch import Tensor
 
 from ape.algos import Algo
-from ape.api.checks.convolution import OPERANDS, Pass
+from ape.dispatch.checks.convolution import OPERANDS, Pass
 from ape.routing.aten.convolutions import convolved
 from ape.torch.bilinear import Bilinear, Layout, Options, in_front
 

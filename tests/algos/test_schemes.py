@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from ape.algos import FP32F, FP32T, Piece, Recipe, Term
-from ape.engines.numpy import floats
 from ape.formats import BF16, FP16
 from ape.planner.choice import CUBLAS, HOPPER
+from ape.reference import floats
 from tests.support import data
 from tests.support.contract import frobenius_error
 from tests.support.errors import refused

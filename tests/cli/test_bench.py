@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import ape
-from ape.api import settings
 from ape.cli.main import main
 from ape.cuda.runtime import device
+from ape.dispatch import settings
 from ape.measure import data, kernels, machine, timing
 from ape.measure.accuracy import IntegerReference, Reference
 from ape.measure.dtypes import TYPES

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import ape
-from ape.api import settings
 from ape.cli import candidates, tune
 from ape.cli.main import main
+from ape.cuda.engines.hopper import packed
 from ape.cuda.runtime import device
-from ape.engines.hopper import packed
+from ape.dispatch import settings
 from ape.measure import machine, timing
 from ape.measure.data import Size
 from ape.planner import tuning

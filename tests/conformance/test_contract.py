@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import ape
-from ape.engines.numpy import floats as engine
+from ape.reference import floats as engine
 from tests.support import data
 from tests.support.contract import U, assert_contract, assert_same_bits, exact, frobenius_error, magnitude
 from tests.support.targets import ALGOS, EMULATED, NUMPY, on_every_kernel, on_every_target, under

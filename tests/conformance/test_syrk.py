@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ape
-from ape.engines.hopper import packed, tiling
+from ape.cuda.engines.hopper import packed, packed_tiles
 from ape.problem import Override
 from tests.support import data, problems
 from tests.support.contract import assert_contract, assert_same_bits
@@ -89,7 +89,7 @@ def test_many_bands_and_the_second_pass(target, kind):
             name=f"{x.rows}x{x.columns}-{slices}",
             override=Override("packed", tile=(x.rows, x.columns), slices=slices),
         )
-        for x in tiling.TILES
+        for x in packed_tiles.TILES
         for slices in (1, 3)
     )
 )
@@ -136,7 +136,7 @@ def test_hopper_packs_once_and_multiplies_half():
     assert [plan.steps[0].grid[1] for plan in plans] == [1, 2]
     assert plans[0].workspace < 0.51 * plans[1].workspace
     assert plans[0].steps[1].args.triangular
-    assert tiling.TILES[0].count(8192, 8192, triangular=True) == 32 * 33 // 2
+    assert packed_tiles.TILES[0].count(8192, 8192, triangular=True) == 32 * 33 // 2
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 
 import ape
 from ape.routing import gains, verdict
-from tests.einsum.test_einsum import contractions, small_integers
+from tests.api.test_einsum import contractions, small_integers
 from tests.support import data
 from tests.support.contract import assert_contract, assert_same_bits
 from tests.support.errors import refused
@@ -20,7 +20,7 @@ import jax.numpy as jnp  # noqa: E402
 from jax.test_util import check_grads  # noqa: E402
 
 import ape.jax  # noqa: E402
-from ape.jax.callback import Dot  # noqa: E402
+from ape.routing.jax.callback import Dot  # noqa: E402
 
 A, B = data.operands("normal", 37, 45, 29)
 matmul = partial(ape.jax.matmul, algo="fp32f")

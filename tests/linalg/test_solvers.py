@@ -7,8 +7,8 @@ import pytest
 import scipy.linalg
 
 import ape
-from ape.api.request import forget_plans
 from ape.arrays import view_of
+from ape.dispatch.request import forget_plans
 from ape.linalg import blocked, choice, cholesky, diagonal, solve, solve_triangular
 from ape.linalg.routines import routines_of
 from tests.linalg.matrices import GENERAL, N, componentwise, conditioned, grades, normal, residual

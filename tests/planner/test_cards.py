@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from ape.algos import NATIVE, Algo
-from ape.api import request
 from ape.arrays import Geometry
 from ape.costs.cards import Card
 from ape.cuda.runtime import compiler, cublas, device
+from ape.dispatch import request
 from ape.errors import UnavailableError
 from ape.planner.choice import CUBLAS, HOPPER, choices
 from ape.problem import Product

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 from ape.algos import Algo
-from ape.api import request
-from ape.api.checks.convolution import Pass
-from ape.api.checks.signatures import MATMUL, SYRK
 from ape.arrays import Geometry, View, of_numpy
 from ape.costs import Card
 from ape.costs.device import typical_resident_clusters
 from ape.cuda.runtime import compiler, cublas, device
+from ape.dispatch import request
+from ape.dispatch.checks.convolution import Pass
+from ape.dispatch.checks.signatures import MATMUL, SYRK
 from ape.planner import catalogue
 from ape.planner.choice import CUBLAS, HOPPER
 

@@ -7,7 +7,7 @@ import pytest
 from ape.algos import NATIVE
 from ape.arrays import HOST
 from ape.costs.cards import Card
-from ape.cuda.lower import native
+from ape.cuda.lower.product import native
 from ape.cuda.runtime import compiler, cublas, device
 from ape.planner.choice import choices
 from tests.support.errors import refused

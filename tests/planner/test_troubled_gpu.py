@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import ape
-from ape.api import request
 from ape.costs import host as costs
 from ape.cuda.runtime import compiler, cublas, device
+from ape.dispatch import request
 from ape.errors import ApeMemoryError, DeviceError
 from ape.planner import choice
 from tests.support import data

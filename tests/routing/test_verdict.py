@@ -3,10 +3,10 @@
 import pytest
 
 from ape.algos import Algo
-from ape.api.checks.convolution import Pass, pass_for
 from ape.costs import host as costs
 from ape.costs.cards import Card
 from ape.cuda.runtime import cublas, device
+from ape.dispatch.checks.convolution import Pass, pass_for
 from ape.planner import gain
 from ape.routing import verdict
 from tests.support.problems import H100, dense, problem

@@ -5,8 +5,8 @@ from hypothesis import assume
 from hypothesis import strategies as st
 
 from ape.algos import Algo, dropout
-from ape.api.attention import passes
 from ape.arrays import view_of
+from ape.dispatch import passes
 
 
 def normal(*shapes, seed=0):

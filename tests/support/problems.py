@@ -6,7 +6,7 @@ from ape.algos import Algo
 from ape.algos.recipes import recipe_for
 from ape.arrays import Geometry
 from ape.costs.cards import Card
-from ape.engines.hopper import packed
+from ape.cuda.engines.hopper import packed
 from ape.problem import Product
 
 FLOAT32 = np.dtype(np.float32)

@@ -10,8 +10,8 @@ import pytest
 
 import ape
 from ape.cli import overrides
-from ape.engines.numpy import floats
 from ape.problem import Override
+from ape.reference import floats
 from tests.support import tensor_core
 
 SCHEMES = ("fp32f", "fp32b", "fp32t")

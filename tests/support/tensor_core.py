@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ape.costs.cards import Card
-from ape.engines import cublas
+from ape.cuda.engines import cublas
 
 _LINE_BYTES = 64
 _FP32_MIN_EXPONENT = -126

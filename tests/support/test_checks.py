@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from ape.engines.numpy import floats as engine
+from ape.reference import floats as engine
 from tests.support import data
 from tests.support.contract import U, assert_contract, assert_same_bits, exact, frobenius_error, magnitude, violations
 from tests.support.layouts import LAYOUTS, Framed

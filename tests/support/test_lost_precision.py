@@ -108,6 +108,6 @@ def test_a_sum_that_climbs_and_then_cancels_passes():
 
 
 def test_the_option_puts_a_stand_in_behind_auto():
-    test = "tests/engines/test_cublas_runs.py::test_any_values[normal-H100]"
+    test = "tests/cuda/engines/test_cublas_runs.py::test_any_values[normal-H100]"
     output = process.python("-m", "pytest", "-p", "no:cacheprovider", "--tb=line", "--stand-in=fp16x2", test, status=1)
     assert "precision was lost" in output

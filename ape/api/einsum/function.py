@@ -4,14 +4,14 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from ape.algos import Algo
-from ape.api import checks
 from ape.api.einsum import subscripts as rules
 from ape.api.einsum.steps import Step, Steps, steps_for
-from ape.api.execute import framework_context, returned
 from ape.api.matmul import matmul
-from ape.api.uncompiled import uncompiled
 from ape.arrays import HOST, Framework, Geometry, View, view_of
 from ape.arrays.views import framework_of
+from ape.dispatch import checks
+from ape.dispatch.execute import framework_context, returned
+from ape.dispatch.uncompiled import uncompiled
 from ape.planner import plan_cache
 
 

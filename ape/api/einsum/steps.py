@@ -6,10 +6,10 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ape.api import checks
-from ape.api.checks.signatures import is_integer
 from ape.api.einsum.subscripts import Contraction, lengths_of
 from ape.arrays import Geometry
+from ape.dispatch import checks
+from ape.dispatch.checks.signatures import is_integer
 from ape.errors import ApeTypeError
 from ape.formats import BFLOAT16, COMPLEX64, DOUBLES, FLOAT16, FLOAT32, FLOAT64
 from ape.planner.plan import require_short_sums

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ape.api import checks
+from ape.dispatch import checks
 from ape.errors import ApeTypeError, ApeValueError
 from ape.problem import Shape
 

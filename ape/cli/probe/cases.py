@@ -8,10 +8,11 @@ import numpy as np
 
 from ape.algos import FLOAT32_ALGOS, Algo, Recipe
 from ape.arrays import Geometry
-from ape.cuda.lower import integers, passes
+from ape.cuda.engines.gpu import GpuEngine
+from ape.cuda.engines.hopper import packed_tiles, streamed_tiles
+from ape.cuda.lower import passes
+from ape.cuda.lower.product import integers
 from ape.cuda.runtime import Kernel, cublas
-from ape.engines.gpu import GpuEngine
-from ape.engines.hopper import streaming, tiling
 from ape.epilogue import Epilogue
 from ape.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 from ape.planner.choice import CUBLAS, HOPPER
@@ -28,7 +29,7 @@ _NARROW = {
     (FLOAT16, FLOAT32): Algo.FP32F,
     (BFLOAT16, FLOAT32): Algo.FP32F,
 }
-_MAIN_LOOPS = ("packed", "packed_integers", *streaming.FORMS)
+_MAIN_LOOPS = ("packed", "packed_integers", *streamed_tiles.FORMS)
 _PACKS = ("pack", "pack_integers")
 _FINISHES = ("finish", "finish_integers", "add_planes")
 
@@ -57,7 +58,7 @@ class Case:
         pieces = scheme.itemsize * (scheme.counts[0] * problem.a.size + scheme.counts[1] * problem.b.size)
         if name in _MAIN_LOOPS:  # a narrow product waits for memory instead
             unit = "int8" if problem.is_integer else scheme.format.name
-            read = inputs if name in streaming.FORMS else pieces
+            read = inputs if name in streamed_tiles.FORMS else pieces
             return {unit: len(scheme.terms) * operations, MEMORY: read + result}
         if name in _PACKS:
             packs_one = problem.override is not None and problem.override.kernel == "half_packed"
@@ -127,14 +128,14 @@ def _hopper_cases(sms: int) -> Iterator[Case]:
         return Case(HOPPER, replace(problem, override=override), busy)
 
     for problem in _products():
-        for tile in tiling.TILES:
+        for tile in packed_tiles.TILES:
             whole = Override("packed", tile=(tile.rows, tile.columns), slices=1)
             yield case(problem, whole, *_MAIN_LOOPS, *_PACKS, *_FINISHES)
         if not problem.is_integer:
             yield case(problem, Override("packed", slices=2), *_FINISHES)
-    for name, form in streaming.FORMS.items():
+    for name, form in streamed_tiles.FORMS.items():
         for width in form.widths:  # a tile for each multiprocessor
-            narrow = _problem(Algo(form.scheme.name), m=width, n=streaming.HEIGHT * sms)
+            narrow = _problem(Algo(form.scheme.name), m=width, n=streamed_tiles.HEIGHT * sms)
             yield case(narrow, Override(name, width=width, team=1, planes=1), *_MAIN_LOOPS)
     yield case(_problem(Algo.FP32F), Override("half_packed", width=128, team=1, planes=1), *_PACKS)
     yield case(_problem(Algo.FP32T, k=_SIDE // 16), Override("streamed", team=1, planes=2), *_FINISHES)

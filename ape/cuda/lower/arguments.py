@@ -12,7 +12,7 @@ from typing import Annotated, Any, NamedTuple, Self
 import numpy as np
 
 from ape.arrays import Geometry
-from ape.cuda.lower.gather import Gather, TapAxes, Windows
+from ape.cuda.lower.convolution.gather import Gather, TapAxes, Windows
 from ape.cuda.runtime import Kernel, Launch
 from ape.epilogue import ACTIVATIONS
 from ape.problem import Problem

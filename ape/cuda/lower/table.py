@@ -4,8 +4,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ape.costs import Card, Estimate
-from ape.cuda.lower import complexes, convolution, direct, floats, integers, native, passes, residues, transposed
+from ape.cuda.lower import passes
+from ape.cuda.lower.convolution import direct, emulated, transposed
 from ape.cuda.lower.main_loops import MainLoops
+from ape.cuda.lower.product import complexes, floats, integers, native, residues
 from ape.cuda.runtime import Program
 
 
@@ -28,7 +30,7 @@ LOWERINGS = {
     ("complex", "floats"): Lowering(complexes.program, complexes.estimate),
     ("complex", "residues"): _RESIDUES,
     ("complex", "native"): _NATIVE,
-    ("convolution", "floats"): Lowering(convolution.program, convolution.estimate),
+    ("convolution", "floats"): Lowering(emulated.program, emulated.estimate),
     ("convolution", "native"): Lowering(direct.program, direct.estimate),
     ("transposed", "floats"): Lowering(transposed.program, transposed.estimate),
     ("transposed", "native"): Lowering(transposed.native_program, transposed.native_estimate),

@@ -13,20 +13,20 @@ import torch
 from torch import Tensor
 
 from ape.algos import AUTOMATIC, Algo
-from ape.api import settings as limits
-from ape.api.attention.passes import Options
-from ape.api.checks import heads
 from ape.arrays import Geometry
 from ape.arrays.of_torch import is_traced, private
 from ape.costs import host as costs
 from ape.cuda.lower.attention import WIDTHS, is_narrow
+from ape.dispatch import settings as limits
+from ape.dispatch.checks import heads
+from ape.dispatch.passes import Options
 from ape.errors import ApeMemoryError, ApeValueError
 from ape.formats import FLOAT32
 from ape.planner import gain
 from ape.planner.attention import why_composed
 from ape.problem import Attention
 from ape.routing import tally, verdict
-from ape.routing.aten import attending, checkpoints, deciding, scopes
+from ape.routing.aten import attention_passes, checkpoints, deciding, scopes
 from ape.routing.aten.deciding import Candidate, Kernel, Runner, algo_for, attempt
 from ape.routing.aten.flags import allows_tf32
 from ape.routing.verdict import Cutoff, Verdict
@@ -34,7 +34,7 @@ from ape.routing.verdict import Cutoff, Verdict
 COMPOSITE = "scaled_dot_product_attention"
 
 MATH, FLASH, EFFICIENT = 0, 1, 2  # PyTorch's backends
-_LAYOUTS = {MATH: attending.dense, FLASH: attending.alike, EFFICIENT: attending.by_position}
+_LAYOUTS = {MATH: attention_passes.dense, FLASH: attention_passes.alike, EFFICIENT: attention_passes.by_position}
 GRADIENTS = "attention gradients"
 
 _decisions: deciding.Decisions = {}  # apart from the products', since a length may change with every token
@@ -65,7 +65,7 @@ class Call(Candidate):
         self.tensors, self.settings, self.may_round = tensors, settings, may_round
         q, k, v, _ = tensors
         self.is_cuda, is_plain = q.is_cuda, min(q.ndim, k.ndim, v.ndim) > 1
-        self.flops = attending.flops(q.shape, k.shape, v.shape) if is_plain else 0
+        self.flops = attention_passes.flops(q.shape, k.shape, v.shape) if is_plain else 0
         # It draws its seed before it can fail. And equal calls in one checkpoint must save alike.
         self.must_run = bool(settings.dropout) or (self.saves_tensors and any(x.requires_grad for x in (q, k, v)))
         if is_plain and max(q.shape[-1], v.shape[-1]) > WIDTHS[-1]:
@@ -136,13 +136,13 @@ class Call(Candidate):
                 raise deciding.pytorchs_own(error) from None
 
         layout, saves_copies = _LAYOUTS[self.backend], self.backend == MATH
-        way = attending.Way(self.options(algo), layout, torch.matmul, around_backward, saves_copies)
+        way = attention_passes.Way(self.options(algo), layout, torch.matmul, around_backward, saves_copies)
 
         def run(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, is_above_autograd: bool) -> Tensor:
-            seed = attending.new_seed(q) if has_dropout else None
-            inputs = *((q, k, v) if is_aligned else attending.aligned(q, k, v, *counts)), mask, seed
+            seed = attention_passes.new_seed(q) if has_dropout else None
+            inputs = *((q, k, v) if is_aligned else attention_passes.aligned(q, k, v, *counts)), mask, seed
             if not is_above_autograd:
-                return attending.forward(inputs, way.options, way.layout)[0]
+                return attention_passes.forward(inputs, way.options, way.layout)[0]
             result = way(*inputs)
             if scopes.were_used and (scope := scopes.current()):  # for the products of second derivatives
                 scopes.mark(result, scope)

@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 
 from ape.algos import Algo
-from ape.api import shortcut
-from ape.api.checks.convolution import OPERANDS, Pass, pass_for
-from ape.api.execute import Call
-from ape.api.request import planned_pass
 from ape.arrays import View
 from ape.arrays.of_torch import IN_A_KERNEL, private
 from ape.cuda import FORCED_TF32
+from ape.dispatch import shortcut
+from ape.dispatch.checks.convolution import OPERANDS, Pass, pass_for
+from ape.dispatch.execute import Call
+from ape.dispatch.request import planned_pass
 from ape.errors import ApeValueError
 from ape.planner import gain
 from ape.routing import verdict

@@ -17,7 +17,7 @@ from ape.algos import FLOAT32_ALGOS, Algo
 from ape.arrays.of_torch import private
 from ape.costs.host import LEAST_ROUTED_FLOPS
 from ape.routing import tally, verdict
-from ape.routing.aten import attending, checkpoints
+from ape.routing.aten import attention_passes, checkpoints
 from ape.routing.aten.attention import EFFICIENT, GRADIENTS, Call, Settings, Tensors, attempt_anew, attempt_as, repeat
 from ape.routing.aten.deciding import Kernel, Maker, Runner, algo_for
 
@@ -40,7 +40,7 @@ class _Pass(Call):
 
     @classmethod
     def is_left_at_once(cls, q: Tensor, k: Tensor, v: Tensor) -> bool:
-        flops = attending.flops(q.shape, k.shape, v.shape)
+        flops = attention_passes.flops(q.shape, k.shape, v.shape)
         if flops < LEAST_ROUTED_FLOPS:
             tally.count(cls.operation, verdict.TOO_SMALL, int(cls.passes * flops))
         return flops < LEAST_ROUTED_FLOPS
@@ -57,8 +57,8 @@ class _Forward(_Pass):
         options, wants_sums = self.options(algo), self.settings.has_more_results
 
         def run(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> tuple[Tensor, ...]:
-            seed = attending.new_seed(q) if options.dropout else None
-            out, statistics = attending.forward((q, k, v, mask, seed), options, attending.by_position)
+            seed = attention_passes.new_seed(q) if options.dropout else None
+            out, statistics = attention_passes.forward((q, k, v, mask, seed), options, attention_passes.by_position)
             log_sums = _log_sums(statistics) if wants_sums else q.new_empty((*q.shape[:2], 0))
             is_captured = q.is_cuda and torch.cuda.is_current_stream_capturing()  # then PyTorch's are on the GPU too
             offset = torch.full((), _OUR_OFFSET, device=q.device if is_captured else "cpu")
@@ -85,10 +85,10 @@ class _Backward(_Pass):
         def run(q: Tensor, k: Tensor, v: Tensor, mask: Any, seed: Any, grad: Tensor, out: Tensor, sums: Tensor) -> Any:
             inputs, log_sums = (q, k, v, mask, seed), sums[..., : q.shape[2], None]
             saved = *inputs, out, pad(log_sums, (0, 1), value=1)
-            gradients = attending.backward(grad, saved, options, attending.by_position)
+            gradients = attention_passes.backward(grad, saved, options, attention_passes.by_position)
             if not wants_mask_gradient:
                 return *gradients, None
-            of_mask = attending.mask_gradient(grad, inputs, out, log_sums, options)
+            of_mask = attention_passes.mask_gradient(grad, inputs, out, log_sums, options)
             return *gradients, pad(of_mask, (0, -k.shape[2] % _MASK_ALIGNMENT))[..., : k.shape[2]]
 
         return run

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from ape.algos import Algo
-from ape.api import shortcut
-from ape.api.checks import shapes
-from ape.api.checks.signatures import MATMUL
-from ape.api.execute import Call
-from ape.api.request import planned
 from ape.arrays import View
 from ape.arrays.of_torch import IN_A_KERNEL, private
+from ape.dispatch import shortcut
+from ape.dispatch.checks import shapes
+from ape.dispatch.checks.signatures import MATMUL
+from ape.dispatch.execute import Call
+from ape.dispatch.request import planned
 from ape.errors import ApeValueError
 from ape.problem import Shape
 from ape.routing import gains, switch, tally, verdict

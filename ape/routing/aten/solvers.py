@@ -12,11 +12,11 @@ from ape.arrays import View
 from ape.arrays.of_torch import IN_A_KERNEL, private
 from ape.errors import ApeTypeError, ApeValueError
 from ape.linalg.blocked import Blocked
-from ape.routing import solving
+from ape.routing import solver_calls
 from ape.routing.aten import scopes, unrouted
 from ape.routing.aten.deciding import Kernel, Maker
 from ape.routing.aten.flags import allows_tf32
-from ape.routing.solving import Solving
+from ape.routing.solver_calls import Solving
 
 COMPOSITE = "linalg_solve"  # only there can ape know that no gradient will need the factors
 
@@ -38,9 +38,9 @@ def _on_a_matrix(attempt: Callable[[View], Any], a: Tensor, b: Tensor | None) ->
 
 
 def _attempt(call: Solving, run: Callable[[Blocked], Any], a: Tensor, b: Tensor | None = None) -> Any:
-    if solving.is_left_by_its_shape(call, a.shape):
+    if solver_calls.is_left_by_its_shape(call, a.shape):
         return None
-    return _on_a_matrix(lambda matrix: solving.attempt(call, matrix, run), a, b)
+    return _on_a_matrix(lambda matrix: solver_calls.attempt(call, matrix, run), a, b)
 
 
 def _substitution(name: str, b: Tensor, times: int = 1) -> Solving:
@@ -92,7 +92,7 @@ def _with_cholesky(b: Tensor, factor: Tensor, upper: bool = False) -> Any:
 
 def _kernel(solver: Callable[..., Any], original: Kernel, keys: Any, is_cuda: bool) -> Kernel:
     def kernel(*args: Any, **kwargs: Any) -> Any:
-        result = solver(*args, **kwargs) if solving.is_on() else None
+        result = solver(*args, **kwargs) if solver_calls.is_on() else None
         if result is None and is_cuda and scopes.were_used:
             return unrouted.without_tf32(original, keys, *args, **kwargs)
         return original(keys, *args, **kwargs) if result is None else result
@@ -118,15 +118,15 @@ def above_autograd(original: Kernel, backend: Any) -> Kernel:
     is_idle = private.idle_test(backend)
 
     def attempt(keys: Any, a: Tensor, b: Tensor, left: bool = True) -> Any:
-        if not (left and is_idle(keys)) or a.ndim != 2 or solving.is_small(a.shape):
+        if not (left and is_idle(keys)) or a.ndim != 2 or solver_calls.is_small(a.shape):
             return None
         if torch.is_grad_enabled() and (a.requires_grad or b.requires_grad):
             return None
-        solve = partial(solving.attempt_solve, b=b, composite=partial(original, keys, a, b))
+        solve = partial(solver_calls.attempt_solve, b=b, composite=partial(original, keys, a, b))
         return _on_a_matrix(solve, a, b[:, None] if b.ndim == 1 else b)
 
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
-        result = attempt(keys, *args, **kwargs) if solving.is_on() else None
+        result = attempt(keys, *args, **kwargs) if solver_calls.is_on() else None
         return original(keys, *args, **kwargs) if result is None else result
 
     return kernel

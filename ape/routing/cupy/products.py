@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import cupy
 
 from ape.algos import Algo
-from ape.api import shortcut
-from ape.api.checks import shapes
-from ape.api.checks.signatures import MATMUL
-from ape.api.execute import Call
-from ape.api.request import planned, views_of
 from ape.arrays import Geometry
+from ape.dispatch import shortcut
+from ape.dispatch.checks import shapes
+from ape.dispatch.checks.signatures import MATMUL
+from ape.dispatch.execute import Call
+from ape.dispatch.request import planned, views_of
 from ape.errors import ApeMemoryError, ApeTypeError, ApeValueError
 from ape.problem import Shape
 from ape.routing import gains, switch, tally, verdict

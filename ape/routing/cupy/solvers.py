@@ -3,22 +3,22 @@
 from typing import Any
 
 from ape.arrays import View, view_of
-from ape.routing import solving
+from ape.routing import solver_calls
 from ape.routing.cupy.products import are_plain
-from ape.routing.solving import Solving
+from ape.routing.solver_calls import Solving
 
 
 def matrix_of(a: Any, b: Any) -> View | None:
     """With None, the call is ape's own, wrong or unusual."""
-    if not (solving.is_on() and are_plain(a, b) and a.ndim >= 2 and a.shape[-1] == a.shape[-2] and b.size):
+    if not (solver_calls.is_on() and are_plain(a, b) and a.ndim >= 2 and a.shape[-1] == a.shape[-2] and b.size):
         return None
     return view_of(a, "a") if a.shape[:-1] in (b.shape, b.shape[:-1]) else None
 
 
 def cholesky(a: Any = None, *others: Any, **options: Any) -> Any:
     matrix = None if others or options else matrix_of(a, a)
-    return matrix and solving.attempt(Solving("cholesky", "cholesky"), matrix, lambda blocked: blocked.cholesky(a))
+    return matrix and solver_calls.attempt(Solving("cholesky", "cholesky"), matrix, lambda blocked: blocked.cholesky(a))
 
 
 def solve(a: Any = None, b: Any = None, *others: Any, **options: Any) -> Any:
-    return (matrix := None if others or options else matrix_of(a, b)) and solving.attempt_solve(matrix, b)
+    return (matrix := None if others or options else matrix_of(a, b)) and solver_calls.attempt_solve(matrix, b)

@@ -1,0 +1,184 @@
+"""The `cublas` engine: our pack, finish and repair kernels around cuBLAS's tensor-core GEMMs."""
+
+import itertools
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from ape.algos import Algo, IntegerRecipe, IntegerScheme, Recipe, ResidueScheme, Scheme, Term
+from ape.algos.residues import LONGEST_SUM
+from ape.arrays import ceil_div, round_up
+from ape.costs import Card, Estimate
+from ape.costs import device as costs
+from ape.cuda.engines.gpu import GpuEngine
+from ape.cuda.lower import packing
+from ape.cuda.lower.arguments import LINE_BYTES, SQUARE, FloatArgs, Operand, PackedArgs, ResidueArgs
+from ape.cuda.lower.convolution import unfolding
+from ape.cuda.lower.product import floats, integers, residues
+from ape.cuda.runtime import Arena, Kernel, Program, Ref, Step, cublas, in_workspace, rebound
+from ape.cuda.runtime.program import ONE, ZERO, GemmCall, Gemms, Rebound
+from ape.problem import Convolution, Outcome, Pieces, Product
+
+# Tensor cores truncate as they accumulate, and cuBLAS rounds to nearest only between calls. This many lines of the
+# leading term in each call (384 of k for 16-bit pieces) keep the bias on positive data under the contract's 3e-6.
+_LEADING_LINES_ON_HOPPER = 12
+
+# An A100 keeps one bit less and truncates twice as often. Every card but Hopper is taken to sum as it does.
+_LEADING_LINES_ELSEWHERE = 8
+
+_BANDS, _LEAST_BAND = 8, 1024
+
+
+class Part(NamedTuple):
+    """A term over some lines of k, as calls of cuBLAS that each take the next `length` lines."""
+
+    term: Term
+    start: int
+    length: int
+    repeats: int = 1
+
+
+def _cut(term: Term, lines: int, length: int) -> list[Part]:
+    whole, rest = divmod(lines, length)
+    parts = Part(term, 0, length, whole), Part(term, lines - rest, rest)
+    return [part for part in parts if part.length and part.repeats]
+
+
+def _leading_lines(lines: int, card: Card) -> int:
+    """An A100 can lose 5u for every 4 terms of a call, where the bound allows 4u. So no call takes over 4/5 of k."""
+    if card.capability == (9, 0):
+        return _LEADING_LINES_ON_HOPPER
+    return min(max((lines - 1) * 4 // 5, 1), _LEADING_LINES_ELSEWHERE)
+
+
+def float_parts(scheme: Scheme, lines: int, card: Card) -> list[Part]:
+    *corrections, leading = scheme.terms
+    length = _leading_lines(lines, card)
+    return [*(Part(term, 0, lines) for term in corrections), *_cut(leading, lines, length)]
+
+
+def _bands(args: PackedArgs) -> list[tuple[int, int, int]]:
+    """Each call's first row, and its numbers of rows and columns: in a triangle, those up to the diagonal."""
+    rows = args.a.padded_rows
+    if not args.triangular:
+        return [(0, rows, args.b.padded_rows)]
+    height = max(round_up(rows // _BANDS, SQUARE), _LEAST_BAND)
+    return [(first, min(height, rows - first), min(first + height, rows)) for first in range(0, rows, height)]
+
+
+def _calls(
+    args: PackedArgs, name: str, itemsize: int, part: Part, plane: int = 0, planes_on: int = 0
+) -> Iterable[GemmCall]:
+    """Multiply a part into a plane, which moves on by `planes_on` with each repeat."""
+
+    def matrix(x: Operand, transposed: bool) -> cublas.Matrix:
+        return cublas.Matrix(transposed, x.row_bytes // itemsize, x.matrix_bytes // itemsize if x.matrices > 1 else 0)
+
+    width, term, run_bytes = args.b.padded_rows, part.term, part.length * LINE_BYTES
+    matrices = matrix(args.a, False), matrix(args.b, True), cublas.Matrix(False, width, args.a.padded_rows * width)
+    sides = (args.a, term.a), (args.b, term.b)
+    a, b = (x.pieces + piece * x.piece_bytes + part.start * LINE_BYTES for x, piece in sides)
+    for first, m, n in _bands(args):
+        gemm = cublas.Gemm(name, m, n, run_bytes // itemsize, *matrices, args.matrices)
+        places = a + first * args.a.row_bytes, b, args.planes + plane * args.plane_bytes + first * 4 * width
+        steps = run_bytes, planes_on * args.plane_bytes
+        weight = term.weight if isinstance(args, FloatArgs) else 1  # an integer term's is that of its plane
+        yield GemmCall(gemm, *places, part.repeats, *steps, (term.a, term.b), weight)
+
+
+def _multiply(
+    problem: Product, args: PackedArgs, calls: list[GemmCall], arena: Arena, counts: int | None = None
+) -> Rebound:
+    size, start = cublas.scratch_bytes(problem.low_workspace), in_workspace(0)
+    gemms = Gemms(tuple(calls), arena.take(size), size, counts)
+    return rebound(gemms, a=start, b=Ref("prepared") if args.b.is_prepared else start, out=start, alpha=ONE, beta=ZERO)
+
+
+@dataclass(frozen=True)
+class _InDoubles:
+    place = (0, 0)
+
+    def outcome(self, words: list[int], counted: int) -> Outcome:
+        return Outcome(Algo.NATIVE, 1, note="for batch invariance, this engine multiplies in FP64 with its own kernel")
+
+
+class CublasEngine(GpuEngine):
+    name = "cublas"
+    emulates_on_cublas = True
+    swizzles = False
+
+    def float_kernels(self, recipe: Recipe, is_convolution: bool = False) -> list[Kernel]:
+        return [floats.pack_kernel(recipe.in_one_pass().scheme), floats.FINISH, floats.repair_kernel(recipe.scheme)]
+
+    def estimate_floats(self, problem: Product, recipe: Recipe, card: Card) -> Estimate:
+        scheme = recipe.in_one_pass().scheme
+        calls = sum(part.repeats for part in float_parts(scheme, packing.line_count(problem.k, scheme), card))
+        return Estimate(costs.pieces_on_cublas(card.rates, problem, calls, len(scheme.terms)), launches=3, gemms=calls)
+
+    def multiply_floats(self, problem: Product, recipe: Recipe, card: Card) -> Program:
+        if problem.batch_invariant:  # cuBLAS orders its sums by the whole shape, and promises nothing about that
+            return Program((floats.in_doubles(problem, recipe.scheme, card),), report=_InDoubles())
+        recipe, arena = recipe.in_one_pass(), Arena()
+        scheme, fields = recipe.scheme, floats.records(problem, recipe, card, arena)
+        packs, args = floats.pack(problem, scheme, self._packing_for(problem, recipe), card, arena, fields)
+        args = floats.with_planes(args, 1, arena)
+        parts = float_parts(scheme, args.lines, card)
+        calls = [call for part in parts for call in _calls(args, scheme.format.name, scheme.itemsize, part)]
+        multiply = _multiply(problem, args, calls, arena)
+        after = floats.finish_launch(args, card), floats.repair_launch(problem, scheme, args, card)
+        return Program((*packs, multiply, *after), arena.size, floats.FailureReport(recipe, args))
+
+    def unfold(self, problem: Convolution, recipe: Recipe, card: Card) -> Product:
+        return unfolding.by_windows(problem)
+
+    def integer_kernels(self) -> list[Kernel]:
+        return []
+
+    def multiply_integers(self, problem: Product, recipe: IntegerRecipe, card: Card) -> Program:
+        scheme, arena, length = recipe.scheme, Arena(), integers.longest_slice(recipe.scheme)
+        packed = packing.lay_out(problem, self._packing_for(problem, recipe), card, arena)
+        args = integers.arguments(problem, recipe, packed, arena, ceil_div(packed["lines"], length), folds=False)
+        calls: list[GemmCall] = []
+        for part in (part for term in scheme.terms for part in _cut(term, args.lines, length)):
+            plane = part.start // length * args.levels + part.term.a + part.term.b
+            calls += _calls(args, "int8", 1, part, plane, args.levels)
+        # Only the host can leave out a call of cuBLAS, so it waits for the scan.
+        counts = args.piece_counts if recipe.narrows and len(scheme.terms) > 1 else None
+        multiply = _multiply(problem, args, calls, arena, counts)
+        return integers.around(multiply, problem, recipe, args, card, arena.size)
+
+    def residue_kernels(self, scheme: ResidueScheme) -> list[Kernel]:
+        return [residues.kernel("take_sums", scheme)]
+
+    def estimate_residues(self, scheme: ResidueScheme, squares: int, k: int, card: Card) -> Estimate:
+        products = len(scheme.terms) + scheme.parts**2
+        seconds = costs.residues_on_cublas(card.rates, entries=squares * SQUARE**2, k=k, products=products)
+        return Estimate(seconds, launches=products, gemms=products)
+
+    def multiply_residues(
+        self, problem: Product, scheme: ResidueScheme, args: ResidueArgs, card: Card, arena: Arena
+    ) -> list[Step]:
+        """One plane of sums serves each product in turn. cuBLAS cannot skip the squares that fail."""
+        args, longest = replace(args, planes=arena.take(args.plane_bytes)), LONGEST_SUM // LINE_BYTES
+
+        def product(piece: int, terms: list[Term], start: int = 0) -> list[Step]:
+            parts = (Part(term, start, min(args.lines - start, longest)) for term in terms)
+            calls = [call for part in parts for call in _calls(args, "int8", 1, part)]
+            taking = replace(args, piece=piece, continues=start > 0)
+            return [_multiply(problem, args, calls, Arena(scratch)), residues.over_words("take_sums", scheme, taking)]
+
+        scratch, first, steps = arena.take(cublas.scratch_bytes(problem.low_workspace)), len(scheme.terms), []
+        for part in range(scheme.parts):
+            steps += product(first + part, [Term(first + i, first + (i ^ part)) for i in range(scheme.parts)])
+        for term, start in itertools.product(scheme.terms, range(0, args.lines, longest)):
+            steps += product(term.a, [term], start)
+        return steps
+
+    def _first_pass(self, problem: Product, recipe: Recipe, card: Card) -> Recipe:
+        return recipe.in_one_pass()
+
+    def _packing(self, scheme: Scheme | IntegerScheme) -> packing.Packing:
+        return packing.Packing(scheme, (packing.MAX_STRIP, packing.MAX_STRIP), swizzled=False)
+
+    def _packing_for(self, problem: Product, recipe: Recipe | IntegerRecipe) -> packing.Packing:
+        return replace(self._packing(recipe.scheme), reuses_b=problem.prepared == Pieces(self.name, recipe.split))

@@ -1,0 +1,127 @@
+"""The tile shapes of the packed main loop, and the choice among them."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+
+from ape.algos import IntegerScheme, Scheme, Term
+from ape.arrays import ceil_div, round_up
+from ape.costs import Card
+from ape.costs.device import LEAST_SLICE_LINES, tile_work
+from ape.cuda.lower import packing
+from ape.cuda.lower.arguments import LINE_BYTES, SHARED_BYTES, SQUARE
+from ape.cuda.lower.convolution.unfolding import EXTRA_ROWS
+from ape.problem import Product
+
+THREADS = 384
+
+_SHARED_FIXED = 1024 + 8 * 16 * 40 * 4 + 256  # alignment, a patch for each multiplying warp, barriers
+_MOST_SLICED_WAVES = 5
+_MIN_LINES, _MAX_STAGES = 4, 8  # in shared memory at once
+
+
+@dataclass(frozen=True)
+class Stage:
+    """What the main loop loads and multiplies at a time. A slot holds one line of one piece."""
+
+    slots: tuple[int, int]  # for A and for B
+    terms: tuple[Term, ...]  # of slots
+    lines: int = 1
+
+
+ONE_PIECE = Stage((2, 2), (Term(0, 0), Term(1, 1)), lines=2)
+
+
+@dataclass(frozen=True)
+class Tile:
+    rows: int
+    columns: int
+    cluster: int = 2  # blocks side by side, which share their loads of A
+    has_taps: bool = False  # whether it is a convolution's, whose stages hold EXTRA_ROWS of A, and their factors
+
+    @property
+    def units(self) -> tuple[int, int]:
+        """The part of the result that a cluster computes."""
+        return self.rows, self.cluster * self.columns
+
+    def stages(self, stage: Stage) -> int:
+        """How many stages fit."""
+        return min((SHARED_BYTES - _SHARED_FIXED) // self._stage_bytes(stage), _MAX_STAGES)
+
+    def shared_bytes(self, stage: Stage) -> int:
+        return _SHARED_FIXED + self.stages(stage) * self._stage_bytes(stage)
+
+    def count(self, m: int, n: int, triangular: bool = False) -> int:
+        """How many clusters' worth of work an m by n result is."""
+        if triangular:
+            side = ceil_div(n, SQUARE)
+            return side * (side + 1) // 2 * self.count(SQUARE, SQUARE)
+        return ceil_div(m, self.units[0]) * ceil_div(n, self.units[1])
+
+    def _stage_bytes(self, stage: Stage) -> int:
+        lines = stage.slots[0] * (self.rows + EXTRA_ROWS * self.has_taps) + stage.slots[1] * self.columns
+        return lines * LINE_BYTES + 4 * self.rows * self.has_taps
+
+
+TILES = (Tile(256, 128), Tile(128, 128), Tile(128, 64))
+
+# A convolution often has too few output channels for two blocks side by side.
+CONVOLUTION_TILES = tuple(Tile(*x, has_taps=True) for x in ((256, 128, 2), (128, 128, 2), (256, 128, 1), (256, 64, 1)))
+
+
+@dataclass(frozen=True)
+class Tiling:
+    tile: Tile
+    slices: int  # of k. Several go to planes, which the finish kernel adds up.
+    work: float  # of the busiest block, in products of one line for one entry
+
+
+def _deepened(counts: tuple[int, int], terms: tuple[Term, ...], lines: int) -> Stage:
+    pairs = itertools.product(terms, range(lines))
+    slots = tuple(Term(line * counts[0] + term.a, line * counts[1] + term.b, term.weight) for term, line in pairs)
+    return Stage((lines * counts[0], lines * counts[1]), slots, lines)
+
+
+@cache
+def stage_for(scheme: Scheme | IntegerScheme) -> Stage:
+    """Integers go a term at a time. Floats promote their sums once for each weight: with few terms, every two lines."""
+    if scheme.kind == "integers":
+        return ONE_PIECE
+    terms_in_a_sum = len(scheme.terms) / len({term.weight for term in scheme.terms})
+    return _deepened(scheme.counts, scheme.terms, 2 if terms_in_a_sum < 2 or scheme.blend else 1)
+
+
+def tiles_for(scheme: Scheme | IntegerScheme, is_convolution: bool = False) -> list[Tile]:
+    stage = stage_for(scheme)
+    least = _MIN_LINES - is_convolution  # with one fewer, three pieces fit a tile of 64 columns
+    tiles = CONVOLUTION_TILES if is_convolution else TILES
+    return [tile for tile in tiles if tile.stages(stage) * stage.lines >= least]
+
+
+def choose(
+    problem: Product, scheme: Scheme | IntegerScheme, card: Card, slices: int = 0, sides: tuple[int, int] | None = None
+) -> Tiling:
+    """Pick the tile that finishes soonest.
+
+    A result that would leave much of the chip idle has k cut into slices. That is faster, and it keeps long sums as
+    accurate as those of SGEMM, which does the same. A nonzero `slices` fixes their number, and `sides` the tile, if the
+    scheme has one that large.
+    """
+    m, n, lines, products = problem.m, problem.n, packing.line_count(problem.k, scheme), len(scheme.terms)
+
+    def tilings(tile: Tile) -> Iterator[Tiling]:
+        clusters = card.sms // tile.cluster
+        tiles = problem.matrices * tile.count(m, n, packing.is_triangular(problem))
+        rows, columns = round_up(m, tile.units[0]), round_up(n, tile.units[1])
+        k = lines * LINE_BYTES // scheme.itemsize
+        affordable = k * (rows + columns) // (2 * rows * columns)  # planes take at most half the operands' bytes
+        most = max(1, min(lines // LEAST_SLICE_LINES, affordable))
+        filling = (max(1, min(waves * clusters // tiles, most)) for waves in range(1, _MOST_SLICED_WAVES + 1))
+        for count in [slices] if slices else filling:
+            work = tile_work((tile.rows, tile.columns, tile.cluster), ceil_div(lines, count) * products, count > 1)
+            yield Tiling(tile, count, ceil_div(tiles * count, clusters) * tile.rows * tile.columns * work)
+
+    tiles = tiles_for(scheme, bool(problem.unfolding))
+    tiles = [tile for tile in tiles if (tile.rows, tile.columns) == sides] or tiles
+    return min(itertools.chain(*map(tilings, tiles)), key=lambda candidate: candidate.work)

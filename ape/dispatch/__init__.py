@@ -1,0 +1,1 @@
+"""The way from the arguments of a call to its launches."""

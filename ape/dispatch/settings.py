@@ -1,0 +1,23 @@
+"""The library's one setting."""
+
+from ape.dispatch import checks
+from ape.errors import ApeValueError
+from ape.problem import Override
+
+_DEFAULT_LIMIT = 4 << 30
+
+workspace_limit = _DEFAULT_LIMIT
+override: Override | None = None  # private, for tests and measurements
+
+
+def set_workspace_limit(n_bytes: int | None) -> int:
+    """Limit the scratch memory of each call, in every thread, and return the previous limit.
+
+    A product that would need more runs in panels. None restores the default, 4 GiB.
+    """
+    global workspace_limit
+    limit = _DEFAULT_LIMIT if n_bytes is None else checks.integer(n_bytes, "n_bytes")
+    if limit <= 0:
+        raise ApeValueError(f"`n_bytes` must be positive, not {limit}. None restores the default.")
+    previous, workspace_limit = workspace_limit, limit
+    return previous

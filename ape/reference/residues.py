@@ -1,0 +1,96 @@
+"""FP64 products from residues, in NumPy. It certifies entry by entry, where the kernels certify whole squares."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ape.algos import ResidueScheme
+from ape.algos.residues import MAGNITUDE_LIMIT, MEAN_MAGNITUDE_BITS, tolerance
+from ape.epilogue import Finish, larger_part
+from ape.problem import Outcome
+from ape.reference.floats import Doubles
+from ape.reference.views import once
+
+
+@dataclass(frozen=True)
+class Split:
+    """Of rows. An array's first axis is the parts, unless they share it. The last three are in units of magnitude."""
+
+    exponent: NDArray[Any]  # a row times two to this is rounded
+    integers: NDArray[np.int64]
+    magnitudes: Doubles
+    loss: Doubles  # the most that rounding moves a value. It is infinite in a row that must fail.
+    size: Doubles  # at least the sum of the magnitudes, rounded or not
+
+
+def _exponent(x: Doubles) -> NDArray[Any]:
+    return np.frexp(x)[1] - 1
+
+
+def split(rows: NDArray[Any], scheme: ResidueScheme) -> Split:
+    k, values = rows.shape[-1], np.stack((rows.real, rows.imag) if scheme.parts == 2 else (rows,), dtype=np.float64)
+    is_finite = np.expand_dims(np.isfinite(values).all((0, -1)), -1)
+    values = np.where(is_finite, values, 0)
+    top = _exponent(abs(values).max((0, -1)))[..., None]
+    norm = np.sqrt(np.square(np.ldexp(values, -top)).sum((0, -1)))[..., None]
+    exponent = _exponent(scheme.root / norm.clip(1)) - top
+    integers = np.rint(np.ldexp(values, exponent))
+    sizes = abs(integers)
+    mean = sizes.sum((0, -1)) / np.count_nonzero(values, (0, -1)).clip(1)
+    unit = np.ldexp(1.0, _exponent(mean) - MEAN_MAGNITUDE_BITS)[..., None]
+    is_lossy = (np.ldexp(integers, -exponent) != values).any(-1, keepdims=True)
+
+    # With steps this short, whole numbers could be certified and yet be inexact.
+    must_be_exact = (exponent < 0) & (np.ldexp(0.5, -exponent) <= tolerance(scheme.parts * k))
+    loss = np.where(~is_finite | is_lossy & must_be_exact, np.inf, is_lossy / (2 * unit))
+    size = (sizes.sum(-1, keepdims=True) + k * is_lossy / 2) / unit
+    return Split(exponent, integers.astype(np.int64), np.floor(sizes / unit).clip(0, MAGNITUDE_LIMIT), loss, size)
+
+
+def _certified(a: Split, b: Split, part: int) -> Any:
+    pairs = [(i, i ^ part) for i in range(len(a.integers))]
+    loss = sum(a.loss[i] * b.size[j].mT + a.size[i] * b.loss[j].mT for i, j in pairs)
+    bound = sum(a.magnitudes[i] @ b.magnitudes[j].mT for i, j in pairs)
+    return loss <= 0.999 * tolerance(len(pairs) * a.integers.shape[-1]) * 2.0**-53 * bound
+
+
+def _nearest(x: NDArray[np.int64], p: int) -> Doubles:
+    return ((x + p // 2) % p - p // 2).astype(np.float64)
+
+
+def _integer_products(a: Split, b: Split, scheme: ResidueScheme) -> Doubles:
+    """By part, rounded once."""
+    limbs: Any = 0
+    for p, root, *weights in zip(scheme.moduli, scheme.roots, *scheme.weights, strict=True):
+        (left, right), planes = (a.integers % p, b.integers % p), []
+        for factor in (root, -root)[: scheme.parts]:
+            x, y = (_nearest(z[0] + factor * z[-1], p) for z in (left, right))
+            planes.append(_nearest((x @ y.mT).astype(np.int64), p))
+        sums = (planes[0] + planes[1], planes[0] - planes[1]) if scheme.parts == 2 else planes
+        limbs = limbs + np.stack(list(map(np.multiply.outer, weights, sums)), 1)
+    high, middle, low = limbs - np.multiply.outer(scheme.product_limbs, np.rint(limbs[0] / scheme.product_limbs[0]))
+    head = high + middle
+    return head + (high - head + middle + low)  # type: ignore[no-any-return]
+
+
+def multiply(scheme: ResidueScheme, a: NDArray[Any], b: NDArray[Any], prepared: Any, finish: Finish) -> Outcome:
+    """Only `alpha`'s exponent joins the scales, so that nothing overflows or underflows early."""
+    a, b, shape = once(a), once(b), finish.out.shape
+    left, right = split(a, scheme), prepared or split(b.mT, scheme)
+    of_alpha = int(np.frexp(larger_part(finish.alpha))[1]) - 1
+    parts = np.ldexp(_integer_products(left, right, scheme), of_alpha - left.exponent - right.exponent.mT)
+    failed = ~np.logical_and.reduce([_certified(left, right, part) for part in range(scheme.parts)])
+    if failed.any():
+        parts = np.where(failed, np.ldexp(_plain(a, b, scheme.parts), of_alpha), parts)
+    total = np.ascontiguousarray(np.moveaxis(parts, 0, -1)).view(finish.out.dtype)[..., 0]
+    rest = np.ldexp((finish.alpha.real, finish.alpha.imag), -of_alpha).tolist()
+    Finish(finish.out, complex(*rest) if rest[1] else rest[0], finish.beta, finish.c).store(total)
+    return Outcome.of_residues(scheme, int(np.broadcast_to(failed, shape).sum()))
+
+
+def _plain(a: NDArray[Any], b: NDArray[Any], parts: int) -> Doubles:
+    """By part. Real products put infinities and NaNs where the formula does, which a complex BLAS need not."""
+    x, y, u, v = (np.ascontiguousarray(part, np.float64) for z in (a, b) for part in (z.real, z.imag))
+    return np.stack((x @ u - y @ v, x @ v + y @ u) if parts == 2 else (x @ u,))

@@ -1,0 +1,116 @@
+"""One `dot_general` as a batch of matrix products, which XLA calls ape back for with its own buffers and stream."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from ape.algos import Algo
+from ape.api.matmul import matmul
+from ape.arrays import HOST, Geometry, View
+from ape.arrays.of_numpy import FRAMEWORK
+from ape.cuda.runtime import device
+from ape.dispatch.checks.signatures import MATMUL
+from ape.dispatch.execute import Call
+from ape.dispatch.request import planned
+from ape.problem import Operands
+from ape.routing import verdict
+
+
+class _Operand(NamedTuple):
+    order: tuple[int, ...]  # of the axes, as ape reads them
+    matrices: Geometry  # with k last, over a row-major buffer in that order
+
+    @classmethod
+    def of(cls, shape: Sequence[int], batch: Sequence[int], summed: Sequence[int], like: Geometry) -> "_Operand":
+        """XLA must transpose it, unless its rows or its columns come last already."""
+        free = [axis for axis in range(len(shape)) if axis not in (*batch, *summed)]
+        is_transposed = [*batch, *summed, *free] == list(range(len(shape)))
+        groups = (batch, summed, free) if is_transposed else (batch, free, summed)
+        stored = Geometry.dense(tuple(math.prod(shape[i] for i in axes) for axes in groups), like.dtype, like.device)
+        return cls(tuple(axis for axes in groups for axis in axes), stored.transposed() if is_transposed else stored)
+
+
+class Dot(NamedTuple):
+    left: _Operand
+    right: _Operand
+    out: Geometry
+
+    @classmethod
+    def of(cls, operands: Sequence[Any], out: Any, dimension_numbers: Any, platform: str) -> "Dot":
+        ordinal = HOST if platform == "cpu" else _first_gpu()
+        result, (summed, batch) = Geometry.dense(out.shape, np.dtype(out.dtype), ordinal), dimension_numbers
+        left, right = (_Operand.of(x.shape, batch[at], summed[at], result) for at, x in enumerate(operands))
+        return cls(left, right, result)
+
+    @property
+    def a(self) -> Geometry:
+        return self.left.matrices
+
+    @property
+    def b(self) -> Geometry:
+        return self.right.matrices.transposed()
+
+    @property
+    def is_on_a_gpu(self) -> bool:
+        return self.out.device != HOST
+
+    @property
+    def flops(self) -> int:
+        return verdict.flops_per_term(self.out.dtype.kind == "c") * self.out.size * self.a.shape[-1]
+
+    @property
+    def copied(self) -> list[int]:
+        return [x.matrices.nbytes for x in (self.left, self.right) if list(x.order) != sorted(x.order)]
+
+    def through_ape(self, algo: Algo) -> Callable[[Any, Any], Any]:
+        """A function for JAX to trace. The workspace is a second result, so that XLA's allocator provides it."""
+        from jax.experimental.buffer_callback import buffer_callback
+
+        call = self._planned(algo, self.out.device, verdict.WORKSPACE_LIMIT) if self.is_on_a_gpu else None
+        workspace = call.plan.workspace if call else 0
+        results = jax.ShapeDtypeStruct(self.out.shape, self.out.dtype), jax.ShapeDtypeStruct((workspace + 1,), np.uint8)
+        run = self._on_a_gpu(algo, call) if call else partial(self._on_the_host, algo)
+
+        def product(a: Any, b: Any) -> Any:
+            stored = (x.astype(self.out.dtype).transpose(own.order) for x, own in ((a, self.left), (b, self.right)))
+            return buffer_callback(run, results)(*stored)[0]
+
+        return product
+
+    def _planned(self, algo: Algo, ordinal: int, limit: int) -> Call:
+        result = Geometry.dense((*self.a.shape[:-1], self.b.shape[-1]), self.out.dtype, ordinal)  # which XLA provides
+        a, b, out = (View(None, FRAMEWORK, 0, x._replace(device=ordinal)) for x in (self.a, self.b, result))
+        return planned(MATMUL, (a, b, None, out), algo=algo, limit=limit)
+
+    def _on_the_host(self, algo: Algo, _: Any, results: Any, *operands: Any) -> None:
+        a, b = (x.at(np.asarray(buffer).ctypes.data) for x, buffer in zip((self.a, self.b), operands, strict=True))
+        matmul(a, b, out=np.asarray(results[0]).reshape(*a.shape[:-1], -1), algo=algo, engine="numpy")
+
+    def _on_a_gpu(self, algo: Algo, first: Call) -> Callable[..., None]:
+        """XLA may run it on another GPU than the first, and a plan for that must fit the same workspace."""
+
+        @cache
+        def call_on(ordinal: int) -> Call:
+            return first if ordinal == self.out.device else self._planned(algo, ordinal, first.plan.workspace + 1)
+
+        def run(context: Any, results: Any, *operands: Any) -> None:
+            ordinal = results[0].__dlpack_device__()[1]
+            call = call_on(ordinal)
+            a, b, out, scratch = (x.__cuda_array_interface__["data"][0] for x in (*operands, *results))
+            assert call.plan.program
+            with device.gpu(ordinal).current():
+                call.plan.program(Operands(a, b, 0, out, scratch, 0, 0, call.alpha, call.beta, stream=context.stream))
+
+        return run
+
+
+def _first_gpu() -> int:
+    """Of this process. A program may be compiled for a GPU where there is none, as for export."""
+    try:
+        return int(jax.local_devices(backend="cuda")[0].local_hardware_id)
+    except RuntimeError:
+        return 0

@@ -1,0 +1,149 @@
+"""The rule that compiles `dot_general`, which is also the adapter for `enable`."""
+
+import importlib
+import math
+import threading
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from jax import lax
+from jax.interpreters import mlir
+
+from ape.algos import AUTOMATIC, Algo
+from ape.costs import host
+from ape.errors import UnavailableError
+from ape.routing import gains, switch, tally, verdict
+from ape.routing.jax.callback import Dot
+
+_PLATFORMS = ("cpu", "cuda")
+_HIGHEST = (lax.Precision.HIGHEST,) * 2
+_PRESETS = lax.DotAlgorithmPreset
+
+_lock = threading.RLock()
+_replaced: dict[str, Any] = {}  # by platform: the rule of its own that it had, if any
+_compiled_for: Algo | None = None  # the `algo` of `enable` that JAX's caches reflect
+_has_markers = False
+
+
+class _Marker(tuple[Any, ...]):
+    """The highest precision, with an `algo`. JAX hands it on to derivatives, and only our rule reads the `algo`."""
+
+    algo: Algo
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Marker) and self.algo is other.algo
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash(self.algo)
+
+
+def marker(algo: Algo) -> _Marker:
+    global _has_markers
+    with _lock:
+        _replace_rules()
+        _has_markers = True
+    precision = _Marker(_HIGHEST)
+    precision.algo = algo
+    return precision
+
+
+def install() -> None:
+    with _lock:
+        _replace_rules()
+        _compile_for(switch.algo)
+
+
+def remove() -> None:
+    """The rule stays if `ape.jax` has been used, and then passes all other products on."""
+    with _lock:
+        for platform in () if _has_markers else list(_replaced):
+            rules = _private()._platform_specific_lowerings[platform]
+            del rules[lax.dot_general_p]
+            if own := _replaced.pop(platform):
+                rules[lax.dot_general_p] = own
+        _compile_for(None)
+
+
+def _compile_for(algo: Algo | None) -> None:
+    global _compiled_for
+    if algo is not _compiled_for:
+        _compiled_for = algo
+        jax.clear_caches()
+
+
+def _private() -> Any:
+    return importlib.import_module("jax._src.interpreters.mlir")
+
+
+def _replace_rules() -> None:
+    if _replaced:
+        return
+    try:
+        importlib.import_module("jax.experimental.buffer_callback")
+        own = {x: _private()._platform_specific_lowerings[x].get(lax.dot_general_p) for x in _PLATFORMS}
+        originals = {x: (rule or _private()._lowerings[lax.dot_general_p]).rule for x, rule in own.items()}
+    except (AttributeError, ImportError, KeyError) as error:
+        raise UnavailableError(f"ape cannot route JAX {jax.__version__}: {error}.") from error
+    for platform, original in originals.items():
+        mlir.register_lowering(lax.dot_general_p, partial(_lower, original, platform), platform=platform)
+    _replaced.update(own)
+
+
+def _lower(
+    original: Callable[..., Any], platform: str, ctx: Any, *operands: Any, precision: Any, **parameters: Any
+) -> Any:
+    is_marked = isinstance(precision, _Marker)
+    algo, precision = (precision.algo, _HIGHEST) if is_marked else (switch.algo, precision)
+    if algo is not None and all(isinstance(x, int) for aval in ctx.avals_in for x in aval.shape):
+        dot = Dot.of(ctx.avals_in, ctx.avals_out[0], parameters["dimension_numbers"], platform)
+        reason = _verdict(dot, algo, ctx, precision)
+        tally.count("dot_general", reason, dot.flops)
+        if reason is None:
+            with jax.enable_x64():  # the program may have been traced in such a block, which has ended by now
+                return mlir.lower_fun(dot.through_ape(algo), multiple_results=False)(ctx, *operands)
+    return original(ctx, *operands, precision=precision, **parameters)
+
+
+def _verdict(dot: Dot, algo: Algo, ctx: Any, precision: Any) -> str | None:
+    dtype, widest = dot.a.dtype, max((x.dtype for x in ctx.avals_in), key=lambda x: x.itemsize)
+    if widest.name != dtype.name:  # as when 16-bit floats give float32
+        return verdict.no_route(widest.name)
+    if not _is_on_one_device(ctx.module_context):
+        return verdict.SHARDED
+    if not _is_allowed(precision, dtype, algo):
+        return verdict.ODD_ARGUMENTS
+    may_round = precision not in (_HIGHEST, _PRESETS.F32_F32_F32)
+
+    def gain() -> float:
+        return gains.of_product(dot.a, dot.b, algo, dot.copied) - host.CALLBACK
+
+    # Planning is free, because compiling takes far longer.
+    return verdict.on_a_float_call(algo, dtype.name, dot.is_on_a_gpu, dot.flops, may_round, gain, price=0)[0]
+
+
+def _is_allowed(precision: Any, dtype: np.dtype, algo: Algo) -> bool:
+    """Whether ape may stand in for the algorithm that `precision` names, if it names one.
+
+    It never gives fewer bits than that asks for, and `auto` does not spend FP64's time where less will do.
+    """
+    if not isinstance(precision, lax.DotAlgorithm | _PRESETS) or precision is _PRESETS.DEFAULT:
+        return True
+    if dtype.name in verdict.DOUBLES:
+        return precision is _PRESETS.F64_F64_F64 or algo not in AUTOMATIC
+    return precision.accumulation_type is None or np.dtype(precision.accumulation_type).itemsize <= 4
+
+
+def _is_on_one_device(module: Any) -> bool:
+    """XLA cannot partition a callback, and an exported program cannot hold one."""
+    context = module.axis_context
+    if module.lowering_parameters.for_export or len(module.platforms) > 1:
+        return False
+    if mesh := getattr(context, "mesh", None):
+        return math.prod(size for name, size in mesh.shape.items() if name not in context.manual_axes) == 1
+    return bool(getattr(context, "num_devices", 1) == 1)

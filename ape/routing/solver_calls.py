@@ -1,0 +1,160 @@
+"""The verdict on a framework's call of a solver, and running it."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+from ape.algos import AUTOMATIC, FLOAT32_ALGOS, FLOAT64_ALGOS, Algo
+from ape.arrays import HOST, Geometry, View, view_of
+from ape.costs import host, solvers
+from ape.dispatch.execute import framework_context, on_device
+from ape.errors import ApeLinAlgError, ApeMemoryError, ApeTypeError, ApeValueError
+from ape.formats import FLOAT32, FLOAT64
+from ape.linalg import choice, diagonal, values
+from ape.linalg.blocked import Blocked
+from ape.linalg.refinement import refined
+from ape.linalg.routines import THREAD, routines_of, unrouted
+from ape.linalg.widening import without_tf32
+from ape.planner import gain
+from ape.problem import Shape
+from ape.routing import switch, tally, verdict
+
+_LEAST_ROWS = min(solvers.OPERATIONS.values())
+_DECISIONS: dict[tuple[Any, ...], verdict.Verdict] = {}
+
+
+class Solving(NamedTuple):
+    name: str  # in the report
+    operation: str  # one of `solvers.OPERATIONS`
+    columns: int = 0
+    times: int = 1
+    may_round: bool = False  # whether a flag allows the framework TF32 here
+
+    def flops(self, shape: Shape) -> int:
+        return self.times * math.prod(shape[:-2]) * solvers.flops(self.operation, shape[-1], self.columns)
+
+
+class _Checked(Blocked):
+    """The blocked solvers for a framework's own matrix, which give no finite answer unless that is finite."""
+
+    def factorise(self, a: Any, factor: Any) -> None:
+        values.require_finite(self.routines.library, a, lower=True)
+        super().factorise(a, factor)
+
+    def lu(self, a: Any) -> list[int]:
+        if values.is_finite(self.routines.library, a):
+            return super().lu(a)
+        a[...] = math.nan
+        return list(range(len(a)))
+
+    def solve_triangular(self, a: Any, b: Any, lower: bool, unit: bool, by_columns: bool = False) -> Any:
+        """The host does not wait. ape's own kernels lose only an infinite pivot, but a vendor's may skip zeros too."""
+        x, library = super().solve_triangular(a, b, lower, unit, by_columns), self.routines.library
+        if not diagonal.takes(view_of(x, "x").geometry):
+            x[...] = library.where(values.finite_matrices(library, a, lower, unit), x, math.nan)
+        elif not unit:
+            x[0] = library.where(library.isfinite(a.diagonal()).all(), x[0], math.nan)
+        return x
+
+
+def is_on() -> bool:
+    return switch.algo is not None and not THREAD.is_solving
+
+
+def is_small(shape: Shape) -> bool:
+    return shape[-1] < _LEAST_ROWS and switch.algo in AUTOMATIC
+
+
+def is_left_by_its_shape(call: Solving, shape: Shape) -> bool:
+    """If so, count it. Most calls are small, and every microsecond before the framework's own solver counts."""
+    is_left = len(shape) > 1 and is_small(shape)
+    if is_left:
+        tally.count(call.name, verdict.NO_GAIN if len(shape) == 2 else verdict.BATCHED, call.flops(shape))
+    return is_left
+
+
+def attempt(
+    call: Solving,
+    a: View,
+    run: Callable[[Blocked], Any],
+    composite: Callable[[], Any] | None = None,
+    kind: type[Blocked] = _Checked,
+) -> Any:
+    """Count the call, and return its result, or None if it is left. A failure is left too, for its own error.
+
+    `composite` is the framework's own call, if that is made of routed ones. They are counted instead if it is left.
+    """
+    algo, matrix, result = switch.algo or Algo.NATIVE, a.geometry, None
+    flops = call.flops(matrix.shape)
+    reason, saves = _refusal(call, matrix, algo), 0.0
+    if not reason and algo in AUTOMATIC:
+        reason, saves = _weighed(call, matrix, flops)
+    if not reason and _is_captured(a):
+        reason = verdict.CAPTURED
+    if not reason:
+        routines = without_tf32(routines_of(a.framework.library.__name__), matrix.device)
+        blocked = kind(routines, choice.leaves_for(matrix), algo, None)
+        try:
+            with framework_context(a.framework, a), unrouted():
+                result = run(blocked)
+            verdict.PLANNING.credit += saves
+            if result is None:  # the program's next matrix of this size is likely to be as hard
+                reason, _ = _DECISIONS[call, matrix] = verdict.NOT_REFINED, 0
+        except ApeLinAlgError:
+            reason = verdict.FAILED
+        except ApeMemoryError:
+            reason = verdict.NO_MEMORY
+        except (ApeTypeError, ApeValueError):
+            reason = verdict.ODD_ARGUMENTS
+    if not composite or reason in (None, verdict.FAILED):
+        tally.count(call.name, reason, flops)
+    if composite and reason == verdict.FAILED:
+        with unrouted():  # or its factorisation would fail in ape once more
+            return composite()
+    return result
+
+
+def attempt_solve(a: View, b: Any, composite: Callable[[], Any] | None = None) -> Any:
+    """For a general matrix, and a vector or a matrix of right-hand sides. The solution is column-major."""
+    sides = b[:, None] if b.ndim == 1 else b
+    refines = choice.refines(a.geometry, switch.algo)
+
+    def run(blocked: Blocked) -> Any:
+        if not values.is_finite(blocked.routines.library, a.array):
+            x = sides * math.nan
+        else:
+            x = refined(blocked, a.array, sides, False) if refines else blocked.solver(a.array, False)(sides)
+        return x if x is None else blocked.routines.copy(x[:, 0] if b.ndim == 1 else x, by_columns=b.ndim > 1)
+
+    return attempt(Solving("solve", "refined lu" if refines else "lu", sides.shape[-1]), a, run, composite, Blocked)
+
+
+def _is_captured(a: View) -> bool:
+    with on_device(a.framework, a.geometry.device) as (gpu, stream):
+        return gpu is not None and gpu.is_capturing(stream)
+
+
+def _refusal(call: Solving, matrix: Geometry, algo: Algo) -> str | None:
+    if matrix.dtype not in (FLOAT32, FLOAT64):
+        return verdict.no_route(str(matrix.dtype))
+    if algo is Algo.NATIVE or algo not in (FLOAT32_ALGOS if matrix.dtype == FLOAT32 else FLOAT64_ALGOS):
+        return f"algo '{algo}' is not for this solver in {matrix.dtype}"
+    if len(matrix.shape) > 2:
+        return verdict.BATCHED
+    if algo in AUTOMATIC and matrix.device == HOST:
+        return verdict.ON_THE_CPU
+    if algo in AUTOMATIC and not solvers.is_large_enough(call.operation, matrix.dtype, matrix.shape[0], call.columns):
+        return verdict.NO_GAIN
+    if algo in AUTOMATIC and call.may_round and matrix.dtype == FLOAT32:
+        return verdict.TF32_ALLOWED
+    return None if matrix.size else verdict.TOO_SMALL
+
+
+def _weighed(call: Solving, matrix: Geometry, flops: int) -> verdict.Verdict:
+    """Only the first call of each kind is charged for its planning."""
+    if not (decision := _DECISIONS.get((call, matrix))):
+        saves = partial(gain.of_solver, call.operation, matrix, call.columns)
+        decision = verdict.PLANNING.weighed(flops, saves, solvers.PLANS * host.PLANNING)
+        verdict.remember(_DECISIONS, (call, matrix), decision, decision[0])
+    return decision

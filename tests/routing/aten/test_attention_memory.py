@@ -1,0 +1,92 @@
+"""On a nearly full card, routing gives PyTorch's result or PyTorch's error."""
+
+import contextlib
+from functools import partial
+
+import pytest
+
+import ape
+from ape.dispatch import passes, shortcut
+from ape.errors import ApeMemoryError
+from ape.routing import verdict
+from tests.support.process import run_python
+from tests.support.pytorch import enabled, leaves, outcomes, torch
+from tests.torch.test_attention_function import THEIRS
+
+
+@contextlib.contextmanager
+def spare(n_bytes):
+    torch.cuda.empty_cache()
+    total = torch.cuda.get_device_properties(0).total_memory
+    torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved() + n_bytes) / total)
+    try:
+        yield
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+
+
+@pytest.mark.gpu
+@pytest.mark.hopper
+@pytest.mark.parametrize("p", [0, 0.1])
+@pytest.mark.parametrize("mebibytes", [450, 290])
+def test_fewer_heads_run_at_a_time(mebibytes, p):
+    *inputs, grad = leaves("cuda", *[(8, 16, 2048, 64)] * 4)
+
+    def both_passes():
+        torch.manual_seed(1)
+        out = THEIRS(*inputs, dropout_p=p)
+        return [x.cpu() for x in (out.detach(), *torch.autograd.grad(out, inputs, grad))]
+
+    with enabled("auto"):
+        expected = both_passes()
+        with spare(mebibytes << 20):
+            assert all(map(torch.equal, both_passes(), expected))
+    assert outcomes() == {"attention": None, "attention gradients": None}
+
+
+def out_of_memory(*_):
+    raise ApeMemoryError("The GPU is out of memory.")
+
+
+def test_a_pass_that_pytorch_cannot_take_over_raises_pytorchs_error(monkeypatch):
+    inputs = leaves("cpu", *[(1, 2, 8, 16)] * 3)
+    with enabled("fp32f"):
+        result = THEIRS(*inputs)
+        monkeypatch.setattr(passes, "run", out_of_memory)
+        for call in result.sum().backward, partial(THEIRS, *inputs, dropout_p=0.5):
+            with pytest.raises(torch.OutOfMemoryError):
+                call()
+        torch.testing.assert_close(THEIRS(*[x[:, :1].detach() for x in inputs]), result[:, :1])
+    assert ("attention", verdict.NO_MEMORY) in [row[:2] for row in ape.report().rows]
+
+
+def test_a_product_whose_kernels_cannot_load_does_not_try_again(monkeypatch):
+    x, tries = torch.ones(13, 13), []
+    monkeypatch.setattr(shortcut, "run_in_a_kernel", lambda *_: out_of_memory(tries.append(1)))
+    with enabled("fp32t"):
+        assert all((x @ x == 13).all() for _ in range(3))
+    assert (ape.report().rows, len(tries)) == ((("mm", verdict.NO_MEMORY, 3, 3 * 2 * 13**3),), 1)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("library", ["torch", "cupy"])
+def test_a_frameworks_cache_makes_way_for_the_kernels(library):
+    """A card that is really full would starve other tests, so the driver refuses for as long as the cache is."""
+    code = f"""
+        import cupy, torch, ape
+        from cuda.bindings import driver
+        from ape.cuda.runtime import device
+
+        def cached():
+            return torch.cuda.memory_reserved() + cupy.get_default_memory_pool().total_bytes()
+
+        def load(image):
+            return (driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY,) if cached() > 1 << 29 else real(image)
+
+        x = torch.ones(1024, 1024, device="cuda")
+        {library}.empty(1 << 28, **({{"device": "cuda"}} if {library} is torch else {{}}))
+        real, driver.cuModuleLoadData = driver.cuModuleLoadData, load
+        ape.enable("fp32f")
+        print(cached() > 1 << 29, (x @ x).unique().item(), ape.report().share)
+    """
+    assert run_python(code).split() == ["True", "1024.0", "1.0"]
