@@ -12,8 +12,9 @@ from ape.arrays.views import release_cached_memory
 from ape.costs import Card
 from ape.costs import device as costs
 from ape.cuda.runtime import device
-from ape.dispatch.request import forget_plans
+from ape.dispatch.cache import CACHE
 from ape.planner import tuning
+from tests.support.paper import install, paper  # noqa: F401
 from tests.support.targets import STREAMED_ALGOS
 
 settings.register_profile(
@@ -109,9 +110,9 @@ def _default_workspace_limit():
 def second_pass(monkeypatch):
     """The hopper engine keeps its fallback for products of any size, and not only for those that are slow to check."""
     monkeypatch.setattr(costs, "LEAST_WORK_FOR_FALLBACK", 0)
-    forget_plans()
+    CACHE.forget()
     yield
-    forget_plans()
+    CACHE.forget()
 
 
 @pytest.fixture

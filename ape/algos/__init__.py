@@ -9,6 +9,7 @@ from ape.algos.recipes import (
     Algo,
     AnyRecipe,
     IntegerRecipe,
+    NativeRecipe,
     Recipe,
     parse_algo,
 )
@@ -28,6 +29,7 @@ __all__ = [
     "AnyRecipe",
     "IntegerRecipe",
     "IntegerScheme",
+    "NativeRecipe",
     "Piece",
     "Recipe",
     "ResidueRecipe",

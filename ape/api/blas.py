@@ -7,10 +7,10 @@ import numpy as np
 
 from ape.algos import Algo
 from ape.arrays import View, view_of
-from ape.dispatch import checks
+from ape.dispatch import checks, fast_path
 from ape.dispatch.checks.signatures import GEMM_FP32, GEMM_FP64, GEMM_INT16, Signature, require
-from ape.dispatch.execute import execute
-from ape.dispatch.request import planned
+from ape.dispatch.execute import PlannedCall
+from ape.dispatch.products import planned
 from ape.dispatch.uncompiled import uncompiled
 from ape.errors import ApeTypeError, ApeValueError
 from ape.formats import FLOAT32, FLOAT64, INT16, INT32
@@ -136,15 +136,23 @@ def _gemm(
     trans_a, trans_b = map(_transposes, operations, ("transa", "transb"))
     m, n, k = map(_at_least, sizes, "mnk", (0, 0, 0))
     shapes = (k, m) if trans_a else (m, k), (n, k) if trans_b else (k, n), (m, n)
-    distances = list(map(_at_least, leading, ("lda", "ldb", "ldc"), [max(1, rows) for rows, _ in shapes]))
-    views = list(map(_buffer, buffers, "ABC"))
+    distances = tuple(map(_at_least, leading, ("lda", "ldb", "ldc"), [max(1, rows) for rows, _ in shapes]))
+    options = function, shapes, distances, handle.engine, algo, alpha, beta, trans_a, trans_b
+    fast_path.run_uncompiled(_planned, (*buffers, buffers[-1]), options)
+
+
+def _planned(A: Any, B: Any, C: Any, _: Any, function: str, shapes: Any, distances: Any, *options: Any) -> PlannedCall:
+    """C arrives twice, as `c` and as `out`."""
+    engine, algo, alpha, beta, trans_a, trans_b = options
+    views = list(map(_buffer, (A, B, C), "ABC"))
     signature, dtypes = _FUNCTIONS[function]
     for name, view, dtype in zip("ABC", views, dtypes, strict=True):
         require(function, name, view.geometry.dtype, dtype)
     checks.on_one_device(A=views[0].geometry, B=views[1].geometry, C=views[2].geometry)
     a, b, out = map(_matrix, views, "ABC", shapes, distances)
-    options = {"alpha": alpha, "beta": beta, "trans_a": trans_a, "trans_b": trans_b}
-    execute(planned(signature, (a, b, out, out), algo=algo, engine=handle.engine, **options))
+    return planned(
+        signature, (a, b, out, out), algo=algo, engine=engine, alpha=alpha, beta=beta, trans_a=trans_a, trans_b=trans_b
+    )
 
 
 def _transposes(operation: Any, name: str) -> bool:
@@ -171,7 +179,7 @@ def _buffer(x: Any, name: str) -> View:
 
 
 def _matrix(buffer: View, name: str, shape: tuple[int, int], leading: int) -> View:
-    """The column-major matrix that starts at the first element of the buffer."""
+    """Return the column-major matrix that starts at the first element of the buffer."""
     x, (rows, columns), ld_name = buffer.geometry, shape, f"ld{name.lower()}"
     size = x.dtype.itemsize
     axes = [(length, stride) for length, stride in zip(x.shape, x.strides, strict=True) if length > 1]

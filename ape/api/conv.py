@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from ape.algos import Algo
-from ape.dispatch import shortcut
+from ape.dispatch import convolutions, fast_path
 from ape.dispatch.checks.convolution import options_of
-from ape.dispatch.request import planned_convolution
 
 
 def conv(
@@ -43,7 +42,7 @@ def conv(
         `out`, or a new array of `x`'s kind on its device. It is channels-last in memory if `x` is.
     """
     options = options_of(stride, padding, dilation, groups, transposed, output_padding), algo, engine
-    return shortcut.run(planned_convolution, (x, weight, bias, out, None, None), options)
+    return fast_path.run(convolutions.planned, (x, weight, bias, out), options)
 
 
 def conv2d(
@@ -61,4 +60,4 @@ def conv2d(
 ) -> Any:
     """Return `conv` of images, which have a height and a width. Any other number of spatial axes is an error."""
     options = options_of(stride, padding, dilation, groups, axes=2), algo, engine
-    return shortcut.run(planned_convolution, (x, weight, bias, out, None, None), options)
+    return fast_path.run(convolutions.planned, (x, weight, bias, out), options)

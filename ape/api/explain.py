@@ -1,14 +1,16 @@
-"""`explain`: what a product does with these values, and why."""
+"""`explain`: what a call does with these values, and why."""
 
 import inspect
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ape.algos import Algo
+from ape.api.attention import attention
 from ape.api.conv import conv, conv2d
 from ape.api.gemm import gemm_fp32, gemm_fp64, gemm_int16, syrk
 from ape.api.matmul import matmul
-from ape.dispatch import checks
+from ape.dispatch import attention as attention_calls
+from ape.dispatch import checks, convolutions
 from ape.dispatch.checks.convolution import options_of
 from ape.dispatch.checks.signatures import (
     GEMM_FP32,
@@ -20,9 +22,9 @@ from ape.dispatch.checks.signatures import (
     dtype_option,
     is_integer,
 )
-from ape.dispatch.execute import Call, execute, on_device
+from ape.dispatch.execute import PlannedCall, on_device
 from ape.dispatch.prepared import Prepared
-from ape.dispatch.request import Views, planned, planned_convolution, views_of
+from ape.dispatch.products import Views, planned, views_of
 from ape.dispatch.uncompiled import uncompiled
 from ape.errors import ApeTypeError, ApeValueError
 from ape.formats import DOUBLES, INT16, INT32, INT64
@@ -36,7 +38,7 @@ _PRODUCTS = {matmul: MATMUL, gemm_fp32: GEMM_FP32, gemm_fp64: GEMM_FP64, gemm_in
 
 @dataclass(frozen=True, kw_only=True)
 class Explanation:
-    """What one product did. `print` it for a summary."""
+    """What one call did. `print` it for a summary."""
 
     algo: Algo  # what ran: a scheme, or native
     engine: str
@@ -70,11 +72,11 @@ def _signature(views: Views, options: dict[str, Any]) -> Signature:
     return MATMUL
 
 
-def _of_a_product(a: Any, b: Any, options: dict[str, Any]) -> Call:
+def _of_a_product(a: Any, b: Any, options: dict[str, Any]) -> PlannedCall:
     if unknown := sorted(options.keys() - set(_OPTIONS)):
         raise ApeTypeError(
             f"explain has no option `{unknown[0]}`. It takes {', '.join(_OPTIONS)}. "
-            "For a convolution or syrk, put the function first: ape.explain(ape.conv, x, weight, stride=2)."
+            "For a convolution, syrk or attention, put the function first: ape.explain(ape.conv, x, weight, stride=2)."
         )
     views = views_of(a, b, options.get("c"), options.get("out"))
     return planned(
@@ -82,19 +84,24 @@ def _of_a_product(a: Any, b: Any, options: dict[str, Any]) -> Call:
     )
 
 
-def _of_a_function(function: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Call:
-    if function not in (conv, conv2d, syrk, *_PRODUCTS):
-        raise ApeTypeError("explain takes ape's matmul, gemm_fp32, gemm_fp64, gemm_int16, syrk, conv and conv2d.")
+def _of_a_function(function: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> PlannedCall:
+    if function not in (attention, conv, conv2d, syrk, *_PRODUCTS):
+        raise ApeTypeError(
+            "explain takes ape's matmul, gemm_fp32, gemm_fp64, gemm_int16, syrk, conv, conv2d and attention."
+        )
     try:
         bound = inspect.signature(function).bind(*arguments, **options)
     except TypeError as error:
         raise ApeTypeError(f"These are not the arguments of {function.__name__}: {error}.") from None
     bound.apply_defaults()
     given = dict(bound.arguments)
+    if function is attention:
+        q, k, v, mask, out = map(given.pop, ("q", "k", "v", "mask", "out"))
+        return attention_calls.planned_attention(q, k, v, mask, out, attention_calls.options_of(**given))
     if function in (conv, conv2d):
         x, weight, bias, out, algo, engine = map(given.pop, ("x", "weight", "bias", "out", "algo", "engine"))
         geometry = options_of(**given, axes=2 if function is conv2d else 0)
-        return planned_convolution((x, weight, bias, out), geometry, algo, engine)
+        return convolutions.planned(x, weight, bias, out, geometry, algo, engine)
     if function is syrk:
         trans = checks.flag(given.pop("trans"), "trans")
         given |= {"b": None, "trans_a": trans, "trans_b": not trans}
@@ -104,11 +111,11 @@ def _of_a_function(function: Any, arguments: tuple[Any, ...], options: dict[str,
 
 @uncompiled
 def explain(a: Any, b: Any = None, *arguments: Any, **options: Any) -> Explanation:
-    """Run a product or a convolution, wait for it, and say what ran and why. No argument is written, not even `out`.
+    """Run a call, wait for it, and say what ran and why. No argument is written, not even `out`.
 
     Given two arrays, the options are those of `gemm_fp32`, `gemm_fp64` or `gemm_int16` for operands of their types,
-    with `c` given by name, and those of `matmul` for the rest. Or give one of those functions, `syrk`, `conv` or
-    `conv2d` first, and then its own arguments: `explain(ape.conv, x, weight, stride=2)`.
+    with `c` given by name, and those of `matmul` for the rest. Or give one of those functions, `syrk`, `conv`, `conv2d`
+    or `attention` first, and then its own arguments: `explain(ape.conv, x, weight, stride=2)`.
     """
     if inspect.isroutine(a):
         call = _of_a_function(a, () if b is None and not arguments else (b, *arguments), options)
@@ -117,24 +124,25 @@ def explain(a: Any, b: Any = None, *arguments: Any, **options: Any) -> Explanati
     else:
         call = _of_a_product(a, b, options)
     if call.out:
-        call = call._replace(plan=call.plan.with_dense_result(), out=None)
-    plan = call.plan
-    log: list[Outcome] = []
-    with on_device(call.a.framework, plan.problem.device) as (gpu, stream):
+        dense = call.plan.with_dense_result()
+        call = replace(call, plan=dense, arrays={**call.arrays, "out": None}, results={"out": dense.problem.out})
+    plan, log = call.plan, list[Outcome]()
+    with on_device(call.framework, plan.problem.device) as (gpu, stream):
         if gpu and gpu.is_capturing(stream):
             raise ApeValueError("explain waits for the GPU, so it cannot be captured in a CUDA graph.")
-        execute(call, log)
+        call.execute(log)
         if gpu:
             gpu.wait(stream)
-    algos = [outcome.algo for outcome in log] or [plan.algo]
+    log = log or [Outcome(Algo.NATIVE, 0, engine="numpy" if gpu is None else "cublas")]  # attention with no entries
+    algos, engines = [outcome.algo for outcome in log], [outcome.engine for outcome in log]
     notes = list(dict.fromkeys(outcome.note for outcome in log if outcome.note))
     if plan.panels > 1:
         notes.append(f"it ran in {plan.panels} panels, to fit the workspace limit and the kernels' indices")
     return Explanation(
         algo=Algo(max(dict.fromkeys(algos), key=algos.count)),
-        engine=next((outcome.engine for outcome in log if outcome.engine), plan.engine),
+        engine=next((engine for engine in engines if engine != plan.engine), plan.engine),
         reason="; ".join([plan.reason, *notes]),
-        products=max((outcome.products for outcome in log), default=int(bool(plan.program and plan.problem.k))),
+        products=max(outcome.products for outcome in log),
         repaired=sum(outcome.repaired for outcome in log),
         workspace=plan.workspace,
     )

@@ -3,10 +3,9 @@
 from typing import Any
 
 from ape.algos import Algo
-from ape.dispatch import checks, shortcut
-from ape.dispatch.checks.signatures import GEMM_FP32, GEMM_FP64, GEMM_INT16, SYRK, Signature
-from ape.dispatch.execute import Call
-from ape.dispatch.request import planned, views_of
+from ape.dispatch import checks, fast_path
+from ape.dispatch.checks.signatures import GEMM_FP32, GEMM_FP64, GEMM_INT16, SYRK
+from ape.dispatch.products import planned_gemm
 
 
 def gemm_fp32(
@@ -36,8 +35,8 @@ def gemm_fp32(
     Returns:
         `out`, or a new array of `a`'s kind on its device. On a GPU the work is queued on the current stream.
     """
-    return shortcut.run(
-        _planned, (a, b, c, out, None, None), (GEMM_FP32, algo, engine, alpha, beta, *_flags(trans_a, trans_b))
+    return fast_path.run(
+        planned_gemm, (a, b, c, out), (GEMM_FP32, algo, engine, alpha, beta, *_flags(trans_a, trans_b), None)
     )
 
 
@@ -62,8 +61,8 @@ def gemm_fp64(
         algo: "fp64r" multiplies int8 residues, and "native" calls the vendor's BLAS. "auto" and "auto_strict" take
             whichever should be faster.
     """
-    return shortcut.run(
-        _planned, (a, b, c, out, None, None), (GEMM_FP64, algo, engine, alpha, beta, *_flags(trans_a, trans_b))
+    return fast_path.run(
+        planned_gemm, (a, b, c, out), (GEMM_FP64, algo, engine, alpha, beta, *_flags(trans_a, trans_b), None)
     )
 
 
@@ -94,7 +93,7 @@ def gemm_int16(
         out_dtype: int64 or int32. The default is the dtype of `out`, or else int64.
     """
     options = GEMM_INT16, algo, engine, alpha, beta, *_flags(trans_a, trans_b), out_dtype
-    return shortcut.run(_planned, (a, b, c, out, None, None), options)
+    return fast_path.run(planned_gemm, (a, b, c, out), options)
 
 
 def syrk(
@@ -115,14 +114,8 @@ def syrk(
     arguments are those of `gemm_fp32`.
     """
     trans = checks.flag(trans, "trans")
-    return shortcut.run(_planned, (a, a, c, out, None, None), (SYRK, algo, engine, alpha, beta, trans, not trans))
+    return fast_path.run(planned_gemm, (a, a, c, out), (SYRK, algo, engine, alpha, beta, trans, not trans, None))
 
 
 def _flags(trans_a: Any, trans_b: Any) -> tuple[bool, bool]:
     return checks.flag(trans_a, "trans_a"), checks.flag(trans_b, "trans_b")
-
-
-def _planned(arrays: tuple[Any, ...], signature: Signature, *values: Any) -> Call:
-    names = "algo", "engine", "alpha", "beta", "trans_a", "trans_b", "out_dtype"
-    a, b, c, out, *_ = arrays
-    return planned(signature, views_of(a, b, c, out, signature.symmetric), **dict(zip(names, values, strict=False)))

@@ -3,10 +3,8 @@
 from typing import Any
 
 from ape.algos import Algo
-from ape.dispatch import checks, shortcut
-from ape.dispatch.checks.signatures import MATMUL
-from ape.dispatch.execute import Call
-from ape.dispatch.request import planned, views_of
+from ape.dispatch import checks, fast_path
+from ape.dispatch.products import planned_matmul
 
 
 def matmul(
@@ -41,10 +39,4 @@ def matmul(
     """
     is_invariant = batch_invariant is not False and checks.flag(batch_invariant, "batch_invariant")
     options = algo, engine, out_dtype, alpha, activation, is_invariant
-    return shortcut.run(_planned, (a, b, residual, out, bias, grad_at), options)
-
-
-def _planned(arrays: tuple[Any, ...], *values: Any) -> Call:
-    a, b, residual, out, bias, grad_at = arrays
-    options = dict(zip(("algo", "engine", "out_dtype", "alpha", "activation", "batch_invariant"), values, strict=True))
-    return planned(MATMUL, views_of(a, b, None, out), residual=residual, bias=bias, grad_at=grad_at, **options)
+    return fast_path.run(planned_matmul, (a, b, residual, out, bias, grad_at), options)

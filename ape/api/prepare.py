@@ -7,12 +7,13 @@ from ape.arrays import HOST, Geometry, View, view_of
 from ape.cuda.runtime import device
 from ape.dispatch import checks, settings
 from ape.dispatch.checks.signatures import is_integer
-from ape.dispatch.execute import Call, execute, on_device, out_of_memory
+from ape.dispatch.execute import PlannedCall, on_device, out_of_memory
+from ape.dispatch.plans import plan_for
 from ape.dispatch.prepared import Prepared
 from ape.dispatch.uncompiled import uncompiled
 from ape.errors import ApeTypeError, ApeValueError
 from ape.formats import COMPLEX64, DOUBLES, PRECISIONS
-from ape.planner import plan_for, splitter_for
+from ape.planner.plan import splitter_for
 from ape.problem import Operands, Product
 
 _TYPICAL_ROWS = 4096  # of the products that the split is made for
@@ -40,13 +41,13 @@ def prepare(b: Any, *, algo: Algo | str = "auto", engine: str | None = None) -> 
     prepared = object.__new__(Prepared)
     prepared._algo, prepared._engine, prepared._pieces, prepared._contents = algo, engine, None, 0
     with on_device(framework, x.device) as (gpu, stream):
-        copy = Product.copying(x.transposed(), stored)
-        array = execute(Call(plan_for(copy, settings.workspace_limit), stored, 0, 1, source, source, source))
+        copy = plan_for(Product.copying(x.transposed(), stored), settings.workspace_limit)
+        array = PlannedCall(copy, {"c": source}, {"out": stored}, Operands.of_scalars(alpha=0, beta=1)).execute()
         address, owner = view_of(array, "b").address, None
         if splitter:
             try:
                 owner, pieces = (None, 0) if x.device == HOST else framework.scratch(splitter.size, x.device)()
-                prepared._contents = splitter.run(Operands(0, address, 0, 0, pieces, 0, 0, 1, 0, stream=stream))
+                prepared._contents = splitter.run(address, pieces, stream)
             except framework.memory_errors as error:
                 raise out_of_memory(x.device, x.nbytes, splitter.size) from error
             prepared._pieces = splitter.pieces

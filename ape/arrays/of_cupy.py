@@ -23,7 +23,7 @@ class CuPy(Framework):
         return View(x, self, data.ptr, geometry)
 
     def matcher(self, x: View) -> Matcher:
-        shape, strides, dtype, device = x.geometry
+        shape, strides, dtype, device = x.array.shape, x.array.strides, x.geometry.dtype, x.geometry.device
 
         def match(y: Any) -> int:
             if type(y) is not cupy.ndarray or y.shape != shape or y.strides != strides or y.dtype != dtype:

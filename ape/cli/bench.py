@@ -18,7 +18,8 @@ from ape.measure.data import Size
 from ape.measure.dtypes import FP32, TYPES, Types
 from ape.measure.machine import Place
 from ape.measure.trial import NAIVE, Trial, summary
-from ape.planner import ENGINES, tuning
+from ape.planner import tuning
+from ape.planner.choice import ENGINES
 
 _GPU_SIZE, _CPU_SIZE = Size(4096, 4096, 4096), Size(512, 512, 512)
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ape.algos import FP32F, Algo
 from ape.arrays import Geometry
-from ape.costs import Card
+from ape.costs.cards import CLUSTER_SIZES, Card
 from ape.cuda.engines.hopper import packed_tiles, streamed_tiles
 from ape.cuda.lower import packing
 from ape.formats import FLOAT32
@@ -35,12 +35,12 @@ def _streamed(size: Size, card: Card) -> list[Override]:
     m, n, k = size
     a, b, out = (Geometry.dense(shape, FLOAT32, 0) for shape in ((m, k), (k, n), (m, n)))
     problem = Product(a, b, None, out, Algo.AUTO)
-    resident_clusters, estimates = [card.sms // cluster_size for cluster_size in streamed_tiles.CLUSTER_SIZES], {}
+    card, estimates = replace(card, counted_clusters=tuple(card.sms // size for size in CLUSTER_SIZES)), {}
     tiles = [(form, width) for form in streamed_tiles.FORMS.values() for width in form.useful_widths(min(m, n))]
-    for (form, width), cluster_size, planes in itertools.product(tiles, streamed_tiles.CLUSTER_SIZES, (None, 1, 2, 4)):
-        if resident_clusters[cluster_size - 1]:
+    for (form, width), cluster_size, planes in itertools.product(tiles, CLUSTER_SIZES, (None, 1, 2, 4)):
+        if card.resident_clusters[cluster_size - 1]:
             wanted = Override(form.name, width, cluster_size, planes)
-            best = streamed_tiles.choose(replace(problem, override=wanted), [form], card, resident_clusters)
+            best = streamed_tiles.choose(replace(problem, override=wanted), [form], card)
             estimates[Override(form.name, best.width, best.cluster_size, min(best.planes, MOST_PARTS))] = best.seconds
     ranked = sorted(estimates, key=estimates.__getitem__)
     plausible = [x for x in ranked[:_MOST_STREAMED] if estimates[x] <= _MOST_SLOWDOWN * estimates[ranked[0]]]

@@ -10,7 +10,8 @@ import ape
 from ape.costs import Card
 from ape.cuda.runtime import compiler, device
 from ape.measure import machine
-from ape.planner import ENGINES, tuning
+from ape.planner import tuning
+from ape.planner.choice import ENGINES
 
 _CUPY = ("cupy", "cupy-cuda12x", "cupy-cuda13x")
 _DISTRIBUTIONS = ("numpy", "ml-dtypes", *_CUPY, "cuda-bindings", "nvmath-python", "torch")

@@ -8,6 +8,10 @@ from typing import NamedTuple
 # The H200's, on which the cost models were fitted.
 _SMS, _CLOCK, _BANDWIDTH = 132, 1.98e9, 4.8e12
 
+SHARED_BYTES = 227 << 10  # the most shared memory that a block can have on Hopper
+MAX_CLUSTER_SIZE = 8  # the largest portable cluster
+CLUSTER_SIZES = range(1, MAX_CLUSTER_SIZE + 1)
+
 
 class _PerCycle(NamedTuple):
     """One multiprocessor's work in a cycle, relative to an H200's. The figures follow from NVIDIA's data sheets."""
@@ -55,10 +59,23 @@ class Card:
     clock: float = _CLOCK  # in hertz
     bandwidth: float = _BANDWIDTH  # in bytes a second
     has_memory_pools: bool = True
+    counted_clusters: tuple[int, ...] = ()  # `resident_clusters`, if the card itself has been asked
+
+    @property
+    def is_hopper(self) -> bool:
+        return self.capability == (9, 0)
+
+    @cached_property
+    def resident_clusters(self) -> tuple[int, ...]:
+        """How many clusters of each of the `CLUSTER_SIZES` run at once. It varies between cards of one model."""
+        typical = (
+            self.sms // size if size <= 2 else self.sms * 9 // (10 * size) - (size > 4) for size in CLUSTER_SIZES
+        )
+        return self.counted_clusters or tuple(typical)
 
     @property
     def architecture(self) -> str:
-        return "sm_90a" if self.capability == (9, 0) else "sm_{}{}".format(*self.capability)
+        return "sm_90a" if self.is_hopper else "sm_{}{}".format(*self.capability)
 
     @property
     def has_clusters(self) -> bool:

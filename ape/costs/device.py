@@ -22,11 +22,6 @@ FALLBACK_OVER_REPAIR = 0.6  # the time of fp32b, with its packing, over that of 
 LEAST_K_FOR_FALLBACK = 64  # below it, writing the result takes longer than multiplying in FP64
 
 
-def typical_resident_clusters(sms: int, size: int) -> int:
-    """Of the streamed kernel: near enough for an estimate, and known before any kernel is compiled."""
-    return sms // size if size <= 2 else sms * 9 // (10 * size) - (size > 4)
-
-
 def streaming(
     rates: Rates, kernel: str, *, width: int, used: int, waves: int, steps: int, ragged: bool, n_bytes: int
 ) -> float:

@@ -1,7 +1,8 @@
-"""Everything that runs on a GPU but the main loops, which the engines supply.
+"""Everything that runs on a GPU.
 
 runtime   NVRTC, the driver and cuBLAS; a program, which is data, and its executor
-lower     from a problem and a recipe to a program
+lower     from an operation and a recipe to a program
+engines   the main loops that a lowering builds on
 kernels   the CUDA sources
 
 Importing any module here loads no GPU library: that happens on first use.

@@ -1,1 +1,11 @@
-"""The way from the arguments of a call to its launches."""
+"""From the arguments of a call to its launches, in the same way for every operation: key, plan, program.
+
+fast_path                             the entrance, and the short way of a repeated call
+products, convolutions, attention     from each kind of call's arguments to a planned call
+checks                                on a miss, to a validated operation
+plans, cache                          the planner's results, and the one cache that keeps all such things
+execute, streams                      running a planned call on the caller's arrays, in their streams' order
+composed                              attention where the fused kernels cannot run
+gain                                  what a plan would save a framework
+settings, prepared, uncompiled        the workspace limit, `Prepared`, and keeping torch.compile out of all this
+"""

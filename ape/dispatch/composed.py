@@ -6,13 +6,13 @@ It uses only what NumPy, CuPy and PyTorch spell alike. Inside, a head of keys an
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from ape.algos import AUTOMATIC, dropout
-from ape.arrays import HOST, Framework
+from ape.arrays import HOST, Framework, Geometry, View
 from ape.problem import Attention
 
 _BYTES_PER_SCORE = 48  # in all of a block's temporaries, dropout's among them
@@ -24,7 +24,7 @@ Block = tuple[slice, ...]  # of the batch axes, the heads of keys, the group and
 
 
 def most_bytes(problem: Attention, limit: int) -> int:
-    """Of the temporaries. One query's may exceed it."""
+    """Return the size of the temporaries. Those of a single query may exceed it."""
     return min(limit, _MOST_BYTES[problem.device == HOST])
 
 
@@ -47,15 +47,27 @@ def _blocks(shape: tuple[int, ...], most: int) -> Iterator[Block]:
 
 
 @dataclass
-class Pass:
+class Composed:
     problem: Attention
-    arrays: dict[str, Any]  # by the names in `AttentionOperands`
     scale: float
     dropout: float
     framework: Framework
-    multiply: Callable[..., Any]
+    multiply: Callable[[Any, Any], Any]
+    arrays: dict[str, Any] = field(default_factory=dict)  # of that framework, by their names in `Operands`
 
-    def run(self, limit: int) -> None:
+    def run(self, views: dict[str, View], limit: int, overwrites_an_input: bool) -> None:
+        problem, framework = self.problem, self.framework
+        self.arrays = {name: framework.window(x, getattr(problem, name, x.geometry)) for name, x in views.items()}
+        out = result = self.arrays["out"]
+        if overwrites_an_input:
+            result = self.arrays["out"] = framework.empty(
+                Geometry.dense(problem.out.shape, problem.dtype, problem.device)
+            ).array
+        self._in_blocks(limit)
+        if overwrites_an_input:
+            out[...] = result
+
+    def _in_blocks(self, limit: int) -> None:
         problem, arrays = self.problem, self.arrays
         shape = *problem.batch, problem.group, problem.queries
         for name in ("q", "mask", "out", "grad", "dq", "statistics"):

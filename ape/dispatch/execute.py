@@ -1,53 +1,93 @@
-"""Running a plan on the caller's arrays: on their device and stream, with their allocator."""
+"""Running a planned call on the caller's arrays: on their device and stream, with their allocator."""
 
 import contextlib
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ape.arrays import HOST, Framework, Geometry, View, device_name
 from ape.cuda.runtime import Gpu, device
+from ape.cuda.runtime.executor import Log
 from ape.dispatch import checks, streams
+from ape.dispatch.plans import CachedPlan
 from ape.errors import ApeError, ApeMemoryError, ApeValueError
-from ape.planner import Plan
-from ape.problem import Operands, Outcome
+from ape.problem import ADDENDS, Operands, Outcome, Problem
 
 _LARGE_RESULT = 16 << 30  # in bytes
+_COPYING = Operands.of_scalars(alpha=0, beta=1)
 
 
-class Call(NamedTuple):
-    """A plan and the arguments to run it on."""
+@dataclass
+class PlannedCall:
+    """A plan and the arguments to run it on. The arrays go by their names in `Operands`."""
 
-    plan: Plan
-    result: Geometry  # of a new result, with the caller's axes
-    alpha: complex
-    beta: complex
-    a: View
-    b: View
-    c: View | None = None
-    out: View | None = None
-    bias: View | None = None
-    grad_at: View | None = None
-    prepared: Any = 0
+    plan: CachedPlan
+    arrays: dict[str, View | None]  # that the caller gives or leaves out, in the order of the fast path's
+    results: dict[str, Geometry]  # the new arrays, with the caller's axes
+    scalars: Operands
 
     @property
-    def views(self) -> tuple[View | None, ...]:
-        return self.a, self.b, self.c, self.out, self.bias, self.grad_at
+    def framework(self) -> Framework:
+        """The first array's, whose stream and allocator the call uses."""
+        return next(x for x in self.arrays.values() if x).framework
 
+    @property
+    def out(self) -> View | None:
+        """The caller's own array for the result."""
+        return self.arrays.get("out") if self.plan.problem.writes_out else None
 
-def execute(call: Call, log: list[Outcome] | None = None) -> Any:
-    """Run the call, and return its result."""
-    ordinal, framework, out = call.plan.problem.device, call.a.framework, call.out
-    with on_device(framework, ordinal) as (gpu, stream):
-        with streams.joined(gpu, stream, call.views, out) if gpu else contextlib.nullcontext():
-            result = _run(call, gpu, stream, log)
-        return returned(result, is_given=out is not None)
+    def is_used(self, name: str) -> bool:
+        """Whether the program may see this array's address. It must not see that of a `c` whose beta is 0."""
+        return name not in ADDENDS or name in self.plan.problem.inputs_by_name
+
+    def execute(self, log: Log = None) -> Any:
+        """Run the call. Return `out`, or the new array, or a list if there are several."""
+        plan, framework, out = self.plan, self.framework, self.out
+        with on_device(framework, plan.problem.device) as (gpu, stream):
+            given = {name: x for name, x in self.arrays.items() if x}
+            with streams.joined(gpu, stream, [*given.values()], out) if gpu else contextlib.nullcontext():
+                try:
+                    made = {name: framework.empty(x) for name, x in self.results.items()}
+                except framework.memory_errors as error:
+                    raise out_of_memory(plan.problem.device, plan.problem.out.nbytes, plan.workspace) from error
+                self.queue(given | made, gpu if gpu and gpu.is_capturing(stream) else None, stream, log)
+            results = [returned(out, is_given=True)] if out else [returned(x, is_given=False) for x in made.values()]
+        return results[0] if len(results) == 1 else results
+
+    def table(self, arrays: dict[str, View]) -> Operands:
+        return self.scalars._replace(**{name: x.address for name, x in arrays.items() if self.is_used(name)})
+
+    def queue(self, arrays: dict[str, View], capturing: Gpu | None, stream: int, log: Log) -> None:
+        """Queue the work on arrays that are all there. The device is current."""
+        plan, table, copy_back = self.plan.for_capture() if capturing else self.plan, self.table(arrays), None
+        problem, own_log = plan.problem, None if log is None else list[Outcome]()
+        if problem.exact_bits and capturing:
+            raise ApeValueError(
+                f"An entry might not fit {problem.dtype}, and `algo` '{problem.algo}' waits for the GPU to find out, "
+                "so it cannot be captured in a CUDA graph. Use algo='int16', which wraps, or a wider result."
+            )
+        if plan.program:
+            if self.out and (problem.exact_bits or plan.overwrites_an_input(table)):
+                plan, copy_back = plan.via_temporary()  # with `exact_bits`, an overflow must leave `out` as it was
+            run, copy = plan.executable(), copy_back and copy_back.executable()
+            # NumPy allocates its own workspace as it goes.
+            scratch_bytes = 0 if problem.device == HOST else max(plan.workspace, (copy_back or plan).workspace)
+            n_bytes = scratch_bytes + (problem.out.nbytes if copy else 0)
+            with _scratch(self.framework, problem.out, n_bytes, capturing, stream) as workspace:
+                target = workspace + scratch_bytes if copy else table.out
+                run(table._replace(workspace=workspace, out=target), stream, own_log)
+                if copy:
+                    copy(_COPYING._replace(c=target, out=table.out, workspace=workspace), stream, None)
+        if log is not None:
+            products = int(isinstance(problem, Problem) and problem.k > 0 and plan.program is not None)
+            log += (replace(x, engine=x.engine or plan.engine) for x in own_log or [Outcome(plan.algo, products)])
 
 
 def returned(result: View, is_given: bool) -> Any:
-    """What the caller gets. This may queue work on the result's own stream, which must have waited for ours."""
+    """Return what the caller gets. This may queue work on the result's own stream, which must have waited for ours."""
     if not is_given:
         return result.array if result.geometry.shape else result.framework.scalar(result.array)
     result.framework.mark_written(result.array)
@@ -100,35 +140,8 @@ def out_of_memory(ordinal: int, result_bytes: int, workspace_bytes: int) -> ApeM
     )
 
 
-def _run(call: Call, gpu: Gpu | None, stream: int, log: list[Outcome] | None) -> View:
-    capturing = gpu if gpu and gpu.is_capturing(stream) else None
-    plan, framework, copy_back = call.plan.for_capture if capturing else call.plan, call.a.framework, None
-    problem, addresses = plan.problem, [x.address if x else 0 for x in call.views]
-    if problem.exact_bits and capturing:
-        raise ApeValueError(
-            f"An entry might not fit {problem.dtype}, and `algo` '{problem.algo}' waits for the GPU to find out, so it "
-            "cannot be captured in a CUDA graph. Use algo='int16', which wraps, or a wider result."
-        )
-    if call.out and (problem.exact_bits or plan.overwrites_an_input(addresses)):
-        plan, copy_back = plan.via_temporary  # with `exact_bits`, an overflow must leave `out` as it was
-    scratch_bytes = max(plan.workspace, (copy_back or plan).workspace) if gpu else 0  # NumPy allocates as it goes
-    n_bytes = scratch_bytes + (problem.out.nbytes if copy_back else 0)
-    try:
-        result = call.out or framework.empty(call.result)
-    except framework.memory_errors as error:
-        raise out_of_memory(problem.device, problem.out.nbytes, n_bytes) from error
-    with scratch(framework, problem.out, n_bytes, capturing, stream) as workspace:
-        (a, b, c, _, bias, grad_at), destination = addresses, workspace + scratch_bytes if copy_back else result.address
-        memory = a, b, c if problem.c else 0, destination, workspace, call.prepared if plan.reuses_b else 0
-        if plan.program:
-            plan.program(Operands(*memory, 0, call.alpha, call.beta, bias, grad_at, stream, log))
-        if copy_back and copy_back.program:
-            copy_back.program(Operands(0, 0, destination, result.address, workspace, 0, 0, 0, 1, stream=stream))
-    return result
-
-
 @contextlib.contextmanager
-def scratch(framework: Framework, out: Geometry, n_bytes: int, capturing: Gpu | None, stream: int) -> Iterator[int]:
+def _scratch(framework: Framework, out: Geometry, n_bytes: int, capturing: Gpu | None, stream: int) -> Iterator[int]:
     """Yield the address of a workspace for the work that the block queues to make `out`."""
     workspace, graph = 0, None
     try:

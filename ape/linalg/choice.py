@@ -7,13 +7,13 @@ from ape.algos import AUTOMATIC, FLOAT64_ALGOS, Algo
 from ape.arrays import HOST, Geometry
 from ape.costs import solvers
 from ape.cuda.runtime import device
-from ape.errors import UnavailableError
+from ape.dispatch import gain
+from ape.errors import ApeMemoryError, UnavailableError
 from ape.formats import FLOAT64
 from ape.linalg.blocked import Blocked
 from ape.linalg.refinement import refined
 from ape.linalg.routines import Routines
 from ape.linalg.widening import Widening, without_tf32
-from ape.planner import gain, plan_cache
 
 
 def leaves_for(matrix: Geometry) -> solvers.Leaves:
@@ -23,11 +23,6 @@ def leaves_for(matrix: Geometry) -> solvers.Leaves:
 def refines(matrix: Geometry, algo: Algo | None) -> bool:
     """Whether a solve starts from factors in float32."""
     return matrix.dtype == FLOAT64 and algo is not Algo.FP64R
-
-
-@plan_cache
-def _seconds_saved(operation: str, matrix: Geometry, columns: int) -> float:
-    return 0 if matrix.device == HOST else gain.of_solver(operation, matrix, columns)
 
 
 class Choice:
@@ -46,10 +41,10 @@ class Choice:
             if (
                 algo in AUTOMATIC
                 and not (self.engine or (columns > 1 and self._would_widen()))
-                and _seconds_saved(operation, self.matrix, columns) <= 0
+                and (self.matrix.device == HOST or gain.of_solver(operation, self.matrix, columns) <= 0)
             ):
                 return None
-        except UnavailableError:
+        except (ApeMemoryError, UnavailableError):
             return None
         return Blocked(self.routines, leaves_for(self.matrix), algo, self.engine)
 

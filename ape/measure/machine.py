@@ -7,15 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ape.algos import Algo
-from ape.algos.recipes import recipe_for
-from ape.arrays import HOST, Geometry
+from ape.arrays import HOST
 from ape.cuda import INSTALL_HINT
-from ape.cuda.runtime import device
+from ape.cuda.runtime import cublas, device
 from ape.errors import UnavailableError
 from ape.measure.dtypes import FP32, Types
-from ape.planner import ENGINES
-from ape.problem import Product
+from ape.planner.choice import GPU_ENGINES
 
 
 @dataclass(frozen=True)
@@ -71,6 +68,8 @@ def best_place() -> tuple[Place, str | None]:
 
 def engine_refusal(engine: str, ordinal: int = 0) -> str | None:
     """Return why this engine cannot run an ordinary product here, or None."""
-    matrix = Geometry.dense((1024, 1024), np.dtype(np.float32), HOST if engine == "numpy" else ordinal)
-    problem = Product(matrix, matrix, None, matrix, Algo.AUTO, engine)
-    return _absence(ordinal) or ENGINES[engine].refusal(problem, recipe_for(problem.algo, problem.dtype))
+    if not (loops := GPU_ENGINES.get(engine)):
+        return None
+    if reason := _absence(ordinal) or device.refusal(ordinal) or loops.refusal(device.card(ordinal)):
+        return reason
+    return cublas.refusal() if loops.calls_cublas else None

@@ -1,7 +1,10 @@
-"""From a problem to a cached plan: which engine, which recipe, and in how many panels."""
+"""From an operation to a plan. Given a description of the card, nothing here touches a device or compiles.
 
-from ape.planner.caches import PLAN_CACHES, PLANS_KEPT, plan_cache
-from ape.planner.choice import ENGINES
-from ape.planner.plan import Plan, plan_for, splitter_for
-
-__all__ = ["ENGINES", "PLANS_KEPT", "PLAN_CACHES", "Plan", "plan_cache", "plan_for", "splitter_for"]
+plan        the plan, and the way to it
+choice      which engine runs a product, and whether it emulates
+panels      running it in parts, to keep to the workspace limit
+staging     running it on a GPU, although its arrays are on the host
+attention   whether attention runs in the fused kernels
+tuning      the overrides that were measured to beat the cost model
+catalogue   every kernel that a plan may launch
+"""

@@ -1,27 +1,25 @@
 """The kernels that a program may come to launch, for compiling ahead of time. Nothing here touches a device."""
 
 import itertools
-from dataclasses import replace
 
 from ape.algos import FLOAT32_ALGOS, FLOAT64_ALGOS, Algo, Recipe
 from ape.algos.recipes import recipe_for
 from ape.algos.residues import residue_recipe
-from ape.arrays import Geometry
-from ape.cuda.engines.gpu import GpuEngine
 from ape.cuda.lower import attention, passes, substitution
-from ape.cuda.lower.arguments import variant
-from ape.cuda.lower.convolution import direct
-from ape.cuda.lower.product import complexes, dots, integers, residues, scaled_sum
+from ape.cuda.lower.arguments import with_epilogue
+from ape.cuda.lower.convolution import direct, emulated
+from ape.cuda.lower.main_loops import MainLoops
+from ape.cuda.lower.product import complexes, dots, floats, integers, residues, scaled_sum
 from ape.cuda.runtime import Kernel
+from ape.cuda.runtime.device import EMPTY
 from ape.formats import COMPLEX64, DOUBLES, FLOAT32
-from ape.problem import Product
 
 _SHORT_K, _LONG_K = 1, 2**30  # a long sum takes one more modulus
 
 
-def of_products(engine: GpuEngine, algo: Algo) -> list[Kernel]:
+def of_products(engine: MainLoops, algo: Algo) -> list[Kernel]:
     """Return the kernels of products, convolutions and solvers, for every type but the 16-bit floats."""
-    kernels = [*passes.KERNELS, *engine.integer_kernels(), *integers.KERNELS]
+    kernels = [EMPTY, *passes.KERNELS, *engine.integer_kernels(), *integers.KERNELS]
     if algo in FLOAT32_ALGOS:
         kernels += _of_singles(engine, algo)
     if algo in FLOAT64_ALGOS:
@@ -29,18 +27,17 @@ def of_products(engine: GpuEngine, algo: Algo) -> list[Kernel]:
     return list(dict.fromkeys(kernels))
 
 
-def _of_singles(engine: GpuEngine, algo: Algo) -> list[Kernel]:
-    matrix, recipe = Geometry.dense((4, 4), FLOAT32, 0), recipe_for(algo, FLOAT32)
-    plain = dots.kernels(replace(Product(matrix, matrix, None, matrix, Algo.AUTO), amplifies=True))
-    others = [passes.APPLY_EPILOGUE, passes.MIRROR, *direct.KERNELS, *complexes.KERNELS, substitution.KERNEL]
+def _of_singles(engine: MainLoops, algo: Algo) -> list[Kernel]:
+    recipe, plain = recipe_for(algo, FLOAT32), dots.kernels(FLOAT32, FLOAT32)
+    others = [passes.APPLY_EPILOGUE, scaled_sum.MIRROR, *direct.KERNELS, *complexes.KERNELS, substitution.KERNEL]
     others += [scaled_sum.kernel(COMPLEX64, mirrors) for mirrors in (False, True)]
     if isinstance(recipe, Recipe):
-        plain += engine.float_kernels(recipe)
-        others += [variant(kernel, is_convolution=True) for kernel in engine.float_kernels(recipe, True)]
-    return [*plain, *(variant(kernel, has_epilogue=True) for kernel in plain), *others]
+        plain += floats.kernels(recipe, engine)
+        others += emulated.kernels(recipe, engine)
+    return [*plain, *map(with_epilogue, plain), *others]
 
 
-def _of_doubles(engine: GpuEngine, algo: Algo) -> list[Kernel]:
+def _of_doubles(engine: MainLoops, algo: Algo) -> list[Kernel]:
     kernels = []
     for dtype in DOUBLES:
         is_complex = dtype.kind == "c"

@@ -1,149 +1,223 @@
 """Which engine runs a problem, and whether it emulates."""
 
 import os
-import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
-from ape.algos import AUTOMATIC, NATIVE, AnyRecipe
-from ape.arrays import HOST
+from ape.algos import AUTOMATIC, NATIVE, AnyRecipe, IntegerRecipe
+from ape.arrays import HOST, device_name
+from ape.costs import Card, Estimate
 from ape.costs import host as costs
-from ape.cuda.engines import Engine
 from ape.cuda.engines.cublas import CublasEngine
 from ape.cuda.engines.hopper import HopperEngine
-from ape.cuda.runtime import device
-from ape.errors import ApeValueError, UnavailableError
-from ape.planner import doubles
+from ape.cuda.lower import table
+from ape.cuda.lower.main_loops import Draft, MainLoops
+from ape.cuda.runtime import Program, cublas, device
+from ape.errors import ApeError, ApeValueError, UnavailableError
+from ape.planner import staging
 from ape.problem import Problem
-from ape.reference import NumpyEngine
+from ape.reference import engine as reference
 
-HOPPER, CUBLAS, NUMPY = HopperEngine(), CublasEngine(), NumpyEngine()
-ENGINES: dict[str, Engine] = {engine.name: engine for engine in (HOPPER, CUBLAS, NUMPY)}
+HOPPER, CUBLAS = HopperEngine(), CublasEngine()
+GPU_ENGINES = {engine.name: engine for engine in (HOPPER, CUBLAS)}
+ENGINES = (*GPU_ENGINES, reference.NAME)
 
-GPU_FOR_HOST_ARRAYS = 0
 _MANY_ROWS = 1024
+_MAX_K = 2**31 - 2**16  # the kernels count along k in 32 bits, a little past its end
 
 
-@dataclass(frozen=True)
-class Choice:
-    engine: Engine
+@dataclass
+class OnTheCpu:
     recipe: AnyRecipe
     reason: str
 
-    def placed(self, problem: Problem) -> Problem:
-        """The problem as the engine sees it."""
-        if problem.device != HOST or self.engine is NUMPY:
-            return problem
-        return replace(problem, out=problem.out._replace(device=GPU_FOR_HOST_ARRAYS))
+    engine = reference.NAME
 
-    def refusal(self, problem: Problem) -> str | None:
-        placed = self.placed(problem)
-        reason = self.engine.refusal(placed, self.recipe)
-        if not reason and placed.device != problem.device and not device.card(placed.device).has_memory_pools:
-            return "the GPU has no memory pools, which the copies of host arrays need"
-        return reason
+    def lower(self, panel: Problem) -> Draft:
+        step = reference.step(panel, self.recipe)
+        return Draft(costs.on_the_cpu(panel, len(self.recipe.scheme.terms)), lambda: Program((step,), step.workspace))
+
+    def still_pays(self, in_panels: Estimate) -> bool:
+        return True
 
 
-def choices(problem: Problem, limit: int = sys.maxsize) -> Iterator[Choice]:
-    """Yield the ways that can run a problem, best first. If there is none, raise the reasons."""
-    recipe = problem.recipe
-    if problem.engine is not None:
-        choice = Choice(ENGINES[problem.engine], recipe, "the engine was named")
-        native = replace(
-            choice, recipe=NATIVE, reason="the engine was named, and here the native product is the fastest"
+@dataclass
+class OnAGpu:
+    problem: Problem
+    card: Card
+    loops: MainLoops
+    recipe: AnyRecipe
+    reason: str
+    rival: Estimate | None = None  # which all its panels together must still beat
+    _whole: Draft | None = None
+
+    @property
+    def engine(self) -> str:
+        return self.loops.name
+
+    def refusal(self) -> str | None:
+        problem = self.problem
+        if reason := self.loops.refusal(self.card):
+            return reason
+        if problem.k > (most := _MAX_K // (1 + problem.is_complex)):
+            return f"k is {problem.k}, and the most is {most}"
+        return cublas.refusal() if table.calls_cublas(problem, self.recipe, self.loops) else None
+
+    def lower(self, panel: Problem) -> Draft:
+        """The whole problem is lowered only once, so the draft that was weighed is the one that runs."""
+        if panel is self.problem and self._whole:
+            return self._whole
+        draft = table.lower(
+            staging.on_gpu(panel) if panel.device == HOST else panel, self.recipe, self.card, self.loops
         )
-        is_free = problem.algo in AUTOMATIC and recipe.kind == "residues"
-        choice = native if is_free and not _residues_pay(problem, choice, limit) else choice
-        if reason := choice.refusal(problem):
-            kind = ApeValueError if choice.engine is NUMPY else UnavailableError
-            raise kind(f"`engine` '{problem.engine}' cannot run this product: {reason}.")
-        yield choice
-        if is_free and choice is not native:
-            yield native
-        return
+        if panel is self.problem:
+            self._whole = draft
+        return draft
+
+    @property
+    def estimate(self) -> Estimate:
+        return self.lower(self.problem).estimate
+
+    def still_pays(self, in_panels: Estimate) -> bool:
+        return self.rival is None or costs.emulation_pays(self.problem, in_panels, self.rival, self.card)
+
+
+Choice = OnTheCpu | OnAGpu
+
+
+def choices(problem: Problem, card: Card | None) -> Iterator[Choice]:
+    """Yield the ways that can run a problem, best first. If there is none, raise the reasons.
+
+    A problem on a GPU comes with its card. For host arrays no GPU is asked for until a way on it is reached.
+    """
     reasons = []
-    for choice in _candidates(problem, recipe, limit):
-        reasons.append(choice.refusal(problem))
+    for choice in _of_host_arrays(problem) if card is None else _on_a_card(problem, card):
+        reasons.append(choice.refusal() if isinstance(choice, OnAGpu) else None)
         if not reasons[-1]:
             yield choice
     if all(reasons):
-        raise UnavailableError(f"No engine can run this product: {'; '.join(map(str, dict.fromkeys(reasons)))}.")
+        raise refusal(problem.engine, "; ".join(map(str, dict.fromkeys(reasons))))
 
 
-def _residues_pay(problem: Problem, choice: Choice, limit: int) -> bool:
-    if choice.engine is NUMPY or choice.refusal(problem) or not problem.out.size:
-        return False
-    return doubles.seconds_saved(choice.placed(problem), choice.engine, limit) > 0
+def refusal(engine: str | None, reason: str) -> ApeError:
+    if engine is None:
+        return UnavailableError(f"No engine can run this product: {reason}.")
+    kind = ApeValueError if engine == reference.NAME else UnavailableError
+    return kind(f"`engine` '{engine}' cannot run this product: {reason}.")
 
 
-def _candidates(problem: Problem, recipe: AnyRecipe, limit: int) -> Iterator[Choice]:
-    """Yield the ways to run a problem, best first. Nothing is loaded for a way that is not reached."""
-    if problem.device != HOST:
-        yield from _gpu_candidates(problem, recipe, limit)
-        return
+def require_a_gpu_engine(engine: str | None, ordinal: int) -> None:
+    """Raise unless the named engine, or else any, may run on this GPU."""
+    if engine == reference.NAME:
+        raise refusal(
+            engine, f"the operands are on {device_name(ordinal)}, and a GPU array is never computed on the CPU"
+        )
+    if reason := device.refusal(ordinal):
+        raise refusal(engine, reason)
+
+
+def may_stay_on_the_host(problem: Problem) -> bool:
+    """Whether the CPU may stand in for a GPU that fails. Its bits differ, which batch invariance forbids."""
+    return problem.engine is None and not problem.batch_invariant
+
+
+def on_the_cpu(problem: Problem, reason: str) -> OnTheCpu:
+    """Return the fastest way to run a product of host arrays where they are."""
+    recipe = problem.recipe
+    if problem.algo in AUTOMATIC and isinstance(recipe, IntegerRecipe):
+        paired = replace(recipe, scheme=recipe.scheme.paired())
+        return OnTheCpu(paired, f"{reason}; the host's floating-point BLAS is exact here")
+    if problem.algo in AUTOMATIC and not problem.batch_invariant:
+        return OnTheCpu(NATIVE, f"{reason}; on a CPU the native product is the fastest")
+    return OnTheCpu(recipe, reason)
+
+
+_NAMED, _NAMED_NATIVE = "the engine was named", "the engine was named, and here the native product is the fastest"
+
+
+def _may_leave_residues(problem: Problem, recipe: AnyRecipe) -> bool:
+    return problem.algo in AUTOMATIC and recipe.kind == "residues"
+
+
+def _of_host_arrays(problem: Problem) -> Iterator[Choice]:
+    recipe = problem.recipe
+    if problem.engine == reference.NAME:
+        yield OnTheCpu(NATIVE, _NAMED_NATIVE) if _may_leave_residues(problem, recipe) else OnTheCpu(recipe, _NAMED)
+    elif problem.engine:
+        if reason := staging.refusal():
+            raise refusal(problem.engine, reason)
+        yield from _on_a_card(problem, device.described(staging.GPU))
+    else:
+        try:
+            if not (reason := _why_not_offloaded(problem)):
+                yield from _on_a_card(problem, device.described(staging.GPU))
+        except staging.GPU_ERRORS as error:
+            if not may_stay_on_the_host(problem):
+                raise
+            reason = f"the GPU failed ({error})"
+        yield on_the_cpu(problem, reason or "no GPU engine can run it")
+
+
+def _why_not_offloaded(problem: Problem) -> str | None:
     # For batch invariance the choice must not depend on the rows, so it is made as for many.
     shape = (*[1] * len(problem.batch), _MANY_ROWS, problem.n)
     rows = problem.part((0,) * len(shape), shape)[0] if problem.batch_invariant else problem
-    if not costs.copies_pay(rows, NUMPY.estimate(rows, on_the_cpu(problem, "").recipe)):
-        reason = "the operands are on the host, and too small for copying to a GPU to pay"
-    elif not _may_offload():
-        reason = "APE_OFFLOAD is 0, which keeps host arrays on the host"
-    elif unusable := device.refusal(GPU_FOR_HOST_ARRAYS):
-        reason = f"no GPU can be used ({unusable})"
-    else:
-        yield from _gpu_candidates(problem, recipe, limit)
-        reason = "no GPU engine can run it"
-    yield on_the_cpu(problem, reason)
-
-
-def _may_offload() -> bool:
+    if not costs.copies_pay(rows, costs.on_the_cpu(rows, len(on_the_cpu(problem, "").recipe.scheme.terms))):
+        return "the operands are on the host, and too small for copying to a GPU to pay"
     value = os.environ.get("APE_OFFLOAD") or "1"
     if value not in ("0", "1"):
         raise ApeValueError(f"APE_OFFLOAD is {value!r}. Set it to 0 to keep host arrays on the host, or else to 1.")
-    return value == "1"
+    if value == "0":
+        return "APE_OFFLOAD is 0, which keeps host arrays on the host"
+    return (unusable := staging.refusal()) and f"no GPU can be used ({unusable})"
 
 
-def on_the_cpu(problem: Problem, reason: str) -> Choice:
-    """The fastest way to run a product of host arrays where they are."""
-    recipe: Any = problem.recipe
-    if problem.algo in AUTOMATIC and problem.is_integer:
-        paired = replace(recipe, scheme=recipe.scheme.paired())
-        return Choice(NUMPY, paired, f"{reason}; the host's floating-point BLAS is exact here")
-    if problem.algo in AUTOMATIC and not problem.batch_invariant:
-        return Choice(NUMPY, NATIVE, f"{reason}; on a CPU the native product is the fastest")
-    return Choice(NUMPY, recipe, reason)
+def _on_a_card(problem: Problem, card: Card) -> Iterator[OnAGpu]:
+    recipe, named = problem.recipe, GPU_ENGINES.get(problem.engine or "")
+    if _may_leave_residues(problem, recipe):
+        yield from _in_fp64(problem, card, named)
+    elif named:
+        yield OnAGpu(problem, card, named, recipe, _NAMED)
+    elif recipe is NATIVE:
+        yield OnAGpu(problem, card, CUBLAS, NATIVE, "the native product is cuBLAS's")
+    else:
+        yield from _emulating(problem, card, recipe)
 
 
-def _gpu_candidates(problem: Problem, recipe: AnyRecipe, limit: int) -> Iterator[Choice]:
-    if recipe is NATIVE:
-        yield Choice(CUBLAS, NATIVE, "the native product is cuBLAS's")
-        return
-    if problem.algo in AUTOMATIC and recipe.kind == "residues":
-        engine = CUBLAS if HOPPER.card_refusal(max(problem.device, GPU_FOR_HOST_ARRAYS)) else HOPPER
-        choice = Choice(engine, recipe, "at this size, on this GPU, residues are the fastest")
-        if _residues_pay(problem, choice, limit):
-            yield choice
-        yield Choice(CUBLAS, NATIVE, "at this size, on this GPU, cuBLAS's own product is the fastest")
-        return
+def _in_fp64(problem: Problem, card: Card, named: MainLoops | None) -> Iterator[OnAGpu]:
+    """Each panel of residues packs its operands again, so they are weighed once more when the panels are known."""
+    loops, where = named or (HOPPER if card.is_hopper else CUBLAS), "at this size, on this GPU,"
+    residues = OnAGpu(problem, card, loops, problem.recipe, _NAMED if named else f"{where} residues are the fastest")
+    reason = _NAMED_NATIVE if named else f"{where} cuBLAS's own product is the fastest"
+    native = OnAGpu(problem, card, named or CUBLAS, NATIVE, reason)
+    if problem.out.size and not residues.refusal():
+        residues.rival = None if native.refusal() else native.estimate
+        if costs.emulation_pays(problem, residues.estimate, native.estimate, card):
+            yield residues
+    yield native
+
+
+def _emulating(problem: Problem, card: Card, recipe: AnyRecipe) -> Iterator[OnAGpu]:
     must_emulate = problem.is_integer or problem.batch_invariant or (problem.amplifies and problem.is_complex)
     may_go_native = problem.algo in AUTOMATIC and not must_emulate
-    for engine in (HOPPER, CUBLAS):
-        choice = Choice(engine, recipe, f"{engine.name} is the fastest engine that this GPU runs")
-        if may_go_native and problem.out.size and not choice.refusal(problem):
-            yield from _native_if_faster(choice.placed(problem), choice)
-        yield choice
+    for loops in (HOPPER, CUBLAS):
+        emulating = OnAGpu(problem, card, loops, recipe, f"{loops.name} is the fastest engine that this GPU runs")
+        if may_go_native and problem.out.size and problem.k and not emulating.refusal():
+            yield from _native_if_faster(emulating)
+        yield emulating
     if may_go_native:
-        yield Choice(CUBLAS, NATIVE, "no emulation fits the workspace limit")
+        yield OnAGpu(problem, card, CUBLAS, NATIVE, "no emulation fits the workspace limit")
 
 
-def _native_if_faster(problem: Problem, emulating: Choice) -> Iterator[Choice]:
-    engine = emulating.engine
-    emulated, native = engine.estimate(problem, emulating.recipe), engine.estimate(problem, NATIVE)
-    if emulated is None or native is None:
-        return
-    pays = costs.emulation_pays(problem, emulated, native, device.card(problem.device))
-    if problem.override.kernel == "native" if problem.override else not pays:
-        plain = "cuBLAS's own product" if native.gemms else "plain FP64" if problem.amplifies else "plain FP32"
+def _native_if_faster(emulating: OnAGpu) -> Iterator[OnAGpu]:
+    problem, card = emulating.problem, emulating.card
+    native = OnAGpu(problem, card, emulating.loops, NATIVE, "")
+    if problem.override:
+        is_faster = problem.override.kernel == "native"
+    else:
+        is_faster = not costs.emulation_pays(problem, emulating.estimate, native.estimate, card)
+    if is_faster:
+        is_cublas = native.estimate.gemms > 0
+        plain = "cuBLAS's own product" if is_cublas else "plain FP64" if problem.amplifies else "plain FP32"
         reason = f"at this size, on this GPU, {plain} is the fastest"
-        yield Choice(CUBLAS if native.gemms else engine, NATIVE, reason)
+        yield replace(native, loops=CUBLAS if is_cublas else native.loops, reason=reason)

@@ -1,18 +1,20 @@
 """Running a product in parts of its result, so that the workspace stays under a limit."""
 
-import itertools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
-from typing import Any
+from typing import NamedTuple
 
 from ape.arrays import ceil_div, round_up
-from ape.cuda.engines import Runnable
+from ape.costs import Estimate
 from ape.cuda.lower.arguments import BATCH_AXES, MAX_MATRICES
+from ape.cuda.lower.main_loops import UNKNOWN, Draft
+from ape.cuda.runtime import Program, Ref, Step, moved, rebound
+from ape.cuda.runtime.program import ONE, Repeat
 from ape.errors import ApeMemoryError
 from ape.formats import DOUBLES
-from ape.problem import ADDENDS, Operands, Problem, Shape
+from ape.problem import ADDENDS, Problem, Product, Shape
 
 _MAX_SIDE = 2**30  # the kernels count rows, columns, tiles and matrices in 32 bits
 _MAX_ENTRIES = 2**33
@@ -30,65 +32,23 @@ class LimitTooLowError(ApeMemoryError):
         self.needed = needed
 
 
-def _too_low(cause: str, needed: int) -> LimitTooLowError:
-    return LimitTooLowError(f"{cause}. Raise it with ape.set_workspace_limit.", needed)
+class _TooManyPanelsError(LimitTooLowError):
+    pass
 
 
-@dataclass(frozen=True)
-class _Panels:
-    """Of one shape, or smaller at the edges. There may be millions, so they are listed only as they run."""
-
-    problem: Problem
-    shape: Shape
-    programs: dict[Problem, Runnable]  # for each distinct part
-
-    @classmethod
-    def of(cls, problem: Problem, shape: Shape, build: Callable[[Problem], Runnable]) -> "_Panels":
-        origins = itertools.product(*map(problem.distinct_starts, itertools.count(), shape))
-        parts = (_part(problem, origin, shape)[0] for origin in origins)
-        return cls(problem, shape, {part: build(part) for part in parts})
-
-    @property
-    def count(self) -> int:
-        return math.prod(map(ceil_div, self.problem.out.shape, self.shape))
-
-    @property
-    def workspace(self) -> int:
-        return max(program.workspace for program in self.programs.values())
-
-    def __call__(self, operands: Operands) -> None:
-        problem, whole = self.problem, self.problem.out.shape
-        for origin in itertools.product(*map(range, [0] * len(whole), whole, self.shape)):
-            if problem.symmetric and origin[-1] >= origin[-2] + self.shape[-2]:
-                continue
-            part, a, b = _part(problem, origin, self.shape)
-            others = {name: x.offset(origin) for name in (*ADDENDS, "out") if (x := getattr(problem, name))}
-            moved = {name: getattr(operands, name) + offset for name, offset in {"a": a, "b": b, **others}.items()}
-            self.programs[part](operands._replace(**moved))
+_WAY_OUT = "Raise it with ape.set_workspace_limit."
 
 
-def _part(problem: Problem, origin: Shape, shape: Shape) -> tuple[Problem, int, int]:
-    whole = problem.out.shape
-    return problem.part(origin, tuple(min(side, end - at) for side, end, at in zip(shape, whole, origin, strict=True)))
+class Fitted(NamedTuple):
+    """A program whose workspace keeps to the limit."""
+
+    program: Program
+    panels: int
+    estimate: Estimate
 
 
-@dataclass(frozen=True)
-class _Halves:
-    """The first half of k, and then the second added to it. Only wrapping integer sums can be cut so at no cost."""
-
-    first: Runnable
-    second: Runnable
-    a_offset: int
-    b_offset: int
-
-    @property
-    def workspace(self) -> int:
-        return max(self.first.workspace, self.second.workspace)
-
-    def __call__(self, operands: Operands) -> None:
-        self.first(operands)
-        a, b = operands.a + self.a_offset, operands.b + self.b_offset
-        self.second(operands._replace(a=a, b=b, c=operands.out, beta=1))
+def _built(draft: Draft) -> Fitted:
+    return Fitted(draft.program(), 1, draft.estimate)
 
 
 def _halved(shape: Shape, is_double: bool = False) -> Shape:
@@ -108,49 +68,105 @@ def _is_addressable(panel: Problem) -> bool:
 
 
 def _fewest_panels(problem: Problem) -> int:
-    """That the kernels' indices need, whatever the limit."""
+    """Return how many panels the kernels' indices need, whatever the limit."""
     shape = problem.out.shape
     while not _is_addressable(problem.part((0,) * len(shape), shape)[0]):
         shape = _halved(shape)
     return math.prod(map(ceil_div, problem.out.shape, shape))
 
 
-def within_limit(problem: Problem, build: Callable[[Problem], Runnable], limit: int) -> tuple[Runnable, int]:
-    """Return a program whose workspace fits the limit, and its number of panels."""
+def within_limit(problem: Problem, lower: Callable[[Problem], Draft], limit: int) -> Fitted:
+    """Lower the problem whole if it fits, and else in panels."""
+    whole = _built(lower(problem)) if _is_addressable(problem) else None
+    if whole and whole.program.workspace <= limit:
+        return whole
+    return _Cutter(
+        problem, cache(lambda part: whole if whole and part == problem else _built(lower(part))), limit
+    ).fitted(problem)
 
-    @cache  # halving k again and again gives only two lengths at each depth
-    def fitted(part: Any) -> tuple[Runnable, int]:
+
+class _Cutter:
+    def __init__(self, problem: Problem, build: Callable[[Problem], Fitted], limit: int) -> None:
+        self.build, self.limit = build, limit
+        self.most = max(_MANY_PANELS, problem.out.size * max(problem.k, 1) // _LITTLE_WORK, _fewest_panels(problem))
+        self.fitted = cache(self._fitted)  # halving k again and again gives only two lengths at each depth
+
+    def _fitted(self, problem: Problem) -> Fitted:
+        """Only wrapping integer sums can have k cut at no cost, by adding the second half to the first."""
         try:
-            return _in_panels(part, build, limit)
-        except LimitTooLowError:
-            if not part.is_integer or part.exact_bits or part.epilogue or part.k <= _LEAST_K:
+            return self._in_panels(problem)
+        except LimitTooLowError as error:
+            wraps = problem.is_exact and not problem.exact_bits
+            if isinstance(error, _TooManyPanelsError) or not wraps or problem.k <= _LEAST_K:
                 raise
-        half = part.k // 2
-        first, first_count = fitted(part.with_k(half))
-        second, second_count = fitted(replace(part.with_k(part.k - half), c=part.out))
-        return _Halves(first, second, half * part.a.strides[-1], half * part.b.strides[-2]), first_count + second_count
+        assert isinstance(problem, Product)
+        half = problem.k // 2
+        first = self.fitted(problem.with_k(half))
+        second = self.fitted(replace(problem.with_k(problem.k - half), c=problem.out))
+        a, b = Ref("a", half * problem.a.strides[-1]), Ref("b", half * problem.b.strides[-2])
+        adding = rebound(second.program, a=a, b=b, c=Ref("out"), integer_beta=ONE)
+        workspace = max(first.program.workspace, second.program.workspace)
+        return Fitted(Program((first.program, adding), workspace), self._few(first.panels + second.panels), UNKNOWN)
 
-    program, count = fitted(problem)
-    work = problem.out.size * max(problem.k, 1)
-    if count > max(_MANY_PANELS, work // _LITTLE_WORK) and count > _fewest_panels(problem):
-        cause = f"A workspace limit of {limit} bytes would cut this call into {count} small panels"
-        raise _too_low(f"{cause}, and the most is {_MANY_PANELS}", limit + 1)
-    return program, count
+    def _few(self, count: int) -> int:
+        if count > self.most:
+            cause = f"A workspace limit of {self.limit} bytes would cut this call into {count} small panels"
+            raise _TooManyPanelsError(f"{cause}, and the most is {_MANY_PANELS}. {_WAY_OUT}", self.limit + 1)
+        return count
+
+    def _in_panels(self, problem: Problem) -> Fitted:
+        shape = problem.out.shape
+        while True:
+            first, _, _ = problem.part((0,) * len(shape), shape)
+            if _is_addressable(first):
+                if (needed := self.build(first).program.workspace) <= self.limit:
+                    fitted = self._of_shape(problem, shape)
+                    if (needed := fitted.program.workspace) <= self.limit:
+                        return fitted
+                if first.out.size == 1:
+                    cause = f"With k = {problem.k}, even the smallest panel needs {needed} bytes of workspace"
+                    raise LimitTooLowError(f"{cause}, and the limit is {self.limit}. {_WAY_OUT}", needed)
+            shape = _halved(shape, problem.dtype in DOUBLES)
+
+    def _of_shape(self, problem: Problem, shape: Shape) -> Fitted:
+        """Return panels of this shape, or smaller at the edges. There may be millions, so alike ones make a loop."""
+        count, used = self._few(math.prod(map(ceil_div, problem.out.shape, shape))), list[Fitted]()
+        runs = [problem.runs(axis, side) for axis, side in enumerate(shape)]
+
+        def steps(origin: Shape) -> list[Step]:
+            if len(origin) == len(shape):
+                part, offsets = _part(problem, origin, shape)
+                used.append(self.build(part))
+                return [moved(used[-1].program, **offsets)]
+            found: list[Step] = []
+            for run in _below_the_diagonal(runs, origin, shape) if problem.symmetric else runs[len(origin)]:
+                inner = steps((*origin, run[0]))
+                found += [Repeat(len(run), _advances(problem, origin, run, shape), tuple(inner))] if run[1:] else inner
+            return found
+
+        program = Program(tuple(steps(())), max(x.program.workspace for x in used))
+        seconds, launches, gemms = max(x.estimate for x in used)
+        return Fitted(program, count, Estimate(count * seconds, count * launches, count * gemms))
 
 
-def _in_panels(problem: Problem, build: Callable[[Problem], Runnable], limit: int) -> tuple[Runnable, int]:
-    shape, build = problem.out.shape, cache(build)
-    if _is_addressable(problem) and (program := build(problem)).workspace <= limit:
-        return program, 1
-    while True:
-        first, _, _ = problem.part((0,) * len(shape), shape)
-        if _is_addressable(first):
-            needed = build(first).workspace
-            if needed <= limit:
-                panels = _Panels.of(problem, shape, build)
-                if (needed := panels.workspace) <= limit:
-                    return panels, panels.count
-            if first.out.size == 1:
-                cause = f"With k = {problem.k}, even the smallest panel needs {needed} bytes of workspace"
-                raise _too_low(f"{cause}, and the limit is {limit}", needed)
-        shape = _halved(shape, problem.dtype in DOUBLES)
+def _part(problem: Problem, origin: Shape, shape: Shape) -> tuple[Problem, dict[str, int]]:
+    """Return a panel's problem, and how many bytes further on each of its arrays starts."""
+    sides = (min(side, end - at) for side, end, at in zip(shape, problem.out.shape, origin, strict=True))
+    part, a, b = problem.part(origin, tuple(sides))
+    others = {name: x.offset(origin) for name in (*ADDENDS, "out") if (x := getattr(problem, name))}
+    return part, {"a": a, "b": b, **others}
+
+
+def _advances(problem: Problem, origin: Shape, run: range, shape: Shape) -> dict[str, int]:
+    """Return the bytes from one panel to the next, along the axis that follows those of `origin`."""
+    rest = (0,) * (len(shape) - len(origin) - 1)
+    first, second = (_part(problem, (*origin, start, *rest), shape)[1] for start in run[:2])
+    return {name: second[name] - offset for name, offset in first.items() if second[name] != offset}
+
+
+def _below_the_diagonal(runs: list[list[range]], origin: Shape, shape: Shape) -> list[range]:
+    """Return the runs of a symmetric matrix's next axis. Each row of panels has its own length."""
+    if not origin:
+        return [range(start, start + 1) for run in runs[0] for start in run]
+    clipped = (range(run.start, min(run.stop, origin[0] + shape[0]), run.step) for run in runs[1])
+    return [run for run in clipped if run]

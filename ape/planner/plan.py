@@ -1,20 +1,37 @@
-"""A problem's choice and program, built once."""
+"""A plan: all that was decided for an operation, and the program that runs it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import Any
+from functools import partial
+from typing import NamedTuple
 
-from ape.algos import NATIVE
-from ape.arrays import HOST, Geometry
-from ape.cuda.engines import Runnable, Splitter
+from ape.algos import FP32F, Algo, NativeRecipe
+from ape.arrays import HOST
+from ape.costs import Card, Estimate
+from ape.costs import attention as attention_costs
+from ape.cuda.lower import attention as attention_lowering
+from ape.cuda.lower import substitution
+from ape.cuda.lower.main_loops import UNKNOWN, Draft
+from ape.cuda.lower.product import presplit, scaled_sum
+from ape.cuda.runtime import Program, Step, device, executor, rebound
+from ape.cuda.runtime.program import ONE, ZERO
 from ape.errors import ApeValueError
 from ape.formats import COMPLEX64
 from ape.planner import staging, tuning
-from ape.planner.caches import plan_cache
-from ape.planner.choice import NUMPY, Choice, choices, on_the_cpu
+from ape.planner.attention import why_composed
+from ape.planner.choice import (
+    CUBLAS,
+    HOPPER,
+    Choice,
+    OnAGpu,
+    choices,
+    may_stay_on_the_host,
+    on_the_cpu,
+    require_a_gpu_engine,
+)
 from ape.planner.panels import LimitTooLowError, within_limit
-from ape.problem import ADDENDS, ARRAYS, Operands, Problem, Product
+from ape.problem import Attention, Operands, Operation, Pieces, Problem, Product, Substitution
+from ape.reference import engine as reference
 
 _LOW_WORKSPACE = 128 << 20
 _MAX_K = 2**36  # only a broadcast is likely to be longer, and its sum would run for hours
@@ -22,69 +39,32 @@ _MAX_K = 2**36  # only a broadcast is likely to be longer, and its sum would run
 
 @dataclass(frozen=True)
 class Plan:
-    problem: Problem
+    problem: Operation
     limit: int
     engine: str
     algo: str  # what runs, unless the values decide otherwise
     reason: str
-    program: Runnable | None  # None when the result is empty
+    program: Program | None  # None if the result is empty, or for attention that is composed of other calls
     panels: int = 1
-    workspace: int = 0  # on the device that multiplies
-
-    @cached_property
-    def reuses_b(self) -> bool:
-        return self.problem.prepared is not None and self.problem.prepared.engine == self.engine
-
-    @cached_property
-    def _extents(self) -> list[tuple[Any, ...]]:
-        """Of `out`, and then of each input: its place among the addresses, its name, and the bytes that it spans."""
-        arrays = ((ARRAYS.index(name), name, getattr(self.problem, name)) for name in ("out", "a", "b", *ADDENDS))
-        return [(index, name, *x.extent()) for index, name, x in arrays if x]
-
-    def overwrites_an_input(self, addresses: Sequence[int]) -> bool:
-        """Whether writing an entry of `out` could change what a later entry reads."""
-        problem, ((at, _, low, high), *inputs) = self.problem, self._extents
-        out, target = problem.out, addresses[at]
-        for index, name, start, end in inputs:
-            if (address := addresses[index]) + start < target + high and target + low < address + end:
-                x = getattr(problem, name)
-                has_same_entries = (address, x.strides, x.dtype.itemsize) == (target, out.strides, out.dtype.itemsize)
-                is_read_first = has_same_entries and name in ADDENDS and not problem.symmetric
-                if not is_read_first and x.overlaps(address, out, target):
-                    return True
-        return False
-
-    @cached_property
-    def for_capture(self) -> "Plan":
-        """A graph's replays take the host no time, so another way may be faster there."""
-        return plan_for(replace(self.problem, counts_host=False), self.limit) if self.problem.counts_host else self
-
-    def with_dense_result(self) -> "Plan":
-        """The same product, into a new array."""
-        out = self.problem.out
-        return plan_for(replace(self.problem, out=Geometry.dense(out.shape, out.dtype, out.device)), self.limit)
-
-    @cached_property
-    def via_temporary(self) -> tuple["Plan", "Plan"]:
-        """A plan that writes to a dense temporary, and one that copies that to `out`."""
-        first = self.with_dense_result()
-        return first, plan_for(Product.copying(first.problem.out, self.problem.out), self.limit)
-
-
-@dataclass(frozen=True)
-class _Mirrored:
-    """One triangle of a symmetric product, and then a pass that fills in the other and adds `c` to both."""
-
-    triangle: Runnable
-    mirror: Runnable
+    estimate: Estimate = UNKNOWN  # of that program, which is what routing weighs
 
     @property
     def workspace(self) -> int:
-        return self.triangle.workspace
+        """The bytes of scratch memory, on the device that multiplies."""
+        return self.program.workspace if self.program else 0
 
-    def __call__(self, operands: Operands) -> None:
-        self.triangle(operands._replace(c=0, beta=0))
-        self.mirror(operands._replace(alpha=1))
+
+def plan(problem: Operation, limit: int, card: Card | None = None) -> Plan:
+    """Plan an operation within a workspace limit. Unless it is given, the driver describes the arrays' `card`."""
+    if isinstance(problem, Attention):
+        return _of_attention(problem, limit, card)
+    if isinstance(problem, Substitution):
+        return Plan(problem, limit, CUBLAS.name, Algo.NATIVE, "it is a diagonal block", substitution.program(problem))
+    assert isinstance(problem, Problem)
+    if problem.out.size:
+        require_short_sums(problem.k)
+    card = card or _card_of(problem)
+    return _of_sums(tuning.applied(problem, card), limit, card)
 
 
 def require_short_sums(k: int) -> None:
@@ -92,72 +72,95 @@ def require_short_sums(k: int) -> None:
         raise ApeValueError(f"Each entry would sum k = {k} terms, and the most is {_MAX_K}. Multiply in parts.")
 
 
-@plan_cache
-def plan_for(problem: Problem, limit: int) -> Plan:
-    if problem.out.size:
-        require_short_sums(problem.k)
-    problem = tuning.applied(problem)
-    too_large = []
-    for choice in choices(problem, limit):
+def _card_of(problem: Problem) -> Card | None:
+    if problem.device == HOST:
+        return None
+    require_a_gpu_engine(problem.engine, problem.device)
+    return device.described(problem.device)
+
+
+def _of_attention(problem: Attention, limit: int, card: Card | None) -> Plan:
+    if reason := why_composed(problem, limit, card):
+        return Plan(problem, limit, "", problem.algo, f"it is composed of products, because {reason}", None)
+    card, regrouped = card or device.card(problem.device), problem.with_groups_as_queries()
+    program, estimate = attention_lowering.program(regrouped, card, limit), attention_costs.fused(card, regrouped)
+    reason = "the fused kernels can run it"
+    return Plan(problem, limit, HOPPER.name, FP32F.name, reason, program, len(program.steps), Estimate(estimate))
+
+
+def _of_sums(problem: Problem, limit: int, card: Card | None) -> Plan:
+    whole, too_large = problem, []
+    if limit < _LOW_WORKSPACE or problem.symmetric:  # whose mirror adds `c`
+        whole = replace(problem, low_workspace=limit < _LOW_WORKSPACE, c=None if problem.symmetric else problem.c)
+    for choice in choices(whole, card):
         try:
-            return _plan(problem, choice, limit)
+            if found := _by_choice(problem, whole, choice, limit):
+                return found
         except LimitTooLowError as error:
             too_large.append(error)
-        except staging.GPU_ERRORS as error:
-            if choice.engine is NUMPY or not _may_stay_on_the_host(problem):
-                raise
-            return _plan_on_the_cpu(problem, limit, error)
         if problem.batch_invariant:  # whether a panel fits must not decide the bits
             break
     raise min(too_large, key=lambda error: error.needed)
 
 
-def _may_stay_on_the_host(problem: Problem) -> bool:
-    """Whether the CPU may stand in for a GPU that fails. Its bits differ, which batch invariance forbids."""
-    return problem.device == HOST and problem.engine is None and not problem.batch_invariant
-
-
-def _plan_on_the_cpu(problem: Problem, limit: int, error: Exception) -> Plan:
-    return _plan(problem, on_the_cpu(problem, f"the GPU failed ({error})"), limit)
-
-
-def _run_on_the_cpu(problem: Problem, limit: int, error: Exception, operands: Operands) -> None:
-    plan = _plan_on_the_cpu(problem, limit, error)
-    assert plan.program
-    plan.program(operands)
-    if operands.log:
-        operands.log[-1] = replace(operands.log[-1], engine=plan.engine, note=plan.reason)
-
-
-def _plan(problem: Problem, choice: Choice, limit: int) -> Plan:
-    engine, recipe = choice.engine, choice.recipe
-    algo = recipe.scheme.name
+def _by_choice(problem: Problem, whole: Problem, choice: Choice, limit: int) -> Plan | None:
+    """Return None if the choice's panels are slower than its rival."""
+    algo = choice.recipe.scheme.name
     if problem.out.size == 0:
-        return Plan(problem, limit, engine.name, algo, "the result is empty", None)
+        return Plan(problem, limit, choice.engine, algo, "the result is empty", None)
+    lower: Callable[[Problem], Draft] = choice.lower
+    if isinstance(choice, OnAGpu) and problem.device == HOST:
+        lower = partial(_staged, choice, limit)
+    fitted = within_limit(whole, lower, limit)
+    if not choice.still_pays(fitted.estimate):
+        return None
+    program = _mirrored(fitted.program, replace(whole, c=problem.c), choice) if problem.symmetric else fitted.program
     reason = choice.reason if problem.k else "k or alpha is 0, so there is nothing to multiply"
-    ordinal = choice.placed(problem).device
+    return Plan(problem, limit, choice.engine, algo, reason, program, fitted.panels, fitted.estimate)
 
-    def build(panel: Problem) -> Runnable:
-        if ordinal == problem.device:
-            return engine.build(panel, recipe)
-        fallback = partial(_run_on_the_cpu, panel, limit) if _may_stay_on_the_host(problem) else None
-        return staging.Staged(panel, engine.build(staging.on_gpu(panel, ordinal), recipe), ordinal, fallback)
 
-    whole = replace(problem, low_workspace=limit < _LOW_WORKSPACE)
-    program, panels = within_limit(replace(whole, c=None) if problem.symmetric else whole, build, limit)
-    if problem.symmetric:
-        program = _Mirrored(program, (NUMPY if problem.device == HOST else engine).mirror(whole))
-    return Plan(problem, limit, engine.name, algo, reason, program, panels, program.workspace)
+def _mirrored(triangle: Program, problem: Problem, choice: Choice) -> Program:
+    """Return one triangle of a symmetric product, and then a pass that fills in the other and adds `c` to both."""
+    card = choice.card if isinstance(choice, OnAGpu) and problem.device != HOST else None
+    mirror: Step = scaled_sum.mirror(problem, card) if card else reference.mirror(problem)
+    first = rebound(triangle, c=ZERO, beta=ZERO, beta_imaginary=ZERO)
+    second = rebound(mirror, alpha=ONE, alpha_imaginary=ZERO, turn_real=ONE, turn_imaginary=ZERO)
+    return Program((first, second), triangle.workspace)
+
+
+def _staged(choice: OnAGpu, limit: int, panel: Problem) -> Draft:
+    def fallback(reason: str) -> Program:
+        return within_limit(panel, on_the_cpu(panel, reason).lower, limit).program
+
+    draft = choice.lower(panel)
+    instead = fallback if may_stay_on_the_host(panel) else None
+    return Draft(draft.estimate, lambda: staging.program(panel, draft.program(), instead))
+
+
+class Splitter(NamedTuple):
+    """Splits B beforehand."""
+
+    pieces: Pieces
+    size: int  # the bytes of GPU memory that it fills
+    run: Callable[[int, int, int], object]  # from the addresses of B and of that, and a stream, to `Operands.prepared`
 
 
 def splitter_for(problem: Product) -> Splitter | None:
-    """How to split B beforehand, if the way that this problem would run has a use for that."""
-    choice = next(choices(problem))
-    if (
-        choice.recipe is NATIVE
-        or problem.dtype == COMPLEX64
-        or problem.b.size == 0
-        or choice.placed(problem).device != problem.device
-    ):
+    """Return how to split B beforehand, if the way that this problem would run has a use for that."""
+    choice = next(choices(problem, _card_of(problem)))
+    if isinstance(recipe := choice.recipe, NativeRecipe) or problem.dtype == COMPLEX64 or problem.b.size == 0:
         return None
-    return choice.engine.splitter(problem, choice.recipe)
+    if not isinstance(choice, OnAGpu):
+        return Splitter(
+            Pieces(choice.engine, recipe.split), 0, lambda b, *_: reference.presplit(problem.b.at(b), recipe)
+        )
+    if problem.device == HOST:
+        return None
+    program, pieces = presplit.program(problem, recipe, choice.card, choice.loops)
+    pack = executor.load(program, problem.device)
+
+    def run(b: int, memory: int, stream: int) -> int:
+        pack(Operands(b=b, workspace=memory), stream, None)
+        return memory
+
+    return Splitter(pieces, program.workspace, run)

@@ -1,76 +1,85 @@
 """Running a product of host arrays on a GPU."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
-from ape.arrays import Geometry
-from ape.cuda.engines import Runnable
-from ape.cuda.runtime import device
+from ape.arrays import HOST, Geometry
+from ape.cuda.runtime import Program, device, executor
 from ape.cuda.runtime.device import PER_THREAD_STREAM
 from ape.errors import ApeMemoryError, DeviceError
-from ape.problem import ADDENDS, Operands, Problem
+from ape.problem import Operands, Outcome, Problem
+from ape.reference import engine as reference
 
+GPU = 0  # that takes host arrays
 GPU_ERRORS = (ApeMemoryError, DeviceError)  # it is full, another process has taken it, or it has failed
 
 
 def _nesting(x: Geometry) -> tuple[int, ...]:
-    """The axes, from the outermost in memory to the innermost."""
+    """Return the axes, from the outermost in memory to the innermost."""
     return tuple(sorted(range(len(x.shape)), key=lambda axis: -abs(x.strides[axis])))
 
 
-def _compact(x: Geometry, ordinal: int) -> Geometry:
-    return x.compact(_nesting(x), x.dtype, ordinal)
+def _compact(x: Geometry) -> Geometry:
+    return x.compact(_nesting(x), x.dtype, GPU)
 
 
 def _in_memory_order(x: Geometry) -> Geometry:
     return x.distinct().permuted(_nesting(x))
 
 
-def on_gpu(problem: Problem, ordinal: int) -> Problem:
-    """The product of the operands' copies."""
-    a, moved = _compact(problem.a, ordinal), problem.mapped(lambda x: _compact(x, ordinal))
-    b = a.transposed() if problem.symmetric else _compact(problem.b, ordinal)  # one copy may serve as both
-    return replace(moved, a=a, b=b, prepared=None)
+def refusal() -> str | None:
+    """Return why host arrays cannot go to a GPU, or None."""
+    if reason := device.refusal(GPU):
+        return reason
+    return None if device.card(GPU).has_memory_pools else "it has no memory pools, which the copies of host arrays need"
 
 
-class _Progress:
-    has_written = False
+def on_gpu(problem: Problem) -> Problem:
+    """Return the product of the operands' copies."""
+    a = _compact(problem.a)
+    b = a.transposed() if problem.symmetric else _compact(problem.b)  # one copy may serve as both
+    return replace(problem.mapped(_compact), a=a, b=b, prepared=None)
 
 
-@dataclass(frozen=True)
+def program(problem: Problem, on_copies: Program, fallback: Callable[[str], Program] | None) -> Program:
+    """Its workspace is GPU memory, the copies included. NumPy has no allocator for that, so the driver's serves."""
+    inputs = {"a": problem.a} if problem.symmetric else problem.inputs_by_name
+    copies = sum(x.distinct().nbytes for x in (*inputs.values(), problem.out))
+    return Program((Staged(inputs, problem.out, on_copies, fallback),), on_copies.workspace + copies)
+
+
+@dataclass
 class Staged:
-    """Copies the operands in, runs `program` on the copies, and waits for the result."""
+    """Copies the inputs in, runs a program on the copies, and waits for the result."""
 
-    problem: Problem
-    program: Runnable
-    ordinal: int
-    fallback: Callable[[Exception, Operands], None] | None  # for when the GPU fails
+    inputs: dict[str, Geometry]
+    out: Geometry
+    on_copies: Program
+    fallback: Callable[[str], Program] | None  # the CPU's program, given why the GPU failed
+    _executable: executor.Executable | None = None
 
-    @property
-    def workspace(self) -> int:
-        """Of GPU memory, the copies included. NumPy has no allocator for it, so the driver's serves."""
-        arrays = (getattr(self.problem, name) for name in (*self._inputs, "out"))
-        return self.program.workspace + sum(x.distinct().nbytes for x in arrays if x)
-
-    @property
-    def _inputs(self) -> tuple[str, ...]:
-        return ("a",) if self.problem.symmetric else ("a", "b", *ADDENDS)
-
-    def __call__(self, operands: Operands) -> None:
-        progress = _Progress()
+    def run(self, operands: Operands, log: list[Outcome] | None) -> None:
+        has_written = False
         try:
-            self._run(operands, progress)
+            with self._multiplied(operands, log) as download:
+                has_written = True
+                download()
         except GPU_ERRORS as error:
-            if not self.fallback or progress.has_written:  # `out` may be `c`
+            if not self.fallback or has_written:  # `out` may be `c`
                 raise
-            self.fallback(error, operands)
+            reason = f"the GPU failed ({error})"
+            executor.load(self.fallback(reason), HOST)(operands, 0, log)
+            if log:
+                log[-1] = replace(log[-1], engine=reference.NAME, note=reason)
 
-    def _run(self, operands: Operands, progress: _Progress) -> None:
-        gpu, stream, problem = device.gpu(self.ordinal), PER_THREAD_STREAM, self.problem
+    @contextlib.contextmanager
+    def _multiplied(self, operands: Operands, log: list[Outcome] | None) -> Iterator[Callable[[], None]]:
+        """Yield, once the GPU has the result, the function that brings it to `out`."""
+        gpu, stream = device.gpu(GPU), PER_THREAD_STREAM
+        self._executable = self._executable or executor.load(self.on_copies, GPU)
         with gpu.current(), contextlib.ExitStack() as allocations:
 
             def allocate(n_bytes: int) -> int:
@@ -78,8 +87,8 @@ class Staged:
                 allocations.callback(gpu.free, address, stream)
                 return address
 
-            def upload(x: Geometry | None, address: int) -> int:
-                if x is None or x.size == 0:
+            def upload(x: Geometry, address: int) -> int:
+                if x.size == 0:
                     return 0
                 array = np.ascontiguousarray(_in_memory_order(x).at(address))
                 copy = allocate(array.nbytes)
@@ -87,17 +96,17 @@ class Staged:
                 gpu.wait(stream)  # `array` may be a temporary
                 return copy
 
+            def download() -> None:
+                gpu.download(destination, out, stream)
+                if destination is not target:
+                    target[...] = destination
+
             allocations.callback(gpu.wait, stream)  # the driver gives freed memory back at a wait
-            out, workspace = allocate(problem.out.nbytes), allocate(self.program.workspace)
-            copies: dict[str, Any] = {
-                name: upload(getattr(problem, name), getattr(operands, name)) for name in self._inputs
-            }
+            out, workspace = allocate(self.out.nbytes), allocate(self.on_copies.workspace)
+            copies = {name: upload(x, getattr(operands, name)) for name, x in self.inputs.items()}
             copies.setdefault("b", copies["a"])
-            self.program(operands._replace(**copies, out=out, workspace=workspace, prepared=0, stream=stream))
-            target = _in_memory_order(problem.out).at(operands.out)
+            self._executable(operands._replace(**copies, out=out, workspace=workspace, prepared=0), stream, log)
+            target = _in_memory_order(self.out).at(operands.out)
             destination = target if target.flags.c_contiguous else np.empty(target.shape, target.dtype)
             gpu.wait(stream)
-            progress.has_written = True
-            gpu.download(destination, out, stream)
-            if destination is not target:
-                target[...] = destination
+            yield download

@@ -12,10 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ape.algos import Algo
-from ape.arrays import HOST
-from ape.costs import Card
+from ape.costs.cards import CLUSTER_SIZES, Card
 from ape.cuda.engines.hopper import packed_tiles, streamed_tiles
-from ape.cuda.runtime import device
 from ape.errors import ApeValueError
 from ape.files import locked, replace_text
 from ape.problem import Override, Problem
@@ -24,11 +22,12 @@ FORMAT, VERSION = "ape-tuning", 1
 UNTUNED = Override("model")  # asks for the cost model's own choice, whatever the file says
 MOST_PARTS = 256  # of k, as planes or slices
 
-FIELDS: dict[str, dict[str, Any]] = {  # that each kernel takes, and their values
+# What each kernel takes, by the names of the file's keys and the command line's flags, and the values that each allows.
+FIELDS: dict[str, dict[str, Any]] = {
     "native": {},
     "packed": {"tile": [(tile.rows, tile.columns) for tile in packed_tiles.TILES], "slices": range(1, MOST_PARTS + 1)},
     **{
-        name: {"width": form.widths, "team": streamed_tiles.CLUSTER_SIZES, "planes": range(1, MOST_PARTS + 1)}
+        name: {"width": form.widths, "team": CLUSTER_SIZES, "planes": range(1, MOST_PARTS + 1)}
         for name, form in streamed_tiles.FORMS.items()
     },
 }
@@ -48,29 +47,28 @@ class Key(NamedTuple):
         return self._replace(card="".join(filter(str.isalnum, self.card.casefold())))
 
 
-def applied(problem: Problem) -> Problem:
-    """The problem, with the override that was tuned for it, if there is one."""
+def applied(problem: Problem, card: Card | None) -> Problem:
+    """Return the problem, with the override that was tuned for it on this card, if there is one."""
     if problem.override == UNTUNED:
         return replace(problem, override=None)
-    if not _is_tunable(problem) or not (table := loaded()) or device.refusal(problem.device):
+    if not (card and card.is_hopper and _is_tunable(problem) and (table := loaded())):
         return problem
-    card = device.card(problem.device)
     found = table.get(Key(card.name, card.sms, problem.m, problem.n, problem.k).plain())
     if found and found.kernel == "native" and problem.amplifies:  # it was SGEMM that won, which cannot run this
         return problem
-    return replace(problem, override=found) if found and card.capability == (9, 0) else problem
+    return replace(problem, override=found) if found else problem
 
 
 def _is_tunable(problem: Problem) -> bool:
     is_free = not (problem.override or problem.batch_invariant or problem.prepared)
     is_plain = problem.matrices == 1 and all(x.dtype == np.float32 for x in (problem.a, problem.b, problem.out))
     is_plain = is_plain and problem.kind == "product" and not problem.symmetric
-    on_hopper = problem.device != HOST and problem.engine in (None, "hopper")
+    on_hopper = problem.engine in (None, "hopper")
     return problem.algo is Algo.AUTO and on_hopper and is_free and is_plain
 
 
 def is_for(key: Key, card: Card) -> bool:
-    return card.capability == (9, 0) and key.plain() == key._replace(card=card.name, sms=card.sms).plain()
+    return card.is_hopper and key.plain() == key._replace(card=card.name, sms=card.sms).plain()
 
 
 def location() -> Path:
@@ -135,11 +133,12 @@ def override_of(fields: Mapping[str, Any]) -> Override:
         if any(type(part) is not int for part in parts) or value not in allowed:
             wanted = f"from 1 to {allowed[-1]}" if isinstance(allowed, range) else f"one of {str(allowed)[1:-1]}"
             raise ApeValueError(f"`{name}` is {value!r}, and must be {wanted}")
-    return Override(kernel, **values)
+    return Override(kernel, cluster_size=values.pop("team", None), **values)
 
 
 def fields_of(override: Override) -> dict[str, Any]:
-    return {name: value for name, value in asdict(override).items() if value is not None}
+    fields = {"team" if name == "cluster_size" else name: value for name, value in asdict(override).items()}
+    return {name: value for name, value in fields.items() if value is not None}
 
 
 def save(path: Path, changes: Mapping[Key, Override | None]) -> None:

@@ -1,19 +1,21 @@
 """One validated operation, without its data, and the data that goes with it."""
 
-from ape.problem.attention import Attention, AttentionOperands
-from ape.problem.base import ADDENDS, ARRAYS, Override, Pieces, Problem, Shape
+from ape.problem.attention import Attention
+from ape.problem.base import ADDENDS, Operation, Override, Pieces, Problem, Shape
 from ape.problem.convolution import Convolution, Slide, Sliding
-from ape.problem.operands import Operands, Outcome
+from ape.problem.operands import SLOTS, Operands, Table
+from ape.problem.outcome import Outcome
 from ape.problem.product import Product
+from ape.problem.substitution import Substitution
 from ape.problem.transposed import Transposed
 
 __all__ = [
     "ADDENDS",
-    "ARRAYS",
+    "SLOTS",
     "Attention",
-    "AttentionOperands",
     "Convolution",
     "Operands",
+    "Operation",
     "Outcome",
     "Override",
     "Pieces",
@@ -22,5 +24,7 @@ __all__ = [
     "Shape",
     "Slide",
     "Sliding",
+    "Substitution",
+    "Table",
     "Transposed",
 ]

@@ -2,16 +2,16 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from ape.algos import Algo
 from ape.arrays import Geometry
-from ape.problem.base import Shape
+from ape.problem.base import Operation, Shape
 
 
 @dataclass(frozen=True)
-class Attention:
-    """out = softmax(scale * q @ k.T + mask) @ v. It is no `Problem`, since an entry is not one sum of products.
+class Attention(Operation):
+    """out = softmax(scale * q @ k.T + mask) @ v.
 
     All the arrays have the same batch axes, followed by heads, rows and columns. Consecutive heads of `q` share one of
     `k` and `v`. Given `grad`, the output's gradient, it makes `dq`, `dk` and `dv`, and only reads `out`.
@@ -62,8 +62,12 @@ class Attention:
         return max(self.k.shape[-1], self.v.shape[-1])
 
     @property
-    def device(self) -> int:
-        return self.q.device
+    def inputs_by_name(self) -> dict[str, Geometry]:
+        return {name: x for name in ("q", "k", "v", "mask", "grad") if (x := getattr(self, name))}
+
+    @property
+    def writes_out(self) -> bool:
+        return self.grad is None
 
     def with_groups_as_queries(self) -> "Attention":
         """In decoding, each head has one query. Those that share their keys are then the rows of one head."""
@@ -78,24 +82,3 @@ class Attention:
         arrays = {name: getattr(self, name) for name in ("q", "mask", "out", "grad", "dq")}
         changes: dict[str, Any] = {name: regrouped(x) for name, x in arrays.items() if x}
         return replace(self, **changes)
-
-
-class AttentionOperands(NamedTuple):
-    """The addresses and scalars of one call. An array that is absent has the address 0."""
-
-    q: int
-    k: int
-    v: int
-    mask: int
-    out: int
-    grad: int
-    dq: int
-    dk: int
-    dv: int
-    statistics: int  # two floats for each query: see `Statistics` in heads.cuh
-    seed: int  # of one int64, for dropout
-    workspace: int
-    scale: float
-    dropout: float
-    stream: int
-    log: None = None

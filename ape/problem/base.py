@@ -16,21 +16,17 @@ from ape.formats import DOUBLES
 
 Shape = tuple[int, ...]
 
-# As `Problem` and `Operands` both name them: all the arrays, and the inputs that have the result's shape.
-ARRAYS = ("a", "b", "c", "out", "bias", "grad_at")
+# The inputs that have the result's shape, as `Problem` and `Operands` both name them.
 ADDENDS = ("c", "bias", "grad_at")
 
 
 @dataclass(frozen=True)
 class Override:
-    """Overrules the cost model on Hopper, for tests and measurements. None leaves a field to the model.
-
-    The fields have the names of the command line's flags, and of the tuning file's keys.
-    """
+    """Overrules the cost model on Hopper, for tests and measurements. None leaves a field to the model."""
 
     kernel: str  # "packed", "half_packed", "streamed", or "native" where `auto` may choose that
     width: int | None = None  # this and the next two are the streaming kernels'
-    team: int | None = None  # the cluster's size
+    cluster_size: int | None = None
     planes: int | None = None
     tile: tuple[int, int] | None = None  # this and the next are the packed kernel's
     slices: int | None = None
@@ -44,9 +40,40 @@ class Pieces(NamedTuple):
     split: tuple[object, ...]
 
 
+class Operation(ABC):
+    """One validated call, without its data: all that the planner is told. Each subclass is a frozen dataclass."""
+
+    out: Geometry
+    algo: Algo
+    engine: str | None
+    counts_host = False  # whether the host's time counts. In a graph's replays there is none.
+    exact_bits = 0  # that hold any entry of an integer result which might overflow, and must not; else 0
+
+    @property
+    @abstractmethod
+    def inputs_by_name(self) -> dict[str, Geometry]:
+        """The arrays that it reads, by their names in `Operands`."""
+
+    @property
+    def writes_out(self) -> bool:
+        return True
+
+    def may_be_out(self, name: str) -> bool:
+        """Whether each entry of this input is read before the same entry of `out` is written, and never after."""
+        return False
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.out.dtype
+
+    @property
+    def device(self) -> int:
+        return self.out.device
+
+
 @dataclass(frozen=True)
-class Problem(ABC):
-    """One validated operation, without its data. Each entry of `out` is a sum of k products of `a` and `b`."""
+class Problem(Operation):
+    """An operation in which each entry of `out` is a sum of k products of `a` and `b`."""
 
     a: Geometry
     b: Geometry
@@ -56,11 +83,11 @@ class Problem(ABC):
     engine: str | None = None
     override: Override | None = None
     low_workspace: bool = False  # whether the workspace limit is low enough to save memory at the cost of time
-    counts_host: bool = False  # whether the host's time counts. In a graph's replays there is none.
+    counts_host: bool = False
     amplifies: bool = False  # |alpha| > 1, which would magnify an underflow inside a plain FP32 sum
     attenuates: bool = False  # |alpha| < 1, which could make an operand underflow if it were applied to that
     rotates: bool = False  # whether alpha has an imaginary part. The two above are then of its larger part.
-    exact_bits: int = 0  # that hold any entry of an integer result which might overflow, and must not; else 0
+    exact_bits: int = 0
     batch_invariant: bool = False
     prepared: Pieces | None = None
     epilogue: Epilogue | None = None  # with one, `c` is the residual, and an integer result saturates
@@ -87,9 +114,11 @@ class Problem(ABC):
     def part(self, origin: Shape, shape: Shape) -> tuple[Self, int, int]:
         """The problem that fills a part of `out`, and how many bytes further on its `a` and its `b` start."""
 
-    def distinct_starts(self, axis: int, side: int) -> set[int]:
-        """When an axis of `out` is cut into parts of this side, where one of each kind starts."""
-        return {0, (self.out.shape[axis] - 1) // side * side}
+    def runs(self, axis: int, side: int) -> list[range]:
+        """Cut an axis of `out` into parts of this side, and return their starts, in runs of alike and even parts."""
+        length = self.out.shape[axis]
+        whole = length // side * side
+        return [run for run in (range(0, whole, side), range(whole, length, side)) if run]
 
     def mapped(self, change: Callable[[Geometry], Geometry]) -> Self:
         """The same problem, with each of the arrays that have the result's shape changed."""
@@ -105,12 +134,16 @@ class Problem(ABC):
         return math.prod(self.batch)
 
     @property
-    def dtype(self) -> np.dtype:
-        return self.out.dtype
+    def inputs_by_name(self) -> dict[str, Geometry]:
+        return {name: x for name in ("a", "b", *ADDENDS) if (x := getattr(self, name))}
+
+    def may_be_out(self, name: str) -> bool:
+        return name in ADDENDS and not self.symmetric
 
     @property
-    def device(self) -> int:
-        return self.out.device
+    def is_exact(self) -> bool:
+        """Whether the result and both scalars are integers."""
+        return self.is_integer and not self.epilogue
 
     @property
     def is_integer(self) -> bool:

@@ -4,6 +4,7 @@ import itertools
 import math
 import operator
 from abc import abstractmethod
+from bisect import bisect_left
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -90,16 +91,21 @@ class Sliding(Problem):
         in_b = origin[0] * b.strides[0] + origin[-1] * b.strides[-1]
         return part, self.a.offset((*origin[:2], *starts, 0)), in_b
 
-    def distinct_starts(self, axis: int, side: int) -> set[int]:
-        starts = super().distinct_starts(axis, side)
+    def runs(self, axis: int, side: int) -> list[range]:
         if not 2 <= axis < 2 + len(self.slides):
-            return starts
-        near = self._near(axis - 2, side)
-        whole = range(max(near.start // side * side, 0), min(near.stop, max(starts)), side)
-        return starts | set({self._cropped(axis - 2, first, side)[1:]: first for first in whole}.values())
+            return super().runs(axis, side)
+        near, runs = self._near(axis - 2, side), []
+        for run in super().runs(axis, side):
+            low, high = bisect_left(run, near.start), bisect_left(run, near.stop)
+            runs.append(run[:low])
+            for _, alike in itertools.groupby(run[low:high], lambda first: self._cropped(axis - 2, first, side)[1:]):
+                starts = list(alike)
+                runs.append(range(starts[0], starts[-1] + 1, side))
+            runs.append(run[high:])
+        return [run for run in runs if run]
 
     def _near(self, axis: int, side: int) -> range:
-        """Where the parts of this side start that may differ from the first and from each other."""
+        """Return where the parts of this side start that may read a pixel. All others read only padding."""
         return range(self.outputs[axis])
 
 

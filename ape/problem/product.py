@@ -1,7 +1,7 @@
 """A matrix product."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 from ape.algos import Algo
 from ape.arrays import Geometry
@@ -13,7 +13,6 @@ class Product(Problem):
     """out = alpha * a @ b + beta * c. All four have the same batch axes, followed by their rows and columns."""
 
     whole_n: int = 0  # in a panel, the n of the product that it was cut from
-    unfolding: Any = None  # if it stands for a convolution, how a lowering has made matrices of that
     summands: int = 1  # if more, the products along the first batch axis add up to one result, which `out` repeats
     is_a_copy: bool = False  # whether it came from `copying`
 

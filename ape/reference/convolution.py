@@ -15,7 +15,7 @@ from ape.arrays import ceil_div
 from ape.epilogue import Finish
 from ape.problem import Convolution, Outcome, Slide, Transposed
 from ape.problem.transposed import Phases, Stage
-from ape.reference.lowering import Multiply
+from ape.reference.composites import Multiply
 
 _FEW_FILTERS = 8  # more of them repay a copy of the windows
 _TAPS_PER_FILTER = 32  # fewer do not repay a call of the BLAS for each entry

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 from ape.algos import AUTOMATIC, FLOAT32_ALGOS, FLOAT64_ALGOS, Algo
 from ape.arrays import HOST, Geometry, View, view_of
 from ape.costs import host, solvers
+from ape.dispatch import gain, settings
+from ape.dispatch.cache import CACHE
 from ape.dispatch.execute import framework_context, on_device
 from ape.errors import ApeLinAlgError, ApeMemoryError, ApeTypeError, ApeValueError
 from ape.formats import FLOAT32, FLOAT64
@@ -16,12 +18,10 @@ from ape.linalg.blocked import Blocked
 from ape.linalg.refinement import refined
 from ape.linalg.routines import THREAD, routines_of, unrouted
 from ape.linalg.widening import without_tf32
-from ape.planner import gain
 from ape.problem import Shape
 from ape.routing import switch, tally, verdict
 
 _LEAST_ROWS = min(solvers.OPERATIONS.values())
-_DECISIONS: dict[tuple[Any, ...], verdict.Verdict] = {}
 
 
 class Solving(NamedTuple):
@@ -100,7 +100,7 @@ def attempt(
                 result = run(blocked)
             verdict.PLANNING.credit += saves
             if result is None:  # the program's next matrix of this size is likely to be as hard
-                reason, _ = _DECISIONS[call, matrix] = verdict.NOT_REFINED, 0
+                CACHE.keep((call, matrix, settings.workspace_limit), (reason := verdict.NOT_REFINED, 0))
         except ApeLinAlgError:
             reason = verdict.FAILED
         except ApeMemoryError:
@@ -153,8 +153,10 @@ def _refusal(call: Solving, matrix: Geometry, algo: Algo) -> str | None:
 
 def _weighed(call: Solving, matrix: Geometry, flops: int) -> verdict.Verdict:
     """Only the first call of each kind is charged for its planning."""
-    if not (decision := _DECISIONS.get((call, matrix))):
+    decision: verdict.Verdict | None = CACHE[key := (call, matrix, settings.workspace_limit)]
+    if not decision:
         saves = partial(gain.of_solver, call.operation, matrix, call.columns)
         decision = verdict.PLANNING.weighed(flops, saves, solvers.PLANS * host.PLANNING)
-        verdict.remember(_DECISIONS, (call, matrix), decision, decision[0])
+        if decision[0] != verdict.NEW_SHAPE:
+            CACHE.keep(key, decision)
     return decision

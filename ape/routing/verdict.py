@@ -1,15 +1,12 @@
-"""Whether ape takes a framework's call."""
+"""The reasons to leave a framework's call, and the rules that need no plan."""
 
 import math
-from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable
+from typing import NamedTuple
 
 from ape.algos import AUTOMATIC, FLOAT32_ALGOS, FLOAT64_ALGOS, Algo
 from ape.costs import host as costs
-from ape.errors import UnavailableError
-from ape.planner import PLANS_KEPT
-
-_Decision = TypeVar("_Decision")
+from ape.errors import ApeMemoryError, UnavailableError
 
 # The reason to leave a call, in the report's words, or else None and the seconds that ape expects to save.
 Verdict = tuple[str | None, float]
@@ -85,38 +82,9 @@ class Planning:
             seconds = gain()
         except UnavailableError as error:
             return f"ape cannot run here: {error}", 0
+        except ApeMemoryError:
+            return NO_MEMORY, 0
         return (None, seconds) if seconds > 0 else (NO_GAIN, 0)
 
 
 PLANNING = Planning()
-
-
-def remember(decisions: dict[Any, _Decision], key: Hashable, decision: _Decision, reason: str | None) -> None:
-    """Keep a decision for later calls, unless it only waits for its turn to be planned."""
-    if reason != NEW_SHAPE:
-        if len(decisions) >= PLANS_KEPT:
-            decisions.clear()
-        decisions[key] = decision
-
-
-def decide(algo: Algo, dtype: str, flops: int, below: Cutoff, may_round: bool, weigh: Callable[[], Verdict]) -> Verdict:
-    """`may_round` says that the program has allowed TF32. `weigh` is called only if the gain decides."""
-    if flops < below.flops:
-        return below.reason, 0
-    if algo not in AUTOMATIC or dtype in INTEGERS:
-        return None, 0
-    return (TF32_ALLOWED, 0) if may_round and dtype in SINGLES else weigh()
-
-
-def on_a_float_call(
-    algo: Algo,
-    dtype: str,
-    is_on_a_gpu: bool,
-    flops: int,
-    may_round: bool,
-    gain: Callable[[], float],
-    price: float = costs.PLANNING,
-) -> Verdict:
-    """For a framework that multiplies integers itself."""
-    below = Cutoff(no_route(dtype)) if dtype in INTEGERS else cutoff(algo, dtype, is_on_a_gpu)
-    return decide(algo, dtype, flops, below, may_round, lambda: PLANNING.weighed(flops, gain, price))

@@ -11,8 +11,8 @@ from torch.utils.flop_counter import register_flop_formula
 
 from ape.algos import Algo
 from ape.arrays.of_torch import private
+from ape.dispatch.attention import AttentionOptions
 from ape.dispatch.checks import heads
-from ape.dispatch.passes import Options
 from ape.errors import ApeTypeError, ApeValueError
 from ape.routing.aten import attention_passes
 from ape.torch import checks
@@ -59,7 +59,7 @@ def scaled_dot_product_attention(
     elif torch.compiler.is_compiling() or not _are_unwatched(inputs):
         out = _FORWARD(*inputs, scale, is_causal, dropout_p, name)[0]
     else:
-        out = _way(scale, is_causal, dropout_p, name)(*inputs)
+        out = _eager(scale, is_causal, dropout_p, name)(*inputs)
     return out if axes > 2 else out.squeeze(0)
 
 
@@ -99,13 +99,13 @@ def _are_unwatched(tensors: tuple[Any, ...]) -> bool:
     return not is_watched and all(x is None or (type(x) is Tensor and not x.is_meta) for x in tensors)
 
 
-def _options(scale: float | None, is_causal: bool, dropout: float, algo: str) -> Options:
-    return Options(scale, is_causal, dropout, Algo(algo))
+def _options(scale: float | None, is_causal: bool, dropout: float, algo: str) -> AttentionOptions:
+    return AttentionOptions(scale, is_causal, dropout, Algo(algo))
 
 
 @lru_cache
-def _way(scale: float | None, is_causal: bool, dropout: float, algo: str) -> attention_passes.Way:
-    return attention_passes.Way(_options(scale, is_causal, dropout, algo), _LAYOUT, partial(_matmul, algo))
+def _eager(scale: float | None, is_causal: bool, dropout: float, algo: str) -> attention_passes.EagerAttention:
+    return attention_passes.EagerAttention(_options(scale, is_causal, dropout, algo), _LAYOUT, partial(_matmul, algo))
 
 
 def _forward(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, seed: Tensor | None, *options: Any) -> Any:
@@ -123,7 +123,7 @@ def _remember(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) 
 
 
 def _gradients(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-    def first_order(grad: Tensor, saved: tuple[Any, ...], options: Options) -> Any:
+    def first_order(grad: Tensor, saved: tuple[Any, ...], options: AttentionOptions) -> Any:
         return _BACKWARD(grad, *saved, *options[:3], options.algo.value)
 
     return *attention_passes.gradients(ctx, grad, first_order, partial(_matmul, ctx.options.algo.value)), *(None,) * 6

@@ -18,7 +18,7 @@ from ape.algos import FLOAT32_ALGOS, Algo
 from ape.arrays.of_torch import private
 from ape.errors import ApeTypeError
 from ape.routing import aten
-from ape.routing.aten import deciding, marking, scopes
+from ape.routing.aten import kernels, marking, scopes
 from ape.torch import checkpoints, checks, tracing
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -151,7 +151,7 @@ class _Mode(scopes.Mode):
         # A graph that goes on past the block's end runs under the mode too. These calls may be its own, so they keep
         # any `algo` that they would have had, if it has FP32's accuracy.
         if kwargs.get("out") is not None or func is torch.convolution or tracing.NAMES[func].startswith("aten"):
-            outer, _ = deciding.algo_for(torch.float32)
+            outer, _ = kernels.algo_for(torch.float32)
             algo = outer if outer and outer in FLOAT32_ALGOS and outer not in scopes.ROUGH else Algo.AUTO
         return tracing.call_in_a_scope(algo, func, args, kwargs)
 

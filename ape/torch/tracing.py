@@ -16,7 +16,7 @@ from torch import Tensor
 from ape.arrays.of_torch import is_traced, private
 from ape.routing import aten
 from ape.routing.aten import marking
-from ape.routing.aten.deciding import SINGLES
+from ape.routing.aten.kernels import SINGLES
 
 _NAMES = """
     matmul __matmul__ __rmatmul__ mm bmm mv addmm addmm_ baddbmm baddbmm_ addbmm addbmm_ addmv addmv_ addr addr_

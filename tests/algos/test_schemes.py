@@ -1,11 +1,13 @@
 """A scheme's formats, gains and weights: the NumPy engine runs any, and the kernels refuse what they cannot."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 
 from ape.algos import FP32F, FP32T, Piece, Recipe, Term
+from ape.cuda.lower.product.floats import draft, kernels
 from ape.formats import BF16, FP16
 from ape.planner.choice import CUBLAS, HOPPER
 from ape.reference import floats
@@ -42,7 +44,7 @@ def test_a_weight_undoes_it():
 
 @pytest.mark.parametrize("engine", [HOPPER, CUBLAS], ids=lambda engine: engine.name)
 def test_what_the_kernels_cannot_run_is_an_error(engine):
-    for ask in (engine.float_kernels, lambda recipe: engine.multiply_floats(problem(512, 512, 512), recipe, H100)):
+    for ask in (partial(kernels, loops=engine), lambda x: draft(problem(512, 512, 512), x, H100, engine).program()):
         with refused(ValueError, "cannot run the scheme 'mixed'.*differ in format"):
             ask(Recipe(MIXED))
 

@@ -7,7 +7,7 @@ import pytest
 
 import ape
 from ape.arrays import view_of
-from ape.planner import plan_for
+from ape.dispatch import plans
 from tests.support import data
 from tests.support.contract import assert_contract
 from tests.support.errors import refused
@@ -66,14 +66,13 @@ ABSURD = {
 
 @using(NUMPY_KIT, TORCH_CPU, CUPY, TORCH_CUDA)
 @pytest.mark.parametrize("name", ABSURD)
-def test_an_absurd_size_is_refused_before_it_is_planned(kit, name):
+def test_an_absurd_size_is_refused_before_it_is_planned(kit, name, monkeypatch):
     dtype, function, shapes = ABSURD[name]
     one = kit.put(np.ones(1, dtype))
     arrays = [view_of(one, "x").framework.library.broadcast_to(one, shape) for shape in shapes]
-    plans = plan_for.cache_info().misses
+    monkeypatch.setattr(plans, "plan", lambda *_: pytest.fail("it was planned"))
     with refused(MemoryError, "Out of memory"):
         function(*arrays)
-    assert plan_for.cache_info().misses == plans
 
 
 def test_an_intermediate_that_no_memory_holds():

@@ -123,7 +123,7 @@ def test_out_may_be_an_operand_in_another_order(target, dtype, algo):
     assert_product(target.get(left)[::-1], a, b, algo)
 
 
-@on(NUMPY, CUBLAS, HOPPER, streamed(team=1), *streaming(team=3), *streaming(team=2, planes=2))
+@on(NUMPY, CUBLAS, HOPPER, streamed(cluster_size=1), *streaming(cluster_size=3), *streaming(cluster_size=2, planes=2))
 @under("auto", "auto_strict", "fp32b")
 def test_each_matrix_of_a_batch_has_its_own_scales_and_repairs(target, algo):
     shape = (131, 37, 803) if target.on_gpu else (19, 21, 75)

@@ -8,7 +8,6 @@ import pytest
 import ape
 from ape.cli import candidates, tune
 from ape.cli.main import main
-from ape.cuda.engines.hopper import packed
 from ape.cuda.runtime import device
 from ape.dispatch import settings
 from ape.measure import machine, timing
@@ -16,7 +15,7 @@ from ape.measure.data import Size
 from ape.planner import tuning
 from ape.planner.tuning import UNTUNED, Key
 from ape.problem import Override
-from tests.support.problems import H100, problem, recipe
+from tests.support.problems import H100, packed_program, problem
 
 NATIVE, PACKED = Override("native"), Override("packed")
 
@@ -29,7 +28,7 @@ def test_every_candidate_can_be_saved_and_planned(size):
     for override in field:
         assert tuning.override_of(tuning.fields_of(override)) == override
         if override.tile:
-            plan = packed.program(replace(problem(*size), override=override), recipe("auto"), H100)
+            plan = packed_program(replace(problem(*size), override=override))
             assert max(plan.steps[1].args.plane_count, 1) == override.slices
 
 

@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 
 import ape
 from ape.cuda.engines.hopper import packed_tiles
+from ape.dispatch.cache import CACHE
+from ape.dispatch.execute import PlannedCall
 from tests.support import data
 from tests.support.contract import assert_same_bits
 from tests.support.convolution import (
@@ -150,9 +152,11 @@ def test_broadcast_images_and_an_out_that_is_the_input(target):
 @pytest.mark.parametrize("halvings", [1, 4, 8])
 def test_panels_keep_the_workspace_limit(target, halvings, monkeypatch):
     layer, plans = Layer(2, 4, 6, (150, 300), stride=(2, 1), padding=(9, 2), dilation=(2, 1), groups=2), []
-    run = ape.dispatch.shortcut.execute
-    monkeypatch.setattr(ape.dispatch.shortcut, "SHORTCUTS", {})
-    monkeypatch.setattr(ape.dispatch.shortcut, "execute", lambda call: plans.append(call.plan) or run(call))
+    create = PlannedCall.__init__
+    CACHE.forget()
+    monkeypatch.setattr(
+        PlannedCall, "__init__", lambda call, plan, *rest: plans.append(plan) or create(call, plan, *rest)
+    )
     operands = layer.operands()
     layer.run(target, *operands)
     ape.set_workspace_limit(limit := max(plans[0].workspace >> halvings, 700_000))

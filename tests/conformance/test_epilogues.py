@@ -220,7 +220,7 @@ def test_out_may_overlap_one_of_the_arrays(target, algo, name):
         np.testing.assert_array_equal(after[150], before[150])
 
 
-@on(NUMPY, CUBLAS, SLICED, *streaming(team=3, planes=1), *streaming(team=2, planes=3))
+@on(NUMPY, CUBLAS, SLICED, *streaming(cluster_size=3, planes=1), *streaming(cluster_size=2, planes=3))
 @cases("shape", [(67, 19, 2051), (19, 67, 2051)])
 def test_k_in_parts(target, shape):
     a, b = data.needles(*shape, rows=[0, 18], columns=[3])
@@ -375,7 +375,7 @@ class TestRefusals:
 
 
 @pytest.mark.ragged
-@on(CUBLAS, HOPPER, SLICED, STREAMED, streamed(team=2, planes=3))
+@on(CUBLAS, HOPPER, SLICED, STREAMED, streamed(cluster_size=2, planes=3))
 def test_ragged(target):
     with unpooled(target, 16):
         for shape, dtype in (((131, 37, 1203), FP32), ((37, 131, 1203), BF16)):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import ape
 from ape.cuda.engines.hopper import packed_tiles
 from ape.cuda.lower.convolution import lanes
-from ape.dispatch.request import forget_plans
+from ape.dispatch.cache import CACHE
 from tests.support import data
 from tests.support.contract import assert_same_bits
 from tests.support.convolution import BY_LANES, Layer, images_first, images_last, layers, packed
@@ -29,9 +29,9 @@ def operands(layer, kind="normal", stored=images_first):
 @pytest.fixture
 def small_chunks(monkeypatch):
     monkeypatch.setattr(lanes, "_CHUNK_BYTES", 1 << 17)
-    forget_plans()
+    CACHE.forget()
     yield
-    forget_plans()
+    CACHE.forget()
 
 
 @on(NUMPY, BY_LANES, DEFAULT)
@@ -115,7 +115,7 @@ def test_no_step_outside_an_array(target):
             layer.run(target, *operands(layer, "special"))
 
 
-@on(NUMPY, STREAMED, HALF_PACKED, *streaming(team=1, planes=2), PLANNED, DEFAULT)
+@on(NUMPY, STREAMED, HALF_PACKED, *streaming(cluster_size=1, planes=2), PLANNED, DEFAULT)
 @pytest.mark.parametrize("kind", ["normal", "opposite_scales"])
 @pytest.mark.parametrize("groups", [1, 2])
 def test_pointwise_layers(target, kind, groups):

@@ -131,7 +131,7 @@ def test_a_repair_that_cuts_k_adds_every_term_once(target, failures, k):
         np.testing.assert_array_equal(result[at], exact(a, b)[at])
 
 
-@on(CUBLAS, HOPPER, *streaming(team=4, planes=3))
+@on(CUBLAS, HOPPER, *streaming(cluster_size=4, planes=3))
 @pytest.mark.parametrize("failures", FAILURES)
 def test_a_repair_gives_the_same_bits_in_every_run_and_layout(target, failures):
     """The terms cancel so far that the order of an FP64 sum shows in FP32."""

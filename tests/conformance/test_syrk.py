@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ape
-from ape.cuda.engines.hopper import packed, packed_tiles
+from ape.cuda.engines.hopper import packed_tiles
 from ape.problem import Override
 from tests.support import data, problems
 from tests.support.contract import assert_contract, assert_same_bits
@@ -132,7 +132,7 @@ def test_replays_on_new_values(target, kit):
 def test_hopper_packs_once_and_multiplies_half():
     whole = problems.problem(8192, 8192, 8192)
     half = replace(whole, b=whole.a.transposed(), symmetric=True)
-    plans = [packed.program(x, problems.recipe("auto"), problems.H100) for x in (half, whole)]
+    plans = [problems.packed_program(x) for x in (half, whole)]
     assert [plan.steps[0].grid[1] for plan in plans] == [1, 2]
     assert plans[0].workspace < 0.51 * plans[1].workspace
     assert plans[0].steps[1].args.triangular

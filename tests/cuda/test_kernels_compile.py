@@ -8,14 +8,16 @@ import pytest
 
 from ape.algos import Algo
 from ape.algos.recipes import narrow_recipe
-from ape.cuda.lower.arguments import variant
 from ape.cuda.lower.attention import Mask
+from ape.cuda.lower.convolution import emulated
+from ape.cuda.lower.product import floats
 from ape.cuda.runtime import compiler
 from ape.errors import UnavailableError
 from ape.formats import BFLOAT16, FLOAT16, FLOAT32
 from ape.measure.dtypes import TYPES
 from ape.measure.kernels import DELAY, naive_kernel
-from ape.planner import ENGINES, catalogue
+from ape.planner import catalogue
+from ape.planner.choice import GPU_ENGINES
 from tests.support.problems import recipe
 from tests.support.process import ROOT
 from tests.support.targets import EMULATED
@@ -37,11 +39,14 @@ def _nvrtc():
 
 
 def compile_all(engine, architecture):
-    loops = ENGINES[engine]
+    loops = GPU_ENGINES[engine]
     narrow = [narrow_recipe(Algo.AUTO, *types) for types in ((FLOAT16, FLOAT16), (BFLOAT16, FLOAT32))]
     others = *narrow, *map(recipe, (*EMULATED, "fp16x2", "tf32"))
-    kernels = [*catalogue.of_products(loops, Algo.AUTO), *(kernel for x in others for kernel in loops.float_kernels(x))]
-    kernels += [variant(kernel, is_convolution=True) for kernel in loops.float_kernels(recipe("fp32t"), True)]
+    kernels = [
+        *catalogue.of_products(loops, Algo.AUTO),
+        *(kernel for x in others for kernel in floats.kernels(x, loops)),
+    ]
+    kernels += emulated.kernels(recipe("fp32t"), loops)
     kernels = list(dict.fromkeys(kernels))
     with ThreadPoolExecutor(4) as pool:
         return dict(zip(kernels, pool.map(lambda kernel: compile_once(kernel, architecture), kernels), strict=True))

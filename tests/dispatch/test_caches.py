@@ -6,7 +6,8 @@ import itertools
 import numpy as np
 
 import ape
-from ape.planner import PLANS_KEPT, Plan
+from ape.dispatch.cache import GENERATION
+from ape.planner.plan import Plan
 
 
 def test_caches_stay_bounded_over_100000_shapes():
@@ -19,6 +20,6 @@ def test_caches_stay_bounded_over_100000_shapes():
         gc.collect()
         return len(gc.get_objects())
 
-    when_full = visit(range(1, 41))
-    assert visit(range(41, 401)) < when_full + 20_000  # one object kept for each shape would add 90000
-    assert sum(type(x) is Plan for x in gc.get_objects()) <= 4 * PLANS_KEPT
+    when_full = max(visit(range(n, n + 3)) for n in range(1, 41, 3))
+    assert visit(range(43, 401)) < when_full + 20_000  # one object kept for each shape would add 90000
+    assert sum(issubclass(type(x), Plan) for x in gc.get_objects()) <= 2 * GENERATION

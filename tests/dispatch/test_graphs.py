@@ -32,7 +32,7 @@ def test_replays_on_new_values(target, kit, algo, shape):
     check_replays(target, kit, algo, shape, ["opposite_scales", "special", "normal"])
 
 
-@on(streamed(team=3, planes=2))
+@on(streamed(cluster_size=3, planes=2))
 def test_replays_through_planes(target, kit):
     check_replays(target, kit, "auto", (40, 150, 5000), ["opposite_scales", "special", "normal"])
 
@@ -66,13 +66,13 @@ def check_later_allocations(target, kit, capturer):
     assert all((kit.get(x) == 7).all() for x in later)
 
 
-@on(CUBLAS, HOPPER, streamed(team=1, planes=2))
+@on(CUBLAS, HOPPER, streamed(cluster_size=1, planes=2))
 def test_a_replay_leaves_later_allocations_alone(target, kit):
     with kit.side_stream():
         check_later_allocations(target, kit, capturer=kit)
 
 
-@on(CUBLAS, HOPPER, streamed(team=1, planes=2))
+@on(CUBLAS, HOPPER, streamed(cluster_size=1, planes=2))
 def test_a_graph_of_another_framework_owns_its_workspace(target, kit):
     stream = TORCH_CUDA.torch.cuda.Stream()
     with TORCH_CUDA.torch.cuda.stream(stream), CUBLAS.xp.cuda.Stream.from_external(stream):

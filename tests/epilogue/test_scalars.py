@@ -4,8 +4,6 @@ import ml_dtypes
 import numpy as np
 
 import ape
-from ape.arrays import HOST, Geometry
-from ape.planner import staging
 from tests.support.errors import refused
 
 UNSIGNED, SIGNED = np.uint64([[10]]), np.int64([[10]])
@@ -28,8 +26,3 @@ def test_numpys_scalars_serve_as_alpha_and_as_a_bias():
 
 def test_the_steps_start_from_an_fp32_value_on_the_host_too():
     assert ape.matmul(np.float32([[3e38]]), np.float32([[2]]), bias=np.float32([-3e38])) == np.inf
-
-
-def test_a_broadcast_bias_goes_to_a_gpu_as_one_row():
-    bias = Geometry((4096, 512), (0, 4), np.dtype(np.float32), HOST)
-    assert staging._compact(bias, 0).strides == (0, 4)

@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, settings
 
 import ape
-from ape.routing import gains, verdict
+from ape.dispatch import gain
+from ape.routing import verdict
 from tests.api.test_einsum import contractions, small_integers
 from tests.support import data
 from tests.support.contract import assert_contract, assert_same_bits
@@ -241,7 +242,7 @@ def test_other_platforms_get_jaxs_own_product_at_the_highest_precision(platforms
     ids=str,
 )
 def test_presets_on_a_gpu_where_every_product_gains(monkeypatch, algo, dtype, precision, is_taken):
-    monkeypatch.setattr(gains, "of_product", lambda *_: 1)
+    monkeypatch.setattr(gain, "of_product", lambda *_: 1)
     monkeypatch.setattr(Dot, "through_ape", lambda *_: jnp.add)
     x = jax.ShapeDtypeStruct((512, 512), dtype)
     ape.enable(algo)

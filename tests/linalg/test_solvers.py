@@ -8,7 +8,7 @@ import scipy.linalg
 
 import ape
 from ape.arrays import view_of
-from ape.dispatch.request import forget_plans
+from ape.dispatch.cache import CACHE
 from ape.linalg import blocked, choice, cholesky, diagonal, solve, solve_triangular
 from ape.linalg.routines import routines_of
 from tests.linalg.matrices import GENERAL, N, componentwise, conditioned, grades, normal, residual
@@ -211,7 +211,7 @@ def test_the_program_for_diagonal_blocks_is_forgotten_with_the_plans():
         for _ in range(2):
             diagonal.substitute(triangle, x, True, False)
             diagonal.substitute(triangle, x, True, False)
-            forget_plans()
+            CACHE.forget()
     assert built.call_count == 2
 
 

@@ -8,10 +8,12 @@ import pytest
 from ape.algos import NATIVE, Algo
 from ape.arrays import Geometry
 from ape.costs.cards import Card
-from ape.cuda.runtime import compiler, cublas, device
-from ape.dispatch import request
+from ape.cuda.lower.table import lower
+from ape.cuda.runtime import compiler, device
+from ape.dispatch.cache import CACHE
 from ape.errors import UnavailableError
-from ape.planner.choice import CUBLAS, HOPPER, choices
+from ape.planner.choice import CUBLAS, HOPPER
+from ape.planner.plan import plan
 from ape.problem import Product
 from tests.support import data
 from tests.support.contract import assert_contract
@@ -39,18 +41,8 @@ DATA_SHEETS = {
 H200_AT_ITS_CLOCK = (67, 67, 1070, 2141)
 
 
-@pytest.fixture
-def install(monkeypatch):
-    def install(card):
-        monkeypatch.setattr(device, "card", lambda ordinal: card)
-        monkeypatch.setattr(compiler, "target", lambda card: card.architecture)
-        monkeypatch.setattr(cublas, "refusal", lambda: None)
-
-    return install
-
-
 def emulates(m, n, k):
-    return next(choices(problem(m, n, k))).recipe is not NATIVE
+    return plan(problem(m, n, k), 4 << 30).algo != "native"
 
 
 @pytest.mark.parametrize(
@@ -86,8 +78,7 @@ def test_the_rates_of_the_h100_and_the_h200_are_the_unit():
 
 @pytest.mark.parametrize("card", DATA_SHEETS, ids=lambda x: x.name)
 @pytest.mark.parametrize("size", [(128, 4096, 4096), (8192, 8192, 8192)], ids=str)
-def test_no_estimate_beats_the_data_sheet(install, card, size):
-    install(card)
+def test_no_estimate_beats_the_data_sheet(card, size):
     (fp32, fp64, fp16, int8), single = DATA_SHEETS[card], problem(*size)
     a, b, out = (Geometry.dense(x.shape, np.dtype("float64"), 0) for x in (single.a, single.b, single.out))
     double = Product(a, b, None, out, Algo.AUTO)
@@ -98,19 +89,18 @@ def test_no_estimate_beats_the_data_sheet(install, card, size):
         (double, NATIVE, fp64),
         (double, double.recipe, int8 / 16),
     ]:
-        assert CUBLAS.estimate(product, way).device > 2 * np.prod(size) / (1e12 * rate)
+        assert lower(product, way, card, CUBLAS).estimate.device > 2 * np.prod(size) / (1e12 * rate)
 
 
 def test_a_card_with_little_fp64_does_not_sum_in_that_for_an_alpha_above_1(install):
     install(RTX_4090)
-    assert next(choices(replace(problem(128, 4096, 4096), amplifies=True))).recipe is not NATIVE
+    assert plan(replace(problem(128, 4096, 4096), amplifies=True), 4 << 30).algo != "native"
 
 
 @pytest.mark.parametrize("shape", [(8192, 8192, 8192), (64, 8192, 8192), (10**6, 128, 128)], ids=str)
-def test_on_a_slice_both_ways_take_longer_by_about_its_share(install, shape):
+def test_on_a_slice_both_ways_take_longer_by_about_its_share(shape):
     def estimates(card):
-        install(card)
-        return [HOPPER.estimate(problem(*shape), way).device for way in (recipe("auto"), NATIVE)]
+        return [lower(problem(*shape), way, card, HOPPER).estimate.device for way in (recipe("auto"), NATIVE)]
 
     for on_the_slice, on_the_whole in zip(estimates(SLICE), estimates(H200), strict=True):
         assert 5 < on_the_slice / on_the_whole < 9
@@ -124,14 +114,15 @@ def test_with_little_fp64_the_fallback_takes_over_from_the_repair_sooner():
 @on(PACKED)
 @pytest.mark.usefixtures("second_pass")
 def test_that_early_fallback_is_right(target, monkeypatch):
-    monkeypatch.setattr(device.gpu(0), "card", replace(device.card(0), name=H800.name))
+    card = replace(device.described(0), name=H800.name)
+    monkeypatch.setattr(device, "described", lambda ordinal: card)
     try:
         for kind in ("lognormal8", "hidden_failures", "normal"):
             a, b = data.operands(kind, 517, 1031, 263)
             assert_contract(target.gemm(a, b), a, b)
             assert ("fp32b" in str(target.explain(a, b))) == (kind != "normal")
     finally:
-        request.forget_plans()
+        CACHE.forget()
 
 
 @pytest.mark.parametrize(
@@ -185,12 +176,11 @@ def test_auto_emulates_fp64_only_where_it_pays_in_panels(install, engine, dtype,
     install(H200)
     m, n, k = size
     a, b, out = (Geometry.dense(shape, np.dtype(dtype), 0) for shape in ((m, k), (k, n), (m, n)))
-    recipes = [x.recipe for x in choices(Product(a, b, None, out, Algo.AUTO, engine), limit << 20)]
-    assert [x is NATIVE for x in recipes] == [False] * is_emulated + [True]
+    assert plan(Product(a, b, None, out, Algo.AUTO, engine), limit << 20).algo == ("fp64r" if is_emulated else "native")
 
 
 def test_a_card_with_little_fp64_emulates_far_smaller_products(install):
     install(RTX_4090)
     x = Geometry.dense((1024, 1024), np.dtype("float64"), 0)
-    best = next(choices(Product(x, x, None, x, Algo.AUTO)))
-    assert (best.engine.name, best.recipe.scheme.name) == ("cublas", "fp64r")
+    best = plan(Product(x, x, None, x, Algo.AUTO), 4 << 30)
+    assert (best.engine, best.algo) == ("cublas", "fp64r")

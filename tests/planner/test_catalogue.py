@@ -1,20 +1,17 @@
 """A plan loads only the kernels that it launches, and the catalogue has every kernel that a plan can load."""
 
-from unittest import mock
-
 import numpy as np
 import pytest
 
+import ape
 from ape.algos import Algo
-from ape.arrays import Geometry, View, of_numpy
+from ape.arrays import view_of
 from ape.costs import Card
-from ape.costs.device import typical_resident_clusters
-from ape.cuda.runtime import compiler, cublas, device
-from ape.dispatch import request
 from ape.dispatch.checks.convolution import Pass
-from ape.dispatch.checks.signatures import MATMUL, SYRK
+from ape.dispatch.convolutions import planned_pass
 from ape.planner import catalogue
 from ape.planner.choice import CUBLAS, HOPPER
+from tests.support.paper import array
 
 CARDS = {HOPPER: Card("NVIDIA H200", (9, 0), 132), CUBLAS: Card("NVIDIA L40S", (8, 9), 142, 2.52e9, 8.6e11)}
 
@@ -25,29 +22,15 @@ def engine(request):
 
 
 @pytest.fixture
-def loaded(monkeypatch, engine):
+def loaded(install, engine):
     """The kernels that a card on paper has been asked to load."""
-    kernels, card = set(), CARDS[engine]
-    gpu = mock.MagicMock(card=card, load=kernels.update)
-    gpu.resident_clusters = lambda kernel, threads, shared_bytes, size: typical_resident_clusters(card.sms, size)
-    monkeypatch.setattr(device, "card", lambda ordinal: card)
-    monkeypatch.setattr(device, "gpu", lambda ordinal: gpu)
-    monkeypatch.setattr(compiler, "target", lambda card: card.architecture)
-    monkeypatch.setattr(cublas, "refusal", lambda: None)
-    request.forget_plans()
-    yield kernels
-    request.forget_plans()
+    return install(CARDS[engine]).loaded
 
 
-def view(dtype, *shape, is_transposed=False):
-    geometry = Geometry.dense(shape[::-1] if is_transposed else shape, np.dtype(dtype), 0)
-    return View(None, of_numpy.FRAMEWORK, 0, geometry.transposed() if is_transposed else geometry)
-
-
-def test_a_plan_loads_only_what_it_launches(loaded):
-    a = view("f", 8192, 8192)
-    plan = request.planned(MATMUL, (a, a, None, None), algo="fp32f").plan
-    assert loaded == {launch.kernel for launch in plan.program.program.launches()}
+def test_a_call_loads_only_what_it_launches(install, engine):
+    gpu, a = install(CARDS[engine]), array(8192, 8192)
+    queued = gpu.during(ape.matmul, a, a, algo="fp32f")
+    assert sorted(kernel.name for kernel in gpu.loaded) == sorted(x.name for x in queued if x.name != "gemm")
 
 
 @pytest.mark.parametrize(
@@ -58,13 +41,18 @@ def test_the_catalogue_has_the_kernels_of_any_product(loaded, engine, algo, dtyp
     rng = np.random.default_rng(0)
     for dtype in dtypes:
         for m, n, k in [*(6000 ** rng.random((12, 3))).astype(int).tolist(), (6000, 6000, 6000), (600, 600, 40000)]:
-            a, b = (view(dtype, *shape, is_transposed=rng.random() < 0.5) for shape in ((m, k), (k, n)))
+            a, b = (
+                array(*x, dtype=dtype) if rng.random() < 0.5 else array(*x[::-1], dtype=dtype).T
+                for x in ((m, k), (k, n))
+            )
             options = [{}, {"alpha": 2}]
-            options += [{"alpha": 0.5}, {"activation": "relu"}] * (dtype == "f") + [{"alpha": 1j}] * (dtype in "FD")
+            options += {"f": [{"alpha": 0.5}, {"activation": "relu"}], "F": [{"alpha": 1j}], "D": [{"alpha": 1j}]}.get(
+                dtype, []
+            )
             for each in options:
-                request.planned(MATMUL, (a, b, None, None), algo=algo, **each)
+                ape.matmul(a, b, algo=algo, **each)
             if dtype in "fFdD":
-                request.planned(SYRK, (a, a, view(dtype, m, m), None), algo=algo, trans_b=True)
+                ape.syrk(a, array(m, m, dtype=dtype), algo=algo)
     assert loaded
     assert loaded <= set(catalogue.of_products(engine, Algo(algo)))
 
@@ -77,9 +65,9 @@ def test_the_catalogue_has_the_kernels_of_any_convolution(loaded, engine, algo):
         taps, stride = int(rng.choice([1, 3, 4])), int(rng.choice([1, 2]))
         sides = {"x": (side - 1) * stride + taps, "weight": taps, "y": side}
         leading = {"x": (batch, channels), "weight": (filters, channels), "y": (batch, filters)}
-        views = {role: view("f", *leading[role], sides[role], sides[role]) for role in sides}
+        views = {role: view_of(array(*leading[role], sides[role], sides[role]), role) for role in sides}
         for makes, (first, second) in {"y": ("x", "weight"), "x": ("y", "weight"), "weight": ("x", "y")}.items():
             how = Pass(makes, (sides[makes],) * 2, (stride,) * 2, (0, 0), (1, 1), 1, False)
-            request.planned_pass(views[first], views[second], None, how, algo, 1 << 32)
+            planned_pass(views[first], views[second], None, how, algo, 1 << 32).execute()
     assert loaded
     assert loaded <= set(catalogue.of_products(engine, algo))

@@ -1,7 +1,6 @@
 """Host arrays get the CPU's result when the GPU cannot serve them, or may not."""
 
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,9 +8,8 @@ import pytest
 import ape
 from ape.costs import host as costs
 from ape.cuda.runtime import compiler, cublas, device
-from ape.dispatch import request
+from ape.dispatch.cache import CACHE
 from ape.errors import ApeMemoryError, DeviceError
-from ape.planner import choice
 from tests.support import data
 from tests.support.contract import assert_contract
 from tests.support.errors import refused
@@ -27,9 +25,9 @@ TROUBLES = {
 
 @pytest.fixture(autouse=True)
 def _fresh_plans():
-    request.forget_plans()
+    CACHE.forget()
     yield
-    request.forget_plans()
+    CACHE.forget()
 
 
 @pytest.fixture
@@ -45,8 +43,7 @@ def install(monkeypatch):
         monkeypatch.setattr(compiler, "target", lambda card: card.architecture)
         monkeypatch.setattr(cublas, "refusal", lambda: None)
         monkeypatch.setattr(costs, "copies_pay", lambda problem, on_the_host: True)
-        for engine in (choice.HOPPER, choice.CUBLAS) * plans:
-            monkeypatch.setattr(engine, "build", lambda problem, recipe: SimpleNamespace(workspace=0))
+        monkeypatch.setattr(device, "described", (lambda ordinal: card) if plans else gpu)
 
     return install
 

@@ -12,8 +12,9 @@ import pytest
 
 from ape.arrays import HOST
 from ape.cli import info
-from ape.cuda.runtime import compiler, cublas, device
-from ape.planner import plan, tuning
+from ape.cuda.runtime import device
+from ape.planner import tuning
+from ape.planner.plan import plan
 from ape.planner.tuning import Key
 from ape.problem import Override
 from tests.support.errors import refused
@@ -21,7 +22,7 @@ from tests.support.problems import H100, problem
 
 SAMPLE = Path(__file__).with_name("tuning_v1.json").read_bytes()
 TABLE = {
-    Key("H100", 132, 16, 4096, 4096): Override("streamed", width=16, team=4, planes=1),
+    Key("H100", 132, 16, 4096, 4096): Override("streamed", width=16, cluster_size=4, planes=1),
     Key("H100", 132, 512, 512, 8192): Override("packed", tile=(128, 64), slices=4),
     Key("H100", 132, 2048, 2048, 2048): Override("native"),
 }
@@ -29,10 +30,7 @@ TUNED = problem(2048, 2048, 2048)
 
 
 @pytest.fixture(autouse=True)
-def file(tuning_file, monkeypatch):
-    monkeypatch.setattr(device, "card", lambda ordinal: H100)
-    monkeypatch.setattr(compiler, "target", lambda card: card.architecture)
-    monkeypatch.setattr(cublas, "refusal", lambda: None)
+def file(tuning_file, paper):
     tuning_file.write_bytes(SAMPLE)
     return tuning_file
 
@@ -47,10 +45,9 @@ def test_version_1_opens(file):
     assert tuning.read(file) == TABLE
 
 
-def test_the_planner_follows_the_file_unless_told_not_to(monkeypatch):
-    monkeypatch.setattr(plan, "_plan", lambda problem, choice, limit: choice.engine.name)
-    assert plan.plan_for.__wrapped__(TUNED, 1 << 30) == "cublas"
-    assert plan.plan_for.__wrapped__(replace(TUNED, override=tuning.UNTUNED), 1 << 30) == "hopper"
+def test_the_planner_follows_the_file_unless_told_not_to():
+    assert plan(TUNED, 1 << 30).engine == "cublas"
+    assert plan(replace(TUNED, override=tuning.UNTUNED), 1 << 30).engine == "hopper"
 
 
 @pytest.mark.parametrize(
@@ -68,20 +65,18 @@ def test_the_planner_follows_the_file_unless_told_not_to(monkeypatch):
     ],
 )
 def test_other_products_are_left_alone(other):
-    assert tuning.applied(other) is other
+    assert plan(other, 1 << 30).problem.override == other.override
 
 
 @pytest.mark.parametrize("change", [{"name": "H200"}, {"sms": 114}, {"capability": (8, 0)}], ids=str)
-def test_other_cards_are_left_alone(change, monkeypatch):
-    monkeypatch.setattr(device, "card", lambda ordinal: replace(H100, **change))
-    assert tuning.applied(TUNED) is TUNED
+def test_other_cards_are_left_alone(change):
+    assert tuning.applied(TUNED, replace(H100, **change)) is TUNED
 
 
 @pytest.mark.parametrize("name", [" NVIDIA H100 ", "NVIDIA\xa0H100", "NVIDIA\tH100\0", "Nvidia  h100\u200b"], ids=ascii)
-def test_a_cards_name_may_be_spaced_in_any_way(name, file, monkeypatch):
-    monkeypatch.setattr(device, "card", lambda ordinal: replace(H100, name="NVIDIA H100"))
+def test_a_cards_name_may_be_spaced_in_any_way(name, file):
     file.write_bytes(edited(2, card=name))
-    assert tuning.applied(TUNED).override == Override("native")
+    assert tuning.applied(TUNED, replace(H100, name="NVIDIA H100")).override == Override("native")
     tuning.save(file, {Key("NVIDIA H100", 132, 2048, 2048, 2048): None})
     assert list(tuning.read(file)) == list(TABLE)[:2]
 
@@ -123,7 +118,7 @@ DAMAGED = {
 def test_a_bad_file_is_ignored_with_one_warning_and_never_replaced(name, file):
     file.write_bytes(DAMAGED[name])
     with pytest.warns(RuntimeWarning, match="tuning file .* ignored") as caught:
-        assert tuning.applied(TUNED) is tuning.applied(TUNED) is TUNED
+        assert tuning.applied(TUNED, H100) is tuning.applied(TUNED, H100) is TUNED
     assert len(caught) == 1
     with refused(ValueError, "cannot be used"):
         tuning.save(file, TABLE)
@@ -133,7 +128,7 @@ def test_a_bad_file_is_ignored_with_one_warning_and_never_replaced(name, file):
 @pytest.mark.filterwarnings("error")
 def test_a_missing_file_is_silent(file):
     file.unlink()
-    assert tuning.applied(TUNED) is TUNED
+    assert tuning.applied(TUNED, H100) is TUNED
 
 
 def test_saving_merges_and_keeps_a_link(file):

@@ -2,21 +2,23 @@
 
 import pytest
 
+import ape
 from ape.algos import Algo
 from ape.costs import host as costs
 from ape.costs.cards import Card
-from ape.cuda.runtime import cublas, device
+from ape.cuda.runtime import device
+from ape.dispatch import gain, plans
 from ape.dispatch.checks.convolution import Pass, pass_for
-from ape.planner import gain
-from ape.routing import verdict
-from tests.support.problems import H100, dense, problem
+from ape.errors import ApeMemoryError
+from ape.routing import router, verdict
+from tests.support.paper import array
+from tests.support.problems import dense
+
+pytestmark = pytest.mark.usefixtures("paper")
 
 
-@pytest.fixture(autouse=True)
-def _card(monkeypatch):
-    monkeypatch.setattr(device, "card", lambda ordinal: H100)
-    monkeypatch.setattr(device, "refusal", lambda ordinal: None)
-    monkeypatch.setattr(cublas, "refusal", lambda: None)
+def saved(m, n, k, copied=(), limit=verdict.WORKSPACE_LIMIT):
+    return gain.of_product(dense(m, k), dense(k, n), Algo.AUTO, list(copied), limit)
 
 
 @pytest.mark.parametrize(
@@ -30,17 +32,56 @@ def _card(monkeypatch):
     ],
 )
 def test_products(shape, pays):
-    assert (gain.of_product(problem(*shape), []) > 0) == pays
+    assert (saved(*shape) > 0) == pays
 
 
-def test_a_card_with_slow_tensor_cores_gains_nothing(monkeypatch):
-    monkeypatch.setattr(device, "card", lambda ordinal: Card("NVIDIA H20", (9, 0), 78))
-    assert gain.of_product(problem(4096, 4096, 4096), []) <= 0
+def test_a_card_with_slow_tensor_cores_gains_nothing(install):
+    install(Card("NVIDIA H20", (9, 0), 78))
+    assert saved(4096, 4096, 4096) <= 0
 
 
 def test_a_copy_of_a_lazy_operand_counts():
-    thin = problem(32, 8192, 8192)
-    assert gain.of_product(thin, []) > 0 > gain.of_product(thin, [4 * thin.b.nbytes])
+    assert saved(32, 8192, 8192) > 0 > saved(32, 8192, 8192, copied=[16 * 8192**2])
+
+
+def test_the_verdict_is_on_the_plan_that_would_run():
+    assert (
+        saved(4096, 4096, 4096) > saved(4096, 4096, 4096, limit=64 << 20) > saved(4096, 4096, 4096, limit=4 << 20)
+    )
+
+
+def test_a_taken_call_is_planned_once(paper, monkeypatch):
+    a = array(2048, 2048)
+    assert saved(2048, 2048, 2048, limit=4 << 30) > 0
+    monkeypatch.setattr(plans, "plan", lambda *_: pytest.fail("it was planned again"))
+    assert "packed" in [x.name for x in paper.during(ape.matmul, a, a)]
+
+
+class Doubles(router.Candidate):
+    operation, flops, dtype, is_on_a_gpu, may_round = "mm", 2 * 8192**3, "float64", True, False
+
+    def gain(self, algo):
+        x = array(8192, 8192, dtype="d").geometry
+        return gain.of_product(x, x, algo, [], verdict.WORKSPACE_LIMIT)
+
+    def runner(self, algo):
+        return lambda: "taken"
+
+
+def test_a_verdict_does_not_outlive_its_workspace_limit():
+    results = []
+    for limit in (None, 32 << 20, None):
+        ape.set_workspace_limit(limit)
+        results.append(router.attempt(Algo.AUTO, False, "doubles", (), Doubles))
+    assert results == ["taken", None, "taken"]
+
+
+def test_a_card_too_full_to_be_described_is_a_reason(monkeypatch):
+    def described(ordinal):
+        raise ApeMemoryError("The GPU is out of memory.")
+
+    monkeypatch.setattr(device, "described", described)
+    assert Doubles().verdict(Algo.AUTO) == (verdict.NO_MEMORY, 0)
 
 
 def passes_taken(channels, taps, groups=1, images=64, side=28, axes=2, limit=verdict.WORKSPACE_LIMIT):
@@ -69,12 +110,13 @@ def test_convolutions():
 def test_a_weights_gradient_that_would_need_panels_is_left():
     volumes = {"images": 1, "side": 256, "axes": 3}
     assert passes_taken(64, 3, **volumes) == {"y", "x"}
+    ape.set_workspace_limit(8 << 30)
     assert passes_taken(64, 3, **volumes, limit=8 << 30) == {"y", "x", "weight"}
 
 
 def test_a_gpu_that_ape_cannot_use_is_a_reason(monkeypatch):
     monkeypatch.setattr(device, "refusal", lambda ordinal: "NVRTC is missing")
-    reason, _ = verdict.Planning().weighed(1, lambda: gain.of_product(problem(99, 99, 99), []))
+    reason, _ = verdict.Planning().weighed(1, lambda: saved(99, 99, 99))
     assert "NVRTC is missing" in reason
 
 

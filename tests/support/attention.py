@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from ape.algos import Algo, dropout
 from ape.arrays import view_of
-from ape.dispatch import passes
+from ape.dispatch.attention import AttentionOptions, planned
 
 
 def normal(*shapes, seed=0):
@@ -44,10 +44,11 @@ def both_passes(target, q, k, v, grad, mask=None, causal=False, scale=None, p=0,
     statistics = target.put(np.zeros((*q.shape[:-1], 2), np.float32)) if statistics is None else statistics
     given = q, k, v, mask, grad, np.array(seed) if p else None
     q, k, v, mask, grad, seed = (None if x is None else view_of(target.put(x), "x") for x in given)
-    statistics, out, *gradients = (view_of(x, "x") for x in (statistics, *results))
-    options = passes.Options(scale, causal, p, Algo(algo), target.engine)
-    passes.run(passes.Arrays(q, k, v, mask, out, statistics=statistics, seed=seed), options)
-    passes.run(passes.Arrays(q, k, v, mask, out, grad, *gradients, statistics, seed), options)
+    statistics, out, dq, dk, dv = (view_of(x, "x") for x in (statistics, *results))
+    options = AttentionOptions(scale, causal, p, Algo(algo), target.engine)
+    arrays = {"q": q, "k": k, "v": v, "mask": mask, "seed": seed, "out": out, "statistics": statistics}
+    planned(arrays, {}, options).execute()
+    planned({**arrays, "grad": grad, "dq": dq, "dk": dk, "dv": dv}, {}, options).execute()
     return [target.get(x) for x in results]
 
 

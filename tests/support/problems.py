@@ -6,7 +6,9 @@ from ape.algos import Algo
 from ape.algos.recipes import recipe_for
 from ape.arrays import Geometry
 from ape.costs.cards import Card
-from ape.cuda.engines.hopper import packed
+from ape.cuda.lower.packing import Packer
+from ape.cuda.lower.product import floats
+from ape.planner.choice import HOPPER
 from ape.problem import Product
 
 FLOAT32 = np.dtype(np.float32)
@@ -26,8 +28,13 @@ def recipe(algo):
     return recipe_for(Algo(algo), FLOAT32)
 
 
+def packed_program(product, card=H100):
+    """The hopper engine's program for a product, if it packs both operands."""
+    return floats.packed(Packer(product), product.recipe, card, HOPPER).program()
+
+
 def schedule(m, n, k, algo="auto", card=H100):
-    return packed.program(problem(m, n, k, algo), recipe(algo), card)
+    return packed_program(problem(m, n, k, algo), card)
 
 
 def kernel_names(plan):

@@ -3,7 +3,7 @@
 import pytest
 
 import ape
-from ape.dispatch import shortcut
+from ape.dispatch import fast_path
 from ape.dispatch.uncompiled import uncompiled
 
 
@@ -25,15 +25,15 @@ def disabled_afterwards():
 @pytest.fixture
 def algos(monkeypatch):
     """The `algo` of each product and convolution that reaches ape."""
-    seen, run = [], shortcut.run_in_a_kernel
+    seen, run = [], fast_path.run_uncompiled
 
     def recording(planned, arrays, options):
         result = run(planned, arrays, options)
-        seen.append(next(x for x in options if isinstance(x, str)))
+        seen.extend([x for x in options if isinstance(x, str)][:1])
         return result
 
-    monkeypatch.setattr(shortcut, "run_in_a_kernel", recording)
-    monkeypatch.setattr(shortcut, "run", uncompiled(recording))
+    monkeypatch.setattr(fast_path, "run_uncompiled", recording)
+    monkeypatch.setattr(fast_path, "run", uncompiled(recording))
     return seen
 
 

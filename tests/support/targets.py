@@ -92,8 +92,8 @@ DEFAULT = Target("default", None)  # and the engine too, on a Hopper GPU
 
 
 def streamed(kernel="streamed", **tiling):
-    """A streaming kernel with this `width`, `team` or `planes`."""
-    name = "-".join([kernel, *(f"{key}{value}" for key, value in tiling.items())])
+    """A streaming kernel with this `width`, `cluster_size` or `planes`."""
+    name = "-".join([kernel, *(f"{key}{value}".replace("cluster_size", "team") for key, value in tiling.items())])
     return replace(STREAMED, name=name, override=Override(kernel=kernel, **tiling))
 
 

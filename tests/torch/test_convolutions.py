@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ape
-from ape.dispatch import shortcut
+from ape.dispatch import fast_path
 from tests.support.convolution import channels_last, in_every_form, layers
 from tests.support.errors import refused
 from tests.support.pytorch import (
@@ -172,7 +172,7 @@ def test_the_memory_format_is_pytorchs(device, taps, last):
 
 @pytest.mark.parametrize("name", ["plain", "stride 2", "stem", "shortcut", "patches", "same", "groups"])
 def test_no_operand_is_copied(device, monkeypatch, name):
-    (shapes, options), read, run = LAYERS[name], set(), shortcut.run_in_a_kernel
+    (shapes, options), read, run = LAYERS[name], set(), fast_path.run_uncompiled
     x, weight = leaves(device, *shapes[:2])
     result = ape_torch.conv2d(x, weight, **options)
     grad = torch.randn_like(result)
@@ -181,7 +181,7 @@ def test_no_operand_is_copied(device, monkeypatch, name):
         read.update(x.data_ptr() for x in arrays[:2])
         return run(planned, arrays, others)
 
-    monkeypatch.setattr(shortcut, "run_in_a_kernel", recording)
+    monkeypatch.setattr(fast_path, "run_uncompiled", recording)
     torch.autograd.grad(result, (x, weight), grad)
     assert read == {x.data_ptr(), weight.data_ptr(), grad.data_ptr()}
 

@@ -4,7 +4,7 @@ import copy
 
 import pytest
 
-from ape.planner.choice import HOPPER
+from ape.cuda.runtime.device import card
 from tests.support.pytorch import agree, ape_torch, compiled, torch
 
 
@@ -32,7 +32,7 @@ def test_an_encoder_layer_in_training(device, algos, way):
     model, x = encoder_layer(device), torch.randn(2, 5, 16, device=device)
     exact, target = copy.deepcopy(model).double(), torch.randn_like(x)
     result, expected = WAYS[way](model)(x), exact(x.double())
-    is_composed = way == "eager" if device == "cpu" else way != "inside" and bool(HOPPER.card_refusal(0))
+    is_composed = way == "eager" if device == "cpu" else way != "inside" and not card(0).is_hopper
     assert algos == ["fp32f"] * (4 + 2 * is_composed)
     agree([result], [expected])
     ours = torch.autograd.grad(result, list(model.parameters()), target)

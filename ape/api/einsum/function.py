@@ -10,9 +10,9 @@ from ape.api.matmul import matmul
 from ape.arrays import HOST, Framework, Geometry, View, view_of
 from ape.arrays.views import framework_of
 from ape.dispatch import checks
+from ape.dispatch.cache import cached
 from ape.dispatch.execute import framework_context, returned
 from ape.dispatch.uncompiled import uncompiled
-from ape.planner import plan_cache
 
 
 def einsum(
@@ -40,7 +40,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2, *, algo: Algo | str = "auto", engin
     return _contract(rules.of_tensordot, rules.axes_option(axes), {"a": a, "b": b}, algo, engine, None)
 
 
-@plan_cache
+@cached
 def _plan(rule: Callable[..., Any], text: Hashable, out: Geometry | None, *named: tuple[str, Geometry]) -> Steps:
     return steps_for(rule(text, [x.shape for _, x in named]), dict(named), out)
 

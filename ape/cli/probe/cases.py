@@ -8,10 +8,10 @@ import numpy as np
 
 from ape.algos import FLOAT32_ALGOS, Algo, Recipe
 from ape.arrays import Geometry
-from ape.cuda.engines.gpu import GpuEngine
 from ape.cuda.engines.hopper import packed_tiles, streamed_tiles
 from ape.cuda.lower import passes
-from ape.cuda.lower.product import integers
+from ape.cuda.lower.main_loops import MainLoops
+from ape.cuda.lower.product import floats, integers
 from ape.cuda.runtime import Kernel, cublas
 from ape.epilogue import Epilogue
 from ape.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
@@ -36,7 +36,7 @@ _FINISHES = ("finish", "finish_integers", "add_planes")
 
 @dataclass(frozen=True)
 class Case:
-    engine: GpuEngine
+    engine: MainLoops
     problem: Product
     busy: tuple[str, ...]  # the names of the kernels that it is a fair measure of
 
@@ -78,9 +78,9 @@ def _problem(
 
 def _products() -> list[Product]:
     """One for each way to split and multiply. Those with a fallback only combine the kernels of others."""
-    floats = [_problem(algo) for algo in FLOAT32_ALGOS]
+    singles = [_problem(algo) for algo in FLOAT32_ALGOS]
     return [
-        *(x for x in floats if isinstance(x.recipe, Recipe) and not x.recipe.fallback),
+        *(x for x in singles if isinstance(x.recipe, Recipe) and not x.recipe.fallback),
         *(_problem(algo, (*types, FLOAT32)) for types, algo in _NARROW.items()),
         _problem(Algo.INT16, ("i2", "i2", "i4")),
         replace(_problem(Algo.AUTO, ("i1", "i1", "i1")), epilogue=_RELU),
@@ -88,7 +88,7 @@ def _products() -> list[Product]:
     ]
 
 
-def _engines(architecture: str) -> list[GpuEngine]:
+def _engines(architecture: str) -> list[MainLoops]:
     return [HOPPER, CUBLAS] if architecture == "sm_90a" else [CUBLAS]
 
 
@@ -97,7 +97,9 @@ def kernels(architecture: str) -> list[Kernel]:
     recipes = [problem.recipe for problem in (*_products(), *map(_problem, FLOAT32_ALGOS))]
     found = [*passes.KERNELS, passes.copy_kernel(FLOAT64)]
     for engine in _engines(architecture):
-        found += [kernel for recipe in recipes if isinstance(recipe, Recipe) for kernel in engine.float_kernels(recipe)]
+        found += [
+            kernel for recipe in recipes if isinstance(recipe, Recipe) for kernel in floats.kernels(recipe, engine)
+        ]
         found += [*engine.integer_kernels(), *integers.KERNELS]
     return sorted(dict.fromkeys(found), key=lambda kernel: kernel.name)
 
@@ -136,6 +138,6 @@ def _hopper_cases(sms: int) -> Iterator[Case]:
     for name, form in streamed_tiles.FORMS.items():
         for width in form.widths:  # a tile for each multiprocessor
             narrow = _problem(Algo(form.scheme.name), m=width, n=streamed_tiles.HEIGHT * sms)
-            yield case(narrow, Override(name, width=width, team=1, planes=1), *_MAIN_LOOPS)
-    yield case(_problem(Algo.FP32F), Override("half_packed", width=128, team=1, planes=1), *_PACKS)
-    yield case(_problem(Algo.FP32T, k=_SIDE // 16), Override("streamed", team=1, planes=2), *_FINISHES)
+            yield case(narrow, Override(name, width=width, cluster_size=1, planes=1), *_MAIN_LOOPS)
+    yield case(_problem(Algo.FP32F), Override("half_packed", width=128, cluster_size=1, planes=1), *_PACKS)
+    yield case(_problem(Algo.FP32T, k=_SIDE // 16), Override("streamed", cluster_size=1, planes=2), *_FINISHES)

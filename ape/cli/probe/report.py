@@ -9,7 +9,7 @@ from typing import Any
 import ape
 from ape.cli.probe import cases, ceilings, disassembly, instruction, resources, rounding, shares
 from ape.cli.probe.rig import Rig
-from ape.cuda.runtime import Gpu, Kernel, compiler
+from ape.cuda.runtime import Gpu, Kernel, compiler, device
 from ape.errors import UnavailableError
 
 Report = dict[str, Any]
@@ -31,7 +31,7 @@ def without_gpu(architecture: str, kernels: Sequence[Kernel], reason: str) -> Re
 def on_gpu(gpu: Gpu, kernels: Sequence[Kernel]) -> Report:
     architecture = gpu.card.architecture
     report, tensor = _blank(architecture), ceilings.tensor_instruction(architecture)
-    report["gpu"] = asdict(gpu.card)
+    report["gpu"] = asdict(device.described(gpu.ordinal))
     gpu.load([*kernels, *ceilings.kernels(architecture), *(instruction.kernel(x, tensor) for x in instruction.FORMATS)])
     with Rig.on(gpu) as rig:
         report["rounding"] = {

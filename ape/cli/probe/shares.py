@@ -7,8 +7,8 @@ from typing import Any
 
 from ape.cli.probe.cases import Case, cases
 from ape.cli.probe.rig import STREAM, Rig, random_values
-from ape.cuda.runtime import Kernel, Program, cublas
-from ape.cuda.runtime.executor import Executable
+from ape.cuda.lower import table
+from ape.cuda.runtime import Kernel, Program, cublas, device, executor
 from ape.problem import Operands
 
 _PATTERN = 262_139  # values that an operand repeats: a prime, so that its rows differ
@@ -36,7 +36,9 @@ def measure(rig: Rig, wanted: Collection[Kernel], ceilings: Mapping[str, float])
     for case in cases(rig.gpu.card.architecture, rig.gpu.card.sms):
         if not any(kernel.name in case.busy and kernel not in found for kernel in wanted):
             continue
-        program = case.engine.executable(case.problem, case.problem.recipe).program
+        program = table.lower(
+            case.problem, case.problem.recipe, device.described(rig.gpu.ordinal), case.engine
+        ).program()
         steps = [Program((step,)) for step in program.steps]
         kernels = [next((launch.kernel for launch in step.launches()), None) for step in steps]
         new = [x for x in kernels if x and x in wanted and x.name in case.busy and x not in found]
@@ -44,7 +46,9 @@ def measure(rig: Rig, wanted: Collection[Kernel], ceilings: Mapping[str, float])
             continue
         with rig.scope():
             operands = _operands(rig, case, program, pattern)
-            times = rig.seconds([partial(Executable(rig.gpu, step), operands) for step in steps])
+            times = rig.seconds(
+                [partial(executor.load(step, rig.gpu.ordinal), operands, STREAM, None) for step in steps]
+            )
         for kernel in new:
             work = case.work(kernel.name, program.workspace)
             found[kernel] = Share.of(str(case), times[kernels.index(kernel)], work, ceilings)
@@ -56,4 +60,4 @@ def _operands(rig: Rig, case: Case, program: Program, pattern: Any) -> Operands:
     a, b, c = (rig.filled(x.nbytes, pattern(x.dtype)) if x else 0 for x in (problem.a, problem.b, problem.c))
     out, workspace = rig.allocate(problem.out.nbytes), rig.allocate(program.workspace)
     alpha, beta = (0, 1) if problem.c else (1, 0)
-    return Operands(a, b, c, out, workspace, prepared=0, counter=0, alpha=alpha, beta=beta, stream=STREAM)
+    return Operands.of_scalars(alpha, beta)._replace(a=a, b=b, c=c, out=out, workspace=workspace)

@@ -1,5 +1,1 @@
-"""One protocol and its three implementations, which never import each other."""
-
-from ape.cuda.engines.protocol import Engine, Runnable, Splitter
-
-__all__ = ["Engine", "Runnable", "Splitter"]
+"""The GPU engines, which supply only main loops and their tiles, and never import each other."""

@@ -1,23 +1,22 @@
-"""The `cublas` engine: our pack, finish and repair kernels around cuBLAS's tensor-core GEMMs."""
+"""The `cublas` engine, whose main loops are cuBLAS's tensor-core GEMMs."""
 
 import itertools
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
-from ape.algos import Algo, IntegerRecipe, IntegerScheme, Recipe, ResidueScheme, Scheme, Term
+from ape.algos import IntegerScheme, ResidueScheme, Scheme, Term
 from ape.algos.residues import LONGEST_SUM
 from ape.arrays import ceil_div, round_up
 from ape.costs import Card, Estimate
 from ape.costs import device as costs
-from ape.cuda.engines.gpu import GpuEngine
-from ape.cuda.lower import packing
-from ape.cuda.lower.arguments import LINE_BYTES, SQUARE, FloatArgs, Operand, PackedArgs, ResidueArgs
-from ape.cuda.lower.convolution import unfolding
-from ape.cuda.lower.product import floats, integers, residues
-from ape.cuda.runtime import Arena, Kernel, Program, Ref, Step, cublas, in_workspace, rebound
+from ape.cuda.lower.arguments import LINE_BYTES, SQUARE, FloatArgs, IntegerArgs, Operand, PackedArgs, ResidueArgs
+from ape.cuda.lower.main_loops import FloatLoop, IntegerLoop, MainLoops
+from ape.cuda.lower.packing import MAX_STRIP, Packer, Packing, line_count
+from ape.cuda.lower.product import integers, residues
+from ape.cuda.runtime import Arena, Kernel, Ref, Step, cublas, in_workspace, rebound
 from ape.cuda.runtime.program import ONE, ZERO, GemmCall, Gemms, Rebound
-from ape.problem import Convolution, Outcome, Pieces, Product
+from ape.problem import Product
 
 # Tensor cores truncate as they accumulate, and cuBLAS rounds to nearest only between calls. This many lines of the
 # leading term in each call (384 of k for 16-bit pieces) keep the bias on positive data under the contract's 3e-6.
@@ -46,7 +45,7 @@ def _cut(term: Term, lines: int, length: int) -> list[Part]:
 
 def _leading_lines(lines: int, card: Card) -> int:
     """An A100 can lose 5u for every 4 terms of a call, where the bound allows 4u. So no call takes over 4/5 of k."""
-    if card.capability == (9, 0):
+    if card.is_hopper:
         return _LEADING_LINES_ON_HOPPER
     return min(max((lines - 1) * 4 // 5, 1), _LEADING_LINES_ELSEWHERE)
 
@@ -79,7 +78,7 @@ def _calls(
     sides = (args.a, term.a), (args.b, term.b)
     a, b = (x.pieces + piece * x.piece_bytes + part.start * LINE_BYTES for x, piece in sides)
     for first, m, n in _bands(args):
-        gemm = cublas.Gemm(name, m, n, run_bytes // itemsize, *matrices, args.matrices)
+        gemm = cublas.Gemm(*cublas.types_for(name), m, n, run_bytes // itemsize, *matrices, args.matrices)
         places = a + first * args.a.row_bytes, b, args.planes + plane * args.plane_bytes + first * 4 * width
         steps = run_bytes, planes_on * args.plane_bytes
         weight = term.weight if isinstance(args, FloatArgs) else 1  # an integer term's is that of its plane
@@ -94,58 +93,38 @@ def _multiply(
     return rebound(gemms, a=start, b=Ref("prepared") if args.b.is_prepared else start, out=start, alpha=ONE, beta=ZERO)
 
 
-@dataclass(frozen=True)
-class _InDoubles:
-    place = (0, 0)
-
-    def outcome(self, words: list[int], counted: int) -> Outcome:
-        return Outcome(Algo.NATIVE, 1, note="for batch invariance, this engine multiplies in FP64 with its own kernel")
-
-
-class CublasEngine(GpuEngine):
+class CublasEngine(MainLoops):
     name = "cublas"
-    emulates_on_cublas = True
+    calls_cublas = True
     swizzles = False
 
-    def float_kernels(self, recipe: Recipe, is_convolution: bool = False) -> list[Kernel]:
-        return [floats.pack_kernel(recipe.in_one_pass().scheme), floats.FINISH, floats.repair_kernel(recipe.scheme)]
+    def packing(self, scheme: Scheme | IntegerScheme) -> Packing:
+        return Packing(scheme, (MAX_STRIP, MAX_STRIP), swizzled=False)
 
-    def estimate_floats(self, problem: Product, recipe: Recipe, card: Card) -> Estimate:
-        scheme = recipe.in_one_pass().scheme
-        calls = sum(part.repeats for part in float_parts(scheme, packing.line_count(problem.k, scheme), card))
-        return Estimate(costs.pieces_on_cublas(card.rates, problem, calls, len(scheme.terms)), launches=3, gemms=calls)
+    def float_loop(self, packer: Packer, card: Card, scheme: Scheme, is_fallback: bool = False) -> FloatLoop:
+        problem, parts = packer.product, float_parts(scheme, line_count(packer.product.k, scheme), card)
 
-    def multiply_floats(self, problem: Product, recipe: Recipe, card: Card) -> Program:
-        if problem.batch_invariant:  # cuBLAS orders its sums by the whole shape, and promises nothing about that
-            return Program((floats.in_doubles(problem, recipe.scheme, card),), report=_InDoubles())
-        recipe, arena = recipe.in_one_pass(), Arena()
-        scheme, fields = recipe.scheme, floats.records(problem, recipe, card, arena)
-        packs, args = floats.pack(problem, scheme, self._packing_for(problem, recipe), card, arena, fields)
-        args = floats.with_planes(args, 1, arena)
-        parts = float_parts(scheme, args.lines, card)
-        calls = [call for part in parts for call in _calls(args, scheme.format.name, scheme.itemsize, part)]
-        multiply = _multiply(problem, args, calls, arena)
-        after = floats.finish_launch(args, card), floats.repair_launch(problem, scheme, args, card)
-        return Program((*packs, multiply, *after), arena.size, floats.FailureReport(recipe, args))
+        def step(args: FloatArgs, arena: Arena) -> Step:
+            calls = [call for part in parts for call in _calls(args, scheme.format.name, scheme.itemsize, part)]
+            return _multiply(problem, args, calls, arena)
 
-    def unfold(self, problem: Convolution, recipe: Recipe, card: Card) -> Product:
-        return unfolding.by_windows(problem)
+        count = sum(part.repeats for part in parts)
+        estimate = Estimate(costs.pieces_on_cublas(card.rates, problem, count, len(scheme.terms)), 3, gemms=count)
+        return FloatLoop(self.packing(scheme), 1, step, lambda is_b_ready, has_fallback: estimate)
 
-    def integer_kernels(self) -> list[Kernel]:
-        return []
+    def integer_loop(self, problem: Product, scheme: IntegerScheme, card: Card) -> IntegerLoop:
+        lines, length = line_count(problem.k, scheme), integers.longest_slice(scheme)
 
-    def multiply_integers(self, problem: Product, recipe: IntegerRecipe, card: Card) -> Program:
-        scheme, arena, length = recipe.scheme, Arena(), integers.longest_slice(recipe.scheme)
-        packed = packing.lay_out(problem, self._packing_for(problem, recipe), card, arena)
-        args = integers.arguments(problem, recipe, packed, arena, ceil_div(packed["lines"], length), folds=False)
-        calls: list[GemmCall] = []
-        for part in (part for term in scheme.terms for part in _cut(term, args.lines, length)):
-            plane = part.start // length * args.levels + part.term.a + part.term.b
-            calls += _calls(args, "int8", 1, part, plane, args.levels)
-        # Only the host can leave out a call of cuBLAS, so it waits for the scan.
-        counts = args.piece_counts if recipe.narrows and len(scheme.terms) > 1 else None
-        multiply = _multiply(problem, args, calls, arena, counts)
-        return integers.around(multiply, problem, recipe, args, card, arena.size)
+        def step(args: IntegerArgs, arena: Arena) -> Step:
+            calls: list[GemmCall] = []
+            for part in (part for term in scheme.terms for part in _cut(term, lines, length)):
+                plane = part.start // length * args.levels + part.term.a + part.term.b
+                calls += _calls(args, "int8", 1, part, plane, args.levels)
+            # Only the host can leave out a call of cuBLAS, so it waits for the scan.
+            counts = args.piece_counts if args.narrows and len(scheme.terms) > 1 else None
+            return _multiply(problem, args, calls, arena, counts)
+
+        return IntegerLoop(self.packing(scheme), ceil_div(lines, length), False, step)
 
     def residue_kernels(self, scheme: ResidueScheme) -> list[Kernel]:
         return [residues.kernel("take_sums", scheme)]
@@ -173,12 +152,3 @@ class CublasEngine(GpuEngine):
         for term, start in itertools.product(scheme.terms, range(0, args.lines, longest)):
             steps += product(term.a, [term], start)
         return steps
-
-    def _first_pass(self, problem: Product, recipe: Recipe, card: Card) -> Recipe:
-        return recipe.in_one_pass()
-
-    def _packing(self, scheme: Scheme | IntegerScheme) -> packing.Packing:
-        return packing.Packing(scheme, (packing.MAX_STRIP, packing.MAX_STRIP), swizzled=False)
-
-    def _packing_for(self, problem: Product, recipe: Recipe | IntegerRecipe) -> packing.Packing:
-        return replace(self._packing(recipe.scheme), reuses_b=problem.prepared == Pieces(self.name, recipe.split))

@@ -1,6 +1,6 @@
 """The argument struct of each family of kernels. `runtime.structs` declares these same classes to the compiler.
 
-Those of `attention` and `scaled_sum`, whose operands are not a product's, lie with their lowerings.
+A struct that only one lowering uses may lie with it, and those of convolutions are in their folder.
 """
 
 import math
@@ -12,28 +12,29 @@ from typing import Annotated, Any, NamedTuple, Self
 import numpy as np
 
 from ape.arrays import Geometry
-from ape.cuda.lower.convolution.gather import Gather, TapAxes, Windows
 from ape.cuda.runtime import Kernel, Launch
+from ape.cuda.runtime.structs import Arguments
 from ape.epilogue import ACTIVATIONS
 from ape.problem import Problem
 
 BATCH_AXES = 4
 MAX_MATRICES = 2**24
 LINE_BYTES = 64  # of one piece of one row: the unit along k
-SHARED_BYTES = 227 << 10  # the most shared memory that a block can have on Hopper
 SQUARE = 256  # a symmetric product leaves out the squares of this side that lie above the diagonal
 
 _SIGNED, _FLOATING, _VARIANT, _COMPLEX = 16, 32, 64, 128
 _TAKE_AN_EPILOGUE = ("apply_epilogue", "packed", "half_packed", "streamed", "dots", "add_planes", "finish", "repair")
 
+_WITH_INTEGER_SCALARS = tuple(f"integer_{x}" if x in ("alpha", "beta") else x for x in Arguments.OPERANDS)
+
 _Batch = Annotated[tuple[int, ...], BATCH_AXES]
 
 
-def type_code(x: Any) -> int:
-    """For a dtype, a geometry or None: an element's bytes, and flags for its kind, as in elements.cuh."""
+def type_code(x: Geometry | np.dtype | None) -> int:
+    """Return an element's bytes, with flags for its kind, as in elements.cuh."""
     if x is None:
         return 0
-    dtype = np.dtype(getattr(x, "dtype", x))
+    dtype = x.dtype if isinstance(x, Geometry) else x
     if dtype.kind == "c":
         return int(dtype.itemsize // 2 | _FLOATING | _COMPLEX)
     return int(dtype.itemsize | {"u": 0, "i": _SIGNED, "f": _FLOATING}.get(dtype.kind, _FLOATING | _VARIANT))
@@ -69,7 +70,7 @@ class Epilogue(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ResultArgs:
+class ResultArgs(Arguments):
     """A batch of m by n results. That is all that a copy needs, and every other struct starts with it."""
 
     m: int
@@ -100,11 +101,14 @@ class ResultArgs:
         return replace(args, epilogue=epilogue, out_type=args.out_type | _VARIANT * steps.rounds_to_tf32)
 
     def launch(self, kernel: Kernel, grid: tuple[int, int], threads: int, shared: int = 0, cluster: int = 1) -> Launch:
-        """Of the form of the kernel that takes these arguments."""
-        kernel = variant(kernel, self.epilogue.is_present, type(self) is ConvolutionArgs)
+        kernel, is_exact = self._form_of(kernel), not (self.out_type & _FLOATING or self.epilogue.is_present)
         assert kernel.arguments is type(self), (kernel, type(self))
-        has_integer_scalars = not (self.out_type & _FLOATING or self.epilogue.is_present)
-        return Launch(kernel, self, grid, threads, shared, cluster, has_integer_scalars)
+        operands = _WITH_INTEGER_SCALARS if is_exact else self.OPERANDS
+        return Launch(kernel, operands, self, grid, threads, shared, cluster)
+
+    def _form_of(self, kernel: Kernel) -> Kernel:
+        """Return the form of the kernel that takes these arguments."""
+        return with_epilogue(kernel) if self.epilogue.is_present else kernel
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -184,42 +188,6 @@ class FloatArgs(PackedArgs):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ConvolutionArgs(FloatArgs):
-    windows: Windows  # in place of the strides within a matrix of A or B, and of the row strides of `out`
-
-
-class LaneBlock(NamedTuple):
-    """How a block goes across an operand's channels."""
-
-    width: int  # channels that neighbouring threads take side by side
-    strip: int  # channels that the whole block takes
-
-
-class LaneSource(NamedTuple):
-    """An operand that is packed by lanes."""
-
-    pixels: Gather  # with a row for each place of each phase, and the channels along k
-    rows: int  # that are packed: the channels, with their padding
-    phases: int
-    lines: int  # in each phase
-    totals: int  # workspace offset of [matrix][row]: what the scan has found
-    split: LaneBlock
-    scan: LaneBlock
-    places_per_thread: int  # in the scan
-
-
-@dataclass(frozen=True, kw_only=True)
-class LaneArgs(FloatArgs):
-    """`lines` is the length of a lane."""
-
-    sources: Annotated[tuple[LaneSource, ...], 2]
-    places: int  # in each phase
-    positions: Gather  # from a place to its index along k, which stands in its bytes
-    axes: TapAxes  # from a window to the places that it lies further on
-    first_place: int = 0  # of the chunk
-
-
-@dataclass(frozen=True, kw_only=True)
 class IntegerArgs(PackedArgs):
     narrows: bool  # whether to scan for each row's range, rather than take its type's
     piece_counts: int = 0  # workspace offset of the PieceCounts
@@ -242,22 +210,6 @@ class ResidueArgs(PackedArgs):
     sample_spacing: int = 1  # between the steps of k that a lower bound takes
     piece: int = 0  # whose product cuBLAS's sums are. The pieces of residues come before those of magnitudes.
     continues: bool = False  # whether they add to those of an earlier slice of k
-
-
-class Source(NamedTuple):
-    strides: Strides
-
-
-@dataclass(frozen=True, kw_only=True)
-class DirectArgs(ResultArgs):
-    """Of a convolution in plain FP32."""
-
-    a: Source
-    b: Source
-    k: int
-    windows: Windows
-    threads_per_entry: int
-    is_channels_last: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -296,10 +248,8 @@ class HalfPackedArgs(StreamedArgs):
     packed_x: Operand
 
 
-def variant(kernel: Kernel, has_epilogue: bool = False, is_convolution: bool = False) -> Kernel:
-    """The form of a kernel that a product with an epilogue needs, or a convolution."""
-    if has_epilogue and kernel.name in _TAKE_AN_EPILOGUE:
-        return replace(kernel, defines=(*kernel.defines, ("HAS_EPILOGUE", 1)))
-    if is_convolution and kernel.arguments is FloatArgs and ("INTERLEAVES", 1) not in kernel.defines:
-        return Kernel(kernel.name, (*kernel.defines, ("IS_CONVOLUTION", 1)), ConvolutionArgs)
-    return kernel
+def with_epilogue(kernel: Kernel) -> Kernel:
+    """Return the form of a kernel that a product with an epilogue needs."""
+    if kernel.name not in _TAKE_AN_EPILOGUE:
+        return kernel
+    return replace(kernel, defines=(*kernel.defines, ("HAS_EPILOGUE", 1)))

@@ -4,11 +4,14 @@ from dataclasses import dataclass
 from enum import IntEnum, IntFlag
 from typing import Annotated, NamedTuple
 
+from ape.algos import FP32F, Algo
 from ape.arrays import ceil_div, round_up
 from ape.costs import Card
-from ape.cuda.lower.arguments import BATCH_AXES, SHARED_BYTES, Strides, last_axes
+from ape.costs.cards import SHARED_BYTES
+from ape.cuda.lower.arguments import BATCH_AXES, Strides, last_axes
 from ape.cuda.runtime import Arena, Fill, Kernel, Launch, Program, Step
-from ape.problem import Attention, AttentionOperands
+from ape.cuda.runtime.structs import Arguments
+from ape.problem import Attention, Outcome
 
 WIDTHS = (32, 64, 96, 128)  # that a head is padded to
 ROWS = 128  # of a job
@@ -23,6 +26,8 @@ _LEAST_WIDTH = 16  # a shorter FP32 sum rounds so seldom that the pieces' 22 bit
 _MOST_FP64_ROWS = 16  # one tile of the kernels for hard heads, which the fused ones would pad to eight times that
 _MOST_SLOTS = 3
 _BAND_BYTES = 16 << 20  # of keys and values, or queries and gradients, that should stay in L2 together
+
+_ARRAYS = "q", "k", "v", "mask", "out", "grad", "dq", "dk", "dv", "statistics", "seed"
 
 
 class Makes(IntFlag):
@@ -39,10 +44,10 @@ class Mask(IntEnum):
 
 
 @dataclass(frozen=True, kw_only=True)
-class AttentionArgs:
+class AttentionArgs(Arguments):
     """The tuples of four are for q, k, v and the output's gradient, or for the results of their shapes."""
 
-    OPERANDS = AttentionOperands
+    OPERANDS = (*_ARRAYS, "workspace", "scale", "dropout")
 
     batch: Annotated[tuple[int, ...], BATCH_AXES]  # the last axis is the heads of keys
     group: int
@@ -64,6 +69,24 @@ class AttentionArgs:
     row_scalars: Annotated[tuple[int, ...], 2]  # of queries and of keys
     channel_scans: int
     delta_roundings: int
+
+    def launch(self, kernel: Kernel, blocks: int, threads: int, shared_bytes: int = 0) -> Launch:
+        return Launch(kernel, self.OPERANDS, self, (blocks, 1), threads, shared_bytes)
+
+
+class _HardHeadReader(NamedTuple):
+    args: AttentionArgs
+
+    @property
+    def place(self) -> tuple[int, int]:
+        return _FLAG_BYTES, 0 if self.args.are_all_hard else self.args.heads * _HEAD_SCAN_BYTES // 4
+
+    def outcome(self, words: list[int], counted: int) -> Outcome:
+        args, hard = self.args, sum(map(bool, words[:: _HEAD_SCAN_BYTES // 4]))
+        if args.are_all_hard:
+            return Outcome(Algo.NATIVE, 1, note="heads as small as these are computed in FP64")
+        note = "the heads whose pieces might lose too much were computed again in FP64" if hard else ""
+        return Outcome(FP32F.name, len(FP32F.terms), hard * args.group * args.queries * args.value_width, note)
 
 
 class _Layout(NamedTuple):
@@ -150,15 +173,15 @@ def _laid_out(problem: Attention, heads: int) -> _Layout:
 
 
 def program(problem: Attention, card: Card, limit: int) -> Program:
-    """It takes as many heads at a time as the limit allows."""
+    """Return a program with one step for each group of heads. A group is as large as the limit allows."""
     most = min(limit // _laid_out(problem, 1).size, _MOST_ROWS // sum(_packed_rows(problem)) or 1)
     heads = ceil_div(problem.heads, ceil_div(problem.heads, most))
     starts = range(0, problem.heads, heads)
-    steps = (step for first in starts for step in _panel(problem, card, first, min(heads, problem.heads - first)))
-    return Program(tuple(steps), _laid_out(problem, heads).size)
+    panels = tuple(_panel(problem, card, first, min(heads, problem.heads - first)) for first in starts)
+    return Program(panels, panels[0].workspace)
 
 
-def _panel(problem: Attention, card: Card, first_head: int, heads: int) -> list[Step]:
+def _panel(problem: Attention, card: Card, first_head: int, heads: int) -> Program:
     width, rows, is_backward = padded_width(problem.width), _packed_rows(problem), problem.grad is not None
     mask = Mask.NONE if not problem.mask else Mask.BOOLEAN if problem.mask.dtype == bool else Mask.ADDITIVE
     layout = _laid_out(problem, heads)
@@ -185,14 +208,14 @@ def _panel(problem: Attention, card: Card, first_head: int, heads: int) -> list[
         channel_scans=layout.channel_scans,
         delta_roundings=layout.delta_roundings,
     )
-    in_fp64: list[Step] = [Launch(kernel, args, (card.sms, 1), 256) for kernel in fp64_kernels(is_backward)]
+    in_fp64 = [args.launch(kernel, card.sms, 256) for kernel in fp64_kernels(is_backward)]
     if args.are_all_hard:
-        return in_fp64
+        return Program(tuple(in_fp64), layout.size, _HardHeadReader(args))
     steps: list[Step] = [Fill(0, layout.cleared // 4)]
-    steps.append(Launch(packing_kernel(width), args, (heads * sum(rows) // _PACKED_ROWS, 1), 256))
+    steps.append(args.launch(packing_kernel(width), heads * sum(rows) // _PACKED_ROWS, 256))
     for makes in passes(width, is_backward):
         jobs = heads * rows[makes >= Makes.DK] // ROWS
         kernel = fused_kernel(makes, width, mask, problem.has_dropout)
-        steps.append(Launch(kernel, args, (min(jobs, card.sms), 1), 384, SHARED_BYTES))
-    steps.append(Launch(certifying_kernel(width), args, (ceil_div(heads, _CERTIFIED_HEADS), 1), 32 * _CERTIFIED_HEADS))
-    return steps + in_fp64
+        steps.append(args.launch(kernel, min(jobs, card.sms), 384, SHARED_BYTES))
+    steps.append(args.launch(certifying_kernel(width), ceil_div(heads, _CERTIFIED_HEADS), 32 * _CERTIFIED_HEADS))
+    return Program((*steps, *in_fp64), layout.size, _HardHeadReader(args))

@@ -1,43 +1,93 @@
-"""What a lowering asks of a GPU engine."""
+"""What a lowering returns, and all that it asks of a GPU engine."""
 
-from typing import Protocol
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import NamedTuple
 
-from ape.algos import IntegerRecipe, Recipe, ResidueScheme
+from ape.algos import IntegerScheme, Recipe, ResidueScheme, Scheme
 from ape.costs import Card, Estimate
-from ape.cuda.lower.arguments import ResidueArgs
+from ape.cuda.lower.arguments import FloatArgs, IntegerArgs, ResidueArgs
+from ape.cuda.lower.packing import Packer, Packing
 from ape.cuda.runtime import Arena, Kernel, Program, Step
-from ape.problem import Convolution, Product
+from ape.problem import Product
+
+UNKNOWN = Estimate(math.nan)  # the time of what is never weighed against anything
 
 
-class MainLoops(Protocol):
+class Draft(NamedTuple):
+    """A way to run an operation. Its steps are built only if its estimate wins."""
+
+    estimate: Estimate
+    program: Callable[[], Program]
+
+
+class FloatLoop(NamedTuple):
+    """A main loop over packed floats, tiled for one product."""
+
+    packing: Packing
+    planes: int  # slices of k whose sums the finish kernel adds up, or 0 if the loop finishes the result itself
+    step: Callable[[FloatArgs, Arena], Step]
+    estimate: Callable[[bool, bool], Estimate]  # of all the launches, given whether B is ready and a fallback follows
+
+
+class IntegerLoop(NamedTuple):
+    packing: Packing
+    slices: int  # of k
+    folds: bool  # as in `IntegerArgs`
+    step: Callable[[IntegerArgs, Arena], Step]
+
+
+class StreamedLoop(NamedTuple):
+    """A main loop that takes the operands as they are, and so is a whole product."""
+
+    kernel: str
+    draft: Draft
+
+
+class MainLoops(ABC):
+    """A GPU engine."""
+
     name: str
+    calls_cublas: bool  # whose loops cannot finish a result, read taps, or promise any order for their sums
     swizzles: bool  # whether it reads pieces as [line][row], swizzled for wgmma, rather than as [row][line]
 
-    def float_kernels(self, recipe: Recipe, is_convolution: bool = False) -> list[Kernel]:
-        """Every kernel that the recipe can need, at any shape."""
+    def refusal(self, card: Card) -> str | None:
+        """Return why it cannot run on a card that ape supports, or None."""
+        return None
 
-    def estimate_floats(self, problem: Product, recipe: Recipe, card: Card) -> Estimate: ...
+    @abstractmethod
+    def packing(self, scheme: Scheme | IntegerScheme) -> Packing:
+        """Return the layout of pieces that are packed before a tile is chosen."""
 
-    def multiply_floats(self, problem: Product, recipe: Recipe, card: Card) -> Program: ...
+    @abstractmethod
+    def float_loop(self, packer: Packer, card: Card, scheme: Scheme, is_fallback: bool = False) -> FloatLoop: ...
 
-    def unfold(self, problem: Convolution, recipe: Recipe, card: Card) -> Product:
-        """The product that this engine runs in the convolution's place, on the same addresses."""
+    def streamed_loop(self, problem: Product, recipe: Recipe, card: Card) -> StreamedLoop | None:
+        """Return the fastest of those that may run the product, if there is any."""
+        return None
 
-    def unfold_together(self, problems: list[Convolution], recipe: Recipe, card: Card) -> list[Product]:
-        """The same for several that run in turn, in one workspace, whose windows are the ends of the first one's."""
-        return [self.unfold(problem, recipe, card) for problem in problems]
+    @abstractmethod
+    def integer_loop(self, problem: Product, scheme: IntegerScheme, card: Card) -> IntegerLoop: ...
 
-    def integer_kernels(self) -> list[Kernel]:
-        """Those of its own. The same ones serve every integer type."""
-
-    def multiply_integers(self, problem: Product, recipe: IntegerRecipe, card: Card) -> Program: ...
-
-    def residue_kernels(self, scheme: ResidueScheme) -> list[Kernel]: ...
-
-    def estimate_residues(self, scheme: ResidueScheme, squares: int, k: int, card: Card) -> Estimate:
-        """Of `multiply_residues`."""
-
+    @abstractmethod
     def multiply_residues(
         self, problem: Product, scheme: ResidueScheme, args: ResidueArgs, card: Card, arena: Arena
     ) -> list[Step]:
         """From packed operands, mark the squares that fail, and fill the planes of residues for the others."""
+
+    @abstractmethod
+    def estimate_residues(self, scheme: ResidueScheme, squares: int, k: int, card: Card) -> Estimate: ...
+
+    def float_kernels(self, scheme: Scheme, has_taps: bool = False) -> list[Kernel]:
+        """Return the kernels that `float_loop` can launch, at any shape. The next three do so for the other loops."""
+        return []
+
+    def streamed_kernels(self, recipe: Recipe) -> list[Kernel]:
+        return []
+
+    def integer_kernels(self) -> list[Kernel]:
+        return []
+
+    @abstractmethod
+    def residue_kernels(self, scheme: ResidueScheme) -> list[Kernel]: ...

@@ -5,13 +5,12 @@ from typing import Any
 
 from ape.algos import IntegerScheme, Scheme
 from ape.arrays import Geometry, ceil_div, round_up
-from ape.costs import Card
-from ape.cuda.lower.arguments import LINE_BYTES, SQUARE, Operand, PackedArgs, Strides, type_code
+from ape.costs.cards import MAX_CLUSTER_SIZE, Card
+from ape.cuda.lower.arguments import LINE_BYTES, SQUARE, FloatArgs, Operand, PackedArgs, Role, Strides, type_code
 from ape.cuda.runtime import Arena, Kernel, Launch
-from ape.problem import Problem
+from ape.problem import Problem, Product
 
 MAX_STRIP = 64  # four threads share a line, so this many rows keep a block busy; rows are padded to it
-MAX_CLUSTER_SIZE = 8  # the largest portable cluster
 SCAN_BYTES = {"floats": 16, "integers": 32}
 PIECE_COUNTS = ("a_pieces", "b_pieces", "overflowed")  # the 32-bit words of piece_counts.cuh
 
@@ -141,3 +140,40 @@ def launch(kernel: Kernel, args: PackedArgs, card: Card, is_usually_idle: bool =
     cluster_size = max(a.cluster_size, b.cluster_size)
     blocks = round_up(min(max(counts), most, _MAX_BLOCKS), cluster_size)
     return args.launch(kernel, (blocks, len(operands)), _THREADS, cluster=cluster_size)
+
+
+@dataclass(frozen=True)
+class Packer:
+    """How the float operands of a product become pieces. A convolution has a subclass, which gathers them instead."""
+
+    product: Product
+
+    has_taps = False  # whether the main loop may have to read each row of A several times, further on
+
+    @property
+    def launches(self) -> int:
+        return 1
+
+    @property
+    def can_repack(self) -> bool:
+        """Whether a second pass may overwrite the pieces with its own."""
+        return True
+
+    def values(self, row_unit: int = 1) -> int:
+        """Return how many values of each matrix A have pieces."""
+        return round_up(self.product.m, row_unit) * self.product.k
+
+    def new_values(self, row_unit: int) -> int:
+        """Return how many of those `pack` splits, rather than finds in the workspace."""
+        return self.values(row_unit)
+
+    def arena(self, packing: Packing, card: Card) -> Arena:
+        """Return the start of the workspace."""
+        return Arena()
+
+    def pack(
+        self, kernel: Kernel, packing: Packing, card: Card, arena: Arena, fields: dict[str, Any]
+    ) -> tuple[list[Launch], FloatArgs]:
+        """Return the launches that pack both operands, and the arguments of those that follow, with `fields` set."""
+        args = FloatArgs.of(self.product, **lay_out(self.product, packing, card, arena), **fields)
+        return [launch(kernel, args, card, args.role == Role.SECOND)], args

@@ -1,12 +1,12 @@
-"""The passes over an array that multiply no matrices: a copy, an epilogue, a sum of planes and a mirror."""
+"""The passes over an array that multiply no matrices: a copy, an epilogue, and a sum of planes."""
 
 import numpy as np
 
 from ape.algos import AnyRecipe
 from ape.arrays import Geometry, ceil_div
 from ape.costs import Card
-from ape.cuda.lower.arguments import EpilogueArgs, PlanesArgs, ResultArgs, variant
-from ape.cuda.lower.main_loops import MainLoops
+from ape.cuda.lower.arguments import EpilogueArgs, PlanesArgs, ResultArgs, with_epilogue
+from ape.cuda.lower.main_loops import UNKNOWN, Draft, MainLoops
 from ape.cuda.runtime import Arena, Kernel, Launch, Program, Ref, rebound
 from ape.cuda.runtime.program import ONE, Rebound
 from ape.formats import BFLOAT16, COMPLEX64, COMPLEX128, FLOAT16, FLOAT32, FLOAT64
@@ -25,15 +25,13 @@ _ELEMENTS = {
 APPLY_EPILOGUE = Kernel.of("apply_epilogue", EpilogueArgs)
 ADD_PLANES = Kernel.of("add_planes", PlanesArgs)
 _ADD_THREADS = 128
-MIRROR = Kernel.of("mirror", ResultArgs)
-_MIRROR_SIDE = 64
 
 
 def copy_kernel(dtype: np.dtype) -> Kernel:
     return Kernel.of("scaled_copy", ResultArgs, ELEMENT=_ELEMENTS[dtype])
 
 
-KERNELS = (copy_kernel(FLOAT16), copy_kernel(FLOAT32), variant(APPLY_EPILOGUE, has_epilogue=True))
+KERNELS = (copy_kernel(FLOAT16), copy_kernel(FLOAT32), with_epilogue(APPLY_EPILOGUE))
 
 
 def scaled_copy(card: Card, source: Geometry | None, target: Geometry) -> Launch:
@@ -67,13 +65,8 @@ def add_planes(problem: Problem, room: dict[str, int], card: Card) -> list[Launc
     return [PlanesArgs.of(problem, **room).launch(ADD_PLANES, (blocks, 1), _ADD_THREADS)] if room["plane_count"] else []
 
 
-def mirror(problem: Problem) -> Program:
-    side = ceil_div(problem.n, _MIRROR_SIDE)
-    return Program((ResultArgs.of(problem).launch(MIRROR, (side * (side + 1) // 2, 1), _THREADS),))
-
-
-def scaling(problem: Problem, recipe: AnyRecipe, card: Card, loops: MainLoops) -> Program:
-    """A float product with nothing to multiply."""
+def scaling(problem: Problem, recipe: AnyRecipe, card: Card, loops: MainLoops) -> Draft:
+    """Return the way to a float product with nothing to multiply."""
     if problem.epilogue:
-        return Program((rebound(apply_epilogue(card, problem, None), alpha=ONE),))
-    return Program((scaled_copy(card, problem.c, problem.out),))
+        return Draft(UNKNOWN, lambda: Program((rebound(apply_epilogue(card, problem, None), alpha=ONE),)))
+    return Draft(UNKNOWN, lambda: Program((scaled_copy(card, problem.c, problem.out),)))

@@ -1,40 +1,40 @@
 """Which lowering serves which kinds of problem and recipe."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
-from ape.costs import Card, Estimate
+from ape.algos import NATIVE, AnyRecipe
+from ape.costs import Card
 from ape.cuda.lower import passes
 from ape.cuda.lower.convolution import direct, emulated, transposed
-from ape.cuda.lower.main_loops import MainLoops
-from ape.cuda.lower.product import complexes, floats, integers, native, residues
-from ape.cuda.runtime import Program
+from ape.cuda.lower.main_loops import Draft, MainLoops
+from ape.cuda.lower.product import complexes, floats, integers, native, residues, scaled_sum
+from ape.problem import Problem
 
-
-class Lowering(NamedTuple):
-    """Each function takes a problem and a recipe first."""
-
-    program: Callable[[Any, Any, Card, MainLoops], Program]
-    estimate: Callable[[Any, Any, Card, MainLoops], Estimate] | None = None  # if `auto` has another way to weigh
-    calls_cublas: bool = False
-
-
-_NATIVE = Lowering(native.program, native.estimate, calls_cublas=True)
-_RESIDUES = Lowering(residues.program, residues.estimate)
-
-LOWERINGS = {
-    ("product", "floats"): Lowering(floats.program, floats.estimate),
-    ("product", "integers"): Lowering(integers.program),
-    ("product", "residues"): _RESIDUES,
-    ("product", "native"): _NATIVE,
-    ("complex", "floats"): Lowering(complexes.program, complexes.estimate),
-    ("complex", "residues"): _RESIDUES,
-    ("complex", "native"): _NATIVE,
-    ("convolution", "floats"): Lowering(emulated.program, emulated.estimate),
-    ("convolution", "native"): Lowering(direct.program, direct.estimate),
-    ("transposed", "floats"): Lowering(transposed.program, transposed.estimate),
-    ("transposed", "native"): Lowering(transposed.native_program, transposed.native_estimate),
-    ("scaling", "floats"): Lowering(passes.scaling),
-    ("scaling", "integers"): Lowering(integers.scaling),
-    ("scaling", "native"): Lowering(passes.scaling),
+_LOWERINGS: dict[tuple[str, str], Callable[[Any, Any, Card, MainLoops], Draft]] = {
+    ("product", "floats"): floats.draft,
+    ("product", "integers"): integers.draft,
+    ("product", "residues"): residues.draft,
+    ("product", "native"): native.draft,
+    ("complex", "floats"): complexes.draft,
+    ("complex", "residues"): residues.draft,
+    ("complex", "native"): native.draft,
+    ("convolution", "floats"): emulated.draft,
+    ("convolution", "native"): direct.draft,
+    ("transposed", "floats"): transposed.draft,
+    ("transposed", "native"): transposed.native_draft,
+    ("scaling", "floats"): passes.scaling,
+    ("scaling", "integers"): integers.scaling,
+    ("scaling", "native"): passes.scaling,
 }
+
+
+def calls_cublas(problem: Problem, recipe: AnyRecipe, loops: MainLoops) -> bool:
+    return _LOWERINGS[problem.kind, recipe.kind] is native.draft if recipe is NATIVE else loops.calls_cublas
+
+
+def lower(problem: Problem, recipe: AnyRecipe, card: Card, loops: MainLoops) -> Draft:
+    if scaled_sum.is_needed(problem):
+        return scaled_sum.after(problem, partial(lower, recipe=recipe, card=card, loops=loops), card)
+    return _LOWERINGS[problem.kind, recipe.kind](problem, recipe, card, loops)

@@ -27,7 +27,7 @@ class Kernel:
 
     name: str
     defines: tuple[tuple[str, object], ...] = ()
-    arguments: type | None = None  # the struct of its family
+    arguments: type | None = None  # its family, a subclass of `structs.Arguments`
 
     @classmethod
     def of(cls, name: str, arguments: type | None = None, /, **defines: object) -> "Kernel":

@@ -4,6 +4,7 @@ import os
 import struct
 from array import array
 from dataclasses import dataclass
+from enum import IntEnum
 from functools import cache, cached_property
 from typing import Any, NamedTuple
 
@@ -11,21 +12,37 @@ from ape.cuda import INSTALL_HINT
 from ape.cuda.runtime.device import Gpu, with_room
 from ape.errors import ApeMemoryError, DeviceError
 
-# By the inputs' format, and the result's if it is narrow: their cudaDataTypes, and the cublasComputeType. FP32 is
+
+class DataType(IntEnum):
+    """The values of cudaDataType."""
+
+    R_32F, R_64F, R_16F, R_8I, C_32F, C_64F, R_32I, R_16BF = 0, 1, 2, 3, 4, 5, 10, 14
+
+
+class Compute(IntEnum):
+    """The values of cublasComputeType_t."""
+
+    FP32, FP32_PEDANTIC, FP64, FP64_PEDANTIC, INT32, TF32 = 68, 69, 70, 71, 72, 77
+
+
+# By the inputs' format, and the result's if it is narrow: the inputs' type, the result's, and the arithmetic. FP32 is
 # pedantic: that costs no time, and neither NVIDIA_TF32_OVERRIDE nor CUBLAS_EMULATE_SINGLE_PRECISION reaches it.
 _TYPES = {
-    "float32": ("R_32F", "R_32F", "32F_PEDANTIC"),
-    "float64": ("R_64F", "R_64F", "64F"),
-    "complex64": ("C_32F", "C_32F", "32F_PEDANTIC"),
-    "complex128": ("C_64F", "C_64F", "64F"),
-    "fp16": ("R_16F", "R_32F", "32F"),
-    "bf16": ("R_16BF", "R_32F", "32F"),
-    "tf32": ("R_32F", "R_32F", "32F_FAST_TF32"),
-    "fp16 to fp16": ("R_16F", "R_16F", "32F"),
-    "bf16 to bf16": ("R_16BF", "R_16BF", "32F"),
-    "int8": ("R_8I", "R_32I", "32I"),
+    "float32": (DataType.R_32F, DataType.R_32F, Compute.FP32_PEDANTIC),
+    "float64": (DataType.R_64F, DataType.R_64F, Compute.FP64),
+    "complex64": (DataType.C_32F, DataType.C_32F, Compute.FP32_PEDANTIC),
+    "complex128": (DataType.C_64F, DataType.C_64F, Compute.FP64),
+    "fp16": (DataType.R_16F, DataType.R_32F, Compute.FP32),
+    "bf16": (DataType.R_16BF, DataType.R_32F, Compute.FP32),
+    "tf32": (DataType.R_32F, DataType.R_32F, Compute.TF32),
+    "fp16 to fp16": (DataType.R_16F, DataType.R_16F, Compute.FP32),
+    "bf16 to bf16": (DataType.R_16BF, DataType.R_16BF, Compute.FP32),
+    "int8": (DataType.R_8I, DataType.R_32I, Compute.INT32),
 }
-_SCALARS = {"32F": "f12x", "64F": "d8x", "32I": "i12x"}  # 16 bytes each, in which an imaginary part is zero
+
+# Of alpha and beta, if they are not floats. Each takes 16 bytes, in which an imaginary part is zero.
+_SCALARS = {Compute.FP64: "d8x", Compute.FP64_PEDANTIC: "d8x", Compute.INT32: "i12x"}
+_DEFAULT_ALGO = -1
 
 MAX_DIMENSION = 2**31 - 1
 
@@ -104,37 +121,50 @@ class Matrix(NamedTuple):
 class Gemm:
     """The fixed part of out = alpha * a @ b + beta * out."""
 
-    format: str
+    input_type: DataType
+    result_type: DataType
+    compute: Compute
     m: int
     n: int
     k: int
     a: Matrix
     b: Matrix
     out: Matrix
-    matrices: int = 1
+    matrices: int
 
     @cached_property
     def _fixed(self) -> tuple[Any, ...]:
-        """The arguments that come before alpha, and after each of the three addresses."""
-        from nvmath import CudaDataType
-
-        cublas, (source, result, compute) = _bindings_or_reason(), _TYPES[self.format]
-        if compute == "64F" and os.environ.get("CUBLAS_EMULATE_DOUBLE_PRECISION", "0") != "0":
-            compute += "_PEDANTIC"
-        flip, is_batch = self.out.transposed, self.matrices > 1  # cuBLAS is column-major, and we are row-major
-        (left, rows), (right, columns) = ((self.b, self.n), (self.a, self.m))[:: -1 if flip else 1]
-        operations = (int(cublas.Operation.T if x.transposed != flip else cublas.Operation.N) for x in (left, right))
+        """The function, the scalars' packing, and the arguments that come before alpha and after each address."""
+        cublas, flip, is_batch = _bindings_or_reason(), self.out.transposed, self.matrices > 1
+        # cuBLAS is column-major, and we are row-major.
+        left, right, rows, columns = (self.a, self.b, self.m, self.n) if flip else (self.b, self.a, self.n, self.m)
+        head = int(left.transposed != flip), int(right.transposed != flip), rows, columns, self.k
         after_left, after_right, after_out = (
-            (int(CudaDataType[f"CUDA_{kind}"]), x.leading, *[x.batch_stride] * is_batch)
-            for kind, x in ((source, left), (source, right), (result, self.out))
+            (int(kind), x.leading, x.batch_stride) if is_batch else (int(kind), x.leading)
+            for kind, x in ((self.input_type, left), (self.input_type, right), (self.result_type, self.out))
         )
-        last = *[self.matrices] * is_batch, int(cublas.ComputeType[f"COMPUTE_{compute}"]), int(cublas.GemmAlgo.DEFAULT)
+        last = *([self.matrices] if is_batch else ()), int(self.compute), _DEFAULT_ALGO
         function = cublas.gemm_strided_batched_ex if is_batch else cublas.gemm_ex
-        pack = struct.Struct("=" + 2 * _SCALARS[compute[:3]]).pack_into
-        return function, pack, (*operations, rows, columns, self.k), after_left, after_right, after_out + last
+        pack = struct.Struct("=" + 2 * _SCALARS.get(self.compute, "f12x")).pack_into
+        return (
+            function,
+            pack,
+            int if self.compute is Compute.INT32 else float,
+            head,
+            after_left,
+            after_right,
+            after_out + last,
+        )
 
     def queue(self, handle: Handle, a: int, b: int, out: int, alpha: float, beta: float) -> None:
-        function, pack, head, after_left, after_right, after_out = self._fixed
-        pack(handle.scalars, 0, alpha, beta)
+        function, pack, scalar, head, after_left, after_right, after_out = self._fixed
+        pack(handle.scalars, 0, scalar(alpha), scalar(beta))
         left, right = (a, b) if self.out.transposed else (b, a)
         function(handle.raw, *head, handle.alpha, left, *after_left, right, *after_right, handle.beta, out, *after_out)
+
+
+def types_for(name: str) -> tuple[DataType, DataType, Compute]:
+    """Return the first three fields of a `Gemm` of this format."""
+    inputs, result, compute = _TYPES[name]
+    is_emulated = compute is Compute.FP64 and os.environ.get("CUBLAS_EMULATE_DOUBLE_PRECISION", "0") != "0"
+    return inputs, result, Compute.FP64_PEDANTIC if is_emulated else compute

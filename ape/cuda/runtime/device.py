@@ -4,13 +4,14 @@ import contextlib
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
 from ape.arrays.views import release_cached_memory
-from ape.costs import Card
+from ape.costs.cards import CLUSTER_SIZES, SHARED_BYTES, Card
 from ape.cuda import INSTALL_HINT
 from ape.cuda.runtime import background, compiler
 from ape.cuda.runtime.compiler import Kernel
@@ -19,6 +20,7 @@ from ape.errors import ApeMemoryError, DeviceError, UnavailableError
 _R = TypeVar("_R")
 
 PER_THREAD_STREAM = 2
+EMPTY = Kernel.of("empty")
 
 
 def check(result: tuple[Any, ...]) -> Any:
@@ -113,6 +115,7 @@ class Gpu:
         self._context = check(self.cuda.cuDevicePrimaryCtxRetain(check(self.cuda.cuDeviceGet(ordinal))))
         self._context_id = int(self._context)
         self._functions: dict[Kernel, Any] = {}
+        self._shared_bytes: dict[Kernel, int] = {}  # that each has been allowed
         self._loading = threading.Lock()
 
     def enter(self) -> bool:
@@ -155,18 +158,19 @@ class Gpu:
     def function(self, kernel: Kernel, shared_bytes: int) -> Any:
         """The handle of a loaded kernel, allowed this much dynamic shared memory."""
         function = self._functions[kernel]
-        if shared_bytes:
+        if shared_bytes > self._shared_bytes.get(kernel, 0):
             limit = self.cuda.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             with self.current():
                 check(self.cuda.cuFuncSetAttribute(function, limit, shared_bytes))
+            self._shared_bytes[kernel] = shared_bytes
         return function
 
-    def resident_clusters(self, kernel: Kernel, threads: int, shared_bytes: int, cluster: int) -> int:
-        """How many clusters of a kernel run at once. It varies between cards of one model."""
-        self.load([kernel])
-        config = self.launch_config((cluster, 1), threads, shared_bytes, cluster, 0)
+    def resident_clusters(self, size: int) -> int:
+        """Return how many clusters run at once, if each block takes all the shared memory that it can have."""
+        self.load([EMPTY])
+        config = self.launch_config((size, 1), 32, SHARED_BYTES, size, 0)
         with self.current():
-            return int(check(self.cuda.cuOccupancyMaxActiveClusters(self.function(kernel, shared_bytes), config)))
+            return int(check(self.cuda.cuOccupancyMaxActiveClusters(self.function(EMPTY, SHARED_BYTES), config)))
 
     def launch_config(self, grid: tuple[int, int], threads: int, shared_bytes: int, cluster: int, stream: int) -> Any:
         cuda = self.cuda
@@ -240,7 +244,16 @@ def gpu(ordinal: int) -> Gpu:
     return Gpu(ordinal)
 
 
-CACHES = (_driver_or_reason, card, gpu, background.pool)
+@cache
+def described(ordinal: int) -> Card:
+    """Return all that planning needs to know of a GPU. Only a context can count Hopper's clusters."""
+    found, own = card(ordinal), gpu(ordinal)
+    if not found.is_hopper:
+        return found
+    return replace(found, counted_clusters=(found.sms, *map(own.resident_clusters, CLUSTER_SIZES[1:])))
+
+
+CACHES = (_driver_or_reason, card, gpu, described, background.pool)
 
 
 def refusal(ordinal: int) -> str | None:

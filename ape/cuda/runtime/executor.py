@@ -3,44 +3,48 @@
 import itertools
 from array import array
 from collections.abc import Callable, Sequence
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
-from ape.cuda.runtime import cublas, structs
+from ape.arrays import HOST
+from ape.cuda.runtime import cublas, device, structs
 from ape.cuda.runtime.device import Gpu, check
-from ape.cuda.runtime.program import CheckOverflow, Fill, GemmCall, Gemms, Launch, Program, Rebound, Ref, Step
+from ape.cuda.runtime.program import (
+    CheckOverflow,
+    Fill,
+    GemmCall,
+    Gemms,
+    Launch,
+    Program,
+    Rebound,
+    Ref,
+    Repeat,
+    Step,
+)
 from ape.epilogue import overflow_error
-from ape.problem import Operands
+from ape.problem import SLOTS, Operands, Outcome, Table
 
-_Run = Callable[[Operands], None]
+Log = list[Outcome] | None  # when given, a program waits for its work and appends what happened
+
+# Queues work, given the operands, a stream and a log. The GPU's context must be current.
+Executable = Callable[[Table, int, Log], None]
+
 _STREAMS_REMEMBERED = 8
+_C, _OUT, _WORKSPACE = SLOTS["c"], SLOTS["out"], SLOTS["workspace"]
+_OF_A_GEMM = itemgetter(*(SLOTS[name] for name in ("a", "b", "out", "workspace", "alpha", "beta")))
 
 
-class Executable:
-    """A program with its kernels loaded."""
+def load(program: Program, ordinal: int) -> Executable:
+    """Compile and load the kernels that a program launches, and return what runs it on this device."""
+    if ordinal != HOST:
+        device.gpu(ordinal).load(launch.kernel for launch in program.launches())
+    return _Binder(ordinal).program(program)
 
-    def __init__(self, gpu: Gpu, program: Program) -> None:
-        gpu.load(launch.kernel for launch in program.launches())
-        self._gpu, self.program, self.workspace = gpu, program, program.workspace
-        self._runs = _bound(gpu, program.steps)
 
-    def __call__(self, operands: Any) -> None:
-        """`operands` are of the type that the kernels' family takes."""
-        if operands.log is None or self.program.report is None:
-            for run in self._runs:
-                run(operands)
-            return
-        gpu, stream, (offset, count) = self._gpu, operands.stream, self.program.report.place
-        counter = gpu.allocate(8, stream)
-        try:
-            gpu.zero(counter, 2, stream)
-            self(operands._replace(counter=counter, log=None))
-            low, high = _read(gpu, counter, 2, stream)
-        finally:
-            gpu.free(counter, stream)
-        words = _read(gpu, operands.workspace + offset, count, stream) if count else []
-        operands.log.append(self.program.report.outcome(words, high << 32 | low))
+def _value(ref: Ref, table: Table) -> Any:
+    return table[SLOTS[ref.operand]] + ref.offset if ref.operand else ref.offset
 
 
 def _read(gpu: Gpu, address: int, count: int, stream: int) -> list[int]:
@@ -50,14 +54,85 @@ def _read(gpu: Gpu, address: int, count: int, stream: int) -> list[int]:
     return words.tolist()
 
 
-def _value(ref: Ref, operands: Operands) -> Any:
-    return getattr(operands, ref.field) + ref.offset if ref.field else ref.offset
+class _Binder:
+    """Turns the steps of one program into functions."""
+
+    def __init__(self, ordinal: int) -> None:
+        self._ordinal = ordinal
+        self._programs: dict[int, Executable] = {}  # by identity, since many panels share each
+
+    def steps(self, steps: Sequence[Step]) -> Executable:
+        runs: list[Executable] = []
+        for operands, alike in itertools.groupby(steps, lambda step: isinstance(step, Launch) and step.operands):
+            group: list[Any] = list(alike)
+            runs += [_launches(device.gpu(self._ordinal), group)] if operands else map(self._step, group)
+
+        def in_turn(table: Table, stream: int, log: Log) -> None:
+            for run in runs:
+                run(table, stream, log)
+
+        return runs[0] if len(runs) == 1 else in_turn
+
+    def _step(self, step: Step) -> Executable:
+        match step:
+            case Program():
+                return self._programs.get(id(step)) or self._programs.setdefault(id(step), self.program(step))
+            case Rebound():
+                return _rebound(step, self.steps(step.steps))
+            case Repeat():
+                return _repeated(step, self.steps(step.steps))
+            case Launch() | Gemms() | Fill() | CheckOverflow():
+                return _ON_A_GPU[type(step)](device.gpu(self._ordinal), step)
+        return lambda table, stream, log: step.run(Operands._make(table), log)
+
+    def program(self, program: Program) -> Executable:
+        steps, reader = self.steps(program.steps), program.reader
+        if reader is None:
+            return steps
+        gpu = device.gpu(self._ordinal)
+
+        def run(table: Table, stream: int, log: Log) -> None:
+            if log is None:
+                return steps(table, stream, None)
+            (offset, count), counter = reader.place, gpu.allocate(8, stream)
+            try:
+                gpu.zero(counter, 2, stream)
+                steps(Operands._make(table)._replace(counter=counter), stream, None)
+                low, high = _read(gpu, counter, 2, stream)
+            finally:
+                gpu.free(counter, stream)
+            words = _read(gpu, table[_WORKSPACE] + offset, count, stream) if count else []
+            log.append(reader.outcome(words, high << 32 | low))
+
+        return run
 
 
-def _launches(gpu: Gpu, launches: Sequence[Launch]) -> _Run:
+def _rebound(step: Rebound, steps: Executable) -> Executable:
+    def run(table: Table, stream: int, log: Log) -> None:
+        own = list(table)
+        for name, ref in step.bindings.items():
+            own[SLOTS[name]] = _value(ref, table)
+        if not (step.unless_in_place and own[_C] == own[_OUT]):
+            steps(own, stream, log)
+
+    return run
+
+
+def _repeated(step: Repeat, steps: Executable) -> Executable:
+    def run(table: Table, stream: int, log: Log) -> None:
+        own = list(table)
+        for _ in range(step.count):
+            steps(own, stream, log)
+            for name, advance in step.advances.items():
+                own[SLOTS[name]] += advance
+
+    return run
+
+
+def _launches(gpu: Gpu, launches: Sequence[Launch]) -> Executable:
     """Neighbouring launches share one `Call`. The driver copies both arguments before it returns."""
-    family, queue = launches[0].kernel.arguments, gpu.cuda.cuLaunchKernelEx
-    call_format, length = structs.call_format(family, launches[0].has_integer_scalars), len(structs.call_fields(family))
+    operands, queue = launches[0].operands, gpu.cuda.cuLaunchKernelEx
+    call_format, pick = structs.call_format(operands), itemgetter(*(SLOTS[name] for name in operands))
     pack, encodings = call_format.pack_into, [structs.encoded(launch.args) for launch in launches]
     functions = [gpu.function(launch.kernel, launch.shared_bytes) for launch in launches]
     idle: dict[int, Any] = {}  # by stream. A thread takes its buffers out while it uses them.
@@ -70,9 +145,9 @@ def _launches(gpu: Gpu, launches: Sequence[Launch]) -> _Run:
         configs = (gpu.launch_config(x.grid, x.threads, x.shared_bytes, x.cluster_size, stream) for x in launches)
         return call, list(zip(configs, functions, (x.buffer_info()[0] for x in pointers), strict=True)), pointers
 
-    def run(operands: Operands) -> None:
-        own = idle.pop(stream := operands.stream, None) or buffers(stream)
-        pack(own[0], 0, *operands[:length])
+    def run(table: Table, stream: int, log: Log) -> None:
+        own = idle.pop(stream, None) or buffers(stream)
+        pack(own[0], 0, *pick(table))
         for config, function, pointers in own[1]:
             if (result := queue(config, function, pointers, 0))[0]:
                 check(result)
@@ -81,70 +156,45 @@ def _launches(gpu: Gpu, launches: Sequence[Launch]) -> _Run:
     return run
 
 
-def _gemms(gpu: Gpu, step: Gemms) -> _Run:
-    first = step.calls[0]
+def _gemms(gpu: Gpu, step: Gemms) -> Executable:
+    first = step.calls[0].gemm
 
-    def run_one(x: Operands) -> None:
-        with cublas.borrow(gpu, x.stream, x.workspace + step.scratch, step.scratch_bytes) as handle:
-            first.gemm.queue(handle, x.a, x.b, x.out, x.alpha, x.beta)
+    def run_one(table: Table, stream: int, log: Log) -> None:
+        a, b, out, workspace, alpha, beta = _OF_A_GEMM(table)
+        with cublas.borrow(gpu, stream, workspace + step.scratch, step.scratch_bytes) as handle:
+            first.queue(handle, a, b, out, alpha, beta)
 
-    def run(x: Operands) -> None:
-        calls, started = step.calls, set()
-        if step.piece_counts is not None and not gpu.is_capturing(x.stream):  # a graph must keep every call
-            in_a, in_b = _read(gpu, x.workspace + step.piece_counts, 2, x.stream)
+    def run(table: Table, stream: int, log: Log) -> None:
+        (left, right, result, workspace, alpha, beta), calls, started = _OF_A_GEMM(table), step.calls, set()
+        if step.piece_counts is not None and not gpu.is_capturing(stream):  # a graph must keep every call
+            in_a, in_b = _read(gpu, workspace + step.piece_counts, 2, stream)
             calls = tuple(call for call in calls if call.pieces[0] < in_a and call.pieces[1] < in_b)
-        with cublas.borrow(gpu, x.stream, x.workspace + step.scratch, step.scratch_bytes) as handle:
+        with cublas.borrow(gpu, stream, workspace + step.scratch, step.scratch_bytes) as handle:
             for gemm, a, b, out, repeats, operand_step, out_step, _, weight in calls:
-                alpha = weight * x.alpha
                 for _ in range(repeats):
-                    gemm.queue(handle, x.a + a, x.b + b, x.out + out, alpha, 1 if out in started else x.beta)
+                    gemm.queue(handle, left + a, right + b, result + out, weight * alpha, 1 if out in started else beta)
                     started.add(out)
                     a, b, out = a + operand_step, b + operand_step, out + out_step
 
-    return run_one if step.calls == (GemmCall(first.gemm),) else run
+    return run_one if step.calls == (GemmCall(first),) else run
 
 
-def _fill(gpu: Gpu, step: Fill) -> _Run:
-    def run(x: Operands) -> None:
+def _fill(gpu: Gpu, step: Fill) -> Executable:
+    def run(table: Table, stream: int, log: Log) -> None:
         if step.source:
-            gpu.copy(x.workspace + step.offset, _value(step.source, x), 4 * step.words, x.stream)
+            gpu.copy(table[_WORKSPACE] + step.offset, _value(step.source, table), 4 * step.words, stream)
         else:
-            gpu.zero(x.workspace + step.offset, step.words, x.stream)
+            gpu.zero(table[_WORKSPACE] + step.offset, step.words, stream)
 
     return run
 
 
-def _check_overflow(gpu: Gpu, step: CheckOverflow) -> _Run:
-    def run(x: Operands) -> None:
-        if any(_read(gpu, x.workspace + step.offset, 1, x.stream)):
-            raise overflow_error(step.dtype)
+def _check_overflow(gpu: Gpu, step: CheckOverflow) -> Executable:
+    def run(table: Table, stream: int, log: Log) -> None:
+        if any(_read(gpu, table[_WORKSPACE] + step.offset, 1, stream)):
+            raise overflow_error(np.dtype(step.dtype))
 
     return run
 
 
-def _rebound(gpu: Gpu, step: Rebound) -> _Run:
-    runs = _bound(gpu, step.steps)
-
-    def run(x: Operands) -> None:
-        x = x._replace(**{name: _value(ref, x) for name, ref in step.bindings.items()})
-        for inner in () if step.unless_in_place and x.c == x.out else runs:
-            inner(x)
-
-    return run
-
-
-_BINDERS: dict[type, Callable[[Gpu, Any], _Run]] = {
-    Gemms: _gemms,
-    Fill: _fill,
-    CheckOverflow: _check_overflow,
-    Rebound: _rebound,
-    Program: Executable,
-}
-
-
-def _bound(gpu: Gpu, steps: Sequence[Step]) -> list[_Run]:
-    runs: list[_Run] = []
-    for kind, alike in itertools.groupby(steps, type):
-        group: list[Any] = list(alike)
-        runs += [_launches(gpu, group)] if kind is Launch else [_BINDERS[kind](gpu, step) for step in group]
-    return runs
+_ON_A_GPU: dict[type, Callable[[Gpu, Any], Executable]] = {Gemms: _gemms, Fill: _fill, CheckOverflow: _check_overflow}

@@ -1,21 +1,19 @@
-"""Work for a GPU, as data: launches, calls of cuBLAS, and the offsets that they use. `executor` runs it."""
+"""All the work of a plan, as data. `executor` runs a program, and `encoding` prints it or turns it into bytes."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
-
-import numpy as np
 
 from ape.arrays import round_up
 from ape.cuda.runtime.compiler import Kernel
 from ape.cuda.runtime.cublas import Gemm
-from ape.problem import Outcome
+from ape.problem import Operands, Outcome
 
 
 class Ref(NamedTuple):
-    """A field of the call's `Operands`, plus an offset. With no field, it is a constant."""
+    """An entry of the call's `Operands`, plus an offset. With no entry, it is a constant."""
 
-    field: str | None
+    operand: str | None
     offset: int = 0
 
 
@@ -29,12 +27,12 @@ ZERO, ONE = Ref(None, 0), Ref(None, 1)
 @dataclass(frozen=True)
 class Launch:
     kernel: Kernel
-    args: Any  # of the type `kernel.arguments`
+    operands: tuple[str, ...]  # that fill its first argument
+    args: Any  # its second, of the type `kernel.arguments`
     grid: tuple[int, int]
     threads: int
     shared_bytes: int = 0
     cluster_size: int = 1
-    has_integer_scalars: bool = False
 
 
 class GemmCall(NamedTuple):
@@ -75,7 +73,7 @@ class CheckOverflow:
     """Wait for the device, and raise if this word of the workspace is set."""
 
     offset: int
-    dtype: np.dtype
+    dtype: str  # of the result
 
 
 @dataclass(frozen=True)
@@ -87,8 +85,23 @@ class Rebound:
     unless_in_place: bool = False  # whether to skip them if `c` is then `out`
 
 
-class Report(Protocol):
-    """How to tell what a run did."""
+@dataclass(frozen=True)
+class Repeat:
+    """Steps that run several times. After each turn some addresses move on, by these many bytes."""
+
+    count: int
+    advances: Mapping[str, int]
+    steps: tuple["Step", ...]
+
+
+class HostStep(Protocol):
+    """Work on host arrays. Only Python has those, so a program with such a step has no encoding."""
+
+    def run(self, operands: Operands, log: list[Outcome] | None) -> None: ...
+
+
+class OutcomeReader(Protocol):
+    """How `explain` learns what a run did."""
 
     @property
     def place(self) -> tuple[int, int]:
@@ -100,26 +113,32 @@ class Report(Protocol):
 
 @dataclass(frozen=True)
 class Program:
-    """As a step of another, it shares that one's workspace and makes a report of its own."""
+    """Steps that write only the results and the workspace. As a step of another, it shares that one's workspace."""
 
     steps: tuple["Step", ...]
-    workspace: int = 0
-    report: Report | None = None
+    workspace: int = 0  # in bytes
+    reader: OutcomeReader | None = field(default=None, compare=False)  # no part of the work, and so never encoded
 
     def launches(self, steps: tuple["Step", ...] | None = None) -> Iterator[Launch]:
         for step in self.steps if steps is None else steps:
             match step:
                 case Launch():
                     yield step
-                case Rebound() | Program():
+                case Rebound() | Repeat() | Program():
                     yield from self.launches(step.steps)
 
 
-Step = Launch | Gemms | Fill | CheckOverflow | Rebound | Program
+Step = Launch | Gemms | Fill | CheckOverflow | Rebound | Repeat | Program | HostStep
 
 
 def rebound(*steps: Step, **bindings: Ref) -> Rebound:
     return Rebound(bindings, steps)
+
+
+def moved(step: Step, **offsets: int) -> Step:
+    """Return the step, on addresses that lie these many bytes further on."""
+    bindings = {name: Ref(name, offset) for name, offset in offsets.items() if offset}
+    return Rebound(bindings, (step,)) if bindings else step
 
 
 class Arena:

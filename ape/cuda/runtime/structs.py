@@ -3,28 +3,32 @@
 import dataclasses
 import struct
 from array import array
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable
 from functools import cache
-from typing import Any, get_args
+from operator import attrgetter
+from typing import Any, ClassVar, get_args
 
 from ape.problem import Operands
 
-_WRITTEN = ("out", "workspace", "prepared", "dq", "dk", "dv", "statistics")
-_CALL_TYPES = dict.fromkeys(_WRITTEN, "char *") | {"counter": "u64 *"}
-_DOUBLES = ("scale", "dropout", "alpha_real", "alpha_imaginary", "beta_real", "beta_imaginary")
-_CALL_TYPES |= dict.fromkeys(("alpha", "beta"), "Scalar") | dict.fromkeys(_DOUBLES, "double")
+FAMILIES: dict[str, type["Arguments"]] = {}  # by name
 
 
-def call_fields(arguments: type | None) -> tuple[str, ...]:
-    """The first argument, `Call`, is what changes from call to call: the start of the family's operands."""
-    fields = getattr(arguments, "OPERANDS", Operands)._fields
-    return fields[: fields.index("stream")]
+class Arguments:
+    """The second argument of a family of kernels, which a plan fixes. Each subclass is a dataclass."""
+
+    # The first argument, `Call`, has these entries of the table of operands.
+    OPERANDS: ClassVar[tuple[str, ...]] = (
+        *("a", "b", "c", "out", "workspace", "prepared", "counter"),
+        *("alpha", "beta", "bias", "grad_at"),
+    )
+
+    def __init_subclass__(cls) -> None:
+        FAMILIES[cls.__name__] = cls
 
 
 @cache
-def call_format(arguments: type | None, has_integer_scalars: bool) -> struct.Struct:
-    codes = {"Scalar": "q" if has_integer_scalars else "d", "double": "d"}
-    return struct.Struct("=" + "".join(codes.get(_CALL_TYPES.get(name, ""), "Q") for name in call_fields(arguments)))
+def call_format(operands: tuple[str, ...]) -> struct.Struct:
+    return struct.Struct("=" + "".join(get_args(Operands.__annotations__[name])[2] for name in operands))
 
 
 def _declare(kind: type, found: dict[type, str]) -> str:
@@ -33,7 +37,7 @@ def _declare(kind: type, found: dict[type, str]) -> str:
         return "i64"
     if kind not in found:
         (base,) = kind.__bases__
-        head = f"struct {kind.__name__}" + (f" : {_declare(base, found)}" if dataclasses.is_dataclass(base) else "")
+        head = f"struct {kind.__name__}" + ("" if base in (tuple, Arguments) else f" : {_declare(base, found)}")
         fields = []
         for name, hint in kind.__annotations__.items():
             if get_args(hint):  # a tuple, and its length
@@ -45,19 +49,29 @@ def _declare(kind: type, found: dict[type, str]) -> str:
 
 
 @cache
-def header(arguments: type | None) -> bytes:
-    """The declarations of `Call`, and of `Args`: the second argument, which a plan fixes."""
+def header(family: type | None) -> bytes:
+    """Return the declarations of `Call` and `Args`, for a subclass of `Arguments` or None."""
     found: dict[type, str] = {}
-    alias = f"using Args = {_declare(arguments, found)};" if arguments else ""
-    call = " ".join(f"{_CALL_TYPES.get(name, 'const char *')} {name};" for name in call_fields(arguments))
+    alias = f"using Args = {_declare(family, found)};" if family else ""
+    operands = getattr(family, "OPERANDS", Arguments.OPERANDS)
+    call = " ".join(f"{get_args(Operands.__annotations__[name])[1]} {name};" for name in operands)
     return "\n".join([f"struct Call {{ {call} }};", *found.values(), alias]).encode()
 
 
-def _words(values: Any) -> Iterator[int]:
+@cache
+def _fields_of(family: Any) -> Callable[[Any], tuple[Any, ...]]:
+    return attrgetter(*(field.name for field in dataclasses.fields(family)))
+
+
+def _flatten(values: Iterable[Any], words: list[int]) -> list[int]:
     for value in values:
-        yield from _words(value) if isinstance(value, tuple) else (value,)
+        if isinstance(value, tuple):
+            _flatten(value, words)
+        else:
+            words.append(value)
+    return words
 
 
-def encoded(arguments: Any) -> "array[int]":
-    """A dataclass of numbers and tuples, as its struct lies in memory."""
-    return array("q", _words(getattr(arguments, field.name) for field in dataclasses.fields(arguments)))
+def encoded(args: Any) -> "array[int]":
+    """Return the words of the struct, as it lies in memory."""
+    return array("q", _flatten(_fields_of(args.__class__)(args), []))

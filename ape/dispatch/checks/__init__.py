@@ -12,7 +12,7 @@ from ape.algos import Algo, parse_algo
 from ape.arrays import Geometry, device_name
 from ape.epilogue import ACTIVATIONS
 from ape.errors import ApeMemoryError, ApeTypeError, ApeValueError
-from ape.planner import ENGINES
+from ape.planner.choice import ENGINES
 
 _ALGOS = {algo.value: algo for algo in Algo}
 

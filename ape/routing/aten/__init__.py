@@ -4,11 +4,11 @@ It is apart from `ape.torch`, because that imports the compiler, which takes sec
 
 products, convolutions   the kernels, each of which runs a call through ape or hands it to the kernel that it replaced
 solvers                  the same for Cholesky, LU and substitution
-attention, fused_attention   the same for attention, whose passes and derivatives are in `attending`
+attention, fused_attention   the same for attention, whose passes and derivatives are in `attention_passes`
 checkpoints              which calls of attention ape took, for their recomputation
 recurrent                kernels that count recurrent layers, and keep TF32 out of those in a scope
 unrouted                 kernels that keep TF32 out of the other operators in a scope
-deciding                 from the verdict, the flags and the scope to one or the other
+kernels                  what all those share
 flags                    what PyTorch's flags allow in place of FP32
 scopes, marking          the blocks of `ape.torch.precision`, and how autograd's nodes come to remember theirs
 replacing                how one kernel is replaced
@@ -35,7 +35,7 @@ from ape.routing.aten import (
     solvers,
     unrouted,
 )
-from ape.routing.aten.deciding import Kernel, Maker
+from ape.routing.aten.kernels import AtenKernel, Maker
 from ape.routing.aten.replacing import LOCK, Replacement
 
 _MAKERS: Mapping[str, Maker] = {
@@ -47,7 +47,9 @@ _COMPOSITES = {attention.COMPOSITE: attention.above_autograd, solvers.COMPOSITE:
 _OF_ATTENTION = (attention.COMPOSITE, *fused_attention.KERNELS)
 _BACKENDS = ("CPU", "CUDA") if torch.backends.cuda.is_built() else ("CPU",)
 
-_Wanted = Iterator[tuple[str, str, Callable[[Kernel], Kernel]]]  # operators, dispatch keys, and makers of kernels
+_Wanted = Iterator[
+    tuple[str, str, Callable[[AtenKernel], AtenKernel]]
+]  # operators, dispatch keys, and makers of kernels
 
 _installed: set[Callable[[], _Wanted]] = set()
 _replacements: dict[tuple[str, str], Replacement] = {}  # by operator and dispatch key
@@ -116,7 +118,7 @@ def _for_scopes() -> _Wanted:
 
 
 def _of_a_backend(makers: Mapping[str, Maker], backend: str) -> _Wanted:
-    def make(maker: Maker, original: Kernel) -> Kernel:
+    def make(maker: Maker, original: AtenKernel) -> AtenKernel:
         return maker(original, private.DispatchKeySet(_key(backend)), backend == "CUDA")
 
     return ((name, backend, partial(make, maker)) for name, maker in makers.items())

@@ -17,18 +17,19 @@ from ape.arrays import Geometry
 from ape.arrays.of_torch import is_traced, private
 from ape.costs import host as costs
 from ape.cuda.lower.attention import WIDTHS, is_narrow
+from ape.dispatch import gain
 from ape.dispatch import settings as limits
+from ape.dispatch.attention import AttentionOptions
 from ape.dispatch.checks import heads
-from ape.dispatch.passes import Options
 from ape.errors import ApeMemoryError, ApeValueError
 from ape.formats import FLOAT32
-from ape.planner import gain
 from ape.planner.attention import why_composed
 from ape.problem import Attention
 from ape.routing import tally, verdict
-from ape.routing.aten import attention_passes, checkpoints, deciding, scopes
-from ape.routing.aten.deciding import Candidate, Kernel, Runner, algo_for, attempt
+from ape.routing.aten import attention_passes, checkpoints, scopes
 from ape.routing.aten.flags import allows_tf32
+from ape.routing.aten.kernels import AtenCandidate, AtenKernel, algo_for
+from ape.routing.router import Runner, attempt, frameworks_own
 from ape.routing.verdict import Cutoff, Verdict
 
 COMPOSITE = "scaled_dot_product_attention"
@@ -36,8 +37,6 @@ COMPOSITE = "scaled_dot_product_attention"
 MATH, FLASH, EFFICIENT = 0, 1, 2  # PyTorch's backends
 _LAYOUTS = {MATH: attention_passes.dense, FLASH: attention_passes.alike, EFFICIENT: attention_passes.by_position}
 GRADIENTS = "attention gradients"
-
-_decisions: deciding.Decisions = {}  # apart from the products', since a length may change with every token
 
 
 class Tensors(NamedTuple):
@@ -55,16 +54,17 @@ class Settings(NamedTuple):
     has_more_results: bool = False  # of the fused operator: the sums going forward, or the mask's gradient
 
 
-class Call(Candidate):
+class AttentionCall(AtenCandidate):
     """A call of the composite operator."""
 
-    operation, dtype = "attention", torch.float32
+    operation, dtype = "attention", "float32"
+    price = costs.PLANNING_ATTENTION
     saves_tensors = True  # that differ from those that PyTorch would save
 
     def __init__(self, tensors: Tensors, settings: Settings, may_round: bool) -> None:
         self.tensors, self.settings, self.may_round = tensors, settings, may_round
         q, k, v, _ = tensors
-        self.is_cuda, is_plain = q.is_cuda, min(q.ndim, k.ndim, v.ndim) > 1
+        self.is_on_a_gpu, is_plain = q.is_cuda, min(q.ndim, k.ndim, v.ndim) > 1
         self.flops = attention_passes.flops(q.shape, k.shape, v.shape) if is_plain else 0
         # It draws its seed before it can fail. And equal calls in one checkpoint must save alike.
         self.must_run = bool(settings.dropout) or (self.saves_tensors and any(x.requires_grad for x in (q, k, v)))
@@ -111,12 +111,12 @@ class Call(Candidate):
         if is_narrow(problem):
             return verdict.NO_GAIN, 0
         if not self.must_run:
-            return verdict.PLANNING.weighed(self.flops, lambda: self.gain(algo), costs.PLANNING_ATTENTION)
+            return super().weighed(algo)
         seconds = self.gain(algo)  # whatever came before, so that equal calls get one verdict
         return (None, seconds) if seconds > 0 else (verdict.NO_GAIN, 0)
 
     def gain(self, algo: Algo) -> float:
-        return gain.of_attention(self._problem(algo), self.backend == MATH)
+        return gain.of_attention(self._problem(algo), self.backend == MATH, verdict.WORKSPACE_LIMIT)
 
     def flops_if_left(self) -> int | None:
         """The fused kernel counts itself, and so do the products of whole matrices."""
@@ -133,17 +133,17 @@ class Call(Candidate):
             try:
                 yield
             except ApeMemoryError as error:
-                raise deciding.pytorchs_own(error) from None
+                raise frameworks_own(error, torch.OutOfMemoryError) from None
 
         layout, saves_copies = _LAYOUTS[self.backend], self.backend == MATH
-        way = attention_passes.Way(self.options(algo), layout, torch.matmul, around_backward, saves_copies)
+        eager = attention_passes.EagerAttention(self.options(algo), layout, torch.matmul, around_backward, saves_copies)
 
         def run(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, is_above_autograd: bool) -> Tensor:
             seed = attention_passes.new_seed(q) if has_dropout else None
             inputs = *((q, k, v) if is_aligned else attention_passes.aligned(q, k, v, *counts)), mask, seed
             if not is_above_autograd:
-                return attention_passes.forward(inputs, way.options, way.layout)[0]
-            result = way(*inputs)
+                return attention_passes.forward(inputs, eager.options, eager.layout)[0]
+            result = eager(*inputs)
             if scopes.were_used and (scope := scopes.current()):  # for the products of second derivatives
                 scopes.mark(result, scope)
             return result
@@ -180,10 +180,10 @@ class Call(Candidate):
             raise ApeValueError("The tensors do not make a plain attention.")
         return counts
 
-    def options(self, algo: Algo) -> Options:
+    def options(self, algo: Algo) -> AttentionOptions:
         settings = self.settings
         scale = None if settings.scale is None else heads.finite_number(settings.scale, "scale")
-        return Options(scale, settings.is_causal, settings.dropout, algo, None, verdict.WORKSPACE_LIMIT)
+        return AttentionOptions(scale, settings.is_causal, settings.dropout, algo, None, verdict.WORKSPACE_LIMIT)
 
     def _problem(self, algo: Algo) -> Attention:
         """Its backward pass, which needs the most workspace. No estimate depends on a stride."""
@@ -204,41 +204,41 @@ def _backends() -> tuple[bool, bool, bool]:
     )
 
 
-def _key(kind: type[Call], tensors: Tensors, settings: Settings) -> tuple[Any, ...]:
+def _key(kind: type[AttentionCall], tensors: Tensors, settings: Settings, circumstance: Hashable) -> Hashable:
     arrays = [x is not None and (x.shape, x.stride(), x.dtype, x.get_device(), x.requires_grad) for x in tensors]
-    return kind, settings, _backends(), limits.workspace_limit, *arrays
+    return kind, circumstance, settings, _backends(), *arrays
 
 
-def _is_left_at_once(algo: Algo | None, kind: type[Call], tensors: Tensors) -> bool:
-    return algo is None or (algo in AUTOMATIC and kind.is_left_at_once(tensors.q, tensors.k, tensors.v))
+def _is_left_at_once(algo: Algo, kind: type[AttentionCall], tensors: Tensors) -> bool:
+    return algo in AUTOMATIC and kind.is_left_at_once(tensors.q, tensors.k, tensors.v)
 
 
-def attempt_anew(kind: type[Call], tensors: Tensors, settings: Settings, *operands: Any) -> Any:
+def attempt_anew(kind: type[AttentionCall], tensors: Tensors, settings: Settings, *operands: Any) -> Any:
     """Count the call, and return its result, or None if it is left."""
     algo, is_scoped = algo_for(torch.float32)
-    if _is_left_at_once(algo, kind, tensors):
+    if algo is None or _is_left_at_once(algo, kind, tensors):
         return None
     may_round = allows_tf32("matmul", tensors.q.is_cuda)
-    key = algo, is_scoped, may_round, *_key(kind, tensors, settings)
-    return attempt(key, (*tensors, *operands), partial(kind, tensors, settings, may_round), _decisions)
+    key = _key(kind, tensors, settings, may_round)
+    return attempt(algo, is_scoped, key, (*tensors, *operands), partial(kind, tensors, settings, may_round))
 
 
-def repeat(algo: Algo | None, kind: type[Call], tensors: Tensors, settings: Settings, *operands: Any) -> Any:
+def repeat(algo: Algo | None, kind: type[AttentionCall], tensors: Tensors, settings: Settings, *operands: Any) -> Any:
     """Run a call that must go the way of an earlier one: through ape with this `algo`, or else to PyTorch."""
 
-    def candidate() -> Call:
+    def candidate() -> AttentionCall:
         call = kind(tensors, settings, False)
         call.is_promised, call.unrouted = bool(algo), None if algo else verdict.LEFT_BEFORE
         return call
 
     in_force = algo or algo_for(torch.float32)[0]
-    if not algo and _is_left_at_once(in_force, kind, tensors):
+    if in_force is None or (not algo and _is_left_at_once(in_force, kind, tensors)):
         return None
-    key = in_force, False, "taken" if algo else "left", *_key(kind, tensors, settings)
-    return attempt(key, (*tensors, *operands), candidate, _decisions)
+    key = _key(kind, tensors, settings, "taken" if algo else "left")
+    return attempt(in_force, False, key, (*tensors, *operands), candidate)
 
 
-def _names(kind: type[Call], tensors: Tensors, settings: Settings, is_hooked: bool) -> list[Hashable]:
+def _names(kind: type[AttentionCall], tensors: Tensors, settings: Settings, is_hooked: bool) -> list[Hashable]:
     """Return a call's names, the most telling first.
 
     A checkpoint with hooks on its saved tensors compares them, with dropout or without, and it need not restore the
@@ -253,7 +253,9 @@ def _names(kind: type[Call], tensors: Tensors, settings: Settings, is_hooked: bo
     return names
 
 
-def attempt_as(kind: type[Call], tensors: Tensors, settings: Settings, *operands: Any, may_take: bool = True) -> Any:
+def attempt_as(
+    kind: type[AttentionCall], tensors: Tensors, settings: Settings, *operands: Any, may_take: bool = True
+) -> Any:
     """Do as `attempt_anew`, but let a checkpoint's second run of a call go the way of its first."""
     is_hooked = kind.saves_tensors and torch.is_grad_enabled() and private.saved_tensor_hooks() is not None
     if not (settings.dropout or is_hooked):
@@ -287,10 +289,10 @@ def _composite(
     enable_gqa: bool = False,
 ) -> Any:
     tensors, settings = Tensors(q, k, v, mask), Settings(dropout, is_causal, scale, enable_gqa)
-    return attempt_as(Call, tensors, settings, is_above_autograd, may_take=may_take)
+    return attempt_as(AttentionCall, tensors, settings, is_above_autograd, may_take=may_take)
 
 
-def above_autograd(original: Kernel, backend: Any) -> Kernel:
+def above_autograd(original: AtenKernel, backend: Any) -> AtenKernel:
     is_idle = private.idle_test(backend)
 
     def is_only_under_a_mode(keys: Any, args: tuple[Any, ...]) -> bool:
@@ -306,7 +308,7 @@ def above_autograd(original: Kernel, backend: Any) -> Kernel:
     return kernel
 
 
-def below_autograd(backends: tuple[Any, ...]) -> Kernel:
+def below_autograd(backends: tuple[Any, ...]) -> AtenKernel:
     """Which is where `inference_mode` arrives. A backend's own kernel would keep `torch.export` from decomposing it."""
     redispatch = getattr(torch.ops.aten, COMPOSITE).default.redispatch
 

@@ -6,7 +6,7 @@ The tensors have been checked, and `aligned`.
 import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -14,10 +14,11 @@ from torch import Tensor
 
 from ape.algos import dropout
 from ape.api.matmul import matmul as ape_matmul
+from ape.arrays import Geometry, View
 from ape.arrays.of_torch import IN_A_KERNEL, private
-from ape.dispatch import shortcut2
-from ape.dispatch.passes import Arrays, Options
-from ape.dispatch.uncompiled import uncompiled
+from ape.dispatch import fast_path
+from ape.dispatch.attention import AttentionOptions, planned
+from ape.dispatch.execute import PlannedCall
 
 Layout = Callable[[Tensor, Sequence[int]], Tensor]  # allocates a result of this shape beside an input
 Matmul = Callable[[Tensor, Tensor], Tensor]
@@ -44,18 +45,18 @@ def dense(q: Tensor, shape: Sequence[int]) -> Tensor:
 
 
 def by_position(q: Tensor, shape: Sequence[int]) -> Tensor:
-    """As PyTorch's fused kernels on a GPU have it: (batch, length, heads, width) in memory."""
+    """Allocate as PyTorch's fused kernels do on a GPU: (batch, length, heads, width) in memory."""
     order = (0, 2, 1, 3) if len(shape) == 4 else tuple(range(len(shape)))
     return torch.empty_permuted(shape, order, dtype=q.dtype, device=q.device)
 
 
 def alike(q: Tensor, shape: Sequence[int]) -> Tensor:
-    """As its fused kernel on a CPU has it."""
+    """Allocate as PyTorch's fused kernel does on a CPU."""
     return torch.empty_like(q)
 
 
 def new_results(q: Tensor, v: Tensor, layout: Layout) -> tuple[Tensor, Tensor]:
-    """The output and the statistics."""
+    """Allocate the output and the statistics."""
     return layout(q, (*q.shape[:-1], v.shape[-1])), q.new_empty((*q.shape[:-1], 2))
 
 
@@ -63,32 +64,38 @@ def new_gradients(inputs: Sequence[Tensor], layout: Layout) -> list[Tensor]:
     return [layout(x, x.shape) for x in inputs[:3]]
 
 
-def _viewed(*tensors: Tensor | None) -> Arrays:
-    views: Any = (None if x is None else IN_A_KERNEL.view(x, "tensor", written=False) for x in tensors)
-    return Arrays(*views)
+def _views(**tensors: Tensor | None) -> dict[str, View | None]:
+    return {name: None if x is None else IN_A_KERNEL.view(x, name, written=False) for name, x in tensors.items()}
 
 
-@cache
-def _completer(layout: Layout, is_backward: bool) -> Callable[[tuple[Any, ...]], Arrays]:
-    def with_results(inputs: tuple[Any, ...]) -> Arrays:
-        out, statistics = new_results(inputs[0], inputs[2], layout)
-        return _viewed(*inputs[:4], out, *inputs[5:9], statistics, inputs[10])
-
-    return (lambda x: _viewed(*x[:6], *new_gradients(x, layout), *x[9:])) if is_backward else with_results
+def _geometries(**results: Tensor) -> dict[str, Geometry]:
+    """Only PyTorch knows its layouts, so a new kind of call allocates its results once just to see theirs."""
+    return {name: IN_A_KERNEL.view(x, name, written=False).geometry for name, x in results.items()}
 
 
-@uncompiled
-def forward(inputs: tuple[Any, ...], options: Options, layout: Layout) -> list[Tensor]:
-    """From q, k, v, the mask and the seed, to the output and the statistics."""
-    return shortcut2.run(_completer(layout, False), (*inputs[:4], *(None,) * 6, inputs[4]), options)
+def _planned_forward(
+    q: Tensor, k: Tensor, v: Tensor, mask: Any, seed: Any, options: AttentionOptions, layout: Layout
+) -> PlannedCall:
+    out, statistics = new_results(q, v, layout)
+    return planned(_views(q=q, k=k, v=v, mask=mask, seed=seed), _geometries(out=out, statistics=statistics), options)
 
 
-@uncompiled
-def backward(grad: Tensor, saved: Sequence[Any], options: Options, layout: Layout) -> list[Tensor]:
+def _planned_backward(*arguments: Any) -> PlannedCall:
+    q, k, v, mask, seed, out, statistics, grad, options, layout = arguments
+    dq, dk, dv = new_gradients((q, k, v), layout)
+    arrays = _views(q=q, k=k, v=v, mask=mask, seed=seed, out=out, statistics=statistics, grad=grad)
+    return planned(arrays, _geometries(dq=dq, dk=dk, dv=dv), options)
+
+
+def forward(inputs: tuple[Any, ...], options: AttentionOptions, layout: Layout) -> list[Tensor]:
+    """Return the output and the statistics, from q, k, v, the mask and the seed."""
+    return fast_path.run(_planned_forward, inputs, (options, layout))  # type: ignore[no-any-return]
+
+
+def backward(grad: Tensor, saved: Sequence[Any], options: AttentionOptions, layout: Layout) -> list[Tensor]:
     """`saved` is the tensors that `forward` took, and those that it returned."""
-    q, k, v, mask, seed, out, statistics = saved
-    inputs = q, k, v, mask, out, grad, None, None, None, statistics.contiguous(), seed
-    return shortcut2.run(_completer(layout, True), inputs, options)
+    *others, statistics = saved
+    return fast_path.run(_planned_backward, (*others, statistics.contiguous(), grad), (options, layout))  # type: ignore[no-any-return]
 
 
 def gradients(ctx: Any, grad: Tensor, first_order: Callable[..., Any], matmul: Matmul) -> Sequence[Tensor | None]:
@@ -104,10 +111,10 @@ def gradients(ctx: Any, grad: Tensor, first_order: Callable[..., Any], matmul: M
     return [next(found) if x.requires_grad else None for x in inputs]
 
 
-class Way(NamedTuple):
+class EagerAttention(NamedTuple):
     """How one kind of call attends in eager code, where a custom operator would cost more than a short call takes."""
 
-    options: Options
+    options: AttentionOptions
     layout: Layout
     matmul: Matmul  # for second derivatives
     around_backward: Callable[[], AbstractContextManager[None]] = nullcontext
@@ -130,20 +137,20 @@ class Way(NamedTuple):
 class _Attention(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> Tensor:
-        inputs, way = arguments[:5], arguments[5]
-        out, statistics = forward(inputs, way.options, way.layout)
-        ctx.way, ctx.options = way, way.options
+        inputs, eager = arguments[:5], arguments[5]
+        out, statistics = forward(inputs, eager.options, eager.layout)
+        ctx.eager, ctx.options = eager, eager.options
         ctx.save_for_backward(*inputs, out, statistics)
         return out
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        layout = by_position if ctx.way.layout is alike else ctx.way.layout
-        with ctx.way.around_backward():
-            return *gradients(ctx, grad, partial(backward, layout=layout), ctx.way.matmul), None, None, None
+        layout = by_position if ctx.eager.layout is alike else ctx.eager.layout
+        with ctx.eager.around_backward():
+            return *gradients(ctx, grad, partial(backward, layout=layout), ctx.eager.matmul), None, None, None
 
 
-def written_out(inputs: tuple[Any, ...], options: Options, matmul: Matmul) -> Tensor:
+def written_out(inputs: tuple[Any, ...], options: AttentionOptions, matmul: Matmul) -> Tensor:
     """Return the output from whole matrices of scores, in steps that autograd can differentiate in every way."""
     q, k, v, mask, seed = inputs
     scores, is_hidden = _scores(q, k, mask, options, matmul)
@@ -151,7 +158,9 @@ def written_out(inputs: tuple[Any, ...], options: Options, matmul: Matmul) -> Te
     return matmul(_dropped(p, k, seed, options), _for_each_head(v, q))
 
 
-def mask_gradient(grad: Tensor, inputs: tuple[Any, ...], out: Tensor, log_sums: Tensor, options: Options) -> Tensor:
+def mask_gradient(
+    grad: Tensor, inputs: tuple[Any, ...], out: Tensor, log_sums: Tensor, options: AttentionOptions
+) -> Tensor:
     """Return the gradient of every score, below autograd, from the logarithm of each query's sum."""
     q, k, v, mask, seed = inputs
 
@@ -167,7 +176,9 @@ def _for_each_head(x: Tensor, q: Tensor) -> Tensor:
     return x.repeat_interleave(q.shape[-3] // max(x.shape[-3], 1), -3)
 
 
-def _scores(q: Tensor, k: Tensor, mask: Tensor | None, options: Options, matmul: Matmul) -> tuple[Tensor, Tensor]:
+def _scores(
+    q: Tensor, k: Tensor, mask: Tensor | None, options: AttentionOptions, matmul: Matmul
+) -> tuple[Tensor, Tensor]:
     """Return the scores, and which are hidden. Each factor takes half the scale, or their product might underflow."""
     scale, (queries, keys) = options.scale_for(q.shape[-1]), (q.shape[-2], k.shape[-2])
     root = abs(scale) ** 0.5 if scale != 0 else 1
@@ -180,7 +191,7 @@ def _scores(q: Tensor, k: Tensor, mask: Tensor | None, options: Options, matmul:
     return scores.masked_fill(is_hidden, -math.inf), is_hidden
 
 
-def _dropped(x: Tensor, k: Tensor, seed: Tensor | None, options: Options) -> Tensor:
+def _dropped(x: Tensor, k: Tensor, seed: Tensor | None, options: AttentionOptions) -> Tensor:
     """Apply dropout to something of the scores' shape."""
     if seed is None:
         return x

@@ -12,16 +12,16 @@ from ape.algos import Algo
 from ape.arrays import View
 from ape.arrays.of_torch import IN_A_KERNEL, private
 from ape.cuda import FORCED_TF32
-from ape.dispatch import shortcut
+from ape.dispatch import fast_path, gain
 from ape.dispatch.checks.convolution import OPERANDS, Pass, pass_for
-from ape.dispatch.execute import Call
-from ape.dispatch.request import planned_pass
+from ape.dispatch.convolutions import planned_pass
+from ape.dispatch.execute import PlannedCall
 from ape.errors import ApeValueError
-from ape.planner import gain
 from ape.routing import verdict
-from ape.routing.aten import deciding
-from ape.routing.aten.deciding import Candidate, Kernel, Maker, Runner, algo_for, attempt
+from ape.routing.aten import kernels
 from ape.routing.aten.flags import allows_tf32
+from ape.routing.aten.kernels import AtenCandidate, AtenKernel, Maker, algo_for
+from ape.routing.router import Runner, attempt
 
 _SUFFIXES = {"y": "", "x": " input gradient", "weight": " weight gradient"}
 _WITHOUT_TF32 = ("CudaDepthwise2d", "CudaDepthwise3d")  # the backends that no flag affects
@@ -30,15 +30,14 @@ _BY_PRODUCTS = "Slow"  # how the names begin of the backends that call the BLAS,
 
 def convolved(how: Pass, algo: Algo, limit: int, first: Tensor, second: Tensor, bias: Tensor | None) -> Tensor:
     """Run one pass on tensors whose shapes agree, inside an operator's kernel."""
-    return shortcut.run_in_a_kernel(_planned, (first, second, bias, None, None, None), (how, algo, limit))
+    return fast_path.run_uncompiled(_planned, (first, second, bias), (how, algo, limit))
 
 
 def _view(x: Tensor) -> View:
     return IN_A_KERNEL.view(x, "tensor", written=False)
 
 
-def _planned(arrays: tuple[Any, ...], how: Pass, algo: Algo, limit: int) -> Call:
-    first, second, bias, *_ = arrays
+def _planned(first: Tensor, second: Tensor, bias: Tensor | None, how: Pass, algo: Algo, limit: int) -> PlannedCall:
     return planned_pass(_view(first), _view(second), None if bias is None else _view(bias), how, algo, limit)
 
 
@@ -100,24 +99,24 @@ def _has_a_route(x: Tensor) -> bool:
     return x.ndim in (3, 4, 5) and x.dtype is torch.float32
 
 
-class _Pass(Candidate):
+class _Pass(AtenCandidate):
     def __init__(self, makes: str, arguments: Sequence[Any], y: Tensor | None, is_cuda: bool, may_round: bool) -> None:
         """For a gradient, `y` is that of the result."""
         self.layer = layer = _Layer(*arguments[:9])
-        self.makes, self.y, self.is_cuda, self.may_round = makes, y, is_cuda, may_round
-        self.flops, self.dtype, axes = layer.flops(), layer.x.dtype, layer.x.ndim - 2
+        self.makes, self.y, self.is_on_a_gpu, self.may_round = makes, y, is_cuda, may_round
+        self.flops, self.dtype, axes = layer.flops(), kernels.name_of(layer.x.dtype), layer.x.ndim - 2
         self.operation = f"{'conv_transpose' if layer.transposed else 'conv'}{axes}d{_SUFFIXES[makes]}"
         if not _has_a_route(layer.x):
-            self.unrouted = verdict.no_route(deciding.name_of(self.dtype)) if 1 <= axes <= 3 else verdict.NO_ROUTE
+            self.unrouted = verdict.no_route(self.dtype) if 1 <= axes <= 3 else verdict.NO_ROUTE
 
     def loses_if_left(self) -> bool:
         """cuDNN's forward pass has an argument that forbids TF32. Its gradients have only the global flag."""
-        if not (self.may_round or allows_tf32("matmul", self.is_cuda)):
+        if not (self.may_round or allows_tf32("matmul", self.is_on_a_gpu)):
             return False
         backend = self.layer.backend().name
         if backend.startswith(_BY_PRODUCTS):
-            return allows_tf32("matmul", self.is_cuda)
-        has_own_flag = self.is_cuda and self.makes == "y" and not FORCED_TF32
+            return allows_tf32("matmul", self.is_on_a_gpu)
+        has_own_flag = self.is_on_a_gpu and self.makes == "y" and not FORCED_TF32
         return self.may_round and not has_own_flag and backend not in _WITHOUT_TF32
 
     def gain(self, algo: Algo) -> float:
@@ -155,7 +154,7 @@ def _geometry(arguments: Sequence[Any]) -> tuple[Any, ...]:
     return tensors, tuple(stride), tuple(padding), tuple(dilation), transposed and tuple(extra), groups, libraries
 
 
-def _forward(original: Kernel, keys: Any, is_cuda: bool) -> Kernel:
+def _forward(original: AtenKernel, keys: Any, is_cuda: bool) -> AtenKernel:
     has_own_flag = is_cuda and FORCED_TF32 is None
 
     def kernel(*args: Any) -> Any:
@@ -165,8 +164,9 @@ def _forward(original: Kernel, keys: Any, is_cuda: bool) -> Kernel:
             return original(keys, *args)
         may_round = flag if has_own_flag else allows_tf32("conv", is_cuda)
         flags = may_round, is_scoped and allows_tf32("matmul", is_cuda)
-        key = algo, is_scoped, flags, "y", _geometry(args), None if bias is None else bias.shape
-        if (result := attempt(key, (x, weight, bias), partial(_Pass, "y", args, None, is_cuda, may_round))) is not None:
+        kind = "y", flags, _geometry(args), None if bias is None else bias.shape
+        candidate = partial(_Pass, "y", args, None, is_cuda, may_round)
+        if (result := attempt(algo, is_scoped, kind, (x, weight, bias), candidate)) is not None:
             return result
         if flag and is_scoped and _has_a_route(x):
             return original(keys, *args[:-1], False)
@@ -175,7 +175,7 @@ def _forward(original: Kernel, keys: Any, is_cuda: bool) -> Kernel:
     return kernel
 
 
-def _backward(original: Kernel, keys: Any, is_cuda: bool) -> Kernel:
+def _backward(original: AtenKernel, keys: Any, is_cuda: bool) -> AtenKernel:
     def kernel(*args: Any) -> Any:
         (y, x, weight), wanted = args[:3], args[-1]
         algo, is_scoped = algo_for(x.dtype)
@@ -185,8 +185,8 @@ def _backward(original: Kernel, keys: Any, is_cuda: bool) -> Kernel:
         geometry, flags = (_geometry(layer), y.shape), (may_round, is_scoped and allows_tf32("matmul", is_cuda))
         for at, makes, operands in (0, "x", (y, weight, None)), (1, "weight", (x, y, None)):
             if wanted[at]:
-                key = algo, is_scoped, flags, makes, geometry
-                if (result := attempt(key, operands, partial(_Pass, makes, layer, y, is_cuda, may_round))) is not None:
+                candidate = partial(_Pass, makes, layer, y, is_cuda, may_round)
+                if (result := attempt(algo, is_scoped, (makes, flags, geometry), operands, candidate)) is not None:
                     ours[at] = result
         if not ours:
             return original(keys, *args)

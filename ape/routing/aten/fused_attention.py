@@ -18,8 +18,18 @@ from ape.arrays.of_torch import private
 from ape.costs.host import LEAST_ROUTED_FLOPS
 from ape.routing import tally, verdict
 from ape.routing.aten import attention_passes, checkpoints
-from ape.routing.aten.attention import EFFICIENT, GRADIENTS, Call, Settings, Tensors, attempt_anew, attempt_as, repeat
-from ape.routing.aten.deciding import Kernel, Maker, Runner, algo_for
+from ape.routing.aten.attention import (
+    EFFICIENT,
+    GRADIENTS,
+    AttentionCall,
+    Settings,
+    Tensors,
+    attempt_anew,
+    attempt_as,
+    repeat,
+)
+from ape.routing.aten.kernels import AtenKernel, Maker, algo_for
+from ape.routing.router import Runner
 
 _SUMS_ALIGNMENT, _MASK_ALIGNMENT = 32, 16
 _OUR_OFFSET = -1  # in place of the generator's, it says that ape drew the dropout
@@ -30,7 +40,7 @@ def _may_be_learned(mask: Tensor | None) -> bool:
     return mask is not None and (mask.requires_grad or (mask.shape[1] > 1 and mask.stride(1) != 0))
 
 
-class _Pass(Call):
+class _Pass(AttentionCall):
     backend, passes = EFFICIENT, 1.0  # its FLOPs, in forward passes
     saves_tensors = False
 
@@ -94,7 +104,7 @@ class _Backward(_Pass):
         return run
 
 
-def _forward(original: Kernel, keys: Any, is_cuda: bool) -> Kernel:
+def _forward(original: AtenKernel, keys: Any, is_cuda: bool) -> AtenKernel:
     def kernel(
         q: Tensor, k: Tensor, v: Tensor, mask: Any, wants_sums: bool, p: float = 0, is_causal: bool = False, **rest: Any
     ) -> Any:
@@ -126,7 +136,7 @@ def _algo_that_dropped(tensors: Tensors, settings: Settings, offset: Tensor) -> 
     return None if not is_ours else in_force if in_force in FLOAT32_ALGOS else Algo.AUTO
 
 
-def _backward(original: Kernel, keys: Any, is_cuda: bool) -> Kernel:
+def _backward(original: AtenKernel, keys: Any, is_cuda: bool) -> AtenKernel:
     def kernel(*args: Any, **rest: Any) -> Any:
         (grad, q, k, v, mask, out, log_sums, seed, offset, p, wanted), is_causal = args[:11], any(args[11:])
         if q.dtype is not torch.float32:

@@ -12,7 +12,7 @@ import torch
 
 from ape.arrays.of_torch import private
 from ape.routing.aten import scopes
-from ape.routing.aten.deciding import Kernel
+from ape.routing.aten.kernels import AtenKernel
 
 FREQUENT = ("mm", "addmm", "bmm", "baddbmm", "convolution_backward")  # these skip a step when no gradient is recorded
 
@@ -36,7 +36,7 @@ _patches = contextlib.ExitStack()
 has_a_compiled_block = False  # which may run again at any time, and tells nobody as it begins
 
 
-def kernel_for(original: Kernel, below: Kernel | None, backend: Any) -> Kernel:
+def kernel_for(original: AtenKernel, below: AtenKernel | None, backend: Any) -> AtenKernel:
     """Return a kernel for autograd's layer. It may go straight to the backend's, `below`, which saves a call."""
     is_idle = private.idle_test(backend)
 

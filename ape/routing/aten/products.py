@@ -9,17 +9,17 @@ from torch import Tensor
 from ape.algos import Algo
 from ape.arrays import View
 from ape.arrays.of_torch import IN_A_KERNEL, private
-from ape.dispatch import shortcut
+from ape.dispatch import fast_path, gain
 from ape.dispatch.checks import shapes
 from ape.dispatch.checks.signatures import MATMUL
-from ape.dispatch.execute import Call
-from ape.dispatch.request import planned
+from ape.dispatch.execute import PlannedCall
+from ape.dispatch.products import planned
 from ape.errors import ApeValueError
-from ape.problem import Shape
-from ape.routing import gains, switch, tally, verdict
-from ape.routing.aten import deciding, scopes
-from ape.routing.aten.deciding import Candidate, Kernel, Maker, Runner, algo_for, attempt
+from ape.routing import switch, tally, verdict
+from ape.routing.aten import kernels, scopes
 from ape.routing.aten.flags import allows_tf32
+from ape.routing.aten.kernels import AtenCandidate, AtenKernel, Maker, algo_for
+from ape.routing.router import Runner, attempt
 from ape.routing.tally import Tally
 
 
@@ -31,8 +31,8 @@ class _Form(NamedTuple):
     activates: bool = False
 
 
-def _views(arrays: tuple[Any, ...], axes: tuple[int, int]) -> tuple[tuple[View, View, View | None, View | None], Shape]:
-    """With the result's shape. aten is stricter than `ape.matmul`, and it is left to say what is wrong."""
+def _views(arrays: tuple[Any, ...], axes: tuple[int, int]) -> tuple[View, View, View | None, View | None]:
+    """Return the views of a, b, c and out. aten is stricter than `ape.matmul`, and it is left to say what is wrong."""
     a, b = (IN_A_KERNEL.view(x, "tensor", written=False) for x in arrays[:2])
     c, out = (None if arrays[at] is None else IN_A_KERNEL.view(arrays[at], "tensor", at == 3) for at in (2, 3))
     left, right = a.geometry, b.geometry
@@ -47,54 +47,58 @@ def _views(arrays: tuple[Any, ...], axes: tuple[int, int]) -> tuple[tuple[View, 
     )
     if not fits:
         raise ApeValueError("The tensors do not make a plain product.")
-    return (a, b, c and c._replace(geometry=shapes.broadcast(c.geometry, shape)), out), shape
+    return a, b, c and c._replace(geometry=shapes.broadcast(c.geometry, shape)), out
 
 
-def _planned(arrays: tuple[Any, ...], axes: tuple[int, int], algo: Algo, alpha: Any, beta: Any) -> Call:
-    views, _ = _views(arrays, axes)
-    return planned(MATMUL, views, algo=algo, alpha=alpha, beta=beta, limit=verdict.WORKSPACE_LIMIT)
+def _planned(
+    a: Tensor, b: Tensor, c: Any, out: Any, axes: tuple[int, int], algo: Algo, alpha: Any, beta: Any
+) -> PlannedCall:
+    return planned(
+        MATMUL, _views((a, b, c, out), axes), algo=algo, alpha=alpha, beta=beta, limit=verdict.WORKSPACE_LIMIT
+    )
 
 
 def _run(form: _Form, algo: Algo, args: tuple[Any, ...], options: dict[str, Any]) -> Tensor:
     a, b, c = args[-2], args[-1], args[0] if form.adds else None
     if not (options or form.is_in_place or form.activates):
-        return shortcut.run_in_a_kernel(_planned, (a, b, c, None, None, None), (form.axes, algo, 1, 1))
+        return fast_path.run_uncompiled(_planned, (a, b, c, None), (form.axes, algo, 1, 1))
     alpha, beta = options.get("alpha", 1), options.get("beta", 1)
     out: Any = c if form.is_in_place else options.get("out")
-    if a.dtype not in deciding.FLOATS and not type(alpha) is type(beta) is int:
+    if a.dtype not in kernels.FLOATS and not type(alpha) is type(beta) is int:
         raise ApeValueError("The scalars of an integer product are not integers.")
     must_resize = out is not None and not form.is_in_place and out.shape != a.shape[:-1] + b.shape[1:][-1:]
     if must_resize and (out.dtype, out.device) != (a.dtype, a.device):
         raise ApeValueError("`out` cannot hold the result.")
-    arrays = a, b, c, None if must_resize else out, None, None
-    result = shortcut.run_in_a_kernel(_planned, arrays, (form.axes, algo, alpha, beta))
+    arrays = a, b, c, None if must_resize else out
+    result = fast_path.run_uncompiled(_planned, arrays, (form.axes, algo, alpha, beta))
     if form.activates:  # as PyTorch's own kernels do
         how = "tanh" if a.is_cuda else "none"
         result = torch.ops.aten.gelu_(result, approximate=how) if options.get("use_gelu") else result.relu_()
     return torch.mul(result, 1, out=out) if must_resize else result  # which resizes and warns as any operator does
 
 
-class _Product(Candidate):
+class _Product(AtenCandidate):
     def __init__(self, form: _Form, args: tuple[Any, ...], flops: int, is_cuda: bool, may_round: bool) -> None:
         self.form, (self.a, self.b), self.flops = form, args[-2:], flops
-        self.is_cuda, self.may_round = is_cuda, may_round
-        self.operation, self.dtype = form.operation, self.a.dtype
+        self.is_on_a_gpu, self.may_round = is_cuda, may_round
+        self.operation, self.dtype = form.operation, kernels.name_of(self.a.dtype)
 
     def gain(self, algo: Algo) -> float:
-        (a, b, _, _), _ = _views((self.a, self.b, None, None), self.form.axes)
-        return gains.of_product(a.geometry, b.geometry, algo, [x.geometry.nbytes for x in (a, b) if x.is_lazy])
+        a, b, _, _ = _views((self.a, self.b, None, None), self.form.axes)
+        copied = [x.geometry.nbytes for x in (a, b) if x.is_lazy]
+        return gain.of_product(a.geometry, b.geometry, algo, copied, verdict.WORKSPACE_LIMIT)
 
     def runner(self, algo: Algo) -> Runner:
         return partial(_run, self.form, algo)
 
 
-def _kernel(form: _Form, original: Kernel, keys: Any, is_cuda: bool) -> Kernel:
+def _kernel(form: _Form, original: AtenKernel, keys: Any, is_cuda: bool) -> AtenKernel:
     """Most calls of a program are small, and every microsecond before `original` counts."""
     first = int(form.adds)
     cutoffs: dict[tuple[Algo, torch.dtype], tuple[Tally, float, int]] = {}
 
     def new_cutoff(algo: Algo, dtype: torch.dtype) -> tuple[Tally, float, int]:
-        reason, least = verdict.cutoff(algo, deciding.name_of(dtype), is_cuda)
+        reason, least = verdict.cutoff(algo, kernels.name_of(dtype), is_cuda)
         cutoffs[algo, dtype] = tally.tally_of(form.operation, reason), least, verdict.flops_per_term(dtype.is_complex)
         return cutoffs[algo, dtype]
 
@@ -113,8 +117,10 @@ def _kernel(form: _Form, original: Kernel, keys: Any, is_cuda: bool) -> Kernel:
             return original(keys, *args, **kwargs)
         may_round = allows_tf32("matmul", is_cuda)
         copies = dtype.is_complex and (a.stride(), a.is_conj(), args[-1].is_conj())
-        key = algo, is_scoped, may_round, form, a.shape, shape, dtype, a.get_device(), copies
-        result = attempt(key, (args, kwargs), partial(_Product, form, args, flops, is_cuda, may_round))
+        kind = form, may_round, a.shape, shape, dtype, a.get_device(), copies
+        result = attempt(
+            algo, is_scoped, kind, (args, kwargs), partial(_Product, form, args, flops, is_cuda, may_round)
+        )
         return original(keys, *args, **kwargs) if result is None else result
 
     return kernel

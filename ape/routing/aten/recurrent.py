@@ -13,9 +13,9 @@ from torch import Tensor
 from ape.arrays.of_torch import private
 from ape.errors import ApeValueError
 from ape.routing import tally, verdict
-from ape.routing.aten import deciding
-from ape.routing.aten.deciding import Kernel, Maker
+from ape.routing.aten import kernels
 from ape.routing.aten.flags import allows_tf32
+from ape.routing.aten.kernels import AtenKernel, Maker
 
 
 class _Options(NamedTuple):
@@ -39,11 +39,17 @@ def _as(dtype: torch.dtype, *values: Any) -> list[Any]:
 
 
 def _would_round(x: Tensor) -> bool:
-    return deciding.algo_for(x.dtype)[1] and allows_tf32("rnn", is_cuda=True)
+    return kernels.algo_for(x.dtype)[1] and allows_tf32("rnn", is_cuda=True)
 
 
 def _forward_in_float64(
-    forward: Kernel, x: Tensor, weights: list[Tensor], per_layer: int, h: Tensor, c: Tensor | None, options: _Options
+    forward: AtenKernel,
+    x: Tensor,
+    weights: list[Tensor],
+    per_layer: int,
+    h: Tensor,
+    c: Tensor | None,
+    options: _Options,
 ) -> Any:
     """Return the output, the two states, cuDNN's reserve and the buffer of weights."""
     x, weights, h, c = _as(torch.float64, x, weights, h, c)
@@ -55,7 +61,14 @@ def _forward_in_float64(
 
 
 def _forward(
-    original: Kernel, x: Tensor, weights: list[Tensor], per_layer: int, buffer: Any, h: Tensor, c: Any, *options: Any
+    original: AtenKernel,
+    x: Tensor,
+    weights: list[Tensor],
+    per_layer: int,
+    buffer: Any,
+    h: Tensor,
+    c: Any,
+    *options: Any,
 ) -> Any:
     if not _would_round(x):
         return original(x, weights, per_layer, buffer, h, c, *options)
@@ -67,7 +80,7 @@ def _run_again(*args: Any) -> Any:
     return getattr(torch.ops.aten, private.CUDNN_RNN)(*args)
 
 
-def _backward(original: Kernel, *args: Any) -> Any:
+def _backward(original: AtenKernel, *args: Any) -> Any:
     x, weights, per_layer, buffer, h, c, out, grad_out, grad_h, grad_c, *rest, reserve, wanted = args
     if buffer.dtype == x.dtype:
         if not _would_round(x):
@@ -90,13 +103,15 @@ def _flops(x: Tensor, *others: Any) -> int:
     return int(2 * x.shape[:-1].numel() * sum(weight.numel() for weight in weights if weight.ndim == 2))
 
 
-def _kernel(is_backward: bool, run: Callable[..., Any] | None, original: Kernel, keys: Any, is_cuda: bool) -> Kernel:
+def _kernel(
+    is_backward: bool, run: Callable[..., Any] | None, original: AtenKernel, keys: Any, is_cuda: bool
+) -> AtenKernel:
     operation, passes = ("recurrent layer gradients", 2) if is_backward else ("recurrent layer", 1)
     call = partial(run, partial(original, keys)) if run else partial(original, keys)
 
     def kernel(*args: Any) -> Any:
         result = call(*args)
-        if deciding.algo_for(args[0].dtype)[0] is not None:
+        if kernels.algo_for(args[0].dtype)[0] is not None:
             tally.count(operation, verdict.NO_ROUTE, passes * _flops(*args))
         return result
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ape.arrays.of_torch import private
-from ape.routing.aten.deciding import Kernel
+from ape.routing.aten.kernels import AtenKernel
 
 LOCK = threading.RLock()
 
@@ -21,7 +21,7 @@ def _current(name: str, key: str) -> Any:
 class Replacement:
     """ape's kernel for one operator and one dispatch key. `make` makes it from the kernel that is there now."""
 
-    def __init__(self, name: str, key: str, make: Callable[[Kernel], Kernel]) -> None:
+    def __init__(self, name: str, key: str, make: Callable[[AtenKernel], AtenKernel]) -> None:
         self.name, self.key, self._library = name, key, None
         self._replaced = _current(name, key)
         original = self._replaced.call_boxed if private.is_built_in(self._replaced) else self._call_another_librarys

@@ -14,8 +14,8 @@ from ape.errors import ApeTypeError, ApeValueError
 from ape.linalg.blocked import Blocked
 from ape.routing import solver_calls
 from ape.routing.aten import scopes, unrouted
-from ape.routing.aten.deciding import Kernel, Maker
 from ape.routing.aten.flags import allows_tf32
+from ape.routing.aten.kernels import AtenKernel, Maker
 from ape.routing.solver_calls import Solving
 
 COMPOSITE = "linalg_solve"  # only there can ape know that no gradient will need the factors
@@ -90,7 +90,7 @@ def _with_cholesky(b: Tensor, factor: Tensor, upper: bool = False) -> Any:
     return _attempt(_substitution("cholesky_solve", b, times=2), run, factor, b)
 
 
-def _kernel(solver: Callable[..., Any], original: Kernel, keys: Any, is_cuda: bool) -> Kernel:
+def _kernel(solver: Callable[..., Any], original: AtenKernel, keys: Any, is_cuda: bool) -> AtenKernel:
     def kernel(*args: Any, **kwargs: Any) -> Any:
         result = solver(*args, **kwargs) if solver_calls.is_on() else None
         if result is None and is_cuda and scopes.were_used:
@@ -114,7 +114,7 @@ def _with_outputs(factorise: Callable[..., Any], names: tuple[str, ...], a: Tens
     return outs
 
 
-def above_autograd(original: Kernel, backend: Any) -> Kernel:
+def above_autograd(original: AtenKernel, backend: Any) -> AtenKernel:
     is_idle = private.idle_test(backend)
 
     def attempt(keys: Any, a: Tensor, b: Tensor, left: bool = True) -> Any:

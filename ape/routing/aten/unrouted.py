@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from ape.arrays.of_torch import private
-from ape.routing.aten.deciding import Kernel, Maker, algo_for
 from ape.routing.aten.flags import allows_tf32
+from ape.routing.aten.kernels import AtenKernel, Maker, algo_for
 
 
-def without_tf32(original: Kernel, keys: Any, *args: Any, **kwargs: Any) -> Any:
+def without_tf32(original: AtenKernel, keys: Any, *args: Any, **kwargs: Any) -> Any:
     """Call one of PyTorch's solvers. In a scope, this thread's cuBLAS handle ignores the flag meanwhile."""
     if not (algo_for(args[0].dtype)[1] and allows_tf32("matmul", is_cuda=True)):
         return original(keys, *args, **kwargs)
@@ -20,7 +20,7 @@ def without_tf32(original: Kernel, keys: Any, *args: Any, **kwargs: Any) -> Any:
         return original(keys, *args, **kwargs)
 
 
-def _solver(original: Kernel, keys: Any, is_cuda: bool) -> Kernel:
+def _solver(original: AtenKernel, keys: Any, is_cuda: bool) -> AtenKernel:
     def kernel(*args: Any, **kwargs: Any) -> Any:
         return without_tf32(original, keys, *args, **kwargs)
 
@@ -35,7 +35,7 @@ def _convolved_and_added(x: Tensor, weight: Tensor, z: Tensor, alpha: Any, *othe
     return _convolved(x, weight, *others).add_(z, alpha=1 if alpha is None else alpha)
 
 
-def _fused_convolution(before_relu: Kernel, original: Kernel, keys: Any, is_cuda: bool) -> Kernel:
+def _fused_convolution(before_relu: AtenKernel, original: AtenKernel, keys: Any, is_cuda: bool) -> AtenKernel:
     """TorchScript puts these in a model that it optimises for inference. In a scope they run step by step."""
 
     def kernel(*args: Any) -> Any:

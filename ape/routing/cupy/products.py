@@ -3,33 +3,22 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import cupy
 
 from ape.algos import Algo
 from ape.arrays import Geometry
-from ape.dispatch import shortcut
+from ape.dispatch import fast_path, gain
 from ape.dispatch.checks import shapes
 from ape.dispatch.checks.signatures import MATMUL
-from ape.dispatch.execute import Call
-from ape.dispatch.request import planned, views_of
-from ape.errors import ApeMemoryError, ApeTypeError, ApeValueError
+from ape.dispatch.execute import PlannedCall
+from ape.dispatch.products import planned, views_of
+from ape.errors import ApeTypeError, ApeValueError
 from ape.problem import Shape
-from ape.routing import gains, switch, tally, verdict
-from ape.routing.tally import Tally
+from ape.routing import router, switch, verdict
 
 _FULL_PRECISION = (1, 2)  # CuPy's compute types "default" and "pedantic"
-
-
-class _Decision(NamedTuple):
-    shape: Shape | None  # of the result, if ape takes the call
-    tally: Tally
-    flops: int = 0
-    saves: float = 0
-
-
-_DECISIONS: dict[tuple[Any, ...], _Decision] = {}
 
 
 def are_plain(a: Any, b: Any) -> bool:
@@ -61,42 +50,43 @@ def tensordot_core(a: Any, b: Any, out: Any, n: int, m: int, k: int, shape: Any)
     return result if result is None else result.reshape(shape)
 
 
-def _planned(arrays: tuple[Any, ...], algo: Algo) -> Call:
-    a, b, _, out, *_ = arrays
+def _planned(a: Any, b: Any, _: None, out: Any, algo: Algo) -> PlannedCall:
     return planned(MATMUL, views_of(a, b, None, out), algo=algo, limit=verdict.WORKSPACE_LIMIT)
+
+
+class _Product(router.Candidate):
+    is_on_a_gpu = True
+
+    def __init__(self, operation: str, like: Any, sides: tuple[Shape, Shape], may_round: bool) -> None:
+        self.operation, self.dtype, self.may_round, self.flops = operation, like.dtype.name, may_round, 0
+        self.a, self.b = (Geometry.dense(side, like.dtype, like.data.device_id) for side in sides)
+        try:
+            self.shape = shapes.result_shape(self.a, self.b)
+        except (ApeTypeError, ApeValueError):
+            self.unrouted = verdict.ODD_ARGUMENTS
+            return
+        self.flops = verdict.flops_per_term(like.dtype.kind == "c") * math.prod(self.shape) * self.a.shape[-1]
+        if self.dtype in verdict.INTEGERS:  # which CuPy multiplies itself
+            self.unrouted = verdict.no_route(self.dtype)
+
+    def gain(self, algo: Algo) -> float:
+        return gain.of_product(self.a, self.b, algo, [], verdict.WORKSPACE_LIMIT)
+
+    def runner(self, algo: Algo) -> router.Runner:
+        return partial(_run, self.shape, algo)
+
+
+def _run(shape: Shape, algo: Algo, operands: Callable[[], Any], out: Any) -> Any:
+    a, b = operands()
+    if out is not None and not (are_plain(a, out) and out.shape == shape):
+        raise ApeValueError("`out` is unlike the result.")
+    return fast_path.run_uncompiled(_planned, (a, b, None, out), (algo,))
 
 
 def _attempt(operation: str, a: Any, sides: tuple[Shape, Shape], operands: Callable[[], Any], out: Any = None) -> Any:
     """Finding the `operands` may copy them, so it waits for the verdict."""
-    algo, dtype, result = switch.algo, a.dtype, None
-    may_round = dtype.char in "fF" and cupy._core.get_compute_type(dtype) not in _FULL_PRECISION
-    key = operation, algo, may_round, sides, dtype, a.data.device_id
-    shape, counts, flops, saves = _DECISIONS.get(key) or _decide(key)
-    if shape is not None:
-        try:
-            if out is not None and not (are_plain(a, out) and out.shape == shape):
-                raise ApeValueError("`out` is unlike the result.")
-            result = shortcut.run_in_a_kernel(_planned, (*operands(), None, out, None, None), (algo,))
-            verdict.PLANNING.credit += saves
-        except ApeMemoryError:
-            counts = tally.tally_of(operation, verdict.NO_MEMORY)
-        except (ApeTypeError, ApeValueError):
-            counts = tally.tally_of(operation, verdict.ODD_ARGUMENTS)
-    counts.calls += 1
-    counts.flops += flops
-    return result
-
-
-def _decide(key: tuple[Any, ...]) -> _Decision:
-    operation, algo, may_round, sides, dtype, device = key
-    a, b = (Geometry.dense(side, dtype, device) for side in sides)
-    try:
-        shape = shapes.result_shape(a, b)
-        flops = verdict.flops_per_term(dtype.kind == "c") * math.prod(shape) * a.shape[-1]
-        gain = partial(gains.of_product, a, b, algo, [])
-        reason, saves = verdict.on_a_float_call(algo, dtype.name, True, flops, may_round, gain)
-    except (ApeTypeError, ApeValueError):
-        return _Decision(None, tally.tally_of(operation, verdict.ODD_ARGUMENTS))
-    decision = _Decision(None if reason else shape, tally.tally_of(operation, reason), flops, saves)
-    verdict.remember(_DECISIONS, key, decision, reason)
-    return decision
+    if (algo := switch.algo) is None:
+        return None
+    may_round = a.dtype.char in "fF" and cupy._core.get_compute_type(a.dtype) not in _FULL_PRECISION
+    kind = operation, may_round, sides, a.dtype, a.data.device_id
+    return router.attempt(algo, False, kind, (operands, out), partial(_Product, operation, a, sides, may_round))

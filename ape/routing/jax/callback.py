@@ -13,9 +13,10 @@ from ape.api.matmul import matmul
 from ape.arrays import HOST, Geometry, View
 from ape.arrays.of_numpy import FRAMEWORK
 from ape.cuda.runtime import device
+from ape.cuda.runtime.executor import Executable
 from ape.dispatch.checks.signatures import MATMUL
-from ape.dispatch.execute import Call
-from ape.dispatch.request import planned
+from ape.dispatch.plans import CachedPlan
+from ape.dispatch.products import planned
 from ape.problem import Operands
 from ape.routing import verdict
 
@@ -67,13 +68,13 @@ class Dot(NamedTuple):
         return [x.matrices.nbytes for x in (self.left, self.right) if list(x.order) != sorted(x.order)]
 
     def through_ape(self, algo: Algo) -> Callable[[Any, Any], Any]:
-        """A function for JAX to trace. The workspace is a second result, so that XLA's allocator provides it."""
+        """Return a function for JAX to trace. The workspace is a second result, so that XLA's allocator provides it."""
         from jax.experimental.buffer_callback import buffer_callback
 
-        call = self._planned(algo, self.out.device, verdict.WORKSPACE_LIMIT) if self.is_on_a_gpu else None
-        workspace = call.plan.workspace if call else 0
+        plan = self._plan(algo, self.out.device, verdict.WORKSPACE_LIMIT) if self.is_on_a_gpu else None
+        workspace = plan.workspace if plan else 0
         results = jax.ShapeDtypeStruct(self.out.shape, self.out.dtype), jax.ShapeDtypeStruct((workspace + 1,), np.uint8)
-        run = self._on_a_gpu(algo, call) if call else partial(self._on_the_host, algo)
+        run = self._on_a_gpu(algo, plan) if plan else partial(self._on_the_host, algo)
 
         def product(a: Any, b: Any) -> Any:
             stored = (x.astype(self.out.dtype).transpose(own.order) for x, own in ((a, self.left), (b, self.right)))
@@ -81,35 +82,37 @@ class Dot(NamedTuple):
 
         return product
 
-    def _planned(self, algo: Algo, ordinal: int, limit: int) -> Call:
+    def _plan(self, algo: Algo, ordinal: int, limit: int) -> CachedPlan:
         result = Geometry.dense((*self.a.shape[:-1], self.b.shape[-1]), self.out.dtype, ordinal)  # which XLA provides
         a, b, out = (View(None, FRAMEWORK, 0, x._replace(device=ordinal)) for x in (self.a, self.b, result))
-        return planned(MATMUL, (a, b, None, out), algo=algo, limit=limit)
+        return planned(MATMUL, (a, b, None, out), algo=algo, limit=limit).plan
 
     def _on_the_host(self, algo: Algo, _: Any, results: Any, *operands: Any) -> None:
         a, b = (x.at(np.asarray(buffer).ctypes.data) for x, buffer in zip((self.a, self.b), operands, strict=True))
         matmul(a, b, out=np.asarray(results[0]).reshape(*a.shape[:-1], -1), algo=algo, engine="numpy")
 
-    def _on_a_gpu(self, algo: Algo, first: Call) -> Callable[..., None]:
+    def _on_a_gpu(self, algo: Algo, first: CachedPlan) -> Callable[..., None]:
         """XLA may run it on another GPU than the first, and a plan for that must fit the same workspace."""
 
         @cache
-        def call_on(ordinal: int) -> Call:
-            return first if ordinal == self.out.device else self._planned(algo, ordinal, first.plan.workspace + 1)
+        def executable_on(ordinal: int) -> Executable:
+            return (
+                first if ordinal == self.out.device else self._plan(algo, ordinal, first.workspace + 1)
+            ).executable()
+
+        executable_on(self.out.device)  # so that its kernels are compiled with the program
 
         def run(context: Any, results: Any, *operands: Any) -> None:
             ordinal = results[0].__dlpack_device__()[1]
-            call = call_on(ordinal)
             a, b, out, scratch = (x.__cuda_array_interface__["data"][0] for x in (*operands, *results))
-            assert call.plan.program
             with device.gpu(ordinal).current():
-                call.plan.program(Operands(a, b, 0, out, scratch, 0, 0, call.alpha, call.beta, stream=context.stream))
+                executable_on(ordinal)(Operands(a=a, b=b, out=out, workspace=scratch), context.stream, None)
 
         return run
 
 
 def _first_gpu() -> int:
-    """Of this process. A program may be compiled for a GPU where there is none, as for export."""
+    """Return this process's first GPU. A program may be compiled for a GPU where there is none, as for export."""
     try:
         return int(jax.local_devices(backend="cuda")[0].local_hardware_id)
     except RuntimeError:

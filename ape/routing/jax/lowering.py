@@ -14,8 +14,9 @@ from jax.interpreters import mlir
 
 from ape.algos import AUTOMATIC, Algo
 from ape.costs import host
+from ape.dispatch import gain
 from ape.errors import UnavailableError
-from ape.routing import gains, switch, tally, verdict
+from ape.routing import router, switch, tally, verdict
 from ape.routing.jax.callback import Dot
 
 _PLATFORMS = ("cpu", "cuda")
@@ -102,29 +103,37 @@ def _lower(
     algo, precision = (precision.algo, _HIGHEST) if is_marked else (switch.algo, precision)
     if algo is not None and all(isinstance(x, int) for aval in ctx.avals_in for x in aval.shape):
         dot = Dot.of(ctx.avals_in, ctx.avals_out[0], parameters["dimension_numbers"], platform)
-        reason = _verdict(dot, algo, ctx, precision)
-        tally.count("dot_general", reason, dot.flops)
+        call = _Product(dot, algo, ctx, precision)
+        reason, _ = call.verdict(algo)  # which the compiled program remembers
+        tally.count(call.operation, reason, call.flops)
         if reason is None:
             with jax.enable_x64():  # the program may have been traced in such a block, which has ended by now
-                return mlir.lower_fun(dot.through_ape(algo), multiple_results=False)(ctx, *operands)
+                return call.runner(algo)(ctx, *operands)
     return original(ctx, *operands, precision=precision, **parameters)
 
 
-def _verdict(dot: Dot, algo: Algo, ctx: Any, precision: Any) -> str | None:
-    dtype, widest = dot.a.dtype, max((x.dtype for x in ctx.avals_in), key=lambda x: x.itemsize)
-    if widest.name != dtype.name:  # as when 16-bit floats give float32
-        return verdict.no_route(widest.name)
-    if not _is_on_one_device(ctx.module_context):
-        return verdict.SHARDED
-    if not _is_allowed(precision, dtype, algo):
-        return verdict.ODD_ARGUMENTS
-    may_round = precision not in (_HIGHEST, _PRESETS.F32_F32_F32)
+class _Product(router.Candidate):
+    operation = "dot_general"
+    price = 0  # since compiling takes far longer
 
-    def gain() -> float:
-        return gains.of_product(dot.a, dot.b, algo, dot.copied) - host.CALLBACK
+    def __init__(self, dot: Dot, algo: Algo, ctx: Any, precision: Any) -> None:
+        self.dot, self.flops, self.dtype, self.is_on_a_gpu = dot, dot.flops, dot.a.dtype.name, dot.is_on_a_gpu
+        self.may_round = precision not in (_HIGHEST, _PRESETS.F32_F32_F32)
+        widest = max((x.dtype for x in ctx.avals_in), key=lambda x: x.itemsize).name
+        if widest != self.dtype:  # as when 16-bit floats give float32
+            self.unrouted = verdict.no_route(widest)
+        elif not _is_on_one_device(ctx.module_context):
+            self.unrouted = verdict.SHARDED
+        elif not _is_allowed(precision, dot.a.dtype, algo):
+            self.unrouted = verdict.ODD_ARGUMENTS
+        elif self.dtype in verdict.INTEGERS:  # which XLA multiplies itself
+            self.unrouted = verdict.no_route(self.dtype)
 
-    # Planning is free, because compiling takes far longer.
-    return verdict.on_a_float_call(algo, dtype.name, dot.is_on_a_gpu, dot.flops, may_round, gain, price=0)[0]
+    def gain(self, algo: Algo) -> float:
+        return gain.of_product(self.dot.a, self.dot.b, algo, self.dot.copied, verdict.WORKSPACE_LIMIT) - host.CALLBACK
+
+    def runner(self, algo: Algo) -> router.Runner:
+        return mlir.lower_fun(self.dot.through_ape(algo), multiple_results=False)  # type: ignore[no-any-return]
 
 
 def _is_allowed(precision: Any, dtype: np.dtype, algo: Algo) -> bool:

@@ -8,7 +8,7 @@ import pytest
 
 from ape.algos import FP32F, SCHEMES, Recipe
 from ape.cuda.engines import cublas
-from ape.cuda.runtime import device
+from ape.cuda.lower.table import lower
 from ape.reference import floats
 from tests.support import data, problems, targets, tensor_core
 from tests.support.contract import assert_contract, frobenius_error, violations
@@ -69,14 +69,14 @@ def test_only_hopper_takes_long_runs(capability, runs):
 def test_the_estimate_counts_the_real_calls(core, scheme):
     for lines in range(1, 50):
         product, engine = problems.problem(64, 64, lines * 64 // scheme.itemsize), cublas.CublasEngine()
-        (gemms,) = engine.multiply_floats(product, Recipe(scheme), core.card).steps[1].steps
-        assert engine.estimate_floats(product, Recipe(scheme), core.card).gemms == sum(x.repeats for x in gemms.calls)
+        draft = lower(product, Recipe(scheme), core.card, engine)
+        (gemms,) = draft.program().steps[1].steps
+        assert draft.estimate.gemms == sum(x.repeats for x in gemms.calls)
 
 
-def test_the_estimate_is_for_the_problems_own_card(monkeypatch):
+def test_the_estimate_is_for_the_problems_own_card():
     def seconds(core, k):
-        monkeypatch.setattr(device, "card", lambda ordinal: core.card)
-        return cublas.CublasEngine().estimate(problems.problem(512, 512, k), problems.recipe("fp32f")).device
+        return lower(problems.problem(512, 512, k), Recipe(FP32F), core.card, cublas.CublasEngine()).estimate.device
 
     for core, run in ((A100, 512), (H100, 384)):  # one more value of k makes one more call
         assert seconds(core, run + 1) - seconds(core, run) > 8e-6 > seconds(core, run) - seconds(core, run - 1)

@@ -9,11 +9,13 @@ from hypothesis import strategies as st
 
 from ape.algos import SCHEMES
 from ape.arrays import round_up
-from ape.cuda.engines.hopper import packed, packed_tiles
+from ape.cuda.engines.hopper import packed_tiles
 from ape.cuda.lower.arguments import LINE_BYTES, Role
 from ape.cuda.lower.packing import SCAN_BYTES
+from ape.cuda.lower.product import floats
+from ape.planner.choice import HOPPER
 from ape.problem import Pieces
-from tests.support.problems import H100, first_tile, kernel_names, problem, recipe, schedule
+from tests.support.problems import H100, first_tile, kernel_names, packed_program, problem, recipe, schedule
 from tests.support.targets import EMULATED, under
 
 sides = st.integers(1, 600) | st.integers(1, 50_000)
@@ -47,7 +49,7 @@ def test_only_a_product_that_dwarfs_its_launches_has_a_second_pass():
 
 
 def test_strict_in_one_pass_takes_the_wide_scheme():
-    chosen = schedule(256, 256, 256, "auto_strict").report.recipe
+    chosen = schedule(256, 256, 256, "auto_strict").reader.recipe
     assert (chosen.scheme.name, chosen.strict) == ("fp32b", True)
 
 
@@ -56,7 +58,7 @@ def test_strict_in_one_pass_takes_the_wide_scheme():
 def test_every_launch_is_valid(algo, shape):
     plan = schedule(*shape, algo)
     for launch in plan.steps:
-        assert launch.kernel in packed.kernels(recipe(algo))
+        assert launch.kernel in floats.kernels(recipe(algo), HOPPER)
         assert min(launch.grid) > 0
         assert launch.grid[0] % launch.cluster_size == 0
         assert launch.args.plane_count <= launch.args.lines
@@ -92,7 +94,7 @@ def test_the_parts_of_the_workspace_are_aligned_and_apart(algo, shape):
 def test_a_repair_cuts_k_alike_however_b_is_packed():
     plain = problem(67, 131, 30001, "fp32f")
     prepared = replace(plain, prepared=Pieces("hopper", recipe("fp32f").split))
-    first, second = (packed.program(x, recipe("fp32f"), H100) for x in (plain, prepared))
+    first, second = (packed_program(x) for x in (plain, prepared))
     assert first.workspace > second.workspace
     assert first.steps[-1].args.slot_count == second.steps[-1].args.slot_count > 100
 

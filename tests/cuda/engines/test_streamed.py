@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import ape
+from ape.costs.cards import MAX_CLUSTER_SIZE
 from ape.cuda.engines.hopper import streamed_tiles as kernels
 from tests.support import data, problems
 from tests.support.contract import assert_contract
@@ -21,7 +22,9 @@ JUST_PAST_A_WAVE = (kernels.HEIGHT * 132 + 9, 96)
 ORDERS = ("row_major", "column_major")
 
 on_every_width = on(*(streamed(kernel, width=width) for kernel, width in TILES))
-on_every_cut = on(*streaming(team=1, planes=1), *streaming(team=3, planes=1), *streaming(team=2, planes=3))
+on_every_cut = on(
+    *streaming(cluster_size=1, planes=1), *streaming(cluster_size=3, planes=1), *streaming(cluster_size=2, planes=3)
+)
 either_operand_long = pytest.mark.parametrize("long", ["a", "b"])
 
 
@@ -31,13 +34,17 @@ def sides(long, length, width):
 
 def test_these_tests_reach_every_width_and_the_shape_that_they_ask_for():
     assert {name: form.widths for name, form in kernels.FORMS.items()} == WIDTHS
-    assert max(CLUSTER_SIZES) == max(kernels.CLUSTER_SIZES)
-    resident_clusters = [problems.H100.sms // team for team in kernels.CLUSTER_SIZES]
-    for long, (kernel, width), team, planes in itertools.product("ab", TILES, CLUSTER_SIZES, (1, 5)):
-        override = streamed(kernel, width=width, team=team, planes=planes).override
+    assert max(CLUSTER_SIZES) == MAX_CLUSTER_SIZE
+    for long, (kernel, width), cluster_size, planes in itertools.product("ab", TILES, CLUSTER_SIZES, (1, 5)):
+        override = streamed(kernel, width=width, cluster_size=cluster_size, planes=planes).override
         problem = replace(problems.problem(*sides(long, 131, width), 3072), override=override)
-        shape = kernels.choose(problem, [kernels.FORMS[kernel]], problems.H100, resident_clusters)
-        assert (shape.is_swapped, shape.width, shape.cluster_size, shape.planes) == (long == "b", width, team, planes)
+        shape = kernels.choose(problem, [kernels.FORMS[kernel]], problems.H100)
+        assert (shape.is_swapped, shape.width, shape.cluster_size, shape.planes) == (
+            long == "b",
+            width,
+            cluster_size,
+            planes,
+        )
 
 
 @on(STREAMED, HALF_PACKED)
@@ -62,7 +69,13 @@ def test_other_schemes_and_integers_stay_packed(target):
     assert not any("streamed" in x.reason for x in explanations)
 
 
-@on(*(streamed(kernel, width=width, team=team, planes=1) for kernel, width in TILES for team in CLUSTER_SIZES))
+@on(
+    *(
+        streamed(kernel, width=width, cluster_size=cluster_size, planes=1)
+        for kernel, width in TILES
+        for cluster_size in CLUSTER_SIZES
+    )
+)
 @either_operand_long
 def test_each_width_and_cluster_size(target, long):
     width = target.override.width
@@ -72,9 +85,9 @@ def test_each_width_and_cluster_size(target, long):
 
 @on(
     *(
-        streamed(name, width=width, team=team, planes=planes)
+        streamed(name, width=width, cluster_size=cluster_size, planes=planes)
         for name, width in TILES
-        for team, planes in ((1, 2), (8, 5))
+        for cluster_size, planes in ((1, 2), (8, 5))
     )
 )
 @either_operand_long
@@ -113,7 +126,13 @@ def test_aligned_rows_that_end_inside_a_load(target, long):
     assert target.explain(a, b).repaired == 0
 
 
-@on(*(x for team, planes in ((1, 1), (3, 1), (8, 1), (7, 4)) for x in streaming(team=team, planes=planes)))
+@on(
+    *(
+        x
+        for cluster_size, planes in ((1, 1), (3, 1), (8, 1), (7, 4))
+        for x in streaming(cluster_size=cluster_size, planes=planes)
+    )
+)
 def test_every_short_k(target):
     """The pipeline is longer than k, or some blocks of a cluster would have nothing to do."""
     for k in (*range(1, 10), *(32 * steps + more for steps in (1, 2, 3, 4, 5, 7, 8, 9, 17, 29) for more in (-1, 0, 1))):
@@ -149,7 +168,7 @@ def test_ordinary_data_and_exact_zeros_need_no_repair(target, kind):
     assert target.explain(a, b).repaired == 0
 
 
-@on(*(streamed("half_packed", team=team, planes=1) for team in (1, 3)))
+@on(*(streamed("half_packed", cluster_size=cluster_size, planes=1) for cluster_size in (1, 3)))
 @either_operand_long
 def test_each_step_of_the_long_operand_has_its_own_scale(target, long):
     """No one scale would hold its rows, and only their small part meets anything."""
@@ -161,7 +180,7 @@ def test_each_step_of_the_long_operand_has_its_own_scale(target, long):
     assert target.explain(a, b).repaired < 20
 
 
-@on(streamed("half_packed", team=2, planes=4))
+@on(streamed("half_packed", cluster_size=2, planes=4))
 @either_operand_long
 def test_a_peak_in_one_plane_vouches_for_the_others_unless_it_meets_zeros(target, long):
     w, x = data.operands("normal", 133, 21, 4096)
@@ -192,12 +211,12 @@ def test_the_short_operands_scale_is_undone_at_any_size(target, long, exponents)
     [
         pytest.param(target, shape, marks=target.marks, id=target.name)
         for targets, shape in [
-            ([streamed(width=16, team=8), streamed("half_packed", width=96, team=8)], (16, 7680, 4096)),
-            (streaming(width=32, team=7), (32, 4099, 4099)),
-            (streaming(width=64, team=3), (8457, 35, 4096)),
-            (streaming(width=128, team=2), (128, 16384, 2048)),
-            (streaming(width=128, team=1), (100_000, 128, 128)),
-            (streaming(width=128, team=8, planes=16), (128, 128, 200_000)),
+            ([streamed(width=16, cluster_size=8), streamed("half_packed", width=96, cluster_size=8)], (16, 7680, 4096)),
+            (streaming(width=32, cluster_size=7), (32, 4099, 4099)),
+            (streaming(width=64, cluster_size=3), (8457, 35, 4096)),
+            (streaming(width=128, cluster_size=2), (128, 16384, 2048)),
+            (streaming(width=128, cluster_size=1), (100_000, 128, 128)),
+            (streaming(width=128, cluster_size=8, planes=16), (128, 128, 200_000)),
         ]
         for target in targets
     ],
@@ -213,7 +232,7 @@ def test_a_busy_chip_gives_the_same_bits_every_time(target, shape):
         assert [int((other != first).sum()) for other in others] == [0] * 29
 
 
-@on(*streaming(team=1, planes=1), *streaming(team=8, planes=1), *streaming(team=2, planes=4))
+@on(*streaming(cluster_size=1, planes=1), *streaming(cluster_size=8, planes=1), *streaming(cluster_size=2, planes=4))
 def test_each_product_of_a_chain_sees_the_one_before(target):
     """A launch may start before its predecessor ends. Permuting small integers is exact."""
     xp, n = target.xp, 2048
@@ -234,11 +253,11 @@ def test_each_product_of_a_chain_sees_the_one_before(target):
 
 @pytest.mark.ragged
 @on(
-    streamed(width=16, team=8, planes=1),
-    streamed("half_packed", width=80, team=8, planes=1),
-    *streaming(width=32, team=3, planes=1),
-    *streaming(width=64, team=1, planes=1),
-    *streaming(width=128, team=2, planes=3),
+    streamed(width=16, cluster_size=8, planes=1),
+    streamed("half_packed", width=80, cluster_size=8, planes=1),
+    *streaming(width=32, cluster_size=3, planes=1),
+    *streaming(width=64, cluster_size=1, planes=1),
+    *streaming(width=128, cluster_size=2, planes=3),
 )
 @either_operand_long
 @pytest.mark.parametrize("edge", [3, 4], ids=["unaligned", "aligned"])
@@ -252,7 +271,8 @@ def test_ragged(target, long, edge):
 @either_operand_long
 def test_tiles_just_past_a_wave_get_a_launch_of_their_own(form, long):
     problem = problems.problem(*sides(long, *JUST_PAST_A_WAVE), 2000)
-    assert kernels.choose(problem, [kernels.FORMS[form]], problems.H100, (132, 66, 39, 30, 22, 17, 15, 15)).tail == 1
+    card = replace(problems.H100, counted_clusters=(132, 66, 39, 30, 22, 17, 15, 15))
+    assert kernels.choose(problem, [kernels.FORMS[form]], card).tail == 1
 
 
 @on(*streaming())
@@ -263,7 +283,13 @@ def test_both_launches_finish_and_repair_their_tiles(target, long):
     assert_contract(target.gemm(a, b), a, b)
 
 
-@on(*(streamed(kernel, width=width, team=team, planes=1) for kernel, width in TILES for team in (1, 3)))
+@on(
+    *(
+        streamed(kernel, width=width, cluster_size=cluster_size, planes=1)
+        for kernel, width in TILES
+        for cluster_size in (1, 3)
+    )
+)
 @either_operand_long
 def test_a_bias_is_added_to_the_same_sums(target, long):
     """Along either axis, or as a whole matrix in place, on ragged tiles in either layout."""

@@ -1,42 +1,47 @@
 """The host and the kernels agree on their arguments."""
 
+import dataclasses
 import re
 
 import pytest
 
-from ape.cuda.lower import arguments, attention, packing
-from ape.cuda.lower.product import floats
-from ape.cuda.runtime import compiler, structs
-from tests.support.problems import schedule
+from ape.cuda.lower import packing
+from ape.cuda.lower.product import float_kernels
+from ape.cuda.runtime import Kernel, compiler, structs
+from ape.errors import UnavailableError
+from ape.planner.plan import plan
+from tests.cuda.runtime.test_encoding import CASES
+from tests.support.problems import H100
 
 
-def test_a_struct_is_declared_after_its_base_and_its_members():
-    *_, strides, epilogue, base, own, alias = structs.header(arguments.EpilogueArgs).decode().splitlines()
-    assert strides == "struct Strides { i64 row; i64 column; i64 batch[4]; };"
-    assert epilogue.startswith("struct Epilogue { i64 is_present; Strides bias;")
-    assert base.startswith("struct ResultArgs { i64 m; i64 n; i64 matrices; i64 batch[4]; Strides c;")
-    assert own == "struct EpilogueArgs : ResultArgs { i64 has_sums; i64 sums; };"
-    assert alias == "using Args = EpilogueArgs;"
-
-
-@pytest.mark.parametrize("family", [None, attention.AttentionArgs])
-def test_the_call_is_declared_as_it_is_packed(family):
-    (call,) = re.findall(r"struct Call \{(.*)\}", structs.header(family).decode())
-    fields = re.findall(r"(\*|Scalar|double) (\w+);", call)
-    assert tuple(name for _, name in fields) == structs.call_fields(family)
-    assert "=" + "".join("Q" if kind == "*" else "d" for kind, _ in fields) == structs.call_format(family, False).format
-
-
-def test_arguments_are_encoded_in_order_as_64_bit_words():
-    args = schedule(64, 48, 16384).steps[1].args
-    words = structs.encoded(args)
-    assert words.itemsize == 8
-    assert words[:7].tolist() == [64, 48, 1, 1, 1, 1, 1]
-    assert words[-1] == args.mask
+@pytest.mark.parametrize("name", ["packed", "convolution", "complex scalars", "attention"])
+def test_the_compiler_finds_every_field_where_the_host_puts_it(name, monkeypatch):
+    try:
+        compiler.version()
+    except UnavailableError as error:
+        pytest.skip(str(error))
+    *_, launch = plan(*CASES[name], H100).program.launches()
+    checks, words = [], 0
+    for field in dataclasses.fields(launch.args):
+        checks.append(("Args", field.name, 8 * words))
+        marked = structs.encoded(dataclasses.replace(launch.args, **{field.name: ()}))
+        words += len(structs.encoded(launch.args)) - len(marked)
+    checks += [("Call", operand, 8 * at) for at, operand in enumerate(launch.operands)]
+    tests = " || ".join(f"(char *)&(({kind} *)0)->{field} - (char *)0 != {at}" for kind, field, at in checks)
+    sizes = f"sizeof(Args) != {8 * words} || sizeof(Call) != {structs.call_format(launch.operands).size}"
+    source = f"""#include "common/common.cuh"
+        union Scalar {{ double real; i64 integer; }};
+        #include "generated/structs.cuh"
+        extern "C" __global__ void layout() {{ asm("// checked"); if ({tests} || {sizes}) asm("trap;"); }}"""
+    sources = {**compiler._sources(), "test/layout.cu": source.encode()}
+    monkeypatch.setattr(compiler, "_sources", lambda: sources)
+    ptx, _ = compiler.compile_kernel(Kernel.of("layout", type(launch.args)), "compute_80")
+    assert (b"checked" in ptx, b"trap" in ptx) == (True, False)
 
 
 @pytest.mark.parametrize(
-    ("file", "names"), [("failure_counts", (*floats.HEAD_WORDS, "blocks")), ("piece_counts", packing.PIECE_COUNTS)]
+    ("file", "names"),
+    [("failure_counts", (*float_kernels.HEAD_WORDS, "blocks")), ("piece_counts", packing.PIECE_COUNTS)],
 )
 def test_the_host_reads_the_counts_in_the_kernels_order(file, names):
     source = compiler._sources()[f"common/{file}.cuh"].decode()

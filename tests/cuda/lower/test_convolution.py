@@ -8,13 +8,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ape.algos import Algo
+from ape.algos import NATIVE, Algo
 from ape.arrays import Geometry, view_of
-from ape.cuda.engines.hopper import convolution, packed
 from ape.cuda.lower.arguments import Role
-from ape.cuda.lower.convolution import lanes, transposed
+from ape.cuda.lower.convolution import lanes
 from ape.cuda.lower.convolution.gather import Digit
 from ape.cuda.lower.convolution.grids import Grid
+from ape.cuda.lower.table import lower
 from ape.dispatch.checks.convolution import convolution_for, options_of
 from ape.planner.choice import HOPPER
 from ape.problem import Override
@@ -85,6 +85,17 @@ def problem_of(layer, x, weight, form=None):
     return convolution_for(*geometries, None, None, options, Algo.AUTO, None, Override("packed", form=form))
 
 
+def program_of(problem, way=FP32F):
+    return lower(problem, way, H100, HOPPER).program()
+
+
+def stages_of(problem, way=FP32F):
+    """Each stage of a transposed convolution, and the bytes by which its filters and its result are moved."""
+    for step in program_of(problem, way).steps[problem.has_gaps :]:
+        offsets = {name: ref.offset for name, ref in getattr(step, "bindings", {}).items()}
+        yield step.steps[0] if offsets else step, offsets.get("b", 0), offsets.get("out", 0)
+
+
 def arguments(program, name):
     return [launch.args for launch in program.launches() if launch.kernel.name == name]
 
@@ -105,12 +116,7 @@ def test_the_packed_rows_multiply_to_the_convolution(form, layer, random):
     x = shuffled(x, random)
     problem, geometry = problem_of(layer, x, weight, form)
     flat, pixels = np.full(geometry.size, np.nan, np.float32), {}
-    if layer.transposed:
-        steps = transposed.program(problem, FP32F, H100, HOPPER).steps[problem.has_gaps :]
-        stages = [(step.steps[0], step.bindings["b"].offset, step.bindings["out"].offset) for step in steps]
-    else:
-        stages = [(packed.program(convolution.unfolded(problem, FP32F, H100), FP32F, H100), 0, 0)]
-    for program, in_b, in_out in stages:
+    for program, in_b, in_out in stages_of(problem) if layer.transposed else [(program_of(problem), 0, 0)]:
         (first,), (main,) = arguments(program, "pack"), arguments(program, "packed")
         taps, rows = main.windows.taps, main.a.padded_rows
         for matrix in range(layer.groups):
@@ -134,11 +140,10 @@ def test_a_nan_at_the_border_is_summed_again_without_the_padding(form, layer, ra
     x, weight, _ = with_infinities(layer, (1, 5, 0))
     x = shuffled(x, random)
     problem, geometry = problem_of(layer, x, weight, form)
-    lower = transposed.native_program if form == "native" else transposed.program
     flat = np.full(geometry.size, np.nan, np.float32)
     written = flat.copy()
-    for step in lower(problem, FP32F, H100, HOPPER).steps[problem.has_gaps :]:
-        launches, (in_b, in_out) = list(step.steps[0].launches()), (step.bindings[x].offset for x in ("b", "out"))
+    for program, in_b, in_out in stages_of(problem, NATIVE if form == "native" else FP32F):
+        launches = list(program.launches())
         args, rows = launches[-1].args, np.arange(launches[-1].args.m)
         assert {launch.args.windows.skips_padding for launch in launches} == {args.windows.skips_padding}
         inside = gathered(args.windows.a, rows)[1]
@@ -174,7 +179,7 @@ def test_the_lanes_multiply_to_a_weights_gradient(layer, random, room):
     x, y = (shuffled(operand, random) for operand in layer.operands()[:2])
     problem, geometry = problem_of(layer, x, y, "lanes")
     with mock.patch.object(lanes, "_CHUNK_BYTES", room):
-        program = packed.program(convolution.unfolded(problem, FP32F, H100), FP32F, H100)
+        program = program_of(problem)
     flat, chunks = np.full(geometry.size, np.nan, np.float32), arguments(program, "pack_lanes")
     for matrix in range(layer.groups):
         total = 0
@@ -209,7 +214,7 @@ def test_neighbours_share_their_padding(stride, grid):
 def test_each_pass_joins_its_own_taps():
     x, auto = dense(64, 64, 56, 56), recipe("auto")
     problem, _ = problem_of(Layer(64, 64, 64, (56, 56)), x, dense(64, 64, 3, 3))
-    plan = packed.program(convolution.unfolded(problem, auto, H100), auto, H100)
+    plan = program_of(problem, auto)
     steps = [(name, role) for role in (Role.FIRST, Role.SECOND) for name in ("pack", "join_taps", "packed")]
     assert [(y.kernel.name, y.args.role) for y in plan.steps] == [*steps, ("repair", Role.FIRST)]
     assert plan.workspace < 2 * x.nbytes
@@ -220,11 +225,10 @@ def test_no_gradient_copies_the_activations_for_each_tap(sides):
     layer, auto = Layer(16, 128, 128, sides, stride=2), recipe("auto")
     x, y, weight = dense(16, 128, *sides), dense(16, 128, *layer.size), dense(128, 128, *layer.taps)
     swapped = (z.permuted((1, 0, *range(2, len(z.shape)))) for z in (x, y))
-    of_weight = convolution.unfolded(problem_of(layer.for_its_weight(), *swapped)[0], auto, H100)
-    assert of_weight.unfolding.form == "lanes"
-    assert 4 * of_weight.unfolding.packed_values < 2 * x.nbytes
+    (of_weight,) = arguments(program_of(problem_of(layer.for_its_weight(), *swapped)[0], auto), "pack_lanes")
+    assert of_weight.a.matrix_bytes < 2 * x.nbytes
     problem, _ = problem_of(replace(layer, transposed=True, output_padding=1), y, weight)
-    packs = arguments(transposed.program(problem, auto, H100, HOPPER), "pack")
+    packs = arguments(program_of(problem, auto), "pack")
     assert [args.a.matrices for args in packs] == [1] + [0] * (2 ** len(sides) - 1)
 
 
@@ -241,4 +245,4 @@ def test_a_weights_gradient_needs_a_bounded_workspace(layer, is_low, mebibytes):
     x, y = (dense(layer.images, n, *layer.sides) for n in (layer.channels, layer.outputs))
     swapped = (z.permuted((1, 0, *range(2, len(z.shape)))) for z in (x, y))
     problem = replace(problem_of(layer.for_its_weight(), *swapped)[0], low_workspace=is_low)
-    assert packed.program(convolution.unfolded(problem, FP32F, H100), FP32F, H100).workspace < mebibytes << 20
+    assert program_of(problem).workspace < mebibytes << 20

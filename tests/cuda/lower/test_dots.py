@@ -20,7 +20,7 @@ SHAPES = [(1, 1, 1), (1, 2, 70), (1, 1, 300_001), (4, 4, 4), (5, 7, 1031), (3, 2
 def test_these_shapes_reach_every_way_to_share_a_sum():
     ways = set()
     for m, n, k in SHAPES:
-        first, *adding = dots.program(replace(problems.problem(m, n, k), amplifies=True), problems.H100).steps
+        first, *adding = dots.draft(replace(problems.problem(m, n, k), amplifies=True), problems.H100).program().steps
         side = dict(first.kernel.defines)["SIDE"]
         assert first.grid[0] * first.threads >= ceil_div(m, side) * ceil_div(n, side) * first.args.lanes
         ways.add((side, (first.args.lanes > 1) + (first.args.lanes > 32) + len(adding)))

@@ -6,7 +6,8 @@ from functools import partial
 import pytest
 
 import ape
-from ape.dispatch import passes, shortcut
+from ape.dispatch import fast_path
+from ape.dispatch.composed import Composed
 from ape.errors import ApeMemoryError
 from ape.routing import verdict
 from tests.support.process import run_python
@@ -52,7 +53,7 @@ def test_a_pass_that_pytorch_cannot_take_over_raises_pytorchs_error(monkeypatch)
     inputs = leaves("cpu", *[(1, 2, 8, 16)] * 3)
     with enabled("fp32f"):
         result = THEIRS(*inputs)
-        monkeypatch.setattr(passes, "run", out_of_memory)
+        monkeypatch.setattr(Composed, "run", out_of_memory)
         for call in result.sum().backward, partial(THEIRS, *inputs, dropout_p=0.5):
             with pytest.raises(torch.OutOfMemoryError):
                 call()
@@ -62,7 +63,7 @@ def test_a_pass_that_pytorch_cannot_take_over_raises_pytorchs_error(monkeypatch)
 
 def test_a_product_whose_kernels_cannot_load_does_not_try_again(monkeypatch):
     x, tries = torch.ones(13, 13), []
-    monkeypatch.setattr(shortcut, "run_in_a_kernel", lambda *_: out_of_memory(tries.append(1)))
+    monkeypatch.setattr(fast_path, "run_uncompiled", lambda *_: out_of_memory(tries.append(1)))
     with enabled("fp32t"):
         assert all((x @ x == 13).all() for _ in range(3))
     assert (ape.report().rows, len(tries)) == ((("mm", verdict.NO_MEMORY, 3, 3 * 2 * 13**3),), 1)

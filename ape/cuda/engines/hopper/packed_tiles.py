@@ -4,13 +4,15 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 from ape.algos import IntegerScheme, Scheme, Term
 from ape.arrays import ceil_div, round_up
 from ape.costs import Card
+from ape.costs.cards import SHARED_BYTES
 from ape.costs.device import LEAST_SLICE_LINES, tile_work
 from ape.cuda.lower import packing
-from ape.cuda.lower.arguments import LINE_BYTES, SHARED_BYTES, SQUARE
+from ape.cuda.lower.arguments import LINE_BYTES, SQUARE
 from ape.cuda.lower.convolution.unfolding import EXTRA_ROWS
 from ape.problem import Product
 
@@ -70,8 +72,7 @@ TILES = (Tile(256, 128), Tile(128, 128), Tile(128, 64))
 CONVOLUTION_TILES = tuple(Tile(*x, has_taps=True) for x in ((256, 128, 2), (128, 128, 2), (256, 128, 1), (256, 64, 1)))
 
 
-@dataclass(frozen=True)
-class Tiling:
+class Tiling(NamedTuple):
     tile: Tile
     slices: int  # of k. Several go to planes, which the finish kernel adds up.
     work: float  # of the busiest block, in products of one line for one entry
@@ -92,15 +93,21 @@ def stage_for(scheme: Scheme | IntegerScheme) -> Stage:
     return _deepened(scheme.counts, scheme.terms, 2 if terms_in_a_sum < 2 or scheme.blend else 1)
 
 
-def tiles_for(scheme: Scheme | IntegerScheme, is_convolution: bool = False) -> list[Tile]:
+@cache
+def tiles_for(scheme: Scheme | IntegerScheme, has_taps: bool = False) -> list[Tile]:
     stage = stage_for(scheme)
-    least = _MIN_LINES - is_convolution  # with one fewer, three pieces fit a tile of 64 columns
-    tiles = CONVOLUTION_TILES if is_convolution else TILES
+    least = _MIN_LINES - has_taps  # with one fewer, three pieces fit a tile of 64 columns
+    tiles = CONVOLUTION_TILES if has_taps else TILES
     return [tile for tile in tiles if tile.stages(stage) * stage.lines >= least]
 
 
 def choose(
-    problem: Product, scheme: Scheme | IntegerScheme, card: Card, slices: int = 0, sides: tuple[int, int] | None = None
+    problem: Product,
+    scheme: Scheme | IntegerScheme,
+    card: Card,
+    slices: int = 0,
+    sides: tuple[int, int] | None = None,
+    has_taps: bool = False,
 ) -> Tiling:
     """Pick the tile that finishes soonest.
 
@@ -122,6 +129,6 @@ def choose(
             work = tile_work((tile.rows, tile.columns, tile.cluster), ceil_div(lines, count) * products, count > 1)
             yield Tiling(tile, count, ceil_div(tiles * count, clusters) * tile.rows * tile.columns * work)
 
-    tiles = tiles_for(scheme, bool(problem.unfolding))
+    tiles = tiles_for(scheme, has_taps)
     tiles = [tile for tile in tiles if (tile.rows, tile.columns) == sides] or tiles
     return min(itertools.chain(*map(tilings, tiles)), key=lambda candidate: candidate.work)

@@ -1,16 +1,17 @@
-"""The launches of a product whose long operand is split on its way to the tensor cores."""
+"""The two main loops that split a long operand on its way to the tensor cores."""
 
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 
 from ape.algos import FP32T, Recipe, certificate
 from ape.arrays import Geometry, round_up
 from ape.costs import Card
-from ape.cuda.engines.hopper.streamed_tiles import HALF_PACKED, HEIGHT, STREAMED, Form, Tiling, forms_for
+from ape.costs.cards import MAX_CLUSTER_SIZE, SHARED_BYTES
+from ape.cuda.engines.hopper.streamed_tiles import FORMS, HALF_PACKED, HEIGHT, STREAMED, Form, Tiling, choose, forms_for
 from ape.cuda.lower import packing, passes
-from ape.cuda.lower.arguments import SHARED_BYTES, FloatArgs, HalfPackedArgs, Operand, StreamedArgs, Strides
-from ape.cuda.lower.packing import MAX_CLUSTER_SIZE
-from ape.cuda.lower.product import floats
+from ape.cuda.lower.arguments import FloatArgs, HalfPackedArgs, Operand, StreamedArgs, Strides
+from ape.cuda.lower.main_loops import Draft, StreamedLoop
+from ape.cuda.lower.product import float_kernels
 from ape.cuda.runtime import Arena, Kernel, Launch, Program, Ref, Step, rebound
 from ape.problem import Outcome, Product
 
@@ -25,27 +26,28 @@ _NOTES = {
 @cache
 def kernel(form: Form, width: int) -> Kernel:
     scheme = form.scheme
-    common = {"PIECES": len(scheme.pieces), "TERMS": floats.term_list(scheme.terms)}
+    common = {"PIECES": len(scheme.pieces), "TERMS": float_kernels.term_list(scheme.terms)}
     common |= {"UNSCALED_FLOOR": FP32T.exponents.floor, "UNSCALED_LOSS_WEIGHT": certificate.loss_weight(FP32T)}
     common |= {"WIDTH": width, "SLICE_K": form.step, "SHARED_BYTES": SHARED_BYTES}
     if form is STREAMED:
         stages, w_depth, x_depth = _STREAMED_DEPTHS[width]
         depths = {"STAGES": stages, "W_DEPTH": w_depth, "X_DEPTH": x_depth}
-        return Kernel.of(form.name, StreamedArgs, FORMAT=floats.format_name(scheme), **common, **depths)
+        return Kernel.of(form.name, StreamedArgs, FORMAT=float_kernels.format_name(scheme), **common, **depths)
     depth, stages = (5, 4) if width <= 48 else (4, 4) if width <= 80 else (4, 3) if width <= 96 else (3, 3)
-    own = floats.split_defines(scheme) | {"PEAK_TERMS": certificate.PEAK_TERMS}
+    own = float_kernels.split_defines(scheme) | {"PEAK_TERMS": certificate.PEAK_TERMS}
     own |= {"FLOOR": scheme.exponents.floor, "LOSS_WEIGHT": certificate.loss_weight(scheme)}
     return Kernel.of(form.name, HalfPackedArgs, **common, **own, DEPTH=depth, STAGES=stages)
 
 
 def _pack_kernel() -> Kernel:
-    return floats.pack_kernel(HALF_PACKED.scheme, interleaves=True)
+    return float_kernels.pack_kernel(HALF_PACKED.scheme, interleaves=True)
 
 
 def kernels(recipe: Recipe) -> list[Kernel]:
     forms = forms_for(recipe)
     mains = [kernel(form, width) for form in forms for width in form.widths]
-    return [*mains, *[_pack_kernel()] * (HALF_PACKED in forms), passes.ADD_PLANES] if forms else []
+    packs = [_pack_kernel()] if HALF_PACKED in forms else []
+    return [*mains, *packs, passes.ADD_PLANES] if forms else []
 
 
 def _strides(x: Geometry) -> Strides:
@@ -54,7 +56,7 @@ def _strides(x: Geometry) -> Strides:
 
 
 @dataclass(frozen=True)
-class _RepairReport:
+class _RepairReader:
     form: Form
     entries: int
     place = (0, 0)
@@ -73,7 +75,18 @@ def _pack_short(problem: Product, short: Geometry, rows: int, card: Card, arena:
     return packing.launch(_pack_kernel(), args, card), x
 
 
-def program(problem: Product, recipe: Recipe, tiling: Tiling, card: Card) -> Program:
+def loop(problem: Product, recipe: Recipe, card: Card) -> StreamedLoop | None:
+    """Batch invariance needs a kernel that serves any number of rows."""
+    wanted = problem.override.kernel if problem.override else None
+    forms = [x for x in forms_for(recipe) if x is STREAMED or not problem.batch_invariant]
+    forms = [x for x in forms if x.name == wanted] if wanted in (*FORMS, "packed") else forms
+    if not forms:
+        return None
+    tiling = choose(problem, forms, card)
+    return StreamedLoop(tiling.form.name, Draft(tiling.estimate, partial(_program, problem, recipe, tiling, card)))
+
+
+def _program(problem: Product, recipe: Recipe, tiling: Tiling, card: Card) -> Program:
     long, short, width, form = problem.a, problem.b.transposed(), tiling.width, tiling.form
     if tiling.is_swapped:
         long, short, problem = short, long, problem.mapped(Geometry.transposed)
@@ -111,4 +124,4 @@ def program(problem: Product, recipe: Recipe, tiling: Tiling, card: Card) -> Pro
     after = passes.add_planes(total, room, card)
     if tiling.tail:
         after = [launch(replace(args, first_row=args.end_row, end_row=rows, cluster_size=MAX_CLUSTER_SIZE))]
-    return Program((*before, launch(args), *after), arena.size, _RepairReport(form, total.out.size))
+    return Program((*before, launch(args), *after), arena.size, _RepairReader(form, total.out.size))

@@ -1,4 +1,4 @@
-"""The two kernels that split a long operand on its way to the tensor cores, and the choice of their tilings."""
+"""The tile shapes of the two streaming main loops, and the choice among them."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -10,11 +10,10 @@ from ape.algos import FP32F, FP32T, Recipe, Scheme
 from ape.arrays import ceil_div
 from ape.costs import Card, Estimate
 from ape.costs import device as costs
-from ape.cuda.lower.packing import MAX_CLUSTER_SIZE
+from ape.costs.cards import MAX_CLUSTER_SIZE
 from ape.problem import Override, Product
 
 HEIGHT = 128
-CLUSTER_SIZES = range(1, MAX_CLUSTER_SIZE + 1)
 
 _MOST_LAUNCHES = 3
 _INVARIANT_ROWS = 16  # the batch that a batch-invariant product's slices are chosen for
@@ -84,10 +83,13 @@ class _Width:
         even_share = max(self.tiles * self.steps // card.sms, 1)
         self.least = self.packing + self.cost(waves=1, steps=even_share, n_bytes=self.n_bytes)
 
-    def tilings(self, resident: Sequence[int], wanted: Override) -> Iterator[Tiling]:
+    def tilings(self, wanted: Override) -> Iterator[Tiling]:
+        resident = self.card.resident_clusters
         steps, tiles, n_bytes, summands = self.steps, self.tiles, self.n_bytes, self.problem.summands
         shape, entries = (self.form, self.is_swapped, self.width), self.problem.out.size // summands
-        for size in [min(wanted.team, steps)] if wanted.team else range(1, min(MAX_CLUSTER_SIZE, steps) + 1):
+        for size in (
+            [min(wanted.cluster_size, steps)] if wanted.cluster_size else range(1, min(MAX_CLUSTER_SIZE, steps) + 1)
+        ):
             at_once = resident[size - 1]
             options = [wanted.planes] if wanted.planes else [1, 2, 4, *(x * at_once // tiles for x in (1, 2, 3))]
             for planes in {max(1, min(planes, steps // size)) for planes in options} if at_once else ():
@@ -96,15 +98,13 @@ class _Width:
                 seconds = self.cost(waves=waves, steps=share, n_bytes=n_bytes)
                 yield Tiling(self.packing + seconds + adding, *shape, size, planes)
             has_short_tail = 0 < tiles - at_once <= resident[MAX_CLUSTER_SIZE - 1] and tiles == self.long_tiles
-            if has_short_tail and steps >= MAX_CLUSTER_SIZE and not wanted.team:
+            if has_short_tail and steps >= MAX_CLUSTER_SIZE and not wanted.cluster_size:
                 parts = ((ceil_div(steps, size), n_bytes), (ceil_div(steps, MAX_CLUSTER_SIZE), 0))
                 seconds = sum(self.cost(waves=1, steps=share, n_bytes=moved) for share, moved in parts)
                 yield Tiling(self.packing + seconds, *shape, size, planes=1, tail=tiles - at_once)
 
 
-def _best(
-    forms: Sequence[Form], card: Card, resident: Sequence[int], problem: Product, is_swapped: bool, wanted: Override
-) -> Tiling:
+def _best(forms: Sequence[Form], card: Card, problem: Product, is_swapped: bool, wanted: Override) -> Tiling:
     """Search the most promising widths first, and stop at one that cannot win. Of equals, the earlier width wins."""
     short = problem.m if is_swapped else problem.n
     pairs = ((form, x) for form in forms for x in ([wanted.width] if wanted.width else form.useful_widths(short)))
@@ -114,7 +114,7 @@ def _best(
     for order, width in sorted(enumerate(widths), key=lambda pair: pair[1].least):
         if width.least > best_rank[0]:
             break
-        for x in width.tilings(resident, wanted):
+        for x in width.tilings(wanted):
             rank = max(x.seconds, on_the_host[x.launches]), x.seconds, order
             if rank < best_rank:
                 best, best_rank = x, rank
@@ -122,10 +122,10 @@ def _best(
     return best
 
 
-def choose(problem: Product, forms: Sequence[Form], card: Card, resident_clusters: Sequence[int]) -> Tiling:
-    """Pick the tiling that finishes soonest. `resident_clusters[s - 1]` clusters of s blocks run at once."""
+def choose(problem: Product, forms: Sequence[Form], card: Card) -> Tiling:
+    """Pick the tiling that finishes soonest."""
     wanted = problem.override or Override(STREAMED.name)
-    best = partial(_best, forms, card, resident_clusters)
+    best = partial(_best, forms, card)
     if not problem.batch_invariant:
         return best(problem, problem.n > problem.m, wanted)
     # An entry's bits depend on which operand is long and on the slices of k, but not on the width.
@@ -133,4 +133,4 @@ def choose(problem: Product, forms: Sequence[Form], card: Card, resident_cluster
     if problem.k < costs.INVARIANT_PLANES_K:
         wanted = replace(wanted, planes=wanted.planes or 1)
     fixed = best(problem.panel((_INVARIANT_ROWS, whole_n)), whole_n > HEIGHT, wanted)
-    return best(problem, fixed.is_swapped, replace(wanted, team=fixed.cluster_size, planes=fixed.planes))
+    return best(problem, fixed.is_swapped, replace(wanted, cluster_size=fixed.cluster_size, planes=fixed.planes))

@@ -1,5 +1,6 @@
-// out = alpha * x + beta * c with complex scalars, computed in FP64. A scalar that is real multiplies part by part.
+// out = turn * x + beta * c with complex scalars, computed in FP64. A scalar that is real multiplies part by part.
 //
+// Input       x is the call's `a`.
 // Mirror      If it MIRRORS, x is `out`, of which only the lower triangle is read, and it stands for both.
 // Parameters  REAL, the type of a part; PARTS; MIRRORS.
 #include "common/arguments.cuh"
@@ -24,9 +25,9 @@ extern "C" __global__ void __launch_bounds__(256) scaled_sum(KERNEL_ARGUMENTS) {
     const i64 j = patch % across * 32 + threadIdx.x / 32 * 4 + threadIdx.x % 4;
     if (i >= args.m || j >= args.n || (MIRRORS && j > i)) continue;
     const double2 scaled =
-        times(call.alpha_real, call.alpha_imaginary, load(call.x + offset_of(args, args.x, matrix, i, j)));
+        times(call.turn_real, call.turn_imaginary, load(call.a + offset_of(args, args.x, matrix, i, j)));
     const auto store = [&](i64 row, i64 column) {
-      const double2 added = args.c_type ? times(call.beta_real, call.beta_imaginary,
+      const double2 added = args.c_type ? times(call.beta.real, call.beta_imaginary,
                                                 load(call.c + offset_of(args, args.c, matrix, row, column)))
                                         : double2{-0., -0.};
       REAL *to = (REAL *)(call.out + offset_of(args, args.out, matrix, row, column));

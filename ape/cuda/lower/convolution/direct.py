@@ -1,14 +1,16 @@
 """A convolution in plain FP32, with no workspace."""
 
+from functools import partial
 from typing import NamedTuple
 
 from ape.algos import AnyRecipe
 from ape.arrays import ceil_div
 from ape.costs import Card, Estimate
 from ape.costs import device as costs
-from ape.cuda.lower.arguments import DirectArgs, Source, Strides
+from ape.cuda.lower.arguments import Strides
 from ape.cuda.lower.convolution import unfolding
-from ape.cuda.lower.main_loops import MainLoops
+from ape.cuda.lower.convolution.arguments import DirectArgs, Source
+from ape.cuda.lower.main_loops import Draft, MainLoops
 from ape.cuda.lower.packing import power_of_two_below
 from ape.cuda.runtime import Kernel, Program
 from ape.problem import Convolution
@@ -37,7 +39,7 @@ BLOCKS = (Block(2, 32, 4), Block(2, 16, 6), Block(4, 4, 6), Block(4, 1, 8))
 KERNELS = (*(block.kernel for block in BLOCKS), THIN)
 
 
-class Way(NamedTuple):
+class _Tiling(NamedTuple):
     seconds: float  # an estimate
     kernel: Kernel
     blocks: int
@@ -45,37 +47,39 @@ class Way(NamedTuple):
     threads_per_entry: int = 1
 
 
-def _wide(problem: Convolution, block: Block, card: Card) -> Way:
+def _wide(problem: Convolution, block: Block, card: Card) -> _Tiling:
     rows = _WIDE_THREADS * block.pixels
     blocks = problem.matrices * ceil_div(problem.m, rows) * ceil_div(problem.n, block.width)
     is_scattered = abs(problem.a.strides[-2]) >= 32  # a warp then reads 32 sectors at a time
     seconds = costs.convolve_wide(
         card.rates, windows=blocks * rows, width=block.width, k=problem.k, is_scattered=is_scattered
     )
-    return Way(seconds, block.kernel, blocks, _WIDE_THREADS)
+    return _Tiling(seconds, block.kernel, blocks, _WIDE_THREADS)
 
 
-def _thin(problem: Convolution, card: Card) -> Way:
+def _thin(problem: Convolution, card: Card) -> _Tiling:
     entries = problem.out.size
     threads = power_of_two_below(min(costs.BUSY_THREADS // entries, problem.k // _LEAST_SHARE, _THIN_THREADS))
     seconds = costs.convolve_thin(card.rates, entries=entries, k=problem.k, threads_per_entry=threads)
-    return Way(seconds, THIN, ceil_div(entries * threads, _THIN_THREADS), _THIN_THREADS, threads)
+    return _Tiling(seconds, THIN, ceil_div(entries * threads, _THIN_THREADS), _THIN_THREADS, threads)
 
 
-def _choose(problem: Convolution, card: Card) -> Way:
-    ways = {"wide": [_wide(problem, block, card) for block in BLOCKS], "thin": [_thin(problem, card)]}
-    wanted = problem.override and ways.get(problem.override.form or "")
-    return min(wanted or [*ways["wide"], *ways["thin"]], key=lambda way: way.seconds)
+def _choose(problem: Convolution, card: Card) -> _Tiling:
+    tilings = {"wide": [_wide(problem, block, card) for block in BLOCKS], "thin": [_thin(problem, card)]}
+    wanted = problem.override and tilings.get(problem.override.form or "")
+    return min(wanted or [*tilings["wide"], *tilings["thin"]], key=lambda tiling: tiling.seconds)
 
 
-def estimate(problem: Convolution, recipe: AnyRecipe, card: Card, loops: MainLoops) -> Estimate:
-    return Estimate(_choose(problem, card).seconds, launches=1)
+def draft(problem: Convolution, recipe: AnyRecipe, card: Card, loops: MainLoops) -> Draft:
+    tiling = _choose(problem, card)
+    return Draft(Estimate(tiling.seconds, launches=1), partial(_program, problem, tiling))
 
 
-def program(problem: Convolution, recipe: AnyRecipe, card: Card, loops: MainLoops) -> Program:
-    way, product, out = _choose(problem, card), unfolding.by_windows(problem), problem.out
+def _program(problem: Convolution, tiling: _Tiling) -> Program:
+    how, out = unfolding.by_windows(problem), problem.out
+    product = how.product
     a, b = (Source(Strides.of(x)) for x in (product.a, product.b.transposed()))
     is_channels_last = abs(out.strides[-1] if problem.n > 1 else out.strides[0]) < abs(out.strides[-2])
-    work = {"threads_per_entry": way.threads_per_entry, "is_channels_last": is_channels_last}
-    args = DirectArgs.of(product, a=a, b=b, k=problem.k, windows=product.unfolding.windows, **work)
-    return Program((args.launch(way.kernel, (way.blocks, 1), way.threads),))
+    work = {"threads_per_entry": tiling.threads_per_entry, "is_channels_last": is_channels_last}
+    args = DirectArgs.of(product, a=a, b=b, k=problem.k, windows=how.windows, **work)
+    return Program((args.launch(tiling.kernel, (tiling.blocks, 1), tiling.threads),))

@@ -9,21 +9,25 @@ A long k is packed and multiplied in chunks, which reuse one workspace.
 """
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
-from ape.algos import Scheme, certificate
+from ape.algos import Recipe, Scheme, certificate
 from ape.arrays import ceil_div, round_up
-from ape.costs import Card
+from ape.costs import Card, Estimate
+from ape.costs import device as costs
 from ape.cuda.lower import packing
-from ape.cuda.lower.arguments import LINE_BYTES, ConvolutionArgs, LaneArgs, LaneBlock, LaneSource, Operand, Strides
-from ape.cuda.lower.convolution import gather, unfolding
+from ape.cuda.lower.arguments import LINE_BYTES, Operand, Strides
+from ape.cuda.lower.convolution import gather
+from ape.cuda.lower.convolution.arguments import ConvolutionArgs, LaneArgs, LaneBlock, LaneSource
 from ape.cuda.lower.convolution.gather import Digit, Gather, Segments, Taps, Walk
 from ape.cuda.lower.convolution.grids import Grid
-from ape.cuda.lower.convolution.unfolding import Unfolding
-from ape.cuda.lower.product import floats
-from ape.cuda.runtime import Arena, Fill, Kernel, Launch, Step
-from ape.problem import Convolution, Product
+from ape.cuda.lower.convolution.unfolding import Unfolding, as_matrices
+from ape.cuda.lower.main_loops import Draft, FloatLoop, MainLoops
+from ape.cuda.lower.product import float_kernels
+from ape.cuda.runtime import Arena, Fill, Kernel, Launch, Program, Step
+from ape.problem import Convolution
 from ape.problem.gradients import weight_gradient
 
 _THREADS = 256
@@ -49,7 +53,7 @@ def _padded(channels: int) -> int:
     return round_up(channels, min(max(1 << (channels - 1).bit_length(), _LEAST_SEGMENT), _ROUND_SEGMENT))
 
 
-def chunking(problem: Convolution, grid: Grid, scheme: Scheme, line_unit: int) -> Chunking:
+def _chunking(problem: Convolution, grid: Grid, scheme: Scheme, line_unit: int) -> Chunking:
     lanes, halo = LINE_BYTES // scheme.itemsize, grid.reach(problem.outputs)
     lines = ceil_div(grid.places, lanes)
     rows = (
@@ -71,28 +75,47 @@ def _with_small_planes(problem: Convolution) -> Convolution:
     return replace(problem.mapped(lambda array: array.permuted(swapped)), a=a, b=b, slides=(y, z, x))
 
 
-def by_lanes(problem: Convolution, scheme: Scheme, line_unit: int) -> Product | None:
-    """One chunk as a product, for a main loop that takes these many lines at a time; or None if it cannot be."""
+@dataclass(frozen=True)
+class ByLanes(Unfolding):
+    """Its `product` is one chunk."""
+
+    grid: Grid
+    dealt: Chunking
+
+    form = "lanes"
+
+    def values(self, row_unit: int = 1) -> int:
+        dealt, channels = self.dealt, _padded(self.source.a.shape[1])
+        return math.prod(self.grid.phases) * (dealt.length + dealt.halo) * dealt.lanes * channels
+
+    def gathering(self, card: Card) -> float:
+        source, out = self.source, self.source.out
+        scattered = out.size if abs(out.strides[1]) > out.dtype.itemsize else 0
+        return costs.around_lanes(card.rates, scanned_bytes=source.a.nbytes + source.b.nbytes, scattered=scattered)
+
+
+def by_lanes(problem: Convolution, scheme: Scheme, line_unit: int) -> ByLanes | None:
+    """The main loop takes `line_unit` lines at a time. Return None if lanes cannot serve."""
     if problem.fans or scheme.blend:
         return None
     problem = _with_small_planes(problem)
     grid, channels = Grid.of(weight_gradient(problem)), _padded(problem.a.shape[1])
-    dealt, phases = chunking(problem, grid, scheme, line_unit), math.prod(grid.phases)
-    m = math.prod(problem.outputs) * channels
-    if max(phases * (grid.places + dealt.halo), problem.matrices * m) > _MOST_PLACES:
+    dealt, m = _chunking(problem, grid, scheme, line_unit), math.prod(problem.outputs) * channels
+    if max(math.prod(grid.phases) * (grid.places + dealt.halo), problem.matrices * m) > _MOST_PLACES:
         return None
     windows = gather.of_convolution(problem, problem.outputs, channels)
-    values = phases * (dealt.length + dealt.halo) * dealt.lanes * channels
-    return unfolding.as_matrices(Unfolding(problem, windows, "lanes", values, grid), m, dealt.length * dealt.lanes)
+    return ByLanes(as_matrices(problem, windows, m, dealt.length * dealt.lanes), problem, windows, grid, dealt)
 
 
 def kernels(scheme: Scheme) -> list[Kernel]:
     """Those that scan, split and join."""
-    limits = {"FLOOR": scheme.exponents.floor, "PIECES": len(scheme.pieces), **floats.split_defines(scheme)}
+    limits = {"FLOOR": scheme.exponents.floor, "PIECES": len(scheme.pieces), **float_kernels.split_defines(scheme)}
     return [
         Kernel.of("scan_lanes", LaneArgs),
         Kernel.of("pack_lanes", LaneArgs, **limits),
-        Kernel.of("join_lanes", LaneArgs, LOSS_WEIGHT=certificate.loss_weight(scheme), **floats.split_defines(scheme)),
+        Kernel.of(
+            "join_lanes", LaneArgs, LOSS_WEIGHT=certificate.loss_weight(scheme), **float_kernels.split_defines(scheme)
+        ),
     ]
 
 
@@ -128,20 +151,38 @@ def _positions(problem: Convolution, grid: Grid) -> Gather:
     return gather.of_results(weight_gradient(problem).out._replace(strides=(0, across, *along, 0)), grid.lengths)
 
 
-class Packed(NamedTuple):
+def draft(how: ByLanes, recipe: Recipe, card: Card, loops: MainLoops) -> Draft:
+    recipe, chunks = recipe.in_one_pass(), how.dealt.chunks
+    loop = loops.float_loop(how, card, recipe.scheme)
+    estimate = Estimate(chunks * loop.estimate(False, False).device, launches=5 + 2 * chunks)
+    return Draft(estimate, partial(_program, how, recipe, card, loop))
+
+
+def _program(how: ByLanes, recipe: Recipe, card: Card, loop: FloatLoop) -> Program:
+    """The chunks add up in planes, even a single chunk in a single one: the scans are complete only after the last."""
+    scheme, arena = recipe.scheme, Arena()
+    fields = float_kernels.records(how.product, recipe, card, arena)
+    steps, chunks, join, args = _pack(how, scheme, loop.packing, card, arena, fields)
+    args = float_kernels.with_planes(args, max(loop.planes, 1), arena)
+    later = replace(args, windows=args.windows._replace(segments=args.windows.segments._replace(continues=True)))
+    for index, split in enumerate(chunks):
+        steps += split, loop.step(later if index else args, arena)
+    steps += join, float_kernels.finish_launch(args, card), float_kernels.repair_launch(how, scheme, args, card)
+    return Program(tuple(steps), arena.size, float_kernels.FailureReader(recipe, args))
+
+
+class _Packed(NamedTuple):
     scan: list[Step]
     chunks: list[Launch]  # each of which splits one
     join: Launch  # after which `args` have their scans
     args: ConvolutionArgs
 
 
-def pack(
-    problem: Product, scheme: Scheme, wanted: packing.Packing, card: Card, arena: Arena, fields: dict[str, Any]
-) -> Packed:
-    how: Unfolding = problem.unfolding
-    source, grid, matrices = how.source, how.grid, problem.matrices
-    assert grid
-    layer, dealt = weight_gradient(source), chunking(source, grid, scheme, wanted.line_unit)
+def _pack(
+    how: ByLanes, scheme: Scheme, wanted: packing.Packing, card: Card, arena: Arena, fields: dict[str, Any]
+) -> _Packed:
+    problem, source, grid, dealt = how.product, how.source, how.grid, how.dealt
+    layer, matrices = weight_gradient(source), problem.matrices
     channels, padded_m, padded_n = _padded(source.a.shape[1]), *map(round_up, (problem.m, problem.n), wanted.row_units)
     words = matrices * (channels + padded_n) * _TOTALS_WORDS
     totals = arena.take(4 * words)
@@ -174,4 +215,4 @@ def pack(
     joining = args.launch(join, (join_blocks, 2), _THREADS)
     taps = Taps(1, Digit.of(dealt.length // wanted.line_unit), grid.tap_axes(layer.taps, x.lines))
     windows = how.windows._replace(taps=taps, segments=Segments(channels & -channels, Digit.of(channels)))
-    return Packed(scanning, chunks, joining, ConvolutionArgs.of(problem, windows=windows, **common))
+    return _Packed(scanning, chunks, joining, ConvolutionArgs.of(problem, windows=windows, **common))

@@ -1,8 +1,9 @@
 """The lowerings of a matrix product.
 
-floats, integers, residues   the kernels around an engine's main loop
+floats, integers, residues   the steps around an engine's main loop
+float_kernels                those of the first that pack, finish and repair
 complexes                    a complex product, as a real one
 native, dots                 what runs unemulated: cuBLAS, and plain FP64 sums
-scaled_sum                   complex scalars, and the mirror of any type but float32
+scaled_sum                   complex scalars, and the mirror of a symmetric product
 presplit                     the packing of a B that is kept
 """

@@ -8,11 +8,12 @@ from dataclasses import replace
 
 from ape.algos import Recipe
 from ape.arrays import Geometry, ceil_div
-from ape.costs import Card, Estimate
+from ape.costs import Card
 from ape.costs import device as costs
 from ape.cuda.lower import passes
 from ape.cuda.lower.arguments import ExpandArgs
-from ape.cuda.lower.main_loops import MainLoops
+from ape.cuda.lower.main_loops import Draft, MainLoops
+from ape.cuda.lower.product import floats
 from ape.cuda.runtime import Arena, Kernel, Launch, Program, Ref, in_workspace, rebound
 from ape.formats import COMPLEX64, FLOAT32
 from ape.problem import Product
@@ -45,11 +46,6 @@ def _real_problem(problem: Product) -> Product:
     return replace(problem, a=a, b=b, out=out, whole_n=2 * problem.whole_n, prepared=None, symmetric=False)
 
 
-def estimate(problem: Product, recipe: Recipe, card: Card, loops: MainLoops) -> Estimate:
-    expanding = costs.expand(card.rates, problem.b.distinct().nbytes)
-    return loops.estimate_floats(_real_problem(problem), recipe, card).after(expanding)
-
-
 def _once(x: Geometry, like: Geometry) -> Geometry:
     """`x` with one matrix along each batch axis that `like` broadcasts."""
     return x._replace(shape=(*like.distinct().shape[:-2], *x.shape[-2:]))
@@ -64,10 +60,15 @@ def _expand(card: Card, b: Geometry) -> tuple[Launch, int]:
     return args.launch(_EXPAND, (min(ceil_div(source.size, 4 * _THREADS), 64 * card.sms), 1), _THREADS), rows.nbytes
 
 
-def program(problem: Product, recipe: Recipe, card: Card, loops: MainLoops) -> Program:
+def draft(problem: Product, recipe: Recipe, card: Card, loops: MainLoops) -> Draft:
+    real = floats.draft(_real_problem(problem), recipe, card, loops)
+    expanding = costs.expand(card.rates, problem.b.distinct().nbytes)
+    return Draft(real.estimate.after(expanding), lambda: _around(real.program(), problem, card))
+
+
+def _around(real: Program, problem: Product, card: Card) -> Program:
     """The real product's workspace comes first, and then the copies."""
-    real, (expand, n_bytes) = loops.multiply_floats(_real_problem(problem), recipe, card), _expand(card, problem.b)
-    arena = Arena(real.workspace)
+    (expand, n_bytes), arena = _expand(card, problem.b), Arena(real.workspace)
     places = {"b": in_workspace(arena.take(n_bytes))}
     before, after = [rebound(expand, c=Ref("b"), out=places["b"])], []
     if not _has_parts_in_rows(problem.a):
@@ -77,4 +78,4 @@ def program(problem: Product, recipe: Recipe, card: Card, loops: MainLoops) -> P
     if not _has_parts_in_rows(problem.out):
         places["out"] = in_workspace(arena.take(problem.out.nbytes))
         after.append(passes.copy(card, _row_major(problem.out), places["out"], problem.out, Ref("out")))
-    return Program((*before, rebound(*real.steps, **places), *after), arena.size, real.report)
+    return Program((*before, rebound(*real.steps, **places), *after), arena.size, real.reader)

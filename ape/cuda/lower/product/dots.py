@@ -1,13 +1,17 @@
 """A product as plain sums in FP64: what `auto` has for small results where |alpha| > 1 rules cuBLAS out."""
 
+from functools import partial
 from typing import NamedTuple
+
+import numpy as np
 
 from ape.algos import AUTOMATIC
 from ape.arrays import ceil_div
 from ape.costs import Card, Estimate
 from ape.costs import device as costs
 from ape.cuda.lower import passes
-from ape.cuda.lower.arguments import DotArgs, Strides, type_code, variant
+from ape.cuda.lower.arguments import DotArgs, Strides, type_code
+from ape.cuda.lower.main_loops import Draft
 from ape.cuda.lower.packing import power_of_two_below
 from ape.cuda.runtime import Arena, Kernel, Program
 from ape.formats import DOUBLES
@@ -30,13 +34,12 @@ def takes(problem: Problem) -> bool:
     return problem.amplifies and problem.algo in AUTOMATIC and is_real_product
 
 
-def _kernel(problem: Product, side: int) -> Kernel:
-    return Kernel.of("dots", DotArgs, SIDE=side, A_TYPE=type_code(problem.a), B_TYPE=type_code(problem.b))
+def _kernel(a: np.dtype, b: np.dtype, side: int) -> Kernel:
+    return Kernel.of("dots", DotArgs, SIDE=side, A_TYPE=type_code(a), B_TYPE=type_code(b))
 
 
-def kernels(problem: Product) -> list[Kernel]:
-    own = [*(_kernel(problem, side) for side in _SIDES), passes.ADD_PLANES] if takes(problem) else []
-    return [variant(kernel, has_epilogue=bool(problem.epilogue)) for kernel in own]
+def kernels(a: np.dtype, b: np.dtype) -> list[Kernel]:
+    return [*(_kernel(a, b, side) for side in _SIDES), passes.ADD_PLANES]
 
 
 def _shares(problem: Product, card: Card) -> _Shares:
@@ -47,18 +50,20 @@ def _shares(problem: Product, card: Card) -> _Shares:
     return _Shares(side, tiles, lanes, threads // lanes)
 
 
-def estimate(problem: Product, card: Card) -> Estimate:
-    side, tiles, lanes, planes = _shares(problem, card)
+def draft(problem: Product, card: Card) -> Draft:
+    side, tiles, lanes, planes = shares = _shares(problem, card)
     is_scattered = lanes > 1 and max(problem.m, problem.n) > side
     loads, serial = 2 * side * tiles * problem.k, problem.k * side // (lanes * planes)
     seconds = costs.dots(card.rates, problem, loads=loads, serial=serial, is_scattered=is_scattered)
-    return Estimate(seconds + costs.add_planes(card.rates, planes, problem.out.size), launches=1 + (planes > 1))
+    seconds += costs.add_planes(card.rates, planes, problem.out.size)
+    return Draft(Estimate(seconds, launches=1 + (planes > 1)), partial(_program, problem, shares, card))
 
 
-def program(problem: Product, card: Card) -> Program:
-    (side, tiles, lanes, planes), arena = _shares(problem, card), Arena()
+def _program(problem: Product, shares: _Shares, card: Card) -> Program:
+    (side, tiles, lanes, planes), arena = shares, Arena()
     a, b = Strides.of(problem.a), Strides.of(problem.b.transposed())
     room = passes.room_for_planes(problem, planes, (problem.m, problem.n), arena)
     args = DotArgs.of(problem, a=a, b=b, k=problem.k, lanes=lanes, **room)
-    multiply = args.launch(_kernel(problem, side), (ceil_div(tiles * lanes, _THREADS), planes), _THREADS)
+    kernel = _kernel(problem.a.dtype, problem.b.dtype, side)
+    multiply = args.launch(kernel, (ceil_div(tiles * lanes, _THREADS), planes), _THREADS)
     return Program((multiply, *passes.add_planes(problem, room, card)), arena.size)

@@ -1,158 +1,122 @@
-"""The kernels that surround an FP32 main loop on every GPU engine: pack, finish and repair."""
+"""An emulated FP32 product: the choice of its main loop, and its passes."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from functools import cache
-from typing import Any, TypeVar
+from dataclasses import replace
+from functools import cache, partial
 
-from ape.algos import Recipe, Scheme, Term, certificate
-from ape.arrays import ceil_div
-from ape.costs import Card, Estimate
-from ape.cuda.lower import packing
-from ape.cuda.lower.arguments import FloatArgs, Operand, Role, Strides, type_code
-from ape.cuda.lower.convolution import unfolding
-from ape.cuda.lower.main_loops import MainLoops
-from ape.cuda.runtime import Arena, Kernel, Launch, Program
-from ape.problem import Outcome, Problem, Product
-
-_Args = TypeVar("_Args", bound=FloatArgs)
-
-CERTIFICATE = {name: getattr(certificate, name) for name in ("PEAK_TERMS", "SAMPLES", "HARD_SHARE")}
-FINISH = Kernel.of("finish", FloatArgs, **CERTIFICATE)
-
-# As in failure_counts.cuh.
-_PATCH = (16, 32)  # the part of the result that one warp finishes at a time
-_BLOCK = (64, 128)  # the part of the result that has one count of failures, and is repaired together
-HEAD_WORDS = ("listed", "for_fallback", "predicted")  # that precede the blocks' counts
-
-_FINISH_WARPS = 4
-_REPAIR_THREADS = 256
-_REPAIR_SHARED_BYTES = 2 * sum(_BLOCK) * 20 * 8  # two buffers of 20 doubles for each row and column
-_SLOT_BYTES = 8 * _BLOCK[0] * _BLOCK[1]
+from ape.algos import AUTOMATIC, Algo, Recipe, Scheme
+from ape.costs import Card
+from ape.costs import device as costs
+from ape.cuda.lower.arguments import FloatArgs, Operand, Role, Strides
+from ape.cuda.lower.main_loops import UNKNOWN, Draft, FloatLoop, MainLoops
+from ape.cuda.lower.packing import Packer
+from ape.cuda.lower.product.float_kernels import (
+    FINISH,
+    SLOT_BYTES,
+    FailureReader,
+    block_count,
+    finish_launch,
+    pack_kernel,
+    records,
+    repair_kernel,
+    repair_launch,
+    repair_wave,
+    with_planes,
+)
+from ape.cuda.runtime import Arena, Kernel, Program, Step
+from ape.problem import Outcome, Pieces, Product
 
 
-def program(problem: Product, recipe: Recipe, card: Card, loops: MainLoops) -> Program:
-    return loops.multiply_floats(problem, recipe, card)
-
-
-def estimate(problem: Product, recipe: Recipe, card: Card, loops: MainLoops) -> Estimate:
-    return loops.estimate_floats(problem, recipe, card)
-
-
-def format_name(scheme: Scheme) -> str:
-    """Of the struct in pieces.cuh."""
-    return scheme.format.name.capitalize()
-
-
-def term_list(terms: Iterable[Term]) -> str:
-    return ",".join(f"{{{term.a},{term.b},{float(term.weight)}f}}" for term in terms)
-
-
-def split_defines(scheme: Scheme) -> dict[str, object]:
-    """The parameters of split.cuh."""
-    gains = ",".join(f"{float(piece.gain)}f" for piece in scheme.pieces)
-    return {"FORMAT": format_name(scheme), "GAINS": gains, "TOP": scheme.exponents.top}
-
-
-@cache
-def pack_kernel(scheme: Scheme, interleaves: bool = False) -> Kernel:
-    def side(at: int) -> str:
-        kind, loss = type_code(scheme.operands[at]), certificate.loss_weight(scheme, at)
-        return f"{kind},{scheme.counts[at]},{scheme.floor(at)},{loss}f,{int(scheme.keeps_infinities(at))}"
-
-    own = {"BLEND": scheme.blend, "A_SIDE": side(0), "B_SIDE": side(1), "INTERLEAVES": int(interleaves)}
-    return Kernel.of("pack", FloatArgs, **split_defines(scheme), **own)
-
-
-@cache
-def repair_kernel(scheme: Scheme) -> Kernel:
-    a, b = map(type_code, scheme.operands)
-    return Kernel.of("repair", FloatArgs, A_TYPE=a, B_TYPE=b)
-
-
-def _cells(x: Problem | FloatArgs, cell: tuple[int, int]) -> int:
-    return x.matrices * ceil_div(x.m, cell[0]) * ceil_div(x.n, cell[1])
-
-
-def block_count(problem: Problem) -> int:
-    return _cells(problem, _BLOCK)
-
-
-def repair_wave(card: Card) -> int:
-    """How many blocks the repair kernel works on at once."""
-    return 2 * card.sms
-
-
-def _most_slots(card: Card) -> int:
-    return 2 * repair_wave(card)
-
-
-def records(problem: Problem, recipe: Recipe, card: Card, arena: Arena) -> dict[str, Any]:
-    """Make room for the record of failed entries, and return the fields of `FloatArgs` that describe it."""
-    counted = len(HEAD_WORDS) + block_count(problem)
-    words = counted + _most_slots(card)
-    start = arena.take(4 * words)
-    return {
-        "strict": recipe.strict,
-        "invariant": problem.batch_invariant,
-        "failure_counts": start,
-        "failure_words": words,
-        "arrivals": start + 4 * counted,
-        "failed_blocks": arena.take(4 * block_count(problem)),
-        "mask": arena.take(_cells(problem, _PATCH) * _PATCH[0] * _PATCH[1] // 8),
-        "slots": arena.size,
-    }
-
-
-def pack(
-    problem: Product, scheme: Scheme, wanted: packing.Packing, card: Card, arena: Arena, fields: dict[str, Any]
-) -> tuple[list[Launch], FloatArgs]:
-    """Return the launches that pack both operands, and the arguments of those that follow, with `fields` set."""
-    if problem.unfolding:
-        return unfolding.pack(problem, scheme, pack_kernel(scheme), wanted, card, arena, fields)
-    args = FloatArgs.of(problem, **packing.lay_out(problem, wanted, card, arena), **fields)
-    return [packing.launch(pack_kernel(scheme), args, card, args.role == Role.SECOND)], args
-
-
-def with_planes(args: _Args, count: int, arena: Arena) -> _Args:
-    """Make room for partial sums that the finish kernel adds up."""
-    return replace(args, planes=arena.take(count * args.plane_bytes), plane_count=count)
-
-
-def finish_launch(args: FloatArgs, card: Card) -> Launch:
-    blocks = min(ceil_div(_cells(args, _PATCH), _FINISH_WARPS), 64 * card.sms)
-    return args.launch(FINISH, (blocks, 1), 32 * _FINISH_WARPS)
-
-
-def repair_launch(problem: Product, scheme: Scheme, args: FloatArgs, card: Card) -> Launch:
-    """It cuts k as far as its partial sums fit in the pieces of one A, which any layout of the operands packs."""
-    values = problem.unfolding.packed_values if problem.unfolding else problem.m * problem.k
-    room = values * scheme.counts[0] * scheme.itemsize if args.failure_words and not args.invariant else 0
-    slots = min(room // _SLOT_BYTES, _most_slots(card))
-    blocks, args = min(max(_cells(args, _BLOCK), slots), repair_wave(card)), replace(args, slot_count=slots)
-    return args.launch(repair_kernel(scheme), (blocks, 1), _REPAIR_THREADS, _REPAIR_SHARED_BYTES)
-
-
-def end_of_slots(repair: Launch) -> int:
-    return int(repair.args.slots + repair.args.slot_count * _SLOT_BYTES)
-
-
-def in_doubles(problem: Product, scheme: Scheme, card: Card) -> Launch:
-    """The whole product by the repair kernel, which needs no workspace and adds in the order of k."""
-    a, b = (Operand(Strides.of(x)) for x in (problem.a, problem.b.transposed()))
-    return repair_launch(problem, scheme, FloatArgs.of(problem, a=a, b=b, k=problem.k), card)
-
-
-@dataclass(frozen=True)
-class FailureReport:
-    recipe: Recipe
-    args: FloatArgs
-
-    @property
-    def place(self) -> tuple[int, int]:
-        return self.args.failure_counts, len(HEAD_WORDS) + _cells(self.args, _BLOCK)
+class _DoublesReader:
+    place = (0, 0)
 
     def outcome(self, words: list[int], counted: int) -> Outcome:
-        _, for_fallback, predicted, *blocks = words
-        redone = self.args.role != Role.ONLY and for_fallback > self.args.fallback_threshold
-        return Outcome.of(self.recipe, sum(x & 0xFFFF for x in blocks), predicted=bool(predicted), redone=redone)
+        return Outcome(Algo.NATIVE, 1, note="for batch invariance, this engine multiplies in FP64 with its own kernel")
+
+
+def _in_doubles(problem: Product, scheme: Scheme, card: Card) -> Program:
+    """Return the whole product by the repair kernel, which needs no workspace and adds in the order of k."""
+    a, b = (Operand(Strides.of(x)) for x in (problem.a, problem.b.transposed()))
+    args = FloatArgs.of(problem, a=a, b=b, k=problem.k)
+    return Program((repair_launch(Packer(problem), scheme, args, card),), reader=_DoublesReader())
+
+
+def schemes_of(recipe: Recipe, loops: MainLoops) -> list[Scheme]:
+    """Return the schemes that an engine may pack for."""
+    if loops.calls_cublas or not recipe.fallback:
+        return [recipe.in_one_pass().scheme]
+    return [recipe.scheme, recipe.fallback]
+
+
+def packed_kernels(recipe: Recipe, loops: MainLoops, has_taps: bool = False) -> list[Kernel]:
+    schemes = schemes_of(recipe, loops)
+    mains = [kernel for scheme in schemes for kernel in loops.float_kernels(scheme, has_taps)]
+    return [*mains, *map(pack_kernel, schemes), FINISH, repair_kernel(recipe.scheme)]
+
+
+def kernels(recipe: Recipe, loops: MainLoops) -> list[Kernel]:
+    """Return every kernel that the recipe can need, at any shape."""
+    return packed_kernels(recipe, loops) + loops.streamed_kernels(recipe)
+
+
+def draft(problem: Product, recipe: Recipe, card: Card, loops: MainLoops) -> Draft:
+    if problem.batch_invariant and loops.calls_cublas:
+        return Draft(UNKNOWN, partial(_in_doubles, problem, recipe.scheme, card))
+    if not (streamed := loops.streamed_loop(problem, recipe, card)):
+        return packed(Packer(problem), recipe, card, loops)
+    # Under batch invariance the choice must not depend on m.
+    if problem.batch_invariant or (problem.override and problem.override.kernel == streamed.kernel):
+        return streamed.draft
+    return min(packed(Packer(problem), recipe, card, loops), streamed.draft, key=lambda x: x.estimate.seconds(problem))
+
+
+def fitted(packer: Packer, recipe: Recipe, card: Card, first: FloatLoop) -> Recipe:
+    """A fallback's launches are usually idle, so only a product that takes far longer than they do has one.
+
+    Where the `first` pass cuts k, the result is small, and packing again would take all that the fallback gains.
+    """
+    problem = packer.product
+    is_long = problem.out.size * problem.k >= costs.LEAST_WORK_FOR_FALLBACK * card.rates.fp64_per_sm
+    pays = is_long and problem.k >= costs.LEAST_K_FOR_FALLBACK and not first.planes
+    return recipe if pays and packer.can_repack and not problem.batch_invariant else recipe.in_one_pass()
+
+
+def packed(packer: Packer, recipe: Recipe, card: Card, loops: MainLoops) -> Draft:
+    """Return the way that packs both operands first."""
+    problem, loop_for = packer.product, cache(partial(loops.float_loop, packer, card))
+    recipe = fitted(packer, recipe, card, loop_for(recipe.scheme))
+    likely = recipe.in_one_pass() if recipe.strict else recipe  # a few lost values send a strict one to its fallback
+    # Preparing B does not change the kernel of a named scheme, and so not its bits.
+    is_ready = problem.algo in AUTOMATIC and problem.prepared == Pieces(loops.name, likely.split)
+    estimate = loop_for(likely.scheme).estimate(is_ready, bool(likely.fallback))
+    return Draft(estimate, partial(_passes, packer, recipe, card, loops, loop_for(recipe.scheme)))
+
+
+def _fallback_threshold(problem: Product, card: Card) -> int:
+    """Return how many blocks the repair kernel redoes in the time that a wave of the fallback takes."""
+    blocks = min(block_count(problem) * costs.FALLBACK_OVER_REPAIR, repair_wave(card))
+    return round(blocks * card.rates.fp64_per_sm)
+
+
+def _passes(packer: Packer, recipe: Recipe, card: Card, loops: MainLoops, first: FloatLoop) -> Program:
+    problem, shared = packer.product, packer.arena(first.packing, card)
+    passes, fields = {Role.ONLY: (recipe.scheme, first)}, records(problem, recipe, card, shared)
+    if recipe.fallback:
+        second = loops.float_loop(packer, card, recipe.fallback, is_fallback=True)
+        passes = {Role.FIRST: (recipe.scheme, first), Role.SECOND: (recipe.fallback, second)}
+        fields["fallback_threshold"] = _fallback_threshold(problem, card)
+    steps, arguments, workspace = list[Step](), [], 0
+    for role, (scheme, loop) in passes.items():
+        arena = Arena(shared.size)  # the second pass's pieces replace the first's
+        reuses_b = problem.prepared == Pieces(loops.name, Recipe(scheme, strict=recipe.strict).split)
+        wanted = replace(loop.packing, reuses_b=True) if reuses_b else loop.packing
+        packs, args = packer.pack(pack_kernel(scheme), wanted, card, arena, {**fields, "role": role})
+        if loop.planes:
+            args = with_planes(args, loop.planes, arena)
+        steps += *packs, loop.step(args, arena)
+        if loop.planes:
+            steps.append(finish_launch(args, card))
+        arguments.append(args)
+        workspace = max(workspace, arena.size)
+    repair = repair_launch(packer, recipe.scheme, arguments[0], card)
+    workspace = max(workspace, repair.args.slots + repair.args.slot_count * SLOT_BYTES)
+    return Program((*steps, repair), workspace, FailureReader(recipe, arguments[0]))

@@ -1,18 +1,21 @@
 """The kernels that surround an integer main loop on every GPU engine: pack and finish."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from ape.algos import IntegerRecipe, IntegerScheme
 from ape.arrays import ceil_div
 from ape.costs import Card
 from ape.cuda.lower import packing
 from ape.cuda.lower.arguments import LINE_BYTES, IntegerArgs, Operand
-from ape.cuda.lower.main_loops import MainLoops
+from ape.cuda.lower.main_loops import UNKNOWN, Draft, MainLoops
 from ape.cuda.lower.packing import PIECE_COUNTS
 from ape.cuda.runtime import Arena, Fill, Kernel, Program, Ref, Step
 from ape.cuda.runtime.program import CheckOverflow
-from ape.problem import Outcome, Product
+from ape.problem import Outcome, Pieces, Product
 
 # Each in a light form, and in one for the rare case that takes more registers.
 _PACK = [Kernel.of("pack_integers", IntegerArgs, WIDE=wide) for wide in (0, 1)]
@@ -24,10 +27,6 @@ _FINISH_THREADS = 256
 _FINISH_PATCH = (8, 32)  # of one warp
 
 
-def program(problem: Product, recipe: IntegerRecipe, card: Card, loops: MainLoops) -> Program:
-    return loops.multiply_integers(problem, recipe, card)
-
-
 def pack_kernel(scheme: IntegerScheme) -> Kernel:
     return _PACK[max(scheme.counts) > 2]
 
@@ -37,7 +36,7 @@ def longest_slice(scheme: IntegerScheme) -> int:
     return scheme.longest_sum(2**31 - 1) // LINE_BYTES
 
 
-def arguments(
+def _arguments(
     problem: Product, recipe: IntegerRecipe, packed: dict[str, Any], arena: Arena, slices: int, folds: bool
 ) -> IntegerArgs:
     """Make room for the piece counts and the planes: one for each slice and, unless it `folds` them, each level."""
@@ -49,7 +48,7 @@ def arguments(
 
 
 @dataclass(frozen=True)
-class _PieceReport:
+class _PieceReader:
     recipe: IntegerRecipe
     place: tuple[int, int]
 
@@ -57,7 +56,7 @@ class _PieceReport:
         return Outcome.of_integers(self.recipe, self.recipe.scheme.narrowed((words[0], words[1])))
 
 
-def around(
+def _around(
     multiply: Step | None, problem: Product, recipe: IntegerRecipe, args: IntegerArgs, card: Card, size: int
 ) -> Program:
     """Pack, `multiply` into the planes, finish, and then check for overflow if an entry may not fit."""
@@ -68,12 +67,23 @@ def around(
     finish = _SATURATE if problem.epilogue else _FINISH[args.exact_words > 1]
     steps.append(args.launch(finish, (min(ceil_div(32 * patches, _FINISH_THREADS), 64 * card.sms), 1), _FINISH_THREADS))
     if problem.exact_bits:
-        steps.append(CheckOverflow(args.piece_counts + 4 * PIECE_COUNTS.index("overflowed"), problem.dtype))
-    return Program(tuple(steps), size, _PieceReport(recipe, (args.piece_counts, 2)) if multiply else None)
+        steps.append(CheckOverflow(args.piece_counts + 4 * PIECE_COUNTS.index("overflowed"), problem.dtype.name))
+    return Program(tuple(steps), size, _PieceReader(recipe, (args.piece_counts, 2)) if multiply else None)
 
 
-def scaling(problem: Product, recipe: IntegerRecipe, card: Card, loops: MainLoops) -> Program:
-    """out = beta * c."""
+def draft(problem: Product, recipe: IntegerRecipe, card: Card, loops: MainLoops) -> Draft:
+    loop, arena = loops.integer_loop(problem, recipe.scheme, card), Arena()
+    wanted = replace(loop.packing, reuses_b=problem.prepared == Pieces(loops.name, recipe.split))
+    args = _arguments(problem, recipe, packing.lay_out(problem, wanted, card, arena), arena, loop.slices, loop.folds)
+    has_whole_digits = problem.a.dtype == problem.b.dtype == np.int8  # and so no offsets
+    if has_whole_digits and loop.folds and loop.slices == 1 and problem.dtype.itemsize == 4 and not problem.c:
+        args = replace(args, is_direct=True)
+    multiply = loop.step(args, arena)
+    return Draft(UNKNOWN, partial(_around, multiply, problem, recipe, args, card, arena.size))
+
+
+def scaling(problem: Product, recipe: IntegerRecipe, card: Card, loops: MainLoops) -> Draft:
+    """Return the way to out = beta * c."""
     arena = Arena()
-    args = arguments(problem, recipe, {"a": Operand(), "b": Operand(), "k": 0}, arena, slices=0, folds=True)
-    return around(None, problem, recipe, args, card, arena.size)
+    args = _arguments(problem, recipe, {"a": Operand(), "b": Operand(), "k": 0}, arena, slices=0, folds=True)
+    return Draft(UNKNOWN, partial(_around, None, problem, recipe, args, card, arena.size))

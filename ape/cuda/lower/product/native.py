@@ -1,5 +1,6 @@
 """The vendor's own GEMM on operands of any stride, or plain sums of ours where that would break the contract."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from ape.arrays import Geometry
 from ape.costs import Card, Estimate
 from ape.costs import device as costs
 from ape.cuda.lower import passes
-from ape.cuda.lower.main_loops import MainLoops
+from ape.cuda.lower.main_loops import Draft, MainLoops
 from ape.cuda.lower.product import dots
 from ape.cuda.runtime import Arena, Program, Ref, Step, cublas, in_workspace, rebound
 from ape.cuda.runtime.program import ONE, ZERO, GemmCall, Gemms
@@ -60,10 +61,14 @@ def _finishes_apart(problem: Product) -> bool:
     return guards_alpha or problem.epilogue is not None
 
 
-def program(problem: Product, recipe: AnyRecipe, card: Card, loops: MainLoops) -> Program:
-    """cuBLAS takes two operands of one type, and gives that type or FP32. An epilogue follows it, on FP32 sums."""
+def draft(problem: Product, recipe: AnyRecipe, card: Card, loops: MainLoops) -> Draft:
     if dots.takes(problem):
-        return dots.program(problem, card)
+        return dots.draft(problem, card)
+    return Draft(_estimate(problem, card), partial(_program, problem, card))
+
+
+def _program(problem: Product, card: Card) -> Program:
+    """cuBLAS takes two operands of one type, and gives that type or FP32. An epilogue follows it, on FP32 sums."""
     inputs = problem.a.dtype if problem.a.dtype == problem.b.dtype and problem.dtype != FLOAT64 else problem.dtype
     is_apart = _finishes_apart(problem)
     sums = FLOAT32 if is_apart and not problem.is_complex else problem.dtype
@@ -71,8 +76,8 @@ def program(problem: Product, recipe: AnyRecipe, card: Card, loops: MainLoops) -
     a, b = _Place.of(problem.a, "a", inputs, arena), _Place.of(problem.b, "b", inputs, arena)
     out = _Place.of(problem.out, "out", sums, arena, is_apart)
     name = _FORMATS.get(inputs, inputs.name)
-    kind = f"{name} to {name}" if sums.itemsize == 2 else name
-    gemm = cublas.Gemm(kind, problem.m, problem.n, problem.k, a.matrix, b.matrix, out.matrix, problem.matrices)
+    types = cublas.types_for(f"{name} to {name}" if sums.itemsize == 2 else name)
+    gemm = cublas.Gemm(*types, problem.m, problem.n, problem.k, a.matrix, b.matrix, out.matrix, problem.matrices)
     multiply = Gemms((GemmCall(gemm),), 0, scratch_bytes)
 
     moved = {name: x for name, x in (("a", a), ("b", b), ("out", out)) if x.address != Ref(name)}
@@ -92,14 +97,12 @@ def program(problem: Product, recipe: AnyRecipe, card: Card, loops: MainLoops) -
     return Program(tuple(steps), arena.size)
 
 
-def estimate(problem: Product, recipe: AnyRecipe, card: Card, loops: MainLoops) -> Estimate:
-    """With the casts before cuBLAS and the epilogue after it, which are passes over memory."""
-    if dots.takes(problem):
-        return dots.estimate(problem, card)
+def _estimate(problem: Product, card: Card) -> Estimate:
+    """Return the time with the casts before cuBLAS and the epilogue after it, which are passes over memory."""
     a, b = problem.a, problem.b
     is_narrow = a.dtype == b.dtype and a.dtype.itemsize == 2
     casts = [x.size for x in (a, b) if x.dtype.itemsize == 2 and not is_narrow]
-    finished = [problem.out.size] * _finishes_apart(problem)
+    finished = [problem.out.size] if _finishes_apart(problem) else []
     gemm = costs.dgemm if problem.dtype in DOUBLES else costs.hgemm if is_narrow else costs.sgemm
     seconds = gemm(card.rates, problem) + costs.passes(card.rates, casts, finished)
     return Estimate(seconds, len(casts + finished), gemms=1)

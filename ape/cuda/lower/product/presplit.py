@@ -2,29 +2,32 @@
 
 from typing import Any
 
-from ape.algos import IntegerRecipe, Recipe
+from ape.algos import IntegerRecipe, Recipe, ResidueRecipe
 from ape.costs import Card
 from ape.cuda.lower import packing
-from ape.cuda.lower.arguments import FloatArgs, IntegerArgs, Operand, PackedArgs
-from ape.cuda.lower.product import floats, integers
-from ape.cuda.runtime import Arena, Fill, Kernel, Program
-from ape.problem import Product
+from ape.cuda.lower.arguments import FloatArgs, IntegerArgs, Operand
+from ape.cuda.lower.main_loops import MainLoops
+from ape.cuda.lower.product import float_kernels, floats, integers, residues
+from ape.cuda.runtime import Arena, Fill, Program
+from ape.problem import Pieces, Product
 
 
-def _of_floats(problem: Product, recipe: Recipe, fields: dict[str, Any]) -> tuple[Kernel, PackedArgs]:
-    return floats.pack_kernel(recipe.scheme), FloatArgs.of(problem, **fields, strict=recipe.strict)
-
-
-def _of_integers(problem: Product, recipe: IntegerRecipe, fields: dict[str, Any]) -> tuple[Kernel, PackedArgs]:
-    return integers.pack_kernel(recipe.scheme), IntegerArgs.of(problem, **fields, narrows=recipe.narrows)
-
-
-_PACKS: dict[str, Any] = {"floats": _of_floats, "integers": _of_integers}
-
-
-def program(problem: Product, recipe: Recipe | IntegerRecipe, wanted: packing.Packing, card: Card) -> Program:
-    arena = Arena()
+def program(
+    problem: Product, recipe: Recipe | IntegerRecipe | ResidueRecipe, card: Card, loops: MainLoops
+) -> tuple[Program, Pieces]:
+    """Split B as the product's first pass would, for such products with any number of rows."""
+    if isinstance(recipe, ResidueRecipe):
+        return residues.presplit(problem, recipe, loops), Pieces(loops.name, recipe.split)
+    if isinstance(recipe, Recipe):
+        packer = packing.Packer(problem)
+        recipe = floats.fitted(packer, recipe, card, loops.float_loop(packer, card, recipe.scheme))
+    wanted, arena = loops.packing(recipe.scheme), Arena()
     b = packing.prepared_operand(problem, wanted, card, arena)
-    fields = {"a": Operand(), "b": b, "k": problem.k, "lines": wanted.lines(problem.k), "swizzle": wanted.swizzled}
-    kernel, args = _PACKS[recipe.kind](problem, recipe, fields)
-    return Program((Fill(0, len(packing.PIECE_COUNTS)), packing.launch(kernel, args, card)), arena.size)
+    fields: dict[str, Any] = {"a": Operand(), "b": b, "k": problem.k, "lines": wanted.lines(problem.k)}
+    if isinstance(recipe, Recipe):
+        args = FloatArgs.of(problem, **fields, swizzle=wanted.swizzled, strict=recipe.strict)
+        pack = packing.launch(float_kernels.pack_kernel(recipe.scheme), args, card)
+    else:
+        exact = IntegerArgs.of(problem, **fields, swizzle=wanted.swizzled, narrows=recipe.narrows)
+        pack = packing.launch(integers.pack_kernel(recipe.scheme), exact, card)
+    return Program((Fill(0, len(packing.PIECE_COUNTS)), pack), arena.size), Pieces(loops.name, recipe.split)

@@ -1,7 +1,7 @@
 """The kernels around an engine's products of residues: scan, pack, combine, and FP64 for the squares that fail."""
 
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from ape.costs import Card, Estimate
 from ape.costs import device as costs
 from ape.cuda.lower import passes
 from ape.cuda.lower.arguments import LINE_BYTES, SQUARE, Operand, ResidueArgs, Strides
-from ape.cuda.lower.main_loops import MainLoops
+from ape.cuda.lower.main_loops import Draft, MainLoops
 from ape.cuda.lower.packing import is_triangular
 from ape.cuda.runtime import Arena, Fill, Kernel, Launch, Program, Ref, Step, in_workspace, rebound
 from ape.problem import Outcome, Product
@@ -85,7 +85,7 @@ def _arguments(problem: Product, scheme: ResidueScheme, a: Operand, b: Operand, 
     return ResidueArgs.of(problem, a=a, b=b, **sizes, **others)
 
 
-def prepared(problem: Product, recipe: ResidueRecipe, loops: MainLoops) -> Program:
+def presplit(problem: Product, recipe: ResidueRecipe, loops: MainLoops) -> Program:
     """Scan and pack B alone, into a workspace that outlives the call."""
     scheme, arena = recipe.scheme, Arena()
     b = _operand(problem.b.transposed(), scheme, loops.swizzles, arena)
@@ -107,7 +107,7 @@ def _part_width(problem: Product) -> int:
     return round_up(ceil_div(padded, max(padded // max(wanted, _LEAST_PART), 1)), SQUARE)
 
 
-def estimate(problem: Product, recipe: ResidueRecipe, card: Card, loops: MainLoops) -> Estimate:
+def _estimate(problem: Product, recipe: ResidueRecipe, card: Card, loops: MainLoops) -> Estimate:
     scheme, count = recipe.scheme, ceil_div(problem.n, _part_width(problem))
     m, n = round_up(problem.m, SQUARE), round_up(problem.n, SQUARE)
     rows = m + n * (not problem.symmetric and not _reuses_b(problem, recipe, loops))
@@ -125,8 +125,12 @@ def estimate(problem: Product, recipe: ResidueRecipe, card: Card, loops: MainLoo
     return Estimate(count * each.device + around, launches, count * each.gemms)
 
 
+def draft(problem: Product, recipe: ResidueRecipe, card: Card, loops: MainLoops) -> Draft:
+    return Draft(_estimate(problem, recipe, card, loops), partial(_program, problem, recipe, card, loops))
+
+
 @dataclass(frozen=True)
-class _SquareReport:
+class _SquareReader:
     scheme: ResidueScheme
     sides: tuple[int, int]  # of the result
     place: tuple[int, int]
@@ -137,7 +141,7 @@ class _SquareReport:
         return Outcome.of_residues(self.scheme, int(entries.sum()))
 
 
-def program(problem: Product, recipe: ResidueRecipe, card: Card, loops: MainLoops) -> Program:
+def _program(problem: Product, recipe: ResidueRecipe, card: Card, loops: MainLoops) -> Program:
     """An operand of another type is cast first."""
     arena, casts, places = Arena(), [], {}
     for name in "ab":
@@ -146,13 +150,13 @@ def program(problem: Product, recipe: ResidueRecipe, card: Card, loops: MainLoop
             places[name] = in_workspace(arena.take(copy.distinct().nbytes))
             casts.append(passes.copy(card, x.distinct(), Ref(name), copy.distinct(), places[name]))
             problem = replace(problem, **{name: copy}, prepared=None if name == "b" else problem.prepared)
-    steps, report = _steps(problem, recipe, card, loops, arena)
-    return Program((*casts, rebound(*steps, **places)) if places else tuple(steps), arena.size, report)
+    steps, reader = _steps(problem, recipe, card, loops, arena)
+    return Program((*casts, rebound(*steps, **places)) if places else tuple(steps), arena.size, reader)
 
 
 def _steps(
     problem: Product, recipe: ResidueRecipe, card: Card, loops: MainLoops, arena: Arena
-) -> tuple[list[Step], _SquareReport]:
+) -> tuple[list[Step], _SquareReader]:
     scheme, width = recipe.scheme, _part_width(problem)
     a = b = _operand(problem.a, scheme, loops.swizzles, arena)
     if _reuses_b(problem, recipe, loops):
@@ -160,7 +164,7 @@ def _steps(
         b = b._replace(is_prepared=True)
     elif not problem.symmetric:
         b = _operand(problem.b.transposed(), scheme, loops.swizzles, arena, width)
-    of_b = [1] * (b is not a and not b.is_prepared)
+    of_b = [] if b is a or b.is_prepared else [1]
     across, entries = b.padded_rows // SQUARE, problem.matrices * a.padded_rows * width
     squares = problem.matrices * a.padded_rows // SQUARE * across
     failures = arena.take(2 * 4 * squares)
@@ -172,13 +176,13 @@ def _steps(
         scans, pieces = b.scans + first * _SCAN_BYTES, b.pieces + first * b.row_bytes * b.is_prepared
         columns = b._replace(rows=n, padded_rows=round_up(n, SQUARE), scans=scans, pieces=pieces)
         args = replace(whole, n=n, b=columns, failures=(at, at + 4 * squares))
-        part = _on_operands("pack_residues", scheme, args, [0] * (first == 0) + of_b)
+        part = _on_operands("pack_residues", scheme, args, of_b if first else [0, *of_b])
         part += loops.multiply_residues(problem, scheme, args, card, own)
         part += [over_words("combine_residues", scheme, args, _COMBINED_WORDS), _redo(scheme, args, card)]
         moved = {name: Ref(name, first * x.strides[-1]) for name in ("b", "c", "out") if (x := getattr(problem, name))}
         steps += [rebound(*part, **moved)] if first else part
         arena.size = max(arena.size, own.size)
-    return steps, _SquareReport(scheme, (problem.m, problem.n), (failures + 4 * squares, squares))
+    return steps, _SquareReader(scheme, (problem.m, problem.n), (failures + 4 * squares, squares))
 
 
 def _redo(scheme: ResidueScheme, args: ResidueArgs, card: Card) -> Launch:

@@ -1,28 +1,24 @@
-"""From a public function's arguments to a cached `Plan`."""
+"""From the arguments of a product to its planned call."""
 
-import os
 import sys
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ape.algos import AUTOMATIC, Algo
-from ape.arrays import HOST, Framework, Geometry, View, view_of
-from ape.cuda.runtime import device
+from ape.algos import Algo
+from ape.arrays import Framework, Geometry, View, view_of
 from ape.dispatch import checks, settings
-from ape.dispatch.checks.convolution import Options, Pass, convolution_for, pass_for
+from ape.dispatch.cache import cached
 from ape.dispatch.checks.products import Request, problem_for
-from ape.dispatch.checks.signatures import Signature, dtype_option, is_integer
-from ape.dispatch.execute import Call, require_room
+from ape.dispatch.checks.signatures import MATMUL, Signature, dtype_option, is_integer
+from ape.dispatch.execute import PlannedCall, require_room
+from ape.dispatch.plans import CachedPlan, plan_for_calls
 from ape.dispatch.prepared import Prepared
-from ape.dispatch.shortcut import SHORTCUTS
 from ape.epilogue import Epilogue, larger_part
 from ape.errors import ApeValueError
 from ape.formats import FLOAT32
-from ape.planner import PLAN_CACHES, Plan, plan_cache, plan_for
-from ape.problem import Problem
+from ape.problem import Operands, Problem
 
 Views = tuple[View, View | Prepared, View | None, View | None]
 
@@ -51,7 +47,7 @@ def planned(
     grad_at: Any = None,
     residual: Any = None,
     limit: int = sys.maxsize,
-) -> Call:
+) -> PlannedCall:
     """Check the arguments, and plan the product. `limit` may lower the workspace limit."""
     a, b, c, out = views
     algo, engine, pieces, contents = checks.algo_option(algo), checks.engine_option(engine), None, 0
@@ -68,7 +64,7 @@ def planned(
     fractional = type(alpha) is float and is_integer(left) and is_integer(right)
     if fractional:  # unless the result is float64, as uint64 times a signed type is
         fractional = is_integer(np.result_type(left, right) if out_dtype is None else out_dtype)
-    if not (bias is activation is grad_at is residual is None) or to_tf32 or fractional:
+    if any(x is not None for x in (bias, activation, grad_at, residual)) or to_tf32 or fractional:
         addends = {"bias": bias, "grad_at": grad_at, "residual": residual}
         bias, grad_at, c = (x if x is None else view_of(x, name) for name, x in addends.items())
         activation = checks.activation_option(activation)
@@ -78,11 +74,16 @@ def planned(
     geometries = [x and x.geometry for x in (a, b, c, out)]
     transposes = checks.flag(trans_a, "trans_a"), checks.flag(trans_b, "trans_b")
     options = algo, engine, out_dtype, checks.flag(batch_invariant, "batch_invariant"), epilogue, pieces
-    scalars = _bound(alpha), _bound(beta), type(alpha) is complex
-    fields = signature, *geometries, *transposes, *scalars, *options, settings.override
-    maker = None if out else a.framework
-    plan, result = _plan(problem_for, maker, min(settings.workspace_limit, limit), Request._make(fields))
-    return Call(plan, result, alpha, beta, a, b, c, out, bias, grad_at, contents)
+    bounds = _bound(alpha), _bound(beta), type(alpha) is complex
+    request = Request._make((signature, *geometries, *transposes, *bounds, *options, settings.override))
+    plan, result = checked_plan(
+        problem_for, None if out else a.framework, min(settings.workspace_limit, limit), request
+    )
+    arrays = {"a": a, "b": b, "c": c, "out": out, "bias": bias, "grad_at": grad_at}
+    scalars = Operands.of_scalars(alpha, beta)
+    return PlannedCall(
+        plan, arrays, {} if out else {"out": result}, scalars._replace(prepared=contents) if pieces else scalars
+    )
 
 
 def _agrees(b: Prepared, algo: Algo, engine: str | None, trans_b: Any) -> None:
@@ -95,7 +96,7 @@ def _agrees(b: Prepared, algo: Algo, engine: str | None, trans_b: Any) -> None:
 
 
 def _bound(x: complex) -> float:
-    """As much as a plan needs to know of a scalar: 0, a power of two over an integer, or a float's side of 1."""
+    """Return as much as a plan needs to know of a scalar: 0, a power of two over an integer, or a float's side of 1."""
     if x == 0:
         return 0
     if isinstance(x, int):
@@ -103,49 +104,44 @@ def _bound(x: complex) -> float:
     return 0.5 if (size := larger_part(x)) < 1 else 1 if size == 1 else 2
 
 
-@plan_cache
-def _plan(
+@cached
+def checked_plan(
     check: Callable[..., tuple[Problem, Geometry]], maker: Framework | None, limit: int, *arguments: Any
-) -> tuple[Plan, Geometry]:
+) -> tuple[CachedPlan, Geometry]:
     """Check and plan a call. `maker` is the framework that will allocate the result, unless the caller gives `out`."""
     problem, result = check(*arguments)
     if maker:
         require_room(maker, result)
-    return _plan_for_calls(problem, limit), result
+    return plan_for_calls(problem, limit), result
 
 
-def _plan_for_calls(problem: Problem, limit: int) -> Plan:
-    """The host's time counts only where the whole choice is ours, so that naming anything fixes a call's bits."""
-    is_free = problem.algo in AUTOMATIC and not (problem.engine or problem.override or problem.batch_invariant)
-    return plan_for(replace(problem, counts_host=is_free and problem.device != HOST), limit)
+def planned_matmul(a: Any, b: Any, residual: Any, out: Any, bias: Any, grad_at: Any, *options: Any) -> PlannedCall:
+    algo, engine, out_dtype, alpha, activation, batch_invariant = options
+    return planned(
+        MATMUL,
+        views_of(a, b, None, out),
+        algo=algo,
+        engine=engine,
+        alpha=alpha,
+        out_dtype=out_dtype,
+        batch_invariant=batch_invariant,
+        bias=bias,
+        activation=activation,
+        grad_at=grad_at,
+        residual=residual,
+    )
 
 
-def planned_convolution(arrays: tuple[Any, ...], options: Options, algo: Any, engine: Any) -> Call:
-    """Check the other arguments, and plan the convolution."""
-    x, weight, bias, out, *_ = arrays
-    a, b = view_of(x, "x"), view_of(weight, "weight")
-    c = None if bias is None else view_of(bias, "bias")
-    target = None if out is None else view_of(out, "out", written=True)
-    geometries = [view and view.geometry for view in (a, b, c, target)]
-    choices = checks.algo_option(algo), checks.engine_option(engine), settings.override
-    maker = None if target else a.framework
-    plan, result = _plan(convolution_for, maker, settings.workspace_limit, *geometries, options, *choices)
-    return Call(plan, result, 1, int(c is not None), a, b, c, target)
-
-
-def planned_pass(first: View, second: View, bias: View | None, how: Pass, algo: Algo, limit: int) -> Call:
-    geometries = [view and view.geometry for view in (first, second, bias)]
-    limit = min(settings.workspace_limit, limit)
-    plan, result = _plan(pass_for, first.framework, limit, *geometries, how, algo, settings.override)
-    return Call(plan, result, 1, int(bias is not None), first, second, bias)
-
-
-def forget_plans() -> None:
-    SHORTCUTS.clear()
-    for cached in PLAN_CACHES:
-        cached.cache_clear()
-
-
-if hasattr(os, "register_at_fork"):  # a child cannot use its parent's GPU context, so it must plan again
-    for forget in (forget_plans, *(cached.cache_clear for cached in device.CACHES)):
-        os.register_at_fork(after_in_child=forget)
+def planned_gemm(a: Any, b: Any, c: Any, out: Any, signature: Signature, *options: Any) -> PlannedCall:
+    algo, engine, alpha, beta, trans_a, trans_b, out_dtype = options
+    return planned(
+        signature,
+        views_of(a, b, c, out, signature.symmetric),
+        algo=algo,
+        engine=engine,
+        alpha=alpha,
+        beta=beta,
+        trans_a=trans_a,
+        trans_b=trans_b,
+        out_dtype=out_dtype,
+    )

@@ -8,7 +8,8 @@ import pytest
 
 import ape
 from ape.arrays import view_of
-from ape.dispatch import shortcut
+from ape.dispatch.cache import CACHE
+from ape.dispatch.execute import PlannedCall
 from tests.support import data
 from tests.support.contract import assert_contract, assert_same_bits
 from tests.support.errors import refused
@@ -24,9 +25,9 @@ on_both = using(CUPY, TORCH_CUDA)
 
 @pytest.fixture
 def general_calls(monkeypatch):
-    calls, execute = [], shortcut.execute
-    monkeypatch.setattr(shortcut, "execute", lambda call: calls.append(call) or execute(call))
-    monkeypatch.setattr(shortcut, "SHORTCUTS", {})
+    calls, create = [], PlannedCall.__init__
+    monkeypatch.setattr(PlannedCall, "__init__", lambda *arguments: calls.append(1) or create(*arguments))
+    CACHE.forget()
     return calls
 
 

@@ -1,0 +1,119 @@
+"""The one router: it decides on a framework's call, remembers that, runs the call or leaves it, and counts it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
+
+from ape.algos import AUTOMATIC, Algo
+from ape.costs import host as costs
+from ape.dispatch import settings
+from ape.dispatch.cache import CACHE
+from ape.errors import ApeMemoryError, ApeOverflowError, ApeTypeError, ApeValueError
+from ape.routing import tally, verdict
+from ape.routing.tally import Tally
+from ape.routing.verdict import Cutoff, Verdict
+
+Runner = Callable[..., Any]
+
+
+class Candidate(ABC):
+    """A call that ape may take. If it is wrong or unusual, the methods raise ape's TypeError or ValueError."""
+
+    operation: str
+    flops: int
+    dtype: str
+    is_on_a_gpu: bool
+    may_round: bool  # whether the program allows its framework less than FP32 here
+    unrouted: str | None = None  # why no `algo` can take it
+    must_run = False  # once it has been decided on, even if memory is short
+    is_promised = False  # whether an earlier call has left ape no choice
+    price = costs.PLANNING  # of weighing it, in seconds
+    memory_error: type[BaseException] = MemoryError  # that the framework's allocator raises, and programs catch
+
+    def loses_if_left(self) -> bool:
+        """Whether the framework would then give less than FP32, even in a `precision` block."""
+        return self.may_round
+
+    def flops_if_left(self) -> int | None:
+        """With None, the call is not counted then."""
+        return self.flops
+
+    def cutoff(self, algo: Algo) -> Cutoff:
+        return verdict.cutoff(algo, self.dtype, self.is_on_a_gpu)
+
+    def weighed(self, algo: Algo) -> Verdict:
+        return verdict.PLANNING.weighed(self.flops, lambda: self.gain(algo), self.price)
+
+    def verdict(self, algo: Algo, is_scoped: bool = False) -> Verdict:
+        """`is_scoped` says that a `precision` block overrules the program's flags."""
+        if self.unrouted:
+            return self.unrouted, 0
+        if self.flops < (below := self.cutoff(algo)).flops:
+            return below.reason, 0
+        if algo not in AUTOMATIC or self.dtype in verdict.INTEGERS:
+            return None, 0
+        if self.may_round and not is_scoped and self.dtype in verdict.SINGLES:
+            return verdict.TF32_ALLOWED, 0
+        return self.weighed(algo)
+
+    @abstractmethod
+    def gain(self, algo: Algo) -> float:
+        """Return the seconds that ape's plan would save."""
+
+    @abstractmethod
+    def runner(self, algo: Algo) -> Runner:
+        """Return what runs every call with the same key. It must keep no array alive."""
+
+
+class _Decision(NamedTuple):
+    run: Runner | None  # None leaves the call to its framework
+    tally: Tally
+    flops: int
+    saves: float = 0  # seconds
+    must_run: bool = False
+
+
+def attempt(
+    algo: Algo, is_scoped: bool, kind: Hashable, operands: tuple[Any, ...], candidate: Callable[[], Candidate]
+) -> Any:
+    """Count a call, and return its result, or None if it is left. `kind` holds all else that decides it."""
+    key = algo, is_scoped, settings.workspace_limit, kind
+    run, counts, flops, saves, must_run = CACHE[key] or _decide(key, candidate(), algo, is_scoped)
+    result = None
+    if run:
+        try:
+            result = run(*operands)
+            verdict.PLANNING.credit += saves
+        except (ApeOverflowError, ApeTypeError, ApeValueError):
+            counts = tally.tally_of(candidate().operation, verdict.ODD_ARGUMENTS)
+        except ApeMemoryError as error:
+            call = candidate()
+            if must_run:
+                raise frameworks_own(error, call.memory_error) from None
+            counts = tally.tally_of(call.operation, verdict.NO_MEMORY)
+            if not isinstance(error.__cause__, call.memory_error):  # it could not load, which is slow to try
+                CACHE.keep(key, _Decision(None, counts, flops))
+    counts.calls += 1
+    counts.flops += flops
+    return result
+
+
+def frameworks_own(error: ApeMemoryError, kind: type[BaseException]) -> BaseException:
+    """Return the error that the framework's programs catch."""
+    return error.__cause__ if isinstance(error.__cause__, kind) else kind(str(error))
+
+
+def _decide(key: Hashable, call: Candidate, algo: Algo, is_scoped: bool) -> _Decision:
+    is_exact = call.dtype in verdict.INTEGERS
+    try:
+        must_run = call.is_promised or bool(is_scoped and call.flops and not call.unrouted and call.loses_if_left())
+        reason, saves = (None, 0) if must_run else call.verdict(algo, is_scoped)
+        run = None if reason else call.runner(Algo.AUTO if is_exact else algo)
+        flops = call.flops_if_left() if reason else call.flops
+    except (ApeTypeError, ApeValueError):  # which may be for something that the key leaves out
+        return _Decision(None, tally.tally_of(call.operation, verdict.ODD_ARGUMENTS), call.flops)
+    counts = Tally() if flops is None else tally.tally_of(call.operation, reason)
+    decision = _Decision(run, counts, flops or 0, saves, must_run or call.must_run or is_exact)
+    if reason != verdict.NEW_SHAPE:  # which only waits for its turn to be planned
+        CACHE.keep(key, decision)
+    return decision
