@@ -24,7 +24,7 @@ from benchmarks.command import SHRINK, exit_with, parser_for
 from benchmarks.deepbench import Shape
 from benchmarks.products import COLUMNS, Result, judged, mean_speedup, survey
 from benchmarks.report import Line, compared, report
-from benchmarks.setting import place_to_measure
+from benchmarks.setting import Setting, place_to_measure
 
 _LONGEST_SIDE = 1024
 _SQUARES = (1, 2, 4, 8, 16, 32, 48, 64, 100, 128, 192, 256, 384, 512, 768, 1000, 1024)
@@ -74,7 +74,7 @@ def measure(shape: Shape, peer: Peer, place: Place) -> Result:
 
 def _in_another_type(name: str, n: int, place: Place) -> Line:
     """These go to cuBLAS, so there is no target."""
-    a, b = torch.randn(2, n, n, dtype=getattr(torch, name), device="cuda" if place.is_gpu else "cpu")
+    a, b = Setting(place).normal(2, n, n, dtype=getattr(torch, name))
     steps, exact = (partial(ape.matmul, a, b), partial(torch.mm, a, b)), a.cdouble() @ b.cdouble()
     error, peer_error = (relative_error(step().cdouble(), exact) for step in steps)
     ours, theirs = _race(steps, place)
@@ -83,7 +83,7 @@ def _in_another_type(name: str, n: int, place: Place) -> Line:
 
 
 def _lines(place: Place, verbose: bool) -> Iterator[Line]:
-    device, xp = "cuda" if place.is_gpu else "cpu", place.xp
+    device, xp = Setting(place).device, place.xp
     peers = (
         Peer("torch.mm", 0.75, torch.mm, lambda x: torch.from_numpy(x).to(device)),
         Peer(f"{xp.__name__}.matmul", 1.0, xp.matmul, xp.asarray),

@@ -20,12 +20,12 @@ from benchmarks.command import SHRINK, exit_with, parser_for
 from benchmarks.deepbench import deepbench_shapes
 from benchmarks.replay import Replayer
 from benchmarks.report import Line, compared, report
-from benchmarks.setting import place_to_measure
+from benchmarks.setting import Setting, place_to_measure
 from benchmarks.shapes import operands
 
 _POOL = 1 << 28  # elements
 _SAMPLED_ROWS = 128
-_FROBENIUS_LIMITS = {"float16": 3e-4, "bfloat16": 2.4e-3}  # about 1.4 times what the last rounding alone costs
+_FROBENIUS_LIMITS = {torch.float16: 3e-4, torch.bfloat16: 2.4e-3}  # about 1.4 times what the last rounding alone costs
 
 
 @dataclass(frozen=True)
@@ -37,18 +37,17 @@ class Result:
 
 
 class Benchmark:
-    def __init__(self, tiny: bool) -> None:
-        self._tiny, self._device = tiny, "cpu" if tiny else "cuda"
-        self._engine = "numpy" if tiny else None
-        self._replayer = None if tiny else Replayer()
+    def __init__(self, at: Setting) -> None:
+        self._tiny, self._device, self._engine, self._normal = at.is_small, at.device, at.engine, at.normal
+        self._replayer = None if at.is_small else Replayer()
         torch.manual_seed(0)
 
-    def square(self, dtype: str) -> Result:
+    def square(self, dtype: torch.dtype) -> Result:
         n = self._sized(8192)
         a, b, out = (self._normal(n, n, dtype=dtype) for _ in range(3))
         return self._compare(a, b, out, partial(torch.mm, a, b, out=out), _FROBENIUS_LIMITS[dtype])
 
-    def deepbench(self, dtype: str) -> Result:
+    def deepbench(self, dtype: torch.dtype) -> Result:
         """The calls of a graph take turns among more operands than the cache holds."""
         pool, times, errors = self._normal(1 << 16 if self._tiny else _POOL, dtype=dtype), {}, []
         for full in deepbench_shapes():
@@ -85,7 +84,7 @@ class Benchmark:
 
     def router(self) -> Result:
         m, n, k = map(self._sized, (32768, 256, 6144))
-        a, b, out = self._normal(m, k, dtype="bfloat16"), self._normal(k, n), self._normal(m, n)
+        a, b, out = self._normal(m, k, dtype=torch.bfloat16), self._normal(k, n), self._normal(m, n)
         return self._compare(a, b, out, lambda: torch.mm(a.float(), b, out=out), 1e-6)
 
     def fp16x2(self) -> Result:
@@ -118,9 +117,6 @@ class Benchmark:
             return self._replayer.seconds(steps, budget)
         return statistics.fmean(map(wall_seconds, steps))
 
-    def _normal(self, *shape: int, dtype: str = "float32") -> Any:
-        return torch.randn(shape, dtype=getattr(torch, dtype), device=self._device)
-
     def _sized(self, side: int) -> int:
         return math.ceil(side / SHRINK) if self._tiny else side
 
@@ -136,10 +132,10 @@ def _error(result: Any, a: Any, b: Any, finish: Callable[[Any, slice], Any] | No
 
 # The title, the target as a multiple of the peer's speed, and how to measure it.
 ROWS: tuple[tuple[str, float, Callable[[Benchmark], Result]], ...] = (
-    ("float16, n = 8192, against `torch.mm`", 0.95, lambda x: x.square("float16")),
-    ("bfloat16, n = 8192, against `torch.mm`", 0.95, lambda x: x.square("bfloat16")),
-    ("float16, DeepBench's mean, against `torch.mm`", 0.95, lambda x: x.deepbench("float16")),
-    ("bfloat16, DeepBench's mean, against `torch.mm`", 0.95, lambda x: x.deepbench("bfloat16")),
+    ("float16, n = 8192, against `torch.mm`", 0.95, lambda x: x.square(torch.float16)),
+    ("bfloat16, n = 8192, against `torch.mm`", 0.95, lambda x: x.square(torch.bfloat16)),
+    ("float16, DeepBench's mean, against `torch.mm`", 0.95, lambda x: x.deepbench(torch.float16)),
+    ("bfloat16, DeepBench's mean, against `torch.mm`", 0.95, lambda x: x.deepbench(torch.bfloat16)),
     ("int8, n = 8192, NN, against `torch._int_mm`", 1.2, lambda x: x.int8(column_major=False)),
     ("int8, n = 8192, NT, against `torch._int_mm`", 1.2, lambda x: x.int8(column_major=True)),
     ("float32, n = 4096, with bias, GELU and residual, against ape without", 1 / 1.06, Benchmark.epilogue),
@@ -166,7 +162,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parser.error(f"no row matches. The rows are: {'; '.join(row[0] for row in ROWS)}.")
     place = place_to_measure(options.tiny)
     print("Times are ours/theirs.")
-    benchmark = Benchmark(options.tiny)
+    benchmark = Benchmark(Setting(place))
     return report((_line(title, target, measure(benchmark)) for title, target, measure in rows), options, place.name)
 
 

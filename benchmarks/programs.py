@@ -22,7 +22,7 @@ from ape.measure.validation import FROBENIUS_LIMITS
 from benchmarks.command import exit_with, parse_with_words, parser_for
 from benchmarks.gpt2 import Decoder
 from benchmarks.report import Line, compared, report
-from benchmarks.setting import place_to_measure
+from benchmarks.setting import Setting, place_to_measure
 
 
 def _joined(parts: Sequence[Tensor]) -> Tensor:
@@ -51,13 +51,12 @@ class Result(NamedTuple):
 
 
 class Benchmark:
-    def __init__(self, tiny: bool) -> None:
-        self._tiny, self.place, self._device = tiny, place_to_measure(tiny), "cpu" if tiny else "cuda"
-        self._algo = "fp32f" if tiny else "auto"
+    def __init__(self, at: Setting) -> None:
+        self._at, self._tiny, self._algo = at, at.is_small, "fp32f" if at.is_small else "auto"
         torch.manual_seed(0)
 
     def model(self) -> Iterator[Line]:
-        with torch.device(self._device):
+        with self._at.device:
             model = Decoder(2, 32, 2, 100) if self._tiny else Decoder()
             tokens = torch.randint(model.words.num_embeddings, (2, 17) if self._tiny else (8, 1025))
 
@@ -89,14 +88,14 @@ class Benchmark:
             yield Result(seconds, (ours, theirs), margin=1.5).line(f"GPT-2 medium, {name}", 1.8)
 
     def complex(self) -> Iterator[Line]:
-        a, b = self._normal(2, *[48 if self._tiny else 4096] * 2, dtype=torch.complex64)
+        a, b = self._at.normal(2, *[48 if self._tiny else 4096] * 2, dtype=torch.complex64)
         for name, left in (("a @ b", a), ("a.mH @ b", a.mH)):
             steps = partial(ape.matmul, left, b, algo=self._algo), partial(torch.matmul, left, b)
             result = self._compare(steps, left.cdouble() @ b.cdouble())
             yield result.line(f"complex64, n = {len(a)}, `{name}`, against PyTorch", 3.3 if left is a else None)
 
     def syrk(self) -> Iterator[Line]:
-        a = self._normal(*[48 if self._tiny else 8192] * 2)
+        a = self._at.normal(*[48 if self._tiny else 8192] * 2)
         ours, exact = partial(ape.syrk, a, algo=self._algo), a.double() @ a.double().T
         result = self._compare((ours, lambda: a @ a.T), exact)
         yield result.line(f"`syrk`, n = {len(a)}, against a full SGEMM", 6)
@@ -114,11 +113,8 @@ class Benchmark:
         return Result(self._seconds(steps, 0.3), (ours, theirs))
 
     def _seconds(self, steps: Sequence[Callable[[], object]], budget: float) -> tuple[float, float]:
-        ours, theirs = (timing.seconds(step, self.place, 1e-4 if self._tiny else budget) for step in steps)
+        ours, theirs = (timing.seconds(step, self._at.place, 1e-4 if self._tiny else budget) for step in steps)
         return ours, theirs
-
-    def _normal(self, *shape: int, dtype: Any = torch.float32) -> Tensor:
-        return torch.randn(shape, dtype=dtype, device=self._device)
 
 
 GROUPS: dict[str, Callable[[Benchmark], Iterator[Line]]] = {
@@ -130,9 +126,9 @@ GROUPS: dict[str, Callable[[Benchmark], Iterator[Line]]] = {
 
 def main() -> int:
     options, rows = parse_with_words(parser_for("programs", __doc__), [(name,) for name in GROUPS])
-    benchmark = Benchmark(options.tiny)
+    benchmark = Benchmark(Setting(place := place_to_measure(options.tiny)))
     print("Times and errors are ours/theirs.")
-    return report((line for (name,) in rows for line in GROUPS[name](benchmark)), options, benchmark.place.name)
+    return report((line for (name,) in rows for line in GROUPS[name](benchmark)), options, place.name)
 
 
 if __name__ == "__main__":

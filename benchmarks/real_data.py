@@ -15,7 +15,6 @@ from torch import Tensor
 import ape
 from ape.measure import data
 from ape.measure.accuracy import Reference
-from ape.measure.machine import Place
 from ape.measure.timing import Step
 from ape.measure.trial import summary
 from benchmarks import training
@@ -23,7 +22,7 @@ from benchmarks.command import SHRINK, Words, exit_with, parse_with_words, parse
 from benchmarks.deepbench import Shape
 from benchmarks.products import COLUMNS, Result, is_accurate, seconds_in_turns
 from benchmarks.report import Line, report
-from benchmarks.setting import place_to_measure
+from benchmarks.setting import Setting, place_to_measure
 
 # Times cuBLAS's speed.
 TARGETS = {"real": 1.0, "any": 0.5, "syrk": 0.5, "training": 1.0}
@@ -50,9 +49,8 @@ _BUDGET = 0.02  # seconds, for each of a row's four turns
 
 
 class Benchmark:
-    def __init__(self, place: Place) -> None:
-        self._place, self._device = place, "cuda" if place.is_gpu else "cpu"
-        self._engine = None if place.is_gpu else "numpy"
+    def __init__(self, at: Setting) -> None:
+        self._place, self._device, self._engine = at.place, at.device, at.engine
 
     def generated(self, kind: str, shape: Shape) -> Iterator[Result]:
         yield self._product(*self._operands(kind, shape))
@@ -108,7 +106,7 @@ def main() -> int:
     rows = _rows()
     options, chosen = parse_with_words(parser_for("real_data", __doc__), list(rows))
     place = place_to_measure(options.tiny)
-    benchmark = Benchmark(place)
+    benchmark = Benchmark(Setting(place))
     print(f"Columns: group, target, data, {COLUMNS}")
 
     def lines() -> Iterator[Line]:

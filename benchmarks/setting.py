@@ -1,18 +1,52 @@
-"""What the benchmarks against PyTorch do first."""
+"""Where a measurement against PyTorch runs, at what size, and with which switches."""
 
 import contextlib
 import sys
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import torch
+from torch import Tensor
 
 import ape
-from ape.measure import machine
-from ape.measure.machine import Place
+from ape.measure.machine import CPU, Place, best_place
+
+
+@dataclass(frozen=True)
+class Setting:
+    """The place of a run and its size, and random tensors there."""
+
+    place: Place
+    is_small_on_gpu: bool = False
+
+    @property
+    def is_small(self) -> bool:
+        return self.is_small_on_gpu or not self.place.is_gpu
+
+    @property
+    def device(self) -> torch.device:
+        return torch.device("cuda" if self.place.is_gpu else "cpu")
+
+    @property
+    def engine(self) -> str | None:
+        """The engine to name, since on a CPU `auto` emulates only under a named one."""
+        return None if self.place.is_gpu else "numpy"
+
+    def size(self, full: int, small: int) -> int:
+        return small if self.is_small else full
+
+    def normal(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
+        return torch.randn(shape, dtype=dtype, device=self.device)
+
+    def uniform(self, *shape: int) -> Tensor:
+        return torch.rand(shape, device=self.device)
+
+    def labels(self, *shape: int) -> Tensor:
+        return torch.randint(1, 500, shape, device=self.device)
 
 
 def _allow_tf32(is_allowed: bool) -> None:
-    """By the older flags, which libraries still read."""
+    """Set the older flags for TF32, which libraries still read."""
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = is_allowed
 
 
@@ -36,7 +70,7 @@ def enabled(algo: str) -> Iterator[None]:
 
 def place_to_measure(tiny: bool) -> Place:
     """Turn TF32 off and cuDNN's autotuner on, and say where the run is. It takes a GPU, unless it is `tiny`."""
-    place, reason = (machine.CPU, None) if tiny else machine.best_place()
+    place, reason = (CPU, None) if tiny else best_place()
     if reason or not (tiny or torch.cuda.is_available()):
         sys.exit(f"This benchmark needs a GPU: {reason or 'PyTorch was built without CUDA'}.")
     _allow_tf32(False)

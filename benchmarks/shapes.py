@@ -35,7 +35,7 @@ from benchmarks.products import (
 )
 from benchmarks.replay import Replayer
 from benchmarks.report import Line, report
-from benchmarks.setting import place_to_measure
+from benchmarks.setting import Setting, place_to_measure
 
 _LONGEST_SIDE = 16384
 _ALIGNMENT = 512  # bytes: that of a fresh tensor
@@ -61,15 +61,14 @@ Timer = Callable[[Sequence[Step]], float]
 
 
 class Benchmark:
-    def __init__(self, tiny: bool) -> None:
-        self._tiny = tiny
-        self._engine = "numpy" if tiny else None
-        self._budget = None if tiny else timing.BUDGET
-        self._replayer = None if tiny else Replayer()
-        device, size = ("cpu", 1 << 20) if tiny else ("cuda", _LONGEST_SIDE**2)
+    def __init__(self, at: Setting) -> None:
+        self._tiny, self._engine = at.is_small, at.engine
+        self._budget = None if at.is_small else timing.BUDGET
+        self._replayer = None if at.is_small else Replayer()
+        size = at.size(_LONGEST_SIDE**2, 1 << 20)
         torch.manual_seed(0)
-        self._inputs = torch.randn(2 * (size + _ALIGNMENT // 4), device=device)
-        self._outputs = torch.empty(size, device=device)
+        self._inputs = at.normal(2 * (size + _ALIGNMENT // 4))
+        self._outputs = torch.empty(size, device=at.device)
 
     def replayed(self, shape: Shape, *, cold: bool = False, budget: float = 0.02) -> Result:
         """Time a graph of several calls. With `cold`, they take turns among more operands than the cache holds."""
@@ -184,7 +183,7 @@ def main() -> int:
     options, rows = parse_with_words(parser, [(name,) for name in GROUPS])
     place = place_to_measure(options.tiny)
     print(f"Columns: {COLUMNS}")
-    benchmark = Benchmark(options.tiny)
+    benchmark = Benchmark(Setting(place))
     lines = (line for (name,) in rows for line in GROUPS[name](benchmark, options.verbose))
     return report(lines, options, place.name)
 

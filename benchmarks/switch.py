@@ -26,9 +26,9 @@ from ape.routing import tally, verdict
 from ape.routing.aten import scopes
 from benchmarks.command import exit_with, parse_with_words, parser_for
 from benchmarks.report import Line, compared, report
-from benchmarks.setting import enabled, place_to_measure, tf32
+from benchmarks.setting import Setting, enabled, place_to_measure, tf32
 from benchmarks.workloads import PROGRAMS
-from benchmarks.workloads.setting import Setting, Step
+from benchmarks.workloads.steps import Step
 
 _AGREEMENT, _SECONDS = 1.01, 20.0  # of the best three turns, and the time after which no round begins
 _TARGETS = {"gpt2": 2.3, "vit_b": 2.4, "whisper": 2.6, "llama": 3, "llama_ckpt": 3, "cdist_knn": 1.8}
@@ -127,13 +127,13 @@ def _line(name: str, turns: dict[str, Turns], share: float) -> Line:
     )
 
 
-def lines(names: list[str], is_tiny: bool, is_verbose: bool) -> Iterator[Line]:
+def lines(names: list[str], at: Setting, is_verbose: bool) -> Iterator[Line]:
     speedups = []
     for name in names:
         torch.manual_seed(0)
         verdict.PLANNING.credit = PLANNING_ALLOWANCE  # as in a process of its own
         try:
-            turns, seen = race(PROGRAMS[name](Setting(is_tiny)), is_tiny)
+            turns, seen = race(PROGRAMS[name](at), at.is_small)
         except ImportError as error:
             yield Line(False, f"{name:<13} needs {error.name}, which the `programs` extra installs")
             continue
@@ -157,7 +157,7 @@ def main() -> int:
     place = place_to_measure(options.tiny)
     print("Speeds are over FP32's, with their geometric mean. The differences are from FP32's result: ape's; TF32's.")
     print(f"{'':<18} enable precision  TF32  FP32 ms  taken     MiB    more  differences")
-    return report(lines([name for (name,) in rows], options.tiny, options.report), options, place.name)
+    return report(lines([name for (name,) in rows], Setting(place), options.report), options, place.name)
 
 
 if __name__ == "__main__":

@@ -108,10 +108,10 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         return operator(*args, **(kwargs or {}))
 
 
-def captured(program: str, device: str, tiny: bool) -> Iterator[Pair]:
+def captured(program: str, device: torch.device, tiny: bool) -> Iterator[Pair]:
     """The first and the last product of each geometry, since values change with a layer's depth."""
     torch.manual_seed(0)
-    with torch.device(device):
+    with device:
         model, loss = PROGRAMS[program](tiny)
         optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
         for _ in range(1 if tiny else STEPS):

@@ -10,7 +10,6 @@ import random
 import statistics
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
 
 import torch
 
@@ -21,7 +20,7 @@ from ape.measure.timing import Step
 from ape.routing import verdict
 from benchmarks.command import exit_with, parse_with_words, parser_for
 from benchmarks.report import Line, report
-from benchmarks.setting import enabled, place_to_measure
+from benchmarks.setting import Setting, enabled, place_to_measure
 
 _SEED = 1  # the cost model was fitted on other draws
 _LEAST, _MOST_ADDED = 0.95, 8e-6
@@ -30,10 +29,10 @@ _SLOWEST_SHOWN = 5
 
 
 class Benchmark:
-    def __init__(self, tiny: bool) -> None:
-        self._tiny, self.place, self._device = tiny, place_to_measure(tiny), "cpu" if tiny else "cuda"
-        self._algo, self._random = "fp32f" if tiny else "auto", random.Random(_SEED)
-        self._flops = (1e3, 1e6) if tiny else (1e8, 1e11)
+    def __init__(self, at: Setting) -> None:
+        self._tiny, self.place, self._normal = at.is_small, at.place, at.normal
+        self._algo, self._random = "fp32f" if at.is_small else "auto", random.Random(_SEED)
+        self._flops = (1e3, 1e6) if at.is_small else (1e8, 1e11)
 
     def handed_back(self) -> Iterator[Line]:
         x, image = self._normal(8, 8), self._normal(1, 8, 8, 8)
@@ -157,9 +156,6 @@ class Benchmark:
     def _length(self, least: int, most: int) -> int:
         return round(math.exp(self._random.uniform(math.log(least), math.log(most))))
 
-    def _normal(self, *shape: int, dtype: Any = torch.float32) -> torch.Tensor:
-        return torch.randn(shape, dtype=dtype, device=self._device)
-
 
 GROUPS: dict[str, Callable[[Benchmark], Iterator[Line]]] = {
     "handed-back": Benchmark.handed_back,
@@ -171,7 +167,7 @@ GROUPS: dict[str, Callable[[Benchmark], Iterator[Line]]] = {
 
 def main() -> int:
     options, rows = parse_with_words(parser_for("verdicts", __doc__), [(name,) for name in GROUPS])
-    benchmark = Benchmark(options.tiny)
+    benchmark = Benchmark(Setting(place_to_measure(options.tiny)))
     return report((line for (name,) in rows for line in GROUPS[name](benchmark)), options, benchmark.place.name)
 
 

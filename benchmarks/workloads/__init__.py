@@ -7,8 +7,9 @@ They need the `programs` extra.
 from collections.abc import Callable
 from functools import partial
 
+from benchmarks.setting import Setting
 from benchmarks.workloads import language, science, vision
-from benchmarks.workloads.setting import Setting, Step
+from benchmarks.workloads.steps import Step
 
 PROGRAMS: dict[str, Callable[[Setting], Step]] = {
     "gpt2": language.gpt2,

@@ -4,7 +4,8 @@ from typing import Any
 
 import torch
 
-from benchmarks.workloads.setting import Setting, Step, training
+from benchmarks.setting import Setting
+from benchmarks.workloads.steps import Step, training
 
 
 def _transformers() -> Any:

@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from benchmarks.workloads.setting import Setting, Step, training
+from benchmarks.setting import Setting
+from benchmarks.workloads.steps import Step, training
 
 
 def forces(at: Setting) -> Step:

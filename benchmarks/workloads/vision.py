@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from benchmarks.workloads.setting import Setting, Step, training
+from benchmarks.setting import Setting
+from benchmarks.workloads.steps import Step, training
 
 
 def _classifying(at: Setting, model: Any, side: int) -> Step:
@@ -17,7 +18,7 @@ def vit(at: Setting) -> Step:
     import timm
 
     with at.device:
-        model = timm.create_model(f"vit_{'tiny' if at.is_tiny else 'base'}_patch16_224")
+        model = timm.create_model(f"vit_{'tiny' if at.is_small else 'base'}_patch16_224")
     return _classifying(at, model, 224)
 
 
