@@ -134,7 +134,7 @@ def lines(cases: list[Case], is_tiny: bool) -> Iterator[Line]:
 
 
 def main() -> int:
-    options, rows = parse_with_words(parser_for("attention", __doc__), [case.words for case in CASES])
+    options, rows = parse_with_words(parser_for("benchmarks.attention", __doc__), [case.words for case in CASES])
     place = place_to_measure(options.tiny)
     print(f"{'':<5}{'batch, heads, length, width':<32} forward   both  TFLOP/s  errors")
     return report(lines([case for case in CASES if case.words in rows], options.tiny), options, place.name)

@@ -96,7 +96,7 @@ def _lines(place: Place, verbose: bool) -> Iterator[Line]:
 
 
 def main() -> int:
-    parser = parser_for("calls", __doc__)
+    parser = parser_for("benchmarks.calls", __doc__)
     parser.add_argument("--verbose", action="store_true", help="print every shape, not only the slowest")
     options = parser.parse_args()
     place = place_to_measure(options.tiny)

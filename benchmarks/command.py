@@ -1,4 +1,4 @@
-"""What the benchmarks' command lines have in common."""
+"""The command line that the benchmarks and paper_repro share."""
 
 import argparse
 import sys
@@ -7,17 +7,18 @@ from pathlib import Path
 from typing import NoReturn
 
 import ape
+from benchmarks.saved import ResultError
 
 SHRINK = 128  # what --tiny divides sizes by
 
 Words = tuple[str, ...]  # that name a row
 
 
-def parser_for(name: str, description: str | None) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog=f"python -m benchmarks.{name}", description=description)
+def parser_for(module: str, description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog=f"python -m {module}", description=description)
     parser.add_argument("--tiny", action="store_true", help="only exercise this script: small, on the CPU, no targets")
-    parser.add_argument("--out", type=Path, metavar="FOLDER", help=f"save the rows that run to {name}.json there")
-    parser.set_defaults(name=name)
+    parser.add_argument("--out", type=Path, metavar="FOLDER", help="save the rows that run there, as JSON")
+    parser.set_defaults(name=module.rpartition(".")[2])
     return parser
 
 
@@ -40,5 +41,5 @@ def exit_with(main: Callable[[], int]) -> NoReturn:
     """Exit with the status that `main` returns, or with one line for an error of ape's or of a file."""
     try:
         sys.exit(main())
-    except (ape.ApeError, OSError) as error:
+    except (ape.ApeError, ResultError, OSError) as error:
         sys.exit(f"ape: {error}")

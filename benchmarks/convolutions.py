@@ -148,7 +148,7 @@ def lines(cases: list[Case], is_tiny: bool, is_channels_last: bool) -> Iterator[
 
 
 def main() -> int:
-    parser = parser_for("convolutions", __doc__)
+    parser = parser_for("benchmarks.convolutions", __doc__)
     parser.add_argument("--channels-last", action="store_true", help="store the tensors that way")
     options, rows = parse_with_words(parser, [case.words for case in CASES])
     place = place_to_measure(options.tiny)

@@ -1,19 +1,29 @@
 """The frame and the colours of a result's plot."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from benchmarks.saved import Rows
+from benchmarks.saved import Document, Rows
 
 OURS, THEIRS = "#d55e00", "#333333"
 
+Plot = Callable[[Rows, Figure], None]
 
-def draw(plot: Callable[[Rows, Figure], None], rows: Rows, title: str, path: Path) -> None:
+
+def size_axis(axes: Axes, sizes: Sequence[int], name: str) -> None:
+    axes.set_xscale("log")
+    axes.set_xticks(sizes, list(map(str, sizes)), fontsize=8)
+    axes.set_xticks([], minor=True)
+    axes.set_xlabel(name)
+
+
+def draw(plot: Plot, title: str, document: Document, path: Path) -> None:
     figure = Figure(figsize=(10, 4.6), dpi=110, layout="constrained")
-    plot(rows, figure)
-    figure.suptitle(title, fontweight="bold")
+    plot(document["rows"], figure)
+    figure.suptitle(f"{title} ({document['card']})", fontweight="bold")
     for axes in figure.axes:
         axes.grid(alpha=0.25)
         axes.set_axisbelow(True)

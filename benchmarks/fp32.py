@@ -129,7 +129,7 @@ def _lines(benchmark: Benchmark, chosen: list[Words]) -> Iterator[Line]:
 
 def main() -> int:
     known = [*(row.words for row in ROWS), ("workspace",), ("first",)]
-    options, chosen = parse_with_words(parser_for("fp32", __doc__), known)
+    options, chosen = parse_with_words(parser_for("benchmarks.fp32", __doc__), known)
     place, reason = (machine.CPU, None) if options.tiny else machine.best_place()
     if reason:
         sys.exit(f"This benchmark needs a GPU: {reason}.")

@@ -86,7 +86,7 @@ def lines(rows: list[Row], place: Place, is_tiny: bool) -> Iterator[Line]:
 
 
 def main() -> int:
-    options, chosen = parse_with_words(parser_for("fp64", __doc__), [row.words for row in ROWS])
+    options, chosen = parse_with_words(parser_for("benchmarks.fp64", __doc__), [row.words for row in ROWS])
     place = machine.CPU if options.tiny else machine.gpu(0)
     print(f"On the {place.name}")
     with place.current():

@@ -95,7 +95,7 @@ def measure(row: Row, budget: float) -> Line:
 
 
 def main() -> int:
-    options = parser_for("host", __doc__).parse_args()
+    options = parser_for("benchmarks.host", __doc__).parse_args()
     shrink, budget = (SHRINK, 1e-3) if options.tiny else (1, timing.BUDGET)
     os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # or the larger rows would go to a GPU
     print(f"ape {ape.__version__} on the {machine.CPU.name}, against NumPy {np.__version__}")

@@ -65,7 +65,7 @@ def measure(row: Row, place: Place, n: int, budget: float) -> Line:
 
 
 def main() -> int:
-    options = parser_for("integers", __doc__).parse_args()
+    options = parser_for("benchmarks.integers", __doc__).parse_args()
     place, n, budget = (machine.CPU, 48, 1e-3) if options.tiny else (machine.gpu(), 8192, timing.BUDGET)
     print(f"ape {ape.__version__} on the {place.name}, n = {n}")
     rows = (row for row in ROWS if place.is_gpu or "engine" not in row.options)

@@ -154,7 +154,7 @@ def _line(title: str, target: float, result: Result) -> Line:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = parser_for("narrow", __doc__)
+    parser = parser_for("benchmarks.narrow", __doc__)
     parser.add_argument("words", nargs="*", help="run only the rows whose title holds one of these")
     options = parser.parse_args(arguments)
     rows = [row for row in ROWS if not options.words or any(word in row[0] for word in options.words)]

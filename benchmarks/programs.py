@@ -125,7 +125,7 @@ GROUPS: dict[str, Callable[[Benchmark], Iterator[Line]]] = {
 
 
 def main() -> int:
-    options, rows = parse_with_words(parser_for("programs", __doc__), [(name,) for name in GROUPS])
+    options, rows = parse_with_words(parser_for("benchmarks.programs", __doc__), [(name,) for name in GROUPS])
     benchmark = Benchmark(Setting(place := place_to_measure(options.tiny)))
     print("Times and errors are ours/theirs.")
     return report((line for (name,) in rows for line in GROUPS[name](benchmark)), options, place.name)

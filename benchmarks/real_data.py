@@ -104,7 +104,7 @@ def _rows() -> dict[Words, Callable[[Benchmark], Iterator[Result]]]:
 
 def main() -> int:
     rows = _rows()
-    options, chosen = parse_with_words(parser_for("real_data", __doc__), list(rows))
+    options, chosen = parse_with_words(parser_for("benchmarks.real_data", __doc__), list(rows))
     place = place_to_measure(options.tiny)
     benchmark = Benchmark(Setting(place))
     print(f"Columns: group, target, data, {COLUMNS}")

@@ -5,8 +5,7 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from benchmarks import saved
-from benchmarks.saved import Row
+from benchmarks.saved import Row, is_marked_wrong, save
 
 
 class Line(NamedTuple):
@@ -33,9 +32,9 @@ def report(lines: Iterable[Line], options: argparse.Namespace, card: str) -> int
             verdicts.append(met)
         if row:
             rows.append(row)
-    seconds, wrong = time.perf_counter() - began, sum(not row.get("right", True) for row in rows)
+    seconds, wrong = time.perf_counter() - began, sum(map(is_marked_wrong, rows))
     if options.out:
-        saved.save(options.out / f"{options.name}.json", rows, card, seconds, speeds_measured=not options.tiny)
-    outcome = "no targets apply" if options.tiny else f"{sum(verdicts)} met"
-    print(f"{len(verdicts)} rows in {seconds:.0f} s: {outcome}{f', and {wrong} WRONG' if wrong else ''}")
+        save(options.out / f"{options.name}.json", rows, card, seconds, speeds_measured=not options.tiny)
+    outcome = "no targets apply" if options.tiny or not verdicts else f"{sum(verdicts)} met"
+    print(f"{len(verdicts or rows)} rows in {seconds:.0f} s: {outcome}{f', and {wrong} WRONG' if wrong else ''}")
     return 0 if not wrong and (options.tiny or all(verdicts)) else 1

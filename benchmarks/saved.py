@@ -10,7 +10,7 @@ import re
 import shlex
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from ape.files import replace_text
 
 Row = dict[str, Any]
 Rows = list[Row]
+Document = dict[str, Any]  # a whole file, with the fields that paper_repro/README.md lists
 
 FORMAT, VERSION = "ape-result", 1
 
@@ -44,9 +45,13 @@ def _versions(torch: Any) -> dict[str, str]:
     return found | {name: installed[name] for name in _PACKAGES if name in installed}
 
 
-def _as_json(row: Row) -> str:
-    """JSON has no infinity and no NaN, so those become null."""
-    return json.dumps({key: None if isinstance(x, float) and not math.isfinite(x) else x for key, x in row.items()})
+def finite(row: Row) -> Row:
+    """The row as it is saved: JSON has no infinity and no NaN, so those become None."""
+    return {key: None if isinstance(x, float) and not math.isfinite(x) else x for key, x in row.items()}
+
+
+def is_marked_wrong(row: Row) -> bool:
+    return not row.get("right", True)
 
 
 def save(path: Path, rows: Rows, card: str, seconds: float, speeds_measured: bool) -> None:
@@ -64,12 +69,12 @@ def save(path: Path, rows: Rows, card: str, seconds: float, speeds_measured: boo
         "speeds_measured": speeds_measured,
     }
     lines = [f" {json.dumps(key)}: {json.dumps(value)}," for key, value in document.items()]
-    table = ",\n".join(f"  {_as_json(row)}" for row in rows)
+    table = ",\n".join(f"  {json.dumps(finite(row))}" for row in rows)
     replace_text(path, "\n".join(["{", *lines, ' "rows": [', table, " ]", "}", ""]))
 
 
-def load(path: Path) -> dict[str, Any] | None:
-    """The saved result, or None if there is none."""
+def load(path: Path, is_wrong: Callable[[Row], bool] = is_marked_wrong) -> Document | None:
+    """The saved result, or None if there is none. One with a wrong answer is refused: its speeds mean nothing."""
     try:
         document = json.loads(path.read_bytes())
     except FileNotFoundError:
@@ -78,6 +83,9 @@ def load(path: Path) -> dict[str, Any] | None:
         raise ResultError(f"{path} cannot be read: {error}") from error
     if not isinstance(document, dict) or (document.get("format"), document.get("version")) != (FORMAT, VERSION):
         raise ResultError(f"{path} is not a result of format '{FORMAT}', version {VERSION}.")
+    with reading(path):
+        if wrong := next(filter(is_wrong, document["rows"]), None):
+            raise ResultError(f"An answer was wrong in {path}: {json.dumps(wrong)}")
     return document
 
 

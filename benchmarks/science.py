@@ -100,7 +100,7 @@ GROUPS: dict[str, Callable[[bool], Iterator[Line]]] = {"cupy": cupy_script, "net
 
 
 def main() -> int:
-    options, rows = parse_with_words(parser_for("science", __doc__), [(name,) for name in GROUPS])
+    options, rows = parse_with_words(parser_for("benchmarks.science", __doc__), [(name,) for name in GROUPS])
     place = place_to_measure(options.tiny)
     return report((line for (name,) in rows for line in GROUPS[name](options.tiny)), options, place.name)
 

@@ -178,7 +178,7 @@ GROUPS = {"batches": _batches, "squares": _squares, "random": _random}
 
 
 def main() -> int:
-    parser = parser_for("shapes", __doc__)
+    parser = parser_for("benchmarks.shapes", __doc__)
     parser.add_argument("--verbose", action="store_true", help="print every shape, not only the slowest")
     options, rows = parse_with_words(parser, [(name,) for name in GROUPS])
     place = place_to_measure(options.tiny)

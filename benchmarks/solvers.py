@@ -126,7 +126,7 @@ def lines(rows: list[Row], is_tiny: bool) -> Iterator[Line]:
 
 
 def main() -> int:
-    options, chosen = parse_with_words(parser_for("solvers", __doc__), [row.words for row in ROWS])
+    options, chosen = parse_with_words(parser_for("benchmarks.solvers", __doc__), [row.words for row in ROWS])
     place = place_to_measure(options.tiny)
     if not options.tiny:
         torch.backends.cuda.preferred_linalg_library("cusolver")

@@ -151,7 +151,7 @@ def lines(names: list[str], at: Setting, is_verbose: bool) -> Iterator[Line]:
 
 
 def main() -> int:
-    parser = parser_for("switch", __doc__)
+    parser = parser_for("benchmarks.switch", __doc__)
     parser.add_argument("--report", action="store_true", help="print each program's ape.report()")
     options, rows = parse_with_words(parser, [(name,) for name in PROGRAMS])
     place = place_to_measure(options.tiny)

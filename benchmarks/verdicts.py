@@ -166,7 +166,7 @@ GROUPS: dict[str, Callable[[Benchmark], Iterator[Line]]] = {
 
 
 def main() -> int:
-    options, rows = parse_with_words(parser_for("verdicts", __doc__), [(name,) for name in GROUPS])
+    options, rows = parse_with_words(parser_for("benchmarks.verdicts", __doc__), [(name,) for name in GROUPS])
     benchmark = Benchmark(Setting(place_to_measure(options.tiny)))
     return report((line for (name,) in rows for line in GROUPS[name](benchmark)), options, benchmark.place.name)
 

@@ -44,8 +44,8 @@ class Comparison:
         return f"{self.name}: the answers {'agree' if self.agrees else 'DIFFER'} ({self.evidence}). {speed}"
 
 
-def compare(application: Application, small: bool) -> Comparison:
-    on_gpu = torch.cuda.is_available()
+def compare(application: Application, small: bool, on_cpu: bool = False) -> Comparison:
+    on_gpu = torch.cuda.is_available() and not on_cpu
     torch.backends.cuda.matmul.fp32_precision = torch.backends.cudnn.conv.fp32_precision = "ieee"
     torch.backends.cudnn.benchmark = True
     torch.manual_seed(0)

@@ -1,6 +1,7 @@
 """Measure every result, draw it, and write a page that sets them beside the paper's."""
 
-from paper_repro import command, summary
+from paper_repro import summary
+from paper_repro.experiment import main
 
 if __name__ == "__main__":
-    command.main(summary.RESULTS, __doc__, summary.write)
+    main(summary.EXPERIMENTS, __doc__, summary.write)

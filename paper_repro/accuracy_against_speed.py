@@ -11,19 +11,19 @@ from matplotlib.figure import Figure
 from ape.measure.accuracy import relative_error
 from benchmarks.drawing import OURS, THEIRS
 from benchmarks.saved import Row, Rows
-from paper_repro import command, methods, plots
-from paper_repro.machine import Machine
-from paper_repro.results import Result
+from benchmarks.setting import Setting
+from paper_repro import methods, plots
+from paper_repro.experiment import Experiment, main
 
 _LIBRARIES = {"ape": (OURS, "o"), "JAX": ("#0072b2", "^"), "Triton": ("#009e73", "v")}
 
 
-def measure(machine: Machine) -> Iterator[Row]:
-    n = 256 if machine.is_small else 8192
-    a, b = machine.random("N(0,1)", 2, n, n)
+def measure(at: Setting) -> Iterator[Row]:
+    n = at.size(8192, 256)
+    a, b = at.normal(2, n, n)
     exact = a.double() @ b.double()
-    ours, others = methods.of_ape(machine, "auto", "fp32b", "fp32t", "fp16x2"), methods.of_other_libraries(machine)
-    for name, method in (ours | methods.of_pytorch(machine, tf32=True) | others).items():
+    ours, others = methods.of_ape(at, "auto", "fp32b", "fp32t", "fp16x2"), methods.of_other_libraries(at)
+    for name, method in (ours | methods.of_pytorch(at, with_tf32=True) | others).items():
         try:
             step = method(a, b)
             result = torch.from_dlpack(step())
@@ -32,7 +32,8 @@ def measure(machine: Machine) -> Iterator[Row]:
                 raise
             yield {"method": name, "failed": type(error).__name__}
             continue
-        yield {"method": name, "n": n, "error": relative_error(result, exact), "seconds": machine.seconds(step, 0.3)}
+        row = {"method": name, "n": n, "error": relative_error(result, exact)}
+        yield row | {"seconds": methods.seconds(at, step, 0.3)}
 
 
 def plot(rows: Rows, figure: Figure) -> None:
@@ -63,7 +64,7 @@ def plot(rows: Rows, figure: Figure) -> None:
     axes.set_ylabel("Relative Frobenius error against FP64 (better below)")
 
 
-RESULT = Result("accuracy_against_speed", "Accuracy against speed", measure, plot)
+EXPERIMENT = Experiment("accuracy_against_speed", "Accuracy against speed", measure, plot)
 
 if __name__ == "__main__":
-    command.main([RESULT], __doc__)
+    main([EXPERIMENT], __doc__)

@@ -10,16 +10,16 @@ from dataclasses import asdict
 from matplotlib.figure import Figure
 
 from benchmarks.saved import Row, Rows
+from benchmarks.setting import Setting
 from examples import bert, cnn, kmeans, knn, lu
 from examples.comparison import compare
-from paper_repro import command, plots
-from paper_repro.machine import Machine
-from paper_repro.results import Result
+from paper_repro import plots
+from paper_repro.experiment import Experiment, main
 
 
-def measure(machine: Machine) -> Iterator[Row]:
+def measure(at: Setting) -> Iterator[Row]:
     for module in (knn, kmeans, bert, cnn, lu):
-        yield asdict(compare(module.APPLICATION, machine.is_small))
+        yield asdict(compare(module.APPLICATION, at.is_small, on_cpu=not at.place.is_gpu))
 
 
 def plot(rows: Rows, figure: Figure) -> None:
@@ -27,7 +27,7 @@ def plot(rows: Rows, figure: Figure) -> None:
     plots.speedups(figure.subplots(), rows, lambda row: row["name"], rotation=0)
 
 
-RESULT = Result("applications", "Applications", measure, plot, lambda row: not row["agrees"])
+EXPERIMENT = Experiment("applications", "Applications", measure, plot, lambda row: not row["agrees"])
 
 if __name__ == "__main__":
-    command.main([RESULT], __doc__)
+    main([EXPERIMENT], __doc__)

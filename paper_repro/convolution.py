@@ -11,24 +11,24 @@ import ape
 from ape.measure.accuracy import relative_error
 from benchmarks.layers import NETWORKS
 from benchmarks.saved import Row, Rows, grouped
-from paper_repro import command, plots
-from paper_repro.machine import Machine
-from paper_repro.results import Result
+from benchmarks.setting import Setting
+from paper_repro import methods, plots
+from paper_repro.experiment import Experiment, main
 
 
-def measure(machine: Machine) -> Iterator[Row]:
-    torch.backends.cudnn.benchmark, images = True, 1 if machine.is_small else 64
+def measure(at: Setting) -> Iterator[Row]:
+    images = at.size(64, 1)
     for network, layers in NETWORKS.items():
-        for layer in layers[-1:] if machine.is_small else layers:
-            x = machine.random("N(0,1)", images, layer.channels, layer.side, layer.side)
-            weight = machine.random("N(0,1)", layer.outputs, layer.channels, layer.taps, layer.taps)
+        for layer in layers[-1:] if at.is_small else layers:
+            x = at.normal(images, layer.channels, layer.side, layer.side)
+            weight = at.normal(layer.outputs, layer.channels, layer.taps, layer.taps)
             options: dict[str, Any] = {"stride": layer.stride, "padding": layer.taps // 2}
             exact = torch.conv2d(x[-2:].double(), weight.double(), **options)
             row: Row = {"network": network, "layer": str(layer), "images": images}
-            for prefix, function in (("", partial(ape.conv2d, engine=machine.engine)), ("native_", torch.conv2d)):
+            for prefix, function in (("", partial(ape.conv2d, engine=at.engine)), ("native_", torch.conv2d)):
                 step = partial(function, x, weight, **options)
                 row[f"{prefix}error"] = relative_error(step()[-2:], exact)
-                row[f"{prefix}seconds"] = machine.seconds(step, 0.05)
+                row[f"{prefix}seconds"] = methods.seconds(at, step, 0.05)
             yield row
 
 
@@ -41,7 +41,7 @@ def plot(rows: Rows, figure: Figure) -> None:
         axes.label_outer()
 
 
-RESULT = Result("convolution", "Convolution", measure, plot)
+EXPERIMENT = Experiment("convolution", "Convolution", measure, plot)
 
 if __name__ == "__main__":
-    command.main([RESULT], __doc__)
+    main([EXPERIMENT], __doc__)

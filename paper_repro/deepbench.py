@@ -12,22 +12,22 @@ from ape.measure.accuracy import relative_error
 from benchmarks.deepbench import deepbench_shapes
 from benchmarks.replay import Replayer
 from benchmarks.saved import Row, Rows
-from paper_repro import command, plots
-from paper_repro.machine import Machine
-from paper_repro.results import Result
+from benchmarks.setting import Setting
+from paper_repro import plots
+from paper_repro.experiment import Experiment, main
 
 
-def _matrices(machine: Machine, count: int, rows: int, columns: int, op: str) -> Tensor:
+def _matrices(at: Setting, count: int, rows: int, columns: int, op: str) -> Tensor:
     if op == "T":
-        return machine.random("N(0,1)", count, columns, rows).mT
-    return machine.random("N(0,1)", count, rows, columns)
+        return at.normal(count, columns, rows).mT
+    return at.normal(count, rows, columns)
 
 
-def measure(machine: Machine) -> Iterator[Row]:
+def measure(at: Setting) -> Iterator[Row]:
     replayer = Replayer()
-    for shape in deepbench_shapes()[: 3 if machine.is_small else None]:
+    for shape in deepbench_shapes()[: 3 if at.is_small else None]:
         m, n, k, op, turns = shape.m, shape.n, shape.k, shape.op, shape.cold_turns(itemsize=4)
-        pairs = list(zip(_matrices(machine, turns, m, k, op[0]), _matrices(machine, turns, k, n, op[1]), strict=True))
+        pairs = list(zip(_matrices(at, turns, m, k, op[0]), _matrices(at, turns, k, n, op[1]), strict=True))
         exact, row = pairs[-1][0].double() @ pairs[-1][1].double(), {"m": m, "n": n, "k": k, "op": op}
         for prefix, function in (("", ape.matmul), ("native_", torch.mm)):
             out = torch.full_like(exact, torch.nan, dtype=torch.float32)
@@ -41,7 +41,9 @@ def plot(rows: Rows, figure: Figure) -> None:
     plots.speedups(figure.subplots(), by_work, lambda row: "{m}x{n}x{k} {op}".format(**row))
 
 
-RESULT = Result("deepbench", "DeepBench, from the least work to the most", measure, plot, measures_accuracy=False)
+EXPERIMENT = Experiment(
+    "deepbench", "DeepBench, from the least work to the most", measure, plot, measures_accuracy=False
+)
 
 if __name__ == "__main__":
-    command.main([RESULT], __doc__)
+    main([EXPERIMENT], __doc__)

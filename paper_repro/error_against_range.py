@@ -14,9 +14,9 @@ from torch import Tensor
 import ape
 from ape.measure.accuracy import Reference
 from benchmarks.saved import Row, Rows, grouped
-from paper_repro import command, methods, plots
-from paper_repro.machine import Machine
-from paper_repro.results import Result
+from benchmarks.setting import Setting
+from paper_repro import methods, plots
+from paper_repro.experiment import Experiment, main
 
 MAGNITUDE, SPREAD = "A times 2^e", "Opposite scales along k, up to 2^e either way"
 
@@ -44,9 +44,9 @@ def bare_product(a: Tensor, b: Tensor, rounded: Callable[[Tensor], Tensor], coun
     return sum(piece @ sum(right[: count - index]) for index, piece in enumerate(pieces(a)))
 
 
-def _operands(machine: Machine) -> Iterator[tuple[str, int, Tensor, Tensor]]:
-    n, step = (128, 20) if machine.is_small else (4096, 4)
-    a, b = machine.random("N(0,1)", 2, n, n)
+def _operands(at: Setting) -> Iterator[tuple[str, int, Tensor, Tensor]]:
+    n, step = (128, 20) if at.is_small else (4096, 4)
+    a, b = at.normal(2, n, n)
     for e in range(-128, 117, step):
         yield MAGNITUDE, e, a * 2.0**e, b
     for e in range(0, 101, step):
@@ -54,16 +54,16 @@ def _operands(machine: Machine) -> Iterator[tuple[str, int, Tensor, Tensor]]:
         yield SPREAD, e, a * scales, b / scales[:, None]
 
 
-def measure(machine: Machine) -> Iterator[Row]:
-    compared = methods.of_ape(machine, "auto", "fp32f", "fp32b", "fp32t") | methods.of_pytorch(machine)
-    for sweep, e, a, b in _operands(machine):
+def measure(at: Setting) -> Iterator[Row]:
+    compared = methods.of_ape(at, "auto", "fp32f", "fp32b", "fp32t") | methods.of_pytorch(at)
+    for sweep, e, a, b in _operands(at):
         reference = Reference(a, b, allows_underflow=False)
         for name in (*BARE, *compared):
             result = bare_product(a, b, *BARE[name]) if name in BARE else compared[name](a, b)()
             worst = min(reference.error(result).worst * 2.0**-24, 1.0)  # 1: nothing is left
             row = {"sweep": sweep, "e": e, "method": name, "error": worst}
             if name.startswith("ape"):
-                ran = ape.explain(a, b, algo=name.split()[1], engine=machine.engine)
+                ran = ape.explain(a, b, algo=name.split()[1], engine=at.engine)
                 row |= {"ran": str(ran.algo), "repaired": ran.repaired / result.numel()}
             yield row
 
@@ -84,7 +84,7 @@ def plot(rows: Rows, figure: Figure) -> None:
     columns[1][0].legend(loc="center right", bbox_to_anchor=(1, 0.66))
 
 
-RESULT = Result("error_against_range", "Error against exponent range", measure, plot, plots_speed=False)
+EXPERIMENT = Experiment("error_against_range", "Error against exponent range", measure, plot, plots_speed=False)
 
 if __name__ == "__main__":
-    command.main([RESULT], __doc__)
+    main([EXPERIMENT], __doc__)

@@ -9,16 +9,16 @@ from operator import itemgetter
 from matplotlib.figure import Figure
 
 from benchmarks.saved import Row, Rows, grouped
-from paper_repro import command, methods, plots
-from paper_repro.machine import Machine
-from paper_repro.results import Result, is_inaccurate
+from benchmarks.setting import Setting
+from paper_repro import methods, plots
+from paper_repro.experiment import Experiment, is_inaccurate, main
 
 
-def measure(machine: Machine) -> Iterator[Row]:
-    compared = methods.of_ape(machine, "auto", "fp32f", "fp32b", "fp32t") | methods.of_pytorch(machine)
-    for data in ("U(0,1)", "N(0,1)"):
-        for n in machine.sizes(128, 16384):
-            a, b = machine.random(data, 2, n, n)
+def measure(at: Setting) -> Iterator[Row]:
+    compared = methods.of_ape(at, "auto", "fp32f", "fp32b", "fp32t") | methods.of_pytorch(at)
+    for data, random in ("U(0,1)", at.uniform), ("N(0,1)", at.normal):
+        for n in methods.sizes(at):
+            a, b = random(2, n, n)
             exact = a.double() @ b.double()
             for name, method in compared.items():
                 errors = (method(a, b)() - exact).div_(exact).abs_()
@@ -44,7 +44,7 @@ def is_wrong(row: Row) -> bool:
     return row["maximum"] is None or (row["data"] == "U(0,1)" and is_inaccurate(row, "mean"))
 
 
-RESULT = Result("error_against_size", "Error against size", measure, plot, is_wrong, plots_speed=False)
+EXPERIMENT = Experiment("error_against_size", "Error against size", measure, plot, is_wrong, plots_speed=False)
 
 if __name__ == "__main__":
-    command.main([RESULT], __doc__)
+    main([EXPERIMENT], __doc__)

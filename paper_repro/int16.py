@@ -8,9 +8,9 @@ from torch import Tensor
 
 import ape
 from benchmarks.saved import Row, Rows
-from paper_repro import command, plots
-from paper_repro.machine import Machine
-from paper_repro.results import Result
+from benchmarks.setting import Setting
+from paper_repro import methods, plots
+from paper_repro.experiment import Experiment, main
 
 PEER, EXACT = "cast and DGEMM", "ape, to int64"
 
@@ -19,20 +19,20 @@ def _in_doubles(a: Tensor, b: Tensor) -> Tensor:
     return (a.double() @ b.double()).long()
 
 
-def measure(machine: Machine) -> Iterator[Row]:
-    ours = partial(ape.gemm_int16, engine=machine.engine)
+def measure(at: Setting) -> Iterator[Row]:
+    ours = partial(ape.gemm_int16, engine=at.engine)
     compared: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
         EXACT: ours,
         "ape, wrapping to int32": partial(ours, algo="int16", out_dtype="int32"),
         PEER: _in_doubles,
     }
-    for n in machine.sizes(128, 16384):
-        a, b = (machine.random("U(0,1)", 2, n, n) * 2**16 - 2**15).floor().short()
+    for n in methods.sizes(at):
+        a, b = (at.uniform(2, n, n) * 2**16 - 2**15).floor().short()
         exact = _in_doubles(a, b)
         for name, function in compared.items():
             result = function(a, b)
             wrong = None if name == PEER else int((result != exact.to(result.dtype)).sum())
-            yield {"n": n, "method": name, "wrong": wrong, "seconds": machine.seconds(partial(function, a, b))}
+            yield {"n": n, "method": name, "wrong": wrong, "seconds": methods.seconds(at, partial(function, a, b))}
 
 
 def plot(rows: Rows, figure: Figure) -> None:
@@ -42,7 +42,7 @@ def plot(rows: Rows, figure: Figure) -> None:
     axes.legend()
 
 
-RESULT = Result("int16", "INT16", measure, plot, lambda row: bool(row["wrong"]))
+EXPERIMENT = Experiment("int16", "INT16", measure, plot, lambda row: bool(row["wrong"]))
 
 if __name__ == "__main__":
-    command.main([RESULT], __doc__)
+    main([EXPERIMENT], __doc__)

@@ -1,4 +1,4 @@
-"""The ways to multiply two FP32 matrices that the results compare."""
+"""The ways to multiply two FP32 matrices that the results compare, and how they are timed."""
 
 import importlib.util
 import os
@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 import ape
-from ape.measure.timing import Step
-from paper_repro.machine import Machine
+from ape.measure.timing import BUDGET, Step, sustained_seconds
+from benchmarks.setting import Setting, tf32
 
 Method = Callable[[Tensor, Tensor], Step]  # does what is not to be timed, and returns the call
 
@@ -26,11 +26,8 @@ def _calling(function: Callable[[Tensor, Tensor], Tensor]) -> Method:
 
 
 def _tf32(a: Tensor, b: Tensor) -> Tensor:
-    torch.backends.cuda.matmul.fp32_precision = "tf32"
-    try:
+    with tf32():
         return a @ b
-    finally:
-        torch.backends.cuda.matmul.fp32_precision = "ieee"
 
 
 def _jax(preset: str, a: Tensor, b: Tensor) -> Step:
@@ -47,20 +44,43 @@ def _triton(precision: str, a: Tensor, b: Tensor) -> Step:
     return partial(matmul, a, b, precision)
 
 
-def of_ape(machine: Machine, *algos: str) -> dict[str, Method]:
-    return {f"ape {algo}": _calling(partial(ape.gemm_fp32, algo=algo, engine=machine.engine)) for algo in algos}
+def of_ape(at: Setting, *algos: str) -> dict[str, Method]:
+    return {f"ape {algo}": _calling(partial(ape.gemm_fp32, algo=algo, engine=at.engine)) for algo in algos}
 
 
-def of_pytorch(machine: Machine, tf32: bool = False) -> dict[str, Method]:
-    """On a GPU these are cuBLAS's."""
-    return {NATIVE: _calling(torch.mm)} | ({"cuBLAS TF32": _calling(_tf32)} if tf32 and machine.on_gpu else {})
+def of_pytorch(at: Setting, with_tf32: bool = False) -> dict[str, Method]:
+    """PyTorch's own products, which on a GPU are cuBLAS's."""
+    return {NATIVE: _calling(torch.mm)} | ({"cuBLAS TF32": _calling(_tf32)} if with_tf32 and at.place.is_gpu else {})
 
 
-def of_other_libraries(machine: Machine) -> dict[str, Method]:
+def of_other_libraries(at: Setting) -> dict[str, Method]:
     """The split products of JAX and Triton, where those are installed. They need a GPU."""
     found: dict[str, Method] = {}
-    if machine.on_gpu and importlib.util.find_spec("jax"):
+    if at.place.is_gpu and importlib.util.find_spec("jax"):
         found |= {f"JAX {x.partition('_')[0].lower()}{x[-2:].lower()}": partial(_jax, x) for x in _JAX_PRESETS}
-    if machine.on_gpu and importlib.util.find_spec("triton"):
+    if at.place.is_gpu and importlib.util.find_spec("triton"):
         found |= {f"Triton {x}": partial(_triton, x) for x in _TRITON_PRECISIONS}
     return found
+
+
+def sizes(at: Setting) -> list[int]:
+    """The powers of two from 128 to 16384, or in a small run the first two."""
+    return [128 << i for i in range(at.size(8, 2))]
+
+
+def seconds(at: Setting, step: Step, budget: float = BUDGET) -> float | None:
+    """The mean of back-to-back calls by the wall clock, over about `budget` seconds. None without a GPU."""
+    if not at.place.is_gpu:
+        return None
+    result: object = None
+
+    def call() -> None:
+        nonlocal result
+        result = step()
+
+    def wait() -> None:
+        if hasattr(result, "block_until_ready"):  # JAX launches from a thread of its own
+            result.block_until_ready()
+        torch.cuda.synchronize()
+
+    return sustained_seconds(call, wait, budget, fewest=2)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from matplotlib.axes import Axes
 
-from benchmarks.drawing import OURS, THEIRS
+from benchmarks.drawing import OURS, THEIRS, size_axis
 from benchmarks.saved import Row, Rows, grouped, speedup
 from paper_repro.methods import NATIVE
 
@@ -21,11 +21,7 @@ def lines(axes: Axes, rows: Rows, x: str, y: Callable[[Row], float], marker: str
 
 def by_size(axes: Axes, rows: Rows, y: Callable[[Row], float]) -> None:
     lines(axes, rows, "n", y)
-    sizes = list(grouped(rows, "n"))
-    axes.set_xscale("log")
-    axes.set_xticks(sizes, list(map(str, sizes)), fontsize=8)
-    axes.set_xticks([], minor=True)
-    axes.set_xlabel("n")
+    size_axis(axes, list(grouped(rows, "n")), "n")
 
 
 def speedups(axes: Axes, rows: Rows, label: Callable[[Row], str], rotation: int = 90) -> None:

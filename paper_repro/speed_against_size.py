@@ -8,21 +8,22 @@ from matplotlib.figure import Figure
 from ape.measure.accuracy import relative_error
 from benchmarks.replay import Replayer
 from benchmarks.saved import Row, Rows
-from paper_repro import command, methods, plots
-from paper_repro.machine import Machine
-from paper_repro.results import Result
+from benchmarks.setting import Setting
+from paper_repro import methods, plots
+from paper_repro.experiment import Experiment, main
 
 _CHECKED_ROWS = 128
 
 
-def measure(machine: Machine) -> Iterator[Row]:
+def measure(at: Setting) -> Iterator[Row]:
     replayer = Replayer()
-    for n in machine.sizes(128, 16384):
-        a, b = machine.random("N(0,1)", 2, n, n)
+    for n in methods.sizes(at):
+        a, b = at.normal(2, n, n)
         exact = a[-_CHECKED_ROWS:].double() @ b.double()
-        for name, method in (methods.of_ape(machine, "auto", "fp32b", "fp32t") | methods.of_pytorch(machine)).items():
+        for name, method in (methods.of_ape(at, "auto", "fp32b", "fp32t") | methods.of_pytorch(at)).items():
             step = method(a, b)
-            called, replayed = machine.seconds(step), replayer.seconds([step] * (10 if n <= 2048 else 1), budget=0.1)
+            called = methods.seconds(at, step)
+            replayed = replayer.seconds([step] * (10 if n <= 2048 else 1), budget=0.1)
             error = relative_error(step()[-_CHECKED_ROWS:], exact)
             yield {"n": n, "method": name, "error": error, "seconds": called, "replayed_seconds": replayed}
 
@@ -36,7 +37,7 @@ def plot(rows: Rows, figure: Figure) -> None:
     figure.axes[0].legend()
 
 
-RESULT = Result("speed_against_size", "Speed against size", measure, plot, measures_accuracy=False)
+EXPERIMENT = Experiment("speed_against_size", "Speed against size", measure, plot, measures_accuracy=False)
 
 if __name__ == "__main__":
-    command.main([RESULT], __doc__)
+    main([EXPERIMENT], __doc__)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import geometric_mean
 
-from benchmarks.saved import ResultError, Rows, grouped, reading, speedup
+from benchmarks.saved import ResultError, Rows, grouped, load, reading, speedup
 from paper_repro import (
     accuracy_against_speed,
     applications,
@@ -27,7 +27,7 @@ _MODULES = (
     convolution,
     applications,
 )
-RESULTS = [module.RESULT for module in _MODULES]
+EXPERIMENTS = [module.EXPERIMENT for module in _MODULES]
 
 _HEADING = "# Results:"
 _PAPER = """The paper's figures are those of its abstract (Ma et al., ICS 2022). **The cards differ**: it was
@@ -85,7 +85,7 @@ def _agreements(rows: Rows) -> Iterator[str]:
 
 
 def _page(folder: Path) -> Iterator[str]:
-    documents = {result.name: document for result in RESULTS if (document := result.load(folder))}
+    documents = {x.name: document for x in EXPERIMENTS if (document := load(folder / f"{x.name}.json"))}
     cards = ", ".join(dict.fromkeys(document["card"] for document in documents.values()))
     seconds = sum(document["seconds"] for document in documents.values())
     yield f"{_HEADING} {cards}\n"
@@ -95,14 +95,14 @@ def _page(folder: Path) -> Iterator[str]:
     timed = {name: document["rows"] for name, document in documents.items() if document["speeds_measured"]}
     yield from [*_table(timed), f"\n{_PAPER}\n"] if timed else ["Speeds were not measured: there was no GPU.\n"]
     for module in _MODULES:
-        result = module.RESULT
-        if result.name not in documents:
+        name, title = module.EXPERIMENT.name, module.EXPERIMENT.title
+        if name not in documents:
             continue
-        yield f"## {result.title}\n\n{module.__doc__.strip() if module.__doc__ else ''} [Rows]({result.name}.json).\n"
-        if (folder / f"{result.name}.png").exists():
-            yield f"![{result.title}]({result.name}.png)\n"
+        yield f"## {title}\n\n{module.__doc__.strip() if module.__doc__ else ''} [Rows]({name}.json).\n"
+        if (folder / f"{name}.png").exists():
+            yield f"![{title}]({name}.png)\n"
         if module is applications:
-            yield from _agreements(documents[result.name]["rows"])
+            yield from _agreements(documents[name]["rows"])
 
 
 def write(folder: Path) -> None:

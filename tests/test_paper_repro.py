@@ -44,6 +44,29 @@ def test_without_a_gpu_it_measures_accuracy_and_says_so(tmp_path):
     check_the_ranges(saved["error_against_range"]["rows"])
 
 
+def test_a_tiny_run_stays_on_the_cpu(tmp_path):
+    assert "Speeds were not measured" in python("-m", "paper_repro.applications", "--tiny", "--out", tmp_path)
+    saved = documents(tmp_path)["applications"]
+    assert not saved["speeds_measured"]
+    assert [(row["seconds"], row["right"]) for row in saved["rows"]] == [(None, True)] * 5
+
+
+@pytest.mark.parametrize("wrong", ["a @ b * 1.001", "a @ b * float('nan')"])
+def test_a_wrong_answer_is_saved_as_wrong_and_not_drawn(tmp_path, wrong):
+    code = f"import ape, runpy; ape.gemm_fp32 = lambda a, b, **_: {wrong}; "
+    code += "runpy.run_module('paper_repro.error_against_size', run_name='__main__')"
+    assert "An answer was wrong" in python("-c", code, "--tiny", "--out", tmp_path, status=1)
+    rows = [row for row in documents(tmp_path)["error_against_size"]["rows"] if row["data"] == "U(0,1)"]
+    assert {row["method"] for row in rows if row["right"]} == {"native FP32"}
+    assert not list(tmp_path.glob("*.png"))
+
+
+def test_redrawing_needs_results_and_takes_no_other_folder(tmp_path):
+    assert "holds no results" in python("-m", "paper_repro", "--redraw", tmp_path, status=1)
+    assert "takes no --out" in python("-m", "paper_repro", "--redraw", tmp_path, "--out", tmp_path, status=2)
+    assert not list(tmp_path.iterdir())
+
+
 @pytest.mark.gpu
 def test_on_a_gpu_it_draws_everything(tmp_path):
     python("-m", "paper_repro", "--small", "--out", tmp_path)
@@ -127,10 +150,9 @@ def test_the_table_counts_every_shape():
 
 
 def test_it_and_the_examples_multiply_only_through_the_public_interface():
-    allowed = {"ape", "ape.torch", "ape.files", "ape.measure.accuracy", "ape.measure.timing"}
-    helpers = [
-        ROOT / "benchmarks" / name for name in ("deepbench.py", "drawing.py", "layers.py", "replay.py", "saved.py")
-    ]
+    allowed = {"ape", "ape.torch", "ape.files", *(f"ape.measure.{x}" for x in ("accuracy", "machine", "timing"))}
+    harness = "command", "deepbench", "drawing", "layers", "replay", "report", "saved", "setting"
+    helpers = [ROOT / "benchmarks" / f"{name}.py" for name in harness]
     for path in [*ROOT.glob("paper_repro/*.py"), *ROOT.glob("examples/*.py"), *helpers]:
         for node in ast.walk(ast.parse(path.read_bytes())):
             if isinstance(node, ast.Import | ast.ImportFrom):

@@ -6,7 +6,7 @@ from statistics import geometric_mean
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from benchmarks.drawing import OURS, THEIRS
+from benchmarks.drawing import OURS, THEIRS, size_axis
 from benchmarks.publish.figures import where
 from benchmarks.publish.programs import BOTH_PASSES, SOLVERS
 from benchmarks.saved import Rows, grouped, speedup
@@ -30,10 +30,7 @@ def _bars(axes: Axes, labels: Sequence[str], series: dict[str, tuple[str, list[f
 
 
 def _by_size(axes: Axes, sizes: Sequence[int], name: str) -> None:
-    axes.set_xscale("log")
-    axes.set_xticks(sizes, list(map(str, sizes)), fontsize=8)
-    axes.set_xticks([], minor=True)
-    axes.set_xlabel(name)
+    size_axis(axes, sizes, name)
     axes.axhline(1, color=THEIRS, linewidth=1)
 
 

@@ -2,10 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any
 
 from benchmarks.publish.figures import Run, Table, error, errors, extremes, mean, one, ratio, where
-from benchmarks.saved import Row, grouped, speedup
+from benchmarks.saved import Document, Row, grouped, speedup
 
 _PACKAGES = {
     "ape": "ape",
@@ -60,7 +59,7 @@ MEDIANS = "median_seconds", "native_median_seconds"
 _LEAST = 0.95  # the speed under which a call counts as slowed down
 
 
-def _source(document: dict[str, Any]) -> tuple[str, str, str]:
+def _source(document: Document) -> tuple[str, str, str]:
     versions = (f"{name} {document['versions'][key]}" for key, name in _PACKAGES.items() if key in document["versions"])
     return document["card"], document["date"], ", ".join(versions)
 
