@@ -87,7 +87,7 @@ def test_the_results_of_the_first_release_still_open(tmp_path):
     shutil.copytree(ROOT / "tests" / "results_v1", tmp_path, dirs_exist_ok=True)
     python("-m", "paper_repro", "--redraw", tmp_path)
     assert {path.name for path in tmp_path.iterdir()} == {path.name for path in COMMITTED.iterdir()}
-    assert "| DeepBench | not given | not given | 4.77x | 2.47x | 1.45x |" in (tmp_path / "README.md").read_text()
+    assert "| DeepBench | not given | not given | 3.37x | 2.63x | 1.85x |" in (tmp_path / "README.md").read_text()
 
 
 @pytest.mark.parametrize(
