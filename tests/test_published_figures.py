@@ -49,13 +49,6 @@ def test_the_pages_have_the_figures_of_the_saved_results():
     assert list(pages.rewritten(ROOT, Run(ROOT, "h200")).values()) == texts(ROOT), "run python -m benchmarks.publish"
 
 
-def test_the_saved_results_are_of_one_day_and_one_set_of_software():
-    documents = [json.loads(path.read_bytes()) for path in ROOT.glob("*/results/h200/*.json")]
-    versions = {entry for document in documents for entry in document["versions"].items()}
-    assert len({document["date"] for document in documents}) == 1, "run python -m benchmarks"
-    assert len(versions) == len(dict(versions)), "run python -m benchmarks"
-
-
 def test_the_headlines_by_arithmetic_of_their_own():
     speedups, (readme, _) = [row["native_seconds"] / row["seconds"] for row in rows_of("switch")], texts(ROOT)
     assert f"{statistics.geometric_mean(speedups):.2f}x; {min(speedups):.2f}x; {max(speedups):.2f}x" in readme
@@ -89,9 +82,17 @@ def test_new_results_reach_both_pages_and_the_plots(root, publish):
     assert drawn == set(re.findall(r"benchmarks/results/mine/(\w+)\.png", performance)) != set()
 
 
-def test_a_result_from_another_day_is_named(root):
-    edit(root, "solvers", lambda document: document.update(date="2001-02-03"))
-    assert "| `solvers` | NVIDIA H200 | 2001-02-03 |" in pages.rewritten(root, Run(root, "h200"))[root / PAGES[1]]
+@pytest.mark.parametrize("again", ["solvers", "switch"])
+def test_after_one_is_measured_again_each_result_has_its_own_date_and_software(root, again):
+    edit(root, again, lambda x: x.update(date="2001-02-03", versions=x["versions"] | {"torch": "9.8.7"}))
+    run = Run(root, "h200")
+    page = pages.rewritten(root, run)[root / "docs/performance.md"]
+    _, _, usual, *others = re.search(r"<!-- setting -->\n(.*?)\n<!-- end -->", page, re.S)[1].splitlines()
+    for name, document in run.documents.items():
+        (line,) = [x for x in others if f"`{name}`" in x] or [usual]
+        assert f"| {document['card']} | {document['date']} |" in line
+        assert f"PyTorch {document['versions']['torch']}" in line
+        assert ("2001-02-03" in line) == (name == again)
 
 
 @pytest.mark.parametrize(
