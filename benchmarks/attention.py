@@ -15,7 +15,7 @@ from torch import Tensor
 
 import ape.torch
 from ape.measure.accuracy import relative_error
-from ape.measure.timing import sustained_seconds
+from ape.measure.timing import Step, sustained_seconds
 from benchmarks.command import exit_with, parse_with_words, parser_for
 from benchmarks.report import Line, compared, report
 from benchmarks.setting import place_to_measure
@@ -101,7 +101,7 @@ def _errors(functions: list[Callable[..., Tensor]], tensors: list[Tensor], optio
     return [max(map(relative_error, _both_passes(function, tensors, options), exact)) for function in functions]
 
 
-def _race(steps: list[Callable[[], Any]], is_tiny: bool) -> list[float]:
+def _race(steps: list[Step], is_tiny: bool) -> list[float]:
     wait, budget = (torch.cpu.synchronize, 0) if is_tiny else (torch.cuda.synchronize, _SECONDS)
     rounds = [[sustained_seconds(step, wait, budget, 1) for step in steps] for _ in range(_ROUNDS)]
     return [min(each) for each in zip(*rounds, strict=True)]
@@ -118,7 +118,8 @@ def lines(cases: list[Case], is_tiny: bool) -> Iterator[Line]:
         our_step, their_step = _race([partial(_both_passes, x, tensors, options) for x in functions], is_tiny)
         rate = 4 * tensors[0].numel() * sized.length / (1 + options["is_causal"]) / ours / 1e12
         error, their_error = _errors(functions, tensors, options)
-        swept += [(theirs / ours, their_step / our_step)] * (case.group == "sweep")
+        if case.group == "sweep":
+            swept.append((theirs / ours, their_step / our_step))
         is_right = error <= max(2 * their_error, 1e-6)
         times = {"both_seconds": our_step, "native_both_seconds": their_step}
         yield Line(

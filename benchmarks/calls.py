@@ -55,7 +55,7 @@ def shapes() -> list[Shape]:
 
 
 def _race(steps: Sequence[Step], place: Place) -> list[float]:
-    """The two sides take turns, so that drift hits both alike, and each keeps its best round."""
+    """The seconds of each step's best round. They take turns, so that drift hits all alike."""
     wait, calls = (torch.cuda.synchronize, _CALLS) if place.is_gpu else (place.wait, 1)
     rounds = [[wall_seconds(step, wait, calls) for step in steps] for _ in range(_ROUNDS)]
     return [*map(min, zip(*rounds, strict=True))]
@@ -73,7 +73,7 @@ def measure(shape: Shape, peer: Peer, place: Place) -> Result:
 
 
 def _in_another_type(name: str, n: int, place: Place) -> Line:
-    """These go to cuBLAS, so there is no target."""
+    """Time a square in a type other than float32. It goes to cuBLAS, so there is no target."""
     a, b = Setting(place).normal(2, n, n, dtype=getattr(torch, name))
     steps, exact = (partial(ape.matmul, a, b), partial(torch.mm, a, b)), a.cdouble() @ b.cdouble()
     error, peer_error = (relative_error(step().cdouble(), exact) for step in steps)

@@ -10,7 +10,8 @@ import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -49,17 +50,15 @@ class Case(NamedTuple):
 
     @property
     def function(self) -> str:
-        return f"conv{'_transpose' * self.transposed}{len(self.sides)}d"
+        return f"conv{'_transpose' if self.transposed else ''}{len(self.sides)}d"
 
-    def bound(self, owner: Any) -> Callable[[Tensor, Tensor], Tensor]:
+    def bound(self, owner: ModuleType) -> Callable[[Tensor, Tensor], Tensor]:
         padding = (self.taps - self.stride) // 2 if self.transposed else (self.taps - 1) // 2 * self.dilation
         return partial(getattr(owner, self.function), stride=self.stride, padding=padding, dilation=self.dilation)
 
     def __str__(self) -> str:
-        sides = "x".join(map(str, self.sides))
-        return (
-            f"{self.model} {self.channels}>{self.outputs} at {sides}, {self.taps}/{self.stride}{'T' * self.transposed}"
-        )
+        sides, mark = "x".join(map(str, self.sides)), "T" if self.transposed else ""
+        return f"{self.model} {self.channels}>{self.outputs} at {sides}, {self.taps}/{self.stride}{mark}"
 
 
 # The other forms have the shapes of those models' layers with 64 channels or more.
@@ -85,7 +84,7 @@ CASES = [
 
 
 def _tensors(case: Case, device: str, is_channels_last: bool) -> list[Tensor]:
-    """x, the weight, and the result's gradient."""
+    """A layer's random input, weight and gradient of the result."""
     channels = (case.channels, case.outputs) if case.transposed else (case.outputs, case.channels)
     shapes = (case.images, case.channels, *case.sides), (*channels, *[case.taps] * len(case.sides))
     x, weight = (torch.randn(shape, device=device) for shape in shapes)

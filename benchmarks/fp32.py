@@ -81,7 +81,7 @@ class Benchmark:
             + f" {ratio:5.2f}x of {row.target}x {ours.tflops:5.1f}/{peer.tflops:4.1f} TFLOP/s"
             + f" {ours.error.frobenius:.1e} {ours.error.worst:5.1f}u {'kept' if kept else 'BROKEN'}; {summary(ran)}"
         )
-        errors = ours.error.frobenius, *[peer.error.frobenius] * (row.kind == "normal")
+        errors = [ours.error.frobenius, peer.error.frobenius] if row.kind == "normal" else [ours.error.frobenius]
         saved = compared((ours.seconds, peer.seconds), errors, kept, **asdict(row), ran=ran.algo, repaired=ran.repaired)
         return Line(ratio >= row.target and kept, text, saved)
 

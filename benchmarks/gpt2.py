@@ -23,7 +23,7 @@ class Block(nn.Module):  # type: ignore[misc]
 
 
 class Decoder(nn.Module):  # type: ignore[misc]
-    """The defaults are GPT-2 medium's."""
+    """A stack of blocks between tied embeddings. The defaults are GPT-2 medium's."""
 
     def __init__(self, depth: int = 24, width: int = 1024, heads: int = 16, words: int = 50257) -> None:
         super().__init__()

@@ -6,7 +6,7 @@ Each row gives the whole public call's time as a multiple of NumPy's, and checks
 
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -24,8 +24,8 @@ from benchmarks.report import Line, compared, report
 class Row:
     title: str
     most: float | None  # times NumPy's time, or None for no target
-    ours: Callable[[], Any]
-    peer: Callable[[], Any]
+    ours: timing.Step
+    peer: timing.Step
 
 
 def _product(title: str, most: float | None, a: NDArray[Any], b: NDArray[Any], **options: Any) -> Row:
@@ -39,7 +39,7 @@ def _filter(title: str, signal: NDArray[Any], taps: NDArray[Any]) -> Row:
 
 
 def _with(value: float, x: NDArray[Any]) -> NDArray[Any]:
-    """A copy with this value in each matrix, in a row that varies."""
+    """A copy of a batch with this value in each matrix, in a row that varies."""
     x = x.copy()
     x[np.arange(len(x)), np.arange(len(x)) % x.shape[1], 0] = value
     return x
@@ -74,8 +74,8 @@ def rows(shrink: int) -> Iterator[Row]:
     yield _filter("samples, one infinite", signal, normal(taps))
 
 
-def _seconds(step: Callable[[], Any], budget: float) -> float:
-    """The best of three turns, or one call if that is long."""
+def _seconds(step: timing.Step, budget: float) -> float:
+    """The seconds of a step: the best of three turns, or one call if that is long."""
     first = timing.wall_seconds(step)
     return first if first > 1 else min(timing.seconds(step, machine.CPU, budget) for _ in range(3))
 

@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch import Tensor
 
 import ape
 from ape.measure.accuracy import relative_error
@@ -76,7 +77,7 @@ class Benchmark:
         (a, b, residual, out), bias = self._normal(4, n, n), self._normal(n)
         b /= math.sqrt(n)  # as a layer's weights are, so that GELU sees values on which it bends
 
-        def finish(z: Any, rows: slice) -> Any:
+        def finish(z: Tensor, rows: slice) -> Tensor:
             return torch.nn.functional.gelu(z + bias.double()) + residual[rows].double()
 
         plain = partial(ape.matmul, a, b, engine=self._engine, out=out)
@@ -93,15 +94,15 @@ class Benchmark:
 
     def _compare(
         self,
-        a: Any,
-        b: Any,
-        out: Any,
+        a: Tensor,
+        b: Tensor,
+        out: Tensor,
         peer: Step,
         limit: float,
-        finish: Callable[[Any, slice], Any] | None = None,
+        finish: Callable[[Tensor, slice], Tensor] | None = None,
         **options: Any,
     ) -> Result:
-        """Each side has two turns, in mirrored order, because the clock falls as the card reaches its power limit."""
+        """Time each side twice, in mirrored order, because the clock falls as the card reaches its power limit."""
         options |= {"engine": self._engine, "out": out}
         step = partial(ape.matmul, a, b, **options)
         first, theirs = self._seconds([step]), (self._seconds([peer]) + self._seconds([peer])) / 2
@@ -121,7 +122,7 @@ class Benchmark:
         return math.ceil(side / SHRINK) if self._tiny else side
 
 
-def _error(result: Any, a: Any, b: Any, finish: Callable[[Any, slice], Any] | None = None) -> float:
+def _error(result: Tensor, a: Tensor, b: Tensor, finish: Callable[[Tensor, slice], Tensor] | None = None) -> float:
     """The relative Frobenius error of evenly spaced rows. An odd step meets each tile at a different place."""
     rows = slice(None, None, len(a) // _SAMPLED_ROWS | 1)
     expected = a[rows].double() @ b.double()

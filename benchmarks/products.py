@@ -4,7 +4,6 @@ import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass
-from typing import Any
 
 import torch
 
@@ -37,7 +36,7 @@ class Result:
     def speedup(self) -> float:
         return self.theirs / self.ours
 
-    def row(self, **labels: Any) -> Row:
+    def row(self, **labels: object) -> Row:
         labels |= asdict(self.shape) | {"ran": self.ran}
         return compared((self.ours, self.theirs), (self.frobenius,), self.kept, **labels)
 
@@ -49,7 +48,7 @@ class Result:
 
 
 def plain_seconds(step: Step, budget: float | None) -> float:
-    """Of plain calls, back to back on the GPU for about `budget` seconds. With no budget, of one call on the CPU."""
+    """Time plain calls, back to back on the GPU for about `budget` seconds, or with no budget one call on the CPU."""
     if budget is None:
         return timing.wall_seconds(step)
     return timing.sustained_seconds(step, torch.cuda.synchronize, budget, fewest=5)
@@ -66,7 +65,7 @@ def _within_bound(k: int, error: Error) -> bool:
 
 
 def is_accurate(k: int, error: Error, peer_error: Error) -> bool:
-    """On any data. At a long k the contract's bound lets even zeros through, so the norm must be near the peer's."""
+    """Check a product of any data. At a long k the bound lets even zeros pass, so the norm must be near the peer's."""
     return _within_bound(k, error) and error.frobenius <= max(_NORM_MARGIN * peer_error.frobenius, _LEAST_NORM_LIMIT)
 
 
@@ -74,7 +73,8 @@ def judged(shape: Shape, ours: float, theirs: float, error: Error, peer_error: E
     kept = _within_bound(shape.k, error)
     if min(shape.m, shape.n) >= 64 and ran.engine in FROBENIUS_LIMITS:
         kept = kept and error.frobenius <= max(peer_error.frobenius, FROBENIUS_LIMITS[ran.engine])
-    return Result(shape, ours, theirs, error.frobenius, kept, summary(ran) + ", streamed" * ("streamed" in ran.reason))
+    streamed = ", streamed" if "streamed" in ran.reason else ""
+    return Result(shape, ours, theirs, error.frobenius, kept, summary(ran) + streamed)
 
 
 def mean_speedup(results: Iterable[Result]) -> float:

@@ -8,7 +8,7 @@ import contextlib
 import copy
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -23,6 +23,8 @@ from benchmarks.command import exit_with, parse_with_words, parser_for
 from benchmarks.gpt2 import Decoder
 from benchmarks.report import Line, compared, report
 from benchmarks.setting import Setting, place_to_measure
+
+_Context = Callable[[], contextlib.AbstractContextManager[object]]
 
 
 def _joined(parts: Sequence[Tensor]) -> Tensor:
@@ -60,7 +62,7 @@ class Benchmark:
             model = Decoder(2, 32, 2, 100) if self._tiny else Decoder()
             tokens = torch.randint(model.words.num_embeddings, (2, 17) if self._tiny else (8, 1025))
 
-        def step(model: Decoder, tokens: Tensor, context: Callable[[], Any] = contextlib.nullcontext) -> list[Tensor]:
+        def step(model: Decoder, tokens: Tensor, context: _Context = contextlib.nullcontext) -> list[Tensor]:
             with context():
                 logits = model(tokens[:, :-1])
                 loss = functional.cross_entropy(logits.flatten(0, 1), tokens[:, 1:].flatten())

@@ -59,7 +59,7 @@ class Benchmark:
         return itertools.starmap(self._product, training.captured(program, self._device, not self._place.is_gpu))
 
     def gram(self, kind: str) -> Iterator[Result]:
-        """The peer is SSYRK, which writes one triangle."""
+        """Time `syrk` against SSYRK, which writes one triangle."""
         a, _ = self._operands(kind, GRAM_SHAPE)
         out = a.new_empty((len(a), len(a)))
         theirs = partial(torch.mm, a, a.T, out=out)
@@ -85,7 +85,7 @@ class Benchmark:
         return Result(shape, *seconds, error.frobenius, is_accurate(k, error, peer_error), ran)
 
     def _operands(self, kind: str, shape: Shape) -> tuple[Tensor, Tensor]:
-        """The matrices of a batch are copies of one."""
+        """Two operands of this kind of data. The matrices of a batch are copies of one."""
         shape = shape if self._place.is_gpu else shape.shrunk(SHRINK)
         pair = data.operands(kind, data.Size(shape.m, shape.n, shape.k), self._place.xp)
         a, b = (torch.from_dlpack(x).repeat(*shape.batch, 1, 1) for x in pair)
@@ -93,7 +93,7 @@ class Benchmark:
 
 
 def _rows() -> dict[Words, Callable[[Benchmark], Iterator[Result]]]:
-    """By their words, of which the first is the group."""
+    """How to measure each row, by its words, of which the first is the group."""
     rows: dict[Words, Callable[[Benchmark], Iterator[Result]]] = {}
     for group, kinds in KINDS.items():
         for kind, shape in itertools.product(kinds, SHAPES):

@@ -5,7 +5,6 @@ import gc
 import statistics
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import Any
 
 import torch
 
@@ -15,11 +14,11 @@ _FEWEST_REPLAYS, _MOST_REPLAYS = 3, 50
 
 
 class Replayer:
-    """Keep one for a whole run: its graphs share a stream and a memory pool."""
+    """A timer of graph replays. Keep one for a whole run: its graphs share a stream and a memory pool."""
 
     def __init__(self) -> None:
         self._stream = torch.cuda.Stream()
-        self._latest: Any = None  # a pool lives only as long as one of its graphs
+        self._latest: torch.cuda.CUDAGraph | None = None  # a pool lives only as long as one of its graphs
 
     def seconds(self, steps: Sequence[Step], budget: float = 0.01) -> float:
         """Return the time of one step, from the median replay of a graph of them all, over about `budget` seconds.
@@ -35,7 +34,7 @@ class Replayer:
             count = min(max(round(budget / estimate), _FEWEST_REPLAYS), _MOST_REPLAYS)
             return statistics.median(_replay(graph, count)) / len(steps)
 
-    def _capture(self, steps: Sequence[Step]) -> Any:
+    def _capture(self, steps: Sequence[Step]) -> torch.cuda.CUDAGraph:
         # torch.cuda.graph would empty the allocator's cache each time, which takes longer than the measurement.
         graph, pool = torch.cuda.CUDAGraph(), None if self._latest is None else self._latest.pool()
         # Other libraries' threads and finalisers may wait for the GPU, which would invalidate the capture.
@@ -59,7 +58,7 @@ def _uncollected() -> Iterator[None]:
         gc.enable()
 
 
-def _replay(graph: Any, count: int) -> list[float]:
+def _replay(graph: torch.cuda.CUDAGraph, count: int) -> list[float]:
     """The seconds that each of `count` replays took. One more goes first, so that the GPU never waits for the host."""
     events = [torch.cuda.Event(enable_timing=True) for _ in range(count + 1)]
     for event in events:

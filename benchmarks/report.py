@@ -3,7 +3,7 @@
 import argparse
 import time
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from benchmarks.saved import Row, is_marked_wrong, save
 
@@ -14,7 +14,7 @@ class Line(NamedTuple):
     row: Row | None = None
 
 
-def compared(seconds: Sequence[float], errors: Sequence[float], is_right: bool, **labels: Any) -> Row:
+def compared(seconds: Sequence[float], errors: Sequence[float], is_right: bool, **labels: object) -> Row:
     """A row to save. Each pair is ours, and then the peer's."""
     times = dict(zip(("seconds", "native_seconds"), seconds, strict=True))
     return labels | times | dict(zip(("error", "native_error"), errors, strict=False)) | {"right": bool(is_right)}

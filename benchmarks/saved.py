@@ -12,6 +12,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import ape
@@ -37,7 +38,7 @@ def folder_name(card: str) -> str:
     return "-".join(re.findall(r"[a-z0-9]+", card.lower().removeprefix("nvidia")))
 
 
-def _versions(torch: Any) -> dict[str, str]:
+def _versions(torch: ModuleType | None) -> dict[str, str]:
     installed = {x.name.lower().replace("_", "-"): x.version for x in importlib.metadata.distributions()}
     found = {"ape": ape.__version__, "python": platform.python_version()}
     if torch:

@@ -77,7 +77,7 @@ def jax_training(is_tiny: bool) -> Iterator[Line]:
 
 
 def networks(is_tiny: bool) -> Iterator[Line]:
-    """The peer is the fastest of opt_einsum and the frameworks' own `einsum`, all with the same order."""
+    """Time `ape.einsum` against the fastest of opt_einsum and the frameworks' own, all with the same order."""
     bond, wait = (_BOND // SHRINK, torch.cpu.synchronize) if is_tiny else (_BOND, torch.cuda.synchronize)
     seconds = partial(sustained_seconds, wait=wait, budget=0 if is_tiny else 0.2, fewest=2)
     for name, subscripts in _NETWORKS.items():

@@ -13,6 +13,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch import Tensor
 
 import ape
 from ape.cli import overrides
@@ -40,12 +41,15 @@ from benchmarks.setting import Setting, place_to_measure
 _LONGEST_SIDE = 16384
 _ALIGNMENT = 512  # bytes: that of a fresh tensor
 
+Pairs = list[tuple[Tensor, Tensor]]
+Timer = Callable[[Sequence[Step]], float]
 
-def operands(pool: Any, shape: Shape, count: int) -> list[tuple[Any, Any]]:
+
+def operands(pool: Tensor, shape: Shape, count: int) -> Pairs:
     """Pairs of operands that lie one after another in a pool of random numbers."""
     start, unit = 0, _ALIGNMENT // pool.element_size()
 
-    def take(rows: int, columns: int, op: str) -> Any:
+    def take(rows: int, columns: int, op: str) -> Tensor:
         nonlocal start
         size = math.prod(shape.batch) * rows * columns
         flat = pool[start : start + size]
@@ -55,9 +59,6 @@ def operands(pool: Any, shape: Shape, count: int) -> list[tuple[Any, Any]]:
         return flat.view(*shape.batch, rows, columns)
 
     return [(take(shape.m, shape.k, shape.op[0]), take(shape.k, shape.n, shape.op[1])) for _ in range(count)]
-
-
-Timer = Callable[[Sequence[Step]], float]
 
 
 class Benchmark:
@@ -102,10 +103,10 @@ class Benchmark:
         result = judged(shape, *seconds, *errors, ape.explain(a, b, **options))
         return replace(result, kept=result.kept and is_accurate(shape.k, *errors))
 
-    def _out(self, shape: Shape) -> Any:
+    def _out(self, shape: Shape) -> Tensor:
         return self._outputs[: math.prod(shape.batch) * shape.m * shape.n].view(*shape.batch, shape.m, shape.n)
 
-    def _compare(self, shape: Shape, pairs: list[tuple[Any, Any]], timer: Timer, prepared: bool = False) -> Result:
+    def _compare(self, shape: Shape, pairs: Pairs, timer: Timer, prepared: bool = False) -> Result:
         out = self._out(shape)
         reference, sgemm = Reference(*pairs[-1]), torch.bmm if shape.batch else torch.mm
         their_steps = [partial(sgemm, a, b, out=out) for a, b in pairs]

@@ -40,7 +40,7 @@ ROWS = [Row(x, y, n) for x in ("torch", "cupy") for y in _TARGETS for n in (256,
 
 
 def _arguments(problem: str, n: int, device: str) -> list[Tensor]:
-    """ "kernel" is the Cholesky factorisation of a Gaussian process on random points in three dimensions."""
+    """A problem's arrays. "kernel" factorises a Gaussian process's matrix, on random points in three dimensions."""
     normal, dtype = partial(torch.randn, device=device), torch.float64 if "64" in problem else torch.float32
     if problem == "kernel":
         points = normal(n, 3)
@@ -64,7 +64,7 @@ def _ours(problem: str, algo: str) -> Callable[..., Any]:
 
 
 def _theirs(problem: str, framework: str, *arrays: Any) -> Any:
-    """For "pos64" that is Cholesky and substitution, which is over twice as fast as the framework's `solve`."""
+    """Run the framework's solver: for "pos64" Cholesky and substitution, over twice as fast as its `solve`."""
     linalg = importlib.import_module(framework).linalg
     if problem in ("cholesky", "kernel") or "solve" in problem:
         return (linalg.solve if "solve" in problem else linalg.cholesky)(*arrays)

@@ -41,7 +41,7 @@ _ATTENTION = torch.nn.functional.scaled_dot_product_attention
 
 @dataclass
 class Turns:
-    """One contender's."""
+    """One contender's result, peak memory and times."""
 
     result: torch.Tensor
     peak: int  # bytes

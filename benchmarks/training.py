@@ -5,7 +5,7 @@ The decoder learns the text of Python's own help topics. The image models learn 
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pydoc_data.topics import topics
 from typing import Any, NamedTuple
@@ -23,6 +23,7 @@ STEPS = 20  # before the one that is captured
 _CLASSES = 100
 
 Pair = tuple[Tensor, Tensor]
+Ints = Sequence[int]
 
 
 class Training(NamedTuple):
@@ -82,14 +83,14 @@ def _mobilenet_v2(tiny: bool) -> Training:
 PROGRAMS = {"gpt2": _gpt2, "vgg16": _vgg16, "mobilenet_v2": _mobilenet_v2}
 
 
-def weight_gradient(gradient: Tensor, images: Tensor, taps: Any, stride: Any, padding: Any, dilation: Any) -> Pair:
+def weight_gradient(gradient: Tensor, images: Tensor, taps: Ints, stride: Ints, padding: Ints, dilation: Ints) -> Pair:
     """The two matrices whose product is the gradient of a convolution's weight, with one row for each filter."""
     windows = functional.unfold(images, taps, dilation, padding, stride)
     return gradient.transpose(0, 1).flatten(1), windows.transpose(0, 1).flatten(1).T
 
 
 class Recorder(TorchDispatchMode):  # type: ignore[misc]
-    """Keeps the matrix products, and the weights' gradients of ungrouped convolutions, by their geometry."""
+    """A mode that keeps the matrix products, and the weights' gradients of ungrouped convolutions, by geometry."""
 
     def __init__(self) -> None:
         super().__init__()

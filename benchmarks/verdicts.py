@@ -61,7 +61,7 @@ class Benchmark:
         return self._survey("passes of convolutions", self._passes(), 450)
 
     def changing(self) -> Iterator[Line]:
-        """As in training on samples of a graph. The first calls use up the allowance for planning."""
+        """Time shapes that never repeat, as on samples of a graph. The first use up the allowance for planning."""
         count, width = (10, 8) if self._tiny else (20000, 512)
         x, weight = self._normal(2 * count, width), self._normal(width, width)
         lengths = self._random.sample(range(count // 2, 2 * count), count)

@@ -8,7 +8,7 @@ from examples.comparison import Agreement, Application, main
 
 
 class Layer(nn.Module):  # type: ignore[misc]
-    """Not `nn.TransformerEncoderLayer`, whose fused path on a GPU takes an approximate GELU."""
+    """One layer, written out because `nn.TransformerEncoderLayer` takes an approximate GELU on a GPU's fused path."""
 
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()

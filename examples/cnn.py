@@ -22,7 +22,7 @@ def network(width: int) -> nn.Module:
 
 
 def inputs(small: bool) -> tuple[nn.Module, Tensor, Tensor]:
-    """Each class is a random pattern under noise."""
+    """A network, images and their labels. Each class is a random pattern under noise."""
     width, batch, side = (8, 32, 8) if small else (128, 512, 32)
     labels = torch.randint(CLASSES, (STEPS, batch))
     images = torch.randn(CLASSES, 3, side, side)[labels] + torch.randn(STEPS, batch, 3, side, side)
@@ -43,11 +43,10 @@ def train(untrained: nn.Module, images: Tensor, labels: Tensor) -> Tensor:
 
 
 def agreement(ours: Tensor, native: Tensor, *_: object) -> Agreement:
-    """Training magnifies rounding: a value at the kink of a ReLU, or a tie in a pool, changes a whole gradient."""
+    """Compare the losses, loosely: a value at the kink of a ReLU, or a tie in a pool, changes a whole gradient."""
     gap = float((ours / native - 1).abs().max())
-    return bool(
-        gap < 1e-3 and ours[-1] < ours[0]
-    ), f"loss from {ours[0]:.3f} to {ours[-1]:.3f}, within {gap:.1e} at every step"
+    agrees = gap < 1e-3 and bool(ours[-1] < ours[0])
+    return agrees, f"loss from {ours[0]:.3f} to {ours[-1]:.3f}, within {gap:.1e} at every step"
 
 
 APPLICATION = Application("CNN training", inputs, train, agreement)

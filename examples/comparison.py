@@ -64,7 +64,8 @@ def compare(application: Application, small: bool, on_cpu: bool = False) -> Comp
             return application.program(*inputs)
 
     agrees, evidence = application.agreement(emulated(), native(), *inputs)
-    turns = [[wall_seconds(run, torch.cuda.synchronize) for run in (emulated, native)] for _ in range(3 * on_gpu)]
+    rounds = 3 if on_gpu else 0
+    turns = [[wall_seconds(run, torch.cuda.synchronize) for run in (emulated, native)] for _ in range(rounds)]
     return Comparison(application.name, agrees, evidence, *map(statistics.median, zip(*turns, strict=True)))
 
 

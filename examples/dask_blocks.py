@@ -4,28 +4,28 @@ Each worker uses its GPU if it has one. To use more machines, give `Client` the 
 """
 
 import math
-from typing import Any
 
 import dask.array as da
 import numpy as np
 from distributed import Client, LocalCluster
+from numpy.typing import NDArray
 
 import ape
 from ape.measure.accuracy import Reference
 
 
-def block_product(a: Any, b: Any, algo: str) -> Any:
-    return ape.matmul(a, b, algo=algo)[:, None, :]
+def block_product(a: NDArray[np.float32], b: NDArray[np.float32], algo: str) -> NDArray[np.float32]:
+    return np.expand_dims(ape.matmul(a, b, algo=algo), 1)
 
 
-def matmul(a: Any, b: Any, algo: str = "auto") -> Any:
+def matmul(a: da.Array, b: da.Array, algo: str = "auto") -> da.Array:
     """Return a lazy a @ b. Each pair of blocks is one task, and Dask adds their results along k in FP32."""
     meta = np.empty((0, 0, 0), np.float32)
     terms = da.blockwise(block_product, "mkn", a, "mk", b, "kn", algo=algo, adjust_chunks={"k": 1}, meta=meta)
     return terms.sum(axis=1)
 
 
-def local_cluster() -> Any:
+def local_cluster() -> LocalCluster:
     return LocalCluster(
         n_workers=2,
         threads_per_worker=1,

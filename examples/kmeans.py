@@ -27,7 +27,7 @@ def kmeans(points: Tensor, centroids: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def agreement(ours: tuple[Tensor, Tensor], native: tuple[Tensor, Tensor], points: Tensor, _: Tensor) -> Agreement:
-    """A point midway between two centroids may go to either, and then moves both a little."""
+    """Compare the clusterings. A point midway between two centroids may go to either, and then moves both a little."""
     inertias = [
         float((points - centroids[labels]).square().sum(dtype=torch.float64)) for labels, centroids in (ours, native)
     ]

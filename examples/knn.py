@@ -15,7 +15,7 @@ def inputs(small: bool) -> tuple[Tensor, Tensor]:
 
 
 def nearest(queries: Tensor, points: Tensor) -> Tensor:
-    """|p - q|^2 is |p|^2 - 2 p.q + |q|^2, and the last term does not change the order."""
+    """Each query's neighbours, by |p - q|^2 = |p|^2 - 2 p.q + |q|^2, whose last term does not change the order."""
     scores, indices = [], []
     for start in range(0, len(points), CHUNK):
         chunk = points[start : start + CHUNK]
@@ -26,7 +26,7 @@ def nearest(queries: Tensor, points: Tensor) -> Tensor:
 
 
 def agreement(ours: Tensor, native: Tensor, queries: Tensor, points: Tensor) -> Agreement:
-    """Two neighbours may change places where their distances tie to FP32's precision."""
+    """Compare the neighbours' distances, since two may change places where they tie to FP32's precision."""
     distances = [(points[found].double() - queries[:, None]).norm(dim=2) for found in (ours, native)]
     gap, same = float((distances[0] / distances[1] - 1).abs().max()), float((ours == native).double().mean())
     return gap < 2e-6, f"{same:.3%} the same neighbours; distances within {gap:.1e}"

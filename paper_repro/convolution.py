@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 import torch
 from matplotlib.figure import Figure
@@ -22,7 +21,7 @@ def measure(at: Setting) -> Iterator[Row]:
         for layer in layers[-1:] if at.is_small else layers:
             x = at.normal(images, layer.channels, layer.side, layer.side)
             weight = at.normal(layer.outputs, layer.channels, layer.taps, layer.taps)
-            options: dict[str, Any] = {"stride": layer.stride, "padding": layer.taps // 2}
+            options = {"stride": layer.stride, "padding": layer.taps // 2}
             exact = torch.conv2d(x[-2:].double(), weight.double(), **options)
             row: Row = {"network": network, "layer": str(layer), "images": images}
             for prefix, function in (("", partial(ape.conv2d, engine=at.engine)), ("native_", torch.conv2d)):

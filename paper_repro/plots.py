@@ -12,7 +12,7 @@ _COLOURS = {"ape auto": OURS, "ape fp32f": "#e69f00", "ape fp32b": "#0072b2", "a
 
 
 def lines(axes: Axes, rows: Rows, x: str, y: Callable[[Row], float], marker: str = "o") -> None:
-    """One for each method, with `auto` on top."""
+    """Draw one line for each method, with `auto` on top."""
     for method, own in grouped(rows, "method").items():
         colour, is_auto = _COLOURS.get(method), method == "ape auto"
         style = {"marker": marker, "markersize": 3, "linewidth": 1.3 + is_auto, "zorder": 3 + is_auto}

@@ -71,7 +71,8 @@ def _table(saved: dict[str, Rows]) -> Iterator[str]:
             "under the paper's mean": [case for case, x in ours if 1 <= x < (mean or 0)],
         }
         short = [f"{how}: {', '.join(names)}" for how, names in cases.items() if names]
-        short += ["our best is under the paper's"] * (figures[0] < (best or 0))
+        if best and figures[0] < best:
+            short.append("our best is under the paper's")
         cells = [f"{x:.2f}x" if x else "not given" for x in (best, mean, *figures)]
         yield f"| {title} | {' | '.join(cells)} | {'; '.join(short)} |"
 

@@ -36,7 +36,7 @@ def _kernel(
 
 
 def matmul(a: Tensor, b: Tensor, precision: str) -> Tensor:
-    """For contiguous square matrices, whose side is a power of two from 128 on."""
+    """Multiply contiguous square matrices, whose side is a power of two from 128 on."""
     n, out = len(a), torch.empty_like(a)
     _kernel[lambda tiling: (n // tiling["ROWS"] * (n // tiling["COLUMNS"]),)](a, b, out, n, precision)
     return out

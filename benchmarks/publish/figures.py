@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from statistics import geometric_mean
-from typing import Any
 
 from benchmarks import NAMES
 from benchmarks.saved import Document, ResultError, Row, Rows, load, reading, speedup
@@ -14,7 +13,7 @@ Table = Iterator[Sequence[str]]  # its heading first
 
 
 class Run:
-    """Indexing it by a result's name gives the rows."""
+    """The saved results of one card. Indexing by a result's name gives its rows."""
 
     def __init__(self, root: Path, card: str) -> None:
         self.folder = root / "benchmarks" / "results" / card
@@ -30,7 +29,7 @@ class Run:
         return self.documents[name]["rows"]  # type: ignore[no-any-return]
 
     def passes(self, group: str) -> Rows:
-        """Of convolutions. paper_repro measures the networks' forward pass, so that it has one figure everywhere."""
+        """The convolutions' rows. The networks' forward pass is paper_repro's, so that it has one figure everywhere."""
         rows = where(self["convolutions"], group=group)
         if group != "networks":
             return rows
@@ -46,15 +45,15 @@ def _checked(path: Path) -> Document:
     return document
 
 
-def where(rows: Rows, **fields: Any) -> Rows:
-    """A tuple stands for any of its values. It is an error if no row matches."""
+def where(rows: Rows, **fields: object) -> Rows:
+    """The rows with these fields, where a tuple stands for any of its values. It is an error if there are none."""
     allowed = {key: x if isinstance(x, tuple) else (x,) for key, x in fields.items()}
     if not (found := [row for row in rows if all(row.get(key, ...) in x for key, x in allowed.items())]):
         raise LookupError(f"no row with {fields}")
     return found
 
 
-def one(rows: Rows, **fields: Any) -> Row:
+def one(rows: Rows, **fields: object) -> Row:
     (row,) = where(rows, **fields)
     return row
 
@@ -73,18 +72,18 @@ def extremes(rows: Iterable[Row], *clocks: str) -> tuple[str, str]:
 
 
 def error(*rows: Row, field: str = "error") -> str:
-    """The largest, such as 3.2e-7."""
+    """The rows' largest error, such as 3.2e-7."""
     largest = max(row[field] for row in rows)
     return f"{largest:.1e}".replace("e-0", "e-") if largest else "0"
 
 
 def errors(*rows: Row) -> tuple[str, str]:
-    """Ours and the peer's."""
+    """Our largest error, and the peer's."""
     return error(*rows), error(*rows, field="native_error")
 
 
 def repaired(row: Row, entries: int) -> str:
-    """A share, or the count where that would round to none."""
+    """The share of entries that were repaired, or their count where the share would round to none."""
     return f"{row['repaired'] / entries:.0%}" if row["repaired"] >= entries / 100 else str(row["repaired"])
 
 

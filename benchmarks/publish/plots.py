@@ -15,7 +15,7 @@ _OTHER = "#56b4e9"
 
 
 def _bars(axes: Axes, labels: Sequence[str], series: dict[str, tuple[str, list[float]]]) -> None:
-    """For each label, one bar of each series, which has a colour and its values."""
+    """Draw one bar of each series for each label. A series is a colour and its values."""
     width = 0.84 / len(series)
     for index, (name, (colour, values)) in enumerate(series.items()):
         places = [at + width * (index + 0.5) - 0.42 for at in range(len(labels))]
@@ -56,10 +56,8 @@ def attention(rows: Rows, figure: Figure) -> None:
         for index, (width, own) in enumerate(grouped(sweep, "width").items()):
             for feature, line in grouped(own, "feature").items():
                 points = [row["length"] for row in line], [speedup(row, *clocks) for row in line]
-                is_causal = feature == "causal"
-                axes.plot(
-                    *points, f"C{index}o{'--' if is_causal else '-'}", label=f"width {width}{', causal' * is_causal}"
-                )
+                style, suffix = ("--", ", causal") if feature == "causal" else ("-", "")
+                axes.plot(*points, f"C{index}o{style}", label=f"width {width}{suffix}")
         _by_size(axes, list(grouped(sweep, "length")), "Length")
         axes.set_title(title)
     figure.axes[0].set(ylabel="Speed-up over PyTorch in FP32", ylim=(0, None))

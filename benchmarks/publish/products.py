@@ -50,7 +50,7 @@ def _rate(row: Row, terms: int, clock: str = "seconds") -> str:
 def fp32(run: Run) -> Table:
     yield "Product, on N(0,1)", "Speed-up", "TFLOP/s", "SGEMM's TFLOP/s", "Error", "SGEMM's error"
     for row in where(run["fp32"], kind="normal"):
-        title = f"`{row['algo']}`{' on `cublas`' * (row['engine'] == 'cublas')}, n = {row['n']}, {row['layout']}"
+        title = f"`{row['algo']}`{' on `cublas`' if row['engine'] == 'cublas' else ''}, n = {row['n']}, {row['layout']}"
         yield title, ratio(row), *(_rate(row, row["n"] ** 3, x) for x in ("seconds", "native_seconds")), *errors(row)
 
 

@@ -116,7 +116,7 @@ def verdicts(run: Run) -> Table:
 
 
 def _passes(row: Row) -> tuple[str, str]:
-    """Decoding takes no gradients."""
+    """The speed-ups of the forward pass and of both passes. Decoding takes no gradients."""
     return ratio(row), "" if row["feature"] == "decoding" else ratio(row, *BOTH_PASSES)
 
 
@@ -125,7 +125,7 @@ def attention(run: Run) -> Table:
     yield "Width", *(f"Length {length}" for length in grouped(rows, "length"))
     for width, own in grouped(rows, "width").items():
         for feature, cells in grouped(own, "feature").items():
-            yield f"{width}, {'not ' * (feature != 'causal')}causal", *("; ".join(_passes(row)) for row in cells)
+            yield f"{width}, {'' if feature == 'causal' else 'not '}causal", *("; ".join(_passes(row)) for row in cells)
 
 
 def attention_cases(run: Run) -> Table:
@@ -179,7 +179,8 @@ def refinement(run: Run) -> Table:
     methods = {"ape": "", "cuSOLVER, refining from FP32": "ds_gesv_", "cuSOLVER, refining from TF32": "dx_gesv_"}
     yield "`solve`, float64", *(f"n = {row['n']}" for row in rows), "Residual at the last size"
     for title, prefix in methods.items():
-        cells = (ratio(x, f"{prefix}seconds") + ", not converged" * (x.get(f"{prefix}iterations", 0) < 0) for x in rows)
+        notes = (", not converged" if x.get(f"{prefix}iterations", 0) < 0 else "" for x in rows)
+        cells = (ratio(x, f"{prefix}seconds") + note for x, note in zip(rows, notes, strict=True))
         yield title, *cells, error(rows[-1], field=f"{prefix}error")
 
 

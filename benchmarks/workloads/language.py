@@ -1,6 +1,7 @@
 """Models of text and speech."""
 
-from typing import Any
+import importlib
+from types import ModuleType
 
 import torch
 
@@ -8,14 +9,13 @@ from benchmarks.setting import Setting
 from benchmarks.workloads.steps import Step, training
 
 
-def _transformers() -> Any:
-    import transformers
-
+def _transformers() -> ModuleType:
+    transformers = importlib.import_module("transformers")
     transformers.logging.set_verbosity_error()
     return transformers
 
 
-def _predicting(model: Any, tokens: torch.Tensor) -> Step:
+def _predicting(model: torch.nn.Module, tokens: torch.Tensor) -> Step:
     return training(model, lambda: model(tokens, labels=tokens, use_cache=False).loss)
 
 
@@ -30,7 +30,7 @@ def gpt2(at: Setting) -> Step:
     return _predicting(model, at.labels(at.size(4, 1), at.size(1024, 32)))
 
 
-def _llama(at: Setting) -> Any:
+def _llama(at: Setting) -> torch.nn.Module:
     """Llama 3.2 1B, with Llama 2's vocabulary."""
     library = _transformers()
     config = library.LlamaConfig(
@@ -47,7 +47,7 @@ def _llama(at: Setting) -> Any:
 
 
 def llama(at: Setting, checkpoints: bool = False) -> Step:
-    """Training on 4096 tokens."""
+    """Llama 1B, training on 4096 tokens."""
     model = _llama(at)
     if checkpoints:
         model.gradient_checkpointing_enable()
@@ -55,7 +55,7 @@ def llama(at: Setting, checkpoints: bool = False) -> Step:
 
 
 def generate(at: Setting, batch: int) -> Step:
-    """The same Llama adds 16 tokens to 64."""
+    """Llama 1B adds 16 tokens to 64."""
     model, prompt, count = _llama(at).eval(), at.labels(batch, at.size(64, 8)), at.size(16, 2)
     options = {"min_new_tokens": count, "max_new_tokens": count, "do_sample": False, "pad_token_id": 0}
     return lambda: model.generate(prompt, attention_mask=torch.ones_like(prompt), **options)

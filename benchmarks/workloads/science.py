@@ -1,7 +1,5 @@
 """Programs from physics, statistics and search."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 
@@ -39,7 +37,7 @@ def forces(at: Setting) -> Step:
 
 
 def graphsage(at: Setting) -> Step:
-    """On a random graph of ogbn-arxiv's size."""
+    """GraphSAGE, training on a random graph of ogbn-arxiv's size."""
     from torch_geometric.nn import GraphSAGE
 
     nodes, model = at.size(169343, 100), GraphSAGE(128, 256, 3, 40).to(at.device)
@@ -61,7 +59,7 @@ def exact_gp(at: Setting) -> Step:
             self.mean = gpytorch.means.ConstantMean()
             self.kernel = kernels.ScaleKernel(kernels.RBFKernel(ard_num_dims=8))
 
-        def forward(self, points: Tensor) -> Any:
+        def forward(self, points: Tensor) -> gpytorch.distributions.MultivariateNormal:
             return gpytorch.distributions.MultivariateNormal(self.mean(points), self.kernel(points))
 
     model = Model().to(at.device)

@@ -1,7 +1,5 @@
 """Models of images and volumes, in training."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 
@@ -9,7 +7,7 @@ from benchmarks.setting import Setting
 from benchmarks.workloads.steps import Step, training
 
 
-def _classifying(at: Setting, model: Any, side: int) -> Step:
+def _classifying(at: Setting, model: nn.Module, side: int) -> Step:
     images, labels = at.normal(at.size(64, 2), 3, side, side), at.labels(at.size(64, 2))
     return training(model, lambda: nn.functional.cross_entropy(model(images), labels))
 
@@ -30,13 +28,13 @@ def of_torchvision(at: Setting, name: str) -> Step:
     return _classifying(at, model, at.size(224, 64))
 
 
-def _block(channels: int, outputs: int, stride: int = 1) -> Any:
+def _block(channels: int, outputs: int, stride: int = 1) -> nn.Module:
     convolutions = nn.Conv3d(channels, outputs, 3, stride, 1), nn.Conv3d(outputs, outputs, 3, 1, 1)
     return nn.Sequential(*(x for first in convolutions for x in (first, nn.InstanceNorm3d(outputs), nn.LeakyReLU())))
 
 
 def unet3d(at: Setting) -> Step:
-    """With nnU-Net's blocks."""
+    """A 3-D U-Net with nnU-Net's blocks."""
     widths = [at.size(32, 4) << level for level in range(3)]
     with at.device:
         downs = nn.ModuleList([_block(1, widths[0]), *(_block(x, 2 * x, 2) for x in widths)])
