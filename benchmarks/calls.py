@@ -24,7 +24,7 @@ from benchmarks.command import SHRINK, exit_with, parser_for
 from benchmarks.deepbench import Shape
 from benchmarks.products import COLUMNS, Result, judged, mean_speedup, survey
 from benchmarks.report import Line, compared, report
-from benchmarks.setting import place_to_measure
+from benchmarks.setting import Setting, place_to_measure
 
 _LONGEST_SIDE = 1024
 _SQUARES = (1, 2, 4, 8, 16, 32, 48, 64, 100, 128, 192, 256, 384, 512, 768, 1000, 1024)
@@ -55,7 +55,7 @@ def shapes() -> list[Shape]:
 
 
 def _race(steps: Sequence[Step], place: Place) -> list[float]:
-    """The two sides take turns, so that drift hits both alike, and each keeps its best round."""
+    """The seconds of each step's best round. They take turns, so that drift hits all alike."""
     wait, calls = (torch.cuda.synchronize, _CALLS) if place.is_gpu else (place.wait, 1)
     rounds = [[wall_seconds(step, wait, calls) for step in steps] for _ in range(_ROUNDS)]
     return [*map(min, zip(*rounds, strict=True))]
@@ -73,8 +73,8 @@ def measure(shape: Shape, peer: Peer, place: Place) -> Result:
 
 
 def _in_another_type(name: str, n: int, place: Place) -> Line:
-    """These go to cuBLAS, so there is no target."""
-    a, b = torch.randn(2, n, n, dtype=getattr(torch, name), device="cuda" if place.is_gpu else "cpu")
+    """Time a square in a type other than float32. It goes to cuBLAS, so there is no target."""
+    a, b = Setting(place).normal(2, n, n, dtype=getattr(torch, name))
     steps, exact = (partial(ape.matmul, a, b), partial(torch.mm, a, b)), a.cdouble() @ b.cdouble()
     error, peer_error = (relative_error(step().cdouble(), exact) for step in steps)
     ours, theirs = _race(steps, place)
@@ -83,7 +83,7 @@ def _in_another_type(name: str, n: int, place: Place) -> Line:
 
 
 def _lines(place: Place, verbose: bool) -> Iterator[Line]:
-    device, xp = "cuda" if place.is_gpu else "cpu", place.xp
+    device, xp = Setting(place).device, place.xp
     peers = (
         Peer("torch.mm", 0.75, torch.mm, lambda x: torch.from_numpy(x).to(device)),
         Peer(f"{xp.__name__}.matmul", 1.0, xp.matmul, xp.asarray),
@@ -96,7 +96,7 @@ def _lines(place: Place, verbose: bool) -> Iterator[Line]:
 
 
 def main() -> int:
-    parser = parser_for("calls", __doc__)
+    parser = parser_for("benchmarks.calls", __doc__)
     parser.add_argument("--verbose", action="store_true", help="print every shape, not only the slowest")
     options = parser.parse_args()
     place = place_to_measure(options.tiny)

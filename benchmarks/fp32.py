@@ -81,7 +81,7 @@ class Benchmark:
             + f" {ratio:5.2f}x of {row.target}x {ours.tflops:5.1f}/{peer.tflops:4.1f} TFLOP/s"
             + f" {ours.error.frobenius:.1e} {ours.error.worst:5.1f}u {'kept' if kept else 'BROKEN'}; {summary(ran)}"
         )
-        errors = ours.error.frobenius, *[peer.error.frobenius] * (row.kind == "normal")
+        errors = [ours.error.frobenius, peer.error.frobenius] if row.kind == "normal" else [ours.error.frobenius]
         saved = compared((ours.seconds, peer.seconds), errors, kept, **asdict(row), ran=ran.algo, repaired=ran.repaired)
         return Line(ratio >= row.target and kept, text, saved)
 
@@ -129,7 +129,7 @@ def _lines(benchmark: Benchmark, chosen: list[Words]) -> Iterator[Line]:
 
 def main() -> int:
     known = [*(row.words for row in ROWS), ("workspace",), ("first",)]
-    options, chosen = parse_with_words(parser_for("fp32", __doc__), known)
+    options, chosen = parse_with_words(parser_for("benchmarks.fp32", __doc__), known)
     place, reason = (machine.CPU, None) if options.tiny else machine.best_place()
     if reason:
         sys.exit(f"This benchmark needs a GPU: {reason}.")

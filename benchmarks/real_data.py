@@ -15,7 +15,6 @@ from torch import Tensor
 import ape
 from ape.measure import data
 from ape.measure.accuracy import Reference
-from ape.measure.machine import Place
 from ape.measure.timing import Step
 from ape.measure.trial import summary
 from benchmarks import training
@@ -23,7 +22,7 @@ from benchmarks.command import SHRINK, Words, exit_with, parse_with_words, parse
 from benchmarks.deepbench import Shape
 from benchmarks.products import COLUMNS, Result, is_accurate, seconds_in_turns
 from benchmarks.report import Line, report
-from benchmarks.setting import place_to_measure
+from benchmarks.setting import Setting, place_to_measure
 
 # Times cuBLAS's speed.
 TARGETS = {"real": 1.0, "any": 0.5, "syrk": 0.5, "training": 1.0}
@@ -50,9 +49,8 @@ _BUDGET = 0.02  # seconds, for each of a row's four turns
 
 
 class Benchmark:
-    def __init__(self, place: Place) -> None:
-        self._place, self._device = place, "cuda" if place.is_gpu else "cpu"
-        self._engine = None if place.is_gpu else "numpy"
+    def __init__(self, at: Setting) -> None:
+        self._place, self._device, self._engine = at.place, at.device, at.engine
 
     def generated(self, kind: str, shape: Shape) -> Iterator[Result]:
         yield self._product(*self._operands(kind, shape))
@@ -61,7 +59,7 @@ class Benchmark:
         return itertools.starmap(self._product, training.captured(program, self._device, not self._place.is_gpu))
 
     def gram(self, kind: str) -> Iterator[Result]:
-        """The peer is SSYRK, which writes one triangle."""
+        """Time `syrk` against SSYRK, which writes one triangle."""
         a, _ = self._operands(kind, GRAM_SHAPE)
         out = a.new_empty((len(a), len(a)))
         theirs = partial(torch.mm, a, a.T, out=out)
@@ -87,7 +85,7 @@ class Benchmark:
         return Result(shape, *seconds, error.frobenius, is_accurate(k, error, peer_error), ran)
 
     def _operands(self, kind: str, shape: Shape) -> tuple[Tensor, Tensor]:
-        """The matrices of a batch are copies of one."""
+        """Two operands of this kind of data. The matrices of a batch are copies of one."""
         shape = shape if self._place.is_gpu else shape.shrunk(SHRINK)
         pair = data.operands(kind, data.Size(shape.m, shape.n, shape.k), self._place.xp)
         a, b = (torch.from_dlpack(x).repeat(*shape.batch, 1, 1) for x in pair)
@@ -95,7 +93,7 @@ class Benchmark:
 
 
 def _rows() -> dict[Words, Callable[[Benchmark], Iterator[Result]]]:
-    """By their words, of which the first is the group."""
+    """How to measure each row, by its words, of which the first is the group."""
     rows: dict[Words, Callable[[Benchmark], Iterator[Result]]] = {}
     for group, kinds in KINDS.items():
         for kind, shape in itertools.product(kinds, SHAPES):
@@ -106,9 +104,9 @@ def _rows() -> dict[Words, Callable[[Benchmark], Iterator[Result]]]:
 
 def main() -> int:
     rows = _rows()
-    options, chosen = parse_with_words(parser_for("real_data", __doc__), list(rows))
+    options, chosen = parse_with_words(parser_for("benchmarks.real_data", __doc__), list(rows))
     place = place_to_measure(options.tiny)
-    benchmark = Benchmark(place)
+    benchmark = Benchmark(Setting(place))
     print(f"Columns: group, target, data, {COLUMNS}")
 
     def lines() -> Iterator[Line]:

@@ -3,10 +3,9 @@
 import argparse
 import time
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from benchmarks import saved
-from benchmarks.saved import Row
+from benchmarks.saved import Row, is_marked_wrong, save
 
 
 class Line(NamedTuple):
@@ -15,7 +14,7 @@ class Line(NamedTuple):
     row: Row | None = None
 
 
-def compared(seconds: Sequence[float], errors: Sequence[float], is_right: bool, **labels: Any) -> Row:
+def compared(seconds: Sequence[float], errors: Sequence[float], is_right: bool, **labels: object) -> Row:
     """A row to save. Each pair is ours, and then the peer's."""
     times = dict(zip(("seconds", "native_seconds"), seconds, strict=True))
     return labels | times | dict(zip(("error", "native_error"), errors, strict=False)) | {"right": bool(is_right)}
@@ -33,9 +32,9 @@ def report(lines: Iterable[Line], options: argparse.Namespace, card: str) -> int
             verdicts.append(met)
         if row:
             rows.append(row)
-    seconds, wrong = time.perf_counter() - began, sum(not row.get("right", True) for row in rows)
+    seconds, wrong = time.perf_counter() - began, sum(map(is_marked_wrong, rows))
     if options.out:
-        saved.save(options.out / f"{options.name}.json", rows, card, seconds, speeds_measured=not options.tiny)
-    outcome = "no targets apply" if options.tiny else f"{sum(verdicts)} met"
-    print(f"{len(verdicts)} rows in {seconds:.0f} s: {outcome}{f', and {wrong} WRONG' if wrong else ''}")
+        save(options.out / f"{options.name}.json", rows, card, seconds, speeds_measured=not options.tiny)
+    outcome = "no targets apply" if options.tiny or not verdicts else f"{sum(verdicts)} met"
+    print(f"{len(verdicts or rows)} rows in {seconds:.0f} s: {outcome}{f', and {wrong} WRONG' if wrong else ''}")
     return 0 if not wrong and (options.tiny or all(verdicts)) else 1

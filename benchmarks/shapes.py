@@ -13,6 +13,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch import Tensor
 
 import ape
 from ape.cli import overrides
@@ -35,17 +36,20 @@ from benchmarks.products import (
 )
 from benchmarks.replay import Replayer
 from benchmarks.report import Line, report
-from benchmarks.setting import place_to_measure
+from benchmarks.setting import Setting, place_to_measure
 
 _LONGEST_SIDE = 16384
 _ALIGNMENT = 512  # bytes: that of a fresh tensor
 
+Pairs = list[tuple[Tensor, Tensor]]
+Timer = Callable[[Sequence[Step]], float]
 
-def operands(pool: Any, shape: Shape, count: int) -> list[tuple[Any, Any]]:
+
+def operands(pool: Tensor, shape: Shape, count: int) -> Pairs:
     """Pairs of operands that lie one after another in a pool of random numbers."""
     start, unit = 0, _ALIGNMENT // pool.element_size()
 
-    def take(rows: int, columns: int, op: str) -> Any:
+    def take(rows: int, columns: int, op: str) -> Tensor:
         nonlocal start
         size = math.prod(shape.batch) * rows * columns
         flat = pool[start : start + size]
@@ -57,19 +61,15 @@ def operands(pool: Any, shape: Shape, count: int) -> list[tuple[Any, Any]]:
     return [(take(shape.m, shape.k, shape.op[0]), take(shape.k, shape.n, shape.op[1])) for _ in range(count)]
 
 
-Timer = Callable[[Sequence[Step]], float]
-
-
 class Benchmark:
-    def __init__(self, tiny: bool) -> None:
-        self._tiny = tiny
-        self._engine = "numpy" if tiny else None
-        self._budget = None if tiny else timing.BUDGET
-        self._replayer = None if tiny else Replayer()
-        device, size = ("cpu", 1 << 20) if tiny else ("cuda", _LONGEST_SIDE**2)
+    def __init__(self, at: Setting) -> None:
+        self._tiny, self._engine = at.is_small, at.engine
+        self._budget = None if at.is_small else timing.BUDGET
+        self._replayer = None if at.is_small else Replayer()
+        size = at.size(_LONGEST_SIDE**2, 1 << 20)
         torch.manual_seed(0)
-        self._inputs = torch.randn(2 * (size + _ALIGNMENT // 4), device=device)
-        self._outputs = torch.empty(size, device=device)
+        self._inputs = at.normal(2 * (size + _ALIGNMENT // 4))
+        self._outputs = torch.empty(size, device=at.device)
 
     def replayed(self, shape: Shape, *, cold: bool = False, budget: float = 0.02) -> Result:
         """Time a graph of several calls. With `cold`, they take turns among more operands than the cache holds."""
@@ -103,10 +103,10 @@ class Benchmark:
         result = judged(shape, *seconds, *errors, ape.explain(a, b, **options))
         return replace(result, kept=result.kept and is_accurate(shape.k, *errors))
 
-    def _out(self, shape: Shape) -> Any:
+    def _out(self, shape: Shape) -> Tensor:
         return self._outputs[: math.prod(shape.batch) * shape.m * shape.n].view(*shape.batch, shape.m, shape.n)
 
-    def _compare(self, shape: Shape, pairs: list[tuple[Any, Any]], timer: Timer, prepared: bool = False) -> Result:
+    def _compare(self, shape: Shape, pairs: Pairs, timer: Timer, prepared: bool = False) -> Result:
         out = self._out(shape)
         reference, sgemm = Reference(*pairs[-1]), torch.bmm if shape.batch else torch.mm
         their_steps = [partial(sgemm, a, b, out=out) for a, b in pairs]
@@ -179,12 +179,12 @@ GROUPS = {"batches": _batches, "squares": _squares, "random": _random}
 
 
 def main() -> int:
-    parser = parser_for("shapes", __doc__)
+    parser = parser_for("benchmarks.shapes", __doc__)
     parser.add_argument("--verbose", action="store_true", help="print every shape, not only the slowest")
     options, rows = parse_with_words(parser, [(name,) for name in GROUPS])
     place = place_to_measure(options.tiny)
     print(f"Columns: {COLUMNS}")
-    benchmark = Benchmark(options.tiny)
+    benchmark = Benchmark(Setting(place))
     lines = (line for (name,) in rows for line in GROUPS[name](benchmark, options.verbose))
     return report(lines, options, place.name)
 

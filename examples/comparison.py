@@ -44,8 +44,8 @@ class Comparison:
         return f"{self.name}: the answers {'agree' if self.agrees else 'DIFFER'} ({self.evidence}). {speed}"
 
 
-def compare(application: Application, small: bool) -> Comparison:
-    on_gpu = torch.cuda.is_available()
+def compare(application: Application, small: bool, on_cpu: bool = False) -> Comparison:
+    on_gpu = torch.cuda.is_available() and not on_cpu
     torch.backends.cuda.matmul.fp32_precision = torch.backends.cudnn.conv.fp32_precision = "ieee"
     torch.backends.cudnn.benchmark = True
     torch.manual_seed(0)
@@ -64,7 +64,8 @@ def compare(application: Application, small: bool) -> Comparison:
             return application.program(*inputs)
 
     agrees, evidence = application.agreement(emulated(), native(), *inputs)
-    turns = [[wall_seconds(run, torch.cuda.synchronize) for run in (emulated, native)] for _ in range(3 * on_gpu)]
+    rounds = 3 if on_gpu else 0
+    turns = [[wall_seconds(run, torch.cuda.synchronize) for run in (emulated, native)] for _ in range(rounds)]
     return Comparison(application.name, agrees, evidence, *map(statistics.median, zip(*turns, strict=True)))
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from matplotlib.axes import Axes
 
-from benchmarks.drawing import OURS, THEIRS
+from benchmarks.drawing import OURS, THEIRS, size_axis
 from benchmarks.saved import Row, Rows, grouped, speedup
 from paper_repro.methods import NATIVE
 
@@ -12,7 +12,7 @@ _COLOURS = {"ape auto": OURS, "ape fp32f": "#e69f00", "ape fp32b": "#0072b2", "a
 
 
 def lines(axes: Axes, rows: Rows, x: str, y: Callable[[Row], float], marker: str = "o") -> None:
-    """One for each method, with `auto` on top."""
+    """Draw one line for each method, with `auto` on top."""
     for method, own in grouped(rows, "method").items():
         colour, is_auto = _COLOURS.get(method), method == "ape auto"
         style = {"marker": marker, "markersize": 3, "linewidth": 1.3 + is_auto, "zorder": 3 + is_auto}
@@ -21,11 +21,7 @@ def lines(axes: Axes, rows: Rows, x: str, y: Callable[[Row], float], marker: str
 
 def by_size(axes: Axes, rows: Rows, y: Callable[[Row], float]) -> None:
     lines(axes, rows, "n", y)
-    sizes = list(grouped(rows, "n"))
-    axes.set_xscale("log")
-    axes.set_xticks(sizes, list(map(str, sizes)), fontsize=8)
-    axes.set_xticks([], minor=True)
-    axes.set_xlabel("n")
+    size_axis(axes, list(grouped(rows, "n")), "n")
 
 
 def speedups(axes: Axes, rows: Rows, label: Callable[[Row], str], rotation: int = 90) -> None:

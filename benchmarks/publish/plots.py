@@ -6,7 +6,7 @@ from statistics import geometric_mean
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from benchmarks.drawing import OURS, THEIRS
+from benchmarks.drawing import OURS, THEIRS, size_axis
 from benchmarks.publish.figures import where
 from benchmarks.publish.programs import BOTH_PASSES, SOLVERS
 from benchmarks.saved import Rows, grouped, speedup
@@ -15,7 +15,7 @@ _OTHER = "#56b4e9"
 
 
 def _bars(axes: Axes, labels: Sequence[str], series: dict[str, tuple[str, list[float]]]) -> None:
-    """For each label, one bar of each series, which has a colour and its values."""
+    """Draw one bar of each series for each label. A series is a colour and its values."""
     width = 0.84 / len(series)
     for index, (name, (colour, values)) in enumerate(series.items()):
         places = [at + width * (index + 0.5) - 0.42 for at in range(len(labels))]
@@ -30,10 +30,7 @@ def _bars(axes: Axes, labels: Sequence[str], series: dict[str, tuple[str, list[f
 
 
 def _by_size(axes: Axes, sizes: Sequence[int], name: str) -> None:
-    axes.set_xscale("log")
-    axes.set_xticks(sizes, list(map(str, sizes)), fontsize=8)
-    axes.set_xticks([], minor=True)
-    axes.set_xlabel(name)
+    size_axis(axes, sizes, name)
     axes.axhline(1, color=THEIRS, linewidth=1)
 
 
@@ -59,10 +56,8 @@ def attention(rows: Rows, figure: Figure) -> None:
         for index, (width, own) in enumerate(grouped(sweep, "width").items()):
             for feature, line in grouped(own, "feature").items():
                 points = [row["length"] for row in line], [speedup(row, *clocks) for row in line]
-                is_causal = feature == "causal"
-                axes.plot(
-                    *points, f"C{index}o{'--' if is_causal else '-'}", label=f"width {width}{', causal' * is_causal}"
-                )
+                style, suffix = ("--", ", causal") if feature == "causal" else ("-", "")
+                axes.plot(*points, f"C{index}o{style}", label=f"width {width}{suffix}")
         _by_size(axes, list(grouped(sweep, "length")), "Length")
         axes.set_title(title)
     figure.axes[0].set(ylabel="Speed-up over PyTorch in FP32", ylim=(0, None))

@@ -2,10 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any
 
 from benchmarks.publish.figures import Run, Table, error, errors, extremes, mean, one, ratio, where
-from benchmarks.saved import Row, grouped, speedup
+from benchmarks.saved import Document, Row, grouped, speedup
 
 _PACKAGES = {
     "ape": "ape",
@@ -60,7 +59,7 @@ MEDIANS = "median_seconds", "native_median_seconds"
 _LEAST = 0.95  # the speed under which a call counts as slowed down
 
 
-def _source(document: dict[str, Any]) -> tuple[str, str, str]:
+def _source(document: Document) -> tuple[str, str, str]:
     versions = (f"{name} {document['versions'][key]}" for key, name in _PACKAGES.items() if key in document["versions"])
     return document["card"], document["date"], ", ".join(versions)
 
@@ -117,7 +116,7 @@ def verdicts(run: Run) -> Table:
 
 
 def _passes(row: Row) -> tuple[str, str]:
-    """Decoding takes no gradients."""
+    """The speed-ups of the forward pass and of both passes. Decoding takes no gradients."""
     return ratio(row), "" if row["feature"] == "decoding" else ratio(row, *BOTH_PASSES)
 
 
@@ -126,7 +125,7 @@ def attention(run: Run) -> Table:
     yield "Width", *(f"Length {length}" for length in grouped(rows, "length"))
     for width, own in grouped(rows, "width").items():
         for feature, cells in grouped(own, "feature").items():
-            yield f"{width}, {'not ' * (feature != 'causal')}causal", *("; ".join(_passes(row)) for row in cells)
+            yield f"{width}, {'' if feature == 'causal' else 'not '}causal", *("; ".join(_passes(row)) for row in cells)
 
 
 def attention_cases(run: Run) -> Table:
@@ -180,7 +179,8 @@ def refinement(run: Run) -> Table:
     methods = {"ape": "", "cuSOLVER, refining from FP32": "ds_gesv_", "cuSOLVER, refining from TF32": "dx_gesv_"}
     yield "`solve`, float64", *(f"n = {row['n']}" for row in rows), "Residual at the last size"
     for title, prefix in methods.items():
-        cells = (ratio(x, f"{prefix}seconds") + ", not converged" * (x.get(f"{prefix}iterations", 0) < 0) for x in rows)
+        notes = (", not converged" if x.get(f"{prefix}iterations", 0) < 0 else "" for x in rows)
+        cells = (ratio(x, f"{prefix}seconds") + note for x, note in zip(rows, notes, strict=True))
         yield title, *cells, error(rows[-1], field=f"{prefix}error")
 
 
