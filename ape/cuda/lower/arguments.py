@@ -301,5 +301,5 @@ def variant(kernel: Kernel, has_epilogue: bool = False, is_convolution: bool = F
     if has_epilogue and kernel.name in _TAKE_AN_EPILOGUE:
         return replace(kernel, defines=(*kernel.defines, ("HAS_EPILOGUE", 1)))
     if is_convolution and kernel.arguments is FloatArgs and ("INTERLEAVES", 1) not in kernel.defines:
-        return Kernel(kernel.name, (*kernel.defines, ("IS_CONVOLUTION", 1)), ConvolutionArgs)
+        return Kernel(kernel.name, (*kernel.defines, ("HOOKS", "convolution")), ConvolutionArgs)
     return kernel

@@ -16,3 +16,9 @@ DEVICE void multiply_add(double *d, const double (&a)[2], double b) {
   }
 #endif
 }
+
+DEVICE double sum_over_warp(double sum) {
+  UNROLLED for (int bit = 16; bit; bit /= 2)
+    sum += __shfl_xor_sync(ALL_LANES, sum, bit);
+  return sum;
+}

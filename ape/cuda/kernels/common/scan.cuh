@@ -12,11 +12,3 @@ struct alignas(16) Scan {
 
   DEVICE double factor() const { return __hiloint2double(unscale, 0); }
 };
-
-// The least value of |A||B| at which an entry can absorb what underflow took from its row and column.
-DEVICE float loss_bound(const Scan &x, const Scan &y) {
-#if IS_CONVOLUTION
-  if (fmaxf(x.lost, y.lost) == INFINITY) return INFINITY;  // even against a row of zeros
-#endif
-  return x.lost * y.top + y.lost * x.top;
-}

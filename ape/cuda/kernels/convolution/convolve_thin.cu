@@ -4,7 +4,6 @@
 //        channels if `is_channels_last`, and else along the pixels. For each chunk of k, the taps' spots in the image
 //        and in the filter go to shared memory.
 // Order  Each thread sums its share of a chunk, and then its chunks. The threads' totals are added as a tree.
-#define IS_CONVOLUTION 1
 #include "convolution/skip_padding.cuh"
 
 constexpr int THREADS = 256;

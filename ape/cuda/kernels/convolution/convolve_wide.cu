@@ -4,7 +4,6 @@
 //             PIXELS windows. For each chunk of k, the weights and the taps' spots go to shared memory.
 // Order       That of k.
 // Parameters  THREADS, PIXELS and WIDTH; BLOCKS, that share a multiprocessor.
-#define IS_CONVOLUTION 1
 #include "convolution/skip_padding.cuh"
 
 constexpr int CHUNK = 160;

@@ -4,7 +4,6 @@
 //             two, at most 1, that brings them there.
 // Losses      Those of its pixels, at that scale; and what the factors themselves can cost, which is next to nothing.
 // Parameters  TOP and FLOOR, from the scheme's range; ALLOWANCE, from the certificate.
-#define IS_CONVOLUTION 1
 #include "common/failure_counts.cuh"
 #include "common/scan.cuh"
 #include "convolution/taps.cuh"

@@ -3,7 +3,7 @@
 // The operation has no term for a pixel outside the image, but every main loop multiplies a zero there. That changes
 // a sum only if the weight is infinite or NaN, and then to NaN. So only a NaN at the border needs a second look.
 #pragma once
-#include "common/rows.cuh"
+#include "convolution/matrix_hooks.cuh"
 
 // Whether a row's window has pixels to skip. Its first tap and its last are opposite corners.
 DEVICE bool skips_pixels(const Args &args, int i) {

@@ -1,6 +1,7 @@
 // When each pixel is packed once, a window is one packed row for each tap, each with a scale of its own.
 #pragma once
 #include "common/packed_operands.cuh"
+#include "convolution/matrix_hooks.cuh"
 
 DEVICE u32 rows_to_tap(const Taps &taps, u32 tap) { return (u32)taps.first_row + distance_to_tap(taps.axes, tap); }
 

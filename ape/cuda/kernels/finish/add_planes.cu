@@ -1,7 +1,7 @@
 // out = epilogue(the sum, in order, of the FP64 planes that a streaming kernel or dots.cu wrote).
 // One thread takes one entry.
 #include "common/planes.cuh"
-#include "finish/epilogue.cuh"
+#include "finish/store.cuh"
 
 extern "C" __global__ void add_planes(KERNEL_ARGUMENTS) {
   grid_dependency_wait();

@@ -1,6 +1,6 @@
 // out = epilogue(sums), for the dense FP32 sums that cuBLAS left in the workspace, or for zeros.
 // One thread takes four entries of a row.
-#include "finish/epilogue.cuh"
+#include "finish/store.cuh"
 
 extern "C" __global__ void __launch_bounds__(256) apply_epilogue(KERNEL_ARGUMENTS) {
   grid_dependency_wait();

@@ -3,15 +3,21 @@
 // Parameters  PEAK_TERMS, SAMPLES and HARD_SHARE, from ape/algos/certificate.py.
 #pragma once
 #include "common/failure_counts.cuh"
-#include "common/rows.cuh"
 #include "common/scan.cuh"
-#include "finish/epilogue.cuh"
+#include "finish/store.cuh"
+#include STRINGIZE(HOOKS/matrix_hooks.cuh)
 
 constexpr int PATCH_STRIDE = 40;  // floats between a patch's rows in shared memory: no bank conflict for wgmma's layout
 constexpr int PATCH_FLOATS = PATCH_ROWS * PATCH_STRIDE;
 
 // A patch with more failures than this is on hard data, where a partial bound for each would only cost time.
 constexpr int PARTIAL_BOUND_LIMIT = 64;
+
+// The least value of |A||B| at which an entry can absorb what underflow took from its row and column.
+DEVICE float loss_bound(const Scan &x, const Scan &y) {
+  if (HAS_INFINITE_LOSSES && fmaxf(x.lost, y.lost) == INFINITY) return INFINITY;  // even against a row of zeros
+  return x.lost * y.top + y.lost * x.top;
+}
 
 // A scaled sum cannot overflow. So an infinite one is right, and so is a NaN, unless an infinity may have met a value
 // that underflowed to zero. The bound is NaN if the entry's row or column holds one.
@@ -22,6 +28,8 @@ DEVICE float significand(float x) { return __uint_as_float(__float_as_uint(x) & 
 // The part of alpha that must not be rounded into a sum before `c` is added.
 DEVICE float late_alpha(const Call &call) { return !HAS_EPILOGUE && call.c ? significand(call.alpha.real) : 1; }
 
+static_assert(PEAK_TERMS % READS_AHEAD == 0, "the terms about a peak are read in whole rounds");
+
 enum Reach { NOTHING, TOO_LITTLE, ENOUGH };
 
 // How far the terms of |a||b| about the peaks of an entry's row and column go towards its loss bound.
@@ -29,25 +37,24 @@ DEVICE Reach partial_bound(const Call &call, const Args &args, int matrix, int i
   const Scan x = scans_of<Scan>(call, args.a, matrix)[i], y = scans_of<Scan>(call, args.b, matrix)[j];
   const Row a(call, args, 0, matrix, i), b(call, args, 1, matrix, j);
   const double bound = loss_bound(x, y) * x.factor() * y.factor();
-  if (IS_CONVOLUTION && isinf(bound)) return TOO_LITTLE;
+  if (HAS_INFINITE_LOSSES && isinf(bound)) return TOO_LITTLE;
   double sum = 0;
   const auto add_terms = [&](int a_type, int b_type) {
-    constexpr int AHEAD = IS_CONVOLUTION ? 4 : PEAK_TERMS;
     const int count = x.peak / PEAK_TERMS == y.peak / PEAK_TERMS ? PEAK_TERMS : 2 * PEAK_TERMS;
-    ROLLED for (int done = 0; done < count && sum < bound; done += AHEAD) {
+    ROLLED for (int done = 0; done < count && sum < bound; done += READS_AHEAD) {
       const int first = (done < PEAK_TERMS ? x.peak : y.peak) / PEAK_TERMS * PEAK_TERMS + done % PEAK_TERMS;
-      float left[AHEAD], right[AHEAD];
-      UNROLLED for (int t = 0; t < AHEAD; ++t) {
+      float left[READS_AHEAD], right[READS_AHEAD];
+      UNROLLED for (int t = 0; t < READS_AHEAD; ++t) {
         const int k = unpacked_k(args, first + t);
         left[t] = k < args.k ? a.at(k, a_type) : 0;
         right[t] = k < args.k ? b.at(k, b_type) : 0;
       }
-      UNROLLED for (int t = 0; t < AHEAD; ++t)
+      UNROLLED for (int t = 0; t < READS_AHEAD; ++t)
         sum = fma((double)fabsf(left[t]), (double)fabsf(right[t]), sum);
     }
   };
   // The loads overlap only if their types are constants.
-  IS_CONVOLUTION || (args.a.type == FLOAT32 && args.b.type == FLOAT32) ? add_terms(FLOAT32, FLOAT32)
+  IS_ALL_FLOAT32 || (args.a.type == FLOAT32 && args.b.type == FLOAT32) ? add_terms(FLOAT32, FLOAT32)
                                                                        : add_terms(args.a.type, args.b.type);
   return sum >= bound ? ENOUGH : sum > 0 ? TOO_LITTLE : NOTHING;
 }

@@ -5,7 +5,7 @@
 // Order       Fixed by the shape alone.
 // Parameters  SIDE; A_TYPE and B_TYPE, the operands'.
 #include "common/planes.cuh"
-#include "finish/epilogue.cuh"
+#include "finish/store.cuh"
 
 constexpr int THREADS = 512;
 constexpr int AHEAD = SIDE == 1 ? 16 : 2;  // terms whose loads are in flight together

@@ -2,7 +2,7 @@
 //
 // One block takes one square on or below the diagonal, by way of shared memory, and writes it and its transpose.
 #include "common/triangle.cuh"
-#include "finish/epilogue.cuh"
+#include "finish/store.cuh"
 
 constexpr int SIDE = 64;
 constexpr int THREADS = 256;

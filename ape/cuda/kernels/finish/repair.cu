@@ -8,15 +8,13 @@
 // Types   A_TYPE and B_TYPE are the operands'.
 // Whole   With no failure counts, every entry is computed this way.
 // Range   FP64 holds every product of two floats exactly, so nothing overflows or underflows, and infinities and
-//         NaNs go where they would in an FP64 product. A convolution that skips its padding takes a NaN at the border
-//         again.
+//         NaNs go where they would in an FP64 product.
+// Hooks   Those of repair_hooks.cuh feed the dense way, and may correct the sums of either.
 #include "common/doubles.cuh"
-#include "common/rows.cuh"
-#include "finish/epilogue.cuh"
 #include "finish/repair_slices.cuh"
-#if IS_CONVOLUTION
-#include "convolution/skip_padding.cuh"
-#endif
+#include "finish/store.cuh"
+#include STRINGIZE(HOOKS/matrix_hooks.cuh)
+#include STRINGIZE(HOOKS/repair_hooks.cuh)
 
 constexpr int STRIDE = DEPTH + 4;  // doubles between a buffer's rows: no bank conflicts
 constexpr int BUFFER = (BLOCK_ROWS + BLOCK_COLUMNS) * STRIDE;
@@ -48,30 +46,19 @@ struct Patches {
 
 // This thread's share of one dot product.
 DEVICE double sum_of_terms(const Call &call, const Args &args, const Job &job, int i, int j) {
-  constexpr int AHEAD = IS_CONVOLUTION ? 4 : 8;
   const Row a(call, args, 0, job.matrix, i), b(call, args, 1, job.matrix, j);
   double sum = 0;
-  ROLLED for (int first = job.first_k + threadIdx.x; first < job.end_k; first += AHEAD * THREADS) {
-    float left[AHEAD], right[AHEAD];
-    UNROLLED for (int t = 0; t < AHEAD; ++t) {
+  ROLLED for (int first = job.first_k + threadIdx.x; first < job.end_k; first += READS_AHEAD * THREADS) {
+    float left[READS_AHEAD], right[READS_AHEAD];
+    UNROLLED for (int t = 0; t < READS_AHEAD; ++t) {
       const int k = first + t * THREADS;
       left[t] = k < job.end_k ? a.at(k, A_TYPE) : 0;
       right[t] = k < job.end_k ? b.at(k, B_TYPE) : 0;
     }
-    UNROLLED for (int t = 0; t < AHEAD; ++t)
+    UNROLLED for (int t = 0; t < READS_AHEAD; ++t)
       sum = fma((double)left[t], (double)right[t], sum);
   }
-#if IS_CONVOLUTION
-  if (isnan(sum) && skips_pixels(args, i))
-    return sum_inside(call, args, job.matrix, i, j, job.first_k + threadIdx.x, job.end_k, THREADS);
-#endif
-  return sum;
-}
-
-DEVICE double sum_over_warp(double sum) {
-  UNROLLED for (int bit = 16; bit; bit /= 2)
-    sum += __shfl_xor_sync(ALL_LANES, sum, bit);
-  return sum;
+  return corrected_share(call, args, job, i, j, sum);
 }
 
 DEVICE void repair_sparse(const Call &call, const Args &args, const Job &job, double *partials) {
@@ -115,45 +102,26 @@ DEVICE void repair_sparse(const Call &call, const Args &args, const Job &job, do
 template <int SIDE, int ROWS, int TYPE> struct Feed {
   static constexpr int GAP = THREADS / DEPTH, COUNT = ROWS / GAP;
   const Strides &strides;
-  const char *source;
+  FeedSource<SIDE, ROWS> source;
   int rows_left;
   int k;
   int slot;
   float values[COUNT];
-#if IS_CONVOLUTION
-  const Spot *origins;
-#endif
 
   DEVICE Feed(const Call &call, const Args &args, const Job &job) : strides((SIDE ? args.b : args.a).strides) {
     const int t = threadIdx.x, first_row = SIDE ? job.column : job.row;
     const int row = is_column_major(strides) ? t / 4 % GAP : t / DEPTH,
               own_k = is_column_major(strides) ? t / (4 * GAP) * 4 + t % 4 : t % DEPTH;
     k = job.first_k + own_k;
-    source = (SIDE ? call.b : call.a) +
-             offset_of(args, strides, job.matrix, IS_CONVOLUTION ? 0 : first_row + row, IS_CONVOLUTION ? 0 : k);
+    source.locate(call, args, strides, job.matrix, first_row + row, k);
     rows_left = (SIDE ? args.n : args.m) - first_row - row;
     slot = row * STRIDE + own_k;
-#if IS_CONVOLUTION
-    __shared__ Spot spots[ROWS];
-    origins = spots + row;
-    if (t < ROWS) spots[t] = spot_of_row(SIDE ? args.windows.b : args.windows.a, first_row + t, source);
-    __syncthreads();
-#endif
+    source.prepare(args, first_row, row);
   }
 
   DEVICE void fetch(const Args &args, const Job &job) {
     const int available = k < job.end_k ? rows_left : 0;
-#if IS_CONVOLUTION
-    const Gather &gather = SIDE ? args.windows.b : args.windows.a;
-    const Spot tap = spot_of(gather.k, k);
-    UNROLLED for (int q = 0; q < COUNT; ++q)
-      values[q] = GAP * q < available ? value_at(gather, origins[GAP * q] + tap) : 0;
-#else
-    const char *from = source;
-    UNROLLED for (int q = 0; q < COUNT; ++q, from += GAP * strides.row)
-      values[q] = GAP * q < available ? load_float(from, TYPE) : 0;
-    source += DEPTH * strides.column;
-#endif
+    source.template load<GAP, TYPE>(values, args, strides, k, available);
     k += DEPTH;
   }
 
@@ -162,22 +130,6 @@ template <int SIDE, int ROWS, int TYPE> struct Feed {
       buffer[slot + GAP * q * STRIDE] = values[q];
   }
 };
-
-#if IS_CONVOLUTION
-// Of the sums of the patch at (row, column). The warp shares each dot product.
-DEVICE void redo_spoilt(const Call &call, const Args &args, int matrix, int row, int column, double *patch) {
-  const int lane = threadIdx.x % 32;
-  ROLLED for (int i = row; i < min(row + PATCH_ROWS, (int)args.m); ++i, patch += PITCH) {
-    const bool is_spoilt = column + lane < args.n && isnan(patch[lane]) && skips_pixels(args, i);
-    ROLLED for (u32 left = __ballot_sync(ALL_LANES, is_spoilt); left; left &= left - 1) {
-      const int owner = __ffs(left) - 1;
-      const double sum = sum_over_warp(sum_inside(call, args, matrix, i, column + owner, lane, args.k, 32));
-      if (lane == owner) patch[lane] = sum;
-    }
-  }
-  __syncwarp();
-}
-#endif
 
 DEVICE void repair_dense(const Call &call, const Args &args, const Job &job, double *buffers) {
   Feed<0, BLOCK_ROWS, A_TYPE> a(call, args, job);
@@ -222,10 +174,7 @@ DEVICE void repair_dense(const Call &call, const Args &args, const Job &job, dou
     UNROLLED for (int e = 0; e < 16; ++e)
       patch[(group + e / 2 % 2 * 8) * PITCH + e / 4 * 8 + 2 * member + e % 2] = sums[16 * p + e];
     __syncwarp();
-#if IS_CONVOLUTION
-    if (args.windows.skips_padding)
-      redo_spoilt(call, args, job.matrix, job.row + own.row + p * PATCH_ROWS, job.column + own.column, patch);
-#endif
+    correct_patch<PITCH>(call, args, job.matrix, job.row + own.row + p * PATCH_ROWS, job.column + own.column, patch);
     ROLLED for (u32 left = own.marks & 0xFFFFu << 16 * p; left; left &= left - 1) {
       const int2 at = Patches::entry(args, __ffs(left) - 1);
       const int i = job.row + own.row + at.x, j = job.column + own.column + at.y;
@@ -235,7 +184,7 @@ DEVICE void repair_dense(const Call &call, const Args &args, const Job &job, dou
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, IS_CONVOLUTION ? 1 : 2) repair(KERNEL_ARGUMENTS) {
+extern "C" __global__ void __launch_bounds__(THREADS, REPAIR_BLOCKS) repair(KERNEL_ARGUMENTS) {
   extern __shared__ double buffers[];  // two of BUFFER
   grid_dependency_wait();
   const u32 down = ceil_div(args.m, BLOCK_ROWS), across = ceil_div(args.n, BLOCK_COLUMNS);

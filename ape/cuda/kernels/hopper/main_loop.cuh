@@ -17,6 +17,7 @@
 #include "common/triangle.cuh"
 #include "hopper/hopper.cuh"
 #include "hopper/wgmma.cuh"
+#include STRINGIZE(HOOKS/matrix_hooks.cuh)
 
 constexpr int WARPS = 8;  // that multiply
 constexpr int THREADS = 32 * WARPS + 128;
@@ -48,9 +49,6 @@ struct Job {
 };
 
 constexpr int SQUARE_DOWN = SQUARE / TILE_ROWS, SQUARE_TILES = SQUARE_DOWN * SQUARE / (CLUSTER * TILE_COLUMNS);
-
-// Whether the squares above the diagonal are left out.
-DEVICE bool is_triangular(const Args &args) { return !IS_CONVOLUTION && args.triangular; }
 
 // Which of the clusters' tiles, down and across, comes at this place in the walk.
 DEVICE int2 tile_at(const Args &args, u32 tile, u32 down, u32 across) {

@@ -5,18 +5,11 @@
 // Output      Certified entries; or, if k is cut into slices, one plane of scaled sums for each.
 // Passes      A first pass exits early if a sample predicts that many entries would fail the certificate. A second
 //             pass then does every tile, and otherwise only those where many entries failed.
-// Parameters  Those of main_loop.cuh and certify.cuh, and HAS_EPILOGUE for epilogue.cuh.
+// Parameters  Those of main_loop.cuh and certify.cuh, HAS_EPILOGUE for epilogue.cuh, and HOOKS.
 #include "hopper/quick_finish.cuh"
+#include STRINGIZE(HOOKS/tile_hooks.cuh)
 
 static_assert(THREADS == SAMPLES, "each thread takes one sample");
-
-#if IS_CONVOLUTION
-#include "convolution/main_loop_lanes.cuh"
-#include "convolution/main_loop_taps.cuh"
-using Hook = TapsHook;
-#else
-using Hook = PlainHook;
-#endif
 
 struct Shared {
   Pipeline<Hook> pipeline;
@@ -74,13 +67,8 @@ DEVICE void finish(const Call &call, const Args &args, const Job &job, Shared &s
     if (args.plane_count) {
       float *to = in_plane<float>(call, args, job.slice, job.matrix, row + lane / 8, column + lane % 8 * 4);
       UNROLLED for (int r = 0; r < PATCH_ROWS; r += 4) {
-        float4 sums = *(const float4 *)(patch + (r + lane / 8) * PATCH_STRIDE + lane % 8 * 4),
-               &in_memory = *(float4 *)(to + r * args.b.padded_rows);
-#if IS_CONVOLUTION
-        if (args.windows.segments.continues)
-          sums = {sums.x + in_memory.x, sums.y + in_memory.y, sums.z + in_memory.z, sums.w + in_memory.w};
-#endif
-        in_memory = sums;
+        const float4 sums = *(const float4 *)(patch + (r + lane / 8) * PATCH_STRIDE + lane % 8 * 4);
+        store_in_plane(args, *(float4 *)(to + r * args.b.padded_rows), sums);
       }
     } else {
       finish_patch(call, args, job.matrix, row, column, patch, only_marked, ready >> index / ACROSS & 1);
@@ -106,11 +94,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTE
       const auto source = [&](const Operand &x) {
         return Source{pieces_of(call, x, job.matrix), x.piece_bytes, LINES * x.line_bytes};
       };
-#if IS_CONVOLUTION
-      if (args.windows.segments.rows)
-        return shared.pipeline.load<SegmentCopier>(call, args, ring, job, source(args.a), source(args.b));
-#endif
-      shared.pipeline.load(call, args, ring, job, source(args.a), source(args.b));
+      load_job(shared.pipeline, call, args, ring, job, source);
     });
   };
   const auto multiply = [&](Ring<STAGES> &ring) {
@@ -118,9 +102,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTE
       if (is_left_out(call, args, job)) return;
       prefetch(scans_of<Scan>(call, args.a, job.matrix) + job.row + threadIdx.x % TILE_ROWS);
       prefetch(scans_of<Scan>(call, args.b, job.matrix) + job.column + threadIdx.x % TILE_COLUMNS);
-#if IS_CONVOLUTION
-      if (call.c) prefetch(bias_at(call, args, job.matrix, job.column + threadIdx.x % TILE_COLUMNS));
-#endif
+      prefetch_c(call, args, job);
       if (HAS_EPILOGUE && call.bias && job.column + threadIdx.x % TILE_COLUMNS < args.n) {
         prefetch(call.bias + offset_of(args, args.epilogue.bias, job.matrix, min(job.row, (int)args.m - 1),
                                        job.column + threadIdx.x % TILE_COLUMNS));

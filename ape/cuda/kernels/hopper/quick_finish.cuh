@@ -65,99 +65,12 @@ DEVICE u32 certify_quickly(const Call &call, const Args &args, const Job &job, f
   return passed;
 }
 
-DEVICE void clear_masks(const Call &call, const Args &args, const Job &job, int row) {
+// Marks a warp's patches as passed. A tile that `is_whole` has all its columns in the result.
+DEVICE void clear_masks(const Call &call, const Args &args, const Job &job, int row, bool is_whole = true) {
   u16 *masks = mask_at(call, args, job.matrix, row, job.column);
   UNROLLED for (int i = 0; i < TILE_COLUMNS / PATCH_COLUMNS; ++i) {
-    if (!IS_CONVOLUTION || job.column + i * PATCH_COLUMNS < args.n) masks[32 * i + threadIdx.x % 32] = 0;
+    if (is_whole || job.column + i * PATCH_COLUMNS < args.n) masks[32 * i + threadIdx.x % 32] = 0;
   }
-}
-
-#if IS_CONVOLUTION
-DEVICE bool stores_quickly(const Call &, const Args &, const Job &) { return true; }
-
-// Adds the bias, and stores each window's columns wherever they lie. `scratch` is the warp's.
-DEVICE void store_quickly(const Call &call, const Args &args, const Job &job, int wave, float *scratch,
-                          float (&totals)[SUMS]) {
-  static_assert(TILE_COLUMNS * (sizeof(Spot) + sizeof(float)) <= PATCH_FLOATS * sizeof(float), "the columns fit");
-  const int lane = threadIdx.x % 32, row = job.row + wave * 128 + threadIdx.x / 32 * PATCH_ROWS;
-  const int own = lane % 4 * 2, column = job.column + own, columns = args.n - column;
-  const bool is_straight = args.windows.out.is_straight;
-  if (row >= args.m) return;
-  clear_masks(call, args, job, row);
-  Spot *spots = (Spot *)scratch;
-  float *biases = (float *)(spots + TILE_COLUMNS);
-  if (call.c || !is_straight) {
-    UNROLLED for (int j = lane; j < TILE_COLUMNS; j += 32) {
-      if (call.c) biases[j] = *bias_at(call, args, job.matrix, job.column + j);
-      if (!is_straight) spots[j] = job.column + j < args.n ? spot_of(args.windows.out.k, job.column + j) : NOWHERE;
-    }
-    __syncwarp();
-  }
-  if (call.c) {
-    UNROLLED for (int i = 0; i < SUMS; ++i)
-      totals[i] += biases[own + i / 4 * 8 + i % 2];
-  }
-  UNROLLED for (int h = 0; h < 2; ++h) {
-    const int i = row + lane / 4 + 8 * h;
-    if (i >= args.m) continue;
-    const Spot first = spot_of_results(call, args, job.matrix, i);
-    if (!is_straight) {
-      UNROLLED for (int q = 0; q < SUMS / 2; ++q)
-        store_at(args, first + spots[own + q / 2 * 8 + q % 2], totals[q / 2 * 4 + 2 * h + q % 2]);
-      continue;
-    }
-    if (!is_in_result(args, first)) continue;
-    char *out = address_of(first) + column * args.out.column;
-    if (args.out.column == 4 && (u64)out % 8 == 0 && job.column + TILE_COLUMNS <= args.n) {
-      UNROLLED for (int q = 0; q < SUMS / 4; ++q)
-        *(float2 *)(out + 32 * q) = {totals[4 * q + 2 * h], totals[4 * q + 2 * h + 1]};
-    } else {
-      UNROLLED for (int q = 0; q < SUMS / 4; ++q, out += 8 * args.out.column) {
-        if (8 * q < columns) *(float *)out = totals[4 * q + 2 * h];
-        if (8 * q + 1 < columns) *(float *)(out + args.out.column) = totals[4 * q + 2 * h + 1];
-      }
-    }
-  }
-  __syncwarp();
-}
-#else
-// Whether totals that need no epilogue can go straight to `out`.
-DEVICE bool stores_quickly(const Call &call, const Args &args, const Job &job) {
-  return !HAS_EPILOGUE && !call.c && args.out_type == FLOAT32 && args.out.column == 4 &&
-         job.column + TILE_COLUMNS <= args.n;
-}
-
-DEVICE void store_quickly(const Call &call, const Args &args, const Job &job, int wave, float *,
-                          const float (&totals)[SUMS]) {
-  const int lane = threadIdx.x % 32, row = job.row + wave * 128 + threadIdx.x / 32 * PATCH_ROWS;
-  if (row >= args.m) return;
-  clear_masks(call, args, job, row);
-  char *out = call.out + offset_of(args, args.out, job.matrix, row + lane / 4, job.column + lane % 4 * 2);
-  UNROLLED for (int h = 0; h < 2; ++h, out += 8 * args.out.row) {
-    if (row + lane / 4 + 8 * h >= args.m) break;
-    if ((u64)out % 8 == 0) {
-      UNROLLED for (int q = 0; q < SUMS / 4; ++q)
-        *(float2 *)(out + 32 * q) = {totals[4 * q + 2 * h], totals[4 * q + 2 * h + 1]};
-    } else {
-      UNROLLED for (int i = 0; i < SUMS / 2; ++i)
-        *(float *)(out + i / 2 * 32 + i % 2 * 4) = totals[i / 2 * 4 + 2 * h + i % 2];
-    }
-  }
-}
-#endif
-
-// Whether an epilogue, or adding `c`, can work on pairs of floats: a whole tile, in arrays that are all FP32 with
-// aligned rows.
-DEVICE bool takes_pairs(const Call &call, const Args &args, const Job &job) {
-  const auto suits = [&](const char *base, const Strides &strides, int type) {
-    return !base || (type == FLOAT32 && strides.column == 4 &&
-                     ((u64)base + batch_offset(args, strides, job.matrix) | strides.row) % 8 == 0);
-  };
-  const Epilogue &epilogue = args.epilogue;
-  return !IS_CONVOLUTION && (HAS_EPILOGUE || call.c) && job.row + TILE_ROWS <= args.m &&
-         job.column + TILE_COLUMNS <= args.n && suits(call.out, args.out, args.out_type) &&
-         suits(call.c, args.c, args.c_type) && suits(call.bias, epilogue.bias, epilogue.bias_type) &&
-         suits(call.grad_at, epilogue.grad_at, epilogue.grad_at_type);
 }
 
 // Leaves the additions to L2, so that nothing waits for a load. L2 flushes subnormals, which only a tiny total could

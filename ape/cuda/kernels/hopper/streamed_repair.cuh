@@ -6,7 +6,7 @@
 #pragma once
 #include "common/doubles.cuh"
 #include "common/planes.cuh"
-#include "finish/epilogue.cuh"
+#include "finish/store.cuh"
 #include "hopper/streamed_job.cuh"
 
 DEVICE void store_sum(const Call &call, const Args &args, const Job &job, int w, int x, double sum) {

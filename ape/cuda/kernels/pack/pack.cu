@@ -12,7 +12,6 @@
 #include "pack/strips.cuh"
 
 constexpr int VALUES = 4 * FORMAT::PER_WORD;
-constexpr int HELD_VALUES = IS_CONVOLUTION ? 16 : 32;  // for each thread, between the scan and the split
 
 struct Totals {
   u32 largest;  // the bits of a magnitude, in which NaN is above infinity
@@ -110,10 +109,7 @@ DEVICE void pack_strip(const Call &call, const Args &args, const Strip<Element, 
     Scan record;
     record.top = has_infinity ? 1 : scale(__uint_as_float(largest));
     record.lost = args.strict && lost ? power_of_two(127) : lost * SIDE.loss_weight;
-#if IS_CONVOLUTION
-    // Padding may make NaN of such a filter's entries. This leaves every NaN among them to the repair.
-    if (blockIdx.y && args.windows.skips_padding && largest >= INFINITY_BITS) record.lost = INFINITY;
-#endif
+    if (distrusts_nans(args, largest)) record.lost = INFINITY;
     record.unscale = __double2hiint(BLEND && blockIdx.y == 0 ? 1 - 1. / max(BLEND, 1) : 1) - (scale.shift << 20);
     record.peak = peak ? ~peak : 0;
     scans_of<Scan>(call, strip.x, strip.matrix)[strip.row] = record;
@@ -121,7 +117,7 @@ DEVICE void pack_strip(const Call &call, const Args &args, const Strip<Element, 
   strip.sync_cluster();  // the recorder has read the other blocks' totals
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, IS_CONVOLUTION || ARE_NARROW ? 3 : 4) pack(KERNEL_ARGUMENTS) {
+extern "C" __global__ void __launch_bounds__(THREADS, ARE_NARROW ? 3 : PACK_BLOCKS) pack(KERNEL_ARGUMENTS) {
   __shared__ Totals totals[MAX_STRIP];
   grid_dependency_wait();
   if (args.role == SECOND) {
@@ -138,6 +134,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, IS_CONVOLUTION || ARE_NARR
       pack_strip<S>(call, args, strip, totals[strip.own]);
     });
   };
-  // Each side has a branch of its own only if they differ, or to make the many fields of its Gather constants.
-  (!IS_CONVOLUTION && ARE_ALIKE) || blockIdx.y == 0 ? pack_as(SideOf<0>()) : pack_as(SideOf<1>());
+  // Each side has a branch of its own only if they differ, or if the hooks ask for that.
+  (SIDES_SHARE_CODE && ARE_ALIKE) || blockIdx.y == 0 ? pack_as(SideOf<0>()) : pack_as(SideOf<1>());
 }

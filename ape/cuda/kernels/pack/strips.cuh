@@ -5,6 +5,7 @@
 // making 16 bytes of every piece.
 #pragma once
 #include "common/packed_operands.cuh"
+#include STRINGIZE(HOOKS/pack_hooks.cuh)
 
 constexpr int THREADS = 256;
 constexpr int MAX_STRIP = THREADS / 4;
@@ -12,187 +13,136 @@ constexpr int MAX_STRIP = THREADS / 4;
 // Strips, clusters and steps are powers of two.
 DEVICE u32 quotient(u32 x, u32 power_of_two) { return x >> 31 - __clz(power_of_two); }
 
-template <class Element, int VALUES> struct Strip {
+template <class Element, int VALUES> struct Strip : StripRow {
   const Operand &x;
   int matrix;
   int own;  // this thread's row within the strip
   int row;
   int first_line;
   int line_step;
-  int lines;
-  int length;  // k, or 0 in a row of padding
   bool vectorised;
-  const char *source;
-#if IS_CONVOLUTION
-  const Gather &gather;
-  Spot origin;
-#endif
 
-  DEVICE Strip(const Call &call, const Args &args, const Operand &operand, u32 index)
-#if IS_CONVOLUTION
-      : x(operand),
-        gather(blockIdx.y ? args.windows.b : args.windows.a){
-#else
-      : x(operand) {
-#endif
-            const u32 height = x.strip, cluster_size = x.cluster_size, per_matrix = quotient(x.padded_rows, height);
-  matrix = index / per_matrix;
-  own = threadIdx.x / 4 & height - 1;
-  row = index % per_matrix * height + own;
-  first_line = quotient((blockIdx.x & cluster_size - 1) * MAX_STRIP + threadIdx.x / 4, height);
-  line_step = quotient(cluster_size * MAX_STRIP, height);
-#if IS_CONVOLUTION
-  origin = spot_of_row(gather, row, (blockIdx.y ? call.b : call.a) + batch_offset(args, x.strides, matrix));
-  lines = gather.lines;
-  length = row < x.rows && (!gather.is_straight || origin.is_inside(gather.box)) ? gather.length : 0;
-  source = (const char *)__cvta_global_to_generic(origin.bytes);
-#else
-    lines = args.lines;
-    length = row < x.rows ? args.k : 0;
-    source = (blockIdx.y ? call.b : call.a) + offset_of(args, x.strides, matrix, row, 0);
-#endif
-  vectorised = x.strides.column == sizeof(Element) && (u64)source % 16 == 0;
-}
-
-// Whether this thread writes its row's record.
-DEVICE bool is_recorder() const {
-  return first_line == 0 && threadIdx.x % 4 == 0;
-}
-
-DEVICE int first_k(int line) const { return (line * 4 + threadIdx.x % 4) * VALUES; }
-
-#if IS_CONVOLUTION
-DEVICE void load_window(Element (&values)[VALUES], int k) const {
-  constexpr int OUTER = sizeof(gather.k) / sizeof(Digit) - 1;
-  const Digit &inner = gather.k[OUTER];
-  const Spot step = step_of(inner, 1);
-  u32 run = k;
-  const int left = (int)inner.base - take_digit(run, inner);  // before the innermost digit carries
-  Spot spot = k < length ? origin + spot_of(gather.k, k) : NOWHERE;
-  if (left >= VALUES) {
-    UNROLLED for (int i = 0; i < VALUES; ++i, spot = spot + step)
-      values[i] = value_at(gather, spot);
-    return;
+  DEVICE Strip(const Call &call, const Args &args, const Operand &operand, u32 index) : StripRow(args), x(operand) {
+    const u32 height = x.strip, cluster_size = x.cluster_size, per_matrix = quotient(x.padded_rows, height);
+    matrix = index / per_matrix;
+    own = threadIdx.x / 4 & height - 1;
+    row = index % per_matrix * height + own;
+    first_line = quotient((blockIdx.x & cluster_size - 1) * MAX_STRIP + threadIdx.x / 4, height);
+    line_step = quotient(cluster_size * MAX_STRIP, height);
+    locate(call, args, x, matrix, row);
+    vectorised = x.strides.column == sizeof(Element) && (u64)source % 16 == 0;
   }
-  int next = left;
-  UNROLLED for (int i = 0; i < VALUES; ++i, spot = spot + step) {
-    if (i && i == next) {
-      const Spot start = spot_of_first<OUTER>(gather.k, ++run);
-      spot = i < length - k ? origin + start : NOWHERE;
-      next += (int)inner.base;
-    }
-    values[i] = value_at(gather, spot);
-  }
-}
-#endif
 
-// Values past the end of the row are zero.
-DEVICE void load(Element (&values)[VALUES], int line) const {
-  const int k = first_k(line);
-#if IS_CONVOLUTION
-  if (!gather.is_straight) return load_window(values, k);
-#endif
-  const char *from = source + k * x.strides.column;
-  if (vectorised && k + VALUES <= length) {
-    if (sizeof(values) == 8) {
-      const uint2 vector = *(const uint2 *)from;
-      memcpy(values, &vector, 8);
-    }
-    UNROLLED for (int i = 0; i < (int)sizeof(values) / 16; ++i) {
-      const uint4 vector = ((const uint4 *)from)[i];
-      memcpy((char *)values + 16 * i, &vector, 16);
-    }
-  } else {
-    UNROLLED for (int i = 0; i < VALUES; ++i, from += x.strides.column) {
-      values[i] = i < length - k ? *(const Element *)from : 0;
+  // Whether this thread writes its row's record.
+  DEVICE bool is_recorder() const { return first_line == 0 && threadIdx.x % 4 == 0; }
+
+  DEVICE int first_k(int line) const { return (line * 4 + threadIdx.x % 4) * VALUES; }
+
+  // Values past the end of the row are zero.
+  DEVICE void load(Element (&values)[VALUES], int line) const {
+    const int k = first_k(line);
+    if (is_scattered()) return load_scattered(values, k);
+    const char *from = source + k * x.strides.column;
+    if (vectorised && k + VALUES <= length) {
+      if (sizeof(values) == 8) {
+        const uint2 vector = *(const uint2 *)from;
+        memcpy(values, &vector, 8);
+      }
+      UNROLLED for (int i = 0; i < (int)sizeof(values) / 16; ++i) {
+        const uint4 vector = ((const uint4 *)from)[i];
+        memcpy((char *)values + 16 * i, &vector, 16);
+      }
+    } else {
+      UNROLLED for (int i = 0; i < VALUES; ++i, from += x.strides.column) {
+        values[i] = i < length - k ? *(const Element *)from : 0;
+      }
     }
   }
-}
 
-// Calls visit(values, line) on this thread's lines, with the loads of AHEAD lines in flight.
-template <int AHEAD, class Visit> DEVICE void for_each_line(bool backwards, Visit visit) const {
-  const int count = quotient(lines - first_line + line_step - 1, line_step), step = backwards ? -line_step : line_step;
-  int line = backwards ? first_line + (count - 1) * line_step : first_line;
-  ROLLED for (int done = 0; done < count; done += AHEAD, line += AHEAD * step) {
-    Element values[AHEAD][VALUES] = {};
-    UNROLLED for (int i = 0; i < AHEAD; ++i) {
-      if (done + i < count) load(values[i], line + i * step);
-    }
-    UNROLLED for (int i = 0; i < AHEAD; ++i) {
-      if (done + i < count) visit(values[i], line + i * step);
+  // Calls visit(values, line) on this thread's lines, with the loads of AHEAD lines in flight.
+  template <int AHEAD, class Visit> DEVICE void for_each_line(bool backwards, Visit visit) const {
+    const int count = quotient(lines - first_line + line_step - 1, line_step),
+              step = backwards ? -line_step : line_step;
+    int line = backwards ? first_line + (count - 1) * line_step : first_line;
+    ROLLED for (int done = 0; done < count; done += AHEAD, line += AHEAD * step) {
+      Element values[AHEAD][VALUES] = {};
+      UNROLLED for (int i = 0; i < AHEAD; ++i) {
+        if (done + i < count) load(values[i], line + i * step);
+      }
+      UNROLLED for (int i = 0; i < AHEAD; ++i) {
+        if (done + i < count) visit(values[i], line + i * step);
+      }
     }
   }
-}
 
-// Calls scan(values) on this thread's lines, then between(), and then cut(values, line) on each. The last HELD lines
-// stay in registers, and only the others are read again.
-template <int HELD, class Scan, class Between, class Cut>
-DEVICE void read_twice(Scan scan, Between between, Cut cut) const {
-  const int count = quotient(lines - first_line + line_step - 1, line_step);
-  Element values[HELD][VALUES];
-  const auto load_from = [&](int first) {
-    UNROLLED for (int i = 0; i < HELD; ++i) {
-      UNROLLED for (Element &value : values[i])
-        value = 0;
-      if (first + i >= 0) load(values[i], first_line + (first + i) * line_step);
+  // Calls scan(values) on this thread's lines, then between(), and then cut(values, line) on each. The last HELD lines
+  // stay in registers, and only the others are read again.
+  template <int HELD, class Scan, class Between, class Cut>
+  DEVICE void read_twice(Scan scan, Between between, Cut cut) const {
+    const int count = quotient(lines - first_line + line_step - 1, line_step);
+    Element values[HELD][VALUES];
+    const auto load_from = [&](int first) {
+      UNROLLED for (int i = 0; i < HELD; ++i) {
+        UNROLLED for (Element &value : values[i])
+          value = 0;
+        if (first + i >= 0) load(values[i], first_line + (first + i) * line_step);
+      }
+    };
+    int first = (count - 1) % HELD + 1 - HELD;
+    ROLLED for (;; first += HELD) {
+      load_from(first);
+      UNROLLED for (int i = 0; i < HELD; ++i)
+        scan(values[i]);
+      if (first + HELD >= count) break;
     }
-  };
-  int first = (count - 1) % HELD + 1 - HELD;
-  ROLLED for (;; first += HELD) {
-    load_from(first);
-    UNROLLED for (int i = 0; i < HELD; ++i)
-      scan(values[i]);
-    if (first + HELD >= count) break;
-  }
-  between();
-  ROLLED for (;; load_from(first -= HELD)) {
-    UNROLLED for (int i = 0; i < HELD; ++i) {
-      if (first + i >= 0) cut(values[i], first_line + (first + i) * line_step);
+    between();
+    ROLLED for (;; load_from(first -= HELD)) {
+      UNROLLED for (int i = 0; i < HELD; ++i) {
+        if (first + i >= 0) cut(values[i], first_line + (first + i) * line_step);
+      }
+      if (first <= 0) break;
     }
-    if (first <= 0) break;
   }
-}
 
-// How many of this thread's values in a line are not padding. May be negative, or over VALUES.
-DEVICE int valid(int line) const { return length - first_k(line); }
+  // How many of this thread's values in a line are not padding. May be negative, or over VALUES.
+  DEVICE int valid(int line) const { return length - first_k(line); }
 
-// Where this thread's 16 bytes of piece 0 of line 0 go.
-DEVICE char *target(const Call &call, const Args &args) const {
-  const int chunk = threadIdx.x % 4 ^ (args.swizzle ? row / 2 % 4 : 0);
-  return pieces_of(call, x, matrix) + row * x.row_bytes + 16 * chunk;
-}
+  // Where this thread's 16 bytes of piece 0 of line 0 go.
+  DEVICE char *target(const Call &call, const Args &args) const {
+    const int chunk = threadIdx.x % 4 ^ (args.swizzle ? row / 2 % 4 : 0);
+    return pieces_of(call, x, matrix) + row * x.row_bytes + 16 * chunk;
+  }
 
-DEVICE void sync_cluster() const {
+  DEVICE void sync_cluster() const {
 #if __CUDA_ARCH__ >= 900
-  if (x.cluster_size > 1) return cluster_sync();
+    if (x.cluster_size > 1) return cluster_sync();
 #endif
-  __syncthreads();
-}
-
-// Combines `value` over the warp's lanes that share a row. Returns whether this lane speaks for them.
-template <class T, class Combine> DEVICE bool combine_in_warp(T &value, Combine combine) const {
-  const u32 row_bits = 4 * ((u32)x.strip - 1);
-  UNROLLED for (int bit = 1; bit < 32; bit *= 2) {
-    if (!(bit & row_bits)) value = combine(value, __shfl_xor_sync(ALL_LANES, value, bit));
+    __syncthreads();
   }
-  return (threadIdx.x % 32 & ~row_bits) == 0;
-}
 
-// Combines a shared variable over the cluster's blocks.
-template <class T, class Combine> DEVICE T combine_in_cluster(const T &variable, Combine combine) const {
+  // Combines `value` over the warp's lanes that share a row. Returns whether this lane speaks for them.
+  template <class T, class Combine> DEVICE bool combine_in_warp(T &value, Combine combine) const {
+    const u32 row_bits = 4 * ((u32)x.strip - 1);
+    UNROLLED for (int bit = 1; bit < 32; bit *= 2) {
+      if (!(bit & row_bits)) value = combine(value, __shfl_xor_sync(ALL_LANES, value, bit));
+    }
+    return (threadIdx.x % 32 & ~row_bits) == 0;
+  }
+
+  // Combines a shared variable over the cluster's blocks.
+  template <class T, class Combine> DEVICE T combine_in_cluster(const T &variable, Combine combine) const {
 #if __CUDA_ARCH__ >= 900
-  if (x.cluster_size > 1) {
-    const auto in_member = [&](int member) { return load_from_block(variable, member); };
-    T total = in_member(0);
-    _Pragma("unroll 4") for (int member = 1; member < (int)x.cluster_size; ++member) total =
-        combine(total, in_member(member));
-    return total;
-  }
+    if (x.cluster_size > 1) {
+      const auto in_member = [&](int member) { return load_from_block(variable, member); };
+      T total = in_member(0);
+      _Pragma("unroll 4") for (int member = 1; member < (int)x.cluster_size; ++member) total =
+          combine(total, in_member(member));
+      return total;
+    }
 #endif
-  return variable;
-}
-}
-;
+    return variable;
+  }
+};
 
 // Calls visit(strip) on this block's strips. The grid's second axis chooses the operand.
 template <class Element, int VALUES, class Visit>
