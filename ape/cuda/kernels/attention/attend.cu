@@ -8,9 +8,9 @@
 // Input       Pieces from pack_heads.cu. A column's scale goes into its weight, so no row's size affects another's
 //             pieces.
 // Roles       One thread takes jobs and loads their tiles (pipeline.cuh). Two warpgroups take 64 rows each.
-// Softmax     OUT keeps a query's top until a tile's scores pass it by far, so most tiles need no maximum and no
-//             rescaling.
-// Rounding    All four get the same bits for exp(score - top). Each tile's sum joins its total by an FMA.
+// Softmax     OUT keeps a query's row_max until a tile's scores pass it by far, so most tiles need no maximum and
+//             no rescaling.
+// Rounding    All four get the same bits for exp(score - row_max). Each tile's sum joins its total by an FMA.
 // Sinks       Where one key has most of a query's weight, GRAD V^T - delta cancels there. A row of dS sums to zero, so
 //             DQ takes that entry from the others. It also mends delta by what is left of the sum, before DK reads it.
 //             If the softmax may cover other keys too, it does both only where what is left is a rounding error.
@@ -19,24 +19,24 @@
 #include "attention/pipeline.cuh"
 #include "attention/tile_products.cuh"
 
-constexpr float LOWEST = MASK ? -0x1.FFFFFEp127f : -1e38f;  // a top, until there is a score
-constexpr float MOST_ADDED = 256;   // by one thread to a row's sum in one tile, before its top rises
+constexpr float LOWEST = MASK ? -0x1.FFFFFEp127f : -1e38f;  // a row_max, until there is a score
+constexpr float MOST_ADDED = 256;   // by one thread to a row's sum in one tile, before its row_max rises
 constexpr float SINK_SHARE = 0.6f;  // of a query's weight: over a half, so only one key can have it
 
 // The scalars of a thread's two rows, or of two neighbouring columns.
 struct Pair {
   float unscale[2];
   float weight[2];
-  float top[2];
+  float row_max[2];
   float delta[2];
-  u32 ticket[2];
+  u32 dropout_hash[2];
 
   DEVICE void read(int to, const RowScalars &from, int i) {
     unscale[to] = from.unscale[i];
     weight[to] = from.weight[i];
-    top[to] = from.top[i];
+    row_max[to] = from.row_max[i];
     delta[to] = from.delta[i];
-    ticket[to] = from.ticket[i];
+    dropout_hash[to] = from.dropout_hash[i];
   }
 };
 
@@ -50,8 +50,8 @@ struct Rows {
   const Dropout dropout{call};
   Pair own;
   float factor[2];
-  float sum[2] = {};  // of exp(score - top) for OUT, and of dS without its sink for DQ
-  float sink_bar[2];  // that exp(score - top) must pass
+  float sum[2] = {};  // of exp(score - row_max) for OUT, and of dS without its sink for DQ
+  float sink_bar[2];  // that exp(score - row_max) must pass
   int sink[2] = {-1, -1};
   float sink_ds[2] = {};
   Sums by_p = {};
@@ -63,7 +63,7 @@ struct Rows {
     UNROLLED for (int h = 0; h < 2; ++h) {
       own.read(h, row_scalars(call, args, ROW_SIDE, job.head, row)[h], row % 8);
       factor[h] = own.unscale[h] * (float)(call.scale * (MASK ? 1 : LOG2_E));
-      if (MAKES == OUT) own.top[h] = LOWEST;
+      if (MAKES == OUT) own.row_max[h] = LOWEST;
       if (MAKES == DQ) sink_bar[h] = __fdividef(SINK_SHARE, share(h));
     }
   }
@@ -99,7 +99,7 @@ struct Rows {
       s[i] = fmaf(s[i], factor[i / 2 % 2], bias[i]);
   }
 
-  // Keys that come after their query, or that are padding. A query that is padding has an infinite top.
+  // Keys that come after their query, or that are padding. A query that is padding has an infinite row_max.
   DEVICE void hide_keys(Scores &s, int column) const {
     UNROLLED for (int h = 0; h < 2; ++h) {
       const int last_key = args.is_causal ? min(row + 8 * h, (int)args.keys - 1) : args.keys - 1;
@@ -111,14 +111,14 @@ struct Rows {
     }
   }
 
-  // e = exp(score - top), and its sums.
+  // e = exp(score - row_max), and its sums.
   DEVICE void exponentiate(Scores &e, float (&added)[2], const Scores &s, const RowScalars *scalars, int column,
                            bool hides) const {
     UNROLLED for (int i = 0; i < COLUMNS / 2; ++i) {
-      const float top = IS_TRANSPOSED  ? columns(scalars[i / 4]).top[i % 2]
-                        : MAKES == OUT ? as_offset(MASK, own.top[i / 2 % 2])
-                                       : own.top[i / 2 % 2];
-      e[i] = MASK ? (s[i] - top) * LOG2_E : fmaf(s[i], factor[i / 2 % 2], -top);
+      const float row_max = IS_TRANSPOSED  ? columns(scalars[i / 4]).row_max[i % 2]
+                            : MAKES == OUT ? as_offset(MASK, own.row_max[i / 2 % 2])
+                                           : own.row_max[i / 2 % 2];
+      e[i] = MASK ? (s[i] - row_max) * LOG2_E : fmaf(s[i], factor[i / 2 % 2], -row_max);
     }
     if (hides) hide_keys(e, column);
     UNROLLED for (int i = 0; i < COLUMNS / 2; ++i) {
@@ -128,32 +128,32 @@ struct Rows {
   }
 
   // To the largest score so far, in the rows that have `added` too much, so that no row's bits depend on another's.
-  DEVICE void raise_tops(const Scores &s, const float (&added)[2], int column, bool hides) {
+  DEVICE void raise_row_max(const Scores &s, const float (&added)[2], int column, bool hides) {
     Scores x;
     UNROLLED for (int i = 0; i < COLUMNS / 2; ++i)
       x[i] = MASK ? s[i] : s[i] * factor[i / 2 % 2];
     if (hides) hide_keys(x, column);
     UNROLLED for (int h = 0; h < 2; ++h) {
-      float top = -INFINITY;
+      float row_max = -INFINITY;
       UNROLLED for (int i = 0; i < COLUMNS / 4; ++i)
-        top = fmaxf(top, x[i / 2 * 4 + 2 * h + i % 2]);
-      top = fmaxf(own.top[h], max_in_quad(top) * (MASK ? 1 : 1 / LOG2_E));
-      if (max_in_quad(added[h]) <= MOST_ADDED) top = own.top[h];
-      const float decay = fast_exp2((as_offset(MASK, own.top[h]) - as_offset(MASK, top)) * (MASK ? LOG2_E : 1));
-      own.top[h] = top;
+        row_max = fmaxf(row_max, x[i / 2 * 4 + 2 * h + i % 2]);
+      row_max = fmaxf(own.row_max[h], max_in_quad(row_max) * (MASK ? 1 : 1 / LOG2_E));
+      if (max_in_quad(added[h]) <= MOST_ADDED) row_max = own.row_max[h];
+      const float decay = fast_exp2((as_offset(MASK, own.row_max[h]) - as_offset(MASK, row_max)) * (MASK ? LOG2_E : 1));
+      own.row_max[h] = row_max;
       sum[h] *= decay;
       UNROLLED for (int i = 0; i < WIDTH / 4; ++i)
         by_p[i / 2 * 4 + 2 * h + i % 2] *= decay;
     }
   }
 
-  // From exp(score - top) to the weights of P, and from GRAD V^T to those of dS.
+  // From exp(score - row_max) to the weights of P, and from GRAD V^T to those of dS.
   DEVICE void weigh(Scores &e, Scores &dp, const RowScalars *scalars) const {
     UNROLLED for (int i = 0; i < COLUMNS / 2; ++i) {
       const Pair other = columns(scalars[i / 4]);
       const int h = i / 2 % 2;
       const int c = i % 2;
-      const bool is_kept = !DROPS || dropout.keeps(own.ticket[h], other.ticket[c]);
+      const bool is_kept = !DROPS || dropout.keeps(own.dropout_hash[h], other.dropout_hash[c]);
       const float p = MAKES == DQ ? e[i] : e[i] * other.weight[c];  // a query's own weight can wait until the end
       if (HAS_P) e[i] = is_kept ? p : 0;
       if (HAS_DP) {
@@ -247,8 +247,8 @@ struct Rows {
         sum[h] = sum_in_quad(sum[h]);
         own.weight[h] = sum[h] == 0 ? 0 : __frcp_rn(sum[h]);
         if (lane_column != 0 || row + 8 * h >= args.queries) continue;
-        if (is_too_large(MASK, own.top[h])) mark_hard(call, args, Q, job.head);
-        if (call.statistics) statistics(call, args, job.head, row + 8 * h) = {own.top[h], own.weight[h]};
+        if (is_too_large(MASK, own.row_max[h])) mark_hard(call, args, Q, job.head);
+        if (call.statistics) statistics(call, args, job.head, row + 8 * h) = {own.row_max[h], own.weight[h]};
       }
       store(OUT, by_p, boost, own.weight[0], own.weight[1]);
     }
@@ -330,7 +330,7 @@ DEVICE void work_on_jobs(const Call &call, const Args &args, Shared &shared) {
         rows.unscale_scores(s, bias, scalars);
         if (MAKES != OUT || column > 0) rows.exponentiate(e, added, s, scalars, column, hides);
         if (MAKES == OUT && __any_sync(ALL_LANES, fmaxf(added[0], added[1]) > MOST_ADDED)) {
-          rows.raise_tops(s, added, column, hides);
+          rows.raise_row_max(s, added, column, hides);
           rows.exponentiate(e, added, s, scalars, column, hides);
         }
         rows.weigh(e, dp, scalars);

@@ -14,7 +14,7 @@ constexpr double GIVEN_ROUNDING =
     0x1p-21;  // of a given sum's logarithm. Within that, the call's own sum is the better.
 
 struct Softmax {
-  double top = -1.7e308;
+  double row_max = -1.7e308;
   double sum = 0;
   double delta = 0;  // times the sum
 
@@ -77,15 +77,16 @@ DEVICE double masked(double score, float mask) {
 
 // From a query's softmax over this call's keys to the one that its given sum and its output stand for.
 DEVICE Softmax as_given(const Call &call, const Args &args, int head, int row, Softmax own) {
-  const double log_sum = statistics(call, args, head, row).top;
-  if (own.sum != 0 && !(fabs(own.top + log(own.sum) - log_sum) <= GIVEN_ROUNDING * fabs(log_sum))) own = {log_sum, 1};
+  const double log_sum = statistics(call, args, head, row).row_max;
+  if (own.sum != 0 && !(fabs(own.row_max + log(own.sum) - log_sum) <= GIVEN_ROUNDING * fabs(log_sum)))
+    own = {log_sum, 1};
   const char *grad = input_head(call, args, GRAD, head);
   const char *out = result_head(call, args, OUT, head) + row * args.results[GRAD].row;
   double delta = 0;
   ROLLED for (int channel = 0; channel < args.value_width; ++channel)
     delta = fma((double)value_at(args, GRAD, grad, row, channel),
                 (double)*(const float *)(out + channel * args.results[GRAD].column), delta);
-  return {own.top, own.sum, delta * own.sum};
+  return {own.row_max, own.sum, delta * own.sum};
 }
 
 // One pass of a block's rows over their columns. For DQ, `softmax` is from an earlier one.
@@ -103,7 +104,7 @@ DEVICE void sweep(const Call &call, const Args &args, Tile (&tiles)[2], int head
   const int end =
       !IS_TRANSPOSED && args.is_causal ? min((int)args.keys, first_row + BLOCK_ROWS) : length_of(args, COLUMN_SIDE);
   const Dropout dropout(call);
-  const u32 ticket = call.seed ? draw_ticket(call, args, ROW_SIDE, head, row) : 0;
+  const u32 dropout_hash = call.seed ? draw_dropout_hash(call, args, ROW_SIDE, head, row) : 0;
   OwnRows first(call, args, ROW_SIDE, head, row);
   OwnRows second(call, args, IS_TRANSPOSED ? V : GRAD, head, HAS_DP ? row : 1 << 30);
   double totals[WIDEST / 8][2] = {};
@@ -122,7 +123,7 @@ DEVICE void sweep(const Call &call, const Args &args, Tile (&tiles)[2], int head
       if (HAS_DP) second.times(tiles[1], dp);
 
       bool is_seen[TILE / 4];
-      double top = softmax.top;
+      double row_max = softmax.row_max;
       UNROLLED for (int i = 0; i < TILE / 4; ++i) {
         const int column = start + i / 2 * 8 + lane_column + i % 2;
         const int query = IS_TRANSPOSED ? column : row;
@@ -132,12 +133,12 @@ DEVICE void sweep(const Call &call, const Args &args, Tile (&tiles)[2], int head
         x = is_seen[i] ? x * call.scale : -INFINITY;
         if (is_seen[i] && args.mask_kind)
           x = masked(x, mask_value(args.mask_kind, mask + query * args.mask.row + key * args.mask.column));
-        top = fmax(top, x);
+        row_max = fmax(row_max, x);
       }
       if (IS_ONLINE) {
-        top = max_in_quad(top);
-        const double decay = exp(softmax.top - top);
-        softmax = {top, softmax.sum * decay, softmax.delta * decay};
+        row_max = max_in_quad(row_max);
+        const double decay = exp(softmax.row_max - row_max);
+        softmax = {row_max, softmax.sum * decay, softmax.delta * decay};
         UNROLLED for (int i = 0; i < WIDEST / 4; ++i)
           totals[i / 2][i % 2] *= decay;
       }
@@ -145,9 +146,9 @@ DEVICE void sweep(const Call &call, const Args &args, Tile (&tiles)[2], int head
       UNROLLED for (int i = 0; i < TILE / 4; ++i) {
         const int within = i / 2 * 8 + lane_column + i % 2;
         if (IS_TRANSPOSED && is_seen[i]) softmax = kept_softmax(call, args, column_head, start + within);
-        const bool is_kept =
-            !call.seed || dropout.keeps(ticket, draw_ticket(call, args, COLUMN_SIDE, column_head, start + within));
-        const double e = exp(s[i / 2][i % 2] - softmax.top);
+        const bool is_kept = !call.seed || dropout.keeps(dropout_hash, draw_dropout_hash(call, args, COLUMN_SIDE,
+                                                                                         column_head, start + within));
+        const double e = exp(s[i / 2][i % 2] - softmax.row_max);
         const double boost = is_kept ? dropout.boost : 0;
         const double of_p = boost * dp[i / 2][i % 2];
         if (IS_ONLINE) softmax.sum += e;
@@ -164,7 +165,7 @@ DEVICE void sweep(const Call &call, const Args &args, Tile (&tiles)[2], int head
     }
   }
 
-  if (IS_ONLINE) softmax = {softmax.top, sum_in_quad(softmax.sum), sum_in_quad(softmax.delta)};
+  if (IS_ONLINE) softmax = {softmax.row_max, sum_in_quad(softmax.sum), sum_in_quad(softmax.delta)};
   if (row >= length_of(args, ROW_SIDE)) return;
   if (WHAT == SOFTMAX) {
     if (args.has_log_sums) softmax = as_given(call, args, head, row, softmax);
@@ -172,7 +173,7 @@ DEVICE void sweep(const Call &call, const Args &args, Tile (&tiles)[2], int head
     return;
   }
   if (WHAT == OUT && call.statistics && lane_column == 0)
-    statistics(call, args, head, row) = {softmax.sum == 0 ? 0 : (float)softmax.top, -(float)softmax.share()};
+    statistics(call, args, head, row) = {softmax.sum == 0 ? 0 : (float)softmax.row_max, -(float)softmax.share()};
   char *to = result_head(call, args, WHAT, head) + row * args.results[LIKE].row;
   UNROLLED for (int i = 0; i < WIDEST / 4; ++i) {
     const int channel = i / 2 * 8 + lane_column + i % 2;

@@ -16,21 +16,21 @@ constexpr float LOG2_E = 1.44269504f;
 // Of eight queries or eight keys.
 struct RowScalars {
   float unscale[8];  // of the row of Q or of K
-  float weight
-      [8];  // a key's is the unscale of its row of V; a query's is 2^TOP times that of GRAD, over the softmax's sum
-  float top[8];    // a query's, `as_offset`
-  float delta[8];  // the product of its rows of the output and of GRAD, with GRAD's scale
-  u32 ticket[8];   // for dropout
+  // A key's weight is the unscale of its row of V. A query's is 2^TOP times that of GRAD, over the softmax's sum.
+  float weight[8];
+  float row_max[8];  // a query's, `as_offset`
+  float delta[8];    // the product of its rows of the output and of GRAD, with GRAD's scale
+  u32 dropout_hash[8];
 };
 
 // What the forward pass leaves for the backward pass, for each query.
 struct Statistics {
-  float top;  // one of its largest scores
-  // One over the sum of exp(score - top), or 0 if every key is masked. Negative, unless attend.cu made it.
+  float row_max;  // one of its largest scores, though not always the very largest
+  // One over the sum of exp(score - row_max), or 0 if every key is masked. Negative, unless attend.cu made it.
   float share;
 };
 
-// With `args.has_log_sums`, a top is instead the logarithm of the query's sum, and its share is 1. That sum and the
+// With `args.has_log_sums`, `row_max` is instead the logarithm of the query's sum, and `share` is 1. That sum and the
 // output may then cover more keys than this call has.
 
 // Keeps what is derived from a value from being worked out ahead of a loop, where it would hold registers throughout.
@@ -138,10 +138,10 @@ DEVICE void mark_hard(const Call &call, const Args &args, int input, int head) {
 
 // With no mask, one FMA scales a score, turns it to base 2 and subtracts this. A mask's values may be too large for
 // that.
-DEVICE float as_offset(int mask_kind, float top) { return mask_kind ? top : top * LOG2_E; }
+DEVICE float as_offset(int mask_kind, float row_max) { return mask_kind ? row_max : row_max * LOG2_E; }
 
-// The FMA does not round a score as its top was rounded, so past this size even the largest is far from its own top.
-DEVICE bool is_too_large(int mask_kind, float top) { return !mask_kind && fabsf(top) > 0x1p24f; }
+// The FMA does not round a score as row_max was rounded, so past this size even the largest score is far from row_max.
+DEVICE bool is_too_large(int mask_kind, float row_max) { return !mask_kind && fabsf(row_max) > 0x1p24f; }
 
 // Over a quad: the four lanes that share a row.
 template <class T> DEVICE T sum_in_quad(T x) {
@@ -163,8 +163,8 @@ DEVICE float mask_value(int kind, const char *at) {
   return kind == BOOLEAN ? (__ldg(at) ? 0 : -INFINITY) : __ldg((const float *)at);
 }
 
-// Each query and each key draws a ticket, and the pair's product decides. ape/algos/dropout.py has the same in NumPy.
-DEVICE u32 draw_ticket(const Call &call, const Args &args, int input, int head, int row) {
+// Each query and each key draws a hash, and the pair's product decides. ape/algos/dropout.py has the same in NumPy.
+DEVICE u32 draw_dropout_hash(const Call &call, const Args &args, int input, int head, int row) {
   const u64 place = (2ull * numbered(args, input, head) + !is_of_queries(input)) << 32 | row;
   u64 x = *(const u64 *)call.seed + place * 0x9E3779B97F4A7C15;
   x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9;
@@ -179,8 +179,8 @@ struct Dropout {
   DEVICE Dropout(const Call &call)
       : threshold(__double2uint_rz(call.dropout * 0x1p32)), boost(call.dropout < 1 ? 1 / (1 - call.dropout) : 0) {}
 
-  DEVICE bool keeps(u32 ticket, u32 other) const {
-    const u64 product = (u64)ticket * other;
+  DEVICE bool keeps(u32 dropout_hash, u32 other) const {
+    const u64 product = (u64)dropout_hash * other;
     return (u32)(product ^ product >> 32) >= threshold;
   }
 };

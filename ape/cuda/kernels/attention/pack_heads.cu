@@ -187,15 +187,15 @@ extern "C" __global__ void __launch_bounds__(256) pack_heads(KERNEL_ARGUMENTS) {
     if (threadIdx.x % 4 == 0) {
       const Statistics known = is_real ? statistics(call, args, head, row) : Statistics{INFINITY, 0};
       scalars.weight[row % 8] = known.share * (unscale * power_of_two(TOP));
-      scalars.top[row % 8] = as_offset(args.mask_kind, known.top);
-      const bool has_lost_its_sum = largest && args.has_log_sums && known.top < LOWEST_LOG_SUM;
-      const bool was_hard = signbit(known.share) || is_too_large(args.mask_kind, known.top);
+      scalars.row_max[row % 8] = as_offset(args.mask_kind, known.row_max);
+      const bool has_lost_its_sum = largest && args.has_log_sums && known.row_max < LOWEST_LOG_SUM;
+      const bool was_hard = signbit(known.share) || is_too_large(args.mask_kind, known.row_max);
       if (is_real && (has_lost_its_sum || was_hard)) mark_hard(call, args, input, head);
       scalars.delta[row % 8] = delta;
     }
   } else if (threadIdx.x % 4 == 0) {
     (input == V ? scalars.weight : scalars.unscale)[row % 8] = unscale;
-    if (input != V && call.seed) scalars.ticket[row % 8] = draw_ticket(call, args, input, head, row);
+    if (input != V && call.seed) scalars.dropout_hash[row % 8] = draw_dropout_hash(call, args, input, head, row);
   }
 
   char *to = call.workspace + args.pieces[input] + packed_row(args, input, head, row) / 8 * 32 * WIDTH + row % 8 * 16;
