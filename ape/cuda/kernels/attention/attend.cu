@@ -99,7 +99,7 @@ struct Rows {
       s[i] = fmaf(s[i], factor[i / 2 % 2], bias[i]);
   }
 
-  // Keys that come after their query, or that are padding. A query that is padding has an infinite row_max.
+  // Hides the keys that come after their query, or that are padding. A query that is padding has an infinite row_max.
   DEVICE void hide_keys(Scores &s, int column) const {
     UNROLLED for (int h = 0; h < 2; ++h) {
       const int last_key = args.is_causal ? min(row + 8 * h, (int)args.keys - 1) : args.keys - 1;
@@ -127,7 +127,8 @@ struct Rows {
     }
   }
 
-  // To the largest score so far, in the rows that have `added` too much, so that no row's bits depend on another's.
+  // Raises row_max to the largest score so far, but only in the rows that have `added` too much, so that no row's bits
+  // depend on another's.
   DEVICE void raise_row_max(const Scores &s, const float (&added)[2], int column, bool hides) {
     Scores x;
     UNROLLED for (int i = 0; i < COLUMNS / 2; ++i)
@@ -147,7 +148,7 @@ struct Rows {
     }
   }
 
-  // From exp(score - row_max) to the weights of P, and from GRAD V^T to those of dS.
+  // Turns exp(score - row_max) into the weights of P, and GRAD V^T into those of dS.
   DEVICE void weigh(Scores &e, Scores &dp, const RowScalars *scalars) const {
     UNROLLED for (int i = 0; i < COLUMNS / 2; ++i) {
       const Pair other = columns(scalars[i / 4]);

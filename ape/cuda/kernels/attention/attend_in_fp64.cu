@@ -10,8 +10,8 @@ constexpr int WIDEST = 128;
 constexpr int BLOCK_ROWS = 64;
 constexpr int TILE = 16;    // columns
 constexpr int SOFTMAX = 0;  // a sweep that makes only the next struct
-constexpr double GIVEN_ROUNDING =
-    0x1p-21;  // of a given sum's logarithm. Within that, the call's own sum is the better.
+// The relative rounding of a given sum's logarithm. Within that, the call's own sum is the better.
+constexpr double GIVEN_ROUNDING = 0x1p-21;
 
 struct Softmax {
   double row_max = -1.7e308;
@@ -23,7 +23,8 @@ struct Softmax {
 
 using Tile = double[TILE][WIDEST + 4];
 
-// One value of an 8 x 4 and of a 4 x 8 matrix. The sums are in row lane / 4, and in the columns from 2 (lane % 4) on.
+// d += a * b, where a lane holds one value of an 8 x 4 and of a 4 x 8 matrix. Its sums are in row lane / 4, and in the
+// columns from 2 (lane % 4) on.
 DEVICE void multiply_add(double (&d)[2], double a, double b) {
   asm volatile("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
                : "+d"(d[0]), "+d"(d[1])
@@ -75,7 +76,7 @@ DEVICE double masked(double score, float mask) {
   return fabsf(mask) > fabs(score) && is_finite(rounded) ? rounded : score + mask;
 }
 
-// From a query's softmax over this call's keys to the one that its given sum and its output stand for.
+// Turns a query's softmax over this call's keys into the one that its given sum and its output stand for.
 DEVICE Softmax as_given(const Call &call, const Args &args, int head, int row, Softmax own) {
   const double log_sum = statistics(call, args, head, row).row_max;
   if (own.sum != 0 && !(fabs(own.row_max + log(own.sum) - log_sum) <= GIVEN_ROUNDING * fabs(log_sum)))

@@ -30,14 +30,15 @@ struct Head {
            (__uint_as_float(scan.faint[first]) * top(second) + __uint_as_float(scan.faint[second]) * top(first));
   }
 
-  // This also keeps every step of a score clear of overflow.
+  // Whether the scores lose no more than the allowance, which also keeps every step of a score clear of overflow.
   DEVICE bool keeps_scores() const {
     return scale * lost_between(Q, K) +
                FP32_LOSES * at_least_one(scale) * at_least_one(top(Q)) * at_least_one(top(K)) <=
            ALLOWANCE;
   }
 
-  // Those of this lane, in an input whose rows are weighted and summed. A tile of weights spans two scanned tiles.
+  // Whether this lane's channels lose no more than the allowance, in an input whose rows are weighted and summed. A
+  // tile of weights spans two scanned tiles.
   DEVICE bool keeps_channels(int input) const {
     bool keeps = true;
     UNROLLED for (int i = 0; i < WIDTH / 32; ++i) {

@@ -13,7 +13,7 @@ constexpr int ROWS = 128;  // that a block of attend.cu takes. A packed head is 
 constexpr int TOP = 14;    // the exponent of a row's largest value, once it is scaled
 constexpr float LOG2_E = 1.44269504f;
 
-// Of eight queries or eight keys.
+// The scalars that go with eight packed queries or keys.
 struct RowScalars {
   float unscale[8];  // of the row of Q or of K
   // A key's weight is the unscale of its row of V. A query's is 2^TOP times that of GRAD, over the softmax's sum.
@@ -143,7 +143,7 @@ DEVICE float as_offset(int mask_kind, float row_max) { return mask_kind ? row_ma
 // The FMA does not round a score as row_max was rounded, so past this size even the largest score is far from row_max.
 DEVICE bool is_too_large(int mask_kind, float row_max) { return !mask_kind && fabsf(row_max) > 0x1p24f; }
 
-// Over a quad: the four lanes that share a row.
+// These two reduce a value over a quad: the four lanes that share a row.
 template <class T> DEVICE T sum_in_quad(T x) {
   x += __shfl_xor_sync(ALL_LANES, x, 1);
   return x + __shfl_xor_sync(ALL_LANES, x, 2);

@@ -49,7 +49,7 @@ DEVICE u32 row_largest(const Values &values) {
   return max_in_quad(largest) >> 1;
 }
 
-// Of a row's nonzero values, and of those among them that are under `least`.
+// Counts a row's nonzero values, and those among them that are under `least`.
 struct Counts {
   int nonzero = 0;
   int faint = 0;

@@ -31,7 +31,7 @@ struct Job {
   const float *delta_roundings;  // the head's, for DQ
 };
 
-// Its `full` barrier says that a slot has landed, and its `empty` one that every reader has left it.
+// A slot's `full` barrier says that it has landed, and its `empty` one that every reader has left it.
 template <int COUNT> struct Barriers {
   u64 full[COUNT];
   u64 empty[COUNT];

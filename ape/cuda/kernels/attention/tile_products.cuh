@@ -7,7 +7,7 @@
 #include "common/pieces.cuh"
 #include "hopper/warpgroup.cuh"
 
-// In a descriptor's units of 16 bytes.
+// These steps within a tile are in a descriptor's units of 16 bytes.
 constexpr u32 NEXT_CHANNELS = 8;  // from one core matrix to the next
 constexpr u32 LOW_PIECE = WIDTH;
 constexpr u32 NEXT_ROWS = 2 * WIDTH;
@@ -92,7 +92,7 @@ struct WeightedSum {
     wgmma_commit();
   }
 
-  // Once it has been waited for.
+  // Adds the sum to the totals. The caller must have waited for its wgmma.
   DEVICE void add_to(Sums &totals) {
     pin(fresh);
     pin(high);

@@ -70,10 +70,10 @@ DEVICE void cluster_sync() {
   cluster_wait();
 }
 
-// For a thread with no writes to publish.
+// A cluster barrier for a thread with no writes to publish.
 DEVICE void cluster_meet() { asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory"); }
 
-// The same shared address in another block of the cluster.
+// Maps a shared address to its counterpart in another block of the cluster.
 DEVICE u32 in_block(u32 address, int block) {
   asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(block));
   return address;

@@ -10,12 +10,12 @@ constexpr u32 SPARSE_LIMIT = 16;
 
 enum Role { ONLY, FIRST, SECOND };
 
-// The first launch of pack.cu clears it, or else join_lanes.cu.
+// The counts of a product's failures. The first launch of pack.cu clears them, or else join_lanes.cu.
 struct FailureCounts {
   u32 listed;        // blocks in which an entry has failed
   u32 for_fallback;  // blocks that a second pass would help
   u32 predicted;     // whether the first pass exited early, and left every tile to the second
-  // For each block. Low half: entries still unwritten. High half: those that first failed through underflow
+  // A count for each block. Low half: entries still unwritten. High half: those that first failed through underflow
   // alone. A second pass chooses its tiles by the high half, and changes only the low one.
   u32 blocks[1];
 };

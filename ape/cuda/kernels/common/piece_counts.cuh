@@ -3,13 +3,13 @@
 #include "common/packed_operands.cuh"
 #include "common/wide.cuh"
 
-// For a row of A or a column of B. Each value is the offset plus the sum over its pieces of digit * 256^piece.
+// The scan of a row of A or a column of B. Each value is the offset plus the sum over its pieces of digit * 256^piece.
 struct alignas(16) IntegerScan {
   Wide<2> offset;
   Wide<2> sum;  // of the values, less their offsets
 };
 
-// For the whole product. The host clears it.
+// The counts of pieces in the whole product, which the host clears.
 struct PieceCounts {
   u32 a_pieces;  // that hold anything but zeros
   u32 b_pieces;

@@ -7,7 +7,7 @@ struct Int8 {};  // pack_integers.cu cuts these
 struct Fp16 {
   static constexpr int PER_WORD = 2;
 
-  // If it SATURATES, an infinity remains for the next piece.
+  // With SATURATES, the piece stays finite, and an infinity remains for the next one.
   template <bool SATURATES = false> static DEVICE u32 take(float *rest) {
     u32 word;
     float x, y;

@@ -22,7 +22,7 @@ struct Scale {
   DEVICE float operator()(float value) const { return value * halves[0] * halves[1]; }
 };
 
-// From the gain of the piece before to this one's.
+// The ratio of a piece's gain to that of the piece before.
 DEVICE constexpr float gain_step(int piece) {
   constexpr float gains[] = {1, GAINS};
   return gains[piece + 1] / gains[piece];
@@ -35,8 +35,9 @@ DEVICE u32 take_piece(int piece, float *rest) {
   return FORMAT::take(rest);
 }
 
-// The same in a row that holds an infinity. None of its entries is finite, so the first piece holds only signs. The
-// infinity goes in the last piece, which meets only first pieces: against a low piece it could take the wrong sign.
+// Takes one piece in a row that holds an infinity. None of the row's entries is finite, so the first piece holds only
+// signs. The infinity goes in the last piece, which meets only first pieces: against a low piece it could take the
+// wrong sign.
 template <int COUNT> DEVICE u32 take_signs(int piece, const float *values) {
   float kept[FORMAT::PER_WORD];
   UNROLLED for (int i = 0; i < FORMAT::PER_WORD; ++i) {

@@ -16,7 +16,7 @@ DEVICE int2 cell_in_triangle(u32 index) {
   return make_int2(row, index - cells_above_row(row));
 }
 
-// The same in a triangle of `rows` rows, counting down the columns of each band of rows.
+// The row and column of a cell in a triangle of `rows` rows, counting down the columns of each band of rows.
 DEVICE int2 cell_in_bands(u32 index, u32 rows, u32 band) {
   const u32 first = cell_in_triangle(index).x / band * band, height = min(band, rows - first),
             at = index - cells_above_row(first);

@@ -8,7 +8,7 @@
 
 constexpr int CHUNK = 160;
 
-// Of the entries that this thread has stored, from (row, column) on.
+// Redoes the entries that padding has spoilt, among those that this thread has stored from (row, column) on.
 DEVICE void redo_spoilt(const Call &call, const Args &args, int matrix, int row, int column) {
   ROLLED for (int p = 0, i = row; p < PIXELS && i < args.m; ++p, i += THREADS) {
     if (!skips_pixels(args, i)) continue;

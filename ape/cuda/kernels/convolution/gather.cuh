@@ -26,7 +26,7 @@ DEVICE Spot step_of(const Digit &digit, u32 count) {
   return {count * digit.bytes, count * (u32)digit.y, count * (u32)digit.x};
 }
 
-// By the first USED of the digits. Those of a row are many, and mostly idle.
+// The spot of an index, by the first USED of the digits. A row's digits are many, and mostly idle.
 template <int USED, int COUNT> DEVICE Spot spot_of_first(const Digit (&digits)[COUNT], u32 index) {
   Spot spot = {};
   UNROLLED for (int i = USED - 1; i > 0; --i) {
@@ -39,7 +39,7 @@ template <int COUNT> DEVICE Spot spot_of(const Digit (&digits)[COUNT], u32 index
   return spot_of_first<COUNT>(digits, index);
 }
 
-// From the spot of row 0.
+// How far a row's spot lies from that of row 0.
 DEVICE Spot steps_to_row(const Gather &gather, u32 row) {
   constexpr int LAST = sizeof(gather.rows) / sizeof(Digit) - 1;
   const u32 last = take_digit(row, gather.rows[LAST]);

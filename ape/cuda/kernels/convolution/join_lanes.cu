@@ -1,4 +1,4 @@
-// From the totals of channels that were packed by lanes to the scans of a product's rows and columns.
+// Turn the totals of channels that were packed by lanes into the scans of a product's rows and columns.
 //
 // Work        One thread takes one row, and the grid's second axis chooses the operand. It also clears the
 //             FailureCounts.

@@ -1,4 +1,4 @@
-// From the scans of packed pixels to those of windows. One thread takes one window.
+// Turn the scans of packed pixels into those of windows. One thread takes one window.
 //
 // Scale       A window takes the scale of its largest pixel. The main loop multiplies each tap's sums by a power of
 //             two, at most 1, that brings them there.

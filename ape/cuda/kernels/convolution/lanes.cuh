@@ -3,7 +3,8 @@
 #include "common/failure_counts.cuh"
 #include "convolution/gather.cuh"
 
-// Of one channel. All three start at zero, and are combined as integers, so that they do not depend on timing.
+// One channel's statistics. All three start at zero, and are combined as integers, so that they do not depend on
+// timing.
 struct Totals {
   u32 largest;  // the bits of a magnitude, in which NaN is above infinity
   u32 lost;

@@ -20,7 +20,7 @@ struct Row {
   DEVICE float at(int k, int) const { return value_at(gather, origin + spot_of(gather.k, k)); }
 };
 
-// From an index along a packed row. By pixels those go tap by tap, with padded channels, and padding gives args.k.
+// When A is packed by pixels, a packed row goes tap by tap, with padded channels. An index in the padding gives args.k.
 DEVICE int unpacked_k(const Args &args, u32 index) {
   const Taps &taps = args.windows.taps;
   if (taps.count == 1) return index;
@@ -34,7 +34,8 @@ DEVICE bool has_row(const Args &args, int i) {
   return steps_to_row(args.windows.out, i).is_inside(args.windows.wanted);
 }
 
-// Of a row's column 0. Its other columns lie `windows.out.k` from there: evenly apart, if `windows.out.is_straight`.
+// The spot of a row's column 0 in the result. Its other columns lie `windows.out.k` from there: evenly apart, if
+// `windows.out.is_straight`.
 DEVICE Spot spot_of_results(const Call &call, const Args &args, int matrix, int i) {
   return spot_of_row(args.windows.out, i, call.out + batch_offset(args, args.out, matrix));
 }
@@ -46,7 +47,7 @@ DEVICE void store_at(const Args &args, const Spot &spot, float value) {
   if (is_in_result(args, spot)) *(float *)address_of(spot) = value;
 }
 
-// Any j gives some channel's.
+// The bias of column j. Even a j past the last column gives some channel's.
 DEVICE const float *bias_at(const Call &call, const Args &args, int matrix, u32 j) {
   take_digit(j, args.windows.columns[1]);
   return (const float *)(call.c + offset_of(args, args.c, matrix, 0, take_digit(j, args.windows.columns[0])));

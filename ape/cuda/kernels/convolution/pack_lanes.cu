@@ -12,7 +12,7 @@ constexpr int THREADS = 256, MOST_CHANNELS = 64;
 constexpr int VALUES = 4 * FORMAT::PER_WORD;
 constexpr int AHEAD = 2;  // channels whose loads are in flight together
 
-// Over the threads of a warp that share a channel. Returns whether this one speaks for them.
+// Combines a value over the threads of a warp that share a channel. Returns whether this one speaks for them.
 template <bool ADDS> DEVICE bool combine(u32 &value, u32 width) {
   if (width == 1) {
     value = ADDS ? __reduce_add_sync(ALL_LANES, value) : __reduce_max_sync(ALL_LANES, value);

@@ -5,7 +5,7 @@
 
 DEVICE u32 rows_to_tap(const Taps &taps, u32 tap) { return (u32)taps.first_row + distance_to_tap(taps.axes, tap); }
 
-// From a pixel's scale to its window's, for each padded row.
+// A tap's factors, one for each padded row, which bring a pixel's scale to its window's.
 DEVICE float *factors_of(const Call &call, const Args &args, int matrix, int tap) {
   const Taps &taps = args.windows.taps;
   return (float *)(call.workspace + taps.factors) +

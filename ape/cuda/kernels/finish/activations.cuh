@@ -10,7 +10,7 @@ template <class Real> DEVICE Real clamped(Real z) { return z < -30 ? -30 : z > 3
 // The normal distribution's mass beyond x >= 0.
 DEVICE double normal_tail(double x) { return erfc(x * 0.70710678118654752) / 2; }
 
-// Its logarithm to base 2 is a minimax polynomial, fitted so that the tail itself is off by under 4e-8.
+// In FP32, the tail's logarithm to base 2 is a minimax polynomial, fitted so that the tail itself is off by under 4e-8.
 DEVICE float normal_tail(float x) {
   constexpr float TERMS_DOWNWARD[] = {2.92063856e-5f,  -1.44516517e-4f, -2.2211816e-4f, 7.15535185e-3f,
                                       -5.25469929e-2f, -0.459195489f,   -1.15110623f,   -1};

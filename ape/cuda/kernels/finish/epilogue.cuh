@@ -47,8 +47,8 @@ DEVICE void load_run(Real (&values)[N], const char *base, const Strides &strides
   }
 }
 
-// From alpha * sum to the result, before its last rounding. load(values, base, strides, type) reads the same entries of
-// an input.
+// Turns alpha * sum into the result, before its last rounding. load(values, base, strides, type) reads the same entries
+// of an input.
 template <class Real, int N, class Load>
 DEVICE void apply_epilogue_to(const Call &call, const Args &args, Real (&z)[N], Load load) {
   const Epilogue &epilogue = args.epilogue;

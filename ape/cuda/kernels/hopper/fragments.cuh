@@ -81,7 +81,7 @@ template <class A> struct Feed {
     k_left -= k_step;
   }
 
-  // One group for each call, which is empty once k has run out.
+  // Each call makes one group of copies, which is empty once k has run out.
   DEVICE void fetch(u32 fragment) {
     if (k_left > 0) copy_to(fragment);
     end_copy_group();

@@ -16,7 +16,7 @@ DEVICE void barrier_arrive(u32 barrier) {
   asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
 }
 
-// At an address from `in_block`.
+// Arrives at a barrier whose address comes from `in_block`.
 DEVICE void barrier_arrive_in_cluster(u32 barrier) {
   asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(barrier) : "memory");
 }
@@ -35,7 +35,7 @@ DEVICE void bulk_copy(u32 to, const void *from, int bytes, u32 barrier) {
                : "memory");
 }
 
-// To the same address in both blocks of a cluster of two, counted on each one's own barrier.
+// Copies to the same address in both blocks of a cluster of two, and counts the bytes on each one's own barrier.
 DEVICE void bulk_copy_to_pair(u32 to, const void *from, int bytes, u32 barrier) {
   asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
                "[%0], [%1], %2, [%3], %4;" ::"r"(to),

@@ -124,7 +124,8 @@ DEVICE u32 store_quickly(const Call &call, const Args &args, const Job &job, Sha
   return left;
 }
 
-// Once this thread has written its part of the block's totals. peak_terms(w, x) is a lower bound on an entry's |A||B|.
+// Finishes the cluster's tile, once this thread has written its part of the block's totals. peak_terms(w, x) is a lower
+// bound on an entry's |A||B|.
 template <class PeakTerms>
 DEVICE void finish(const Call &call, const Args &args, const Job &job, Shared &shared, PeakTerms peak_terms) {
   const bool along_w = is_column_major(args.out);

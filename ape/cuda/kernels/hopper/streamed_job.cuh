@@ -104,7 +104,7 @@ template <class Loop> struct SharedWith : Shared {
   DEVICE Loop &loop() { return *(Loop *)main_loop; }
 };
 
-// Ready after the block's next barrier.
+// The block's shared memory, which is ready after its next barrier.
 template <class Memory> DEVICE Memory &memory_of_block(const Args &args) {
   static_assert(sizeof(Memory) + 1024 <= SHARED_BYTES, "the host asks for enough, with room to align it");
   Memory &shared = aligned_shared_memory<Memory>();

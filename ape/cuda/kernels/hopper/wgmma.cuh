@@ -37,7 +37,7 @@ DEFINE_WIDTHS(Bf16, float, "+f", "k16.f32.bf16.bf16", ", 1, 1, 0, 0")
 DEFINE_WIDTHS(Tf32, float, "+f", "k8.f32.tf32.tf32", ", 1, 1")
 DEFINE_WIDTHS(Int8, int, "+r", "k32.s32.s8.s8", "")
 
-// The same, with `a` in registers.
+// d = a * b^T, plus d if `keep`, with `a` in registers.
 #define DEFINE_FROM_REGISTERS(Format, count, instruction, options, operands, flag)                             \
   DEVICE void wgmma(Format, float (&d)[count], const u32(&a)[4], u32 b, int keep) {                            \
     asm volatile("{ .reg .pred keep; setp.ne.b32 keep, " flag ", 0; wgmma.mma_async.sync.aligned." instruction \

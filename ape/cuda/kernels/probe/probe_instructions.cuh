@@ -53,7 +53,7 @@ DEFINE_WGMMA(Bf16, "+f", "k16.f32.bf16.bf16", ", 1, 1, 0")
 DEFINE_WGMMA(Tf32, "+f", "k8.f32.tf32.tf32", ", 1, 1")
 DEFINE_WGMMA(Int8, "+r", "k32.s32.s8.s8", "")
 
-// Of a k-major tile. Distances are in bytes: between the halves of k, and between groups of eight rows.
+// The descriptor of a k-major tile. Distances are in bytes: between the halves of k, and between groups of eight rows.
 DEVICE u64 describe(const void *tile, u64 along_k, u64 along_rows, u64 swizzle) {
   return swizzle << 62 | along_rows / 16 << 32 | along_k / 16 << 16 | (shared_address(tile) & 0x3FFFF) / 16;
 }

@@ -1,4 +1,4 @@
-// From the planes of residues to the result, by the Chinese remainder theorem, in the squares that were certified.
+// Turn the planes of residues into the result, by the Chinese remainder theorem, in the squares that were certified.
 //
 // Exactness   A weight is three limbs, so short that their sums do not round. Where an entry is not far smaller than it
 //             could be, the last two limbs are taken as one. A whole number or a zero stays what it is.
@@ -63,7 +63,7 @@ struct Stack {
   }
 };
 
-// It is rare, and inline it would hold on to registers.
+// A sum rarely needs three limbs, and inline this function would hold on to registers.
 template <int PART> __device__ __noinline__ double in_three_limbs(Stack stack, int at) {
   u32 words[PLANES];
   stack.load(words);

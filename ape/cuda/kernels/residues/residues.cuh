@@ -11,7 +11,7 @@ struct Modulus {
   u32 p;
   u32 powers[2][2];  // by part, and for its low and its high word. The imaginary part's are times the root of -1.
   u32 offsets[2];    // by plane, which take away the values' bias of 2^63
-  u32 sum_offset;    // the same for a 32-bit sum
+  u32 sum_offset;    // takes away the bias of a 32-bit sum
 };
 
 constexpr Modulus ALL_MODULI[] = {MODULI};
@@ -108,7 +108,8 @@ struct Word {
 
 DEVICE double two_to(int exponent) { return __hiloint2double(1023 + exponent << 20, 0); }
 
-// For an exponent from -2044 to 2046. Only the second step can round, unless the result is 0 either way.
+// x * 2^exponent, for an exponent from -2044 to 2046. Only the second step can round, unless the result is 0 either
+// way.
 DEVICE double times_two_to(double x, int exponent) {
   return x * two_to(exponent / 2) * two_to(exponent - exponent / 2);
 }

@@ -30,7 +30,7 @@ struct Tile {
     count = k < ks && at < ats ? ceil_div(min(walks_k ? ks : ats, SIDE) - outer, GAP) : 0;
   }
 
-  // With zeros past the matrix.
+  // Starts copying the tile to shared memory, with zeros past the matrix.
   DEVICE void fetch(float *tile) const {
     _Pragma("unroll 4") for (int i = 0; i < SIDE / GAP; ++i)
         copy_async<4>(shared_address(tile + place + i * place_step), own + i * step, i < count ? 4 : 0);
