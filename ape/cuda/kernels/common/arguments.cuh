@@ -1,7 +1,7 @@
 // The two arguments that every kernel takes, and the places in a result that they describe.
 //
 // Call  What changes from call to call: the addresses and scalars of Operands, in ape/problem/operands.py.
-// Args  What a plan fixes: the struct of this kernel's family, from ape/cuda/lower/. Most are in arguments.py.
+// Args  What a plan fixes: the struct of this kernel's family, from ape/cuda/lower/. Most are in an arguments.py there.
 #pragma once
 #include "common/common.cuh"
 

@@ -1,4 +1,4 @@
-// Matrices whose rows are windows of images. ape/cuda/lower/gather.py defines and explains the structs.
+// Matrices whose rows are windows of images. ape/cuda/lower/convolution/gather.py defines and explains the structs.
 #pragma once
 #include "common/common.cuh"
 

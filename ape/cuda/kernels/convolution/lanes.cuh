@@ -1,4 +1,4 @@
-// What the kernels that pack by lanes share. ape/cuda/lower/lanes.py explains the layout.
+// What the kernels that pack by lanes share. ape/cuda/lower/convolution/lanes.py explains the layout.
 #pragma once
 #include "common/failure_counts.cuh"
 #include "convolution/gather.cuh"

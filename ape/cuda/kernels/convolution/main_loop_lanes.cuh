@@ -1,4 +1,4 @@
-// The main loop's copier for a convolution that is packed by lanes, as ape/cuda/lower/lanes.py explains.
+// The main loop's copier for a convolution that is packed by lanes, as ape/cuda/lower/convolution/lanes.py explains.
 //
 // A tile's rows are those of several windows, and each window's lie in other lines. So each thread of the loading warp
 // copies one segment of them. A segment starts at a multiple of 8 rows, which keeps the swizzle in step with the
