@@ -10,11 +10,11 @@ constexpr int WIDEST = 128;
 constexpr int BLOCK_ROWS = 64;
 constexpr int TILE = 16;    // columns
 constexpr int SOFTMAX = 0;  // a sweep that makes only the next struct
-constexpr double GIVEN_ROUNDING =
-    0x1p-21;  // of a given sum's logarithm. Within that, the call's own sum is the better.
+// The relative rounding of a given sum's logarithm. Within that, the call's own sum is the better.
+constexpr double GIVEN_ROUNDING = 0x1p-21;
 
 struct Softmax {
-  double top = -1.7e308;
+  double row_max = -1.7e308;
   double sum = 0;
   double delta = 0;  // times the sum
 
@@ -23,7 +23,8 @@ struct Softmax {
 
 using Tile = double[TILE][WIDEST + 4];
 
-// One value of an 8 x 4 and of a 4 x 8 matrix. The sums are in row lane / 4, and in the columns from 2 (lane % 4) on.
+// d += a * b, where a lane holds one value of an 8 x 4 and of a 4 x 8 matrix. Its sums are in row lane / 4, and in the
+// columns from 2 (lane % 4) on.
 DEVICE void multiply_add(double (&d)[2], double a, double b) {
   asm volatile("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
                : "+d"(d[0]), "+d"(d[1])
@@ -75,17 +76,18 @@ DEVICE double masked(double score, float mask) {
   return fabsf(mask) > fabs(score) && is_finite(rounded) ? rounded : score + mask;
 }
 
-// From a query's softmax over this call's keys to the one that its given sum and its output stand for.
+// Turns a query's softmax over this call's keys into the one that its given sum and its output stand for.
 DEVICE Softmax as_given(const Call &call, const Args &args, int head, int row, Softmax own) {
-  const double log_sum = statistics(call, args, head, row).top;
-  if (own.sum != 0 && !(fabs(own.top + log(own.sum) - log_sum) <= GIVEN_ROUNDING * fabs(log_sum))) own = {log_sum, 1};
+  const double log_sum = statistics(call, args, head, row).row_max;
+  if (own.sum != 0 && !(fabs(own.row_max + log(own.sum) - log_sum) <= GIVEN_ROUNDING * fabs(log_sum)))
+    own = {log_sum, 1};
   const char *grad = input_head(call, args, GRAD, head);
   const char *out = result_head(call, args, OUT, head) + row * args.results[GRAD].row;
   double delta = 0;
   ROLLED for (int channel = 0; channel < args.value_width; ++channel)
     delta = fma((double)value_at(args, GRAD, grad, row, channel),
                 (double)*(const float *)(out + channel * args.results[GRAD].column), delta);
-  return {own.top, own.sum, delta * own.sum};
+  return {own.row_max, own.sum, delta * own.sum};
 }
 
 // One pass of a block's rows over their columns. For DQ, `softmax` is from an earlier one.
@@ -103,7 +105,7 @@ DEVICE void sweep(const Call &call, const Args &args, Tile (&tiles)[2], int head
   const int end =
       !IS_TRANSPOSED && args.is_causal ? min((int)args.keys, first_row + BLOCK_ROWS) : length_of(args, COLUMN_SIDE);
   const Dropout dropout(call);
-  const u32 ticket = call.seed ? draw_ticket(call, args, ROW_SIDE, head, row) : 0;
+  const u32 dropout_hash = call.seed ? draw_dropout_hash(call, args, ROW_SIDE, head, row) : 0;
   OwnRows first(call, args, ROW_SIDE, head, row);
   OwnRows second(call, args, IS_TRANSPOSED ? V : GRAD, head, HAS_DP ? row : 1 << 30);
   double totals[WIDEST / 8][2] = {};
@@ -122,7 +124,7 @@ DEVICE void sweep(const Call &call, const Args &args, Tile (&tiles)[2], int head
       if (HAS_DP) second.times(tiles[1], dp);
 
       bool is_seen[TILE / 4];
-      double top = softmax.top;
+      double row_max = softmax.row_max;
       UNROLLED for (int i = 0; i < TILE / 4; ++i) {
         const int column = start + i / 2 * 8 + lane_column + i % 2;
         const int query = IS_TRANSPOSED ? column : row;
@@ -132,12 +134,12 @@ DEVICE void sweep(const Call &call, const Args &args, Tile (&tiles)[2], int head
         x = is_seen[i] ? x * call.scale : -INFINITY;
         if (is_seen[i] && args.mask_kind)
           x = masked(x, mask_value(args.mask_kind, mask + query * args.mask.row + key * args.mask.column));
-        top = fmax(top, x);
+        row_max = fmax(row_max, x);
       }
       if (IS_ONLINE) {
-        top = max_in_quad(top);
-        const double decay = exp(softmax.top - top);
-        softmax = {top, softmax.sum * decay, softmax.delta * decay};
+        row_max = max_in_quad(row_max);
+        const double decay = exp(softmax.row_max - row_max);
+        softmax = {row_max, softmax.sum * decay, softmax.delta * decay};
         UNROLLED for (int i = 0; i < WIDEST / 4; ++i)
           totals[i / 2][i % 2] *= decay;
       }
@@ -145,9 +147,9 @@ DEVICE void sweep(const Call &call, const Args &args, Tile (&tiles)[2], int head
       UNROLLED for (int i = 0; i < TILE / 4; ++i) {
         const int within = i / 2 * 8 + lane_column + i % 2;
         if (IS_TRANSPOSED && is_seen[i]) softmax = kept_softmax(call, args, column_head, start + within);
-        const bool is_kept =
-            !call.seed || dropout.keeps(ticket, draw_ticket(call, args, COLUMN_SIDE, column_head, start + within));
-        const double e = exp(s[i / 2][i % 2] - softmax.top);
+        const bool is_kept = !call.seed || dropout.keeps(dropout_hash, draw_dropout_hash(call, args, COLUMN_SIDE,
+                                                                                         column_head, start + within));
+        const double e = exp(s[i / 2][i % 2] - softmax.row_max);
         const double boost = is_kept ? dropout.boost : 0;
         const double of_p = boost * dp[i / 2][i % 2];
         if (IS_ONLINE) softmax.sum += e;
@@ -164,7 +166,7 @@ DEVICE void sweep(const Call &call, const Args &args, Tile (&tiles)[2], int head
     }
   }
 
-  if (IS_ONLINE) softmax = {softmax.top, sum_in_quad(softmax.sum), sum_in_quad(softmax.delta)};
+  if (IS_ONLINE) softmax = {softmax.row_max, sum_in_quad(softmax.sum), sum_in_quad(softmax.delta)};
   if (row >= length_of(args, ROW_SIDE)) return;
   if (WHAT == SOFTMAX) {
     if (args.has_log_sums) softmax = as_given(call, args, head, row, softmax);
@@ -172,7 +174,7 @@ DEVICE void sweep(const Call &call, const Args &args, Tile (&tiles)[2], int head
     return;
   }
   if (WHAT == OUT && call.statistics && lane_column == 0)
-    statistics(call, args, head, row) = {softmax.sum == 0 ? 0 : (float)softmax.top, -(float)softmax.share()};
+    statistics(call, args, head, row) = {softmax.sum == 0 ? 0 : (float)softmax.row_max, -(float)softmax.share()};
   char *to = result_head(call, args, WHAT, head) + row * args.results[LIKE].row;
   UNROLLED for (int i = 0; i < WIDEST / 4; ++i) {
     const int channel = i / 2 * 8 + lane_column + i % 2;

@@ -4,12 +4,11 @@
 //             PIXELS windows. For each chunk of k, the weights and the taps' spots go to shared memory.
 // Order       That of k.
 // Parameters  THREADS, PIXELS and WIDTH; BLOCKS, that share a multiprocessor.
-#define IS_CONVOLUTION 1
 #include "convolution/skip_padding.cuh"
 
 constexpr int CHUNK = 160;
 
-// Of the entries that this thread has stored, from (row, column) on.
+// Redoes the entries that padding has spoilt, among those that this thread has stored from (row, column) on.
 DEVICE void redo_spoilt(const Call &call, const Args &args, int matrix, int row, int column) {
   ROLLED for (int p = 0, i = row; p < PIXELS && i < args.m; ++p, i += THREADS) {
     if (!skips_pixels(args, i)) continue;

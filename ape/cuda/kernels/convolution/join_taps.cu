@@ -1,10 +1,9 @@
-// From the scans of packed pixels to those of windows. One thread takes one window.
+// Turn the scans of packed pixels into those of windows. One thread takes one window.
 //
 // Scale       A window takes the scale of its largest pixel. The main loop multiplies each tap's sums by a power of
 //             two, at most 1, that brings them there.
 // Losses      Those of its pixels, at that scale; and what the factors themselves can cost, which is next to nothing.
 // Parameters  TOP and FLOOR, from the scheme's range; ALLOWANCE, from the certificate.
-#define IS_CONVOLUTION 1
 #include "common/failure_counts.cuh"
 #include "common/scan.cuh"
 #include "convolution/taps.cuh"

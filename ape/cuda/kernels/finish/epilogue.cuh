@@ -47,8 +47,8 @@ DEVICE void load_run(Real (&values)[N], const char *base, const Strides &strides
   }
 }
 
-// From alpha * sum to the result, before its last rounding. load(values, base, strides, type) reads the same entries of
-// an input.
+// Turns alpha * sum into the result, before its last rounding. load(values, base, strides, type) reads the same entries
+// of an input.
 template <class Real, int N, class Load>
 DEVICE void apply_epilogue_to(const Call &call, const Args &args, Real (&z)[N], Load load) {
   const Epilogue &epilogue = args.epilogue;
@@ -85,83 +85,4 @@ DEVICE void apply_epilogue_to(const Call &call, const Args &args, const Run &run
 // Ties go away from zero.
 DEVICE float rounded_to_tf32(float x) {
   return isnan(x) ? x : __uint_as_float(__float_as_uint(x) + 0x1000 & 0xFFFFE000);
-}
-
-#if IS_CONVOLUTION
-// As below. A convolution has no epilogue, its `c` is a bias, and its runs lie along rows.
-template <int N, class Product>
-DEVICE void store_run(const Call &call, const Args &args, const Run &run, Product product) {
-  float results[N];
-  UNROLLED for (int s = 0; s < N; ++s)
-    results[s] = call.c ? *bias_at(call, args, run.matrix, run.j + s) : -0.f;
-  product([&](int s, double value) { results[s] = results[s] + value; });
-  const Spot row = spot_of_results(call, args, run.matrix, run.i);
-  if (!args.windows.out.is_straight) {  // a rolled loop shifts the results along, so that they stay in registers
-    ROLLED for (u32 left = run.wanted, j = run.j; left; left >>= 1, ++j) {
-      if (left & 1) store_at(args, row + spot_of(args.windows.out.k, j), results[0]);
-      UNROLLED for (int s = 0; s + 1 < N; ++s)
-        results[s] = results[s + 1];
-    }
-    return;
-  }
-  char *out = address_of(row) + run.j * args.out.column;
-  const u32 wanted = is_in_result(args, row) ? run.wanted : 0;
-  UNROLLED for (int s = 0; s < N; ++s, out += args.out.column) {
-    if (wanted >> s & 1) *(float *)out = results[s];
-  }
-}
-#else
-// product(take) calls take(s, alpha * sum) for each entry: a double, or a float where that is exact. All loads precede
-// the first store, so `out` may be `c` or `grad_at`.
-template <int N, class Product>
-DEVICE void store_run(const Call &call, const Args &args, const Run &run, Product product) {
-  float results[N];
-  if (!HAS_EPILOGUE && call.c) {
-    const char *c = call.c + run.offset(args, args.c);
-    UNROLLED for (int s = 0; s < N; ++s, c += run.step(args.c))
-      results[s] = run.wanted >> s & 1 ? *(const float *)c : 0;
-    product([&](int s, double value) { results[s] = fma(call.beta.real, (double)results[s], value); });
-  } else {
-    product([&](int s, auto value) { results[s] = value; });
-  }
-  if constexpr (HAS_EPILOGUE) apply_epilogue_to(call, args, run, results);
-
-  char *out = result_at(call, args, run.matrix, run.i, run.j);
-  const i64 step = run.step(args.out);
-  const int type = args.out_type;
-  if (bytes_of(type) == 2) {
-    UNROLLED for (int s = 0; s < N; ++s, out += step) {
-      if (run.wanted >> s & 1) *(u16 *)out = as_two_bytes(results[s], type);
-    }
-    return;
-  }
-  if (HAS_EPILOGUE && type == TFLOAT32) {
-    UNROLLED for (int s = 0; s < N; ++s)
-      results[s] = rounded_to_tf32(results[s]);
-  }
-  if (N == 4 && run.wanted == 15 && step == 4 && (u64)out % 16 == 0) {
-    *(float4 *)out = {results[0], results[1 % N], results[2 % N], results[3 % N]};
-  } else {
-    UNROLLED for (int s = 0; s < N; ++s, out += step) {
-      if (run.wanted >> s & 1) *(float *)out = results[s];
-    }
-  }
-}
-#endif
-
-DEVICE void store_entry(const Call &call, const Args &args, int matrix, int i, int j, double sum) {
-  store_run<1>(call, args, {matrix, i, j, false, 1}, [&](auto take) { take(0, call.alpha.real * sum); });
-}
-
-// Four FP32 sums, which alpha has yet to multiply.
-DEVICE void store_four(const Call &call, const Args &args, const Run &run, const float (&sums)[4]) {
-  store_run<4>(call, args, run, [&](auto take) {
-    if (call.alpha.real == 1) {
-      UNROLLED for (int s = 0; s < 4; ++s)
-        take(s, sums[s]);
-    } else {
-      UNROLLED for (int s = 0; s < 4; ++s)
-        take(s, call.alpha.real * sums[s]);
-    }
-  });
 }

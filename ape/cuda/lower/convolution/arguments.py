@@ -12,7 +12,7 @@ def with_windows(kernel: Kernel) -> Kernel:
     """Return the form of a product's kernel that has a convolution's hooks."""
     if kernel.arguments is not FloatArgs:
         return kernel
-    return Kernel(kernel.name, (*kernel.defines, ("IS_CONVOLUTION", 1)), ConvolutionArgs)
+    return Kernel(kernel.name, (*kernel.defines, ("HOOKS", "convolution")), ConvolutionArgs)
 
 
 @dataclass(frozen=True, kw_only=True)
