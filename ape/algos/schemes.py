@@ -54,6 +54,10 @@ class Scheme:
             if not 0 <= min(term.a, term.b) <= max(term.a, term.b) < len(self.pieces):
                 raise ApeValueError(f"The scheme '{self.name}' has {len(self.pieces)} pieces, too few for {term}.")
 
+    def __hash__(self) -> int:
+        """Planning looks up kernels by their scheme many times, and hashing every field would dominate that."""
+        return hash(self.name)
+
     @cached_property
     def format(self) -> Format:
         """The one format of a scheme that the kernels can run. Everything on a GPU starts by asking for it."""

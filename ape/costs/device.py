@@ -5,6 +5,8 @@ rounded. They rank choices, and do not predict times. Other cards scale them by 
 depends on strides or addresses, so a view takes the same path as its copy.
 """
 
+from typing import NamedTuple
+
 from ape.arrays import round_up
 from ape.costs.cards import Rates
 from ape.problem import Problem
@@ -22,10 +24,21 @@ FALLBACK_OVER_REPAIR = 0.6  # the time of fp32b, with its packing, over that of 
 LEAST_K_FOR_FALLBACK = 64  # below it, writing the result takes longer than multiplying in FP64
 
 
-def streaming(
-    rates: Rates, kernel: str, *, width: int, used: int, waves: int, steps: int, ragged: bool, n_bytes: int
-) -> float:
-    """For blocks that each take `steps` steps along k, and finish `used` of their tile's `width` columns."""
+class Streaming(NamedTuple):
+    """The parts of a streaming kernel's time, in microseconds."""
+
+    start_and_finish: float
+    step: float
+    reading: float  # of the whole operands
+
+    def seconds(self, waves: int, steps: int) -> float:
+        """Return the time of blocks that each take these many steps along k."""
+        start_and_finish, step, reading = self
+        return (1 + max(waves * (start_and_finish + steps * step), start_and_finish + reading)) * _US
+
+
+def streaming(rates: Rates, kernel: str, width: int, used: int, ragged: bool, n_bytes: int) -> Streaming:
+    """Each block finishes `used` of its tile's `width` columns."""
     if kernel == "streamed":
         start_and_finish = 2.3 + 0.026 * width + 0.005 * used
         step = 0.3 + 0.0066 * width / rates.tensor_per_sm + 0.31 * ragged  # ragged rows are copied value by value
@@ -33,7 +46,7 @@ def streaming(
         start_and_finish = 3.0 + 0.032 * width
         step = max(0.84 + 0.0046 * width, 0.011 * width / rates.tensor_per_sm) + 0.17 * ragged
     reading = n_bytes / ((3.15e12 if kernel == "streamed" else 3.5e12) * rates.memory) / _US
-    return (1 + max(waves * (start_and_finish + steps * step), start_and_finish + reading)) * _US
+    return Streaming(start_and_finish, step, reading)
 
 
 def pack_short(rates: Rates, rows: int, k: int) -> float:

@@ -45,9 +45,7 @@ def test_a_copy_of_a_lazy_operand_counts():
 
 
 def test_the_verdict_is_on_the_plan_that_would_run():
-    assert (
-        saved(4096, 4096, 4096) > saved(4096, 4096, 4096, limit=64 << 20) > saved(4096, 4096, 4096, limit=4 << 20)
-    )
+    assert saved(4096, 4096, 4096) > saved(4096, 4096, 4096, limit=64 << 20) > saved(4096, 4096, 4096, limit=4 << 20)
 
 
 def test_a_taken_call_is_planned_once(paper, monkeypatch):

@@ -1,7 +1,7 @@
 """The tile shapes of the packed main loop, and the choice among them."""
 
 import itertools
-from collections.abc import Iterator
+import math
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
@@ -19,7 +19,7 @@ from ape.problem import Product
 THREADS = 384
 
 _SHARED_FIXED = 1024 + 8 * 16 * 40 * 4 + 256  # alignment, a patch for each multiplying warp, barriers
-_MOST_SLICED_WAVES = 5
+_SLICED_WAVES = range(1, 6)  # that slices may fill
 _MIN_LINES, _MAX_STAGES = 4, 8  # in shared memory at once
 
 
@@ -116,19 +116,16 @@ def choose(
     scheme has one that large.
     """
     m, n, lines, products = problem.m, problem.n, packing.line_count(problem.k, scheme), len(scheme.terms)
-
-    def tilings(tile: Tile) -> Iterator[Tiling]:
-        clusters = card.sms // tile.cluster
-        tiles = problem.matrices * tile.count(m, n, packing.is_triangular(problem))
-        rows, columns = round_up(m, tile.units[0]), round_up(n, tile.units[1])
-        k = lines * LINE_BYTES // scheme.itemsize
+    k, matrices, is_triangular = lines * LINE_BYTES // scheme.itemsize, problem.matrices, packing.is_triangular(problem)
+    tiles, best = tiles_for(scheme, has_taps), Tiling(TILES[0], 0, math.inf)
+    for tile in [tile for tile in tiles if (tile.rows, tile.columns) == sides] or tiles:
+        clusters, jobs = card.sms // tile.cluster, matrices * tile.count(m, n, is_triangular)
+        rows, columns = round_up(m, tile.rows), round_up(n, tile.cluster * tile.columns)
         affordable = k * (rows + columns) // (2 * rows * columns)  # planes take at most half the operands' bytes
-        most = max(1, min(lines // LEAST_SLICE_LINES, affordable))
-        filling = (max(1, min(waves * clusters // tiles, most)) for waves in range(1, _MOST_SLICED_WAVES + 1))
-        for count in [slices] if slices else filling:
-            work = tile_work((tile.rows, tile.columns, tile.cluster), ceil_div(lines, count) * products, count > 1)
-            yield Tiling(tile, count, ceil_div(tiles * count, clusters) * tile.rows * tile.columns * work)
-
-    tiles = tiles_for(scheme, has_taps)
-    tiles = [tile for tile in tiles if (tile.rows, tile.columns) == sides] or tiles
-    return min(itertools.chain(*map(tilings, tiles)), key=lambda candidate: candidate.work)
+        most = min(lines // LEAST_SLICE_LINES, affordable)
+        filling = [min(waves * clusters // jobs, most) or 1 for waves in _SLICED_WAVES] if most > 1 else [1]
+        for count in dict.fromkeys([slices] if slices else filling):
+            each = tile_work((tile.rows, tile.columns, tile.cluster), ceil_div(lines, count) * products, count > 1)
+            if (work := ceil_div(jobs * count, clusters) * tile.rows * tile.columns * each) < best.work:
+                best = Tiling(tile, count, work)
+    return best

@@ -1,21 +1,21 @@
 """The tile shapes of the two streaming main loops, and the choice among them."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 from ape.algos import FP32F, FP32T, Recipe, Scheme
 from ape.arrays import ceil_div
 from ape.costs import Card, Estimate
 from ape.costs import device as costs
-from ape.costs.cards import MAX_CLUSTER_SIZE
+from ape.costs.cards import CLUSTER_SIZES, MAX_CLUSTER_SIZE
 from ape.problem import Override, Product
 
 HEIGHT = 128
 
-_MOST_LAUNCHES = 3
+_HOST_SECONDS = [Estimate(0, launches).host for launches in range(4)]
 _INVARIANT_ROWS = 16  # the batch that a batch-invariant product's slices are chosen for
 
 
@@ -67,70 +67,103 @@ def forms_for(recipe: Recipe) -> list[Form]:
     return [form for form, may in allowed.items() if may]
 
 
-class _Width:
-    """The tilings of one kernel at one width. `least` is a time that none of them can beat."""
+class _Width(NamedTuple):
+    """One kernel at one width, for one product."""
 
-    def __init__(self, form: Form, width: int, problem: Product, is_swapped: bool, card: Card) -> None:
-        self.form, self.width, self.problem, self.is_swapped, self.card = form, width, problem, is_swapped, card
-        m, n, k, matrices = problem.m, problem.n, problem.k, problem.matrices
-        long, short = (n, m) if is_swapped else (m, n)
-        self.steps, self.n_bytes = ceil_div(k, form.step), 4 * matrices * ((m + n) * k + m * n)
-        self.long_tiles = ceil_div(long, HEIGHT)
-        self.tiles = matrices * self.long_tiles * ceil_div(short, width)
-        ragged = bool(k % 4 or (is_swapped and n % 4))  # the long operand's rows, if it is row-major
-        self.packing = costs.pack_short(card.rates, matrices * short, k) if form is HALF_PACKED else 0
-        self.cost = partial(costs.streaming, card.rates, form.name, width=width, used=min(width, short), ragged=ragged)
-        even_share = max(self.tiles * self.steps // card.sms, 1)
-        self.least = self.packing + self.cost(waves=1, steps=even_share, n_bytes=self.n_bytes)
-
-    def tilings(self, wanted: Override) -> Iterator[Tiling]:
-        resident = self.card.resident_clusters
-        steps, tiles, n_bytes, summands = self.steps, self.tiles, self.n_bytes, self.problem.summands
-        shape, entries = (self.form, self.is_swapped, self.width), self.problem.out.size // summands
-        for size in (
-            [min(wanted.cluster_size, steps)] if wanted.cluster_size else range(1, min(MAX_CLUSTER_SIZE, steps) + 1)
-        ):
-            at_once = resident[size - 1]
-            options = [wanted.planes] if wanted.planes else [1, 2, 4, *(x * at_once // tiles for x in (1, 2, 3))]
-            for planes in {max(1, min(planes, steps // size)) for planes in options} if at_once else ():
-                waves, share = ceil_div(tiles * planes, at_once), ceil_div(steps, size * planes)
-                adding = costs.add_planes(self.card.rates, planes * summands, entries)
-                seconds = self.cost(waves=waves, steps=share, n_bytes=n_bytes)
-                yield Tiling(self.packing + seconds + adding, *shape, size, planes)
-            has_short_tail = 0 < tiles - at_once <= resident[MAX_CLUSTER_SIZE - 1] and tiles == self.long_tiles
-            if has_short_tail and steps >= MAX_CLUSTER_SIZE and not wanted.cluster_size:
-                parts = ((ceil_div(steps, size), n_bytes), (ceil_div(steps, MAX_CLUSTER_SIZE), 0))
-                seconds = sum(self.cost(waves=1, steps=share, n_bytes=moved) for share, moved in parts)
-                yield Tiling(self.packing + seconds, *shape, size, planes=1, tail=tiles - at_once)
+    least: float  # a time that none of its tilings can beat
+    order: int  # of equals, the earlier wins
+    form: Form
+    width: int
+    steps: int  # along k
+    tiles: int
+    packing: float  # seconds, for the short operand
+    cost: costs.Streaming
 
 
-def _best(forms: Sequence[Form], card: Card, problem: Product, is_swapped: bool, wanted: Override) -> Tiling:
-    """Search the most promising widths first, and stop at one that cannot win. Of equals, the earlier width wins."""
-    short = problem.m if is_swapped else problem.n
-    pairs = ((form, x) for form in forms for x in ([wanted.width] if wanted.width else form.useful_widths(short)))
-    widths = [_Width(form, width, problem, is_swapped, card) for form, width in pairs]
-    on_the_host = [Estimate(0, launches).seconds(problem) for launches in range(_MOST_LAUNCHES + 1)]
-    best, best_rank = None, (math.inf, math.inf, 0)
-    for order, width in sorted(enumerate(widths), key=lambda pair: pair[1].least):
-        if width.least > best_rank[0]:
-            break
-        for x in width.tilings(wanted):
-            rank = max(x.seconds, on_the_host[x.launches]), x.seconds, order
-            if rank < best_rank:
-                best, best_rank = x, rank
-    assert best
-    return best
+def _widths(
+    forms: Sequence[Form], card: Card, problem: Product, is_swapped: bool, wanted: Override
+) -> Iterator[_Width]:
+    m, n, k, matrices, rates = problem.m, problem.n, problem.k, problem.matrices, card.rates
+    (long, short), n_bytes = (n, m) if is_swapped else (m, n), 4 * matrices * ((m + n) * k + m * n)
+    is_ragged = bool(k % 4 or (is_swapped and n % 4))  # the long operand's rows, if it is row-major
+    order, rows = itertools.count(), matrices * ceil_div(long, HEIGHT)
+    for form in forms:
+        steps, packing = (
+            ceil_div(k, form.step),
+            costs.pack_short(rates, matrices * short, k) if form is HALF_PACKED else 0,
+        )
+        for width in [wanted.width] if wanted.width else form.useful_widths(short):
+            tiles = rows * ceil_div(short, width)
+            cost = costs.streaming(rates, form.name, width, min(width, short), is_ragged, n_bytes)
+            least = packing + cost.seconds(1, tiles * steps // card.sms or 1)
+            yield _Width(least, next(order), form, width, steps, tiles, packing, cost)
+
+
+class _Search:
+    """Tries the most promising widths first, and skips whatever cannot win."""
+
+    def __init__(self, card: Card, problem: Product, is_swapped: bool, wanted: Override) -> None:
+        self.card, self.problem, self.is_swapped, self.wanted = card, problem, is_swapped, wanted
+        self.on_the_host = _HOST_SECONDS if problem.counts_host else [0.0] * len(_HOST_SECONDS)
+        self.entries = problem.out.size // problem.summands
+        self.rank = math.inf, math.inf, 0  # of the best: its time for each call, its device's time, and its order
+
+    def best(self, forms: Sequence[Form]) -> Tiling:
+        for x in sorted(_widths(forms, self.card, self.problem, self.is_swapped, self.wanted)):
+            launches, sizes = 1 + (x.form is HALF_PACKED), self._sizes(x)
+            if not self._may_win(x, x.least, launches):
+                continue
+            self._try(x, launches, [(size, min(self.wanted.planes or 1, x.steps // size)) for size in sizes])
+            self._try_a_tail(x, launches + 1, sizes)
+            if not self.wanted.planes and self._may_win(x, x.least + self._adding(2), launches + 1):
+                self._try(x, launches, [(size, count) for size in sizes for count in self._planes(x, size)])
+        return self.found
+
+    def _may_win(self, x: _Width, seconds: float, launches: int) -> bool:
+        return (max(seconds, self.on_the_host[launches]), seconds, x.order) < self.rank
+
+    def _sizes(self, x: _Width) -> Sequence[int]:
+        wanted = self.wanted.cluster_size
+        return [min(wanted, x.steps)] if wanted else CLUSTER_SIZES[: x.steps]
+
+    def _planes(self, x: _Width, size: int) -> set[int]:
+        """Return the counts over 1 that are worth trying: a few, and those that fill some waves."""
+        most, at_once = x.steps // size, self.card.resident_clusters[size - 1]
+        counts = 2, 4, at_once // x.tiles, 2 * at_once // x.tiles, 3 * at_once // x.tiles
+        return {count if count < most else most for count in counts} - {0, 1}
+
+    def _adding(self, planes: int) -> float:
+        return costs.add_planes(self.card.rates, planes * self.problem.summands, self.entries)
+
+    def _try(self, x: _Width, launches: int, cuts: list[tuple[int, int]]) -> None:
+        for size, planes in cuts:
+            if at_once := self.card.resident_clusters[size - 1]:
+                seconds = x.packing + x.cost.seconds(-(-x.tiles * planes // at_once), -(-x.steps // (size * planes)))
+                if seconds <= self.rank[0]:
+                    self._offer(x, seconds + self._adding(planes), launches + (planes > 1), size, planes)
+
+    def _try_a_tail(self, x: _Width, launches: int, sizes: Sequence[int]) -> None:
+        problem, resident = self.problem, self.card.resident_clusters
+        is_one_column = x.tiles == ceil_div(problem.n if self.is_swapped else problem.m, HEIGHT)
+        for size in sizes if is_one_column and x.steps >= MAX_CLUSTER_SIZE and not self.wanted.cluster_size else ():
+            if 0 < (tail := x.tiles - resident[size - 1]) <= resident[-1]:
+                rest = x.cost._replace(reading=0).seconds(1, ceil_div(x.steps, MAX_CLUSTER_SIZE))
+                self._offer(x, x.packing + (x.cost.seconds(1, ceil_div(x.steps, size)) + rest), launches, size, 1, tail)
+
+    def _offer(self, x: _Width, seconds: float, launches: int, size: int, planes: int, tail: int = 0) -> None:
+        if (rank := (max(seconds, self.on_the_host[launches]), seconds, x.order)) < self.rank:
+            self.rank, self.found = rank, Tiling(seconds, x.form, self.is_swapped, x.width, size, planes, tail)
 
 
 def choose(problem: Product, forms: Sequence[Form], card: Card) -> Tiling:
     """Pick the tiling that finishes soonest."""
     wanted = problem.override or Override(STREAMED.name)
-    best = partial(_best, forms, card)
     if not problem.batch_invariant:
-        return best(problem, problem.n > problem.m, wanted)
+        return _Search(card, problem, problem.n > problem.m, wanted).best(forms)
     # An entry's bits depend on which operand is long and on the slices of k, but not on the width.
     whole_n = problem.whole_n or problem.n
     if problem.k < costs.INVARIANT_PLANES_K:
         wanted = replace(wanted, planes=wanted.planes or 1)
-    fixed = best(problem.panel((_INVARIANT_ROWS, whole_n)), whole_n > HEIGHT, wanted)
-    return best(problem, fixed.is_swapped, replace(wanted, cluster_size=fixed.cluster_size, planes=fixed.planes))
+    fixed = _Search(card, problem.panel((_INVARIANT_ROWS, whole_n)), whole_n > HEIGHT, wanted).best(forms)
+    wanted = replace(wanted, cluster_size=fixed.cluster_size, planes=fixed.planes)
+    return _Search(card, problem, fixed.is_swapped, wanted).best(forms)
