@@ -1,7 +1,7 @@
 """Which of attention's probabilities dropout keeps. `cuda/kernels/attention/heads.cuh` has the same in CUDA.
 
-Each query and each key draws a 32-bit ticket from the seed and its own place, by SplitMix64's mixing (Steele, Lea and
-Flood, 2014). The product of two tickets decides for their pair, so any pass can go over the pairs in any order.
+Each query and each key draws a 32-bit hash from the seed and its own place, by SplitMix64's mixing (Steele, Lea and
+Flood, 2014). The product of two hashes decides for their pair, so any pass can go over the pairs in any order.
 The functions take int64 arrays of any framework.
 """
 
@@ -11,12 +11,12 @@ _WORD = 2**32 - 1
 
 
 def _shifted(x: Any, bits: int) -> Any:
-    """As if it had no sign."""
+    """Shift to the right, as if x had no sign."""
     return x >> bits & (1 << 64 - bits) - 1
 
 
-def tickets(seed: Any, heads: Any, rows: Any, are_keys: bool) -> Any:
-    """For these rows of the heads with these numbers in the whole batch."""
+def hashes(seed: Any, heads: Any, rows: Any, are_keys: bool) -> Any:
+    """Return the hashes of these rows of the heads with these numbers in the whole batch."""
     x = seed + (2 * heads + int(are_keys) << 32 | rows) * (0x9E3779B97F4A7C15 - 2**64)
     x = (x ^ _shifted(x, 30)) * (0xBF58476D1CE4E5B9 - 2**64)
     x = (x ^ _shifted(x, 27)) * (0x94D049BB133111EB - 2**64)
@@ -29,5 +29,5 @@ def keeps(of_queries: Any, of_keys: Any, probability: float) -> Any:
 
 
 def boost(probability: float) -> float:
-    """Of what is kept."""
+    """Return the factor for what is kept."""
     return 1 / (1 - probability) if probability < 1 else 0

@@ -41,7 +41,7 @@ def conv(
     Returns:
         `out`, or a new array of `x`'s kind on its device. It is channels-last in memory if `x` is.
     """
-    options = options_of(stride, padding, dilation, groups, transposed, output_padding), algo, engine
+    options = options_of(stride, padding, dilation, groups, transposed, output_padding), 0, algo, engine
     return fast_path.run(convolutions.planned, (x, weight, bias, out), options)
 
 
@@ -59,5 +59,5 @@ def conv2d(
     out: Any = None,
 ) -> Any:
     """Return `conv` of images, which have a height and a width. Any other number of spatial axes is an error."""
-    options = options_of(stride, padding, dilation, groups, axes=2), algo, engine
+    options = options_of(stride, padding, dilation, groups), 2, algo, engine
     return fast_path.run(convolutions.planned, (x, weight, bias, out), options)

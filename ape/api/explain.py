@@ -100,8 +100,9 @@ def _of_a_function(function: Any, arguments: tuple[Any, ...], options: dict[str,
         return attention_calls.planned_attention(q, k, v, mask, out, attention_calls.options_of(**given))
     if function in (conv, conv2d):
         x, weight, bias, out, algo, engine = map(given.pop, ("x", "weight", "bias", "out", "algo", "engine"))
-        geometry = options_of(**given, axes=2 if function is conv2d else 0)
-        return convolutions.planned(x, weight, bias, out, geometry, algo, engine)
+        return convolutions.planned(
+            x, weight, bias, out, options_of(**given), 2 if function is conv2d else 0, algo, engine
+        )
     if function is syrk:
         trans = checks.flag(given.pop("trans"), "trans")
         given |= {"b": None, "trans_a": trans, "trans_b": not trans}

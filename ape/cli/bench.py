@@ -134,13 +134,14 @@ def _tables(options: argparse.Namespace) -> Iterator[_Table]:
             if types.is_double and NAIVE in algos:
                 raise ApeValueError(f"--algo {NAIVE} has no kernel for {types.name}.")
             ways = [(algo, engine) for engine in engines for algo in algos if algo != NAIVE]
-            yield _Table(place, types, clock, cases, ways + [(NAIVE, None)] * (NAIVE in algos))
+            yield _Table(place, types, clock, cases, [*ways, (NAIVE, None)] if NAIVE in algos else ways)
 
 
 def _algos(types: Types, options: argparse.Namespace) -> list[str]:
     """Those that were asked for and take these types. The library itself is asked which do."""
     algos, refusals = [], {}
-    for algo in options.algo or (FLOAT32_ALGOS if types == FP32 else [Algo.AUTO, *[Algo.FP64R] * types.is_double]):
+    usual = FLOAT32_ALGOS if types == FP32 else (Algo.AUTO, Algo.FP64R) if types.is_double else (Algo.AUTO,)
+    for algo in options.algo or usual:
         try:
             if algo != NAIVE:
                 a, b = np.ones((1, 1), types.a), np.ones((1, 1), types.b)

@@ -16,11 +16,11 @@ _METHODS = {
 _FFT_RATE, _FFT_LEAST = 130, 32  # that the forward pass reaches with at least these many images and channels
 
 
-def cudnn(rates: Rates, forward: Sliding, makes: str) -> float:
+def cudnn(rates: Rates, forward: Sliding, role: str) -> float:
     is_dense = len(forward.taps) == 2 and all(x.stride == x.dilation == 1 for x in forward.slides)
     method = (max(forward.taps) > 1) + is_dense * ((min(forward.taps) >= 3) + (min(forward.taps) >= 5))
-    (rate, per_byte), (_, images, *_, channels) = _METHODS[makes][method], forward.a.shape
-    if makes == "y" and method == 3 and min(images, channels, forward.n) >= _FFT_LEAST:
+    (rate, per_byte), (_, images, *_, channels) = _METHODS[role][method], forward.a.shape
+    if role == "y" and method == 3 and min(images, channels, forward.n) >= _FFT_LEAST:
         rate = _FFT_RATE
     summing = 2 * forward.out.size * forward.k / (1e12 * rate * rates.fp32)
     moving = 1e-12 * per_byte * (forward.a.nbytes + forward.b.nbytes + forward.out.nbytes) / rates.memory

@@ -148,8 +148,8 @@ class Composed:
         problem, seed, (queries, keys) = self.problem, self.arrays["seed"], weights.shape[-2:]
         heads = self._arange(problem.heads).reshape(problem.batch)[block[:-2]][..., None, None, None]
         query_heads = heads * problem.group + self._arange(problem.group)[block[-2], None, None]
-        of_queries = dropout.tickets(seed, query_heads, self._arange(queries)[:, None] + block[-1].start, False)
-        of_keys = dropout.tickets(seed, heads, self._arange(keys), True)
+        of_queries = dropout.hashes(seed, query_heads, self._arange(queries)[:, None] + block[-1].start, False)
+        of_keys = dropout.hashes(seed, heads, self._arange(keys), True)
         return weights * dropout.keeps(of_queries, of_keys, self.dropout) * dropout.boost(self.dropout)
 
     def _arange(self, count: int) -> Any:

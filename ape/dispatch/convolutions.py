@@ -5,7 +5,8 @@ from typing import Any
 from ape.algos import Algo
 from ape.arrays import View, view_of
 from ape.dispatch import checks, settings
-from ape.dispatch.checks.convolution import Options, Pass, convolution_for, pass_for
+from ape.dispatch.checks.convolution import ConvPass, convolution_for, pass_for
+from ape.dispatch.checks.windows import ConvOptions
 from ape.dispatch.execute import PlannedCall
 from ape.dispatch.products import checked_plan
 from ape.problem import Operands
@@ -13,7 +14,9 @@ from ape.problem import Operands
 _SCALARS = {has_bias: Operands.of_scalars(1, int(has_bias)) for has_bias in (False, True)}
 
 
-def planned(x: Any, weight: Any, bias: Any, out: Any, options: Options, algo: Any, engine: Any) -> PlannedCall:
+def planned(
+    x: Any, weight: Any, bias: Any, out: Any, options: ConvOptions, axes: int, algo: Any, engine: Any
+) -> PlannedCall:
     """Check the other arguments, and plan the convolution."""
     a, b = view_of(x, "x"), view_of(weight, "weight")
     c = None if bias is None else view_of(bias, "bias")
@@ -21,12 +24,12 @@ def planned(x: Any, weight: Any, bias: Any, out: Any, options: Options, algo: An
     geometries = [view and view.geometry for view in (a, b, c, target)]
     choices = checks.algo_option(algo), checks.engine_option(engine), settings.override
     maker = None if target else a.framework
-    plan, result = checked_plan(convolution_for, maker, settings.workspace_limit, *geometries, options, *choices)
+    plan, result = checked_plan(convolution_for, maker, settings.workspace_limit, *geometries, options, axes, *choices)
     arrays = {"a": a, "b": b, "c": c, "out": target}
     return PlannedCall(plan, arrays, {} if target else {"out": result}, _SCALARS[c is not None])
 
 
-def planned_pass(first: View, second: View, bias: View | None, how: Pass, algo: Algo, limit: int) -> PlannedCall:
+def planned_pass(first: View, second: View, bias: View | None, how: ConvPass, algo: Algo, limit: int) -> PlannedCall:
     geometries = [view and view.geometry for view in (first, second, bias)]
     limit = min(settings.workspace_limit, limit)
     plan, result = checked_plan(pass_for, first.framework, limit, *geometries, how, algo, settings.override)

@@ -46,14 +46,14 @@ def of_solver(operation: str, matrix: Geometry, columns: int) -> float:
     return saved * solvers.flops(operation, n, columns) / (2 * block.size * block.shape[0]) / 2
 
 
-def of_convolution(problem: Problem, forward: Sliding, makes: str, limit: int) -> float:
-    """Weigh the problem that `makes` the "y" of `forward`, or the gradient for its "x" or its "weight"."""
+def of_convolution(problem: Problem, forward: Sliding, role: str, limit: int) -> float:
+    """Weigh the problem whose result has this `role` in `forward`: its "y", or the gradient for "x" or "weight"."""
     plan, card = _plan(problem, limit), device.card(problem.device)
     # Our FP32 kernels never beat cuDNN's, and each panel of a weight's gradient would pack all of k again.
-    if plan.algo == Algo.NATIVE or (makes == "weight" and plan.panels > 1):
+    if plan.algo == Algo.NATIVE or (role == "weight" and plan.panels > 1):
         return 0
     ours = plan.estimate._replace(device=host.CONVOLUTION_MARGIN * plan.estimate.device)
-    return host.routing_gain("convolution", ours, vendor.cudnn(card.rates, forward, makes), card)
+    return host.routing_gain("convolution", ours, vendor.cudnn(card.rates, forward, role), card)
 
 
 def of_attention(problem: Attention, is_composed: bool, limit: int) -> float:

@@ -2,7 +2,7 @@
 
 functions                     the public functions and their checks
 values                        whether a matrix is finite, and symmetric
-choice                        whether a call is blocked, refined, or left to the framework
+method                        whether a call is blocked, refined, or left to the framework
 blocked                       the algorithms
 diagonal                      their kernel for float32 triangles
 refinement                    float64 solutions from float32 factors

@@ -16,10 +16,10 @@ from ape.dispatch.uncompiled import uncompiled
 from ape.errors import ApeLinAlgError, ApeTypeError, ApeValueError
 from ape.formats import FLOAT32, FLOAT64
 from ape.linalg import values
-from ape.linalg.choice import Choice
+from ape.linalg.method import Method
 from ape.linalg.routines import routines_of, unrouted
 
-_Solver = Callable[[Choice, Any, Any], Any]
+_Solver = Callable[[Method, Any, Any], Any]
 
 
 @uncompiled
@@ -34,11 +34,11 @@ def cholesky(a: Any, *, upper: bool = False, algo: Algo | str = "auto", engine: 
         numpy.linalg.LinAlgError: If `a` is not finite and positive definite. The call waits for the GPU to find out.
     """
     upper = checks.flag(upper, "upper")
-    with _checked("cholesky", algo, engine, a=a) as (choice, (a,)):
+    with _checked("cholesky", algo, engine, a=a) as (method, (a,)):
         if 0 in a.shape:
-            return choice.routines.empty(a)
-        values.require_finite(choice.routines.library, a, lower=not upper)
-        factor = (choice.blocked("cholesky") or choice.routines).cholesky(a.swapaxes(-1, -2) if upper else a)
+            return method.routines.empty(a)
+        values.require_finite(method.routines.library, a, lower=not upper)
+        factor = (method.blocked("cholesky") or method.routines).cholesky(a.swapaxes(-1, -2) if upper else a)
         return factor.swapaxes(-1, -2) if upper else factor
 
 
@@ -61,14 +61,14 @@ def solve_triangular(
     lower, trans = checks.flag(lower, "lower"), checks.flag(trans, "trans")
     unit = checks.flag(unit_diagonal, "unit_diagonal")
 
-    def substitute(choice: Choice, a: Any, b: Any) -> Any:
-        solver = choice.blocked("triangular", b.shape[-1]) or choice.routines
+    def substitute(method: Method, a: Any, b: Any) -> Any:
+        solver = method.blocked("triangular", b.shape[-1]) or method.routines
         return solver.solve_triangular(a.swapaxes(-1, -2) if trans else a, b, lower != trans, unit)
 
-    with _checked("solve_triangular", algo, engine, a=a, b=b) as (choice, (a, b)):
+    with _checked("solve_triangular", algo, engine, a=a, b=b) as (method, (a, b)):
         if not unit and not a.diagonal(0, -2, -1).all():
             raise ApeLinAlgError("`a` is singular: its diagonal has a zero.")
-        return _on_matrices(partial(_where_finite, substitute, lower=lower, unit=unit), choice, a, b)
+        return _on_matrices(partial(_where_finite, substitute, lower=lower, unit=unit), method, a, b)
 
 
 @uncompiled
@@ -93,17 +93,17 @@ def solve(a: Any, b: Any, *, assume_a: str = "gen", algo: Algo | str = "auto", e
     """
     if not (isinstance(assume_a, str) and assume_a in ("gen", "pos")):
         raise ApeValueError(f"Unknown `assume_a` {assume_a!r}. Choose from gen, pos.")
-    with _checked("solve", algo, engine, a=a, b=b) as (choice, (a, b)):
+    with _checked("solve", algo, engine, a=a, b=b) as (method, (a, b)):
         if assume_a == "gen":
-            return _on_matrices(partial(_where_finite, partial(Choice.solve, is_positive=False)), choice, a, b)
+            return _on_matrices(partial(_where_finite, partial(Method.solve, is_positive=False)), method, a, b)
         if 0 not in a.shape:
-            values.require_finite(choice.routines.library, a)
-            values.require_symmetric(choice.routines.library, a)
-        return _on_matrices(partial(Choice.solve, is_positive=True), choice, a, b)
+            values.require_finite(method.routines.library, a)
+            values.require_symmetric(method.routines.library, a)
+        return _on_matrices(partial(Method.solve, is_positive=True), method, a, b)
 
 
 @contextlib.contextmanager
-def _checked(function: str, algo: Any, engine: Any, **arrays: Any) -> Iterator[tuple[Choice, list[Any]]]:
+def _checked(function: str, algo: Any, engine: Any, **arrays: Any) -> Iterator[tuple[Method, list[Any]]]:
     algo, engine = checks.algo_option(algo), checks.engine_option(engine)
     a, *others = views = [view_of(x, name) for name, x in arrays.items()]
     _check_matrix(function, a.geometry, algo)
@@ -113,7 +113,7 @@ def _checked(function: str, algo: Any, engine: Any, **arrays: Any) -> Iterator[t
     with framework_context(a.framework, a) as joined, joined(views, None), unrouted():
         _check_sizes(a, *others)
         plain = [np.asarray(x.array) if library is np else x.array for x in views]
-        yield Choice(routines_of(library.__name__), a.geometry, algo, engine), plain
+        yield Method(routines_of(library.__name__), a.geometry, algo, engine), plain
 
 
 def _check_matrix(function: str, a: Geometry, algo: Algo) -> None:
@@ -159,41 +159,41 @@ def _check_sizes(a: View, b: View | None = None) -> None:
 
 
 def _where_finite(
-    function: _Solver, choice: Choice, a: Any, b: Any, lower: bool | None = None, unit: bool = False
+    function: _Solver, method: Method, a: Any, b: Any, lower: bool | None = None, unit: bool = False
 ) -> Any:
     """Solve the systems whose matrix, or the triangle that `lower` names, is finite. The others get NaNs."""
-    library = choice.routines.library
+    library = method.routines.library
     if values.is_finite(library, a, lower, unit):
-        return function(choice, a, b)
-    x, finite = choice.routines.empty(b), values.finite_matrices(library, a, lower, unit)
+        return function(method, a, b)
+    x, finite = method.routines.empty(b), values.finite_matrices(library, a, lower, unit)
     x[...] = math.nan
     if finite.any():
-        x[finite] = function(choice, a[finite], b[finite])
+        x[finite] = function(method, a[finite], b[finite])
     return x
 
 
-def _on_a_batch(function: _Solver, choice: Choice, a: Any, b: Any) -> Any:
-    if not (one := choice.for_each(b.shape[-1])):
-        return function(choice, a, b)
-    x = choice.routines.empty(b)
+def _on_a_batch(function: _Solver, method: Method, a: Any, b: Any) -> Any:
+    if not (one := method.for_each(b.shape[-1])):
+        return function(method, a, b)
+    x = method.routines.empty(b)
     for at in np.ndindex(*b.shape[:-2]):
         x[at] = function(one, a[at], b[at])
     return x
 
 
-def _on_matrices(function: _Solver, choice: Choice, a: Any, b: Any) -> Any:
+def _on_matrices(function: _Solver, method: Method, a: Any, b: Any) -> Any:
     """Give the function matrices with equal batch axes. One matrix solves for a whole batch of `b` at once."""
-    library = choice.routines.library
+    library = method.routines.library
     if b.ndim == 1:
-        return _on_matrices(function, choice, a, b[:, None])[..., 0]
+        return _on_matrices(function, method, a, b[:, None])[..., 0]
     if a.ndim != 2 or b.ndim != 2:
         batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
         b = library.broadcast_to(b, (*batch, *b.shape[-2:]))
     if 0 in b.shape:
-        return choice.routines.empty(b)
+        return method.routines.empty(b)
     if a.ndim > 2:
-        return _on_a_batch(function, choice, library.broadcast_to(a, (*b.shape[:-1], a.shape[-1])), b)
+        return _on_a_batch(function, method, library.broadcast_to(a, (*b.shape[:-1], a.shape[-1])), b)
     if b.ndim == 2:
-        return function(choice, a, b)
+        return function(method, a, b)
     sides = library.moveaxis(b, -2, 0)
-    return library.moveaxis(function(choice, a, sides.reshape(len(a), -1)).reshape(sides.shape), 0, -2)
+    return library.moveaxis(function(method, a, sides.reshape(len(a), -1)).reshape(sides.shape), 0, -2)

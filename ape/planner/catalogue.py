@@ -56,5 +56,5 @@ def of_attention() -> list[Kernel]:
         kernels += attention.fp64_kernels(is_backward)
         for width, mask, has_dropout in itertools.product(attention.WIDTHS, attention.Mask, (False, True)):
             made = attention.passes(width, is_backward)
-            kernels += [attention.fused_kernel(makes, width, mask, has_dropout) for makes in made]
+            kernels += [attention.fused_kernel(results, width, mask, has_dropout) for results in made]
     return kernels

@@ -36,7 +36,7 @@ class Slide(NamedTuple):
         return start, stop - start, self._replace(before=start - low)
 
 
-class Fan(NamedTuple):
+class PhaseGroup(NamedTuple):
     """Several phases of a transposed convolution along one axis, which read the same windows through other taps.
 
     Phase r of output o is entry first + o * stride + r * step of the result, and is dropped unless that is in `size`.
@@ -113,8 +113,8 @@ class Sliding(Problem):
 class Convolution(Sliding):
     """Each entry of `out` is one window of an image times one filter. Whatever lies outside an image is zero."""
 
-    # With fans, the last axis of `b`, `c` and `out` counts the channels of all phases, and has the channels' stride.
-    fans: tuple[Fan, ...] = ()
+    # With these, the last axis of `b`, `c` and `out` counts the channels of all phases, and has the channels' stride.
+    phase_groups: tuple[PhaseGroup, ...] = ()
     # Whether some windows reach outside the image and have no term there, as in a stage of a transposed convolution.
     # A zero in its place would make NaN of an infinite weight.
     skips_padding: bool = False
@@ -139,7 +139,7 @@ class Convolution(Sliding):
     def as_products(self) -> Product | None:
         """The same as a batch of plain products, if no window reads padding and strides can express them."""
         spans = map(Slide.span, self.slides, self.outputs, self.taps)
-        if self.fans or any(x.before for x in self.slides) or any(map(operator.gt, spans, self.inputs)):
+        if self.phase_groups or any(x.before for x in self.slides) or any(map(operator.gt, spans, self.inputs)):
             return None
         if max(self.taps) == 1:
             return self._of_pixels()

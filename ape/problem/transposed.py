@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ape.arrays import ceil_div
-from ape.problem.convolution import Convolution, Fan, Slide, Sliding
+from ape.problem.convolution import Convolution, PhaseGroup, Slide, Sliding
 
 
 class Phases(NamedTuple):
@@ -98,8 +98,8 @@ class Transposed(Sliding):
     def _stage(self, phases: tuple[Phases, ...]) -> Stage:
         b, out, n = self.b, self.out, self.n * math.prod(x.count for x in phases)
         axes = list(zip(phases, self.outputs, b.strides[1:-2], out.strides[2:-1], strict=True))
-        fans = [
-            Fan(x.count, x.entries[0], x.entries.step, x.step, size, tap, x.step * entry)
+        phase_groups = [
+            PhaseGroup(x.count, x.entries[0], x.entries.step, x.step, size, tap, x.step * entry)
             for x, size, tap, entry in axes
         ]
         is_plain = n == self.n and all(x.entries[0] >= 0 and x.entries[-1] < size for x, size, _, _ in axes)
@@ -122,7 +122,12 @@ class Transposed(Sliding):
         slides = tuple(x.slide for x in phases)
         skips = any(map(Slide.reads_padding, slides, result.shape[2:-1], filters.shape[1:-2], self.inputs))
         problem = Convolution(
-            *arrays, self.algo, **kept, slides=slides, fans=() if is_plain else tuple(fans), skips_padding=skips
+            *arrays,
+            self.algo,
+            **kept,
+            slides=slides,
+            phase_groups=() if is_plain else tuple(phase_groups),
+            skips_padding=skips,
         )
         in_b, in_out = (0, *(x.taps[0] for x in phases), 0, 0), (0, 0, *(x.entries[0] for x in phases), 0)
         return Stage(problem, b.offset(in_b), out.offset(in_out), phases)

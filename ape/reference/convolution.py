@@ -103,7 +103,7 @@ def _sums_inside(problem: Convolution, x: NDArray[Any], filters: NDArray[Any]) -
 def _multiplied(
     problem: Convolution, product: Multiply, x: NDArray[Any], weight: NDArray[Any], finish: Finish
 ) -> tuple[NDArray[Any], Outcome]:
-    """Return a new array of the result's shape. With fans, its last axis holds one phase after another."""
+    """Return a new array of the result's shape. With phase groups, its last axis holds one phase after another."""
     result, bias = np.empty((len(x), problem.m, problem.n), np.float32), None
     if finish.c is not None:
         first_pixel: Any = (slice(None), slice(1), *[0] * len(problem.slides))

@@ -13,7 +13,7 @@ from ape.dispatch.cache import CACHE
 from ape.dispatch.execute import framework_context, on_device
 from ape.errors import ApeLinAlgError, ApeMemoryError, ApeTypeError, ApeValueError
 from ape.formats import FLOAT32, FLOAT64
-from ape.linalg import choice, diagonal, values
+from ape.linalg import diagonal, method, values
 from ape.linalg.blocked import Blocked
 from ape.linalg.refinement import refined
 from ape.linalg.routines import THREAD, routines_of, unrouted
@@ -24,7 +24,7 @@ from ape.routing import switch, tally, verdict
 _LEAST_ROWS = min(solvers.OPERATIONS.values())
 
 
-class Solving(NamedTuple):
+class SolverCall(NamedTuple):
     name: str  # in the report
     operation: str  # one of `solvers.OPERATIONS`
     columns: int = 0
@@ -66,7 +66,7 @@ def is_small(shape: Shape) -> bool:
     return shape[-1] < _LEAST_ROWS and switch.algo in AUTOMATIC
 
 
-def is_left_by_its_shape(call: Solving, shape: Shape) -> bool:
+def is_left_by_its_shape(call: SolverCall, shape: Shape) -> bool:
     """If so, count it. Most calls are small, and every microsecond before the framework's own solver counts."""
     is_left = len(shape) > 1 and is_small(shape)
     if is_left:
@@ -75,7 +75,7 @@ def is_left_by_its_shape(call: Solving, shape: Shape) -> bool:
 
 
 def attempt(
-    call: Solving,
+    call: SolverCall,
     a: View,
     run: Callable[[Blocked], Any],
     composite: Callable[[], Any] | None = None,
@@ -94,7 +94,7 @@ def attempt(
         reason = verdict.CAPTURED
     if not reason:
         routines = without_tf32(routines_of(a.framework.library.__name__), matrix.device)
-        blocked = kind(routines, choice.leaves_for(matrix), algo, None)
+        blocked = kind(routines, method.leaves_for(matrix), algo, None)
         try:
             with framework_context(a.framework, a), unrouted():
                 result = run(blocked)
@@ -118,7 +118,7 @@ def attempt(
 def attempt_solve(a: View, b: Any, composite: Callable[[], Any] | None = None) -> Any:
     """For a general matrix, and a vector or a matrix of right-hand sides. The solution is column-major."""
     sides = b[:, None] if b.ndim == 1 else b
-    refines = choice.refines(a.geometry, switch.algo)
+    refines = method.refines(a.geometry, switch.algo)
 
     def run(blocked: Blocked) -> Any:
         if not values.is_finite(blocked.routines.library, a.array):
@@ -127,7 +127,7 @@ def attempt_solve(a: View, b: Any, composite: Callable[[], Any] | None = None) -
             x = refined(blocked, a.array, sides, False) if refines else blocked.solver(a.array, False)(sides)
         return x if x is None else blocked.routines.copy(x[:, 0] if b.ndim == 1 else x, by_columns=b.ndim > 1)
 
-    return attempt(Solving("solve", "refined lu" if refines else "lu", sides.shape[-1]), a, run, composite, Blocked)
+    return attempt(SolverCall("solve", "refined lu" if refines else "lu", sides.shape[-1]), a, run, composite, Blocked)
 
 
 def _is_captured(a: View) -> bool:
@@ -135,7 +135,7 @@ def _is_captured(a: View) -> bool:
         return gpu is not None and gpu.is_capturing(stream)
 
 
-def _refusal(call: Solving, matrix: Geometry, algo: Algo) -> str | None:
+def _refusal(call: SolverCall, matrix: Geometry, algo: Algo) -> str | None:
     if matrix.dtype not in (FLOAT32, FLOAT64):
         return verdict.no_route(str(matrix.dtype))
     if algo is Algo.NATIVE or algo not in (FLOAT32_ALGOS if matrix.dtype == FLOAT32 else FLOAT64_ALGOS):
@@ -151,7 +151,7 @@ def _refusal(call: Solving, matrix: Geometry, algo: Algo) -> str | None:
     return None if matrix.size else verdict.TOO_SMALL
 
 
-def _weighed(call: Solving, matrix: Geometry, flops: int) -> verdict.Verdict:
+def _weighed(call: SolverCall, matrix: Geometry, flops: int) -> verdict.Verdict:
     """Only the first call of each kind is charged for its planning."""
     decision: verdict.Verdict | None = CACHE[key := (call, matrix, settings.workspace_limit)]
     if not decision:

@@ -16,10 +16,10 @@ from torch.utils.flop_counter import register_flop_formula
 from ape.arrays.of_torch import private
 from ape.dispatch.uncompiled import uncompiled
 
-Options = dict[str, Any]
+OperatorOptions = dict[str, Any]
 
 
-class Layout(NamedTuple):
+class GradientLayout(NamedTuple):
     """What an operand's gradient must look like. The operand itself may be gone by then."""
 
     shape: tuple[int, ...]
@@ -41,7 +41,7 @@ class Bilinear:
         name: str,
         run: Callable[..., Tensor],
         empty: Callable[..., Tensor],
-        gradients: tuple[Callable[[Tensor, Tensor, Layout, Options], Tensor], ...],
+        gradients: tuple[Callable[[Tensor, Tensor, GradientLayout, OperatorOptions], Tensor], ...],
         terms: Callable[[Any, Any, Any], int],
         mapped: Callable[..., tuple[Tensor, int]],
     ) -> None:
@@ -54,7 +54,7 @@ class Bilinear:
         register_flop_formula(overloads)(lambda a, b, *_, out_shape, **options: 2 * terms(a, b, out_shape))
         self.op = overloads.default
 
-    def __call__(self, a: Tensor, b: Tensor, bias: Tensor | None, options: Options) -> Tensor:
+    def __call__(self, a: Tensor, b: Tensor, bias: Tensor | None, options: OperatorOptions) -> Tensor:
         is_compiling = torch.compiler.is_compiling()
         if private.is_in_forward_mode() or (not is_compiling and is_transformed()):
             return _uncompiled(a, b, bias, self, options)
@@ -109,34 +109,34 @@ def in_front(x: Tensor, axis: int | None) -> Tensor:
     return x.unsqueeze(0) if axis is None else x.movedim(axis, 0)
 
 
-def _remember(ctx: Any, inputs: tuple[Any, ...], keyword_only_inputs: Options, output: Tensor) -> None:
+def _remember(ctx: Any, inputs: tuple[Any, ...], keyword_only_inputs: OperatorOptions, output: Tensor) -> None:
     a, b, bias = inputs
     ctx.options = keyword_only_inputs
-    ctx.layouts = [Layout(x.shape, x.stride(-2) == 1 and x.stride(-1) != 1) for x in (a, b)]
+    ctx.layouts = [GradientLayout(x.shape, x.stride(-2) == 1 and x.stride(-1) != 1) for x in (a, b)]
     ctx.bias_shape = None if bias is None else bias.shape
     # Each operand serves only the other's gradient: a frozen layer need not keep its input.
     ctx.save_for_backward(a if ctx.needs_input_grad[1] else None, b if ctx.needs_input_grad[0] else None)
 
 
 @dataclass(frozen=True)
-class _Call:
+class _Opaque:
     """One argument that `torch.func` does not look into."""
 
     operator: Bilinear
-    options: Options
+    options: OperatorOptions
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
-def _uncompiled(a: Tensor, b: Tensor, bias: Tensor | None, operator: Bilinear, options: Options) -> Tensor:
+def _uncompiled(a: Tensor, b: Tensor, bias: Tensor | None, operator: Bilinear, options: OperatorOptions) -> Tensor:
     """The compiler would trace `forward` alone, and silently drop the tangents."""
-    return _Transformable.apply(a, b, bias, _Call(operator, options))
+    return _Transformable.apply(a, b, bias, _Opaque(operator, options))
 
 
 class _Transformable(torch.autograd.Function):  # type: ignore[misc]
     """For `torch.func` and forward mode, which a custom operator's own registration does not reach."""
 
     @staticmethod
-    def forward(a: Tensor, b: Tensor, bias: Tensor | None, call: _Call) -> Tensor:
+    def forward(a: Tensor, b: Tensor, bias: Tensor | None, call: _Opaque) -> Tensor:
         return call.operator.op(a, b, bias, **call.options)
 
     @staticmethod
@@ -164,6 +164,6 @@ class _Transformable(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def vmap(
-        info: Any, axes: tuple[int | None, ...], a: Tensor, b: Tensor, bias: Tensor | None, call: _Call
+        info: Any, axes: tuple[int | None, ...], a: Tensor, b: Tensor, bias: Tensor | None, call: _Opaque
     ) -> tuple[Tensor, int]:
         return call.operator.mapped(info.batch_size, axes, a, b, bias, call.options)

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 
 from ape.algos import FLOAT32_ALGOS, FLOAT64_ALGOS, parse_algo
+from ape.dispatch.checks import windows
+from ape.dispatch.checks.windows import ConvOptions
 from ape.errors import ApeTypeError, ApeValueError
 
 _SINGLE, _DOUBLE = (tuple(algo.value for algo in algos) for algos in (FLOAT32_ALGOS, FLOAT64_ALGOS))
@@ -96,43 +98,20 @@ def convolution(
 ) -> dict[str, Any]:
     """Check a convolution's arguments, and return the options that give its operator's geometry."""
     groups = _integer("groups", groups, 1)
-    _check_convolution_shapes(axes, input, weight, bias, groups, is_transposed)
+    _check_axes(axes, input, weight, is_transposed)
     stride, dilation = _each("stride", stride, axes, 1), _each("dilation", dilation, axes, 1)
-    sides, spans = input.shape[-axes:], [(weight.shape[2 + axis] - 1) * dilation[axis] for axis in range(axes)]
-    if not isinstance(padding, str) or is_transposed:
-        both_sides = [2 * side for side in _each("padding", padding, axes, 0)]
-    elif padding not in ("same", "valid"):
-        raise ApeValueError(f"Unknown `padding` '{padding}'. Pass 'same', 'valid', or {_COUNTS[axes]}.")
-    elif padding == "same" and stride != [1] * axes:
-        raise ApeValueError(f"`padding` 'same' needs a `stride` of 1, not {tuple(stride)}.")
+    if isinstance(padding, str) and not is_transposed:
+        padding = None if windows.named_padding(padding, stride, False) is None else [0] * axes
     else:
-        both_sides = spans if padding == "same" else [0] * axes
-    if not is_transposed:
-        room = [sides[axis] + both_sides[axis] for axis in range(axes)]
-        if any(room[axis] <= spans[axis] for axis in range(axes)):
-            raise ApeValueError(
-                f"`weight` spans {_by([x + 1 for x in spans])} entries, more than the padded `input`'s {_by(room)}."
-            )
-        size = [(room[axis] - spans[axis] - 1) // stride[axis] + 1 for axis in range(axes)]
-    else:
-        extra = _each("output_padding", output_padding, axes, 0)
-        if any(extra[axis] >= max(stride[axis], dilation[axis]) for axis in range(axes)):
-            raise ApeValueError(f"`output_padding` must be less than `stride` or `dilation`, and is {tuple(extra)}.")
-        whole = [(sides[axis] - 1) * stride[axis] + spans[axis] + 1 + extra[axis] for axis in range(axes)]
-        if any(whole[axis] <= both_sides[axis] for axis in range(axes)):
-            raise ApeValueError(f"`padding` drops {_by(both_sides)} entries, and the result has only {_by(whole)}.")
-        size = [whole[axis] - both_sides[axis] for axis in range(axes)]
-    padding = [total // 2 for total in both_sides]
-    return {"size": size, "stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+        padding = _each("padding", padding, axes, 0)
+    options = ConvOptions(
+        stride, padding, dilation, groups, is_transposed, _each("output_padding", output_padding, axes, 0)
+    )
+    shape, before = windows.geometry("input", input.shape, weight.shape, None if bias is None else bias.shape, options)
+    return {"size": list(shape[-axes:]), "stride": stride, "padding": before, "dilation": dilation, "groups": groups}
 
 
-def _by(lengths: list[int]) -> str:
-    return " by ".join([f"{length}" for length in lengths])
-
-
-def _check_convolution_shapes(
-    axes: int, input: Tensor, weight: Tensor, bias: Tensor | None, groups: int, is_transposed: bool
-) -> None:
+def _check_axes(axes: int, input: Tensor, weight: Tensor, is_transposed: bool) -> None:
     has_axes = input.ndim - axes in (1, 2) and weight.ndim == axes + 2
     if not has_axes or any(n == 0 for n in (*input.shape[-1 - axes :], *weight.shape)):
         sides, channels = _SIDES[axes], "C, K / groups" if is_transposed else "K, C / groups"
@@ -140,16 +119,6 @@ def _check_convolution_shapes(
             f"`input` has shape {tuple(input.shape)} and `weight` {tuple(weight.shape)}, but they must be "
             f"(N, C, {sides}) or (C, {sides}), and ({channels}, {sides.lower()}). Only N may be 0."
         )
-    taken, made = weight.shape[1] * groups, weight.shape[0]
-    if is_transposed:
-        taken, made = made, taken
-    if input.shape[-1 - axes] != taken or weight.shape[0] % groups != 0:
-        raise ApeValueError(
-            f"`input` has {input.shape[-1 - axes]} channels and `weight` has shape {tuple(weight.shape)}, "
-            f"which do not make {groups} `groups`."
-        )
-    if bias is not None and (bias.ndim != 1 or bias.shape[0] != made):
-        raise ApeValueError(f"`bias` has shape {tuple(bias.shape)}, but the result has {made} channels.")
 
 
 def _each(name: str, value: Any, axes: int, least: int) -> list[int]:

@@ -14,21 +14,21 @@ from typing import Any
 from torch import Tensor
 
 from ape.algos import Algo
-from ape.dispatch.checks.convolution import OPERANDS, Pass
+from ape.dispatch.checks.convolution import OPERANDS, ConvPass
 from ape.routing.aten.convolutions import convolved
-from ape.torch.bilinear import Bilinear, Layout, Options, in_front
+from ape.torch.bilinear import Bilinear, GradientLayout, OperatorOptions, in_front
 
 # A role's axis of channels, along which the groups lie side by side. Axis 0 of x and of y is the batch.
 _GROUPED = {"x": 1, "weight": 0, "y": 1, "bias": 1}
 
 
-def _pass(role: str, *options: Any) -> Pass:
+def _pass(role: str, *options: Any) -> ConvPass:
     """From the options in the order of its fields."""
-    return Pass._make((role, *(tuple(x) if isinstance(x, Sequence) else x for x in options)))
+    return ConvPass._make((role, *(tuple(x) if isinstance(x, Sequence) else x for x in options)))
 
 
-def _gradient(of: str, result: str, other: str) -> Callable[[Tensor, Tensor, Layout, Options], Tensor]:
-    def rule(grad: Tensor, operand: Tensor, layout: Layout, options: Options) -> Tensor:
+def _gradient(of: str, result: str, other: str) -> Callable[[Tensor, Tensor, GradientLayout, OperatorOptions], Tensor]:
+    def rule(grad: Tensor, operand: Tensor, layout: GradientLayout, options: OperatorOptions) -> Tensor:
         a, b = ({result: grad, other: operand}[role] for role in OPERANDS[of])
         return _MAKES[of](a, b, None, {**options, "size": list(layout.shape[2:])})
 
@@ -36,7 +36,13 @@ def _gradient(of: str, result: str, other: str) -> Callable[[Tensor, Tensor, Lay
 
 
 def _mapped(
-    role: str, length: int, axes: tuple[int | None, ...], a: Tensor, b: Tensor, bias: Tensor | None, options: Options
+    role: str,
+    length: int,
+    axes: tuple[int | None, ...],
+    a: Tensor,
+    b: Tensor,
+    bias: Tensor | None,
+    options: OperatorOptions,
 ) -> tuple[Tensor, int]:
     """The axis that `vmap` maps over joins the batch where it can, and otherwise the groups."""
     if role != "weight" and axes[1] is None and axes[2] is None:
@@ -70,7 +76,7 @@ def _operator(name: str, role: str) -> Bilinear:
         return convolved(how, Algo(algo), sys.maxsize, a, b, None if bias is None else bias.flatten())
 
     def empty(a: Tensor, b: Tensor, bias: Tensor | None, **options: Any) -> Tensor:
-        shape = _pass(role, *(options[name] for name in Pass._fields[1:])).shape(a.shape, b.shape)
+        shape = _pass(role, *(options[name] for name in ConvPass._fields[1:])).shape(a.shape, b.shape)
         if options["channels_last"]:
             return a.new_empty(shape[0], *shape[2:], shape[1]).movedim(-1, 1)
         return a.new_empty(shape)

@@ -9,7 +9,7 @@ from torch import Tensor
 from ape.algos import Algo
 from ape.arrays.of_torch import private
 from ape.torch import checks
-from ape.torch.bilinear import Bilinear, Options
+from ape.torch.bilinear import Bilinear, OperatorOptions
 from ape.torch.convolution import INPUT_GRADIENT, OUTPUT
 
 _Lengths = int | Sequence[int]
@@ -141,7 +141,7 @@ def convolved_transposed(
     return _applied(INPUT_GRADIENT, input, weight, bias, {**geometry, "algo": checks.algo_name(algo)})
 
 
-def _applied(operator: Bilinear, x: Tensor, weight: Tensor, bias: Tensor | None, options: Options) -> Tensor:
+def _applied(operator: Bilinear, x: Tensor, weight: Tensor, bias: Tensor | None, options: OperatorOptions) -> Tensor:
     """The result is channels-last if an image or volume `x` is, or its `weight`."""
     if x.ndim < weight.ndim:
         return _applied(operator, x.unsqueeze(0), weight, bias, options).squeeze(0)

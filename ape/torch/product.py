@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 import ape
-from ape.torch.bilinear import Bilinear, Layout, Options, in_front, summed
+from ape.torch.bilinear import Bilinear, GradientLayout, OperatorOptions, in_front, summed
 
 
 def _run(a: Tensor, b: Tensor, bias: Tensor | None, *, algo: str) -> Tensor:
@@ -21,11 +21,11 @@ def _empty(a: Tensor, b: Tensor, bias: Tensor | None, *, algo: str) -> Tensor:
     return a.new_empty((*torch.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]))
 
 
-def _gradient(x: Tensor, y: Tensor, layout: Layout, options: Options) -> Tensor:
+def _gradient(x: Tensor, y: Tensor, layout: GradientLayout, options: OperatorOptions) -> Tensor:
     """Return x.mT @ y, summed over the batch axes that have length 1 in the layout."""
     shape = layout.shape
     if layout.by_columns:  # autograd copies a gradient that is not laid out like its parameter
-        return _gradient(y, x, Layout((*shape[:-2], shape[-1], shape[-2]), False), options).mT
+        return _gradient(y, x, GradientLayout((*shape[:-2], shape[-1], shape[-2]), False), options).mT
     if len(shape) > 2 and math.prod(shape[:-2]) == 1:  # one long sum, and no gradient for each member of the batch
         return PRODUCT(_stacked(x).mT, _stacked(y), None, options).view(shape)
     return summed(PRODUCT(x.mT, y, None, options), shape)
@@ -35,16 +35,16 @@ def _stacked(x: Tensor) -> Tensor:
     return x.reshape(math.prod(x.shape[:-1]), x.shape[-1])  # `is_grads_batched` has no rule for `flatten`
 
 
-def _of_a(grad: Tensor, b: Tensor, layout: Layout, options: Options) -> Tensor:
+def _of_a(grad: Tensor, b: Tensor, layout: GradientLayout, options: OperatorOptions) -> Tensor:
     return _gradient(grad.mT, b.mH, layout, options)
 
 
-def _of_b(grad: Tensor, a: Tensor, layout: Layout, options: Options) -> Tensor:
+def _of_b(grad: Tensor, a: Tensor, layout: GradientLayout, options: OperatorOptions) -> Tensor:
     return _gradient(a.conj(), grad, layout, options)
 
 
 def _mapped(
-    length: int, axes: tuple[int | None, ...], a: Tensor, b: Tensor, bias: Tensor | None, options: Options
+    length: int, axes: tuple[int | None, ...], a: Tensor, b: Tensor, bias: Tensor | None, options: OperatorOptions
 ) -> tuple[Tensor, int]:
     """The axis that `vmap` maps over becomes one more batch axis."""
     a, b = in_front(a, axes[0]), in_front(b, axes[1])

@@ -141,10 +141,10 @@ def test_dropout_is_even_and_independent():
     rows, heads = np.arange(1024), np.arange(2)[:, None, None]
 
     def draw(seed):
-        tickets = (
-            dropout.tickets(np.array([seed]), heads, x, are_keys) for x, are_keys in ((rows[:, None], 0), (rows, 1))
+        hashes = (
+            dropout.hashes(np.array([seed]), heads, x, are_keys) for x, are_keys in ((rows[:, None], 0), (rows, 1))
         )
-        return (dropout.keeps(*tickets, 0.25) - 0.75) / np.sqrt(0.25 * 0.75)
+        return (dropout.keeps(*hashes, 0.25) - 0.75) / np.sqrt(0.25 * 0.75)
 
     x, y = draw(0), draw(1)
     assert max(abs(x.mean()), abs((x * y).mean()), abs((x[0] * x[1]).mean()), abs((x[0] * x[0].T).mean())) < 5e-3

@@ -8,8 +8,7 @@ import scipy.linalg
 
 import ape
 from ape.arrays import view_of
-from ape.dispatch.cache import CACHE
-from ape.linalg import blocked, choice, cholesky, diagonal, solve, solve_triangular
+from ape.linalg import blocked, cholesky, diagonal, method, solve, solve_triangular
 from ape.linalg.routines import routines_of
 from tests.linalg.matrices import GENERAL, N, componentwise, conditioned, grades, normal, residual
 from tests.support.errors import refused
@@ -81,8 +80,8 @@ def test_general_systems(kit, dtype, algo, kind):
 @pytest.fixture
 def refinements(monkeypatch):
     """Whether each one converged."""
-    outcomes, refined = [], choice.refined
-    monkeypatch.setattr(choice, "refined", lambda *x: (outcomes.append((y := refined(*x)) is not None), y)[1])
+    outcomes, refined = [], method.refined
+    monkeypatch.setattr(method, "refined", lambda *x: (outcomes.append((y := refined(*x)) is not None), y)[1])
     return outcomes
 
 
@@ -202,17 +201,6 @@ def test_the_kernel_for_diagonal_blocks(target, n, columns, lower, unit, orders)
         triangle, x = map(target.put, map(np.asarray, (np.where(is_used, given, np.nan), b), (None, None), orders))
         diagonal.substitute(view_of(triangle, "a"), view_of(x, "x"), lower, unit)
         assert_as_good(a, x.get(), scipy.linalg.solve_triangular(a, b, lower=lower), b)
-
-
-def test_the_program_for_diagonal_blocks_is_forgotten_with_the_plans():
-    """As after a fork, whose child cannot use its parent's GPU context."""
-    triangle, x = (view_of(np.eye(3, dtype="float32"), name) for name in "ax")
-    with mock.patch.object(diagonal, "device"), mock.patch.object(diagonal, "Executable") as built:
-        for _ in range(2):
-            diagonal.substitute(triangle, x, True, False)
-            diagonal.substitute(triangle, x, True, False)
-            CACHE.forget()
-    assert built.call_count == 2
 
 
 def test_wrong_arguments():

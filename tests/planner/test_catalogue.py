@@ -7,7 +7,7 @@ import ape
 from ape.algos import Algo
 from ape.arrays import view_of
 from ape.costs import Card
-from ape.dispatch.checks.convolution import Pass
+from ape.dispatch.checks.convolution import ConvPass
 from ape.dispatch.convolutions import planned_pass
 from ape.planner import catalogue
 from ape.planner.choice import CUBLAS, HOPPER
@@ -66,8 +66,8 @@ def test_the_catalogue_has_the_kernels_of_any_convolution(loaded, engine, algo):
         sides = {"x": (side - 1) * stride + taps, "weight": taps, "y": side}
         leading = {"x": (batch, channels), "weight": (filters, channels), "y": (batch, filters)}
         views = {role: view_of(array(*leading[role], sides[role], sides[role]), role) for role in sides}
-        for makes, (first, second) in {"y": ("x", "weight"), "x": ("y", "weight"), "weight": ("x", "y")}.items():
-            how = Pass(makes, (sides[makes],) * 2, (stride,) * 2, (0, 0), (1, 1), 1, False)
+        for role, (first, second) in {"y": ("x", "weight"), "x": ("y", "weight"), "weight": ("x", "y")}.items():
+            how = ConvPass(role, (sides[role],) * 2, (stride,) * 2, (0, 0), (1, 1), 1, False)
             planned_pass(views[first], views[second], None, how, algo, 1 << 32).execute()
     assert loaded
     assert loaded <= set(catalogue.of_products(engine, algo))

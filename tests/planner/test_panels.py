@@ -55,7 +55,7 @@ def test_the_panels_of_a_product(m, n, most, is_symmetric):
 def test_the_panels_of_a_convolution(layer, share, padding):
     options = layer.options | ({"padding": padding} if padding and not layer.transposed else {})
     x, weight = (view_of(array, "x").geometry for array in layer.operands()[:2])
-    whole, _ = convolution_for(x, weight, None, None, options_of(**options), Algo.AUTO, None, None)
+    whole, _ = convolution_for(x, weight, None, None, options_of(**options), 0, Algo.AUTO, None, None)
     for sliding in (whole, replace(whole, out=whole.out._replace(shape=(1, 1, *whole.out.shape[2:])))):
         assert_each_panel_runs_once(sliding, max(sliding.out.size // share, 1))
 

@@ -1,7 +1,5 @@
 """CuPy under `enable`."""
 
-import contextlib
-
 import numpy as np
 import pytest
 
@@ -138,11 +136,10 @@ def test_unusual_and_wrong_calls_are_cupys_own(cupy):
     a = cupy.asarray(normal(4, 4), "float32")
 
     def outcome(call):
-        with contextlib.suppress(TypeError):
-            try:
-                return call().get().tobytes()
-            except ValueError as error:
-                return type(error), str(error)
+        try:
+            return call().get().tobytes()
+        except (TypeError, ValueError) as error:
+            return type(error), str(error)
 
     calls = [
         lambda: a @ a[:3],

@@ -8,7 +8,7 @@ from ape.costs import host as costs
 from ape.costs.cards import Card
 from ape.cuda.runtime import device
 from ape.dispatch import gain, plans
-from ape.dispatch.checks.convolution import Pass, pass_for
+from ape.dispatch.checks.convolution import ConvPass, pass_for
 from ape.errors import ApeMemoryError
 from ape.routing import router, verdict
 from tests.support.paper import array
@@ -89,12 +89,12 @@ def passes_taken(channels, taps, groups=1, images=64, side=28, axes=2, limit=ver
     }
     arrays["y"] = arrays["x"]
 
-    def made(makes):
-        how = Pass(makes, arrays[makes].shape[2:], (1,) * axes, (taps // 2,) * axes, (1,) * axes, groups, False)
-        names = {"y": ("x", "weight"), "x": ("y", "weight"), "weight": ("x", "y")}[makes]
+    def made(role):
+        how = ConvPass(role, arrays[role].shape[2:], (1,) * axes, (taps // 2,) * axes, (1,) * axes, groups, False)
+        names = {"y": ("x", "weight"), "x": ("y", "weight"), "weight": ("x", "y")}[role]
         return pass_for(*(arrays[name] for name in names), None, how, Algo.AUTO, None)[0]
 
-    return {makes for makes in arrays if gain.of_convolution(made(makes), made("y"), makes, limit) > 0}
+    return {role for role in arrays if gain.of_convolution(made(role), made("y"), role, limit) > 0}
 
 
 def test_convolutions():

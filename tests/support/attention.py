@@ -27,8 +27,8 @@ def exact(q, k, v, grad=None, mask=None, causal=False, scale=None, p=0, seed=0):
     weights = np.exp(scores - scores.max(-1, keepdims=True, initial=-1e300))
     weights /= weights.sum(-1, keepdims=True).clip(1)
     heads, seed = np.arange(np.prod(q.shape[:-2])).reshape(*q.shape[:-2], 1, 1), np.array([seed])
-    of_queries = dropout.tickets(seed, heads, np.arange(queries)[:, None], False)
-    of_keys = dropout.tickets(seed, heads // group, np.arange(keys), True)
+    of_queries = dropout.hashes(seed, heads, np.arange(queries)[:, None], False)
+    of_keys = dropout.hashes(seed, heads // group, np.arange(keys), True)
     kept = weights * dropout.keeps(of_queries, of_keys, p) * dropout.boost(p)
     if grad is None:
         return kept @ v

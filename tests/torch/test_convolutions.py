@@ -257,7 +257,7 @@ def test_a_model_is_routed_and_its_state_is_unchanged(device, algos, channels_la
         (TypeError, "`weight` is torch.float64", {"weight": torch.ones(4, 2, 3, 3).double()}),
         (ValueError, "`input` has shape", {"input": torch.ones(5, 5)}),
         (ValueError, "Only N may be 0", {"weight": torch.ones(4, 2, 0, 3)}),
-        (ValueError, "do not make 2 `groups`", {"groups": 2}),
+        (ValueError, "takes 2 in each of 2 `groups`", {"groups": 2}),
         (ValueError, "`groups` must be at least 1", {"groups": 0}),
         (ValueError, "`bias` has shape", {"bias": torch.ones(3)}),
         (ValueError, "`stride` must be at least 1", {"stride": (1, 0)}),
@@ -266,7 +266,7 @@ def test_a_model_is_routed_and_its_state_is_unchanged(device, algos, channels_la
         (ValueError, "`padding` must be at least 0", {"padding": -1}),
         (ValueError, "Unknown `padding`", {"padding": "full"}),
         (ValueError, "needs a `stride` of 1", {"padding": "same", "stride": 2}),
-        (ValueError, "spans 7 by 3", {"dilation": (3, 1)}),
+        (ValueError, "height of 5. That must be at least 7", {"dilation": (3, 1)}),
     ],
 )
 def test_errors(builtin, pattern, changes):
@@ -285,9 +285,9 @@ def test_errors(builtin, pattern, changes):
     [
         (ValueError, r"and \(C, K / groups, d, h, w\)", {"weight": torch.ones(2, 4, 3, 3)}),
         (ValueError, "has 2 channels", {"weight": torch.ones(4, 2, 3, 3, 3)}),
-        (ValueError, "the result has 8 channels", {"bias": torch.ones(4), "groups": 2}),
-        (ValueError, "`output_padding` must be less", {"output_padding": 1}),
-        (ValueError, "`padding` drops 8 by 8 by 8", {"padding": 4}),
+        (ValueError, "has 8 output channels", {"bias": torch.ones(4), "groups": 2}),
+        (ValueError, "`output_padding` is 1 in depth, and must be less", {"output_padding": 1}),
+        (ValueError, "`padding` drops 8 entries in depth", {"padding": 4}),
         (TypeError, "`padding` takes integers", {"padding": "same"}),
         (ValueError, "`stride` must be an integer or three", {"stride": (1, 1)}),
     ],

@@ -5,7 +5,7 @@ from typing import Any
 
 from ape.algos import Algo
 from ape.api.einsum import subscripts as rules
-from ape.api.einsum.steps import Step, Steps, steps_for
+from ape.api.einsum.steps import EinsumPlan, EinsumStep, steps_for
 from ape.api.matmul import matmul
 from ape.arrays import HOST, Framework, Geometry, View, view_of
 from ape.arrays.views import framework_of
@@ -41,7 +41,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2, *, algo: Algo | str = "auto", engin
 
 
 @cached
-def _plan(rule: Callable[..., Any], text: Hashable, out: Geometry | None, *named: tuple[str, Geometry]) -> Steps:
+def _plan(rule: Callable[..., Any], text: Hashable, out: Geometry | None, *named: tuple[str, Geometry]) -> EinsumPlan:
     return steps_for(rule(text, [x.shape for _, x in named]), dict(named), out)
 
 
@@ -79,7 +79,7 @@ def _signed(x: Any, framework: Framework) -> Any:
     return x.view(getattr(library, f"int{bits}")) if is_unsigned else x
 
 
-def _run(steps: Sequence[Step], given: list[View], framework: Framework, options: dict[str, Any]) -> None:
+def _run(steps: Sequence[EinsumStep], given: list[View], framework: Framework, options: dict[str, Any]) -> None:
     slots = dict(enumerate(given))
     for kind, inputs, (slot, geometry) in steps:
         owners = [slots.pop(x.slot) for x in inputs]  # each is read once, so its memory can go after this step

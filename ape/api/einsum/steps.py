@@ -26,7 +26,7 @@ class Window(NamedTuple):
     geometry: Geometry
 
 
-class Step(NamedTuple):
+class EinsumStep(NamedTuple):
     """A "sum" is over the axes that its input has after the result's. The others follow NumPy's rules."""
 
     kind: Kind
@@ -34,8 +34,8 @@ class Step(NamedTuple):
     result: Window
 
 
-class Steps(NamedTuple):
-    steps: tuple[Step, ...]  # or none, if an operand is empty and the result is zero
+class EinsumPlan(NamedTuple):
+    steps: tuple[EinsumStep, ...]  # or none, if an operand is empty and the result is zero
     result: Geometry
 
 
@@ -67,7 +67,7 @@ def _tensor(slot: int, labels: str, x: Geometry) -> _Tensor:
 class _Builder:
     def __init__(self, lengths: dict[str, int], device: int, slots: int) -> None:
         self.lengths, self.device, self.slots = lengths, device, slots
-        self.steps: list[Step] = []
+        self.steps: list[EinsumStep] = []
 
     def size(self, labels: Iterable[str]) -> int:
         return math.prod(self.lengths[label] for label in labels)
@@ -96,7 +96,7 @@ class _Builder:
         kept = self.runs(result.order(result.strides), *inputs, result) or [_Run(1, (0,) * (len(inputs) + 1))]
         summed = self.runs(inputs[0].order(inputs[0].strides.keys() - result.strides.keys()), *inputs)
         windows = tuple(self.window(x, at, kept + summed) for at, x in enumerate(inputs))
-        self.steps.append(Step(kind, windows, self.window(result, -1, kept)))
+        self.steps.append(EinsumStep(kind, windows, self.window(result, -1, kept)))
         return result
 
     def cast(self, x: _Tensor, dtype: np.dtype) -> _Tensor:
@@ -146,7 +146,7 @@ class _Builder:
 
         whole = batch + rows + columns
         inputs = self.window(a, 0, [*whole, m, k]), self.window(b, 1, [*whole, k, n])
-        self.steps.append(Step("product", inputs, self.window(out, 2, [*whole, m, n])))
+        self.steps.append(EinsumStep("product", inputs, self.window(out, 2, [*whole, m, n])))
 
 
 def result_type(dtypes: Mapping[str, np.dtype]) -> np.dtype:
@@ -168,7 +168,7 @@ def _path(tensors: list[_Tensor], output: str, lengths: dict[str, int]) -> Itera
     return list(contract_path(f"{','.join(terms)}->{output}", *shapes, shapes=True)[0])
 
 
-def steps_for(contraction: Contraction, operands: Mapping[str, Geometry], out: Geometry | None) -> Steps:
+def steps_for(contraction: Contraction, operands: Mapping[str, Geometry], out: Geometry | None) -> EinsumPlan:
     geometries = list(operands.values())
     lengths, device = lengths_of(contraction, [x.shape for x in geometries]), geometries[0].device
     dtype = result_type({name: x.dtype for name, x in operands.items()})
@@ -181,7 +181,7 @@ def steps_for(contraction: Contraction, operands: Mapping[str, Geometry], out: G
         if out.dtype != dtype:
             raise ApeTypeError(f"`out` is {out.dtype}, but the result is {dtype}.")
     if not all(x.size for x in geometries):
-        return Steps((), result)
+        return EinsumPlan((), result)
 
     builder, slot = _Builder(lengths, device, len(operands) + 1), len(operands)
     tensors = [_tensor(at, *each) for at, each in enumerate(zip(contraction.inputs, geometries, strict=True))]
@@ -196,7 +196,7 @@ def steps_for(contraction: Contraction, operands: Mapping[str, Geometry], out: G
         if last.slot < slot and out:  # which may overlap it
             last = builder.entrywise("copy", [last], builder.new(last.order(last.strides), dtype))
         builder.entrywise("copy", [last], target)
-    return Steps(tuple(builder.steps), result)
+    return EinsumPlan(tuple(builder.steps), result)
 
 
 def _contract(builder: _Builder, tensors: list[_Tensor], target: _Tensor, is_given: bool) -> _Tensor:

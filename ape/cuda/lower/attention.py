@@ -30,7 +30,7 @@ _BAND_BYTES = 16 << 20  # of keys and values, or queries and gradients, that sho
 _ARRAYS = "q", "k", "v", "mask", "out", "grad", "dq", "dk", "dv", "statistics", "seed"
 
 
-class Makes(IntFlag):
+class Results(IntFlag):
     OUT = 1
     DQ = 2
     DK = 4
@@ -121,24 +121,24 @@ def refusal(problem: Attention, limit: int) -> str | None:
     return "one head exceeds the workspace limit" if _laid_out(problem, 1).size > limit else None
 
 
-def passes(width: int, is_backward: bool) -> tuple[Makes, ...]:
+def passes(width: int, is_backward: bool) -> tuple[Results, ...]:
     """DK and DV share their scores where the registers hold both totals."""
     if not is_backward:
-        return (Makes.OUT,)
-    return (Makes.DQ, Makes.DK | Makes.DV) if width <= 64 else (Makes.DQ, Makes.DK, Makes.DV)
+        return (Results.OUT,)
+    return (Results.DQ, Results.DK | Results.DV) if width <= 64 else (Results.DQ, Results.DK, Results.DV)
 
 
-def fused_kernel(makes: Makes, width: int, mask: Mask, has_dropout: bool) -> Kernel:
+def fused_kernel(results: Results, width: int, mask: Mask, has_dropout: bool) -> Kernel:
     """What shared memory the rows leave goes to slots for the columns, first for the input that is needed longer."""
-    has_dp = bool(makes & (Makes.DQ | Makes.DK))
-    columns = 128 if width <= 64 and makes == Makes.OUT and not mask else 64
+    has_dp = bool(results & (Results.DQ | Results.DK))
+    columns = 128 if width <= 64 and results == Results.OUT and not mask else 64
     room = SHARED_BYTES - _BARRIER_BYTES - (1 + has_dp) * ROWS * 4 * width
     tile, scalars = columns * 4 * width, columns * _SCALAR_BYTES
     late = min(max(room // (2 * tile + scalars), 2), _MOST_SLOTS)
     early = min((room - late * (tile + scalars)) // tile, _MOST_SLOTS)
     first, second = (late, early) if has_dp else (early, late)
     shape = {"WIDTH": width, "COLUMNS": columns, "FIRST_SLOTS": first, "SECOND_SLOTS": second}
-    features = {"MAKES": int(makes), "MASK": int(mask), "DROPS": int(has_dropout)}
+    features = {"MAKES": int(results), "MASK": int(mask), "DROPS": int(has_dropout)}
     return Kernel.of("attend", AttentionArgs, **features, **shape, SHARED_BYTES=SHARED_BYTES)
 
 
@@ -151,8 +151,8 @@ def certifying_kernel(width: int) -> Kernel:
 
 
 def fp64_kernels(is_backward: bool) -> list[Kernel]:
-    made = (Makes.DQ, Makes.DK | Makes.DV) if is_backward else (Makes.OUT,)
-    return [Kernel.of("attend_in_fp64", AttentionArgs, MAKES=int(makes)) for makes in made]
+    made = (Results.DQ, Results.DK | Results.DV) if is_backward else (Results.OUT,)
+    return [Kernel.of("attend_in_fp64", AttentionArgs, MAKES=int(results)) for results in made]
 
 
 def _packed_rows(problem: Attention) -> tuple[int, int, int, int]:
@@ -213,9 +213,9 @@ def _panel(problem: Attention, card: Card, first_head: int, heads: int) -> Progr
         return Program(tuple(in_fp64), layout.size, _HardHeadReader(args))
     steps: list[Step] = [Fill(0, layout.cleared // 4)]
     steps.append(args.launch(packing_kernel(width), heads * sum(rows) // _PACKED_ROWS, 256))
-    for makes in passes(width, is_backward):
-        jobs = heads * rows[makes >= Makes.DK] // ROWS
-        kernel = fused_kernel(makes, width, mask, problem.has_dropout)
+    for results in passes(width, is_backward):
+        jobs = heads * rows[results >= Results.DK] // ROWS
+        kernel = fused_kernel(results, width, mask, problem.has_dropout)
         steps.append(args.launch(kernel, min(jobs, card.sms), 384, SHARED_BYTES))
     steps.append(args.launch(certifying_kernel(width), ceil_div(heads, _CERTIFIED_HEADS), 32 * _CERTIFIED_HEADS))
     return Program((*steps, *in_fp64), layout.size, _HardHeadReader(args))

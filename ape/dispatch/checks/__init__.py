@@ -1,4 +1,4 @@
-"""Argument checks that the public functions share."""
+"""Argument checks. Those here are shared, and each module turns one kind of call into a validated operation."""
 
 import contextlib
 import math

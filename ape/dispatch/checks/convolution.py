@@ -7,6 +7,7 @@ from ape.algos import Algo
 from ape.arrays import Geometry
 from ape.dispatch import checks
 from ape.dispatch.checks.signatures import require
+from ape.dispatch.checks.windows import SIDES, ConvOptions, geometry, named_padding
 from ape.errors import ApeValueError
 from ape.formats import FLOAT32
 from ape.problem import Convolution, Override, Shape, Slide, Sliding
@@ -14,29 +15,16 @@ from ape.problem.gradients import input_gradient, weight_gradient
 
 _MOST_PIXELS = 2**28  # along one axis: the kernels add a few such lengths in 32 bits
 _MOST_ROWS = 2**26  # of a volume, whose depth and height share those bits
-_SIDES = {1: ("length",), 2: ("height", "width"), 3: ("depth", "height", "width")}
 _COUNTS = {1: "one integer", 2: "one integer or two", 3: "one integer or three"}
 
 
-class Options(NamedTuple):
-    """Each tuple has one value for all spatial axes, or one for each."""
-
-    stride: Shape
-    padding: Shape | None  # None keeps the size
-    dilation: Shape
-    groups: int
-    transposed: bool
-    output_padding: Shape
-    axes: int  # that the function takes, or 0 for as many as the weight has
-
-
-class Pass(NamedTuple):
+class ConvPass(NamedTuple):
     """Making one of a convolution's x, weight and y from the other two, which `OPERANDS` names.
 
     A transposed layer is a plain one whose x and y have changed places.
     """
 
-    makes: str
+    role: str  # of the result: "y" in the forward pass, and "x" or "weight" in a gradient
     size: Shape  # of the result's spatial axes
     stride: Shape
     padding: Shape  # on the near side. The three arrays' sizes imply the other.
@@ -46,9 +34,9 @@ class Pass(NamedTuple):
 
     def shape(self, first: Shape, second: Shape) -> Shape:
         """Of the result, from those of the operands."""
-        if self.makes == "weight":
+        if self.role == "weight":
             return second[1], first[1] // self.groups, *self.size
-        return first[0], second[0] if self.makes == "y" else second[1] * self.groups, *self.size
+        return first[0], second[0] if self.role == "y" else second[1] * self.groups, *self.size
 
 
 OPERANDS = {"y": ("x", "weight"), "x": ("y", "weight"), "weight": ("x", "y")}
@@ -70,8 +58,8 @@ def options_of(
     groups: Any,
     transposed: Any = False,
     output_padding: Any = 0,
-    axes: int = 0,
-) -> Options:
+) -> ConvOptions:
+    """Check the options. Until `_for_each_axis` has seen them, one value may stand for all axes."""
     stride, dilation = _lengths(stride, "stride", 1), _lengths(dilation, "dilation", 1)
     groups, transposed = checks.integer(groups, "groups"), checks.flag(transposed, "transposed")
     output_padding = _lengths(output_padding, "output_padding", 0)
@@ -79,80 +67,32 @@ def options_of(
         raise ApeValueError(f"`groups` must be at least 1, not {groups}.")
     if any(output_padding) and not transposed:
         raise ApeValueError("`output_padding` is for a transposed convolution. Pass transposed=True, or leave it out.")
-    if not isinstance(padding, str):
-        padding = _lengths(padding, "padding", 0)
-    elif padding not in ("same", "valid"):
-        raise ApeValueError(f"Unknown `padding` {padding!r}. Pass 'same', 'valid', or a number of zeros.")
-    elif padding == "same" and transposed:
-        raise ApeValueError("A transposed convolution takes no `padding` 'same'. Pass the number of entries to drop.")
-    elif padding == "same" and any(x != 1 for x in stride):
-        raise ApeValueError(f"`padding` 'same' needs a `stride` of 1, not {stride if stride[1:] else stride[0]}.")
-    else:
-        padding = None if padding == "same" else (0,)
-    return Options(stride, padding, dilation, groups, transposed, output_padding, axes)
+    zeros = named_padding(padding, stride, transposed) if isinstance(padding, str) else _lengths(padding, "padding", 0)
+    return ConvOptions(stride, zeros, dilation, groups, transposed, output_padding)
 
 
-def _for_each_axis(options: Options, axes: int) -> Options:
+def _for_each_axis(options: ConvOptions, axes: int) -> ConvOptions:
     spread: dict[str, Any] = {}
     for name in ("stride", "padding", "dilation", "output_padding"):
         if (values := getattr(options, name)) is not None:
             if len(values) not in (1, axes):
                 raise ApeValueError(
-                    f"`{name}` must be {_COUNTS[axes]}, for the {', '.join(_SIDES[axes])}, not {values}."
+                    f"`{name}` must be {_COUNTS[axes]}, for the {', '.join(SIDES[axes])}, not {values}."
                 )
             spread[name] = values * (axes // len(values))
     return options._replace(**spread)
 
 
-def _spatial_axes(x: Geometry, weight: Geometry, options: Options) -> int:
-    axes = options.axes or len(weight.shape) - 2
-    sides = ", ".join(_SIDES.get(axes, ("one to three spatial axes",)))
-    if axes in _SIDES and (len(x.shape) - axes not in (1, 2) or 0 in x.shape[-axes:]):
-        like = "" if options.axes else f" `weight` has shape {weight.shape}."
+def _spatial_axes(x: Geometry, weight: Geometry, options: ConvOptions, fixed: int) -> int:
+    axes = fixed or len(weight.shape) - 2
+    sides = ", ".join(SIDES.get(axes, ("one to three spatial axes",)))
+    if axes in SIDES and (len(x.shape) - axes not in (1, 2) or 0 in x.shape[-axes:]):
+        like = "" if fixed else f" `weight` has shape {weight.shape}."
         raise ApeValueError(f"`x` has shape {x.shape}, but must be ([images,] channels, {sides}), with pixels.{like}")
-    if axes not in _SIDES or len(weight.shape) != axes + 2 or 0 in weight.shape[2:]:
+    if axes not in SIDES or len(weight.shape) != axes + 2 or 0 in weight.shape[2:]:
         channels = "channels, output channels" if options.transposed else "output channels, channels"
         raise ApeValueError(f"`weight` has shape {weight.shape}, but must be ({channels}, {sides}), with taps.")
     return axes
-
-
-def _output_channels(x: Geometry, weight: Geometry, bias: Geometry | None, options: Options) -> int:
-    axes, groups = len(weight.shape) - 2, options.groups
-    given, made = x.shape[-1 - axes], weight.shape[0]
-    taken, how = groups * weight.shape[1], f"{weight.shape[1]} in each of {groups} `groups`"
-    if options.transposed:
-        taken, made, how = made, taken, f"{made}, along its first axis"
-    if given != taken:
-        raise ApeValueError(
-            f"`x` has {given} channels, but `weight` takes {how}. For images of shape (images, "
-            f"{', '.join(_SIDES[axes])}, channels), pass the view x.transpose{(0, axes + 1, *range(1, axes + 1))}."
-        )
-    if weight.shape[0] % groups:
-        kind = "input" if options.transposed else "output"
-        raise ApeValueError(f"`weight` has {weight.shape[0]} {kind} channels, which {groups} `groups` cannot share.")
-    if bias and bias.shape != (made,):
-        raise ApeValueError(f"`bias` has shape {bias.shape}, but `weight` has {made} output channels.")
-    return made
-
-
-def _slide(axis: int, inputs: int, taps: int, options: Options) -> tuple[Slide, int]:
-    """Return how the window moves along an axis, and how many outputs that makes."""
-    stride, dilation, name = options.stride[axis], options.dilation[axis], _SIDES[len(options.stride)][axis]
-    window = (taps - 1) * dilation + 1
-    zeros = window - 1 if options.padding is None else 2 * options.padding[axis]
-    slide = Slide(stride, dilation, zeros // 2)
-    if options.transposed:
-        if (extra := options.output_padding[axis]) >= max(stride, dilation):
-            raise ApeValueError(f"`output_padding` is {extra} in {name}, and must be less than `stride` or `dilation`.")
-        if (whole := slide.span(inputs, taps) + extra) <= zeros:
-            raise ApeValueError(f"`padding` drops {zeros} entries in {name}, and the result has only {whole}.")
-        return slide, whole - zeros
-    if not window <= inputs + zeros <= _MOST_PIXELS:
-        raise ApeValueError(
-            f"With its padding `x` has a {name} of {inputs + zeros}. That must be at least {window}, which `weight` "
-            f"covers with its dilation, and at most {_MOST_PIXELS}."
-        )
-    return slide, (inputs + zeros - window) // stride + 1
 
 
 def _is_channels_last(x: Geometry, axes: int) -> bool:
@@ -178,7 +118,7 @@ def _check_arrays(function: str, **given: Geometry | None) -> None:
 def _check_reach(problem: Convolution) -> None:
     axes = zip(problem.slides, problem.inputs, problem.outputs, problem.taps, strict=True)
     reaches = [max(inputs, slide.span(outputs, taps), *slide) for slide, inputs, outputs, taps in axes]
-    for name, reach in zip(_SIDES[len(reaches)], reaches, strict=True):
+    for name, reach in zip(SIDES[len(reaches)], reaches, strict=True):
         if reach > _MOST_PIXELS:
             raise ApeValueError(f"The convolution reaches {reach} pixels in {name}, and the most is {_MOST_PIXELS}.")
     if len(reaches) == 3 and math.prod(reaches[:2]) > _MOST_ROWS:
@@ -196,7 +136,7 @@ def _by_groups(x: Geometry, axes: int, groups: int) -> Geometry:
 
 
 def _problem(
-    makes: str,
+    role: str,
     arrays: dict[str, Geometry],
     bias: Geometry | None,
     slides: tuple[Slide, ...],
@@ -204,14 +144,14 @@ def _problem(
     *choices: Any,
 ) -> Sliding:
     """From the three arrays by their roles, and the algo, the engine and the override."""
-    axes, result = len(slides), arrays[makes]
+    axes, result = len(slides), arrays[role]
     pixels = range(2, 2 + axes)
     filters = _by_groups(arrays["weight"].permuted((1, 0, *pixels)), axes, groups).permuted((0, *pixels, 1, 2 + axes))
     added = bias and bias._replace(shape=result.shape, strides=(0, *bias.strides, *[0] * axes)[-len(result.shape) :])
     x, y = (_by_groups(arrays[name], axes, groups) for name in ("x", "y"))
     forward = Convolution(x, filters, added and _by_groups(added, axes, groups), y, *choices, slides=slides)
     _check_reach(forward)
-    return forward if makes == "y" else input_gradient(forward) if makes == "x" else weight_gradient(forward)
+    return forward if role == "y" else input_gradient(forward) if role == "x" else weight_gradient(forward)
 
 
 def convolution_for(
@@ -219,32 +159,32 @@ def convolution_for(
     weight: Geometry,
     bias: Geometry | None,
     out: Geometry | None,
-    options: Options,
+    options: ConvOptions,
+    fixed_axes: int,
     algo: Algo,
     engine: str | None,
     override: Override | None,
 ) -> tuple[Sliding, Geometry]:
-    """Return the problem, and the geometry of a new result."""
-    _check_arrays("conv2d" if options.axes else "conv", x=x, weight=weight, bias=bias, out=out)
-    axes = _spatial_axes(x, weight, options)
-    options, channels = _for_each_axis(options, axes), _output_channels(x, weight, bias, options)
-    slides, size = zip(*(_slide(i, x.shape[i - axes], weight.shape[2 + i], options) for i in range(axes)), strict=True)
-    shape = (*x.shape[: -1 - axes], channels, *size)
+    """Return the problem, and the geometry of a new result. With `fixed_axes` of 0, the weight says how many."""
+    _check_arrays("conv2d" if fixed_axes else "conv", x=x, weight=weight, bias=bias, out=out)
+    options = _for_each_axis(options, axes := _spatial_axes(x, weight, options, fixed_axes))
+    shape, before = geometry("x", x.shape, weight.shape, bias and bias.shape, options)
+    slides = tuple(map(Slide, options.stride, options.dilation, before))
     result = _new_result(shape, axes, x.device, _is_channels_last(x, axes))
     if out:
         checks.has_shape("out", out, shape)
         checks.writable("out", out)
-    takes, makes = ("y", "x") if options.transposed else ("x", "y")
-    arrays = {takes: x, "weight": weight, makes: out or result}
-    return _problem(makes, arrays, bias, slides, options.groups, algo, engine, override), result
+    takes, role = ("y", "x") if options.transposed else ("x", "y")
+    arrays = {takes: x, "weight": weight, role: out or result}
+    return _problem(role, arrays, bias, slides, options.groups, algo, engine, override), result
 
 
 def pass_for(
-    first: Geometry, second: Geometry, bias: Geometry | None, how: Pass, algo: Algo, override: Override | None
+    first: Geometry, second: Geometry, bias: Geometry | None, how: ConvPass, algo: Algo, override: Override | None
 ) -> tuple[Sliding, Geometry]:
     """The same for a framework's convolution or gradient, whose shapes the framework has checked."""
-    given = dict(zip(OPERANDS[how.makes], (first, second), strict=True))
+    given = dict(zip(OPERANDS[how.role], (first, second), strict=True))
     _check_arrays("conv", **given, bias=bias)
     result = _new_result(how.shape(first.shape, second.shape), len(how.size), first.device, how.channels_last)
     slides = tuple(map(Slide, how.stride, how.dilation, how.padding))
-    return _problem(how.makes, {**given, how.makes: result}, bias, slides, how.groups, algo, None, override), result
+    return _problem(how.role, {**given, how.role: result}, bias, slides, how.groups, algo, None, override), result

@@ -197,6 +197,6 @@ def _dropped(x: Tensor, k: Tensor, seed: Tensor | None, options: AttentionOption
         return x
     group, (queries, keys) = x.shape[-3] // max(k.shape[-3], 1), x.shape[-2:]
     heads = torch.arange(math.prod(x.shape[:-2]), device=x.device).view(*x.shape[:-2], 1, 1)
-    of_queries = dropout.tickets(seed, heads, torch.arange(queries, device=x.device)[:, None], False)
-    of_keys = dropout.tickets(seed, heads // group, torch.arange(keys, device=x.device), True)
+    of_queries = dropout.hashes(seed, heads, torch.arange(queries, device=x.device)[:, None], False)
+    of_keys = dropout.hashes(seed, heads // group, torch.arange(keys, device=x.device), True)
     return x * dropout.keeps(of_queries, of_keys, options.dropout) * dropout.boost(options.dropout)

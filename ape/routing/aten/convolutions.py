@@ -13,7 +13,9 @@ from ape.arrays import View
 from ape.arrays.of_torch import IN_A_KERNEL, private
 from ape.cuda import FORCED_TF32
 from ape.dispatch import fast_path, gain
-from ape.dispatch.checks.convolution import OPERANDS, Pass, pass_for
+from ape.dispatch.checks import windows
+from ape.dispatch.checks.convolution import OPERANDS, ConvPass, pass_for
+from ape.dispatch.checks.windows import ConvOptions
 from ape.dispatch.convolutions import planned_pass
 from ape.dispatch.execute import PlannedCall
 from ape.errors import ApeValueError
@@ -28,7 +30,7 @@ _WITHOUT_TF32 = ("CudaDepthwise2d", "CudaDepthwise3d")  # the backends that no f
 _BY_PRODUCTS = "Slow"  # how the names begin of the backends that call the BLAS, and so follow the flag for products
 
 
-def convolved(how: Pass, algo: Algo, limit: int, first: Tensor, second: Tensor, bias: Tensor | None) -> Tensor:
+def convolved(how: ConvPass, algo: Algo, limit: int, first: Tensor, second: Tensor, bias: Tensor | None) -> Tensor:
     """Run one pass on tensors whose shapes agree, inside an operator's kernel."""
     return fast_path.run_uncompiled(_planned, (first, second, bias), (how, algo, limit))
 
@@ -37,7 +39,7 @@ def _view(x: Tensor) -> View:
     return IN_A_KERNEL.view(x, "tensor", written=False)
 
 
-def _planned(first: Tensor, second: Tensor, bias: Tensor | None, how: Pass, algo: Algo, limit: int) -> PlannedCall:
+def _planned(first: Tensor, second: Tensor, bias: Tensor | None, how: ConvPass, algo: Algo, limit: int) -> PlannedCall:
     return planned_pass(_view(first), _view(second), None if bias is None else _view(bias), how, algo, limit)
 
 
@@ -58,34 +60,24 @@ class _Layer(NamedTuple):
         """One value may stand for all axes."""
         return tuple(values) * (self.x.ndim - 2 if len(values) == 1 else 1)
 
-    def size(self) -> list[int]:
-        """Of y."""
-        options = map(self.each, (self.stride, self.padding, self.dilation, self.output_padding or [0]))
-        size = []
-        for n, taps, stride, padding, dilation, extra in zip(
-            self.x.shape[2:], self.weight.shape[2:], *options, strict=False
-        ):
-            lost = dilation * (taps - 1) - 2 * padding
-            size.append(((n - 1) * stride + lost + extra if self.transposed else (n - lost - 1) // (stride or 1)) + 1)
-        return size
-
-    def is_sound(self) -> bool:
-        """In the ways that only PyTorch's kernels check."""
-        room = map(max, self.each(self.stride), self.each(self.dilation))
-        extras = zip(self.each(self.output_padding), room, strict=True)
-        fits = not self.transposed or all(0 <= x < most for x, most in extras)
-        return fits and min(*self.dilation, *self.size()) > 0
+    def shape_of_y(self) -> tuple[int, ...] | None:
+        """Return None if the arguments are wrong, which PyTorch is left to say."""
+        stride, padding, dilation, extra = map(
+            self.each, (self.stride, self.padding, self.dilation, self.output_padding or [0])
+        )
+        has_axes = {len(stride), len(padding), len(dilation), len(extra), self.weight.ndim - 2} == {self.x.ndim - 2}
+        if not has_axes or min((*stride, *dilation, self.groups)) < 1:
+            return None
+        options = ConvOptions(stride, padding, dilation, self.groups, self.transposed, extra)
+        try:
+            return windows.geometry("input", self.x.shape, self.weight.shape, None, options)[0]
+        except ApeValueError:
+            return None
 
     def is_channels_last(self, backend: Any) -> bool:
         """Whether PyTorch's results are. It makes a signal contiguous, and convolves it as an image of one row."""
         x, weight = (self.weight.unsqueeze(2),) * 2 if self.x.ndim == 3 else (self.x, self.weight)
         return bool(private.convolution_format(x, weight, backend) != torch.contiguous_format)
-
-    def flops(self) -> int:
-        """Of any one pass."""
-        shape = self.x.shape
-        windows = math.prod(shape[:1]) * math.prod(shape[2:] if self.transposed else self.size())
-        return int(2 * self.weight.numel() * max(windows, 0))
 
     def backend(self) -> Any:
         """PyTorch checks the shapes as it chooses."""
@@ -100,14 +92,18 @@ def _has_a_route(x: Tensor) -> bool:
 
 
 class _Pass(AtenCandidate):
-    def __init__(self, makes: str, arguments: Sequence[Any], y: Tensor | None, is_cuda: bool, may_round: bool) -> None:
+    def __init__(self, role: str, arguments: Sequence[Any], y: Tensor | None, is_cuda: bool, may_round: bool) -> None:
         """For a gradient, `y` is that of the result."""
         self.layer = layer = _Layer(*arguments[:9])
-        self.makes, self.y, self.is_on_a_gpu, self.may_round = makes, y, is_cuda, may_round
-        self.flops, self.dtype, axes = layer.flops(), kernels.name_of(layer.x.dtype), layer.x.ndim - 2
-        self.operation = f"{'conv_transpose' if layer.transposed else 'conv'}{axes}d{_SUFFIXES[makes]}"
+        self.role, self.y, self.is_on_a_gpu, self.may_round = role, y, is_cuda, may_round
+        self.dtype, axes, shape = kernels.name_of(layer.x.dtype), layer.x.ndim - 2, layer.shape_of_y()
+        self.size, pixels = shape[2:] if shape else (), layer.x.shape if layer.transposed else shape or (0,)
+        self.flops = 2 * layer.weight.numel() * math.prod((*pixels[:1], *pixels[2:]))
+        self.operation = f"{'conv_transpose' if layer.transposed else 'conv'}{axes}d{_SUFFIXES[role]}"
         if not _has_a_route(layer.x):
             self.unrouted = verdict.no_route(self.dtype) if 1 <= axes <= 3 else verdict.NO_ROUTE
+        elif shape is None or (y is not None and y.shape != shape):
+            self.unrouted = verdict.ODD_ARGUMENTS
 
     def loses_if_left(self) -> bool:
         """cuDNN's forward pass has an argument that forbids TF32. Its gradients have only the global flag."""
@@ -116,33 +112,30 @@ class _Pass(AtenCandidate):
         backend = self.layer.backend().name
         if backend.startswith(_BY_PRODUCTS):
             return allows_tf32("matmul", self.is_on_a_gpu)
-        has_own_flag = self.is_on_a_gpu and self.makes == "y" and not FORCED_TF32
+        has_own_flag = self.is_on_a_gpu and self.role == "y" and not FORCED_TF32
         return self.may_round and not has_own_flag and backend not in _WITHOUT_TF32
 
     def gain(self, algo: Algo) -> float:
         how, arrays = self._how()
-        given = {name: _view(arrays[name]).geometry for name in OPERANDS[how.makes]}
+        given = {name: _view(arrays[name]).geometry for name in OPERANDS[how.role]}
         first, second = given.values()
-        problem, given[how.makes] = pass_for(first, second, None, how, algo, None)
-        plain = how._replace(makes="y", size=given["y"].shape[2:])
+        problem, given[how.role] = pass_for(first, second, None, how, algo, None)
+        plain = how._replace(role="y", size=given["y"].shape[2:])
         forward, _ = pass_for(given["x"], given["weight"], None, plain, algo, None)
-        return gain.of_convolution(problem, forward, how.makes, verdict.WORKSPACE_LIMIT)
+        return gain.of_convolution(problem, forward, how.role, verdict.WORKSPACE_LIMIT)
 
     def runner(self, algo: Algo) -> Runner:
         run = partial(convolved, self._how()[0], algo, verdict.WORKSPACE_LIMIT)
-        return (lambda x, y, bias: run(y, x, bias)) if self.layer.transposed and self.makes == "weight" else run
+        return (lambda x, y, bias: run(y, x, bias)) if self.layer.transposed and self.role == "weight" else run
 
-    def _how(self) -> tuple[Pass, dict[str, Any]]:
+    def _how(self) -> tuple[ConvPass, dict[str, Any]]:
         """With the tensors by their roles. A transposed layer is a plain one whose x and y have changed places."""
         layer, y = self.layer, self.y
-        x, weight, backend, size = layer.x, layer.weight, layer.backend(), layer.size()
-        channels = weight.shape[1] * layer.groups if layer.transposed else weight.shape[0]
-        if not layer.is_sound() or (y is not None and y.shape != (x.shape[0], channels, *size)):
-            raise ApeValueError("The tensors do not make a convolution.")
-        size = {"y": size, "x": x.shape[2:], "weight": weight.shape[2:]}[self.makes]
+        x, weight, backend = layer.x, layer.weight, layer.backend()
+        size = {"y": self.size, "x": x.shape[2:], "weight": weight.shape[2:]}[self.role]
         roles = {"x": "y", "y": "x", "weight": "weight"} if layer.transposed else {name: name for name in OPERANDS}
         options = map(layer.each, (size, layer.stride, layer.padding, layer.dilation))
-        how = Pass._make((roles[self.makes], *options, layer.groups, layer.is_channels_last(backend)))
+        how = ConvPass._make((roles[self.role], *options, layer.groups, layer.is_channels_last(backend)))
         return how, {roles["x"]: x, roles["y"]: y, "weight": weight}
 
 
@@ -183,10 +176,10 @@ def _backward(original: AtenKernel, keys: Any, is_cuda: bool) -> AtenKernel:
             return original(keys, *args)
         layer, may_round, ours = (x, weight, None, *args[4:-1]), allows_tf32("conv", is_cuda), {}
         geometry, flags = (_geometry(layer), y.shape), (may_round, is_scoped and allows_tf32("matmul", is_cuda))
-        for at, makes, operands in (0, "x", (y, weight, None)), (1, "weight", (x, y, None)):
+        for at, role, operands in (0, "x", (y, weight, None)), (1, "weight", (x, y, None)):
             if wanted[at]:
-                candidate = partial(_Pass, makes, layer, y, is_cuda, may_round)
-                if (result := attempt(algo, is_scoped, (makes, flags, geometry), operands, candidate)) is not None:
+                candidate = partial(_Pass, role, layer, y, is_cuda, may_round)
+                if (result := attempt(algo, is_scoped, (role, flags, geometry), operands, candidate)) is not None:
                     ours[at] = result
         if not ours:
             return original(keys, *args)

@@ -78,9 +78,9 @@ class _Forward(_Pass):
 
 
 def _log_sums(statistics: Tensor) -> Tensor:
-    top, share = statistics.unbind(-1)
-    log_sums = torch.where(share == 0, 0, top - share.abs().log())
-    return pad(log_sums, (0, -top.shape[-1] % _SUMS_ALIGNMENT), value=math.inf)
+    row_max, share = statistics.unbind(-1)
+    log_sums = torch.where(share == 0, 0, row_max - share.abs().log())
+    return pad(log_sums, (0, -row_max.shape[-1] % _SUMS_ALIGNMENT), value=math.inf)
 
 
 class _Backward(_Pass):

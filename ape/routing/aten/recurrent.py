@@ -18,7 +18,7 @@ from ape.routing.aten.flags import allows_tf32
 from ape.routing.aten.kernels import AtenKernel, Maker
 
 
-class _Options(NamedTuple):
+class _RecurrentOptions(NamedTuple):
     """The arguments that cuDNN's two passes share, in aten's order."""
 
     mode: int
@@ -49,7 +49,7 @@ def _forward_in_float64(
     per_layer: int,
     h: Tensor,
     c: Tensor | None,
-    options: _Options,
+    options: _RecurrentOptions,
 ) -> Any:
     """Return the output, the two states, cuDNN's reserve and the buffer of weights."""
     x, weights, h, c = _as(torch.float64, x, weights, h, c)
@@ -72,7 +72,7 @@ def _forward(
 ) -> Any:
     if not _would_round(x):
         return original(x, weights, per_layer, buffer, h, c, *options)
-    *results, reserve, buffer = _forward_in_float64(original, x, weights, per_layer, h, c, _Options(*options))
+    *results, reserve, buffer = _forward_in_float64(original, x, weights, per_layer, h, c, _RecurrentOptions(*options))
     return *_as(x.dtype, *results), reserve, buffer  # whose type tells the backward pass how this one ran
 
 
@@ -85,7 +85,7 @@ def _backward(original: AtenKernel, *args: Any) -> Any:
     if buffer.dtype == x.dtype:
         if not _would_round(x):
             return original(*args)
-        options = _Options(*rest)
+        options = _RecurrentOptions(*rest)
         if options.dropout and options.layers > 1:
             raise ApeValueError(
                 f"A recurrent layer with a dropout of {options.dropout} ran in a `precision` block with cuDNN's TF32 "

@@ -16,11 +16,11 @@ from ape.routing import solver_calls
 from ape.routing.aten import scopes, unrouted
 from ape.routing.aten.flags import allows_tf32
 from ape.routing.aten.kernels import AtenKernel, Maker
-from ape.routing.solver_calls import Solving
+from ape.routing.solver_calls import SolverCall
 
 COMPOSITE = "linalg_solve"  # only there can ape know that no gradient will need the factors
 
-_CHOLESKY, _LU = Solving("cholesky", "cholesky"), Solving("lu_factor", "lu")
+_CHOLESKY, _LU = SolverCall("cholesky", "cholesky"), SolverCall("lu_factor", "lu")
 
 
 def _on_a_matrix(attempt: Callable[[View], Any], a: Tensor, b: Tensor | None) -> Any:
@@ -37,14 +37,14 @@ def _on_a_matrix(attempt: Callable[[View], Any], a: Tensor, b: Tensor | None) ->
         return attempt(matrix)
 
 
-def _attempt(call: Solving, run: Callable[[Blocked], Any], a: Tensor, b: Tensor | None = None) -> Any:
+def _attempt(call: SolverCall, run: Callable[[Blocked], Any], a: Tensor, b: Tensor | None = None) -> Any:
     if solver_calls.is_left_by_its_shape(call, a.shape):
         return None
     return _on_a_matrix(lambda matrix: solver_calls.attempt(call, matrix, run), a, b)
 
 
-def _substitution(name: str, b: Tensor, times: int = 1) -> Solving:
-    return Solving(name, "triangular", math.prod(b.shape[-1:]), times, allows_tf32("matmul", b.is_cuda))
+def _substitution(name: str, b: Tensor, times: int = 1) -> SolverCall:
+    return SolverCall(name, "triangular", math.prod(b.shape[-1:]), times, allows_tf32("matmul", b.is_cuda))
 
 
 def _transposed_if(x: Tensor, condition: bool) -> Tensor:
@@ -103,7 +103,8 @@ def _kernel(solver: Callable[..., Any], original: AtenKernel, keys: Any, is_cuda
 def _with_outputs(factorise: Callable[..., Any], names: tuple[str, ...], a: Tensor, **options: Any) -> Any:
     """The `out=` form of a factorisation, if each output has the right type, and is empty or has the right size."""
     outs = tuple(options.pop(name) for name in names)
-    wanted = [(a.shape, a.dtype), *[(a.shape[:-1], torch.int32)] * (len(outs) == 3), (a.shape[:-2], torch.int32)]
+    pivots = [(a.shape[:-1], torch.int32)] if "pivots" in names else []
+    wanted = [(a.shape, a.dtype), *pivots, (a.shape[:-2], torch.int32)]
     for out, (shape, dtype) in zip(outs, wanted, strict=True):
         if out.dtype != dtype or out.device != a.device or out.shape not in (shape, (0,)):
             return None

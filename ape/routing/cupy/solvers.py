@@ -5,7 +5,7 @@ from typing import Any
 from ape.arrays import View, view_of
 from ape.routing import solver_calls
 from ape.routing.cupy.products import are_plain
-from ape.routing.solver_calls import Solving
+from ape.routing.solver_calls import SolverCall
 
 
 def matrix_of(a: Any, b: Any) -> View | None:
@@ -17,7 +17,9 @@ def matrix_of(a: Any, b: Any) -> View | None:
 
 def cholesky(a: Any = None, *others: Any, **options: Any) -> Any:
     matrix = None if others or options else matrix_of(a, a)
-    return matrix and solver_calls.attempt(Solving("cholesky", "cholesky"), matrix, lambda blocked: blocked.cholesky(a))
+    return matrix and solver_calls.attempt(
+        SolverCall("cholesky", "cholesky"), matrix, lambda blocked: blocked.cholesky(a)
+    )
 
 
 def solve(a: Any = None, b: Any = None, *others: Any, **options: Any) -> Any:

@@ -8,7 +8,7 @@ from ape.linalg.blocked import Blocked
 from ape.routing import solver_calls
 from ape.routing.cupy.replacing import Replacements
 from ape.routing.cupy.solvers import matrix_of
-from ape.routing.solver_calls import Solving
+from ape.routing.solver_calls import SolverCall
 
 _TRANSPOSES = {0: False, "N": False, 1: True, "T": True, 2: True, "C": True}
 
@@ -35,7 +35,9 @@ def _solve_triangular(
         b[...] = x  # CuPy solves in place where it can
         return b
 
-    return solver_calls.attempt(Solving("solve_triangular", "triangular", 1 if is_vector else b.shape[-1]), matrix, run)
+    return solver_calls.attempt(
+        SolverCall("solve_triangular", "triangular", 1 if is_vector else b.shape[-1]), matrix, run
+    )
 
 
 _REPLACEMENTS = Replacements((linalg, "solve_triangular", _solve_triangular))

@@ -82,7 +82,7 @@ def store(flat, args, matrix, total, start=0):
 def problem_of(layer, x, weight, form=None):
     geometries = [y if isinstance(y, Geometry) else view_of(y, "x").geometry for y in (x, weight)]
     options = options_of(**layer.options)
-    return convolution_for(*geometries, None, None, options, Algo.AUTO, None, Override("packed", form=form))
+    return convolution_for(*geometries, None, None, options, 0, Algo.AUTO, None, Override("packed", form=form))
 
 
 def program_of(problem, way=FP32F):

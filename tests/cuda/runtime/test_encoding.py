@@ -30,7 +30,7 @@ def product(dtype, m, n, k, algo="auto", result=None, **others):
 
 def convolution(x, weight, transposed=False, stride=1):
     options = options_of(stride, 1, 1, 1, transposed)
-    return convolution_for(dense(*x), dense(*weight), None, None, options, Algo.FP32F, None, None)[0]
+    return convolution_for(dense(*x), dense(*weight), None, None, options, 0, Algo.FP32F, None, None)[0]
 
 
 HEADS = dense(4, 8, 300, 64)

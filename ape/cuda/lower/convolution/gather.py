@@ -194,7 +194,7 @@ def is_channels_last(images: Geometry) -> bool:
 
 def _channels(problem: Convolution) -> int:
     """Of one phase of the result."""
-    return problem.n // math.prod(fan.count for fan in problem.fans)
+    return problem.n // math.prod(group.count for group in problem.phase_groups)
 
 
 def _columns(problem: Convolution, x: Geometry, phases: list[Walk]) -> list[Walk]:
@@ -204,7 +204,7 @@ def _columns(problem: Convolution, x: Geometry, phases: list[Walk]) -> list[Walk
 
 
 def _filters(problem: Convolution) -> list[Walk]:
-    return _columns(problem, problem.b, [Walk(fan.count, fan.tap_bytes) for fan in problem.fans])
+    return _columns(problem, problem.b, [Walk(group.count, group.tap_bytes) for group in problem.phase_groups])
 
 
 def of_padded_filters(problem: Convolution, channels: int) -> Gather:
@@ -224,7 +224,7 @@ def of_convolution(problem: Convolution, grid: Shape, images_last: int = 0) -> W
 
     With `images_last`, the rows run over that many images fastest, of which any past the real ones are padding.
     """
-    x, weight, out, fans = problem.a, problem.b, problem.out, problem.fans
+    x, weight, out, phase_groups = problem.a, problem.b, problem.out, problem.phase_groups
     strides, dilations, _ = zip(*problem.slides, strict=True)
     real = x.shape[1] if images_last else 0
 
@@ -235,10 +235,13 @@ def of_convolution(problem: Convolution, grid: Shape, images_last: int = 0) -> W
     in_image = along_k(problem, _pixel_walks(x, problem.taps, dilations), Walk(x.shape[-1], x.strides[-1]))
     *taps, channels = map(Walk, weight.shape[1:-1], weight.strides[1:-1])
     places, sides, start = _pixel_walks(out, grid, [1] * len(grid)), problem.outputs, (0,) * len(grid)
-    if fans:
-        places = [walk._replace(pixels=fan.stride) for walk, fan in zip(places, fans, strict=True)]
-        sides, start = tuple(fan.size for fan in fans), tuple(fan.first for fan in fans)
-    phases = [Walk(fan.count, fan.entry_bytes, axis, fan.step) for axis, fan in enumerate(fans, -len(fans))]
+    if phase_groups:
+        places = [walk._replace(pixels=group.stride) for walk, group in zip(places, phase_groups, strict=True)]
+        sides, start = tuple(group.size for group in phase_groups), tuple(group.first for group in phase_groups)
+    phases = [
+        Walk(group.count, group.entry_bytes, axis, group.step)
+        for axis, group in enumerate(phase_groups, -len(phase_groups))
+    ]
     results = Gather.of(rows(out, places), _columns(problem, out, phases), sides, start, real_rows=real)
     within = 1 if is_channels_last(out) else problem.n // _channels(problem)
     return Windows(

@@ -96,7 +96,7 @@ class ByLanes(Unfolding):
 
 def by_lanes(problem: Convolution, scheme: Scheme, line_unit: int) -> ByLanes | None:
     """The main loop takes `line_unit` lines at a time. Return None if lanes cannot serve."""
-    if problem.fans or scheme.blend:
+    if problem.phase_groups or scheme.blend:
         return None
     problem = _with_small_planes(problem)
     grid, channels = Grid.of(weight_gradient(problem)), _padded(problem.a.shape[1])

@@ -51,13 +51,13 @@ class Unfolding(Packer):
     def _gathering(self, card: Card, is_in_windows: bool) -> float:
         source, out = self.source, self.source.out
         apart = 0 if gather.is_channels_last(source.a) else source.matrices * self.new_values(1)
-        has_taps, run = math.prod(source.taps) > 1, source.fans[-1].count if source.fans else 1
+        has_taps, run = math.prod(source.taps) > 1, source.phase_groups[-1].count if source.phase_groups else 1
         has_holes = not gather.is_channels_last(out) and abs(out.strides[-2]) > run * out.dtype.itemsize
         return costs.gathering(
             card.rates,
             in_windows=apart if has_taps and is_in_windows else 0,
             skipping=apart if source.slides[-1].stride > 1 else 0,
-            filter_bytes=source.b.nbytes if has_taps or source.fans else 0,
+            filter_bytes=source.b.nbytes if has_taps or source.phase_groups else 0,
             interleaved=out.size if has_holes else 0,
         )
 

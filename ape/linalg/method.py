@@ -25,8 +25,8 @@ def refines(matrix: Geometry, algo: Algo | None) -> bool:
     return matrix.dtype == FLOAT64 and algo is not Algo.FP64R
 
 
-class Choice:
-    """For one call, on a matrix or a batch of this geometry."""
+class Method:
+    """How one call runs, on a matrix or a batch of this geometry."""
 
     def __init__(self, routines: Routines, matrix: Geometry, algo: Algo, engine: str | None = None) -> None:
         self.routines = without_tf32(routines, matrix.device)
@@ -52,8 +52,8 @@ class Choice:
         """Whether the framework would substitute in float64, which ape's own FP32 kernels have no need of."""
         return self.matrix.dtype != FLOAT64 and isinstance(self.routines, Widening)
 
-    def for_each(self, columns: int) -> "Choice | None":
-        """Return the choice for one matrix of a batch, if solving them in turn is faster than widening them all."""
+    def for_each(self, columns: int) -> "Method | None":
+        """Return the method for one matrix of a batch, if solving them in turn is faster than widening them all."""
         shape, strides, _, ordinal = self.matrix
         if not (self._would_widen() and solvers.is_slow_in_float64(device.card(ordinal).rates, shape[-1], columns)):
             return None
