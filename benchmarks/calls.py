@@ -2,11 +2,12 @@
 
 Each shape times plain calls of `ape.matmul(a, b)` on N(0,1) float32 operands: against `torch.mm` on tensors, and
 against `cupy.matmul` on CuPy arrays. The clock is the wall's, so the host's time counts. Every result is checked
-against FP64. A few squares are timed in other types too. The exit status is 1 if a target is missed or the contract
-is broken.
+against FP64. A few squares are timed in other types too, and so is the first call at a new shape. The exit status is 1
+if a target is missed or the contract is broken.
 """
 
 import random
+import statistics
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -31,6 +32,7 @@ _SQUARES = (1, 2, 4, 8, 16, 32, 48, 64, 100, 128, 192, 256, 384, 512, 768, 1000,
 _VECTOR_LENGTHS = (16, 256, 1024)
 _OTHER_TYPES, _THEIR_SQUARES = ("float16", "float64", "complex64"), (4, 16, 64, 256)
 _RANDOM_SHAPES = 60
+_NEW_SHAPES, _LONGEST_NEW_SIDE, _FIRST_CALL = 400, 4096, 0.7e-3
 _ROUNDS = 5
 _CALLS = 100  # in a round: enough that its one wait counts for little
 
@@ -82,6 +84,18 @@ def _in_another_type(name: str, n: int, place: Place) -> Line:
     return Line(None, f"{name}, against torch.mm, n = {n}: {theirs / ours:.2f}x", row)
 
 
+def _at_new_shapes(place: Place) -> Line:
+    """Time the host in the first call at each of many shapes. The median leaves out the few that compile a kernel."""
+    rng, longest, seconds = random.Random(1), _LONGEST_NEW_SIDE // (1 if place.is_gpu else SHRINK), []
+    values = Setting(place).normal(longest**2)
+    for _ in range(_NEW_SHAPES):
+        m, n, k = (round(longest / 64 ** rng.random()) or 1 for _ in range(3))
+        seconds.append(wall_seconds(partial(ape.matmul, values[: m * k].view(m, k), values[: k * n].view(k, n))))
+        place.wait()
+    median = statistics.median(seconds)
+    return Line(median <= _FIRST_CALL, f"the first call at a new shape, on the host: {1e3 * median:.2f} ms")
+
+
 def _lines(place: Place, verbose: bool) -> Iterator[Line]:
     device, xp = Setting(place).device, place.xp
     peers = (
@@ -93,6 +107,7 @@ def _lines(place: Place, verbose: bool) -> Iterator[Line]:
         yield Line(None, f"{peer.name}: geometric mean {mean_speedup(results):.2f}x")
         yield from survey(peer.name, results, peer.target, lambda result: result.ran, verbose)
     yield from (_in_another_type(name, n, place) for name in _OTHER_TYPES for n in _THEIR_SQUARES)
+    yield _at_new_shapes(place)
 
 
 def main() -> int:

@@ -43,7 +43,8 @@ def test_the_calls_benchmark_checks_every_shape_against_both_peers():
     assert output.count("kept;") == 2 * (17 + 9 + 60)
     assert all(f"{peer}: geometric mean" in output for peer in ("torch.mm", "numpy.matmul"))
     assert all(f"{name}, against torch.mm" in output for name in ("float16", "float64", "complex64"))
-    assert output.splitlines()[-1].startswith("4 rows")
+    assert "the first call at a new shape" in output
+    assert output.splitlines()[-1].startswith("5 rows")
 
 
 def test_the_programs_benchmark_runs_every_group():

@@ -11,7 +11,7 @@ _Arguments = TypeVarTuple("_Arguments")
 _Result = TypeVar("_Result")
 
 # An entry lasts at least until these many others have been used, and at most until twice as many have. A shape takes
-# up to four, and one call of a solver can bring a thousand shapes.
+# up to five, and one call of a solver can bring a thousand shapes.
 GENERATION = 6000
 
 

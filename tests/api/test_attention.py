@@ -137,3 +137,13 @@ def test_a_graph_that_cannot_own_temporaries_is_refused(target, kit):
 def test_errors_name_the_argument(changes, builtin, message):
     with refused(builtin, message):
         ape.attention(**{"q": Q, "k": K, "v": V} | changes)
+
+
+@using(CUPY)
+@on(PLANNED)
+def test_a_graph_owns_the_temporary_of_an_out_that_is_an_input(target, kit):
+    with kit.side_stream():
+        q, k = kit.put(Q), kit.put(K)
+        _, replay = kit.capture(lambda: target.call(ape.attention, q, k, k, out=q))
+        replay()
+        assert_close(kit.get(q), exact(Q, K, K))

@@ -1,13 +1,16 @@
+import re
+
 import numpy as np
 import pytest
 
 import ape
-from ape.cuda.runtime import device
+from ape.cuda.runtime import compiler, device
 from tests.support import data
 from tests.support.contract import assert_same_bits
 from tests.support.convolution import in_every_form
 from tests.support.errors import refused
-from tests.support.targets import CUBLAS, SCHEMES, on, on_every_engine, under
+from tests.support.paper import array
+from tests.support.targets import CUBLAS, NUMPY, PLANNED, SCHEMES, on, on_every_engine, under
 
 A, B = data.operands("uniform", 20, 30, 40)
 
@@ -110,3 +113,47 @@ def test_a_convolutions_arrays_may_be_named():
 def test_a_wrong_way_to_name_the_call(pattern, arguments, options):
     with refused(TypeError, pattern):
         ape.explain(*arguments, **options)
+
+
+HEADS = data.normal(3, 2, 4, 70, 32)
+
+
+@on(NUMPY, CUBLAS)
+def test_composed_attention_is_explained_by_its_products(target):
+    q, k, v = map(target.put, HEADS)
+    explanation = target.call(ape.explain, ape.attention, q, k, v, causal=True, algo="fp32b", out=q)
+    assert (explanation.algo, explanation.engine, explanation.products) == ("fp32b", target.engine, 6)
+    assert "composed of products" in explanation.reason
+    assert_same_bits(target.get(q), HEADS[0])
+
+
+def test_attention_with_nothing_to_do_or_a_wrong_argument():
+    q, k, v = HEADS
+    assert ape.explain(ape.attention, q, k[:, :, :0], v[:, :, :0]).products == 0
+    with refused(ValueError, "`k` has a width of 31"):
+        ape.explain(ape.attention, q, k[..., 1:], v)
+    with refused(TypeError, "not the arguments of attention"):
+        ape.explain(ape.attention, q, k)
+
+
+@on(PLANNED)
+@pytest.mark.parametrize("limit", [None, 400_000])
+def test_fused_attention_counts_the_entries_of_its_hard_heads(target, limit):
+    ape.set_workspace_limit(limit)
+    q, k, v = HEADS.copy()
+    plain = target.explain(ape.attention, q, k, v)
+    assert (plain.algo, plain.engine, plain.products, plain.repaired) == ("fp32f", "hopper", 3, 0)
+    assert ("panels" in plain.reason) == bool(limit)
+    v[0, 1, 5, 5] = v[1, 3, 0, 0] = np.inf
+    assert target.explain(ape.attention, q, k, v).repaired == 2 * 70 * 32
+    assert target.explain(ape.attention, q[..., :8], k[..., :8], v).algo == "native"
+
+
+def test_the_hard_heads_are_read_from_where_the_kernels_mark_them(paper):
+    """A head's scan is 13 words, the first of which says that it is hard."""
+    source = compiler._sources()["attention/heads.cuh"].decode()
+    fields = re.findall(r"u32 (\w+)(?:\[(\d)\])?;", source.partition("struct HeadScan {")[2].partition("};")[0])
+    assert (fields[0][0], sum(int(count or 1) for _, count in fields)) == ("is_hard", 13)
+    paper.words[8 * 13] = [word for head in range(8) for word in (head in (2, 7), *[99] * 12)]
+    q = array(2, 4, 70, 32)
+    assert ape.explain(ape.attention, q, q, q).repaired == 2 * 70 * 32
