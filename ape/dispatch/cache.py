@@ -53,5 +53,5 @@ def cached(function: Callable[[*_Arguments], _Result]) -> Callable[[*_Arguments]
 
 
 if hasattr(os, "register_at_fork"):  # a child cannot use its parent's GPU context, so it must plan again
-    for forget in (CACHE.forget, *(function.cache_clear for function in device.CACHES)):
-        os.register_at_fork(after_in_child=forget)
+    os.register_at_fork(after_in_child=CACHE.forget)
+    os.register_at_fork(after_in_child=device.forget)

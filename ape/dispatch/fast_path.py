@@ -11,7 +11,7 @@ from ape.arrays import HOST
 from ape.cuda.runtime import device
 from ape.dispatch import settings
 from ape.dispatch.cache import CACHE
-from ape.dispatch.execute import PlannedCall
+from ape.dispatch.execute import PlannedCall, on_device
 from ape.dispatch.uncompiled import uncompiled
 from ape.problem import SLOTS
 
@@ -63,7 +63,10 @@ def _shortcut_for(call: PlannedCall, arrays: tuple[Any, ...]) -> _Shortcut | Non
                 return None
             matchers.append((index, SLOTS[name], call.is_used(name), match))
     out_index = list(call.arrays).index("out") if call.out else None
-    gpu, current_stream, queue, template = device.gpu(ordinal), framework.stream, plan.executable(), [*call.scalars]
+    with on_device(framework, ordinal) as (_, stream):
+        if (gpu := device.gpu(ordinal)).is_capturing(stream):  # which may take another plan, and so other kernels
+            return None
+    current_stream, queue, template = framework.stream, plan.executable(), [*call.scalars]
     allocators = [(SLOTS[name], framework.allocator(x)) for name, x in call.results.items()]
     new_workspace = framework.scratch(plan.workspace, ordinal) if plan.workspace else None
 

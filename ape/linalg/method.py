@@ -8,7 +8,7 @@ from ape.arrays import HOST, Geometry
 from ape.costs import solvers
 from ape.cuda.runtime import device
 from ape.dispatch import gain
-from ape.errors import ApeMemoryError, UnavailableError
+from ape.errors import ApeMemoryError, DeviceError, UnavailableError
 from ape.formats import FLOAT64
 from ape.linalg.blocked import Blocked
 from ape.linalg.refinement import refined
@@ -44,7 +44,7 @@ class Method:
                 and (self.matrix.device == HOST or gain.of_solver(operation, self.matrix, columns) <= 0)
             ):
                 return None
-        except (ApeMemoryError, UnavailableError):
+        except (ApeMemoryError, DeviceError, UnavailableError):
             return None
         return Blocked(self.routines, leaves_for(self.matrix), algo, self.engine)
 

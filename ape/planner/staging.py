@@ -60,26 +60,32 @@ class Staged:
     on_copies: Program
     fallback: Callable[[str], Program] | None  # the CPU's program, given why the GPU failed
     _executable: executor.Executable | None = None
+    _unloadable: str | None = None  # why its kernels could not be loaded, which is slow to try again
 
     def run(self, operands: Operands, log: list[Outcome] | None) -> None:
-        has_written = False
+        reason, has_written = self._unloadable, False
         try:
-            with self._multiplied(operands, log) as download:
-                has_written = True
-                download()
+            if not reason:
+                self._executable = self._executable or executor.load(self.on_copies, GPU)
+                with self._multiplied(self._executable, operands, log) as download:
+                    has_written = True
+                    return download()
         except GPU_ERRORS as error:
             if not self.fallback or has_written:  # `out` may be `c`
                 raise
             reason = f"the GPU failed ({error})"
-            executor.load(self.fallback(reason), HOST)(operands, 0, log)
-            if log:
-                log[-1] = replace(log[-1], engine=reference.NAME, note=reason)
+            self._unloadable = None if self._executable else reason
+        assert self.fallback
+        executor.load(self.fallback(reason), HOST)(operands, 0, log)
+        if log:
+            log[-1] = replace(log[-1], engine=reference.NAME, note=reason)
 
     @contextlib.contextmanager
-    def _multiplied(self, operands: Operands, log: list[Outcome] | None) -> Iterator[Callable[[], None]]:
+    def _multiplied(
+        self, multiply: executor.Executable, operands: Operands, log: list[Outcome] | None
+    ) -> Iterator[Callable[[], None]]:
         """Yield, once the GPU has the result, the function that brings it to `out`."""
         gpu, stream = device.gpu(GPU), PER_THREAD_STREAM
-        self._executable = self._executable or executor.load(self.on_copies, GPU)
         with gpu.current(), contextlib.ExitStack() as allocations:
 
             def allocate(n_bytes: int) -> int:
@@ -105,7 +111,7 @@ class Staged:
             out, workspace = allocate(self.out.nbytes), allocate(self.on_copies.workspace)
             copies = {name: upload(x, getattr(operands, name)) for name, x in self.inputs.items()}
             copies.setdefault("b", copies["a"])
-            self._executable(operands._replace(**copies, out=out, workspace=workspace, prepared=0), stream, log)
+            multiply(operands._replace(**copies, out=out, workspace=workspace, prepared=0), stream, log)
             target = _in_memory_order(self.out).at(operands.out)
             destination = target if target.flags.c_contiguous else np.empty(target.shape, target.dtype)
             gpu.wait(stream)

@@ -1,5 +1,6 @@
 """The one table of operands: all that changes from one call of a plan to the next."""
 
+import math
 from collections.abc import Sequence
 from typing import Annotated, Any, NamedTuple
 
@@ -52,7 +53,7 @@ class Operands(NamedTuple):
     @classmethod
     def of_scalars(cls, alpha: complex, beta: complex) -> "Operands":
         """Return the table with every form of these two scalars filled in."""
-        size = larger_part(alpha) if alpha.imag else alpha.real
+        size = (larger_part(alpha) or math.nan) if alpha.imag else alpha.real  # 0 hides an imaginary NaN
         return cls(
             alpha=alpha.real,
             beta=beta.real,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ape.algos import AUTOMATIC, FLOAT32_ALGOS, FLOAT64_ALGOS, Algo
 from ape.costs import host as costs
-from ape.errors import ApeMemoryError, UnavailableError
+from ape.errors import ApeMemoryError, DeviceError, UnavailableError
 
 # The reason to leave a call, in the report's words, or else None and the seconds that ape expects to save.
 Verdict = tuple[str | None, float]
@@ -80,7 +80,7 @@ class Planning:
         self.credit -= price
         try:
             seconds = gain()
-        except UnavailableError as error:
+        except (DeviceError, UnavailableError) as error:
             return f"ape cannot run here: {error}", 0
         except ApeMemoryError:
             return NO_MEMORY, 0

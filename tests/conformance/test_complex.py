@@ -147,3 +147,9 @@ def test_no_step_outside_an_array(target):
 def test_what_is_refused(target, error, pattern, dtype, options):
     with refused(error, pattern):
         target.run(ape.matmul, np.ones((2, 2), dtype), np.ones((2, 2), dtype), **options)
+
+
+@on_every_engine
+def test_an_alpha_whose_imaginary_part_alone_is_nan_gives_nans(target):
+    z = np.ones((3, 3), np.complex64)
+    assert np.isnan(target.gemm(z, z, alpha=complex(0, np.nan))).all()

@@ -71,3 +71,9 @@ def test_the_catalogue_has_the_kernels_of_any_convolution(loaded, engine, algo):
             planned_pass(views[first], views[second], None, how, algo, 1 << 32).execute()
     assert loaded
     assert loaded <= set(catalogue.of_products(engine, algo))
+
+
+def test_a_first_call_in_a_capture_loads_only_what_the_graph_launches(paper):
+    paper.is_captured, a = True, array(64, 64)
+    assert "gemm" in [x.name for x in paper.during(ape.matmul, a, a)]
+    assert paper.loaded == set()

@@ -31,7 +31,7 @@ def _fresh_plans():
 
 
 @pytest.fixture
-def install(monkeypatch):
+def troubled(monkeypatch):
     """A card on paper, to which every copy pays, and whose context cannot be had."""
 
     def install(trouble, card=H100, plans=False):
@@ -51,8 +51,8 @@ def install(monkeypatch):
 @pytest.mark.parametrize("trouble", TROUBLES.values(), ids=TROUBLES)
 @pytest.mark.parametrize("plans", [False, True], ids=["while_planning", "while_running"])
 @pytest.mark.parametrize("algo", ["auto", "fp32b"])
-def test_the_cpu_takes_over(install, trouble, plans, algo):
-    install(trouble, plans=plans)
+def test_the_cpu_takes_over(troubled, trouble, plans, algo):
+    troubled(trouble, plans=plans)
     out = C.copy()
     assert_contract(ape.gemm_fp32(A, B, out, beta=2, algo=algo, out=out), A, B, C, beta=2)
     assert_contract(ape.syrk(A, algo=algo), A, A.T)
@@ -65,21 +65,21 @@ def test_the_cpu_takes_over(install, trouble, plans, algo):
 
 @pytest.mark.parametrize("plans", [False, True], ids=["while_planning", "while_running"])
 @pytest.mark.parametrize("options", [{"engine": "hopper"}, {"batch_invariant": True}], ids=str)
-def test_unless_other_bits_would_break_a_promise(install, plans, options):
-    install(TROUBLES["full"], plans=plans)
+def test_unless_other_bits_would_break_a_promise(troubled, plans, options):
+    troubled(TROUBLES["full"], plans=plans)
     with refused(MemoryError, "GPU is out of memory"):
         ape.matmul(A, B, **options)
 
 
-def test_a_gpu_without_memory_pools_is_left_alone(install):
-    install(AssertionError("the GPU was taken"), replace(H100, has_memory_pools=False))
+def test_a_gpu_without_memory_pools_is_left_alone(troubled):
+    troubled(AssertionError("the GPU was taken"), replace(H100, has_memory_pools=False))
     assert_contract(ape.matmul(A, B), A, B)
     with refused(RuntimeError, "no memory pools"):
         ape.matmul(A, B, engine="hopper")
 
 
-def test_the_environment_can_say_no(install, monkeypatch):
-    install(AssertionError("the GPU was taken"))
+def test_the_environment_can_say_no(troubled, monkeypatch):
+    troubled(AssertionError("the GPU was taken"))
     monkeypatch.setenv("APE_OFFLOAD", "off")
     with refused(ValueError, "APE_OFFLOAD is 'off'"):
         ape.matmul(A, B)
@@ -115,3 +115,15 @@ def test_a_real_gpu_that_fills_up_between_two_panels(monkeypatch):
     assert "out of memory" in ape.explain(a, b).reason
     monkeypatch.undo()
     assert ape.explain(a, b).engine != "numpy"
+
+
+def test_kernels_that_cannot_load_are_not_tried_again(paper, monkeypatch):
+    def load(kernels):
+        tries.append(1)
+        raise TROUBLES["taken"]
+
+    tries, paper.load = [], load
+    monkeypatch.setattr(costs, "copies_pay", lambda problem, on_the_host: True)
+    for _ in range(3):
+        assert_contract(ape.matmul(A, B, algo="fp32b"), A, B)
+    assert len(tries) == 1

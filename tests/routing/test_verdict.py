@@ -9,7 +9,7 @@ from ape.costs.cards import Card
 from ape.cuda.runtime import device
 from ape.dispatch import gain, plans
 from ape.dispatch.checks.convolution import ConvPass, pass_for
-from ape.errors import ApeMemoryError
+from ape.errors import ApeMemoryError, DeviceError
 from ape.routing import router, verdict
 from tests.support.paper import array
 from tests.support.problems import dense
@@ -74,12 +74,16 @@ def test_a_verdict_does_not_outlive_its_workspace_limit():
     assert results == ["taken", None, "taken"]
 
 
-def test_a_card_too_full_to_be_described_is_a_reason(monkeypatch):
+@pytest.mark.parametrize(
+    ("error", "reason"),
+    [(ApeMemoryError("full"), verdict.NO_MEMORY), (DeviceError("lost"), "ape cannot run here: lost")],
+)
+def test_a_card_that_cannot_be_described_is_a_reason(monkeypatch, error, reason):
     def described(ordinal):
-        raise ApeMemoryError("The GPU is out of memory.")
+        raise error
 
     monkeypatch.setattr(device, "described", described)
-    assert Doubles().verdict(Algo.AUTO) == (verdict.NO_MEMORY, 0)
+    assert Doubles().verdict(Algo.AUTO) == (reason, 0)
 
 
 def passes_taken(channels, taps, groups=1, images=64, side=28, axes=2, limit=verdict.WORKSPACE_LIMIT):

@@ -82,7 +82,7 @@ class Gpu:
 
     def __init__(self, card):
         self.card, self.cuda, self.arrays = card, self, _Arrays()
-        self.loaded, self.queued = set(), []
+        self.loaded, self.queued, self.is_captured = set(), [], False
         self.words = {}  # that a download finds, by their number
 
     def during(self, function, *arguments, **options):
@@ -136,7 +136,10 @@ class Gpu:
         return contextlib.nullcontext()
 
     def is_capturing(self, stream):
-        return False
+        return self.is_captured
+
+    def capture_id(self, stream):
+        return 1
 
 
 @pytest.fixture

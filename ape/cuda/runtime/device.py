@@ -239,21 +239,27 @@ class Gpu:
         check(self.cuda.cuStreamSynchronize(stream))
 
 
-@cache
+_gpus: dict[int, Gpu] = {}
+
+
 def gpu(ordinal: int) -> Gpu:
-    return Gpu(ordinal)
+    """Return the one object for this GPU, even to threads that ask at once: it knows which kernels are loaded."""
+    return _gpus.get(ordinal) or _gpus.setdefault(ordinal, Gpu(ordinal))
 
 
 @cache
 def described(ordinal: int) -> Card:
     """Return all that planning needs to know of a GPU. Only a context can count Hopper's clusters."""
-    found, own = card(ordinal), gpu(ordinal)
-    if not found.is_hopper:
+    if not (found := card(ordinal)).is_hopper:
         return found
-    return replace(found, counted_clusters=(found.sms, *map(own.resident_clusters, CLUSTER_SIZES[1:])))
+    return replace(found, counted_clusters=(found.sms, *map(gpu(ordinal).resident_clusters, CLUSTER_SIZES[1:])))
 
 
-CACHES = (_driver_or_reason, card, gpu, described, background.pool)
+def forget() -> None:
+    """Drop all that belongs to this process's contexts and threads, as a child of a fork must."""
+    _gpus.clear()
+    for function in _driver_or_reason, card, described, background.pool:
+        function.cache_clear()
 
 
 def refusal(ordinal: int) -> str | None:
