@@ -1,6 +1,7 @@
 """`explain`: what a call does with these values, and why."""
 
 import inspect
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -56,7 +57,8 @@ class Explanation:
 
 def _signature(views: Views, options: dict[str, Any]) -> Signature:
     """The function that takes these operands and options."""
-    left, right = views[0].geometry, views[1] if isinstance(views[1], Prepared) else views[1].geometry
+    a, b, _, out = views
+    left, right = a.geometry, b if isinstance(b, Prepared) else b.geometry
     of_gemm, of_matmul = ([name for name in names if name in options] for names in (_OF_GEMM, _OF_MATMUL))
     if of_gemm and of_matmul:
         raise ApeTypeError(
@@ -65,7 +67,7 @@ def _signature(views: Views, options: dict[str, Any]) -> Signature:
     if of_gemm:
         return GEMM_INT16 if is_integer(left.dtype) else GEMM_FP64 if right.dtype in DOUBLES else GEMM_FP32
     if left.dtype == right.dtype == INT16 and len(left.shape) == len(right.shape) == 2 and not of_matmul:
-        result = views[3].geometry.dtype if views[3] else dtype_option(options.get("out_dtype"))
+        result = out.geometry.dtype if out else dtype_option(options.get("out_dtype"))
         is_whole = type(MATMUL.scalar(options.get("alpha", 1), "alpha", INT16, INT16)) is int
         if is_whole and (result is None or result in (INT32, INT64)):
             return GEMM_INT16
@@ -79,12 +81,11 @@ def _of_a_product(a: Any, b: Any, options: dict[str, Any]) -> PlannedCall:
             "For a convolution, syrk or attention, put the function first: ape.explain(ape.conv, x, weight, stride=2)."
         )
     views = views_of(a, b, options.get("c"), options.get("out"))
-    return planned(
-        _signature(views, options), views, **{name: x for name, x in options.items() if name not in ("c", "out")}
-    )
+    others = {name: x for name, x in options.items() if name not in ("c", "out")}
+    return planned(_signature(views, options), views, **others)
 
 
-def _of_a_function(function: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> PlannedCall:
+def _of_a_function(function: Callable[..., Any], arguments: tuple[Any, ...], options: dict[str, Any]) -> PlannedCall:
     if function not in (attention, conv, conv2d, syrk, *_PRODUCTS):
         raise ApeTypeError(
             "explain takes ape's matmul, gemm_fp32, gemm_fp64, gemm_int16, syrk, conv, conv2d and attention."
@@ -100,9 +101,8 @@ def _of_a_function(function: Any, arguments: tuple[Any, ...], options: dict[str,
         return attention_calls.planned_attention(q, k, v, mask, out, attention_calls.options_of(**given))
     if function in (conv, conv2d):
         x, weight, bias, out, algo, engine = map(given.pop, ("x", "weight", "bias", "out", "algo", "engine"))
-        return convolutions.planned(
-            x, weight, bias, out, options_of(**given), 2 if function is conv2d else 0, algo, engine
-        )
+        axes = 2 if function is conv2d else 0
+        return convolutions.planned(x, weight, bias, out, options_of(**given), axes, algo, engine)
     if function is syrk:
         trans = checks.flag(given.pop("trans"), "trans")
         given |= {"b": None, "trans_a": trans, "trans_b": not trans}

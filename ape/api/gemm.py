@@ -35,9 +35,8 @@ def gemm_fp32(
     Returns:
         `out`, or a new array of `a`'s kind on its device. On a GPU the work is queued on the current stream.
     """
-    return fast_path.run(
-        planned_gemm, (a, b, c, out), (GEMM_FP32, algo, engine, alpha, beta, *_flags(trans_a, trans_b), None)
-    )
+    options = GEMM_FP32, algo, engine, alpha, beta, *_flags(trans_a, trans_b), None
+    return fast_path.run(planned_gemm, (a, b, c, out), options)
 
 
 def gemm_fp64(
@@ -61,9 +60,8 @@ def gemm_fp64(
         algo: "fp64r" multiplies int8 residues, and "native" calls the vendor's BLAS. "auto" and "auto_strict" take
             whichever should be faster.
     """
-    return fast_path.run(
-        planned_gemm, (a, b, c, out), (GEMM_FP64, algo, engine, alpha, beta, *_flags(trans_a, trans_b), None)
-    )
+    options = GEMM_FP64, algo, engine, alpha, beta, *_flags(trans_a, trans_b), None
+    return fast_path.run(planned_gemm, (a, b, c, out), options)
 
 
 def gemm_int16(

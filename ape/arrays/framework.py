@@ -61,9 +61,8 @@ class Framework(ABC):
     def window(self, x: View, geometry: Geometry) -> Any:
         """An array of this framework with another geometry, which starts where `x` does."""
 
-    @abstractmethod
     def arange(self, count: int, device: int) -> Any:
-        """Of int64."""
+        return self.library.arange(count, dtype=np.int64)
 
     def device(self, device: int) -> contextlib.AbstractContextManager[Any]:
         """A block in which the framework's own functions can work on this device's arrays."""

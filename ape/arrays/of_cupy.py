@@ -50,9 +50,6 @@ class CuPy(Framework):
         memory = cupy.cuda.UnownedMemory(x.address + low, high - low, x.array, geometry.device)
         return cupy.ndarray(geometry.shape, geometry.dtype, cupy.cuda.MemoryPointer(memory, -low), geometry.strides)
 
-    def arange(self, count: int, device: int) -> Any:
-        return cupy.arange(count, dtype=cupy.int64)
-
     def device(self, device: int) -> Any:
         return cupy.cuda.Device(device)
 

@@ -23,7 +23,7 @@ class NumPy(Framework):
         is_lazy = not written and not x.dtype.isnative
         if is_lazy:
             x = x.astype(x.dtype.newbyteorder("="))
-        return View(x, self, x.ctypes.data, Geometry(x.shape, x.strides, x.dtype, HOST), None, is_lazy)
+        return View(x, self, x.ctypes.data, Geometry(x.shape, x.strides, x.dtype, HOST), is_lazy=is_lazy)
 
     def allocator(self, geometry: Geometry) -> Allocator:
         def allocate() -> tuple[Any, int]:
@@ -34,9 +34,6 @@ class NumPy(Framework):
 
     def window(self, x: View, geometry: Geometry) -> Any:
         return geometry.at(x.address)
-
-    def arange(self, count: int, device: int) -> Any:
-        return np.arange(count, dtype=np.int64)
 
     def scalar(self, array: Any) -> Any:
         return array[()]

@@ -14,9 +14,7 @@ from ape.errors import ApeTypeError, ApeValueError
 from ape.formats import BFLOAT16
 
 _NAMES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 complex64 complex128"
-_TO_NUMPY = {torch.bfloat16: BFLOAT16} | {
-    getattr(torch, name): np.dtype(name) for name in _NAMES.split() if hasattr(torch, name)
-}
+_TO_NUMPY = {torch.bfloat16: BFLOAT16} | {getattr(torch, name): np.dtype(name) for name in _NAMES.split()}
 _FROM_NUMPY = {ours: theirs for theirs, ours in _TO_NUMPY.items()}
 
 private = PrivateNames()
@@ -37,15 +35,6 @@ def _needs_a_gradient(x: Any) -> bool:
     return private.is_forward_grad_enabled() and forward_ad.unpack_dual(x).tangent is not None
 
 
-def _plain(x: Any, name: str) -> Any:
-    """The tensor that holds the values of an instance of a subclass."""
-    if private.is_awaited(x):
-        return x.wait()
-    if private.are_function_hooks_on():  # or else its own hook has had its turn, and has passed the call on
-        refuse_own_arithmetic(x, torch.Tensor, name)
-    return x
-
-
 def _unrecorded(x: Any, name: str) -> Any:
     """The plain tensor, once it is sure that neither a tracer nor autograd needs to know what is done with it."""
     if is_traced():
@@ -58,7 +47,12 @@ def _unrecorded(x: Any, name: str) -> Any:
             f"`{name}` requires a gradient, which this function would not record: autograd belongs to ape.torch. "
             f"Pass {name}.detach(), or call under torch.no_grad()."
         )
-    return x if type(x) is torch.Tensor else _plain(x, name)
+    if type(x) is not torch.Tensor:
+        if private.is_awaited(x):
+            return x.wait()
+        if private.are_function_hooks_on():  # or else the subclass's hook has had its turn, and has passed the call on
+            refuse_own_arithmetic(x, torch.Tensor, name)
+    return x
 
 
 def _located(x: Any, name: str, dtype: np.dtype) -> tuple[int, Geometry]:
@@ -117,7 +111,7 @@ class Torch(Framework):
         if is_lazy and not written:
             x = x.resolve_neg().resolve_conj()
             address, geometry = _located(x, name, dtype)
-        return View(x, self, address, geometry, None, is_lazy)
+        return View(x, self, address, geometry, is_lazy=is_lazy)
 
     def matcher(self, x: View) -> Matcher | None:
         """Dynamo's guard compares type, geometry, device, `requires_grad` and lazy states at once, and sees tracers."""

@@ -37,12 +37,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_shared(parser)
     several = partial(arguments.add_several, parser)
     several("--dtype", TYPES, "types, as OPERANDS, OPERANDS:RESULT or AxB", "fp32")
-    several(
-        "--algo",
-        [*Algo, NAIVE],
-        "algorithms",
-        f"all but {NAIVE} for fp32, auto and fp64r for fp64 and complex128, else auto",
-    )
+    usual = f"all but {NAIVE} for fp32, auto and fp64r for fp64 and complex128, else auto"
+    several("--algo", [*Algo, NAIVE], "algorithms", usual)
     several("--engine", ENGINES, "engines", "the best one present")
     several("--data", data.KINDS, "kinds of data", "normal")
     length = parser.add_mutually_exclusive_group()

@@ -1,7 +1,7 @@
 """Fill the kernel cache ahead of time, as for an image. With --architecture it needs no GPU."""
 
 import argparse
-from typing import Any
+from functools import partial
 
 from ape.algos import Algo
 from ape.cli.arguments import architecture_named
@@ -16,11 +16,9 @@ from ape.planner.choice import CUBLAS, HOPPER
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     algos = [algo.value for algo in Algo]
-    each: dict[str, Any] = {"nargs": "+", "action": "extend"}
-    parser.add_argument(
-        "--algo", type=str.lower, choices=algos, metavar="ALGO", help="the algos to compile for (default: auto)", **each
-    )
-    parser.add_argument("--architecture", type=architecture_named, help="such as sm_90a (default: the GPUs')", **each)
+    several = partial(parser.add_argument, nargs="+", action="extend")
+    several("--algo", type=str.lower, choices=algos, metavar="ALGO", help="the algos to compile for (default: auto)")
+    several("--architecture", type=architecture_named, help="such as sm_90a (default: the GPUs')")
 
 
 def run(options: argparse.Namespace) -> None:

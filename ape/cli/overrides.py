@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 from collections.abc import Iterator
-from typing import Any
 
 from ape.cli import arguments
 from ape.dispatch import settings
@@ -36,11 +35,10 @@ def from_options(options: argparse.Namespace) -> Override | None:
 
 def as_flags(override: Override) -> str:
     """What `bench` takes to run this override."""
-
-    def spelled(value: Any) -> str:
-        return "x".join(map(str, value)) if isinstance(value, tuple) else str(value)
-
-    return " ".join(f"--{name} {spelled(value)}" for name, value in tuning.fields_of(override).items())
+    fields = tuning.fields_of(override)
+    if override.tile:
+        fields["tile"] = "{}x{}".format(*override.tile)
+    return " ".join(f"--{name} {value}" for name, value in fields.items())
 
 
 @contextlib.contextmanager

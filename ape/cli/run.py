@@ -22,14 +22,8 @@ _OWN_MAIN: list[ModuleType] = []  # keeps our own __main__ alive, since its code
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [-h] [--algo ALGO] [--report] (script.py | -m module) [arguments]"
     algos = [algo.value for algo in ape.Algo]
-    parser.add_argument(
-        "--algo",
-        type=str.lower,
-        choices=algos,
-        default="auto",
-        metavar="ALGO",
-        help=f"{', '.join(algos)} (default: auto)",
-    )
+    listed = f"{', '.join(algos)} (default: auto)"
+    parser.add_argument("--algo", type=str.lower, choices=algos, default="auto", metavar="ALGO", help=listed)
     parser.add_argument(
         "--report", action="store_true", help="at the end, print what ran through ape to standard error"
     )

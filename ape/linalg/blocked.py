@@ -102,20 +102,16 @@ class Blocked:
 
     def _substitute(self, a: Any, x: Any, lower: bool, unit: bool) -> None:
         """Overwrite the right-hand sides with the solution."""
-        if x.shape[1] == 1:  # which only reads the matrix, so products gain nothing
+        if x.shape[1] == 1:  # one column only reads the matrix, so products gain nothing
             x[...] = self.routines.solve_triangular(a, x, lower, unit)
-            return
-        if len(a) <= self.leaves.triangular:
-            self._substitute_directly(a, x, lower, unit)
-            return
-        half = _half(len(a), self.leaves.triangular)
-        first, second = (slice(half), slice(half, None))[:: 1 if lower else -1]
-        self._substitute(a[first, first], x[first], lower, unit)
-        self._subtract(x[second], a[second, first], x[first])
-        self._substitute(a[second, second], x[second], lower, unit)
-
-    def _substitute_directly(self, a: Any, x: Any, lower: bool, unit: bool) -> None:
-        if diagonal.takes((sides := view_of(x, "x")).geometry):
+        elif len(a) > self.leaves.triangular:
+            half = _half(len(a), self.leaves.triangular)
+            top, bottom = slice(half), slice(half, None)
+            first, second = (top, bottom) if lower else (bottom, top)
+            self._substitute(a[first, first], x[first], lower, unit)
+            self._subtract(x[second], a[second, first], x[first])
+            self._substitute(a[second, second], x[second], lower, unit)
+        elif diagonal.takes((sides := view_of(x, "x")).geometry):
             diagonal.substitute(view_of(a, "a"), sides, lower, unit)
         else:
             x[...] = self.routines.solve_triangular(a, x, lower, unit)

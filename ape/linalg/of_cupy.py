@@ -3,7 +3,7 @@
 import contextlib
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import cupy
@@ -29,12 +29,6 @@ def _raising(error: ApeLinAlgError) -> Iterator[None]:
 
 class CuPy(Routines):
     library = cupy
-
-    def empty(self, like: Any, dtype: Any = None, by_columns: bool = False) -> Any:
-        return cupy.empty(like.shape, dtype or like.dtype, "F" if by_columns else "C")
-
-    def indices(self, values: Sequence[int], like: Any) -> Any:
-        return cupy.asarray(values)
 
     def cholesky(self, a: Any) -> Any:
         with _raising(indefinite()):

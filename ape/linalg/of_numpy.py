@@ -1,6 +1,5 @@
 """LAPACK, through NumPy and SciPy."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,12 +10,6 @@ from ape.linalg.routines import Routines, indefinite, singular
 
 class NumPy(Routines):
     library = np
-
-    def empty(self, like: Any, dtype: Any = None, by_columns: bool = False) -> Any:
-        return np.empty(like.shape, dtype or like.dtype, "F" if by_columns else "C")
-
-    def indices(self, values: Sequence[int], like: Any) -> Any:
-        return np.asarray(values)
 
     def cholesky(self, a: Any) -> Any:
         try:

@@ -15,12 +15,11 @@ class Routines(ABC):
 
     library: Any
 
-    @abstractmethod
     def empty(self, like: Any, dtype: Any = None, by_columns: bool = False) -> Any:
-        """A contiguous array of the same shape."""
+        return self.library.empty(like.shape, dtype or like.dtype, "F" if by_columns else "C")
 
-    @abstractmethod
-    def indices(self, values: Sequence[int], like: Any) -> Any: ...
+    def indices(self, values: Sequence[int], like: Any) -> Any:
+        return self.library.asarray(values)
 
     @abstractmethod
     def cholesky(self, a: Any) -> Any:
@@ -43,9 +42,8 @@ class Routines(ABC):
 
     def solve_positive(self, a: Any, b: Any) -> Any:
         factor = self.cholesky(a)
-        return self.solve_triangular(
-            factor.swapaxes(-1, -2), self.solve_triangular(factor, b, True, False), False, False
-        )
+        y = self.solve_triangular(factor, b, lower=True, unit=False)
+        return self.solve_triangular(factor.swapaxes(-1, -2), y, lower=False, unit=False)
 
     def copy(self, x: Any, dtype: Any = None, by_columns: bool = False) -> Any:
         result = self.empty(x, dtype, by_columns)

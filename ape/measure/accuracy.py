@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ape.algos.certificate import U
 from ape.measure.dtypes import float_limits
@@ -30,7 +31,7 @@ def relative_error(result: Any, exact: Any) -> float:
 class Reference:
     """a @ b in FP64. With `allows_underflow`, `worst` passes over what the contract allows every entry besides."""
 
-    def __init__(self, a: Any, b: Any, result: Any = np.float32, *, allows_underflow: bool = True) -> None:
+    def __init__(self, a: Any, b: Any, result: DTypeLike = np.float32, *, allows_underflow: bool = True) -> None:
         xp, limits = _library(a), float_limits(result)
         underflow = max((a.shape[-1] + 2) * _LEAST, np.float64(limits.smallest_subnormal))
         self._allowance = underflow if allows_underflow else _ZERO
@@ -55,7 +56,7 @@ class DoubleReference:
     """
 
     @np.errstate(all="ignore")
-    def __init__(self, a: Any, b: Any, result: Any = None) -> None:
+    def __init__(self, a: Any, b: Any, result: DTypeLike | None = None) -> None:
         xp, bits = _library(a), (51 - a.shape[-1].bit_length()) // 2
 
         def leading(x: Any, axis: int) -> Any:
@@ -81,7 +82,7 @@ class DoubleReference:
 class IntegerReference:
     """a @ b in NumPy or CuPy, wrapped to the result's type. An error is the share of entries that are wrong."""
 
-    def __init__(self, a: Any, b: Any, result: Any) -> None:
+    def __init__(self, a: Any, b: Any, result: DTypeLike) -> None:
         fits_fp64 = a.shape[1] << 8 * (a.itemsize + b.itemsize) <= 2**53
         wide = np.float64 if fits_fp64 else np.int64
         self._exact = (a.astype(wide) @ b.astype(wide)).astype(np.int64).astype(result)

@@ -88,7 +88,7 @@ class Trial:
         if algo == NAIVE:
             gpu, stream = device.gpu(self.place.ordinal), self.place.xp.cuda.get_current_stream().ptr
             return partial(kernels.naive, gpu, view_of(a, "a"), view_of(b, "b"), view_of(out, "out"), stream)
-        function: Any = ape.gemm_fp32 if self._types == FP32 else partial(ape.matmul, out_dtype=out.dtype)
+        function = ape.gemm_fp32 if self._types == FP32 else partial(ape.matmul, out_dtype=out.dtype)
         return partial(function, a, b, algo=algo, engine=engine, out=out)
 
     def measure(self, algo: str, engine: str | None = None, budget: float = timing.BUDGET) -> Measurement:
@@ -108,9 +108,8 @@ class Trial:
     def _measure(self, step: Step, budget: float) -> Measurement:
         self._poison()
         seconds = self._timer(step, self.place, budget)
-        return Measurement(
-            seconds, self.size.flops * (4 if self._types.out.kind == "c" else 1) / seconds / 1e12, self._error()
-        )
+        flops = self.size.flops * (4 if self._types.out.kind == "c" else 1)
+        return Measurement(seconds, flops / seconds / 1e12, self._error())
 
     def _poison(self) -> None:
         self._out.view(np.uint8).fill(_POISON)

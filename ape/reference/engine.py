@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from ape.algos import NATIVE, Algo, AnyRecipe, IntegerRecipe, Recipe, ResidueRecipe
 from ape.epilogue import Finish
+from ape.formats import Floats
 from ape.problem import ADDENDS, Convolution, Operands, Outcome, Problem, Product, Sliding, Transposed
 from ape.reference import composites, convolution, floats, integers, native, residues
 from ape.reference.composites import Multiply
@@ -45,34 +46,12 @@ class _Matrices:
             log.append(outcome)
 
 
-def _emulated(recipe: Recipe, invariant: bool) -> Multiply:
-    def product(a: NDArray[Any], b: NDArray[Any], prepared: Any, finish: Finish) -> Outcome:
-        total, outcome = floats.emulate(a, b, recipe, invariant, prepared)
-        finish.store(total)
-        return outcome
-
-    return product
-
-
-def _of_integers(recipe: IntegerRecipe, checked: bool) -> Multiply:
-    def product(a: NDArray[Any], b: NDArray[Any], prepared: Any, finish: Finish) -> Outcome:
-        k = a.shape[-1]
-        kind: type = np.uint64
-        if checked:
-            in_a, in_b, in_c = map(integers.largest_magnitude, (a, b, finish.c))
-            if abs(finish.alpha) * k * in_a * in_b + abs(finish.beta) * in_c >= 2**63:
-                kind = object
-        if k:
-            total, outcome = integers.multiply(a, b, recipe, kind, prepared)
-        else:
-            total, outcome = np.zeros(finish.out.shape, kind), Outcome(recipe.scheme.name, products=0)
-        if finish.epilogue:
-            finish.store(total.view(np.int64))
-        else:
-            finish.store_exactly(total, checked)
-        return outcome
-
-    return product
+def _emulated(
+    recipe: Recipe, invariant: bool, a: Floats, b: Floats, prepared: floats.Split | None, finish: Finish
+) -> Outcome:
+    total, outcome = floats.emulate(a, b, recipe, invariant, prepared)
+    finish.store(total)
+    return outcome
 
 
 def _without_terms(a: NDArray[Any], b: NDArray[Any], prepared: Any, finish: Finish) -> Outcome:
@@ -96,7 +75,7 @@ def _workspace(problem: Problem) -> int:
 
 def _floats(problem: Problem, recipe: Recipe) -> _Matrices:
     recipe = recipe.in_one_pass() if problem.batch_invariant else recipe
-    return _Matrices(problem, _emulated(recipe, problem.batch_invariant), _workspace(problem), recipe.split)
+    return _Matrices(problem, partial(_emulated, recipe, problem.batch_invariant), _workspace(problem), recipe.split)
 
 
 def _complex(problem: Product, recipe: Recipe) -> _Matrices:
@@ -107,7 +86,8 @@ def _complex(problem: Product, recipe: Recipe) -> _Matrices:
 def _integers(problem: Product, recipe: IntegerRecipe) -> _Matrices:
     if problem.is_a_copy:
         return _scaling(problem, recipe)
-    return _Matrices(problem, _of_integers(recipe, bool(problem.exact_bits)), _workspace(problem), recipe.split)
+    product = partial(integers.multiply, recipe, bool(problem.exact_bits))
+    return _Matrices(problem, product, _workspace(problem), recipe.split)
 
 
 def _residues(problem: Product, recipe: ResidueRecipe) -> _Matrices:
@@ -121,8 +101,10 @@ def _native(problem: Product, recipe: AnyRecipe) -> _Matrices:
     return _Matrices(problem, product, native.workspace(problem) + _unbounded_bytes(problem))
 
 
-def _of_windows(recipe: Any) -> Multiply:
-    return partial(native.multiply, floats.REPAIR_CHUNK) if recipe is NATIVE else _emulated(recipe, False)
+def _of_windows(recipe: AnyRecipe) -> Multiply:
+    if isinstance(recipe, Recipe):
+        return partial(_emulated, recipe, False)
+    return partial(native.multiply, floats.REPAIR_CHUNK)
 
 
 def _convolution(problem: Convolution, recipe: AnyRecipe) -> _Matrices:

@@ -171,8 +171,8 @@ def _repair_block(product: Doubles, failed: Mask, a: Floats, b: Floats, length: 
     product[failed] = exact[block]
 
 
-def repair_by_chunks(product: Doubles, failed: Mask, a: Floats, b: Floats, length: int, dot: Dot = _by_blas) -> int:
-    """Repair a batch in a few parts, widening `length` of k at a time."""
+def repair(product: Doubles, failed: Mask, a: Floats, b: Floats, length: int, dot: Dot = _by_blas) -> int:
+    """Redo the failed entries in FP64 from the original operands, `length` of k at a time, and count them."""
     b = np.broadcast_to(b, (*a.shape[:-2], *b.shape[-2:]))
     parts = min(_PARTS, len(a), ceil_div(failed.size, _LEAST_PART)) if a.ndim > 2 else 1
     for i in range(parts):
@@ -180,11 +180,6 @@ def repair_by_chunks(product: Doubles, failed: Mask, a: Floats, b: Floats, lengt
         if failed[at].any():
             _repair_block(product[at], failed[at], a[at], b[at], length, dot)
     return int(np.count_nonzero(failed))
-
-
-def repair(product: Doubles, failed: Mask, a: Floats, b: Floats, dot: Dot = _by_blas) -> int:
-    """Redo the failed entries in FP64, from the original operands, and count them."""
-    return repair_by_chunks(product, failed, a, b, max(REPAIR_CHUNK, a.shape[-1] // _PARTS), dot)
 
 
 def emulate(a: Floats, b: Floats, recipe: Recipe, invariant: bool, prepared: Split | None) -> tuple[Doubles, Outcome]:
@@ -210,4 +205,5 @@ def emulate(a: Floats, b: Floats, recipe: Recipe, invariant: bool, prepared: Spl
         np.copyto(product, second, where=failed)
         failed &= failed_again
         redone = True
-    return product, Outcome.of(recipe, repair(product, failed, a, b, dot), predicted=predicted, redone=redone)
+    repaired = repair(product, failed, a, b, max(REPAIR_CHUNK, a.shape[-1] // _PARTS), dot)
+    return product, Outcome.of(recipe, repaired, predicted=predicted, redone=redone)

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from ape.algos import IntegerRecipe, IntegerScheme
 from ape.arrays import ceil_div
+from ape.epilogue import Finish
 from ape.problem import Outcome
 from ape.reference.views import once, reduce_rows, stack_height, stacks
 
@@ -65,16 +66,30 @@ def _sum_terms(a: Split, b: Split, shape: tuple[int, ...], scheme: IntegerScheme
 
 
 def multiply(
-    a: NDArray[Any], b: NDArray[Any], recipe: IntegerRecipe, kind: type, prepared: Split | None
-) -> tuple[NDArray[Any], Outcome]:
-    """Return the product as `kind`: uint64, which wraps, or object, which cannot."""
-    left, right = split(once(a), recipe), prepared or split(once(b).mT, recipe)
-    scheme = recipe.scheme.narrowed((len(left.pieces), len(right.pieces)))
-    total = _sum_terms(left, right, (*a.shape[:-1], b.shape[-1]), scheme, kind)
-    total += left.offsets(kind) * (right.sums(kind) + a.shape[-1] * right.offsets(kind)).mT
-    total += left.sums(kind) * right.offsets(kind).mT
-    return total, Outcome.of_integers(recipe, scheme)
+    recipe: IntegerRecipe, checked: bool, a: NDArray[Any], b: NDArray[Any], prepared: Split | None, finish: Finish
+) -> Outcome:
+    """Sum in uint64, which wraps, or in Python's integers if a `checked` result may pass int64."""
+    k = a.shape[-1]
+    kind: type = np.uint64
+    if checked:
+        in_a, in_b, in_c = map(_largest_magnitude, (a, b, finish.c))
+        if abs(finish.alpha) * k * in_a * in_b + abs(finish.beta) * in_c >= 2**63:
+            kind = object
+    if k:
+        left, right = split(once(a), recipe), prepared or split(once(b).mT, recipe)
+        scheme = recipe.scheme.narrowed((len(left.pieces), len(right.pieces)))
+        total = _sum_terms(left, right, (*a.shape[:-1], b.shape[-1]), scheme, kind)
+        total += left.offsets(kind) * (right.sums(kind) + k * right.offsets(kind)).mT
+        total += left.sums(kind) * right.offsets(kind).mT
+        outcome = Outcome.of_integers(recipe, scheme)
+    else:
+        total, outcome = np.zeros(finish.out.shape, kind), Outcome(recipe.scheme.name, products=0)
+    if finish.epilogue:
+        finish.store(total.view(np.int64))
+    else:
+        finish.store_exactly(total, checked)
+    return outcome
 
 
-def largest_magnitude(x: NDArray[Any] | None) -> int:
+def _largest_magnitude(x: NDArray[Any] | None) -> int:
     return 0 if x is None or x.size == 0 else max(-int(x.min()), int(x.max()))

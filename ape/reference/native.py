@@ -11,7 +11,7 @@ from ape.arrays import Geometry
 from ape.epilogue import Finish, larger_part
 from ape.formats import DOUBLES, FLOAT32
 from ape.problem import Outcome, Problem
-from ape.reference.floats import REPAIR_CHUNK, Mask, repair_by_chunks
+from ape.reference.floats import REPAIR_CHUNK, Mask, repair
 from ape.reference.views import converted, once
 
 _RESULT_BYTES = 48  # the most that temporaries take for each entry
@@ -79,7 +79,7 @@ def multiply(chunk: int, a: NDArray[Any], b: NDArray[Any], prepared: Any, finish
     product, repaired = np.matmul(a, b, out=out if direct else None), 0
     if dtype not in DOUBLES and (failed := _spoilt(product, a, b, larger_part(finish.alpha) > 1)).any():
         product = product.astype(np.promote_types(dtype, np.float64))
-        repaired = repair_by_chunks(product, failed, a, b, chunk)
+        repaired = repair(product, failed, a, b, chunk)
     if product is not out:
         finish.store(product)
     return Outcome(Algo.NATIVE, products=1, repaired=repaired)

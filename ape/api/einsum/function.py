@@ -14,6 +14,8 @@ from ape.dispatch.cache import cached
 from ape.dispatch.execute import framework_context, returned
 from ape.dispatch.uncompiled import uncompiled
 
+_Rule = Callable[..., rules.Contraction]  # `rules.of_einsum` or `rules.of_tensordot`
+
 
 def einsum(
     subscripts: Any, *operands: Any, algo: Algo | str = "auto", engine: str | None = None, out: Any = None
@@ -29,10 +31,10 @@ def einsum(
     Returns:
         `out`, or a new array of the first operand's kind, whose axes may lie in memory in any order.
     """
-    text, arrays = (
-        (subscripts, operands) if isinstance(subscripts, str) else rules.from_sublists((subscripts, *operands))
-    )
-    return _contract(rules.of_einsum, text, {f"operands[{i}]": x for i, x in enumerate(arrays)}, algo, engine, out)
+    if not isinstance(subscripts, str):
+        subscripts, operands = rules.from_sublists((subscripts, *operands))
+    arrays = {f"operands[{i}]": x for i, x in enumerate(operands)}
+    return _contract(rules.of_einsum, subscripts, arrays, algo, engine, out)
 
 
 def tensordot(a: Any, b: Any, axes: Any = 2, *, algo: Algo | str = "auto", engine: str | None = None) -> Any:
@@ -41,26 +43,24 @@ def tensordot(a: Any, b: Any, axes: Any = 2, *, algo: Algo | str = "auto", engin
 
 
 @cached
-def _plan(rule: Callable[..., Any], text: Hashable, out: Geometry | None, *named: tuple[str, Geometry]) -> EinsumPlan:
+def _plan(rule: _Rule, text: Hashable, out: Geometry | None, *named: tuple[str, Geometry]) -> EinsumPlan:
     return steps_for(rule(text, [x.shape for _, x in named]), dict(named), out)
 
 
 @uncompiled
-def _contract(
-    rule: Callable[..., Any], text: Hashable, arrays: dict[str, Any], algo: Any, engine: Any, out: Any
-) -> Any:
-    options = {"algo": checks.algo_option(algo), "engine": checks.engine_option(engine)}
+def _contract(rule: _Rule, text: Hashable, arrays: dict[str, Any], algo: str, engine: str | None, out: Any) -> Any:
+    algo, engine = checks.algo_option(algo), checks.engine_option(engine)
     views = [view_of(x, name) for name, x in arrays.items()]
     given = None if out is None else view_of(out, "out", written=True)
     plan = _plan(rule, text, given and given.geometry, *zip(arrays, (x.geometry for x in views), strict=True))
     if plan.result.dtype == bool:
-        options["algo"] = Algo.AUTO
+        algo = Algo.AUTO
     framework = _common_framework([*views, given])
     with framework_context(framework, views[0]) as joined:
         result = given or views[0].framework.empty(plan.result)
         with joined([*views, result], given):
             if plan.steps:
-                _run(plan.steps, [*views, result], framework, options)
+                _run(plan.steps, [*views, result], framework, algo, engine)
             elif plan.result.size:
                 _signed(framework.window(result, result.geometry), framework)[...] = 0
     return returned(result, is_given=out is not None)
@@ -68,8 +68,8 @@ def _contract(
 
 def _common_framework(views: Sequence[View | None]) -> Framework:
     """One that can make windows on all these arrays."""
-    first, *others = {x.framework: x.geometry.device for x in views if x}.items()
-    return framework_of("numpy" if first[1] == HOST else "cupy") if others else first[0]
+    (first, device), *others = {x.framework: x.geometry.device for x in views if x}.items()
+    return framework_of("numpy" if device == HOST else "cupy") if others else first
 
 
 def _signed(x: Any, framework: Framework) -> Any:
@@ -79,7 +79,7 @@ def _signed(x: Any, framework: Framework) -> Any:
     return x.view(getattr(library, f"int{bits}")) if is_unsigned else x
 
 
-def _run(steps: Sequence[EinsumStep], given: list[View], framework: Framework, options: dict[str, Any]) -> None:
+def _run(steps: Sequence[EinsumStep], given: list[View], framework: Framework, algo: Algo, engine: str | None) -> None:
     slots = dict(enumerate(given))
     for kind, inputs, (slot, geometry) in steps:
         owners = [slots.pop(x.slot) for x in inputs]  # each is read once, so its memory can go after this step
@@ -88,7 +88,7 @@ def _run(steps: Sequence[EinsumStep], given: list[View], framework: Framework, o
         arrays = [framework.window(owner, x.geometry) for owner, x in zip(owners, inputs, strict=True)]
         target = framework.window(slots[slot], geometry)
         if kind == "product":
-            matmul(*arrays, out=target, **options)
+            matmul(*arrays, out=target, algo=algo, engine=engine)
             continue
         *arrays, target = (_signed(x, framework) if x.dtype == target.dtype else x for x in (*arrays, target))
         if kind == "multiply":

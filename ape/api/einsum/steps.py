@@ -118,12 +118,11 @@ class _Builder:
         if not shared - wanted:
             order = large.order(large.strides)
             others = [label for label in rows + columns if label not in order]
-            return self.entrywise(
-                "multiply", [a, b], self.new(others + order if large is b else order + others, a.dtype)
-            )
+            result = self.new(others + order if large is b else order + others, a.dtype)
+            return self.entrywise("multiply", [a, b], result)
         require_short_sums(self.size(shared - wanted))
         orders = [(x, x.order(shared - wanted)) for x in (large, a, b)]
-        summed = next((order for x, order in orders if len(self.runs(order, x)) == 1), orders[0][1])
+        summed = next((order for x, order in orders if len(self.runs(order, x)) == 1), large.order(shared - wanted))
         a, b = (self._as_matrices(x, batch, free, summed, x is large) for x, free in ((a, rows), (b, columns)))
         groups = batch, rows, columns
         if not out or any(len(self.runs(order, a, b, out)) > len(self.runs(order, a, b)) for order in groups):
@@ -204,12 +203,11 @@ def _contract(builder: _Builder, tensors: list[_Tensor], target: _Tensor, is_giv
         return set(target.strides).union(*(x.strides for x in others))
 
     # 16-bit floats round only once, and booleans count their terms.
-    is_one_product = (
-        len(tensors) == 2 and tensors[0].strides.keys() ^ tensors[1].strides.keys() <= target.strides.keys()
-    )
-    dtype = (
-        FLOAT64 if target.dtype == bool else FLOAT32 if target.dtype in _HALVES and not is_one_product else target.dtype
-    )
+    labels = [set(x.strides) for x in tensors]
+    is_one_product = len(labels) == 2 and labels[0] ^ labels[1] <= set(target.strides)
+    dtype = FLOAT64 if target.dtype == bool else target.dtype
+    if dtype in _HALVES and not is_one_product:
+        dtype = FLOAT32
     tensors = [builder.reduced(builder.cast(x, dtype), wanted(y for y in tensors if y is not x)) for x in tensors]
     for chosen in _path(tensors, "".join(target.strides), builder.lengths):
         a, *pending = [tensors.pop(at) for at in sorted(chosen, reverse=True)][::-1]

@@ -21,7 +21,7 @@ class Contraction(NamedTuple):
     output: str
 
 
-def from_sublists(arguments: Sequence[Any]) -> tuple[str, Sequence[Any]]:
+def from_sublists(arguments: tuple[Any, ...]) -> tuple[str, tuple[Any, ...]]:
     """From NumPy's other form, in which a list of integers follows each operand, to subscripts and operands."""
 
     def letter(label: Any) -> str:

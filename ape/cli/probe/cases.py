@@ -69,7 +69,7 @@ class Case:
 
 
 def _problem(
-    algo: Algo, types: tuple[Any, Any, Any] = ("f4",) * 3, m: int = _SIDE, n: int = _SIDE, k: int = _SIDE
+    algo: Algo, types: tuple[np.dtype | str, ...] = ("f4",) * 3, m: int = _SIDE, n: int = _SIDE, k: int = _SIDE
 ) -> Product:
     shapes = (m, k), (k, n), (m, n)
     a, b, out = (Geometry.dense(shape, np.dtype(x), ORDINAL) for shape, x in zip(shapes, types, strict=True))
@@ -97,9 +97,7 @@ def kernels(architecture: str) -> list[Kernel]:
     recipes = [problem.recipe for problem in (*_products(), *map(_problem, FLOAT32_ALGOS))]
     found = [*passes.KERNELS, passes.copy_kernel(FLOAT64)]
     for engine in _engines(architecture):
-        found += [
-            kernel for recipe in recipes if isinstance(recipe, Recipe) for kernel in floats.kernels(recipe, engine)
-        ]
+        found += [kernel for x in recipes if isinstance(x, Recipe) for kernel in floats.kernels(x, engine)]
         found += [*engine.integer_kernels(), *integers.KERNELS]
     return sorted(dict.fromkeys(found), key=lambda kernel: kernel.name)
 

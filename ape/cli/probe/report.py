@@ -1,6 +1,5 @@
 """Running the experiments, and gathering what they find as plain data."""
 
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from functools import partial
@@ -15,11 +14,11 @@ from ape.errors import UnavailableError
 Report = dict[str, Any]
 
 
-def without_gpu(architecture: str, kernels: Sequence[Kernel], reason: str) -> Report:
+def without_gpu(architecture: str, kernels: list[Kernel], reason: str) -> Report:
     report = _blank(architecture)
     report["notes"].append(f"No GPU is measured: {reason}.")
     try:
-        images = _cubins(kernels, architecture)
+        images = list(compiler.side_by_side(kernels, architecture))
     except UnavailableError as error:
         report["notes"].append(f"No kernel is compiled: {error}.")
         return report
@@ -28,7 +27,7 @@ def without_gpu(architecture: str, kernels: Sequence[Kernel], reason: str) -> Re
     return report
 
 
-def on_gpu(gpu: Gpu, kernels: Sequence[Kernel]) -> Report:
+def on_gpu(gpu: Gpu, kernels: list[Kernel]) -> Report:
     architecture = gpu.card.architecture
     report, tensor = _blank(architecture), ceilings.tensor_instruction(architecture)
     report["gpu"] = asdict(device.described(gpu.ordinal))
@@ -55,11 +54,6 @@ def _blank(architecture: str) -> Report:
     return {"ape": ape.__version__, "architecture": architecture, **measured, "kernels": [], "notes": []}
 
 
-def _cubins(kernels: Sequence[Kernel], architecture: str) -> list[bytes]:
-    with ThreadPoolExecutor() as pool:
-        return list(pool.map(lambda kernel: compiler.cubin(kernel, architecture), kernels))
-
-
 def _row(kernel: Kernel, taken: resources.Resources, share: shares.Share | None = None) -> dict[str, Any]:
     return {
         "name": kernel.name,
@@ -71,12 +65,13 @@ def _row(kernel: Kernel, taken: resources.Resources, share: shares.Share | None 
     }
 
 
-def _add_mixes(report: Report, kernels: Sequence[Kernel]) -> None:
+def _add_mixes(report: Report, kernels: list[Kernel]) -> None:
     try:
         if not (tool := disassembly.find()):
             raise UnavailableError("nvdisasm was not found. Install nvidia-cuda-nvdisasm, or put it on the PATH")
+        images = compiler.side_by_side(kernels, report["architecture"])
         with ThreadPoolExecutor() as pool:
-            counts = list(pool.map(partial(disassembly.opcodes, tool), _cubins(kernels, report["architecture"])))
+            counts = list(pool.map(partial(disassembly.opcodes, tool), images))
     except UnavailableError as error:
         report["notes"].append(f"No instruction mix: {error}.")
         return

@@ -1,9 +1,12 @@
 """Timing the launches of real plans, and comparing each with the ceiling that it comes nearest to."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from ape.cli.probe.cases import Case, cases
 from ape.cli.probe.rig import STREAM, Rig, random_values
@@ -32,13 +35,11 @@ class Share:
 def measure(rig: Rig, wanted: Collection[Kernel], ceilings: Mapping[str, float]) -> dict[Kernel, Share]:
     """Each plan runs whole and in order, so that every kernel finds what its predecessor leaves."""
     found: dict[Kernel, Share] = {}
-    pattern = cache(partial(random_values, count=_PATTERN))
+    pattern, ordinal = cache(partial(random_values, count=_PATTERN)), rig.gpu.ordinal
     for case in cases(rig.gpu.card.architecture, rig.gpu.card.sms):
         if not any(kernel.name in case.busy and kernel not in found for kernel in wanted):
             continue
-        program = table.lower(
-            case.problem, case.problem.recipe, device.described(rig.gpu.ordinal), case.engine
-        ).program()
+        program = table.lower(case.problem, case.problem.recipe, device.described(ordinal), case.engine).program()
         steps = [Program((step,)) for step in program.steps]
         kernels = [next((launch.kernel for launch in step.launches()), None) for step in steps]
         new = [x for x in kernels if x and x in wanted and x.name in case.busy and x not in found]
@@ -46,16 +47,14 @@ def measure(rig: Rig, wanted: Collection[Kernel], ceilings: Mapping[str, float])
             continue
         with rig.scope():
             operands = _operands(rig, case, program, pattern)
-            times = rig.seconds(
-                [partial(executor.load(step, rig.gpu.ordinal), operands, STREAM, None) for step in steps]
-            )
+            times = rig.seconds([partial(executor.load(step, ordinal), operands, STREAM, None) for step in steps])
         for kernel in new:
             work = case.work(kernel.name, program.workspace)
             found[kernel] = Share.of(str(case), times[kernels.index(kernel)], work, ceilings)
     return found
 
 
-def _operands(rig: Rig, case: Case, program: Program, pattern: Any) -> Operands:
+def _operands(rig: Rig, case: Case, program: Program, pattern: Callable[[np.dtype], NDArray[Any]]) -> Operands:
     problem = case.problem
     a, b, c = (rig.filled(x.nbytes, pattern(x.dtype)) if x else 0 for x in (problem.a, problem.b, problem.c))
     out, workspace = rig.allocate(problem.out.nbytes), rig.allocate(program.workspace)
