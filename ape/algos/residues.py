@@ -57,7 +57,8 @@ class Modulus(NamedTuple):
             return sum(factor * 256 ** (first + i) % p << 8 * i for i in range(4))
 
         def offset(bias: int) -> int:
-            return _FLOAT_BITS + (room := _ROOM * bool(root)) + -(_FLOAT_VALUE + room + bias) % p
+            room = _ROOM if root else 0
+            return _FLOAT_BITS + room + -(_FLOAT_VALUE + room + bias) % p
 
         powers = tuple((word(factor, 0), word(factor, 4)) for factor in (1, root))
         return cls(p, powers, (offset(2**63 * (1 + root)), offset(2**63 * (1 - root))), offset(2**31))

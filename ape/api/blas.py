@@ -121,14 +121,14 @@ def apeGemmINT16(
 @uncompiled
 def _gemm(
     function: str,
-    handle: Any,
-    operations: tuple[Any, Any],
-    sizes: tuple[Any, Any, Any],
-    alpha: Any,
+    handle: APEHandler,
+    operations: tuple[str, str],
+    sizes: tuple[int, int, int],
+    alpha: float,
     buffers: tuple[Any, Any, Any],
-    leading: tuple[Any, Any, Any],
-    beta: Any,
-    algo: Any,
+    leading: tuple[int, int, int],
+    beta: float,
+    algo: Algo | str,
 ) -> None:
     """Check in the reference BLAS's order, which puts every check before any quick return."""
     if not isinstance(handle, APEHandler):
@@ -141,9 +141,9 @@ def _gemm(
     fast_path.run_uncompiled(_planned, (*buffers, buffers[-1]), options)
 
 
-def _planned(A: Any, B: Any, C: Any, _: Any, function: str, shapes: Any, distances: Any, *options: Any) -> PlannedCall:
-    """C arrives twice, as `c` and as `out`."""
-    engine, algo, alpha, beta, trans_a, trans_b = options
+def _planned(A: Any, B: Any, C: Any, _: Any, *options: Any) -> PlannedCall:
+    """Check the buffers, and plan the product. C arrives twice, as `c` and as `out`."""
+    function, shapes, distances, engine, algo, alpha, beta, trans_a, trans_b = options
     views = list(map(_buffer, (A, B, C), "ABC"))
     signature, dtypes = _FUNCTIONS[function]
     for name, view, dtype in zip("ABC", views, dtypes, strict=True):
@@ -155,13 +155,13 @@ def _planned(A: Any, B: Any, C: Any, _: Any, function: str, shapes: Any, distanc
     )
 
 
-def _transposes(operation: Any, name: str) -> bool:
+def _transposes(operation: object, name: str) -> bool:
     if not isinstance(operation, str) or operation.upper() not in ("N", "T", "C"):
         raise ApeValueError(f"`{name}` must be ape.APE_TRANS_N, ape.APE_TRANS_T, 'N', 'T' or 'C', not {operation!r}.")
     return operation.upper() != "N"
 
 
-def _at_least(value: Any, name: str, least: int) -> int:
+def _at_least(value: object, name: str, least: int) -> int:
     number = checks.integer(value, name)
     if number < least:
         raise ApeValueError(f"`{name}` is {number}, and must be at least {least}.")
@@ -182,8 +182,7 @@ def _matrix(buffer: View, name: str, shape: tuple[int, int], leading: int) -> Vi
     """Return the column-major matrix that starts at the first element of the buffer."""
     x, (rows, columns), ld_name = buffer.geometry, shape, f"ld{name.lower()}"
     size = x.dtype.itemsize
-    axes = [(length, stride) for length, stride in zip(x.shape, x.strides, strict=True) if length > 1]
-    if len(x.shape) not in (1, 2) or (x.size and axes and axes[0][1] != size and (len(x.shape), x.shape[0]) != (2, 1)):
+    if len(x.shape) not in (1, 2) or (x.size and x.shape[0] > 1 and x.strides[0] != size):
         raise ApeValueError(
             f"`{name}` must be a flat contiguous buffer or a column-major matrix, but it has shape {x.shape} and "
             f"strides {x.strides}. For row-major arrays and other views, call ape.gemm_fp32 or ape.gemm_int16."

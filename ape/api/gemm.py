@@ -115,5 +115,5 @@ def syrk(
     return fast_path.run(planned_gemm, (a, a, c, out), (SYRK, algo, engine, alpha, beta, trans, not trans, None))
 
 
-def _flags(trans_a: Any, trans_b: Any) -> tuple[bool, bool]:
+def _flags(trans_a: object, trans_b: object) -> tuple[bool, bool]:
     return checks.flag(trans_a, "trans_a"), checks.flag(trans_b, "trans_b")

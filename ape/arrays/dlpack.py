@@ -32,7 +32,7 @@ class _FlagRecorder:
     def __dlpack_device__(self) -> Any:
         return self._x.__dlpack_device__()
 
-    def __dlpack__(self, **options: Any) -> Any:
+    def __dlpack__(self, **options: object) -> object:
         capsule = self._x.__dlpack__(**options)
         if _is_capsule(capsule, _VERSIONED):
             self.flags = ctypes.c_uint64.from_address(_contents(capsule, _VERSIONED) + _FLAGS_OFFSET).value

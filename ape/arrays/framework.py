@@ -64,7 +64,7 @@ class Framework(ABC):
     def arange(self, count: int, device: int) -> Any:
         return self.library.arange(count, dtype=np.int64)
 
-    def device(self, device: int) -> contextlib.AbstractContextManager[Any]:
+    def device(self, device: int) -> contextlib.AbstractContextManager[object]:
         """A block in which the framework's own functions can work on this device's arrays."""
         return contextlib.nullcontext()
 

@@ -83,7 +83,7 @@ class Geometry(NamedTuple):
         """The geometry of a copy with no gaps, whose axes nest in this order. It is still broadcast."""
         own = self.distinct()
         nested = Geometry.dense(own.permuted(order).shape, dtype, device).strides
-        strides = (nested[order.index(axis)] * (own.shape[axis] == x) for axis, x in enumerate(self.shape))
+        strides = (nested[order.index(axis)] if own.shape[axis] == x else 0 for axis, x in enumerate(self.shape))
         return Geometry(self.shape, tuple(strides), dtype, device)
 
     def extent(self) -> tuple[int, int]:

@@ -47,7 +47,7 @@ class _Missing:
     def __init__(self, message: str) -> None:
         self.message = message
 
-    def __call__(self, *_: Any, **__: Any) -> NoReturn:
+    def __call__(self, *_: object, **__: object) -> NoReturn:
         raise UnavailableError(self.message)
 
     __getattr__ = __call__
@@ -182,7 +182,7 @@ class PrivateNames:
         return self._find("_dynamo.variables.torch.get_overridable_functions")
 
     @functools.cached_property
-    def _tf32_guard(self) -> Any:
+    def _tf32_guard(self) -> tuple[Callable[..., object], Callable[..., object]]:
         """The constructor and the destructor of a C++ class with no binding, by the names that GCC and Clang give."""
         library = ctypes.PyDLL(self._torch._C.__file__)
         try:
@@ -263,10 +263,10 @@ class PrivateNames:
         library.impl(name, key, kernel, with_keys)
         return library
 
-    def is_registered_by_ape(self, kernel: Any) -> bool:
+    def is_registered_by_ape(self, kernel: object) -> bool:
         return f"registered at {_OWNER}:" in repr(kernel)
 
-    def is_built_in(self, kernel: Any) -> bool:
+    def is_built_in(self, kernel: object) -> bool:
         """Whether a kernel is one of those that PyTorch generates, which are never removed."""
         return any(folder in repr(kernel) for folder in ("/aten/src/ATen/", "/torch/csrc/autograd/"))
 

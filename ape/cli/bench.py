@@ -89,7 +89,9 @@ def _shown_rows(tables: list[_Table], options: argparse.Namespace) -> Iterator[r
     for index, table in enumerate(tables):
         place, peer = table.place, table.place.peer_for(table.types)
         title = f"whole {table.types.name} calls against {peer}, timed by {timing.CLOCKS[table.clock]}"
-        show("\n" * bool(index) + f"{place.name}: {title}\n{report.heading(table.types.is_integer)}")
+        if index:
+            show("")
+        show(f"{place.name}: {title}\n{report.heading(table.types.is_integer)}")
         with place.current():
             for row in itertools.chain.from_iterable(_rows(table, *case, options) for case in table.cases):
                 show(report.line(row))

@@ -4,7 +4,6 @@ import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import ape
 from ape.measure.data import Size
@@ -39,16 +38,16 @@ def line(row: Row) -> str:
     speed = f"{ours.seconds * 1e3:.4f}", f"{ours.tflops:.3f}", f"{row.speedup:.2f}x"
     error, worst = ours.error.frobenius, ours.error.worst
     errors = ("-", "-") if math.isnan(worst) else (f"{error:.1e}", f"{worst:.1f}" if worst < 1e5 else f"{worst:.1e}")
-    ran = row.ran + "  FAILED" * (row.valid is False)
+    ran = f"{row.ran}  FAILED" if row.valid is False else row.ran
     return _COLUMNS.format(str(row.size), row.layout, row.data, row.algo, *speed, *errors, ran).rstrip()
 
 
-def as_json(rows: Sequence[Row], override: dict[str, Any] | None) -> str:
+def as_json(rows: Sequence[Row], override: dict[str, object] | None) -> str:
     document = {"format": "ape-bench", "version": 1, "ape": ape.__version__, "override": override}
     return json.dumps({**document, "rows": [_record(row) for row in rows]}, indent=2, allow_nan=False)
 
 
-def _record(row: Row) -> dict[str, Any]:
+def _record(row: Row) -> dict[str, object]:
     ours = row.measurement
     error, worst = (x if math.isfinite(x) else None for x in (ours.error.frobenius, ours.error.worst))
     return {

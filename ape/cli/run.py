@@ -12,7 +12,6 @@ from functools import partial
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 import ape
 
@@ -34,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     """The program's exceptions pass through, so that the interpreter ends as it would have without ape."""
-    words = options.program[options.program[:1] == ["--"] :]
+    words = options.program[1:] if options.program[:1] == ["--"] else options.program
     if not words:
         options.refuse("run needs a script, or -m and a module")
     main = ModuleType("__main__")
@@ -52,17 +51,17 @@ def run(options: argparse.Namespace) -> None:
         raise
 
 
-def _as_main(*arguments: Any) -> Callable[[], Any]:
+def _as_main(*arguments: str | bool) -> Callable[[], object]:
     """What the interpreter itself calls. The public functions would take `__main__` away again before threads end."""
     return partial(runpy._run_module_as_main, *arguments)  # type: ignore[attr-defined]
 
 
-def _module(words: list[str]) -> Callable[[], Any]:
+def _module(words: list[str]) -> Callable[[], object]:
     sys.argv[:] = ["-m", *words[1:]]
     return _as_main(words[0])
 
 
-def _script(words: list[str], main: ModuleType, refuse: Callable[[str], None]) -> Callable[[], Any]:
+def _script(words: list[str], main: ModuleType, refuse: Callable[[str], None]) -> Callable[[], object]:
     sys.argv[:], path = words, os.path.abspath(words[0])
     own_folder = slice(0 if sys.flags.safe_path else 1)  # the entry that `python -m` put first
     if pkgutil.get_importer(path):  # a folder or a zip file
@@ -83,7 +82,7 @@ def _hide_our_frames(error: BaseException) -> None:
     while theirs and theirs.tb_frame.f_globals is globals():
         theirs = theirs.tb_next
 
-    def trimmed(kind: type[BaseException], value: BaseException, _: Any) -> None:
+    def trimmed(kind: type[BaseException], value: BaseException, _: object) -> None:
         sys.excepthook = hook
         hook(kind, value.with_traceback(theirs), theirs)
 

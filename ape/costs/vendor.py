@@ -6,8 +6,10 @@ The constants come from random layers of every form on an H200, with cuDNN's aut
 from ape.costs.cards import Rates
 from ape.problem import Sliding
 
-# By what a pass makes: TFLOP/s, and picoseconds for each byte of the tensors. The methods are 1 x 1 taps; a direct sum;
-# and with a stride of 1, 3 x 3 taps and 5 x 5 or more. For the last two cuDNN has Winograd's method and FFTs.
+# cuDNN's methods. The last two need two axes and a stride of 1, and at least 3 x 3 taps and 5 x 5 taps.
+_POINTWISE, _DIRECT, _WINOGRAD, _FFT = range(4)
+
+# By a pass's result and then its method: TFLOP/s, and picoseconds for each byte of the tensors.
 _METHODS = {
     "y": ((45, 0.25), (43, 0.15), (40, 0.5), (45, 0.5)),
     "x": ((43, 0.55), (38, 0.45), (40, 0.5), (140, 0.5)),
@@ -18,10 +20,12 @@ _FFT_RATE, _FFT_LEAST = 130, 32  # that the forward pass reaches with at least t
 
 def cudnn(rates: Rates, forward: Sliding, role: str) -> float:
     is_dense = len(forward.taps) == 2 and all(x.stride == x.dilation == 1 for x in forward.slides)
-    method = (max(forward.taps) > 1) + is_dense * ((min(forward.taps) >= 3) + (min(forward.taps) >= 5))
+    method = _DIRECT if max(forward.taps) > 1 else _POINTWISE
+    if is_dense and min(forward.taps) >= 3:
+        method = _FFT if min(forward.taps) >= 5 else _WINOGRAD
     (rate, per_byte), (_, images, *_, channels) = _METHODS[role][method], forward.a.shape
-    if role == "y" and method == 3 and min(images, channels, forward.n) >= _FFT_LEAST:
+    if role == "y" and method == _FFT and min(images, channels, forward.n) >= _FFT_LEAST:
         rate = _FFT_RATE
     summing = 2 * forward.out.size * forward.k / (1e12 * rate * rates.fp32)
     moving = 1e-12 * per_byte * (forward.a.nbytes + forward.b.nbytes + forward.out.nbytes) / rates.memory
-    return (20e-6 if method else 10e-6) + summing + moving
+    return (10e-6 if method == _POINTWISE else 20e-6) + summing + moving

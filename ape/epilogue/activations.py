@@ -3,17 +3,17 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-Function = Callable[[NDArray[Any]], NDArray[Any]]
+from ape.formats import Doubles
+
+Function = Callable[[Doubles], Doubles]
 
 _REACH = 30  # beyond it either GELU is 0 or z, and clamping keeps infinities out of the formulas
 _TANH_SCALE, _TANH_CUBIC = math.sqrt(2 / math.pi), 0.044715
 
-_erfc = np.vectorize(math.erfc, otypes=[np.float64])
+_erfc: Function = np.vectorize(math.erfc, otypes=[np.float64])
 
 
 @dataclass(frozen=True)
@@ -23,19 +23,19 @@ class Activation:
     slope: Function
 
 
-def _normal_cdf(x: NDArray[Any]) -> Any:
+def _normal_cdf(x: Doubles) -> Doubles:
     return _erfc(-x / math.sqrt(2)) / 2
 
 
-def _normal_density(x: NDArray[Any]) -> Any:
+def _normal_density(x: Doubles) -> Doubles:
     return np.exp(-x * x / 2) / math.sqrt(2 * math.pi)
 
 
-def _tanh_gate(x: NDArray[Any]) -> Any:
-    return 1 / (1 + np.exp(-2 * _TANH_SCALE * (x + _TANH_CUBIC * x**3)))
+def _tanh_gate(x: Doubles) -> Doubles:
+    return np.asarray(1 / (1 + np.exp(-2 * _TANH_SCALE * (x + _TANH_CUBIC * x**3))))
 
 
-def _tanh_gate_slope(x: NDArray[Any]) -> Any:
+def _tanh_gate_slope(x: Doubles) -> Doubles:
     gate = _tanh_gate(x)
     return gate * (1 - gate) * 2 * _TANH_SCALE * (1 + 3 * _TANH_CUBIC * x * x)
 
@@ -43,10 +43,10 @@ def _tanh_gate_slope(x: NDArray[Any]) -> Any:
 def _gated(code: int, gate: Function, gate_slope: Function) -> Activation:
     """z times gate(z)."""
 
-    def value(z: NDArray[Any]) -> Any:
+    def value(z: Doubles) -> Doubles:
         return np.where(z < -_REACH, 0, z * gate(np.clip(z, -_REACH, _REACH)))
 
-    def slope(z: NDArray[Any]) -> Any:
+    def slope(z: Doubles) -> Doubles:
         x = np.clip(z, -_REACH, _REACH)
         return np.where(z < -_REACH, 0, gate(x) + x * gate_slope(x))
 

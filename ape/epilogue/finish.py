@@ -51,8 +51,8 @@ class Finish:
     """Where a product goes, and by what steps. `out` may be `c` or `grad_at`."""
 
     out: NDArray[Any]
-    alpha: Any
-    beta: Any
+    alpha: complex
+    beta: complex
     c: NDArray[Any] | None = None
     epilogue: Epilogue | None = None
     bias: NDArray[Any] | None = None
@@ -68,7 +68,7 @@ class Finish:
             z = _times(self.alpha, product)
             self.out[...] = z if self.c is None else z + _times(self.beta, self.c)
             return
-        z = product if self.is_a_copy else self.alpha * product.astype(np.float64, copy=False)
+        z = product if self.is_a_copy else self.alpha.real * product.astype(np.float64, copy=False)
         if self.epilogue and self.out.dtype.kind not in "iu":  # on a GPU the steps start from an FP32 value
             z = z.astype(np.float32).astype(np.float64)
         if self.bias is not None:
@@ -77,7 +77,7 @@ class Finish:
             activation = ACTIVATIONS[self.epilogue.activation]
             z = activation.value(z) if self.grad_at is None else z * activation.slope(self.grad_at.astype(np.float64))
         if self.c is not None:
-            z = z + self.beta * self.c.astype(np.float64, copy=False)
+            z = z + self.beta.real * self.c.astype(np.float64, copy=False)
         if self.out.dtype.kind in "iu":
             limits = np.iinfo(self.out.dtype)
             z = np.nan_to_num(np.clip(np.rint(z), limits.min, limits.max))
@@ -87,7 +87,7 @@ class Finish:
 
     def store_exactly(self, product: NDArray[Any], checked: bool) -> None:
         """Store alpha * product + beta * c. `product` holds Python's integers, or else int64's bits as uint64."""
-        unbounded, alpha, beta = product.dtype == object, int(self.alpha), int(self.beta)
+        unbounded, alpha, beta = product.dtype == object, int(self.alpha.real), int(self.beta.real)
         total = product * (alpha if unbounded else np.uint64(alpha % 2**64))
         if self.c is not None:
             total += self.c.astype(product.dtype) * (beta if unbounded else np.uint64(beta % 2**64))

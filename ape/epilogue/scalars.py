@@ -3,7 +3,7 @@
 import math
 import numbers
 import struct
-from typing import Any
+from typing import Any, SupportsFloat
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from ape.errors import ApeOverflowError, ApeTypeError, ApeValueError
 from ape.formats import BFLOAT16
 
 
-def scalar(value: Any, name: str, dtype: np.dtype) -> Any:
+def scalar(value: object, name: str, dtype: np.dtype) -> Any:
     """Check `alpha` or `beta`. A float is rounded to `dtype`, as BLAS's interface does, and an integer never is."""
     if type(value) in (int, float) and value in (0, 1):
         return int(value)
@@ -28,7 +28,7 @@ def scalar(value: Any, name: str, dtype: np.dtype) -> Any:
     return _integer_scalar(value, name) if dtype.kind == "i" else _float_scalar(value, name, dtype)
 
 
-def _complex_scalar(value: Any, name: str, part: np.dtype) -> complex:
+def _complex_scalar(value: object, name: str, part: np.dtype) -> complex:
     """It is a float, unless it has an imaginary part."""
     if not isinstance(value, numbers.Complex):
         raise ApeTypeError(f"`{name}` must be a number, not {type(value).__name__}.")
@@ -48,7 +48,7 @@ def _integer_scalar(value: Any, name: str) -> int:
     return int(value)
 
 
-def _float_scalar(value: Any, name: str, dtype: np.dtype) -> float:
+def _float_scalar(value: SupportsFloat, name: str, dtype: np.dtype) -> float:
     limits = np.finfo(dtype)
     try:
         rounded = struct.unpack(dtype.char, struct.pack(dtype.char, float(value)))[0]

@@ -103,7 +103,7 @@ def solve(a: Any, b: Any, *, assume_a: str = "gen", algo: Algo | str = "auto", e
 
 
 @contextlib.contextmanager
-def _checked(function: str, algo: Any, engine: Any, **arrays: Any) -> Iterator[tuple[Method, list[Any]]]:
+def _checked(function: str, algo: str, engine: str | None, **arrays: Any) -> Iterator[tuple[Method, list[Any]]]:
     algo, engine = checks.algo_option(algo), checks.engine_option(engine)
     a, *others = views = [view_of(x, name) for name, x in arrays.items()]
     _check_matrix(function, a.geometry, algo)
@@ -122,7 +122,9 @@ def _check_matrix(function: str, a: Geometry, algo: Algo) -> None:
         raise ApeTypeError(f"{function} takes float32 and float64, but `a` is {a.dtype}. {way_out}")
     if len(a.shape) < 2 or a.shape[-1] != a.shape[-2]:
         raise ApeValueError(f"`a` must be a square matrix, or a batch of them, but has shape {a.shape}.")
-    choices = FLOAT32_ALGOS if a.dtype == FLOAT32 else FLOAT64_ALGOS + FLOAT32_ALGOS * (function == "solve")
+    choices: tuple[Algo, ...] = FLOAT32_ALGOS if a.dtype == FLOAT32 else FLOAT64_ALGOS
+    if function == "solve":  # which may factorise float64 in float32
+        choices += FLOAT32_ALGOS
     if algo not in choices:
         raise ApeValueError(f"`algo` '{algo}' is not for {a.dtype}. Choose from {', '.join(dict.fromkeys(choices))}.")
 

@@ -50,7 +50,7 @@ class _Source:
     size: Size
 
     @property
-    def shapes(self) -> Pair:
+    def shapes(self) -> tuple[tuple[int, int], tuple[int, int]]:
         m, n, k = self.size
         return (m, k), (k, n)
 
@@ -171,7 +171,7 @@ def _pattern(source: _Source) -> Pair:
         rows, columns = (source.xp.asarray((np.arange(length) % 7).astype(np.int32)) for length in shape)
         return ((rows[:, None] + step * columns[None, :]) % 7 - 3).astype(np.float32)
 
-    return matrix(source.shapes[0], 2), matrix(source.shapes[1], 3)
+    return tuple(map(matrix, source.shapes, (2, 3)))
 
 
 KINDS: dict[str, Callable[[_Source], Pair]] = {
@@ -216,10 +216,10 @@ def operands(kind: str, size: Size, xp: Any, types: Types = FP32) -> Pair:
         return a.astype(types.a, copy=False), b.astype(types.b, copy=False)
 
 
-def _in_doubles(kind: Callable[["_Source"], Pair], source: "_Source", dtype: np.dtype) -> Pair:
+def _in_doubles(kind: Callable[[_Source], Pair], source: _Source, dtype: np.dtype) -> Pair:
     """Each part is drawn in FP32, and unless it is a whole number, its other bits are filled in."""
     results = [source.xp.empty(shape, dtype) for shape in source.shapes]
-    for part in ("real", "imag")[: 1 + (dtype.kind == "c")]:
+    for part in ("real", "imag") if dtype.kind == "c" else ("real",):
         for result, x in zip(results, kind(source), strict=True):
             getattr(result, part)[...] = x * (1 + 2.0**-24 * source.rng.random(x.shape) * (x != source.xp.rint(x)))
     return tuple(results)

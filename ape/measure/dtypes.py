@@ -1,14 +1,16 @@
 """The combinations of operand and result types that can be measured."""
 
 import re
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ape.formats import DOUBLES
 
-float_limits: Any = ml_dtypes.finfo  # `numpy.finfo`, for bfloat16 too
+float_limits: "Callable[[DTypeLike], np.finfo[Any]]" = ml_dtypes.finfo  # `numpy.finfo`, for bfloat16 too
 
 _ELEMENTS = {"fp32": np.float32, "fp64": np.float64, "fp16": np.float16, "bf16": ml_dtypes.bfloat16}
 _NAMES = (
@@ -27,8 +29,8 @@ class Types(NamedTuple):
     def named(cls, name: str) -> "Types":
         """Read A, A:OUT or AxB."""
         operands, _, out = name.partition(":")
-        a, b = [*re.split(r"(?<=\d)x", operands), ""][:2]
-        return cls(name, *(np.dtype(_ELEMENTS.get(x, x)) for x in (a, b or a, out or b or a)))
+        names = re.split(r"(?<=\d)x", operands)
+        return cls(name, *(np.dtype(_ELEMENTS.get(x, x)) for x in (names[0], names[-1], out or names[-1])))
 
     @property
     def is_integer(self) -> bool:

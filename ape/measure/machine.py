@@ -29,7 +29,7 @@ class Place:
     def peer_for(self, types: Types) -> str:
         return "CuPy" if self.is_gpu and types != FP32 else self.peer
 
-    def current(self) -> Any:
+    def current(self) -> contextlib.AbstractContextManager[object]:
         """A context in which new arrays, events and launches belong here."""
         return self.xp.cuda.Device(self.ordinal) if self.is_gpu else contextlib.nullcontext()
 

@@ -31,7 +31,10 @@ def seconds(
     def mean(count: int) -> float:
         if clock == "wall" or not place.is_gpu:
             return wall_seconds(step, place.wait, count)
-        total = _queued(step, place, count) if clock == "queued" else _between_events(step, place, count)[0]
+        if clock == "queued":
+            total = _queued(step, place, count)
+        else:
+            total, _ = _between_events(step, place, count)
         return max(total, _TICK) / count
 
     step()

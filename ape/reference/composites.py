@@ -16,7 +16,7 @@ from ape.reference.views import converted, once
 Multiply = Callable[[NDArray[Any], NDArray[Any], Any, Finish], Outcome]
 
 
-def multiply_complex(product: Multiply, a: NDArray[Any], b: NDArray[Any], prepared: Any, finish: Finish) -> Outcome:
+def multiply_complex(product: Multiply, a: NDArray[Any], b: NDArray[Any], prepared: object, finish: Finish) -> Outcome:
     """With parts side by side, a row of `a` times the rows b and ib is a row of the result."""
     b = once(b)
     *batch, k, n = b.shape
@@ -30,7 +30,7 @@ def multiply_complex(product: Multiply, a: NDArray[Any], b: NDArray[Any], prepar
     return outcome
 
 
-def mirror(side: int, a: NDArray[Any], b: NDArray[Any], prepared: Any, finish: Finish) -> Outcome:
+def mirror(side: int, a: NDArray[Any], b: NDArray[Any], prepared: object, finish: Finish) -> Outcome:
     """Works on blocks of this side, so that each is transposed within the cache."""
     out = finish.out
     blocks = [slice(start, start + side) for start in range(0, len(out), side)]

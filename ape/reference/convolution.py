@@ -19,7 +19,9 @@ from ape.reference.composites import Multiply
 
 _FEW_FILTERS = 8  # more of them repay a copy of the windows
 _TAPS_PER_FILTER = 32  # fewer do not repay a call of the BLAS for each entry
-_DOT_LENGTH = 2048  # of which both vectors stay in the first cache
+_DOT_LENGTH = 2048  # terms of a dot product whose two vectors stay in the L1 cache
+
+_Index = slice | NDArray[np.intp]
 
 
 class _Line(NamedTuple):
@@ -28,8 +30,8 @@ class _Line(NamedTuple):
     length: int
     output_step: int
     tap_step: int
-    target: Any  # the places that are not padding: a slice or indices
-    source: Any  # and their pixels
+    target: _Index  # the places that are not padding
+    source: _Index  # and their pixels
 
 
 def _line(slide: Slide, outputs: int, taps: int, inputs: int) -> _Line:
@@ -44,7 +46,7 @@ def _line(slide: Slide, outputs: int, taps: int, inputs: int) -> _Line:
     return _Line(len(pixels), taps, 1, inside, pixels[inside])
 
 
-def _crossed(indices: list[Any]) -> tuple[Any, ...]:
+def _crossed(indices: list[_Index]) -> tuple[_Index, ...]:
     """An index of images that takes every combination of these, one for each spatial axis."""
     arrays = iter(np.ix_(*(x for x in indices if not isinstance(x, slice))))
     return slice(None), slice(None), *(x if isinstance(x, slice) else next(arrays) for x in indices)
@@ -106,7 +108,7 @@ def _multiplied(
     """Return a new array of the result's shape. With phase groups, its last axis holds one phase after another."""
     result, bias = np.empty((len(x), problem.m, problem.n), np.float32), None
     if finish.c is not None:
-        first_pixel: Any = (slice(None), slice(1), *[0] * len(problem.slides))
+        first_pixel: tuple[slice | int, ...] = (slice(None), slice(1), *[0] * len(problem.slides))
         bias = np.tile(finish.c[first_pixel], problem.n // finish.c.shape[-1])
     filters = weight.reshape(len(x), problem.k, problem.n)
     outcome = product(_window_matrices(problem, x), filters, None, replace(finish, out=result, c=bias))
@@ -117,7 +119,7 @@ def _multiplied(
 
 
 def convolve(
-    problem: Convolution, product: Multiply, x: NDArray[Any], weight: NDArray[Any], prepared: Any, finish: Finish
+    problem: Convolution, product: Multiply, x: NDArray[Any], weight: NDArray[Any], prepared: object, finish: Finish
 ) -> Outcome:
     finish.out[...], outcome = _multiplied(problem, product, x, weight, finish)
     return outcome
@@ -143,7 +145,7 @@ def convolve_transposed(
     product: Multiply,
     x: NDArray[Any],
     weight: NDArray[Any],
-    prepared: Any,
+    prepared: object,
     finish: Finish,
 ) -> Outcome:
     if problem.has_gaps:
@@ -172,7 +174,7 @@ def correlate_sizes(problem: Convolution) -> tuple[int, int]:
     return images + problem.b.size, problem.out.size * problem.k // max(problem.taps)
 
 
-def correlate(problem: Convolution, x: NDArray[Any], weight: NDArray[Any], prepared: Any, finish: Finish) -> Outcome:
+def correlate(problem: Convolution, x: NDArray[Any], weight: NDArray[Any], prepared: object, finish: Finish) -> Outcome:
     """Dot products along the filters' longest side, which copy no window. They are in FP64, so none needs repair."""
     axes, longest = len(problem.taps), int(np.argmax(problem.taps))
     # The axes are (group, image, *output, filter, *tap along the other sides, channel, tap along the longest side).

@@ -54,7 +54,7 @@ def _emulated(
     return outcome
 
 
-def _without_terms(a: NDArray[Any], b: NDArray[Any], prepared: Any, finish: Finish) -> Outcome:
+def _without_terms(a: NDArray[Any], b: NDArray[Any], prepared: object, finish: Finish) -> Outcome:
     if finish.epilogue:
         replace(finish, alpha=1).store(np.zeros(finish.out.shape))
     elif finish.c is None or finish.beta == 1:
@@ -65,7 +65,7 @@ def _without_terms(a: NDArray[Any], b: NDArray[Any], prepared: Any, finish: Fini
 
 
 def _unbounded_bytes(problem: Problem) -> int:
-    return _UNBOUNDED_RESULT_BYTES * problem.out.size * bool(problem.exact_bits or problem.epilogue)
+    return _UNBOUNDED_RESULT_BYTES * problem.out.size if problem.exact_bits or problem.epilogue else 0
 
 
 def _workspace(problem: Problem) -> int:

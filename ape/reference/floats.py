@@ -11,11 +11,10 @@ from numpy.typing import NDArray
 from ape.algos import Recipe, Scheme
 from ape.algos.certificate import HARD_SHARE, PEAK_TERMS, SAMPLES, loss_weight
 from ape.arrays import ceil_div
-from ape.formats import BF16, BFLOAT16, FLOAT16, FLOAT32, FP16, Floats
+from ape.formats import BF16, BFLOAT16, FLOAT16, FLOAT32, FP16, Doubles, Floats
 from ape.problem import Outcome
 from ape.reference.views import once, reduce_rows, stack_height, stacks
 
-Doubles = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 Dot = Callable[[NDArray[Any], NDArray[Any]], NDArray[Any]]  # x @ y.mT
 
@@ -114,7 +113,7 @@ def _partial_bound(a: Split, b: Split, batch: tuple[int, ...], at: tuple[NDArray
     *matrix, i, j = at
     sides, k = ((a, i), (b, j)), a.values.shape[-1]
 
-    def of_rows(x: NDArray[Any], rows: NDArray[np.intp], column: Any = 0) -> NDArray[Any]:
+    def of_rows(x: NDArray[Any], rows: NDArray[np.intp], column: NDArray[np.intp] | int = 0) -> NDArray[Any]:
         return np.asarray(np.broadcast_to(x, batch + x.shape[-2:])[(*matrix, rows, column)])
 
     (first, second), total = (of_rows(x.peak, rows) for x, rows in sides), np.zeros(len(i))

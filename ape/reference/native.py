@@ -71,7 +71,7 @@ def _spoilt(product: NDArray[Any], a: NDArray[Any], b: NDArray[Any], amplifies: 
     return failed
 
 
-def multiply(chunk: int, a: NDArray[Any], b: NDArray[Any], prepared: Any, finish: Finish) -> Outcome:
+def multiply(chunk: int, a: NDArray[Any], b: NDArray[Any], prepared: object, finish: Finish) -> Outcome:
     """`chunk` is how much of k a repair widens at a time."""
     out, dtype = finish.out, _working_type(finish.out.dtype)
     a, b = (x if _suits_blas(x, dtype) else converted(x, dtype) for x in (a, b))

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from ape.algos import ResidueScheme
 from ape.algos.residues import MAGNITUDE_LIMIT, MEAN_MAGNITUDE_BITS, tolerance
 from ape.epilogue import Finish, larger_part
+from ape.formats import Doubles
 from ape.problem import Outcome
-from ape.reference.floats import Doubles
 from ape.reference.views import once
 
 
@@ -18,14 +18,14 @@ from ape.reference.views import once
 class Split:
     """Of rows. An array's first axis is the parts, unless they share it. The last three are in units of magnitude."""
 
-    exponent: NDArray[Any]  # a row times two to this is rounded
+    exponent: NDArray[np.intc]  # a row times two to this is rounded
     integers: NDArray[np.int64]
     magnitudes: Doubles
     loss: Doubles  # the most that rounding moves a value. It is infinite in a row that must fail.
     size: Doubles  # at least the sum of the magnitudes, rounded or not
 
 
-def _exponent(x: Doubles) -> NDArray[Any]:
+def _exponent(x: Doubles) -> NDArray[np.intc]:
     return np.frexp(x)[1] - 1
 
 
@@ -75,7 +75,9 @@ def _integer_products(a: Split, b: Split, scheme: ResidueScheme) -> Doubles:
     return head + (high - head + middle + low)  # type: ignore[no-any-return]
 
 
-def multiply(scheme: ResidueScheme, a: NDArray[Any], b: NDArray[Any], prepared: Any, finish: Finish) -> Outcome:
+def multiply(
+    scheme: ResidueScheme, a: NDArray[Any], b: NDArray[Any], prepared: Split | None, finish: Finish
+) -> Outcome:
     """Only `alpha`'s exponent joins the scales, so that nothing overflows or underflows early."""
     a, b, shape = once(a), once(b), finish.out.shape
     left, right = split(a, scheme), prepared or split(b.mT, scheme)

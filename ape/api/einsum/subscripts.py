@@ -64,8 +64,8 @@ def of_einsum(subscripts: str, shapes: Sequence[Shape]) -> Contraction:
     return Contraction(tuple(inputs.split(",")), output)
 
 
-def axes_option(axes: Any) -> int | tuple[tuple[int, ...], ...]:
-    def listed(side: Any) -> tuple[int, ...]:
+def axes_option(axes: object) -> int | tuple[tuple[int, ...], ...]:
+    def listed(side: object) -> tuple[int, ...]:
         return tuple(checks.integer(axis, "axes") for axis in (side if np.iterable(side) else [side]))
 
     return tuple(map(listed, axes)) if np.iterable(axes) else checks.integer(axes, "axes")

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import cast
 
 import numpy as np
 
-from ape.algos import FLOAT32_ALGOS, Algo, Recipe
+from ape.algos import FLOAT32_ALGOS, Algo, IntegerScheme, Recipe, Scheme
 from ape.arrays import Geometry
 from ape.cuda.engines.hopper import packed_tiles, streamed_tiles
 from ape.cuda.lower import passes
@@ -54,10 +54,10 @@ class Case:
             return {MEMORY: 2 * result}
         if name == "repair":
             return {"fp64": operations}
-        scheme: Any = problem.recipe.scheme
+        scheme = cast(Scheme | IntegerScheme, problem.recipe.scheme)
         pieces = scheme.itemsize * (scheme.counts[0] * problem.a.size + scheme.counts[1] * problem.b.size)
         if name in _MAIN_LOOPS:  # a narrow product waits for memory instead
-            unit = "int8" if problem.is_integer else scheme.format.name
+            unit = "int8" if isinstance(scheme, IntegerScheme) else scheme.format.name
             read = inputs if name in streamed_tiles.FORMS else pieces
             return {unit: len(scheme.terms) * operations, MEMORY: read + result}
         if name in _PACKS:

@@ -54,7 +54,7 @@ def _blank(architecture: str) -> Report:
     return {"ape": ape.__version__, "architecture": architecture, **measured, "kernels": [], "notes": []}
 
 
-def _row(kernel: Kernel, taken: resources.Resources, share: shares.Share | None = None) -> dict[str, Any]:
+def _row(kernel: Kernel, taken: resources.Resources, share: shares.Share | None = None) -> dict[str, object]:
     return {
         "name": kernel.name,
         "parameters": {name: value if isinstance(value, int | float) else str(value) for name, value in kernel.defines},

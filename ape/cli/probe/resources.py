@@ -37,7 +37,7 @@ def _section(image: bytes, name: bytes) -> bytes:
     """Of a 64-bit ELF file."""
     table, entry_bytes, count, names_index = struct.unpack_from("<Q10x3H", image, 0x28)
     headers = [struct.unpack_from("<I20x2Q", image, table + i * entry_bytes) for i in range(count)]
-    names = headers[names_index][1]
+    _, names, _ = headers[names_index]
     return next((image[at : at + size] for i, at, size in headers if image.startswith(name + b"\0", names + i)), b"")
 
 
