@@ -10,7 +10,7 @@ from pathlib import Path
 
 
 def replace_text(path: Path, text: str) -> None:
-    """Write the whole file or none of it. It keeps its group, owner, mode and access list, where those may be set."""
+    """Write the whole file or none of it, and keep its group, owner, mode and access list where those may be set."""
     path = Path(os.path.realpath(path))  # a link stays a link
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
         draft = Path(folder) / path.name
@@ -21,7 +21,7 @@ def replace_text(path: Path, text: str) -> None:
                 with contextlib.suppress(OSError):
                     os.chown(draft, path.stat().st_uid, -1)
             with contextlib.suppress(OSError):
-                shutil.copystat(path, draft)  # before writing, which renews the time that this copies too
+                shutil.copystat(path, draft)  # this copies the old time too, so the write must come after it
             file.write(text)
             file.flush()
             os.fsync(file.fileno())
@@ -39,5 +39,5 @@ def locked(folder: Path) -> Iterator[None]:
                 descriptor = os.open(folder, os.O_RDONLY)
                 stack.callback(os.close, descriptor)
                 fcntl.flock(descriptor, fcntl.LOCK_EX)
-                stack.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)  # a child forked meanwhile would keep it
+                stack.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)  # or a forked child would keep it locked
         yield

@@ -16,8 +16,8 @@ class Format:
     name: str
     itemsize: int
     precision: int  # significant bits
-    min_exponent: int  # of the smallest normal value
-    round: Callable[[Floats], Floats] = field(repr=False)  # to the nearest value of this format, held as float32
+    min_exponent: int  # the exponent of the smallest normal value
+    round: Callable[[Floats], Floats] = field(repr=False)  # to this format's nearest value, held as float32
 
 
 def _through(dtype: type) -> Callable[[Floats], Floats]:

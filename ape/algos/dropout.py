@@ -29,5 +29,5 @@ def keeps(of_queries: Any, of_keys: Any, probability: float) -> Any:
 
 
 def boost(probability: float) -> float:
-    """Return the factor for what is kept."""
+    """Return the factor by which dropout scales the probabilities that it keeps."""
     return 1 / (1 - probability) if probability < 1 else 0

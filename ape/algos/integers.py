@@ -18,9 +18,9 @@ class IntegerScheme:
     name: ClassVar[str] = "int16"
     blend: ClassVar[int] = 0
 
-    counts: tuple[int, int]  # of A's pieces and of B's
+    counts: tuple[int, int]  # how many pieces A and B each have
     result_bytes: int | None  # if the result wraps, terms too heavy to reach it are left out
-    itemsize: int = 1  # of a digit
+    itemsize: int = 1  # the bytes of a digit
 
     @property
     def levels(self) -> tuple[tuple[Term, ...], ...]:
@@ -35,7 +35,7 @@ class IntegerScheme:
         return tuple(term for level in self.levels for term in level)
 
     def longest_sum(self, largest: int) -> int:
-        """How much of k can be summed, for any one level, before a magnitude may pass `largest`."""
+        """Return how much of k can be summed, for any one level, before a magnitude may pass `largest`."""
         return largest // (max(map(len, self.levels)) << 2 * (8 * self.itemsize - 1))
 
     def narrowed(self, counts: tuple[int, int]) -> "IntegerScheme":
@@ -43,6 +43,6 @@ class IntegerScheme:
         return replace(self, counts=counts)
 
     def paired(self) -> "IntegerScheme":
-        """The same with 16-bit digits, whose products FP64 holds exactly: a quarter of the terms."""
+        """Return the scheme with 16-bit digits, whose products FP64 holds exactly: a quarter of the terms."""
         a, b = self.counts
         return self if a == b == 1 else replace(self, counts=(-(-a // 2), -(-b // 2)), itemsize=2)

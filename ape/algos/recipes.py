@@ -44,7 +44,7 @@ class Recipe:
 
     @property
     def split(self) -> tuple[object, ...]:
-        """Two recipes that agree in this can share an operand's pieces."""
+        """A key for how operands are split. Recipes with equal keys can share an operand's pieces."""
         return self.scheme.name, self.strict
 
     def in_one_pass(self) -> "Recipe":
@@ -112,23 +112,23 @@ def recipe_for(algo: Algo, dtype: np.dtype) -> Recipe | NativeRecipe:
 
 
 def double_recipe(algo: Algo, dtype: np.dtype, k: int) -> ResidueRecipe | NativeRecipe:
-    """The same in FP64, for sums of k terms."""
+    """Return how `algo` computes a real or complex product in FP64, with sums of k terms."""
     require_fit(algo, dtype)
     return NATIVE if algo is Algo.NATIVE or k == 0 else residue_recipe(dtype.kind == "c", k)
 
 
 @cache
 def narrow_recipe(algo: Algo, a: np.dtype, b: np.dtype) -> Recipe | NativeRecipe:
-    """The same for float operands of any widths up to float32: the schemes less the pieces that do not exist."""
+    """Return how `algo` multiplies floats of up to 32 bits, without the pieces that a narrow type does not have."""
     if recipe_for(algo, FLOAT32) is NATIVE or a == b == FLOAT32:
         return recipe_for(algo, FLOAT32)
     recipe = _FLOAT32_RECIPES[algo]
     if recipe.scheme.blend:
         raise ApeValueError(f"`algo` '{algo}' splits float32, and cannot multiply {a} by {b}. Use 'auto'.")
     first, second = recipe.scheme, recipe.fallback
-    if second and a == b == BFLOAT16:  # one piece each, with the whole range
+    if second and a == b == BFLOAT16:  # in bf16 each operand is one piece, and keeps its whole range
         first, second = second, None
-    elif second and FLOAT16 in (a, b):  # which takes two pieces of bf16, but only one of tf32
+    elif second and FLOAT16 in (a, b):  # float16 takes two pieces of bf16, but only one of tf32
         second = FP32T
     return Recipe(first.for_operands(a, b), second and second.for_operands(a, b), recipe.strict)
 

@@ -16,16 +16,16 @@ _REAL = 256, 255, 253, 251, 247, 241, 239, 233, 229, 227, 223, 217, 211, 199, 19
 # -1 has a square root modulo each of these, so a complex product takes two real ones. GEMMul8 does the same.
 _COMPLEX = 241, 233, 229, 221, 205, 197, 193, 181, 173, 157, 149, 137, 113, 109, 101, 97, 89
 
-_LONG = 2**15  # real terms. In a longer row each value gets fewer bits, which one more modulus makes up for.
-_HIGH_BITS, _MIDDLE_BITS = 41, 42  # of a weight's first two limbs
-_FLOAT_BITS, _FLOAT_VALUE = 0x4B000000, 2**23  # from here on, a float32 counts in ones
-_ROOM = 2**20  # for a weighted sum of bytes to be negative
+_LONG = 2**15  # in a sum of more real terms each value gets fewer bits, which one more modulus makes up for
+_HIGH_BITS, _MIDDLE_BITS = 41, 42  # the widths of a weight's first two limbs
+_FLOAT_BITS, _FLOAT_VALUE = 0x4B000000, 2**23  # the float32 from which neighbouring values are 1 apart
+_ROOM = 2**20  # added to a weighted sum of bytes, which may be negative
 
-MAGNITUDE_LIMIT = 127
+MAGNITUDE_LIMIT = 127  # the certificate holds each value's magnitude in an int8
 MEAN_MAGNITUDE_BITS = 4  # a row's mean is 16 to 32 units of magnitude
-LONGEST_SUM = 2**16  # of products of bytes, of which 32 bits hold two
+LONGEST_SUM = 2**16  # products of bytes in one sum. 32 bits hold two such sums.
 
-# Of an integer, largest first. They are short enough that sums of them do not round.
+# An integer as a sum of three floats, largest first. They are short enough that sums of them do not round.
 Limbs = tuple[float, float, float]
 
 
@@ -47,7 +47,7 @@ class Modulus(NamedTuple):
     """What the kernels need to reduce integers byte by byte, in the order of `residues.cuh`."""
 
     p: int
-    powers: tuple[tuple[int, int], ...]  # of 256, four to a word: by part, and for a value's low and high word
+    powers: tuple[tuple[int, int], ...]  # powers of 256 mod p, four to a word: by part, then low and high word
     offsets: tuple[int, int]  # by plane
     sum_offset: int
 
@@ -82,12 +82,12 @@ class ResidueScheme:
 
     @cached_property
     def roots(self) -> tuple[int, ...]:
-        """Of -1, for each modulus. They are 0 for real numbers."""
+        """A square root of -1 for each modulus, or zeros for real numbers."""
         return tuple(next(s for s in range(p) if self.parts == 1 or s * s % p == p - 1) for p in self.moduli)
 
     @cached_property
     def terms(self) -> tuple[Term, ...]:
-        """One for each plane of residues: x + sy and then x - sy for each modulus, or x alone."""
+        """One term for each plane of residues: x + sy and then x - sy for each modulus, or x alone."""
         return tuple(Term(plane, plane) for plane in range(self.parts * len(self.moduli)))
 
     @cached_property
@@ -96,7 +96,7 @@ class ResidueScheme:
 
     @cached_property
     def weights(self) -> tuple[tuple[Limbs, ...], ...]:
-        """By part and modulus: what multiplies a plane, or the sum and the difference of a complex pair."""
+        """The Chinese remainder weights, by part and modulus: of a plane, or of a complex pair's sum and difference."""
 
         def weight(p: int, divisor: int) -> Limbs:
             rest = self.product // p

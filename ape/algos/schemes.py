@@ -46,7 +46,7 @@ class Scheme:
     terms: tuple[Term, ...]  # smallest first: tensor cores truncate, so the leading term comes last
     exponents: ExponentRange
     blend: int = 0  # if nonzero, piece 1 is piece 0 plus this many times what remains: see FP16X2
-    slack: int = 0  # bits that it gives up anyway, and that underflow may therefore take too
+    slack: int = 0  # bits that the scheme gives up anyway, and that underflow may therefore take too
     operands: tuple[np.dtype, np.dtype] = (FLOAT32, FLOAT32)
 
     def __post_init__(self) -> None:
@@ -72,7 +72,7 @@ class Scheme:
 
     @cached_property
     def counts(self) -> tuple[int, int]:
-        """Of A's pieces and of B's. A narrow type runs out of bits sooner."""
+        """How many pieces A and B each have. A narrow type runs out of bits sooner."""
         held = list(accumulate((piece.format.precision for piece in self.pieces[:-1]), initial=0))
         a, b = (sum(bits < PRECISIONS[dtype] for bits in held) for dtype in self.operands)
         return a, b

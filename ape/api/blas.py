@@ -26,7 +26,7 @@ APE_ALGO_FP32B = Algo.FP32B
 APE_ALGO_FP32T = Algo.FP32T
 APE_ALGO_INT16 = Algo.INT16
 
-# By function: its rules, and the dtypes of A, B and C.
+# Each function's rules, and the dtypes of its A, B and C.
 _FUNCTIONS: dict[str, tuple[Signature, tuple[np.dtype, ...]]] = {
     "apeGemmFP32": (GEMM_FP32, (FLOAT32, FLOAT32, FLOAT32)),
     "apeGemmFP64": (GEMM_FP64, (FLOAT64, FLOAT64, FLOAT64)),
@@ -89,7 +89,7 @@ def apeGemmFP64(
     ldc: int,
     algo: Algo | str = APE_ALGO_AUTO,
 ) -> None:
-    """As `apeGemmFP32`, on float64 buffers, by the rules of `gemm_fp64`."""
+    """Set C as `apeGemmFP32` does, on float64 buffers, by the rules of `gemm_fp64`."""
     _gemm("apeGemmFP64", handle, (transa, transb), (m, n, k), alpha, (A, B, C), (lda, ldb, ldc), beta, algo)
 
 
@@ -110,7 +110,7 @@ def apeGemmINT16(
     ldc: int,
     algo: Algo | str = APE_ALGO_AUTO,
 ) -> None:
-    """As `apeGemmFP32`, exactly, with int16 A and B and an int32 C.
+    """Set C as `apeGemmFP32` does, but exactly, with int16 A and B and an int32 C.
 
     APE_ALGO_AUTO waits for the GPU, and raises OverflowError with C unchanged if an entry does not fit.
     APE_ALGO_INT16 wraps, and does not wait.
@@ -169,7 +169,7 @@ def _at_least(value: object, name: str, least: int) -> int:
 
 
 def _buffer(x: Any, name: str) -> View:
-    """Leading dimensions describe the caller's own memory, so it must hold the values as they are."""
+    """View a buffer. Leading dimensions describe the caller's own memory, so that must hold the values as they are."""
     view = view_of(x, name)
     if view.is_lazy and view.foreign is None:
         raise ApeValueError(

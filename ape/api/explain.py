@@ -44,7 +44,7 @@ class Explanation:
     algo: Algo  # what ran: a scheme, or native
     engine: str
     reason: str  # for people; its wording may change
-    products: int  # of pieces: how many times the whole product was multiplied in a narrow type
+    products: int  # how many times the whole product was multiplied in a narrow type
     repaired: int  # entries redone in FP64
     workspace: int  # bytes of scratch memory
 
@@ -56,7 +56,7 @@ class Explanation:
 
 
 def _signature(views: Views, options: dict[str, Any]) -> Signature:
-    """The function that takes these operands and options."""
+    """Return the rules of the public function that takes these operands and options."""
     a, b, _, out = views
     left, right = a.geometry, b if isinstance(b, Prepared) else b.geometry
     of_gemm, of_matmul = ([name for name in names if name in options] for names in (_OF_GEMM, _OF_MATMUL))

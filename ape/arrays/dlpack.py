@@ -24,7 +24,7 @@ _contents = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p
 
 
 class _FlagRecorder:
-    """Passes an export on, and keeps its flags, which CuPy ignores."""
+    """A wrapper that passes an array's export on, and keeps its flags, which CuPy ignores."""
 
     def __init__(self, x: Any) -> None:
         self._x, self.flags = x, 0
@@ -89,7 +89,7 @@ def _importer(device_type: int, name: str, is_jax: bool) -> Callable[[Any], Any]
 
 
 def _in_place(x: Any, name: str, convert: Callable[[Any], Any]) -> Any:
-    """Not every exporter says that it has copied. But two copies that exist at once lie at different addresses."""
+    """Import `x` for writing. Not every exporter says that it has copied, so compare the addresses of two exports."""
     export = _FlagRecorder(x)
     first, second = convert(export), convert(export)
     if export.flags & _READ_ONLY:

@@ -23,7 +23,7 @@ class View(NamedTuple):
     geometry: Geometry
     foreign: Any = None  # the caller's own object, if `array` is a DLPack view of it
     is_lazy: bool = False  # whether its framework copies it before ape reads it, or converts what ape writes
-    made: Any = None  # for a prepared operand on a GPU, the event that follows its making
+    made: Any = None  # for a prepared operand on a GPU, the event that marks when it is ready
 
 
 # Given an array, returns its address if it is like the one that the matcher was made from, and else 0.
@@ -34,7 +34,7 @@ Allocator = Callable[[], tuple[Any, int]]
 
 
 class Framework(ABC):
-    library: Any  # its module
+    library: Any  # the framework's module
     memory_errors: tuple[type[BaseException], ...] = (MemoryError,)
 
     @abstractmethod
@@ -42,19 +42,19 @@ class Framework(ABC):
         """Describe the argument called `name`, or say why it cannot be read or written."""
 
     def matcher(self, x: View) -> Matcher | None:
-        """A quick test that `view` would make the same of another array, if there can be one."""
+        """Return a quick test that `view` would describe another array as it did `x`, or None if there is no test."""
         return None
 
     @abstractmethod
     def allocator(self, geometry: Geometry) -> Allocator:
-        """For arrays with these strides, which leave no gaps. On a GPU, its context must be current for each."""
+        """Return an allocator of arrays with this geometry, which has no gaps. It needs its GPU's context current."""
 
     def empty(self, geometry: Geometry) -> View:
         array, address = self.allocator(geometry)()
         return View(array, self, address, geometry)
 
     def scratch(self, n_bytes: int, device: int) -> Allocator:
-        """For workspace, which is safe to drop once the work is queued."""
+        """Return an allocator of workspace, which is safe to drop once the work is queued."""
         return self.allocator(Geometry.dense((n_bytes,), np.dtype(np.uint8), device))
 
     @abstractmethod

@@ -62,7 +62,7 @@ class Geometry(NamedTuple):
         return self._replace(shape=tuple(self.shape[i] for i in axes), strides=tuple(self.strides[i] for i in axes))
 
     def merged(self, axes: range) -> "Geometry | None":
-        """With these neighbouring axes as one, if their elements lie evenly apart."""
+        """Merge these neighbouring axes into one, or return None if their elements do not lie evenly apart."""
         count, stride = 1, self.strides[axes[-1]]
         for axis in (axis for axis in reversed(axes) if self.shape[axis] != 1):
             if count == 1:
@@ -75,7 +75,7 @@ class Geometry(NamedTuple):
         return self._replace(shape=tuple(shape), strides=tuple(strides))
 
     def distinct(self) -> "Geometry":
-        """Without the repeats of a broadcast."""
+        """Cut each broadcast axis to length 1."""
         lengths = zip(self.shape, self.strides, strict=True)
         return self._replace(shape=tuple(length if stride else min(length, 1) for length, stride in lengths))
 

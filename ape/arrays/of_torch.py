@@ -22,7 +22,8 @@ private = PrivateNames()
 
 def is_traced() -> bool:
     """Whether a tracer is recording PyTorch's operators, or faking them. Either would miss a write to raw memory."""
-    if private.is_jit_tracing():  # which keeps an autograd.Function whole. Only inside one is forward mode off alone.
+    # torch.jit records an autograd.Function whole. Outside inference mode, forward mode is off only inside one.
+    if private.is_jit_tracing():
         return bool(private.is_forward_grad_enabled() or torch.is_inference_mode_enabled())
     if not (private.count_dispatch_modes() or private.count_function_modes()):
         return False
@@ -36,7 +37,7 @@ def _needs_a_gradient(x: Any) -> bool:
 
 
 def _unrecorded(x: Any, name: str) -> Any:
-    """The plain tensor, once it is sure that neither a tracer nor autograd needs to know what is done with it."""
+    """Return the tensor that holds the values, or raise if a tracer, autograd or a subclass must see the call."""
     if is_traced():
         raise ApeTypeError(
             f"`{name}` is being traced, and the trace would miss this function's work. Call ape.torch, whose "
@@ -56,7 +57,7 @@ def _unrecorded(x: Any, name: str) -> Any:
 
 
 def _located(x: Any, name: str, dtype: np.dtype) -> tuple[int, Geometry]:
-    """The address and the geometry, once it is sure that the tensor's storage holds every element."""
+    """Return the tensor's address and geometry, or raise unless its storage holds every element."""
     try:
         address, shape = x.data_ptr(), tuple(map(int, x.shape))
         strides = tuple([step * dtype.itemsize for step in x.stride()])
@@ -77,7 +78,7 @@ def _located(x: Any, name: str, dtype: np.dtype) -> tuple[int, Geometry]:
 
 @lru_cache(maxsize=16)
 def _allocates_from_a_private_pool(capture: int, device: int) -> bool:
-    """It does so in the captures that PyTorch itself began, and knows nothing of the others."""
+    """Whether PyTorch allocates from a graph's own pool, as it does only in the captures that it began itself."""
     probe = torch.empty(1, device=device)
     try:
         segments = torch.cuda.memory_snapshot()
@@ -91,8 +92,7 @@ class Torch(Framework):
     memory_errors = (MemoryError, torch.cuda.OutOfMemoryError)
 
     def __init__(self, is_below_autograd: bool) -> None:
-        """Inside an operator's kernel, autograd, tracers and subclasses have all had their turn."""
-        self.is_below_autograd = is_below_autograd
+        self.is_below_autograd = is_below_autograd  # in an operator's kernel, past autograd, tracers and subclasses
 
     def view(self, x: Any, name: str, written: bool) -> View:
         if not self.is_below_autograd:
@@ -103,7 +103,7 @@ class Torch(Framework):
         if dtype is None:
             raise ApeTypeError(f"`{name}` is {x.dtype}, which ape does not multiply.")
         is_lazy = x.is_neg() or x.is_conj()
-        if private.is_zero_tensor(x):  # which autograd makes, with no memory behind it
+        if private.is_zero_tensor(x):  # autograd makes these, with no memory behind them
             if written:
                 raise ApeValueError(f"`{name}` is an immutable tensor of zeros, and the result must be written to it.")
             x, is_lazy = torch.zeros((), dtype=x.dtype, device=x.device).expand(x.shape), True
@@ -115,7 +115,7 @@ class Torch(Framework):
 
     def matcher(self, x: View) -> Matcher | None:
         """Dynamo's guard compares type, geometry, device, `requires_grad` and lazy states at once, and sees tracers."""
-        count_modes = private.count_dispatch_modes  # which it does not see
+        count_modes = private.count_dispatch_modes  # the guard does not see dispatch modes
         if count_modes() or private.is_jit_tracing():
             return None
         is_alike = private.TensorGuards(x.array, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
@@ -139,7 +139,7 @@ class Torch(Framework):
         def on_the_host() -> tuple[Any, int]:
             try:
                 tensor = torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
-            except RuntimeError as error:  # how its host allocator reports running out
+            except RuntimeError as error:  # PyTorch's host allocator raises this when memory runs out
                 raise MemoryError(str(error)) from error
             return tensor, tensor.data_ptr()
 

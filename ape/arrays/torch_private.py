@@ -42,7 +42,7 @@ def hide_from_dynamo(function: _F) -> tuple[Callable[[], object], _F]:
 
 
 class _Missing:
-    """This stands in for a name that the release lacks, and any use of it raises."""
+    """A stand-in for a name that the release lacks. Any use of it raises."""
 
     def __init__(self, message: str) -> None:
         self.message = message
@@ -54,7 +54,7 @@ class _Missing:
 
 
 class PrivateNames:
-    """All the names are looked up at once, and `require` raises if one was not there."""
+    """PyTorch's private names, all looked up at once. `require` raises if one was not there."""
 
     def __init__(self) -> None:
         self._torch = importlib.import_module("torch")
@@ -115,7 +115,7 @@ class PrivateNames:
         self.forward_grad_enabled = find("autograd.forward_ad._set_fwd_grad_enabled")
         self._forward_ad = find("autograd.forward_ad", "_current_level")
         self.are_transforms_active = find("_C._are_functorch_transforms_active")
-        self.is_batched = find("_C._functorch.is_legacy_batchedtensor")  # as by `is_grads_batched`
+        self.is_batched = find("_C._functorch.is_legacy_batchedtensor")  # what `is_grads_batched` makes
         self.FunctionNode = find("autograd.function.BackwardCFunction")  # the type of a custom function's `ctx`
         self.COMPILED_NODE = "CompiledFunctionBackward"  # the name of that type for a compiled graph
         self.SCRIPTS = [x for name in ("ScriptFunction", "ScriptMethod") if (x := getattr(self._torch, name, None))]
@@ -152,7 +152,7 @@ class PrivateNames:
         solvers = "_linalg_solve_ex", "_linalg_det", "_linalg_slogdet", "_linalg_svd", "_linalg_eigh"
         others = self.GROUPED_MM, self.ADDMM_ACTIVATION, "_trilinear", "_sparse_addmm"
         distances = "_euclidean_dist", "_cdist_backward", "_pdist_backward"
-        self.WITH_PRODUCTS = tuple(map(operator, (*solvers, *others, *distances)))  # or with them in a derivative
+        self.WITH_PRODUCTS = tuple(map(operator, (*solvers, *others, *distances)))  # they or their derivatives multiply
 
     def _find(self, path: str, *members: str) -> Any:
         """Return `torch.<path>`, if it is there and has all these members."""
@@ -178,7 +178,7 @@ class PrivateNames:
 
     @functools.cached_property
     def shown_to_modes(self) -> Any:
-        """This returns the set of PyTorch's functions whose calls Dynamo hands to a function mode."""
+        """The function that returns the set of PyTorch's functions whose calls Dynamo hands to a function mode."""
         return self._find("_dynamo.variables.torch.get_overridable_functions")
 
     @functools.cached_property
@@ -274,7 +274,7 @@ class PrivateNames:
         return str(error).startswith("SafeKernelFunction has been invalidated")
 
     def forget_dispatch(self, name: str) -> None:
-        """The compiler's dispatcher remembers which keys had kernels. With a stale one it would trace no gradient."""
+        """Clear the compiler's record of an operator's kernels. With a stale record it would trace no gradient."""
         operator, _, overload = name.partition(".")
         if found := getattr(getattr(self._torch.ops.aten, operator, None), overload or "default", None):
             found._dispatch_cache.clear()

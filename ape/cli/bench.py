@@ -29,7 +29,7 @@ class _Table:
     place: Place
     types: Types
     clock: str
-    cases: list[tuple[Size, str, str]]  # with a layout and a kind of data
+    cases: list[tuple[Size, str, str]]  # a size, a layout and a kind of data
     ways: list[tuple[str, str | None]]  # an algo and an engine
 
 
@@ -116,7 +116,7 @@ def _rows(table: _Table, size: Size, layout: str, kind: str, options: argparse.N
 
 
 def _tables(options: argparse.Namespace) -> Iterator[_Table]:
-    """What cannot be measured is an error here, before anything is timed."""
+    """Yield a table for each place and dtype. What cannot be measured is an error here, before anything is timed."""
     kinds = options.data or ["normal"]
     for place, engines in _places(options).items():
         clock = options.timing or ("events" if place.is_gpu else "wall")
@@ -136,7 +136,7 @@ def _tables(options: argparse.Namespace) -> Iterator[_Table]:
 
 
 def _algos(types: Types, options: argparse.Namespace) -> list[str]:
-    """Those that were asked for and take these types. The library itself is asked which do."""
+    """Return the requested algos that take these types. A tiny product finds out which do."""
     algos, refusals = [], {}
     usual = FLOAT32_ALGOS if types == FP32 else (Algo.AUTO, Algo.FP64R) if types.is_double else (Algo.AUTO,)
     for algo in options.algo or usual:

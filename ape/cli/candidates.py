@@ -14,7 +14,7 @@ from ape.planner.tuning import MOST_PARTS
 from ape.problem import Override, Product
 
 _MOST_STREAMED = 24
-_MOST_SLOWDOWN = 2  # times the best estimate: the model is seldom that far off
+_MOST_SLOWDOWN = 2  # a candidate's estimate over the best one's: the model is seldom further off
 _LEAST_SLICE_LINES = 4
 
 

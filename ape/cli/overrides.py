@@ -34,7 +34,7 @@ def from_options(options: argparse.Namespace) -> Override | None:
 
 
 def as_flags(override: Override) -> str:
-    """What `bench` takes to run this override."""
+    """Return the flags with which `bench` runs this override."""
     fields = tuning.fields_of(override)
     if override.tile:
         fields["tile"] = "{}x{}".format(*override.tile)

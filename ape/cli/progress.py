@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 def counted(items: Iterable[T], total: int, unit: str, wanted: bool | None) -> Iterable[T]:
-    """The items, under a bar that goes when their loop ends. With `wanted` None, it is for a terminal only."""
+    """Wrap the items in a bar that goes when their loop ends. With `wanted` None, only a terminal gets one."""
     if wanted or (wanted is None and sys.stderr.isatty()):
         try:
             from tqdm import tqdm

@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    """The program's exceptions pass through, so that the interpreter ends as it would have without ape."""
+    """Run the program. Its exceptions pass through, so that the interpreter ends as it would have without ape."""
     words = options.program[1:] if options.program[:1] == ["--"] else options.program
     if not words:
         options.refuse("run needs a script, or -m and a module")
@@ -52,7 +52,7 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _as_main(*arguments: str | bool) -> Callable[[], object]:
-    """What the interpreter itself calls. The public functions would take `__main__` away again before threads end."""
+    """Return the call that `python -m` makes. runpy's public functions would remove `__main__` before threads end."""
     return partial(runpy._run_module_as_main, *arguments)  # type: ignore[attr-defined]
 
 

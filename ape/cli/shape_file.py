@@ -57,7 +57,7 @@ def _names(cells: list[str]) -> list[str]:
 
 
 def _table(text: str) -> tuple[list[str], _Rows]:
-    """The header is the first row that names all three sides. It also tells the delimiter."""
+    """Return the header and the rows below it. The header is the first row that names m, n and k, by any delimiter."""
     for delimiter in _DELIMITERS:
         rows = _rows(text, delimiter)
         for _, cells in rows:
@@ -91,7 +91,7 @@ def _shapes(names: list[str], rows: _Rows, warn: Callable[[str], None]) -> list[
 
 
 def _ends_in_sums(sizes: list[Size]) -> bool:
-    """A total may have any label or none. Square sweeps such as 1000, 2000, 3000 add up by chance."""
+    """Whether the last row totals the others, with any label. Square sweeps such as 1000, 2000, 3000 do not count."""
     *above, last = sizes
     return len(above) > 1 and len(set(last)) > 1 and last == tuple(map(sum, zip(*above, strict=True)))
 

@@ -29,7 +29,7 @@ class Verdict:
     winner: Override | None  # None where the model's choice stands
     model_seconds: float
     seconds: float
-    rejected: int  # faster than the model, but less accurate than the contract
+    rejected: int  # how many choices beat the model's, but broke the contract
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -77,7 +77,7 @@ def _hopper(wanted: str | int | None) -> Place:
 
 
 def _tune(place: Place, size: Size, layouts: Sequence[str], choices: Sequence[Override], budget: float) -> Verdict:
-    """One entry serves every layout, so the time is their mean."""
+    """Find the best choice for one size, by its mean time over the layouts, since one entry serves them all."""
     timed = [Trial(place, size, "normal", layout) for layout in layouts]
     checked = [*timed, *(Trial(place, size, "uniform", layout) for layout in layouts)]
     limits = [validation.contract(size, trial.error("native")) for trial in checked]
@@ -96,7 +96,7 @@ def _tune(place: Place, size: Size, layouts: Sequence[str], choices: Sequence[Ov
 def contest(
     choices: Sequence[Override], seconds: Callable[[Override], float], is_accurate: Callable[[Override], bool]
 ) -> Verdict:
-    """Time each once, then the best accurate ones again, in turn with the model's, so that drift hits all alike."""
+    """Time each choice once, then the best accurate ones in turn with the model's, so that drift hits all alike."""
     first = {override: seconds(override) for override in (UNTUNED, *choices)}
     finalists, rejected = [UNTUNED], 0
     for override in itertools.takewhile(lambda x: x != UNTUNED, sorted(first, key=first.__getitem__)):

@@ -7,13 +7,13 @@ from ape.arrays import ceil_div, round_up
 from ape.costs.cards import Card
 from ape.problem import Attention
 
-_SMS = 132  # of the H200, whose rates these are
+_SMS = 132  # the H200's multiprocessors: the rates here are that card's
 _LAUNCHES = 6e-6
 _JOB = 3e-6  # starting and finishing 128 queries
 
 
 def _sweeps(problem: Attention, rows: int, slots: int, per_key: float, start: float) -> float:
-    """Blocks of `rows` queries, `slots` at a time, each of which goes over its keys."""
+    """Return the time for blocks of `rows` queries, `slots` at a time, to go over their keys."""
     blocks = problem.heads * problem.group * ceil_div(problem.queries, rows)
     longest = round_up(min(problem.keys, problem.queries) if problem.is_causal else problem.keys, 64)
     mean = (longest + min(rows, longest)) / 2 if problem.is_causal else longest
@@ -29,14 +29,14 @@ def fused(card: Card, problem: Attention) -> float:
 
 
 def vendors_fused(card: Card, problem: Attention) -> float:
-    """PyTorch's memory-efficient kernel, which pads a head to 64 or to 128."""
+    """Return the time of PyTorch's memory-efficient kernel, which pads a head to 64 or to 128."""
     width, rate = (64, 36e12) if problem.width <= 64 else (128, 46e12)
     per_key = 4 * 64 * width / (rate / _SMS * card.rates.tensor_per_sm)
     return _sweeps(problem, 64, card.sms, per_key, 0.3e-6)
 
 
 def vendors_composed(card: Card, problem: Attention) -> float:
-    """A dozen kernels over whole matrices of scores, with a copy of the keys and values for each head of queries."""
+    """Return the time of a dozen kernels over all the scores, with the keys and values copied for each query head."""
     keys = problem.heads * problem.group * problem.keys
     scores, widths = keys * problem.queries, problem.k.shape[-1] + problem.v.shape[-1]
     moved = 4 * (6 * scores + 3 * keys * widths)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-# The H200's, on which the cost models were fitted.
+# The figures of the H200, on which the cost models were fitted.
 _SMS, _CLOCK, _BANDWIDTH = 132, 1.98e9, 4.8e12
 
 SHARED_BYTES = 227 << 10  # the most shared memory that a block can have on Hopper
@@ -22,7 +22,7 @@ class _PerCycle(NamedTuple):
     fp64: float  # on the tensor cores, where those are faster
 
 
-_GEFORCE = _PerCycle(1, 1 / 8, 1 / 4, 1 / 64)  # as which any card counts that is not listed
+_GEFORCE = _PerCycle(1, 1 / 8, 1 / 4, 1 / 64)  # also the default for a card that is not listed
 _BY_CAPABILITY = {
     (8, 0): _PerCycle(1 / 2, 1 / 2, 1 / 2, 1 / 2),
     (9, 0): _PerCycle(1, 1, 1, 1),
@@ -42,7 +42,7 @@ _BY_NAME = {
 class Rates(NamedTuple):
     """A card's rates, relative to an H200's."""
 
-    fp32: float  # of the whole card, as are the next four
+    fp32: float  # this and the next four are the whole card's
     tensor: float
     int8: float
     fp64: float
@@ -79,7 +79,7 @@ class Card:
 
     @property
     def has_clusters(self) -> bool:
-        """Thread block clusters, and overlapping launches, which came with them."""
+        """Whether the card has thread block clusters, and the overlapping launches that came with them."""
         return self.capability >= (9, 0)
 
     @cached_property

@@ -16,10 +16,10 @@ _US = 1e-6
 # The packed main loop's rate, relative to the largest tile's, by the tile's rows and columns and the cluster's size.
 TILE_EFFICIENCY = {(256, 128, 2): 1.0, (128, 128, 2): 0.95, (128, 64, 2): 0.85, (256, 128, 1): 0.9, (256, 64, 1): 0.7}
 POINTWISE_MARGIN = 1.25  # the streamed kernel's estimate is this much too low for a short k
-LEAST_SLICE_LINES = 16  # of k, that repay a plane
-INVARIANT_PLANES_K = 32768  # planes cost many rows dearly, so under batch invariance a shorter k gets none
-BUSY_THREADS = 1 << 18  # that keep a large GPU busy
-LEAST_WORK_FOR_FALLBACK = 1 << 34  # in terms. Its idle launches then take under 3% of the time.
+LEAST_SLICE_LINES = 16  # the fewest lines of k for which a split-k slice repays its plane
+INVARIANT_PLANES_K = 32768  # under batch invariance a shorter k gets no planes, which are slow for many rows
+BUSY_THREADS = 1 << 18  # enough threads to keep a large GPU busy
+LEAST_WORK_FOR_FALLBACK = 1 << 34  # terms. From here on, the fallback's idle launches take under 3% of the time.
 FALLBACK_OVER_REPAIR = 0.6  # the time of fp32b, with its packing, over that of FP64
 LEAST_K_FOR_FALLBACK = 64  # below it, writing the result takes longer than multiplying in FP64
 
@@ -29,7 +29,7 @@ class Streaming(NamedTuple):
 
     start_and_finish: float
     step: float
-    reading: float  # of the whole operands
+    reading: float  # the time to read both operands whole
 
     def seconds(self, waves: int, steps: int) -> float:
         """Return the time of blocks that each take these many steps along k."""
@@ -38,7 +38,7 @@ class Streaming(NamedTuple):
 
 
 def streaming(rates: Rates, kernel: str, width: int, used: int, ragged: bool, n_bytes: int) -> Streaming:
-    """Each block finishes `used` of its tile's `width` columns."""
+    """Return the times of a streaming kernel whose blocks each finish `used` of their tile's `width` columns."""
     if kernel == "streamed":
         start_and_finish = 2.3 + 0.026 * width + 0.005 * used
         step = 0.3 + 0.0066 * width / rates.tensor_per_sm + 0.31 * ragged  # ragged rows are copied value by value
@@ -58,19 +58,19 @@ def add_planes(rates: Rates, planes: int, entries: int) -> float:
 
 
 def tile_work(tile: tuple[int, int, int], products: int, is_sliced: bool) -> float:
-    """For each entry of a tile, in products of one line. Starting and finishing take 12, or 48 by way of planes."""
+    """Return the work per entry of a tile, in products of a line. Its start and finish count 12, or 48 if sliced."""
     return products / TILE_EFFICIENCY[tile] + (48 if is_sliced else 12)
 
 
 def packed(rates: Rates, *, pack_bytes: int, work: float, k: int, entries: int, has_fallback: bool) -> float:
-    """`work` is the busiest block's, in the units of `tile_work`."""
+    """Return the time to pack and multiply. `work` is the busiest block's, in the units of `tile_work`."""
     launches = 8 + 4.5 * has_fallback + 0.25e-3 * min(k, 8192)
     moving = (0.45e-6 * pack_bytes + 2.55e-6 * entries) / rates.memory
     return (launches + moving + 8.3e-6 * work / rates.tensor_per_sm) * _US
 
 
 def gathering(rates: Rates, *, in_windows: int, skipping: int, filter_bytes: int, interleaved: int) -> float:
-    """What a convolution takes beyond `packed`, which reads and writes along rows.
+    """Return the time that a convolution takes beyond `packed`, which reads and writes along rows.
 
     It gathers some values as windows of separate channels, and some `skipping` their neighbours. Its `interleaved`
     entries share their sectors with those of another launch.
@@ -79,12 +79,12 @@ def gathering(rates: Rates, *, in_windows: int, skipping: int, filter_bytes: int
 
 
 def gathering_long_windows(rates: Rates, n_bytes: int, is_channels_last: bool) -> float:
-    """The same for the windows of a weight's gradient, from its operands' bytes and theirs."""
+    """Return the time beyond `packed` for a weight's gradient. `n_bytes` counts its operands and its windows."""
     return 14e-6 + (1.5e-12 if is_channels_last else 0.7e-12) * n_bytes / rates.memory
 
 
 def around_lanes(rates: Rates, *, scanned_bytes: int, scattered: int) -> float:
-    """The same by lanes, which scan their operands first, and may write their entries one to a sector."""
+    """Return the time beyond `packed` for lanes, which scan their operands first and may write one entry a sector."""
     return 45e-6 + (scanned_bytes / 3.7e12 + 11e-12 * scattered) / rates.memory
 
 
@@ -99,18 +99,18 @@ def expand(rates: Rates, n_bytes: int) -> float:
 
 
 def transpose(rates: Rates, n_bytes: int) -> float:
-    """Of the plain copy kernel, when it reads across the rows."""
+    """Return the time of the plain copy kernel, when it reads across the rows."""
     return 3e-6 + 2e-12 * n_bytes / rates.memory
 
 
 def passes(rates: Rates, casts: list[int], finished: list[int]) -> float:
-    """Of the passes that widen operands with these many values, and that finish results with these many entries."""
+    """Return the time to widen operands with these many values, and to finish results with these many entries."""
     moved = [12 * size for size in casts] + [8 * size for size in finished]
     return sum(2e-6 + n_bytes / (3e12 * rates.memory) for n_bytes in moved)
 
 
 def sgemm(rates: Rates, problem: Problem) -> float:
-    """A complex product is four real ones, but has only twice the bytes."""
+    """Return cuBLAS's time in FP32. A complex product is four real ones, but has only twice the bytes."""
     m, n, k, parts = problem.m, problem.n, problem.k, 1 + problem.is_complex
     megabytes = 4e-6 * parts * problem.matrices * ((m + n) * k + m * n) / rates.memory
     if min(m, n) == 1:
@@ -120,21 +120,21 @@ def sgemm(rates: Rates, problem: Problem) -> float:
 
 
 def dgemm(rates: Rates, problem: Problem) -> float:
-    """On a good day, since what it is weighed against is easier to predict."""
+    """Return cuBLAS's time in FP64 at its best, since the emulation that it is weighed against varies less."""
     m, n, k, parts = problem.m, problem.n, problem.k, 1 + problem.is_complex
     summing = 2 * parts**2 * problem.matrices * m * n * k / (57e12 * rates.fp64)
     return 3e-6 + max(summing, 8 * parts * problem.matrices * ((m + n) * k + m * n) / (4e12 * rates.memory))
 
 
 def around_residues(rates: Rates, *, values: int, entries: int, k: int, pieces: int, launches: int) -> float:
-    """Scanning and packing these many values, and combining these many entries. Each part of a complex one counts."""
+    """Return the time to scan and pack `values` and to combine `entries`. A complex number counts as two."""
     packing = values * max((16 + pieces) / (3.5e12 * rates.memory), 8 / (15e12 * rates.fp64))
     combining = entries * max((8 + pieces) / (3.4e12 * rates.memory), 50 / (15e12 * rates.fp64))
     return launches * 2e-6 + 4e-9 * k + packing + combining
 
 
 def residue_products(rates: Rates, *, waves: int, k: int) -> float:
-    """Of blocks that each multiply a tile of one plane."""
+    """Return the time of waves of blocks that each multiply a tile of one plane."""
     return waves * (1e-6 + 5.9e-9 * k / rates.tensor_per_sm)
 
 
@@ -143,10 +143,10 @@ def residues_on_cublas(rates: Rates, *, entries: int, k: int, products: int) -> 
 
 
 def dots(rates: Rates, problem: Problem, *, loads: int, serial: int, is_scattered: bool) -> float:
-    """Of plain FP64 sums, whose threads load these many values in all, and each `serial` of one operand."""
+    """Return the time of plain FP64 sums. The threads load `loads` values in all, and `serial` each of one operand."""
     moved = (problem.a.nbytes + problem.b.nbytes) * (1 + is_scattered) + problem.out.nbytes
     busy = (loads + 4 * problem.out.size) / (1.5e12 * rates.fp32)
-    summing = 2 * (problem.out.size * problem.k + loads) / (67e12 * rates.fp64)  # each load is widened by that unit too
+    summing = 2 * (problem.out.size * problem.k + loads) / (67e12 * rates.fp64)  # the FP64 unit widens each load too
     return 3e-6 + max(moved / (3.5e12 * rates.memory), busy, summing, 4e-8 * serial)
 
 
@@ -156,7 +156,7 @@ def hgemm(rates: Rates, problem: Problem) -> float:
 
 
 def convolve_wide(rates: Rates, *, windows: int, width: int, k: int, is_scattered: bool) -> float:
-    """For threads that each take `width` output channels of a window."""
+    """Return the time of a direct convolution whose threads each take `width` output channels of a window."""
     step = max(5.7e-14 * width + 4e-13, 4e-12 * is_scattered)
     return 5e-6 + max(windows * (1.2e-11 + 2.7e-13 * width + k * step) / rates.fp32, 1.5e-7 * k)
 

@@ -24,17 +24,17 @@ _LONG_THIN_MARGIN, _LONG_CALL = 1.4, 60e-6
 _FP64_MARGIN = 1.15  # hard data is multiplied in FP64 after all, and by a slower kernel than cuBLAS's
 CONVOLUTION_MARGIN = 1.1  # against cuDNN
 _MARGIN_SECONDS = 1.5e-6
-_LITTLE_FP64_MARGIN = 1.5  # on such a card, hard data would cost far more than easy data gains
+_LITTLE_FP64_MARGIN = 1.5  # on a card with slow FP64, repairing hard data costs far more than easy data gains
 
-# A framework's call that is routed: reaching ape from the framework's kernel, and the whole of one that is handed back.
+# The host's time for a routed call to reach ape from the framework's kernel, and for a whole call that is handed back.
 _ROUTING = {"product": 9e-6, "convolution": 14e-6}
 _HANDED_BACK = {"product": 20e-6, "convolution": 35e-6}
 _ATTENTION, _FUSED_ATTENTION, _COMPOSED_ATTENTION = 49e-6, 35e-6, 130e-6  # whole calls: ours, and those handed back
-CALLBACK = 100e-6  # from XLA, which also ends a fusion and a command buffer there
+CALLBACK = 100e-6  # a call from XLA into Python, which also ends a fusion and a command buffer
 LEAST_ROUTED_FLOPS = 10**8  # a smaller call takes the device less time than it takes the host
-PLANNING, PLANNING_ATTENTION = 8e-3, 1e-3  # of a new shape
-PLANNING_ALLOWANCE = 2.0  # that routing may spend on new shapes before it has saved anything,
-PLANNING_PER_FLOP = 0.02 / 5e13  # and after that, 2% of the time of the calls that wait for their plans
+PLANNING, PLANNING_ATTENTION = 8e-3, 1e-3  # the time to plan a new shape
+PLANNING_ALLOWANCE = 2.0  # seconds that routing may spend on new shapes before it has saved anything
+PLANNING_PER_FLOP = 0.02 / 5e13  # after that it may spend 2% of the time of the calls that wait for their plans
 
 
 class Estimate(NamedTuple):
@@ -49,7 +49,7 @@ class Estimate(NamedTuple):
         return cls._make(map(sum, zip(cls(0), *parts, strict=True)))
 
     def after(self, seconds: float) -> "Estimate":
-        """With one more launch, which takes this long."""
+        """Return the estimate with one more launch, which takes this long."""
         return self._replace(device=self.device + seconds, launches=self.launches + 1)
 
     @property
@@ -57,7 +57,7 @@ class Estimate(NamedTuple):
         return _CALL + _LAUNCH * self.launches + _GEMM * self.gemms + _WORKSPACE * (self.launches > 1 or self.gemms > 0)
 
     def seconds(self, problem: Problem, margin: float = 1) -> float:
-        """Of each call among many. The host queues one while the device runs another, so the slower sets the pace."""
+        """Return the time of one call among many. The host and the device overlap, so the slower sets the pace."""
         return max(margin * self.device, self.host * problem.counts_host)
 
 
@@ -76,7 +76,7 @@ def _card_margin(card: Card) -> float:
 
 
 def sgemm_margin(problem: Problem, native: float) -> float:
-    """For a product that SGEMM should finish in `native` seconds."""
+    """Return the factor by which emulation must win a product that SGEMM should finish in `native` seconds."""
     side, is_long = min(problem.m, problem.n), native >= _LONG_CALL
     if side < 16:
         return _LONG_THIN_MARGIN if is_long else _THIN_MARGIN
@@ -91,13 +91,13 @@ def emulation_pays(problem: Problem, emulated: Estimate, native: Estimate, card:
 
 
 def routing_gain(operation: str, ours: Estimate, theirs: float, card: Card) -> float:
-    """What the device saves, less what the host loses. Whichever of them bounds the program, it must not be slower."""
+    """Return what the device saves, less what the host loses. Whichever bounds the program, it must not be slower."""
     host, saved = ours.host + _ROUTING[operation], theirs - _card_margin(card) * ours.device - _MARGIN_SECONDS
     return 0 if host > theirs else saved - max(host - _HANDED_BACK[operation], 0)
 
 
 def attention_gain(ours: float, theirs: float, is_composed: bool, card: Card) -> float:
-    """The same from the device's times, where PyTorch's attention is one kernel or `is_composed` of many."""
+    """Return what routing attention saves, from the device's times. PyTorch's is one kernel, unless `is_composed`."""
     host, ours = _COMPOSED_ATTENTION if is_composed else _FUSED_ATTENTION, _card_margin(card) * ours
     if theirs - ours <= max(_ATTENTION - host, 0):
         return 0

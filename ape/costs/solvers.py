@@ -17,12 +17,12 @@ class Leaves(NamedTuple):
 
 
 ON_A_GPU, ON_THE_HOST = Leaves(4096, 512, 1024), Leaves(128, 64, 64)
-PLANS = 16  # that a new size takes, roughly
+PLANS = 16  # roughly how many products a solver must plan for a new size
 
 # The least n, by operation. A "refined" solve is one in float64 from factors in float32. The others are in float32:
 # in float64 the products gain too little on random matrices to make up for what they lose on graded ones.
 OPERATIONS = {"cholesky": 8000, "triangular": 1024, "lu": 13000, "refined cholesky": 14000, "refined lu": 15000}
-_LEAST_COLUMNS, _LEAST_ENTRIES = 4096, 6000**2  # of a triangular solve's right-hand sides
+_LEAST_COLUMNS, _LEAST_ENTRIES = 4096, 6000**2  # the least right-hand sides that repay a triangular solve
 _REFINED_SHARE = 256  # each step of refinement solves and multiplies again, so a column needs these many rows
 
 

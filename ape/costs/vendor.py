@@ -1,4 +1,4 @@
-"""cuDNN's time for a convolution in FP32, on a day as good as one in ten.
+"""cuDNN's time for a convolution in FP32, as fast as it is in the best tenth of cases.
 
 The constants come from random layers of every form on an H200, with cuDNN's autotuner on.
 """
@@ -15,7 +15,7 @@ _METHODS = {
     "x": ((43, 0.55), (38, 0.45), (40, 0.5), (140, 0.5)),
     "weight": ((35, 0.55), (35, 0.35), (200, 1.9), (160, 1.9)),
 }
-_FFT_RATE, _FFT_LEAST = 130, 32  # that the forward pass reaches with at least these many images and channels
+_FFT_RATE, _FFT_LEAST = 130, 32  # the forward pass reaches this rate with at least these many images and channels
 
 
 def cudnn(rates: Rates, forward: Sliding, role: str) -> float:

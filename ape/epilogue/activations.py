@@ -18,7 +18,7 @@ _erfc: Function = np.vectorize(math.erfc, otypes=[np.float64])
 
 @dataclass(frozen=True)
 class Activation:
-    code: int  # in the kernels
+    code: int  # its number in the kernels
     value: Function
     slope: Function
 
@@ -41,7 +41,7 @@ def _tanh_gate_slope(x: Doubles) -> Doubles:
 
 
 def _gated(code: int, gate: Function, gate_slope: Function) -> Activation:
-    """z times gate(z)."""
+    """Return the activation z * gate(z)."""
 
     def value(z: Doubles) -> Doubles:
         return np.where(z < -_REACH, 0, z * gate(np.clip(z, -_REACH, _REACH)))

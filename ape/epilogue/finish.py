@@ -17,7 +17,7 @@ from ape.formats import TF32
 class Epilogue:
     """With z = alpha * sum + bias, the result is activation(z) + c, or z * activation'(grad_at) + c."""
 
-    bias: Geometry | None = None  # of the result's shape, as is grad_at
+    bias: Geometry | None = None  # this and `grad_at` have the result's shape
     grad_at: Geometry | None = None
     activation: str | None = None
     rounds_to_tf32: bool = False
@@ -38,7 +38,7 @@ def overflow_error(dtype: np.dtype) -> ApeOverflowError:
 
 
 def _times(scalar: complex, x: NDArray[Any]) -> NDArray[Any]:
-    """A real scalar multiplies part by part, since as a complex one it would turn an infinity into NaN."""
+    """Scale a complex array. A real scalar multiplies part by part, or it would turn an infinity into NaN."""
     if scalar == 1:
         return x
     z = x.astype(np.complex128)

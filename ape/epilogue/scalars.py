@@ -29,7 +29,7 @@ def scalar(value: object, name: str, dtype: np.dtype) -> Any:
 
 
 def _complex_scalar(value: object, name: str, part: np.dtype) -> complex:
-    """It is a float, unless it has an imaginary part."""
+    """Round each part of the scalar. The result is a float unless it has an imaginary part."""
     if not isinstance(value, numbers.Complex):
         raise ApeTypeError(f"`{name}` must be a number, not {type(value).__name__}.")
     real, imaginary = (_float_scalar(x, name, part) for x in (value.real, value.imag))

@@ -19,12 +19,12 @@ Solver = Callable[[Any], Any]  # from b to a new x
 
 
 def _half(n: int, leaf: int) -> int:
-    """Whole tiles of a product, where the leaves are that large."""
+    """Return about half of n, rounded up to whole tiles of a product where the leaves are that large."""
     return round_up(n // 2, min(leaf // 2, 256))
 
 
 def _exchanges(pivots: list[int]) -> dict[int, int]:
-    """For each row that LAPACK's exchanges touch, the row that ends up there."""
+    """Map each row that LAPACK's exchanges touch to the row that ends up there."""
     sources: dict[int, int] = {}
     for row, other in enumerate(pivots):
         sources[row], sources[other] = sources.get(other, other), sources.get(row, row)
@@ -85,7 +85,7 @@ class Blocked:
         return solve
 
     def factorise(self, a: Any, factor: Any) -> None:
-        """Write Cholesky's lower factor, and zeros above it."""
+        """Write Cholesky's lower factor, and zeros above it. The recursion skips this, so an override runs once."""
         self._factorise(a, factor)
 
     def _factorise(self, a: Any, factor: Any) -> None:
@@ -117,7 +117,7 @@ class Blocked:
             x[...] = self.routines.solve_triangular(a, x, lower, unit)
 
     def _subtract(self, c: Any, a: Any, b: Any) -> None:
-        """c -= a @ b, which is fastest along the rows of c."""
+        """Do c -= a @ b, transposed if need be, since a product writes fastest along the rows of c."""
         if view_of(c, "c").geometry.is_column_major:
             c, a, b = c.T, b.T, a.T
         gemm = gemm_fp32 if c.itemsize == 4 else gemm_fp64

@@ -33,7 +33,7 @@ class Method:
         self.matrix, self.algo, self.engine = matrix, algo, engine
 
     def blocked(self, operation: str, columns: int = 0, algo: Algo | None = None) -> Blocked | None:
-        """Naming an engine or a scheme asks for ape's products, whatever the speed."""
+        """Return the blocked solvers if they pay, or if the call names an engine or a scheme."""
         algo = algo or self.algo
         if len(self.matrix.shape) > 2 or algo is Algo.NATIVE:
             return None

@@ -19,7 +19,7 @@ _lock = threading.Lock()  # the filters of warnings are the whole process's
 
 @contextlib.contextmanager
 def _raising(error: ApeLinAlgError) -> Iterator[None]:
-    """By default CuPy does not wait to see whether a routine has failed."""
+    """Raise `error` if a routine fails in this block. By default CuPy does not wait to find out."""
     try:
         with cupyx.errstate(linalg="raise"):
             yield

@@ -15,9 +15,9 @@ _lock = threading.Lock()
 
 @contextlib.contextmanager
 def _cusolver() -> Iterator[None]:
-    """PyTorch would send a tall panel to MAGMA, which is far slower. The setting is the whole process's."""
+    """Prefer cuSOLVER, in the whole process. PyTorch would send a tall panel to MAGMA, which is far slower."""
     choose = torch.backends.cuda.preferred_linalg_library
-    with _lock, warnings.catch_warnings(action="ignore", category=UserWarning):  # that the setting is experimental
+    with _lock, warnings.catch_warnings(action="ignore", category=UserWarning):  # "the setting is experimental"
         before = choose()
         choose("cusolver")
         try:
@@ -30,7 +30,7 @@ class Torch(Routines):
     library = torch
 
     def empty(self, like: Any, dtype: Any = None, by_columns: bool = False) -> Any:
-        if by_columns:  # and no view, which autograd would treat in its own way
+        if by_columns:  # not as a transposed view, which autograd would treat in its own way
             return like.new_empty_strided(like.shape, (1, len(like)), dtype=dtype)
         return like.new_empty(like.shape, dtype=dtype)
 

@@ -14,10 +14,10 @@ from ape.errors import ApeLinAlgError
 from ape.linalg.blocked import Blocked, Solver
 
 _ROUNDOFF, _TINY = 2.0**-53, 2.0**-1022
-_WORST_FACTOR = 0.25  # by which each step must cut the error
+_WORST_FACTOR = 0.25  # each step must cut the error to this share of the last
 _SLOWDOWN_AT_ROUNDOFF = 100  # a factor this much worse than the last means that the residual's rounding dominates
 
-Blocks = list[tuple[slice, slice, Any]]  # of a matrix: their rows, their columns and their values
+Blocks = list[tuple[slice, slice, Any]]  # a matrix as blocks, each with its rows, its columns and its values
 
 
 def _blocks(blocked: Blocked, a: Any, is_positive: bool) -> Blocks:

@@ -11,7 +11,7 @@ from ape.errors import ApeLinAlgError
 
 
 class Routines(ABC):
-    """None of them changes its arguments. All but `lu` take batches, of equal shapes, and raise the errors below."""
+    """A framework's solvers. None changes its arguments, all but `lu` take equal batches, and errors are as below."""
 
     library: Any
 
@@ -23,15 +23,15 @@ class Routines(ABC):
 
     @abstractmethod
     def cholesky(self, a: Any) -> Any:
-        """The lower factor, from the lower triangle."""
+        """Return the lower factor, from the lower triangle."""
 
     @abstractmethod
     def solve_triangular(self, a: Any, b: Any, lower: bool, unit: bool) -> Any:
-        """It need not check the diagonal."""
+        """Return the x with a @ x = b. It need not check the diagonal for zeros."""
 
     @abstractmethod
     def lu(self, panel: Any) -> tuple[Any, list[int]]:
-        """Both factors in one matrix, and the row that each row was exchanged with, counted from 0."""
+        """Return both factors in one matrix, and the row that each row was exchanged with, counted from 0."""
 
     @abstractmethod
     def solve(self, a: Any, b: Any) -> Any: ...

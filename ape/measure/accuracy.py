@@ -16,20 +16,20 @@ _ZERO, _LEAST = np.float64(0), np.float64(2.0**-149)
 
 @dataclass(frozen=True)
 class Error:
-    """For floats, both are infinite unless the result has FP64's infinities and NaNs, and no others."""
+    """A result's error. For floats it is infinite unless the result has FP64's infinities and NaNs, and no others."""
 
     frobenius: float  # relative
     worst: float  # the largest of any entry, in units of u times that entry of |A||B|
 
 
 def relative_error(result: Any, exact: Any) -> float:
-    """In the Frobenius norm, for two real or complex arrays of any shape."""
+    """Return the relative error in the Frobenius norm, for two real or complex arrays of any shape."""
     exact = _widened(exact)
     return _frobenius(_distance(result, exact), exact)
 
 
 class Reference:
-    """a @ b in FP64. With `allows_underflow`, `worst` passes over what the contract allows every entry besides."""
+    """a @ b in FP64. With `allows_underflow`, `worst` ignores errors within the contract's allowance for underflow."""
 
     def __init__(self, a: Any, b: Any, result: DTypeLike = np.float32, *, allows_underflow: bool = True) -> None:
         xp, limits = _library(a), float_limits(result)
@@ -94,7 +94,7 @@ class IntegerReference:
 
 @np.errstate(all="ignore")
 def _distance(result: Any, exact: Any) -> Any:
-    """Of each entry. It is zero between equal infinities, and between NaNs."""
+    """Return each entry's absolute error, which is zero between equal infinities, and between NaNs."""
     xp, result = _library(exact), _widened(result)
     return xp.where((result == exact) | (xp.isnan(result) & xp.isnan(exact)), _ZERO, abs(result - exact))
 
@@ -109,7 +109,7 @@ def _frobenius(distance: Any, exact: Any) -> float:
 
 
 def _widened(x: Any) -> Any:
-    """To float64 or complex128. CuPy's own conversion flushes subnormals, so those are rebuilt from their bits."""
+    """Convert to float64 or complex128. CuPy's cast flushes subnormals, so those are rebuilt from their bits."""
     xp = _library(x)
     if xp.__name__ == "torch":
         return x.to(xp.promote_types(x.dtype, xp.float64))

@@ -11,12 +11,12 @@ from ape.measure.dtypes import FP32, Types
 
 LAYOUTS = ("NN", "NT", "TN", "TT")
 
-Pair = tuple[Any, ...]  # A's and B's
+Pair = tuple[Any, ...]  # the arrays A and B
 
-_MOST_ENTRIES = 2**48  # past any memory, and short of where array libraries report something other than that
+_MOST_ENTRIES = 2**48  # more than any memory, yet few enough that array libraries still raise MemoryError
 _OUTLIERS = 8
 _BLOCKS = 16
-_DIMENSIONS, _LENGTH_SCALE = 8, np.float32(0.5)  # of a kernel matrix
+_DIMENSIONS, _LENGTH_SCALE = 8, np.float32(0.5)  # the points and the width of a Gaussian kernel
 _HALF_BAND, _DENSITY = np.float32(0.05), np.float32(0.01)
 _SUBNORMAL_BITS = int(np.float32(1e-42).view(np.int32))
 
@@ -93,7 +93,7 @@ def _softmax(source: _Source) -> Pair:
 
 
 def _triangular(source: _Source) -> Pair:
-    """Both are lower triangular, so half of the result is exactly zero."""
+    """A and B are lower triangular, so half of the result is exactly zero."""
     a, b = _normal(source)
     return source.xp.tril(a), source.xp.tril(b)
 
@@ -122,7 +122,7 @@ def _below_diagonal(x: Any, xp: Any) -> Any:
 
 
 def _banded(source: _Source) -> Pair:
-    """Both are zero outside a band about the diagonal, and so is most of the result."""
+    """A and B are zero outside a band about the diagonal, and so is most of the result."""
     xp = source.xp
     return tuple(xp.where(abs(_below_diagonal(x, xp)) <= _HALF_BAND, x, np.float32(0)) for x in _normal(source))
 
@@ -146,7 +146,7 @@ def _opposed(source: _Source) -> Pair:
 
 
 def _blocks(source: _Source) -> Pair:
-    """Block diagonal, with a 1e-42 in every row and column: each has a loss, and most of the result is zero."""
+    """A and B are block diagonal, so most of the result is zero. Every row and column loses a 1e-42 to underflow."""
     xp = source.xp
 
     def block_diagonal(x: Any) -> Any:
@@ -217,7 +217,7 @@ def operands(kind: str, size: Size, xp: Any, types: Types = FP32) -> Pair:
 
 
 def _in_doubles(kind: Callable[[_Source], Pair], source: _Source, dtype: np.dtype) -> Pair:
-    """Each part is drawn in FP32, and unless it is a whole number, its other bits are filled in."""
+    """Draw each part in FP32, and fill in the low bits of each value that is not a whole number."""
     results = [source.xp.empty(shape, dtype) for shape in source.shapes]
     for part in ("real", "imag") if dtype.kind == "c" else ("real",):
         for result, x in zip(results, kind(source), strict=True):
@@ -226,5 +226,5 @@ def _in_doubles(kind: Callable[[_Source], Pair], source: _Source, dtype: np.dtyp
 
 
 def laid_out(a: Any, b: Any, layout: str) -> Pair:
-    """The same matrices, where each that `layout` marks T is the transpose of a row-major array."""
+    """Return A and B, with each that `layout` marks T stored as the transpose of a row-major array."""
     return tuple(x.T.copy(order="C").T if letter == "T" else x for x, letter in zip((a, b), layout, strict=True))

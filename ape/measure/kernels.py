@@ -45,7 +45,7 @@ def delay(gpu: Gpu, seconds: float, stream: int) -> None:
 def launcher(
     gpu: Gpu, kernel: Kernel, blocks: int, threads: int, words: Sequence[int], stream: int
 ) -> Callable[[], None]:
-    """Queues a kernel that takes the words as one struct, or one by one. It never overlaps its predecessor."""
+    """Return a function that queues the kernel, with no overlap. The words are its arguments, or their one struct."""
     gpu.load([kernel])
     function, launch, values = gpu.function(kernel, 0), gpu.cuda.cuLaunchKernel, array("q", words)
     pointers = array("Q", (values.buffer_info()[0] + 8 * i for i in range(len(values))))

@@ -42,7 +42,7 @@ CPU = Place(f"{platform.machine()} CPU", np, "NumPy")
 
 
 def gpu(ordinal: int = 0) -> Place:
-    """A GPU, or an `UnavailableError` that says why it cannot be measured."""
+    """Return a GPU, or raise an `UnavailableError` that says why it cannot be measured."""
     if reason := _absence(ordinal) or device.refusal(ordinal):
         raise UnavailableError(reason)
     try:
@@ -59,7 +59,7 @@ def _absence(ordinal: int) -> str | None:
 
 
 def best_place() -> tuple[Place, str | None]:
-    """The GPU, or else the CPU and the reason."""
+    """Return the first GPU, or else the CPU and the reason that no GPU can be measured."""
     try:
         return gpu(), None
     except UnavailableError as error:

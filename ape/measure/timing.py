@@ -13,8 +13,8 @@ BUDGET = 0.15
 CLOCKS = {"events": "events", "wall": "the wall clock", "queued": "events, without the host's time"}
 
 _TICK = 1e-7  # the least that a measurement takes: a clock may not tick during a tiny call
-_QUEUE = 32  # calls, whose launches fit the driver's queue
-_HOST_SECONDS = 1e-4  # for one call: a first guess, which grows until it is enough
+_QUEUE = 32  # calls in a batch, few enough that their launches fit the driver's queue
+_HOST_SECONDS = 1e-4  # a first guess at the host's time for one call, which `_PATIENCE` multiplies until it is enough
 _PATIENCE = (1, 4, 16, 64, 256)
 
 Step = Callable[[], Any]
@@ -59,7 +59,7 @@ def wall_seconds(step: Step, wait: Step = lambda: None, calls: int = 1) -> float
 
 
 def sustained_seconds(step: Step, wait: Step, budget: float, fewest: int) -> float:
-    """`wall_seconds` over about `budget` seconds. One call compiles and allocates, and `fewest` more set the count."""
+    """Return `wall_seconds` over about `budget` seconds. One call warms up, and `fewest` more set the count."""
     step()
     return wall_seconds(step, wait, max(fewest, round(budget / wall_seconds(step, wait, fewest))))
 

@@ -20,7 +20,7 @@ from ape.measure.timing import Step
 
 NAIVE = "naive"
 
-_POISON = 0xF7  # in each byte. An entry left unwritten is then wrong on any data, which a NaN would not be.
+_POISON = 0xF7  # fills the result's bytes, so that an unwritten entry is wrong on any data. A NaN might be right.
 _UNCHECKED = Error(math.nan, math.nan)
 
 
@@ -83,7 +83,7 @@ class Trial:
             return self._measure(cast_first if self.peer_casts else partial(matmul, *self._operands, out=out), budget)
 
     def step(self, algo: str, engine: str | None = None) -> Step:
-        """One whole call."""
+        """Return a function that makes one whole call."""
         a, b, out = *self._operands, self._out
         if algo == NAIVE:
             gpu, stream = device.gpu(self.place.ordinal), self.place.xp.cuda.get_current_stream().ptr

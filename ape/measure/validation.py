@@ -7,7 +7,7 @@ from ape.measure.accuracy import Error
 from ape.measure.data import RANDOM_KINDS, Size
 from ape.measure.dtypes import FP32, Types, float_limits
 
-FROBENIUS_LIMITS = {"hopper": 4e-7, "cublas": 3e-6}  # of the contract, or SGEMM's error if that is larger
+FROBENIUS_LIMITS = {"hopper": 4e-7, "cublas": 3e-6}  # the contract allows this, or SGEMM's error if larger
 
 _ENOUGH_ENTRIES = 64  # among fewer, one sum that cancels decides the relative error
 
@@ -16,7 +16,7 @@ _BY_DESIGN = {"tf32": Error(1e-3, 2**14 + 2**5), "fp16x2": Error(2e-5, 2**10)}
 
 
 def limits(types: Types, algo: str, size: Size, kind: str, threshold: float | None = None) -> Error:
-    """Any data has a bound for each entry. Only well-behaved data has one for the relative error."""
+    """Return the largest error that passes. Only well-behaved data has a limit on the relative error."""
     if threshold is not None:
         return Error(threshold, math.inf)
     if types.is_integer:

@@ -17,7 +17,7 @@ Multiply = Callable[[NDArray[Any], NDArray[Any], Any, Finish], Outcome]
 
 
 def multiply_complex(product: Multiply, a: NDArray[Any], b: NDArray[Any], prepared: object, finish: Finish) -> Outcome:
-    """With parts side by side, a row of `a` times the rows b and ib is a row of the result."""
+    """Multiply as one real product: with parts side by side, a row of `a` times the rows b and ib is a result row."""
     b = once(b)
     *batch, k, n = b.shape
     rows = np.empty((*batch, k, 2, n), np.complex64)
@@ -31,7 +31,7 @@ def multiply_complex(product: Multiply, a: NDArray[Any], b: NDArray[Any], prepar
 
 
 def mirror(side: int, a: NDArray[Any], b: NDArray[Any], prepared: object, finish: Finish) -> Outcome:
-    """Works on blocks of this side, so that each is transposed within the cache."""
+    """Finish both triangles of `out` from its lower one, in blocks of this side, which transpose within the cache."""
     out = finish.out
     blocks = [slice(start, start + side) for start in range(0, len(out), side)]
     for i, rows in enumerate(blocks):

@@ -17,8 +17,8 @@ from ape.problem import Convolution, Outcome, Slide, Transposed
 from ape.problem.transposed import Phases, Stage
 from ape.reference.composites import Multiply
 
-_FEW_FILTERS = 8  # more of them repay a copy of the windows
-_TAPS_PER_FILTER = 32  # fewer do not repay a call of the BLAS for each entry
+_FEW_FILTERS = 8  # more filters than this repay a copy of the windows
+_TAPS_PER_FILTER = 32  # fewer taps do not repay a call of the BLAS for each entry
 _DOT_LENGTH = 2048  # terms of a dot product whose two vectors stay in the L1 cache
 
 _Index = slice | NDArray[np.intp]
@@ -31,11 +31,11 @@ class _Line(NamedTuple):
     output_step: int
     tap_step: int
     target: _Index  # the places that are not padding
-    source: _Index  # and their pixels
+    source: _Index  # the pixels that go there
 
 
 def _line(slide: Slide, outputs: int, taps: int, inputs: int) -> _Line:
-    """The stretch that the windows span, or, if that is longer, one window after another."""
+    """Lay out the stretch that the windows span, or one window after another if that is shorter."""
     stride, dilation, before = slide
     if (span := slide.span(outputs, taps)) <= outputs * taps:
         start = max(-before, 0)
@@ -68,7 +68,7 @@ def _windows(problem: Convolution, x: NDArray[Any], dtype: DTypeLike, channels_l
 
 
 def _window_matrices(problem: Convolution, x: NDArray[Any]) -> NDArray[Any]:
-    """For each group, the matrix of windows, in the order that copies the longest runs."""
+    """Return each group's matrix of windows, in the order that copies the longest runs."""
     if problem.taps[-1] * x.shape[-1] >= problem.outputs[-1]:
         windows = np.ascontiguousarray(_windows(problem, x, np.float32, channels_last=True))
         return windows.reshape(len(x), problem.m, problem.k)
@@ -78,7 +78,7 @@ def _window_matrices(problem: Convolution, x: NDArray[Any]) -> NDArray[Any]:
 
 
 def _inside(firsts: Iterable[int], stride: int, count: int, size: int) -> list[tuple[int, slice, slice]]:
-    """For each run of `count` places from one of the `firsts`: its index, its steps that lie in `size`, and where."""
+    """Clip to `size` a run of `count` places from each of `firsts`. List its index, steps left, and their places."""
     found = []
     for index, first in enumerate(firsts):
         start, stop = max(ceil_div(-first, stride), 0), min(ceil_div(size - first, stride), count)
@@ -88,7 +88,7 @@ def _inside(firsts: Iterable[int], stride: int, count: int, size: int) -> list[t
 
 
 def _sums_inside(problem: Convolution, x: NDArray[Any], filters: NDArray[Any]) -> NDArray[np.float64]:
-    """Every entry in FP64, a tap at a time, with no term for a pixel outside the image."""
+    """Sum every entry in FP64, a tap at a time, with no term for a pixel outside the image."""
     sums, filters = np.zeros(problem.out.shape), filters.reshape(problem.b.shape)
     axes = zip(problem.slides, problem.taps, problem.outputs, problem.inputs, strict=True)
     inside = (
@@ -126,7 +126,7 @@ def convolve(
 
 
 def _filters(stage: Stage, weight: NDArray[Any]) -> NDArray[Any]:
-    """(group, *tap, input channel, *phase, output channel)"""
+    """Return a stage's filters, with the axes (group, *tap, input channel, *phase, output channel)."""
     axes = len(stage.phases)
     for axis, x in reversed(list(enumerate(stage.phases, 1))):
         weight = weight.take(np.add.outer(x.taps, np.arange(x.count)), axis)
@@ -134,7 +134,7 @@ def _filters(stage: Stage, weight: NDArray[Any]) -> NDArray[Any]:
 
 
 def _in_result(phases: Phases, size: int) -> list[tuple[int, slice, slice]]:
-    """Each phase, its windows whose entries lie in the result, and those entries."""
+    """List each phase, its windows whose entries lie in the result, and those entries."""
     firsts = (phases.entries[0] + r * phases.step for r in range(phases.count))
     return _inside(firsts, phases.entries.step, len(phases.entries), size)
 
@@ -175,7 +175,7 @@ def correlate_sizes(problem: Convolution) -> tuple[int, int]:
 
 
 def correlate(problem: Convolution, x: NDArray[Any], weight: NDArray[Any], prepared: object, finish: Finish) -> Outcome:
-    """Dot products along the filters' longest side, which copy no window. They are in FP64, so none needs repair."""
+    """Convolve by dot products along the filters' longest side. They copy no window, and in FP64 need no repair."""
     axes, longest = len(problem.taps), int(np.argmax(problem.taps))
     # The axes are (group, image, *output, filter, *tap along the other sides, channel, tap along the longest side).
     windows = np.moveaxis(_windows(problem, x, np.float64, channels_last=False), 2 + axes + longest, -1)

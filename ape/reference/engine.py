@@ -20,17 +20,17 @@ NAME = "numpy"
 # The most that NumPy's temporaries take, for each element of an operand and of the result.
 _OPERAND_BYTES = 48
 _RESULT_BYTES = 64
-_UNBOUNDED_RESULT_BYTES = 256  # as Python's numbers
+_UNBOUNDED_RESULT_BYTES = 256  # where the entries are Python's integers
 
 
 @dataclass(frozen=True)
 class _Matrices:
-    """Runs `product` on the caller's memory."""
+    """A step that runs `product` on the caller's memory."""
 
     problem: Problem
     product: Multiply
     workspace: int  # NumPy allocates it as it goes
-    split: tuple[object, ...] | None = None  # of a prepared B that it can use
+    split: tuple[object, ...] | None = None  # the `Recipe.split` of a prepared B that it can use
 
     def run(self, operands: Operands, log: list[Outcome] | None) -> None:
         problem = self.problem

@@ -19,8 +19,8 @@ Mask = NDArray[np.bool_]
 Dot = Callable[[NDArray[Any], NDArray[Any]], NDArray[Any]]  # x @ y.mT
 
 REPAIR_CHUNK = 1024  # the least of k that is widened to FP64 at a time
-_PARTS = 16  # that a large operand is taken in, to keep the temporaries small
-_REDONE_SHARE = 0.005  # of the entries. If more fail, the fallback costs less than their repair.
+_PARTS = 16  # a large operand is taken in these many parts, to keep the temporaries small
+_REDONE_SHARE = 0.005  # if a larger share of the entries fails, the fallback costs less than their repair
 _LEAST_PART = 1 << 15  # entries of a batch that repay a repair of their own
 _STORAGE = {FP16: FLOAT16, BF16: BFLOAT16}  # tf32 has no type of its own
 _CHUNK = 256  # terms summed in FP32 at a time, so that long sums do not depend on how the host BLAS blocks k
@@ -44,7 +44,7 @@ def _by_blas(x: NDArray[Any], y: NDArray[Any]) -> NDArray[Any]:
 
 
 def _in_fixed_order(x: NDArray[Any], y: NDArray[Any]) -> NDArray[Any]:
-    """A BLAS orders its sums by the whole shape. NumPy's own loop takes one entry at a time."""
+    """Return x @ y.mT by NumPy's own loop, one entry at a time. A BLAS orders its sums by the whole shape."""
     return np.einsum("...ik,...jk->...ij", np.ascontiguousarray(x), np.ascontiguousarray(y))  # type: ignore[no-any-return]
 
 
@@ -109,7 +109,7 @@ def sum_terms(a: tuple[Floats, ...], b: tuple[Floats, ...], scheme: Scheme, dot:
 
 
 def _partial_bound(a: Split, b: Split, batch: tuple[int, ...], at: tuple[NDArray[np.intp], ...]) -> Doubles:
-    """For these entries, the sum of the scaled terms of |a||b| about the peaks of their rows and columns."""
+    """Bound these entries of the scaled |a||b| from below, by the terms about the peaks of their rows and columns."""
     *matrix, i, j = at
     sides, k = ((a, i), (b, j)), a.values.shape[-1]
 
@@ -134,7 +134,7 @@ def _expects_many_failures(a: Split, b: Split, batch: tuple[int, ...]) -> bool:
 
 
 def _widened(x: Split, batch: tuple[int, ...]) -> tuple[Floats, ...]:
-    """The pieces in FP32, for each matrix of a batch."""
+    """Return the pieces in FP32, for each matrix of a batch."""
     return tuple(np.broadcast_to(piece.astype(np.float32, copy=False), batch + piece.shape[-2:]) for piece in x.pieces)
 
 
@@ -152,7 +152,7 @@ def _multiply(a: Split, b: Split, batch: tuple[int, ...], scheme: Scheme, dot: D
 
 
 def _picked(x: NDArray[Any], wanted: list[Mask]) -> NDArray[Any]:
-    """`x` at the wanted places along each of its first axes, except those that broadcast."""
+    """Return `x` at the wanted places along each of its first axes, except those that broadcast."""
     for axis, mask in enumerate(wanted):
         if x.shape[axis] > 1 and not mask.all():
             x = x[(slice(None),) * axis + (mask,)]
@@ -160,7 +160,7 @@ def _picked(x: NDArray[Any], wanted: list[Mask]) -> NDArray[Any]:
 
 
 def _repair_block(product: Doubles, failed: Mask, a: Floats, b: Floats, length: int, dot: Dot) -> None:
-    """One batched product covers the matrices, rows and columns that hold a failure."""
+    """Repair by one batched product over the matrices, rows and columns that hold a failure."""
     axes = set(range(failed.ndim))
     *batch, rows, columns = wanted = [np.asarray(failed.any(axis=tuple(axes - {axis}))) for axis in sorted(axes)]
     block, sides = _picked(failed, wanted), ((once(a), [*batch, rows]), (once(b).mT, [*batch, columns]))
@@ -182,7 +182,7 @@ def repair(product: Doubles, failed: Mask, a: Floats, b: Floats, length: int, do
 
 
 def emulate(a: Floats, b: Floats, recipe: Recipe, invariant: bool, prepared: Split | None) -> tuple[Doubles, Outcome]:
-    """`prepared` is the split of `b` for the recipe's first scheme."""
+    """Return a @ b by the recipe, and what ran. `prepared` is the split of `b` for the recipe's first scheme."""
     is_symmetric = a.dtype == b.dtype and a.__array_interface__ == b.mT.__array_interface__
 
     def split_both(scheme: Scheme, right: Split | None = None) -> tuple[Split, Split]:

@@ -12,7 +12,7 @@ from ape.epilogue import Finish
 from ape.problem import Outcome
 from ape.reference.views import once, reduce_rows, stack_height, stacks
 
-# By a digit's bytes: the type that multiplies them.
+# The float type that multiplies digits exactly, by a digit's bytes.
 _CARRIERS: dict[int, type[np.floating[Any]]] = {1: np.float32, 2: np.float64}
 
 
@@ -29,7 +29,7 @@ class Split:
         return self.least.astype(kind) + self.centres.astype(kind)
 
     def sums(self, kind: type) -> NDArray[Any]:
-        """Of each row, less its offsets."""
+        """Return the sum of each row, less its offsets."""
         bits = 8 * self.pieces[0].itemsize
         return np.asarray(sum(column.astype(kind) << bits * i for i, column in enumerate(self.piece_sums)))
 

@@ -20,7 +20,7 @@ _TINY = 2.0**-90  # above it, underflow inside the sum is far below one rounding
 
 
 def _suits_blas(x: NDArray[Any] | Geometry, dtype: np.dtype) -> bool:
-    """NumPy multiplies anything else with a slow loop of its own."""
+    """Whether NumPy hands `x` to the BLAS. It multiplies anything else with a slow loop of its own."""
     (inner, length), (outer, _) = sorted(zip(x.strides[-2:], x.shape[-2:], strict=True))
     dense = inner == dtype.itemsize and outer % inner == 0 and (outer >= length * inner or 1 in x.shape[-2:])
     return x.dtype == dtype and dense
@@ -31,7 +31,7 @@ def _working_type(result: np.dtype) -> np.dtype:
 
 
 def _rows(problem: Problem) -> int:
-    """Of A and of B's transpose, in the whole batch. A broadcast matrix counts once."""
+    """Count the rows of A and of B's transpose, in the whole batch. A broadcast matrix counts once."""
     sides = (problem.a, problem.m), (problem.b, problem.n)
     return sum(rows * math.prod(x.distinct().shape[:-2]) for x, rows in sides)
 
@@ -53,7 +53,7 @@ def _parts(x: NDArray[Any]) -> tuple[NDArray[Any], ...]:
 
 
 def _without_nan(rows: NDArray[Any]) -> Mask:
-    """A sum of squares is NaN only if a value is, and takes no copy of the rows."""
+    """Mark the rows that hold no NaN. A sum of squares is NaN only if a value is, and takes no copy of the rows."""
     return ~np.isnan(sum(np.einsum("...k,...k", part, part) for part in _parts(rows)))  # type: ignore[no-any-return]
 
 
@@ -72,7 +72,7 @@ def _spoilt(product: NDArray[Any], a: NDArray[Any], b: NDArray[Any], amplifies: 
 
 
 def multiply(chunk: int, a: NDArray[Any], b: NDArray[Any], prepared: object, finish: Finish) -> Outcome:
-    """`chunk` is how much of k a repair widens at a time."""
+    """Multiply by the host BLAS, and repair. `chunk` is how much of k a repair widens at a time."""
     out, dtype = finish.out, _working_type(finish.out.dtype)
     a, b = (x if _suits_blas(x, dtype) else converted(x, dtype) for x in (a, b))
     direct = finish.is_a_copy and out.dtype == dtype and out.flags.c_contiguous

@@ -16,9 +16,9 @@ from ape.reference.views import once
 
 @dataclass(frozen=True)
 class Split:
-    """Of rows. An array's first axis is the parts, unless they share it. The last three are in units of magnitude."""
+    """An operand's rows as integers, with real and imaginary parts first. The last three are in units of magnitude."""
 
-    exponent: NDArray[np.intc]  # a row times two to this is rounded
+    exponent: NDArray[np.intc]  # a row is scaled by two to this, and then rounded. Its parts share it.
     integers: NDArray[np.int64]
     magnitudes: Doubles
     loss: Doubles  # the most that rounding moves a value. It is infinite in a row that must fail.
@@ -61,7 +61,7 @@ def _nearest(x: NDArray[np.int64], p: int) -> Doubles:
 
 
 def _integer_products(a: Split, b: Split, scheme: ResidueScheme) -> Doubles:
-    """By part, rounded once."""
+    """Return each part of the product of the integers, rounded once."""
     limbs: Any = 0
     for p, root, *weights in zip(scheme.moduli, scheme.roots, *scheme.weights, strict=True):
         (left, right), planes = (a.integers % p, b.integers % p), []
@@ -78,7 +78,7 @@ def _integer_products(a: Split, b: Split, scheme: ResidueScheme) -> Doubles:
 def multiply(
     scheme: ResidueScheme, a: NDArray[Any], b: NDArray[Any], prepared: Split | None, finish: Finish
 ) -> Outcome:
-    """Only `alpha`'s exponent joins the scales, so that nothing overflows or underflows early."""
+    """Multiply by residues. Only `alpha`'s exponent joins the scales, so nothing overflows or underflows early."""
     a, b, shape = once(a), once(b), finish.out.shape
     left, right = split(a, scheme), prepared or split(b.mT, scheme)
     of_alpha = int(np.frexp(larger_part(finish.alpha))[1]) - 1
@@ -93,6 +93,6 @@ def multiply(
 
 
 def _plain(a: NDArray[Any], b: NDArray[Any], parts: int) -> Doubles:
-    """By part. Real products put infinities and NaNs where the formula does, which a complex BLAS need not."""
+    """Return each part of a @ b by real products, since a complex BLAS may misplace infinities and NaNs."""
     x, y, u, v = (np.ascontiguousarray(part, np.float64) for z in (a, b) for part in (z.real, z.imag))
     return np.stack((x @ u - y @ v, x @ v + y @ u) if parts == 2 else (x @ u,))

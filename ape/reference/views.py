@@ -12,17 +12,17 @@ _STACKED_ENTRIES = 4096
 
 
 def once(x: NDArray[Any]) -> NDArray[Any]:
-    """`x` with each broadcast batch axis cut to one matrix."""
+    """Cut each broadcast batch axis of `x` to one matrix."""
     return x[tuple(slice(None if stride else 1) for stride in x.strides[:-2])]
 
 
 def converted(x: NDArray[Any], dtype: DTypeLike) -> NDArray[Any]:
-    """`x` as dense matrices of this type. A matrix that the batch repeats is copied once."""
+    """Return `x` as dense matrices of this type. A matrix that the batch repeats is copied once."""
     return np.broadcast_to(np.ascontiguousarray(once(x), dtype), x.shape)
 
 
 def reduce_rows(operation: np.ufunc, x: NDArray[Any], dtype: DTypeLike | None = None) -> NDArray[Any]:
-    """A column with one value for each row. Short rows are transposed first, so that the loop runs across them."""
+    """Reduce the rows to one column. Short rows are transposed first, so that the loop runs across them."""
     if x.shape[-1] < _SHORT_ROW:
         x = np.moveaxis(np.moveaxis(x, -1, 0).copy(), 0, -1)
     return np.asarray(operation.reduce(x, axis=-1, dtype=dtype, keepdims=True))

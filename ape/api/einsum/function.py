@@ -67,7 +67,7 @@ def _contract(rule: _Rule, text: Hashable, arrays: dict[str, Any], algo: str, en
 
 
 def _common_framework(views: Sequence[View | None]) -> Framework:
-    """One that can make windows on all these arrays."""
+    """Return a framework that can make windows on all these arrays."""
     (first, device), *others = {x.framework: x.geometry.device for x in views if x}.items()
     return framework_of("numpy" if device == HOST else "cupy") if others else first
 

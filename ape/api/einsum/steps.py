@@ -14,8 +14,8 @@ from ape.errors import ApeTypeError
 from ape.formats import BFLOAT16, COMPLEX64, DOUBLES, FLOAT16, FLOAT32, FLOAT64
 from ape.planner.plan import require_short_sums
 
-_LEAST_ROWS = 64  # of each matrix, for a batch of them to be faster than a copy
-_MOST_RUNS = 2  # of an operand's batch axes, and of its rows: a product takes only a few in one set of launches
+_LEAST_ROWS = 64  # the rows that each matrix needs, for a batch of them to be faster than a copy
+_MOST_RUNS = 2  # runs in an operand's batch axes, and in its rows: one set of launches takes only a few
 _HALVES = (FLOAT16, BFLOAT16)
 
 Kind = Literal["copy", "sum", "multiply", "product"]
@@ -27,7 +27,7 @@ class Window(NamedTuple):
 
 
 class EinsumStep(NamedTuple):
-    """A "sum" is over the axes that its input has after the result's. The others follow NumPy's rules."""
+    """One operation on windows, by NumPy's rules. A "sum" is over the axes that its input has after the result's."""
 
     kind: Kind
     inputs: tuple[Window, ...]
@@ -45,7 +45,7 @@ class _Tensor(NamedTuple):
     dtype: np.dtype
 
     def order(self, labels: Iterable[str]) -> list[str]:
-        """From the outermost in memory."""
+        """Sort the labels, from the outermost axis in memory to the innermost."""
         return sorted(labels, key=lambda label: (-abs(self.strides[label]), label))
 
 
@@ -88,7 +88,7 @@ class _Builder:
         return runs
 
     def window(self, x: _Tensor, at: int, runs: Sequence[_Run]) -> Window:
-        """Of the tensor that has this place in the runs."""
+        """Return the window on `x`, whose stride is at place `at` in each run."""
         shape, strides = tuple(run.length for run in runs), tuple(run.strides[at] for run in runs)
         return Window(x.slot, Geometry(shape, strides, x.dtype, self.device))
 
@@ -109,7 +109,7 @@ class _Builder:
         return self.entrywise("sum", [x], self.new(x.order(x.strides.keys() & wanted), x.dtype))
 
     def contracted(self, a: _Tensor, b: _Tensor, wanted: set[str], out: _Tensor | None) -> _Tensor:
-        """The result is `out` if a product can write that."""
+        """Add the steps that contract `a` with `b`. Return their result, which is `out` if a product can write that."""
         shared, large = a.strides.keys() & b.strides.keys(), max(a, b, key=lambda x: self.size(x.strides))
         if a.dtype == COMPLEX64 and not out:  # a complex product copies its A unless k runs along its rows
             a, b = sorted((a, b), key=lambda x: not set(x.order(x.strides)[-1:]) & (shared - wanted))
@@ -131,7 +131,7 @@ class _Builder:
         return out
 
     def _as_matrices(self, x: _Tensor, batch: list[str], free: list[str], summed: list[str], splits: bool) -> _Tensor:
-        """It, or a copy. If it `splits`, those of its rows that lie apart may join the batch."""
+        """Return `x`, or a copy that a product can read. If it `splits`, rows that lie apart may join the batch."""
         rows = self.runs(free, x)
         has_rows = len(rows) <= 1 or (splits and len(rows) <= _MOST_RUNS and rows[-1].length >= _LEAST_ROWS)
         if has_rows and len(self.runs(summed, x)) == 1 and len(self.runs(batch, x)) <= _MOST_RUNS:
@@ -149,7 +149,7 @@ class _Builder:
 
 
 def result_type(dtypes: Mapping[str, np.dtype]) -> np.dtype:
-    """NumPy's. Where that has no rule for bfloat16, it counts as float32."""
+    """Return NumPy's result type. Where NumPy has no rule for bfloat16, that counts as float32."""
     for name, dtype in dtypes.items():
         if not (is_integer(dtype) or dtype in (np.dtype(bool), *_HALVES, FLOAT32, COMPLEX64, *DOUBLES)):
             raise ApeTypeError(f"`{name}` is {dtype}, and ape takes booleans, integers, floats and complex numbers.")
@@ -158,7 +158,7 @@ def result_type(dtypes: Mapping[str, np.dtype]) -> np.dtype:
 
 
 def _path(tensors: list[_Tensor], output: str, lengths: dict[str, int]) -> Iterable[tuple[int, ...]]:
-    """Which tensors to contract next. What they make goes to the end of the list."""
+    """Return the places of the tensors that each step contracts. Its result goes to the end of the list."""
     from opt_einsum import contract_path
 
     if len(tensors) < 3:
@@ -192,7 +192,7 @@ def steps_for(contraction: Contraction, operands: Mapping[str, Geometry], out: G
         strides = (last.strides.get(label, dtype.itemsize) for label in contraction.output)
         result = result._replace(strides=tuple(strides))
     elif last.slot != slot:
-        if last.slot < slot and out:  # which may overlap it
+        if last.slot < slot and out:  # an operand, which `out` may overlap
             last = builder.entrywise("copy", [last], builder.new(last.order(last.strides), dtype))
         builder.entrywise("copy", [last], target)
     return EinsumPlan(tuple(builder.steps), result)

@@ -22,7 +22,7 @@ class Contraction(NamedTuple):
 
 
 def from_sublists(arguments: tuple[Any, ...]) -> tuple[str, tuple[Any, ...]]:
-    """From NumPy's other form, in which a list of integers follows each operand, to subscripts and operands."""
+    """Turn NumPy's other form, in which a list of integers follows each operand, into subscripts and operands."""
 
     def letter(label: Any) -> str:
         if label is not Ellipsis and not 0 <= checks.integer(label, "subscripts") < len(_LETTERS):
@@ -93,7 +93,7 @@ def of_tensordot(axes: int | tuple[tuple[int, ...], ...], shapes: Sequence[Shape
 
 
 def lengths_of(contraction: Contraction, shapes: Sequence[Shape]) -> dict[str, int]:
-    """By label. A length of 1 broadcasts between operands, but not along the diagonal of one."""
+    """Return each label's length. A length of 1 broadcasts between operands, but not along the diagonal of one."""
     lengths: dict[str, int] = {}
     for index, (labels, shape) in enumerate(zip(contraction.inputs, shapes, strict=True)):
         for axis, (label, length) in enumerate(zip(labels, shape, strict=True)):

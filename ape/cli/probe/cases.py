@@ -77,7 +77,7 @@ def _problem(
 
 
 def _products() -> list[Product]:
-    """One for each way to split and multiply. Those with a fallback only combine the kernels of others."""
+    """Return a product for each way to split and multiply. A recipe with a fallback adds no kernel of its own."""
     singles = [_problem(algo) for algo in FLOAT32_ALGOS]
     return [
         *(x for x in singles if isinstance(x.recipe, Recipe) and not x.recipe.fallback),
@@ -103,7 +103,7 @@ def kernels(architecture: str) -> list[Kernel]:
 
 
 def cases(architecture: str, sms: int) -> Iterator[Case]:
-    """Several may reach one kernel, and then the first counts."""
+    """Yield the products that time the kernels. If several reach one kernel, the first counts."""
     if HOPPER in _engines(architecture):
         yield from _hopper_cases(sms)
     else:

@@ -66,7 +66,7 @@ def kernels(architecture: str) -> list[Kernel]:
 
 
 def rate(rig: Rig, unit: Unit) -> float:
-    """Operations a second, where a multiply-add is two."""
+    """Measure the unit's operations a second, where a multiply-add is two."""
     blocks = rig.gpu.card.sms
     with rig.scope():
         random = rig.filled(4 * _RATE_WORDS, random_values(unit.dtype, 4 * _RATE_WORDS))
@@ -80,7 +80,7 @@ def rate(rig: Rig, unit: Unit) -> float:
 
 
 def bandwidth(rig: Rig) -> dict[str, float]:
-    """Bytes a second. A copy counts what it reads and what it writes."""
+    """Measure the memory's bytes a second. A copy counts what it reads and what it writes."""
     blocks, found = _MEMORY_BYTES // (16 * _VECTORS_PER_THREAD * _MEMORY_THREADS), {}
     with rig.scope():
         source = rig.filled(_MEMORY_BYTES, random_values(np.dtype(np.float32), 1 << 16))
@@ -92,7 +92,7 @@ def bandwidth(rig: Rig) -> dict[str, float]:
 
 
 def launch_cost(rig: Rig) -> dict[str, float]:
-    """Seconds for an empty kernel: of the host to queue it, of the GPU to run it, and of both with a wait."""
+    """Measure an empty kernel's seconds: for the host to queue it, for the GPU to run it, and for both with a wait."""
     launch = rig.launcher(_memory_kernel(0, 0), 1, 32, 0, 0)
     wait = partial(rig.gpu.wait, STREAM)
 

@@ -14,7 +14,7 @@ from ape.errors import UnavailableError
 
 _OPCODE = re.compile(r"^\s*/\*[0-9a-f]{4,}\*/\s+(?:@!?\w+\s+)?([A-Z][A-Z0-9_]*)", re.MULTILINE)
 
-# The first that matches counts.
+# An opcode belongs to the first class whose pattern matches it.
 CLASSES = {
     "tensor": r".*MMA",
     "sync": r"BAR|SYNCS|WARP.*|.*FENCE.*|MEMBAR|ERRBAR|CGAERRBAR|U?CGABAR.*|DEPBAR|LDGDEPBAR|ARRIVES|ACQBULK|CCTL",
@@ -29,7 +29,7 @@ CLASSES = {
 
 
 def find() -> str | None:
-    """nvdisasm: on the PATH, in a CUDA toolkit, or from its wheel."""
+    """Look for nvdisasm on the PATH, in a CUDA toolkit, or from its wheel."""
     toolkits = filter(None, (os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"))
     wheels = (folder for entry in sys.path if entry for folder in Path(entry).glob("nvidia/*/bin"))
     folders = [*os.get_exec_path(), *(Path(toolkit, "bin") for toolkit in toolkits), *wheels]

@@ -18,7 +18,7 @@ def kernel(piece_format: Format, name: str) -> Kernel:
 
 
 def on_card(rig: Rig, piece_format: Format, name: str) -> Instruction:
-    """The instruction `name`. It is given a tf32 with all the bits of the float32."""
+    """Return a function that runs the instruction `name`. A tf32 input keeps all the bits of its float32."""
     address = rig.allocate(_C_OFFSET + 4)
     launch = rig.launcher(kernel(piece_format, name), 1, _THREADS, address)
 

@@ -11,7 +11,7 @@ _FRAME_SIZE, _REGISTER_COUNT = 0x11, 0x2F
 
 
 class Resources(NamedTuple):
-    """Of one thread. None where a cubin does not say."""
+    """What one thread of a kernel takes. A field is None where a cubin does not say."""
 
     registers: int | None
     spill_bytes: int | None  # all of its local memory, so an array that cannot live in registers counts too
@@ -27,14 +27,14 @@ def from_cubin(image: bytes) -> Resources:
     attributes = list(_attributes(_section(image, b".nv.info")))
 
     def largest(wanted: int) -> int | None:
-        """Each function has a record: its symbol, and then the value."""
+        """Return an attribute's largest value. Each function has a record: its symbol, and then the value."""
         return max((int.from_bytes(data[4:8], "little") for code, data in attributes if code == wanted), default=None)
 
     return Resources(largest(_REGISTER_COUNT), largest(_FRAME_SIZE))
 
 
 def _section(image: bytes, name: bytes) -> bytes:
-    """Of a 64-bit ELF file."""
+    """Return the named section of a 64-bit ELF file, or no bytes if it has none."""
     table, entry_bytes, count, names_index = struct.unpack_from("<Q10x3H", image, 0x28)
     headers = [struct.unpack_from("<I20x2Q", image, table + i * entry_bytes) for i in range(count)]
     _, names, _ = headers[names_index]

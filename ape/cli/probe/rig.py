@@ -22,7 +22,7 @@ _DELAY_BYTES = 128 << 20  # more than any L2 cache
 
 
 class Rig:
-    """Needs the GPU's context current. Memory that it hands out lasts until the innermost `scope` ends."""
+    """Memory, launches and timing on a GPU whose context is current. Memory lasts until the innermost `scope` ends."""
 
     def __init__(self, gpu: Gpu) -> None:
         self.gpu = gpu
@@ -89,7 +89,7 @@ class Rig:
 
 
 def random_values(dtype: np.dtype, count: int) -> NDArray[Any]:
-    """N(0,1), or integers that fill their type but for the top 7 bits of a wide one, so that exact sums fit."""
+    """Draw from N(0,1), or integers that fill their type up to 25 bits, so that exact sums fit."""
     rng = np.random.default_rng(0)
     if dtype.kind != "i":
         return rng.standard_normal(count, np.float32).astype(dtype)

@@ -27,10 +27,10 @@ _DIRECTIONS: dict[str, Callable[[float], float]] = {
 
 @dataclass(frozen=True)
 class Rounding:
-    """None marks what does not apply."""
+    """How a tensor core rounds one format. None marks what does not apply."""
 
     block: int  # products that are added to the accumulator with one rounding
-    aligned_bits: int | None  # that a term keeps, below the block's largest exponent
+    aligned_bits: int | None  # the bits that a term keeps, below the block's largest exponent
     alignment: str | None  # the direction in which a term loses the others
     normalises_products: bool | None  # whether a product in [2, 4) counts with the higher exponent
     result: str  # the direction in which a block's sum becomes FP32
@@ -107,12 +107,12 @@ def _alignment(dot: _Dot, bits: int) -> str:
 
 
 def _normalises_products(dot: _Dot, bits: int) -> bool:
-    """1.5 * 1.5 has the exponent 1 only once it is normalised, and then the last bit of c no longer fits."""
+    """Whether products are normalised. Only then has 1.5 * 1.5 the exponent 1, which pushes out c's last bit."""
     return dot(2.0**-bits, {0: (1.5, 1.5), 1: (-1.5, 1.5)}) != 2.0**-bits
 
 
 def _result(dot: _Dot, block: int) -> str:
-    """Terms under 2 add up to just over 4, so the sum has two bits too many though alignment has lost none."""
+    """Name how a block's sum rounds. Terms under 2 add up to just over 4: two bits too many, yet aligned exactly."""
     ulp = 2.0**-21
 
     def rounded(x: float) -> float:

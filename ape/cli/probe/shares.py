@@ -33,7 +33,7 @@ class Share:
 
 
 def measure(rig: Rig, wanted: Collection[Kernel], ceilings: Mapping[str, float]) -> dict[Kernel, Share]:
-    """Each plan runs whole and in order, so that every kernel finds what its predecessor leaves."""
+    """Time the wanted kernels. Each plan runs whole and in order, so every kernel finds what its predecessor leaves."""
     found: dict[Kernel, Share] = {}
     pattern, ordinal = cache(partial(random_values, count=_PATTERN)), rig.gpu.ordinal
     for case in cases(rig.gpu.card.architecture, rig.gpu.card.sms):
