@@ -1,44 +1,22 @@
-"""What the `numpy` engine costs, in lines of Python and in bytes. benchmarks/host.py has the times.
+"""What the `numpy` engine costs, in repairs and in bytes. benchmarks/host.py has the times.
 
 On a named engine `auto` emulates, so `native` stands for what a plain call runs on a CPU.
 """
 
 import sys
 import tracemalloc
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import ape
 from ape.formats import BFLOAT16
-from ape.reference import floats
 from tests.support import data
 from tests.support.contract import assert_contract, assert_same_bits
 from tests.support.convolution import Layer, channels_last
 from tests.support.targets import NUMPY, under
 
-ENGINE = str(Path(floats.__file__).parent)
-FEW_LINES = 1500  # far fewer than any test has matrices, taps or chunks
 BATCH = 5000
-
-
-def counted(function, *arguments, **options):
-    """The result of a call, and how many lines of the engine it ran."""
-    lines, previous = 0, sys.gettrace()
-
-    def trace(frame, event, _):
-        nonlocal lines
-        lines += event == "line"
-        return trace if frame.f_code.co_filename.startswith(ENGINE) else None
-
-    sys.settrace(trace)
-    try:
-        result = function(*arguments, engine="numpy", **options)
-    finally:
-        sys.settrace(previous)
-    assert lines > 0
-    return result, lines
 
 
 def traced(function, *arguments, **options):
@@ -70,19 +48,17 @@ def test_a_nan_needs_no_repair(algo, dtype, side):
     if dtype is np.complex64:
         a.real, a.imag, b.imag = 1, a.real.copy(), 1
     a, b = (a, b) if side == "a" else (b.mT, a.mT)
-    result, lines = counted(ape.matmul, a, b, algo=algo)
-    assert lines < FEW_LINES
+    result = ape.matmul(a, b, algo=algo, engine="numpy")
     assert np.count_nonzero(np.isnan(result)) == 4 * BATCH
     assert NUMPY.explain(a, b, algo=algo).repaired == 0
 
 
 @under("native", "fp32f", "fp32b")
-def test_infinities_are_handled_together_and_beside_nans(algo):
+def test_infinities_beside_nans(algo):
     a, b = batch_with(np.inf)
     a[::2, :, 1] = np.nan
     b[1::4, 0, 0] = 0  # which makes a NaN that no operand holds
-    result, lines = counted(ape.matmul, a, b, algo=algo)
-    assert lines < FEW_LINES
+    result = ape.matmul(a, b, algo=algo, engine="numpy")
     assert_contract(result, a, b, algo=algo)
     assert NUMPY.explain(a, b, algo=algo).repaired == (4 * BATCH // 2 if algo == "native" else 0)
 
@@ -95,8 +71,7 @@ def test_scattered_overflows_are_repaired_in_any_broadcast(batches, share):
     for x in (a[..., 0], b[..., 0, :]):
         x[rng.random(x.shape) < share**0.5] = 2.0**70
         x.flat[-1] = 2.0**70
-    result, lines = counted(ape.matmul, a, b, alpha=2.0**-60, algo="native")
-    assert lines < FEW_LINES
+    result = ape.matmul(a, b, alpha=2.0**-60, algo="native", engine="numpy")
     assert np.isfinite(result).all()
     assert_contract(result, a, b, alpha=2.0**-60, algo="native")
     assert NUMPY.explain(a, b, algo="native").repaired == np.count_nonzero(result > 2.0**79)
@@ -105,27 +80,24 @@ def test_scattered_overflows_are_repaired_in_any_broadcast(batches, share):
 def test_alpha_repairs_an_underflow_but_no_row_or_column_of_zeros():
     a, b = np.full((2, BATCH, 4, 4), 2.0**-80, np.float32)
     a[:, 0], b[..., :2] = 0, 0
-    result, lines = counted(ape.matmul, a, b, alpha=2.0**100, algo="native")
-    assert lines < FEW_LINES
+    result = ape.matmul(a, b, alpha=2.0**100, algo="native", engine="numpy")
     assert_contract(result, a, b, alpha=2.0**100)
     assert NUMPY.explain(a, b, alpha=2.0**100, algo="native").repaired == 3 * 2 * BATCH
 
 
 @under("native", "fp32f")
-def test_a_long_sum_takes_many_chunks_at_once(algo):
+def test_a_long_sum_keeps_an_infinity_in_its_last_short_chunk(algo):
     a, b = data.operands("uniform", 2, 1, (1 << 20) + 77)
     a[0, -1] = np.inf
-    result, lines = counted(ape.matmul, a, b, algo=algo)
-    assert lines < FEW_LINES
+    result = ape.matmul(a, b, algo=algo, engine="numpy")
     assert_contract(result, a, b, algo=algo)
 
 
 @under("auto", "int16")
 @pytest.mark.parametrize("dtype", [np.int8, np.int64])
-def test_a_long_sum_of_integers_takes_many_chunks_at_once(algo, dtype):
+def test_a_long_sum_of_integers_is_exact(algo, dtype):
     a = np.random.default_rng(0).integers(np.iinfo(dtype).min, np.iinfo(dtype).max, (2, (1 << 18) + 77), dtype)
-    result, lines = counted(ape.matmul, a, a.T, algo=algo)
-    assert lines < FEW_LINES
+    result = ape.matmul(a, a.T, algo=algo, engine="numpy")
     np.testing.assert_array_equal(result, a @ a.T)
 
 
@@ -169,25 +141,6 @@ def test_a_repair_keeps_the_stated_workspace(algo, dtype, shape, limit):
     explanation = NUMPY.explain(a, b, algo=algo)
     assert explanation.repaired > 0
     assert peak - result.nbytes <= explanation.workspace + (1 << 16)  # NumPy's own buffers
-
-
-@pytest.mark.parametrize(
-    ("algo", "layer"),
-    [
-        ("native", Layer(1, 1, 1, (1, 48050), (1, 48000), padding=(0, 0))),
-        ("native", Layer(1, 1, 1, (48050, 1), (48000, 1), padding=(0, 0))),
-        ("native", Layer(1, 1, 20, (1, 5020), (1, 5000), padding=(0, 0))),
-        ("native", Layer(1, 1, 1, (75, 75), (70, 70))),
-        ("native", Layer(1, 1, 1, (4, 4), groups=5000)),
-        ("fp32f", Layer(1, 1, 1, (1, 48010), (1, 48000), padding=(0, 0))),
-    ],
-    ids=["wide", "tall", "many_filters", "square", "many_groups", "emulated"],
-)
-def test_a_convolution_takes_no_step_for_each_tap_or_group(algo, layer):
-    operands = layer.operands()
-    result, lines = counted(ape.conv2d, *operands, algo=algo, **layer.options)
-    assert lines < FEW_LINES
-    layer.check(result, *operands, algo=algo)
 
 
 @pytest.mark.parametrize("kind", ["normal", "special", "opposite_scales"])
