@@ -1,4 +1,4 @@
-"""Which of attention's probabilities dropout keeps. `cuda/kernels/attention/heads.cuh` has the same in CUDA.
+"""The hash by which dropout keeps attention's probabilities. `cuda/kernels/attention/heads.cuh` is its twin.
 
 Each query and each key draws a 32-bit hash from the seed and its own place, by SplitMix64's mixing (Steele, Lea and
 Flood, 2014). The product of two hashes decides for their pair, so any pass can go over the pairs in any order.

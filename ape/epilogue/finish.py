@@ -15,7 +15,7 @@ from ape.formats import TF32
 
 @dataclass(frozen=True)
 class Epilogue:
-    """With z = alpha * sum + bias, the result is activation(z) + c, or z * activation'(grad_at) + c."""
+    """The steps after z = alpha * sum + bias. They give activation(z) + c, or z * activation'(grad_at) + c."""
 
     bias: Geometry | None = None  # this and `grad_at` have the result's shape
     grad_at: Geometry | None = None

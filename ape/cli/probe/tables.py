@@ -59,7 +59,7 @@ def _kernels(report: Report) -> Iterator[str]:
 
 
 def _labels(kernels: Sequence[dict[str, Any]]) -> list[str]:
-    """Each name, with only those parameters that it takes to tell the kernels of that name apart."""
+    """Return each kernel's name, with only the parameters that it takes to tell the kernels of that name apart."""
     labels = []
     for kernel in kernels:
         others = [x["parameters"] for x in kernels if x["name"] == kernel["name"] and x is not kernel]
