@@ -1,4 +1,4 @@
-"""Which of attention's probabilities dropout keeps. `cuda/kernels/attention/heads.cuh` has the same in CUDA.
+"""The hash by which dropout keeps attention's probabilities. `cuda/kernels/attention/heads.cuh` is its twin.
 
 Each query and each key draws a 32-bit hash from the seed and its own place, by SplitMix64's mixing (Steele, Lea and
 Flood, 2014). The product of two hashes decides for their pair, so any pass can go over the pairs in any order.
@@ -29,5 +29,5 @@ def keeps(of_queries: Any, of_keys: Any, probability: float) -> Any:
 
 
 def boost(probability: float) -> float:
-    """Return the factor for what is kept."""
+    """Return the factor by which dropout scales the probabilities that it keeps."""
     return 1 / (1 - probability) if probability < 1 else 0

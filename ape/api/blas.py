@@ -26,7 +26,7 @@ APE_ALGO_FP32B = Algo.FP32B
 APE_ALGO_FP32T = Algo.FP32T
 APE_ALGO_INT16 = Algo.INT16
 
-# By function: its rules, and the dtypes of A, B and C.
+# Each function's rules, and the dtypes of its A, B and C.
 _FUNCTIONS: dict[str, tuple[Signature, tuple[np.dtype, ...]]] = {
     "apeGemmFP32": (GEMM_FP32, (FLOAT32, FLOAT32, FLOAT32)),
     "apeGemmFP64": (GEMM_FP64, (FLOAT64, FLOAT64, FLOAT64)),
@@ -89,7 +89,7 @@ def apeGemmFP64(
     ldc: int,
     algo: Algo | str = APE_ALGO_AUTO,
 ) -> None:
-    """As `apeGemmFP32`, on float64 buffers, by the rules of `gemm_fp64`."""
+    """Set C as `apeGemmFP32` does, on float64 buffers, by the rules of `gemm_fp64`."""
     _gemm("apeGemmFP64", handle, (transa, transb), (m, n, k), alpha, (A, B, C), (lda, ldb, ldc), beta, algo)
 
 
@@ -110,7 +110,7 @@ def apeGemmINT16(
     ldc: int,
     algo: Algo | str = APE_ALGO_AUTO,
 ) -> None:
-    """As `apeGemmFP32`, exactly, with int16 A and B and an int32 C.
+    """Set C as `apeGemmFP32` does, but exactly, with int16 A and B and an int32 C.
 
     APE_ALGO_AUTO waits for the GPU, and raises OverflowError with C unchanged if an entry does not fit.
     APE_ALGO_INT16 wraps, and does not wait.
@@ -121,14 +121,14 @@ def apeGemmINT16(
 @uncompiled
 def _gemm(
     function: str,
-    handle: Any,
-    operations: tuple[Any, Any],
-    sizes: tuple[Any, Any, Any],
-    alpha: Any,
+    handle: APEHandler,
+    operations: tuple[str, str],
+    sizes: tuple[int, int, int],
+    alpha: float,
     buffers: tuple[Any, Any, Any],
-    leading: tuple[Any, Any, Any],
-    beta: Any,
-    algo: Any,
+    leading: tuple[int, int, int],
+    beta: float,
+    algo: Algo | str,
 ) -> None:
     """Check in the reference BLAS's order, which puts every check before any quick return."""
     if not isinstance(handle, APEHandler):
@@ -141,9 +141,9 @@ def _gemm(
     fast_path.run_uncompiled(_planned, (*buffers, buffers[-1]), options)
 
 
-def _planned(A: Any, B: Any, C: Any, _: Any, function: str, shapes: Any, distances: Any, *options: Any) -> PlannedCall:
-    """C arrives twice, as `c` and as `out`."""
-    engine, algo, alpha, beta, trans_a, trans_b = options
+def _planned(A: Any, B: Any, C: Any, _: Any, *options: Any) -> PlannedCall:
+    """Check the buffers, and plan the product. C arrives twice, as `c` and as `out`."""
+    function, shapes, distances, engine, algo, alpha, beta, trans_a, trans_b = options
     views = list(map(_buffer, (A, B, C), "ABC"))
     signature, dtypes = _FUNCTIONS[function]
     for name, view, dtype in zip("ABC", views, dtypes, strict=True):
@@ -155,13 +155,13 @@ def _planned(A: Any, B: Any, C: Any, _: Any, function: str, shapes: Any, distanc
     )
 
 
-def _transposes(operation: Any, name: str) -> bool:
+def _transposes(operation: object, name: str) -> bool:
     if not isinstance(operation, str) or operation.upper() not in ("N", "T", "C"):
         raise ApeValueError(f"`{name}` must be ape.APE_TRANS_N, ape.APE_TRANS_T, 'N', 'T' or 'C', not {operation!r}.")
     return operation.upper() != "N"
 
 
-def _at_least(value: Any, name: str, least: int) -> int:
+def _at_least(value: object, name: str, least: int) -> int:
     number = checks.integer(value, name)
     if number < least:
         raise ApeValueError(f"`{name}` is {number}, and must be at least {least}.")
@@ -169,7 +169,7 @@ def _at_least(value: Any, name: str, least: int) -> int:
 
 
 def _buffer(x: Any, name: str) -> View:
-    """Leading dimensions describe the caller's own memory, so it must hold the values as they are."""
+    """View a buffer. Leading dimensions describe the caller's own memory, so that must hold the values as they are."""
     view = view_of(x, name)
     if view.is_lazy and view.foreign is None:
         raise ApeValueError(
@@ -182,8 +182,7 @@ def _matrix(buffer: View, name: str, shape: tuple[int, int], leading: int) -> Vi
     """Return the column-major matrix that starts at the first element of the buffer."""
     x, (rows, columns), ld_name = buffer.geometry, shape, f"ld{name.lower()}"
     size = x.dtype.itemsize
-    axes = [(length, stride) for length, stride in zip(x.shape, x.strides, strict=True) if length > 1]
-    if len(x.shape) not in (1, 2) or (x.size and axes and axes[0][1] != size and (len(x.shape), x.shape[0]) != (2, 1)):
+    if len(x.shape) not in (1, 2) or (x.size and x.shape[0] > 1 and x.strides[0] != size):
         raise ApeValueError(
             f"`{name}` must be a flat contiguous buffer or a column-major matrix, but it has shape {x.shape} and "
             f"strides {x.strides}. For row-major arrays and other views, call ape.gemm_fp32 or ape.gemm_int16."

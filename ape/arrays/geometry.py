@@ -62,7 +62,7 @@ class Geometry(NamedTuple):
         return self._replace(shape=tuple(self.shape[i] for i in axes), strides=tuple(self.strides[i] for i in axes))
 
     def merged(self, axes: range) -> "Geometry | None":
-        """With these neighbouring axes as one, if their elements lie evenly apart."""
+        """Merge these neighbouring axes into one, or return None if their elements do not lie evenly apart."""
         count, stride = 1, self.strides[axes[-1]]
         for axis in (axis for axis in reversed(axes) if self.shape[axis] != 1):
             if count == 1:
@@ -75,7 +75,7 @@ class Geometry(NamedTuple):
         return self._replace(shape=tuple(shape), strides=tuple(strides))
 
     def distinct(self) -> "Geometry":
-        """Without the repeats of a broadcast."""
+        """Cut each broadcast axis to length 1."""
         lengths = zip(self.shape, self.strides, strict=True)
         return self._replace(shape=tuple(length if stride else min(length, 1) for length, stride in lengths))
 
@@ -83,7 +83,7 @@ class Geometry(NamedTuple):
         """The geometry of a copy with no gaps, whose axes nest in this order. It is still broadcast."""
         own = self.distinct()
         nested = Geometry.dense(own.permuted(order).shape, dtype, device).strides
-        strides = (nested[order.index(axis)] * (own.shape[axis] == x) for axis, x in enumerate(self.shape))
+        strides = (nested[order.index(axis)] if own.shape[axis] == x else 0 for axis, x in enumerate(self.shape))
         return Geometry(self.shape, tuple(strides), dtype, device)
 
     def extent(self) -> tuple[int, int]:

@@ -29,7 +29,7 @@ class _Table:
     place: Place
     types: Types
     clock: str
-    cases: list[tuple[Size, str, str]]  # with a layout and a kind of data
+    cases: list[tuple[Size, str, str]]  # a size, a layout and a kind of data
     ways: list[tuple[str, str | None]]  # an algo and an engine
 
 
@@ -37,12 +37,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_shared(parser)
     several = partial(arguments.add_several, parser)
     several("--dtype", TYPES, "types, as OPERANDS, OPERANDS:RESULT or AxB", "fp32")
-    several(
-        "--algo",
-        [*Algo, NAIVE],
-        "algorithms",
-        f"all but {NAIVE} for fp32, auto and fp64r for fp64 and complex128, else auto",
-    )
+    usual = f"all but {NAIVE} for fp32, auto and fp64r for fp64 and complex128, else auto"
+    several("--algo", [*Algo, NAIVE], "algorithms", usual)
     several("--engine", ENGINES, "engines", "the best one present")
     several("--data", data.KINDS, "kinds of data", "normal")
     length = parser.add_mutually_exclusive_group()
@@ -93,7 +89,9 @@ def _shown_rows(tables: list[_Table], options: argparse.Namespace) -> Iterator[r
     for index, table in enumerate(tables):
         place, peer = table.place, table.place.peer_for(table.types)
         title = f"whole {table.types.name} calls against {peer}, timed by {timing.CLOCKS[table.clock]}"
-        show("\n" * bool(index) + f"{place.name}: {title}\n{report.heading(table.types.is_integer)}")
+        if index:
+            show("")
+        show(f"{place.name}: {title}\n{report.heading(table.types.is_integer)}")
         with place.current():
             for row in itertools.chain.from_iterable(_rows(table, *case, options) for case in table.cases):
                 show(report.line(row))
@@ -118,7 +116,7 @@ def _rows(table: _Table, size: Size, layout: str, kind: str, options: argparse.N
 
 
 def _tables(options: argparse.Namespace) -> Iterator[_Table]:
-    """What cannot be measured is an error here, before anything is timed."""
+    """Yield a table for each place and dtype. What cannot be measured is an error here, before anything is timed."""
     kinds = options.data or ["normal"]
     for place, engines in _places(options).items():
         clock = options.timing or ("events" if place.is_gpu else "wall")
@@ -138,7 +136,7 @@ def _tables(options: argparse.Namespace) -> Iterator[_Table]:
 
 
 def _algos(types: Types, options: argparse.Namespace) -> list[str]:
-    """Those that were asked for and take these types. The library itself is asked which do."""
+    """Return the requested algos that take these types. A tiny product finds out which do."""
     algos, refusals = [], {}
     usual = FLOAT32_ALGOS if types == FP32 else (Algo.AUTO, Algo.FP64R) if types.is_double else (Algo.AUTO,)
     for algo in options.algo or usual:

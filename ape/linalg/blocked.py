@@ -19,12 +19,12 @@ Solver = Callable[[Any], Any]  # from b to a new x
 
 
 def _half(n: int, leaf: int) -> int:
-    """Whole tiles of a product, where the leaves are that large."""
+    """Return about half of n, rounded up to whole tiles of a product where the leaves are that large."""
     return round_up(n // 2, min(leaf // 2, 256))
 
 
 def _exchanges(pivots: list[int]) -> dict[int, int]:
-    """For each row that LAPACK's exchanges touch, the row that ends up there."""
+    """Map each row that LAPACK's exchanges touch to the row that ends up there."""
     sources: dict[int, int] = {}
     for row, other in enumerate(pivots):
         sources[row], sources[other] = sources.get(other, other), sources.get(row, row)
@@ -85,7 +85,7 @@ class Blocked:
         return solve
 
     def factorise(self, a: Any, factor: Any) -> None:
-        """Write Cholesky's lower factor, and zeros above it."""
+        """Write Cholesky's lower factor, and zeros above it. The recursion skips this, so an override runs once."""
         self._factorise(a, factor)
 
     def _factorise(self, a: Any, factor: Any) -> None:
@@ -102,26 +102,22 @@ class Blocked:
 
     def _substitute(self, a: Any, x: Any, lower: bool, unit: bool) -> None:
         """Overwrite the right-hand sides with the solution."""
-        if x.shape[1] == 1:  # which only reads the matrix, so products gain nothing
+        if x.shape[1] == 1:  # one column only reads the matrix, so products gain nothing
             x[...] = self.routines.solve_triangular(a, x, lower, unit)
-            return
-        if len(a) <= self.leaves.triangular:
-            self._substitute_directly(a, x, lower, unit)
-            return
-        half = _half(len(a), self.leaves.triangular)
-        first, second = (slice(half), slice(half, None))[:: 1 if lower else -1]
-        self._substitute(a[first, first], x[first], lower, unit)
-        self._subtract(x[second], a[second, first], x[first])
-        self._substitute(a[second, second], x[second], lower, unit)
-
-    def _substitute_directly(self, a: Any, x: Any, lower: bool, unit: bool) -> None:
-        if diagonal.takes((sides := view_of(x, "x")).geometry):
+        elif len(a) > self.leaves.triangular:
+            half = _half(len(a), self.leaves.triangular)
+            top, bottom = slice(half), slice(half, None)
+            first, second = (top, bottom) if lower else (bottom, top)
+            self._substitute(a[first, first], x[first], lower, unit)
+            self._subtract(x[second], a[second, first], x[first])
+            self._substitute(a[second, second], x[second], lower, unit)
+        elif diagonal.takes((sides := view_of(x, "x")).geometry):
             diagonal.substitute(view_of(a, "a"), sides, lower, unit)
         else:
             x[...] = self.routines.solve_triangular(a, x, lower, unit)
 
     def _subtract(self, c: Any, a: Any, b: Any) -> None:
-        """c -= a @ b, which is fastest along the rows of c."""
+        """Do c -= a @ b, transposed if need be, since a product writes fastest along the rows of c."""
         if view_of(c, "c").geometry.is_column_major:
             c, a, b = c.T, b.T, a.T
         gemm = gemm_fp32 if c.itemsize == 4 else gemm_fp64

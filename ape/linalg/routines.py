@@ -11,28 +11,27 @@ from ape.errors import ApeLinAlgError
 
 
 class Routines(ABC):
-    """None of them changes its arguments. All but `lu` take batches, of equal shapes, and raise the errors below."""
+    """A framework's solvers. None changes its arguments, all but `lu` take equal batches, and errors are as below."""
 
     library: Any
 
-    @abstractmethod
     def empty(self, like: Any, dtype: Any = None, by_columns: bool = False) -> Any:
-        """A contiguous array of the same shape."""
+        return self.library.empty(like.shape, dtype or like.dtype, "F" if by_columns else "C")
 
-    @abstractmethod
-    def indices(self, values: Sequence[int], like: Any) -> Any: ...
+    def indices(self, values: Sequence[int], like: Any) -> Any:
+        return self.library.asarray(values)
 
     @abstractmethod
     def cholesky(self, a: Any) -> Any:
-        """The lower factor, from the lower triangle."""
+        """Return the lower factor, from the lower triangle."""
 
     @abstractmethod
     def solve_triangular(self, a: Any, b: Any, lower: bool, unit: bool) -> Any:
-        """It need not check the diagonal."""
+        """Return the x with a @ x = b. It need not check the diagonal for zeros."""
 
     @abstractmethod
     def lu(self, panel: Any) -> tuple[Any, list[int]]:
-        """Both factors in one matrix, and the row that each row was exchanged with, counted from 0."""
+        """Return both factors in one matrix, and the row that each row was exchanged with, counted from 0."""
 
     @abstractmethod
     def solve(self, a: Any, b: Any) -> Any: ...
@@ -43,9 +42,8 @@ class Routines(ABC):
 
     def solve_positive(self, a: Any, b: Any) -> Any:
         factor = self.cholesky(a)
-        return self.solve_triangular(
-            factor.swapaxes(-1, -2), self.solve_triangular(factor, b, True, False), False, False
-        )
+        y = self.solve_triangular(factor, b, lower=True, unit=False)
+        return self.solve_triangular(factor.swapaxes(-1, -2), y, lower=False, unit=False)
 
     def copy(self, x: Any, dtype: Any = None, by_columns: bool = False) -> Any:
         result = self.empty(x, dtype, by_columns)

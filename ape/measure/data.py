@@ -11,12 +11,12 @@ from ape.measure.dtypes import FP32, Types
 
 LAYOUTS = ("NN", "NT", "TN", "TT")
 
-Pair = tuple[Any, ...]  # A's and B's
+Pair = tuple[Any, ...]  # the arrays A and B
 
-_MOST_ENTRIES = 2**48  # past any memory, and short of where array libraries report something other than that
+_MOST_ENTRIES = 2**48  # more than any memory, yet few enough that array libraries still raise MemoryError
 _OUTLIERS = 8
 _BLOCKS = 16
-_DIMENSIONS, _LENGTH_SCALE = 8, np.float32(0.5)  # of a kernel matrix
+_DIMENSIONS, _LENGTH_SCALE = 8, np.float32(0.5)  # the points and the width of a Gaussian kernel
 _HALF_BAND, _DENSITY = np.float32(0.05), np.float32(0.01)
 _SUBNORMAL_BITS = int(np.float32(1e-42).view(np.int32))
 
@@ -50,7 +50,7 @@ class _Source:
     size: Size
 
     @property
-    def shapes(self) -> Pair:
+    def shapes(self) -> tuple[tuple[int, int], tuple[int, int]]:
         m, n, k = self.size
         return (m, k), (k, n)
 
@@ -93,7 +93,7 @@ def _softmax(source: _Source) -> Pair:
 
 
 def _triangular(source: _Source) -> Pair:
-    """Both are lower triangular, so half of the result is exactly zero."""
+    """A and B are lower triangular, so half of the result is exactly zero."""
     a, b = _normal(source)
     return source.xp.tril(a), source.xp.tril(b)
 
@@ -122,7 +122,7 @@ def _below_diagonal(x: Any, xp: Any) -> Any:
 
 
 def _banded(source: _Source) -> Pair:
-    """Both are zero outside a band about the diagonal, and so is most of the result."""
+    """A and B are zero outside a band about the diagonal, and so is most of the result."""
     xp = source.xp
     return tuple(xp.where(abs(_below_diagonal(x, xp)) <= _HALF_BAND, x, np.float32(0)) for x in _normal(source))
 
@@ -146,7 +146,7 @@ def _opposed(source: _Source) -> Pair:
 
 
 def _blocks(source: _Source) -> Pair:
-    """Block diagonal, with a 1e-42 in every row and column: each has a loss, and most of the result is zero."""
+    """A and B are block diagonal, so most of the result is zero. Every row and column loses a 1e-42 to underflow."""
     xp = source.xp
 
     def block_diagonal(x: Any) -> Any:
@@ -171,7 +171,7 @@ def _pattern(source: _Source) -> Pair:
         rows, columns = (source.xp.asarray((np.arange(length) % 7).astype(np.int32)) for length in shape)
         return ((rows[:, None] + step * columns[None, :]) % 7 - 3).astype(np.float32)
 
-    return matrix(source.shapes[0], 2), matrix(source.shapes[1], 3)
+    return tuple(map(matrix, source.shapes, (2, 3)))
 
 
 KINDS: dict[str, Callable[[_Source], Pair]] = {
@@ -216,15 +216,15 @@ def operands(kind: str, size: Size, xp: Any, types: Types = FP32) -> Pair:
         return a.astype(types.a, copy=False), b.astype(types.b, copy=False)
 
 
-def _in_doubles(kind: Callable[["_Source"], Pair], source: "_Source", dtype: np.dtype) -> Pair:
-    """Each part is drawn in FP32, and unless it is a whole number, its other bits are filled in."""
+def _in_doubles(kind: Callable[[_Source], Pair], source: _Source, dtype: np.dtype) -> Pair:
+    """Draw each part in FP32, and fill in the low bits of each value that is not a whole number."""
     results = [source.xp.empty(shape, dtype) for shape in source.shapes]
-    for part in ("real", "imag")[: 1 + (dtype.kind == "c")]:
+    for part in ("real", "imag") if dtype.kind == "c" else ("real",):
         for result, x in zip(results, kind(source), strict=True):
             getattr(result, part)[...] = x * (1 + 2.0**-24 * source.rng.random(x.shape) * (x != source.xp.rint(x)))
     return tuple(results)
 
 
 def laid_out(a: Any, b: Any, layout: str) -> Pair:
-    """The same matrices, where each that `layout` marks T is the transpose of a row-major array."""
+    """Return A and B, with each that `layout` marks T stored as the transpose of a row-major array."""
     return tuple(x.T.copy(order="C").T if letter == "T" else x for x, letter in zip((a, b), layout, strict=True))

@@ -17,9 +17,11 @@ from ape.problem import Convolution, Outcome, Slide, Transposed
 from ape.problem.transposed import Phases, Stage
 from ape.reference.composites import Multiply
 
-_FEW_FILTERS = 8  # more of them repay a copy of the windows
-_TAPS_PER_FILTER = 32  # fewer do not repay a call of the BLAS for each entry
-_DOT_LENGTH = 2048  # of which both vectors stay in the first cache
+_FEW_FILTERS = 8  # more filters than this repay a copy of the windows
+_TAPS_PER_FILTER = 32  # fewer taps do not repay a call of the BLAS for each entry
+_DOT_LENGTH = 2048  # terms of a dot product whose two vectors stay in the L1 cache
+
+_Index = slice | NDArray[np.intp]
 
 
 class _Line(NamedTuple):
@@ -28,12 +30,12 @@ class _Line(NamedTuple):
     length: int
     output_step: int
     tap_step: int
-    target: Any  # the places that are not padding: a slice or indices
-    source: Any  # and their pixels
+    target: _Index  # the places that are not padding
+    source: _Index  # the pixels that go there
 
 
 def _line(slide: Slide, outputs: int, taps: int, inputs: int) -> _Line:
-    """The stretch that the windows span, or, if that is longer, one window after another."""
+    """Lay out the stretch that the windows span, or one window after another if that is shorter."""
     stride, dilation, before = slide
     if (span := slide.span(outputs, taps)) <= outputs * taps:
         start = max(-before, 0)
@@ -44,7 +46,7 @@ def _line(slide: Slide, outputs: int, taps: int, inputs: int) -> _Line:
     return _Line(len(pixels), taps, 1, inside, pixels[inside])
 
 
-def _crossed(indices: list[Any]) -> tuple[Any, ...]:
+def _crossed(indices: list[_Index]) -> tuple[_Index, ...]:
     """An index of images that takes every combination of these, one for each spatial axis."""
     arrays = iter(np.ix_(*(x for x in indices if not isinstance(x, slice))))
     return slice(None), slice(None), *(x if isinstance(x, slice) else next(arrays) for x in indices)
@@ -66,7 +68,7 @@ def _windows(problem: Convolution, x: NDArray[Any], dtype: DTypeLike, channels_l
 
 
 def _window_matrices(problem: Convolution, x: NDArray[Any]) -> NDArray[Any]:
-    """For each group, the matrix of windows, in the order that copies the longest runs."""
+    """Return each group's matrix of windows, in the order that copies the longest runs."""
     if problem.taps[-1] * x.shape[-1] >= problem.outputs[-1]:
         windows = np.ascontiguousarray(_windows(problem, x, np.float32, channels_last=True))
         return windows.reshape(len(x), problem.m, problem.k)
@@ -76,7 +78,7 @@ def _window_matrices(problem: Convolution, x: NDArray[Any]) -> NDArray[Any]:
 
 
 def _inside(firsts: Iterable[int], stride: int, count: int, size: int) -> list[tuple[int, slice, slice]]:
-    """For each run of `count` places from one of the `firsts`: its index, its steps that lie in `size`, and where."""
+    """Clip to `size` a run of `count` places from each of `firsts`. List its index, steps left, and their places."""
     found = []
     for index, first in enumerate(firsts):
         start, stop = max(ceil_div(-first, stride), 0), min(ceil_div(size - first, stride), count)
@@ -86,7 +88,7 @@ def _inside(firsts: Iterable[int], stride: int, count: int, size: int) -> list[t
 
 
 def _sums_inside(problem: Convolution, x: NDArray[Any], filters: NDArray[Any]) -> NDArray[np.float64]:
-    """Every entry in FP64, a tap at a time, with no term for a pixel outside the image."""
+    """Sum every entry in FP64, a tap at a time, with no term for a pixel outside the image."""
     sums, filters = np.zeros(problem.out.shape), filters.reshape(problem.b.shape)
     axes = zip(problem.slides, problem.taps, problem.outputs, problem.inputs, strict=True)
     inside = (
@@ -106,7 +108,7 @@ def _multiplied(
     """Return a new array of the result's shape. With phase groups, its last axis holds one phase after another."""
     result, bias = np.empty((len(x), problem.m, problem.n), np.float32), None
     if finish.c is not None:
-        first_pixel: Any = (slice(None), slice(1), *[0] * len(problem.slides))
+        first_pixel: tuple[slice | int, ...] = (slice(None), slice(1), *[0] * len(problem.slides))
         bias = np.tile(finish.c[first_pixel], problem.n // finish.c.shape[-1])
     filters = weight.reshape(len(x), problem.k, problem.n)
     outcome = product(_window_matrices(problem, x), filters, None, replace(finish, out=result, c=bias))
@@ -117,14 +119,14 @@ def _multiplied(
 
 
 def convolve(
-    problem: Convolution, product: Multiply, x: NDArray[Any], weight: NDArray[Any], prepared: Any, finish: Finish
+    problem: Convolution, product: Multiply, x: NDArray[Any], weight: NDArray[Any], prepared: object, finish: Finish
 ) -> Outcome:
     finish.out[...], outcome = _multiplied(problem, product, x, weight, finish)
     return outcome
 
 
 def _filters(stage: Stage, weight: NDArray[Any]) -> NDArray[Any]:
-    """(group, *tap, input channel, *phase, output channel)"""
+    """Return a stage's filters, with the axes (group, *tap, input channel, *phase, output channel)."""
     axes = len(stage.phases)
     for axis, x in reversed(list(enumerate(stage.phases, 1))):
         weight = weight.take(np.add.outer(x.taps, np.arange(x.count)), axis)
@@ -132,7 +134,7 @@ def _filters(stage: Stage, weight: NDArray[Any]) -> NDArray[Any]:
 
 
 def _in_result(phases: Phases, size: int) -> list[tuple[int, slice, slice]]:
-    """Each phase, its windows whose entries lie in the result, and those entries."""
+    """List each phase, its windows whose entries lie in the result, and those entries."""
     firsts = (phases.entries[0] + r * phases.step for r in range(phases.count))
     return _inside(firsts, phases.entries.step, len(phases.entries), size)
 
@@ -143,7 +145,7 @@ def convolve_transposed(
     product: Multiply,
     x: NDArray[Any],
     weight: NDArray[Any],
-    prepared: Any,
+    prepared: object,
     finish: Finish,
 ) -> Outcome:
     if problem.has_gaps:
@@ -172,8 +174,8 @@ def correlate_sizes(problem: Convolution) -> tuple[int, int]:
     return images + problem.b.size, problem.out.size * problem.k // max(problem.taps)
 
 
-def correlate(problem: Convolution, x: NDArray[Any], weight: NDArray[Any], prepared: Any, finish: Finish) -> Outcome:
-    """Dot products along the filters' longest side, which copy no window. They are in FP64, so none needs repair."""
+def correlate(problem: Convolution, x: NDArray[Any], weight: NDArray[Any], prepared: object, finish: Finish) -> Outcome:
+    """Convolve by dot products along the filters' longest side. They copy no window, and in FP64 need no repair."""
     axes, longest = len(problem.taps), int(np.argmax(problem.taps))
     # The axes are (group, image, *output, filter, *tap along the other sides, channel, tap along the longest side).
     windows = np.moveaxis(_windows(problem, x, np.float64, channels_last=False), 2 + axes + longest, -1)

@@ -11,17 +11,16 @@ from numpy.typing import NDArray
 from ape.algos import Recipe, Scheme
 from ape.algos.certificate import HARD_SHARE, PEAK_TERMS, SAMPLES, loss_weight
 from ape.arrays import ceil_div
-from ape.formats import BF16, BFLOAT16, FLOAT16, FLOAT32, FP16, Floats
+from ape.formats import BF16, BFLOAT16, FLOAT16, FLOAT32, FP16, Doubles, Floats
 from ape.problem import Outcome
 from ape.reference.views import once, reduce_rows, stack_height, stacks
 
-Doubles = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 Dot = Callable[[NDArray[Any], NDArray[Any]], NDArray[Any]]  # x @ y.mT
 
 REPAIR_CHUNK = 1024  # the least of k that is widened to FP64 at a time
-_PARTS = 16  # that a large operand is taken in, to keep the temporaries small
-_REDONE_SHARE = 0.005  # of the entries. If more fail, the fallback costs less than their repair.
+_PARTS = 16  # a large operand is taken in these many parts, to keep the temporaries small
+_REDONE_SHARE = 0.005  # if a larger share of the entries fails, the fallback costs less than their repair
 _LEAST_PART = 1 << 15  # entries of a batch that repay a repair of their own
 _STORAGE = {FP16: FLOAT16, BF16: BFLOAT16}  # tf32 has no type of its own
 _CHUNK = 256  # terms summed in FP32 at a time, so that long sums do not depend on how the host BLAS blocks k
@@ -45,7 +44,7 @@ def _by_blas(x: NDArray[Any], y: NDArray[Any]) -> NDArray[Any]:
 
 
 def _in_fixed_order(x: NDArray[Any], y: NDArray[Any]) -> NDArray[Any]:
-    """A BLAS orders its sums by the whole shape. NumPy's own loop takes one entry at a time."""
+    """Return x @ y.mT by NumPy's own loop, one entry at a time. A BLAS orders its sums by the whole shape."""
     return np.einsum("...ik,...jk->...ij", np.ascontiguousarray(x), np.ascontiguousarray(y))  # type: ignore[no-any-return]
 
 
@@ -110,11 +109,11 @@ def sum_terms(a: tuple[Floats, ...], b: tuple[Floats, ...], scheme: Scheme, dot:
 
 
 def _partial_bound(a: Split, b: Split, batch: tuple[int, ...], at: tuple[NDArray[np.intp], ...]) -> Doubles:
-    """For these entries, the sum of the scaled terms of |a||b| about the peaks of their rows and columns."""
+    """Bound these entries of the scaled |a||b| from below, by the terms about the peaks of their rows and columns."""
     *matrix, i, j = at
     sides, k = ((a, i), (b, j)), a.values.shape[-1]
 
-    def of_rows(x: NDArray[Any], rows: NDArray[np.intp], column: Any = 0) -> NDArray[Any]:
+    def of_rows(x: NDArray[Any], rows: NDArray[np.intp], column: NDArray[np.intp] | int = 0) -> NDArray[Any]:
         return np.asarray(np.broadcast_to(x, batch + x.shape[-2:])[(*matrix, rows, column)])
 
     (first, second), total = (of_rows(x.peak, rows) for x, rows in sides), np.zeros(len(i))
@@ -135,7 +134,7 @@ def _expects_many_failures(a: Split, b: Split, batch: tuple[int, ...]) -> bool:
 
 
 def _widened(x: Split, batch: tuple[int, ...]) -> tuple[Floats, ...]:
-    """The pieces in FP32, for each matrix of a batch."""
+    """Return the pieces in FP32, for each matrix of a batch."""
     return tuple(np.broadcast_to(piece.astype(np.float32, copy=False), batch + piece.shape[-2:]) for piece in x.pieces)
 
 
@@ -153,7 +152,7 @@ def _multiply(a: Split, b: Split, batch: tuple[int, ...], scheme: Scheme, dot: D
 
 
 def _picked(x: NDArray[Any], wanted: list[Mask]) -> NDArray[Any]:
-    """`x` at the wanted places along each of its first axes, except those that broadcast."""
+    """Return `x` at the wanted places along each of its first axes, except those that broadcast."""
     for axis, mask in enumerate(wanted):
         if x.shape[axis] > 1 and not mask.all():
             x = x[(slice(None),) * axis + (mask,)]
@@ -161,7 +160,7 @@ def _picked(x: NDArray[Any], wanted: list[Mask]) -> NDArray[Any]:
 
 
 def _repair_block(product: Doubles, failed: Mask, a: Floats, b: Floats, length: int, dot: Dot) -> None:
-    """One batched product covers the matrices, rows and columns that hold a failure."""
+    """Repair by one batched product over the matrices, rows and columns that hold a failure."""
     axes = set(range(failed.ndim))
     *batch, rows, columns = wanted = [np.asarray(failed.any(axis=tuple(axes - {axis}))) for axis in sorted(axes)]
     block, sides = _picked(failed, wanted), ((once(a), [*batch, rows]), (once(b).mT, [*batch, columns]))
@@ -171,8 +170,8 @@ def _repair_block(product: Doubles, failed: Mask, a: Floats, b: Floats, length: 
     product[failed] = exact[block]
 
 
-def repair_by_chunks(product: Doubles, failed: Mask, a: Floats, b: Floats, length: int, dot: Dot = _by_blas) -> int:
-    """Repair a batch in a few parts, widening `length` of k at a time."""
+def repair(product: Doubles, failed: Mask, a: Floats, b: Floats, length: int, dot: Dot = _by_blas) -> int:
+    """Redo the failed entries in FP64 from the original operands, `length` of k at a time, and count them."""
     b = np.broadcast_to(b, (*a.shape[:-2], *b.shape[-2:]))
     parts = min(_PARTS, len(a), ceil_div(failed.size, _LEAST_PART)) if a.ndim > 2 else 1
     for i in range(parts):
@@ -182,13 +181,8 @@ def repair_by_chunks(product: Doubles, failed: Mask, a: Floats, b: Floats, lengt
     return int(np.count_nonzero(failed))
 
 
-def repair(product: Doubles, failed: Mask, a: Floats, b: Floats, dot: Dot = _by_blas) -> int:
-    """Redo the failed entries in FP64, from the original operands, and count them."""
-    return repair_by_chunks(product, failed, a, b, max(REPAIR_CHUNK, a.shape[-1] // _PARTS), dot)
-
-
 def emulate(a: Floats, b: Floats, recipe: Recipe, invariant: bool, prepared: Split | None) -> tuple[Doubles, Outcome]:
-    """`prepared` is the split of `b` for the recipe's first scheme."""
+    """Return a @ b by the recipe, and what ran. `prepared` is the split of `b` for the recipe's first scheme."""
     is_symmetric = a.dtype == b.dtype and a.__array_interface__ == b.mT.__array_interface__
 
     def split_both(scheme: Scheme, right: Split | None = None) -> tuple[Split, Split]:
@@ -210,4 +204,5 @@ def emulate(a: Floats, b: Floats, recipe: Recipe, invariant: bool, prepared: Spl
         np.copyto(product, second, where=failed)
         failed &= failed_again
         redone = True
-    return product, Outcome.of(recipe, repair(product, failed, a, b, dot), predicted=predicted, redone=redone)
+    repaired = repair(product, failed, a, b, max(REPAIR_CHUNK, a.shape[-1] // _PARTS), dot)
+    return product, Outcome.of(recipe, repaired, predicted=predicted, redone=redone)

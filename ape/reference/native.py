@@ -11,7 +11,7 @@ from ape.arrays import Geometry
 from ape.epilogue import Finish, larger_part
 from ape.formats import DOUBLES, FLOAT32
 from ape.problem import Outcome, Problem
-from ape.reference.floats import REPAIR_CHUNK, Mask, repair_by_chunks
+from ape.reference.floats import REPAIR_CHUNK, Mask, repair
 from ape.reference.views import converted, once
 
 _RESULT_BYTES = 48  # the most that temporaries take for each entry
@@ -20,7 +20,7 @@ _TINY = 2.0**-90  # above it, underflow inside the sum is far below one rounding
 
 
 def _suits_blas(x: NDArray[Any] | Geometry, dtype: np.dtype) -> bool:
-    """NumPy multiplies anything else with a slow loop of its own."""
+    """Whether NumPy hands `x` to the BLAS. It multiplies anything else with a slow loop of its own."""
     (inner, length), (outer, _) = sorted(zip(x.strides[-2:], x.shape[-2:], strict=True))
     dense = inner == dtype.itemsize and outer % inner == 0 and (outer >= length * inner or 1 in x.shape[-2:])
     return x.dtype == dtype and dense
@@ -31,7 +31,7 @@ def _working_type(result: np.dtype) -> np.dtype:
 
 
 def _rows(problem: Problem) -> int:
-    """Of A and of B's transpose, in the whole batch. A broadcast matrix counts once."""
+    """Count the rows of A and of B's transpose, in the whole batch. A broadcast matrix counts once."""
     sides = (problem.a, problem.m), (problem.b, problem.n)
     return sum(rows * math.prod(x.distinct().shape[:-2]) for x, rows in sides)
 
@@ -53,7 +53,7 @@ def _parts(x: NDArray[Any]) -> tuple[NDArray[Any], ...]:
 
 
 def _without_nan(rows: NDArray[Any]) -> Mask:
-    """A sum of squares is NaN only if a value is, and takes no copy of the rows."""
+    """Mark the rows that hold no NaN. A sum of squares is NaN only if a value is, and takes no copy of the rows."""
     return ~np.isnan(sum(np.einsum("...k,...k", part, part) for part in _parts(rows)))  # type: ignore[no-any-return]
 
 
@@ -71,15 +71,15 @@ def _spoilt(product: NDArray[Any], a: NDArray[Any], b: NDArray[Any], amplifies: 
     return failed
 
 
-def multiply(chunk: int, a: NDArray[Any], b: NDArray[Any], prepared: Any, finish: Finish) -> Outcome:
-    """`chunk` is how much of k a repair widens at a time."""
+def multiply(chunk: int, a: NDArray[Any], b: NDArray[Any], prepared: object, finish: Finish) -> Outcome:
+    """Multiply by the host BLAS, and repair. `chunk` is how much of k a repair widens at a time."""
     out, dtype = finish.out, _working_type(finish.out.dtype)
     a, b = (x if _suits_blas(x, dtype) else converted(x, dtype) for x in (a, b))
     direct = finish.is_a_copy and out.dtype == dtype and out.flags.c_contiguous
     product, repaired = np.matmul(a, b, out=out if direct else None), 0
     if dtype not in DOUBLES and (failed := _spoilt(product, a, b, larger_part(finish.alpha) > 1)).any():
         product = product.astype(np.promote_types(dtype, np.float64))
-        repaired = repair_by_chunks(product, failed, a, b, chunk)
+        repaired = repair(product, failed, a, b, chunk)
     if product is not out:
         finish.store(product)
     return Outcome(Algo.NATIVE, products=1, repaired=repaired)

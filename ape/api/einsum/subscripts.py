@@ -21,8 +21,8 @@ class Contraction(NamedTuple):
     output: str
 
 
-def from_sublists(arguments: Sequence[Any]) -> tuple[str, Sequence[Any]]:
-    """From NumPy's other form, in which a list of integers follows each operand, to subscripts and operands."""
+def from_sublists(arguments: tuple[Any, ...]) -> tuple[str, tuple[Any, ...]]:
+    """Turn NumPy's other form, in which a list of integers follows each operand, into subscripts and operands."""
 
     def letter(label: Any) -> str:
         if label is not Ellipsis and not 0 <= checks.integer(label, "subscripts") < len(_LETTERS):
@@ -64,8 +64,8 @@ def of_einsum(subscripts: str, shapes: Sequence[Shape]) -> Contraction:
     return Contraction(tuple(inputs.split(",")), output)
 
 
-def axes_option(axes: Any) -> int | tuple[tuple[int, ...], ...]:
-    def listed(side: Any) -> tuple[int, ...]:
+def axes_option(axes: object) -> int | tuple[tuple[int, ...], ...]:
+    def listed(side: object) -> tuple[int, ...]:
         return tuple(checks.integer(axis, "axes") for axis in (side if np.iterable(side) else [side]))
 
     return tuple(map(listed, axes)) if np.iterable(axes) else checks.integer(axes, "axes")
@@ -93,7 +93,7 @@ def of_tensordot(axes: int | tuple[tuple[int, ...], ...], shapes: Sequence[Shape
 
 
 def lengths_of(contraction: Contraction, shapes: Sequence[Shape]) -> dict[str, int]:
-    """By label. A length of 1 broadcasts between operands, but not along the diagonal of one."""
+    """Return each label's length. A length of 1 broadcasts between operands, but not along the diagonal of one."""
     lengths: dict[str, int] = {}
     for index, (labels, shape) in enumerate(zip(contraction.inputs, shapes, strict=True)):
         for axis, (label, length) in enumerate(zip(labels, shape, strict=True)):

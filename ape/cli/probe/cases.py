@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import cast
 
 import numpy as np
 
-from ape.algos import FLOAT32_ALGOS, Algo, Recipe
+from ape.algos import FLOAT32_ALGOS, Algo, IntegerScheme, Recipe, Scheme
 from ape.arrays import Geometry
 from ape.cuda.engines.hopper import packed_tiles, streamed_tiles
 from ape.cuda.lower import passes
@@ -54,10 +54,10 @@ class Case:
             return {MEMORY: 2 * result}
         if name == "repair":
             return {"fp64": operations}
-        scheme: Any = problem.recipe.scheme
+        scheme = cast(Scheme | IntegerScheme, problem.recipe.scheme)
         pieces = scheme.itemsize * (scheme.counts[0] * problem.a.size + scheme.counts[1] * problem.b.size)
         if name in _MAIN_LOOPS:  # a narrow product waits for memory instead
-            unit = "int8" if problem.is_integer else scheme.format.name
+            unit = "int8" if isinstance(scheme, IntegerScheme) else scheme.format.name
             read = inputs if name in streamed_tiles.FORMS else pieces
             return {unit: len(scheme.terms) * operations, MEMORY: read + result}
         if name in _PACKS:
@@ -69,7 +69,7 @@ class Case:
 
 
 def _problem(
-    algo: Algo, types: tuple[Any, Any, Any] = ("f4",) * 3, m: int = _SIDE, n: int = _SIDE, k: int = _SIDE
+    algo: Algo, types: tuple[np.dtype | str, ...] = ("f4",) * 3, m: int = _SIDE, n: int = _SIDE, k: int = _SIDE
 ) -> Product:
     shapes = (m, k), (k, n), (m, n)
     a, b, out = (Geometry.dense(shape, np.dtype(x), ORDINAL) for shape, x in zip(shapes, types, strict=True))
@@ -77,7 +77,7 @@ def _problem(
 
 
 def _products() -> list[Product]:
-    """One for each way to split and multiply. Those with a fallback only combine the kernels of others."""
+    """Return a product for each way to split and multiply. A recipe with a fallback adds no kernel of its own."""
     singles = [_problem(algo) for algo in FLOAT32_ALGOS]
     return [
         *(x for x in singles if isinstance(x.recipe, Recipe) and not x.recipe.fallback),
@@ -97,15 +97,13 @@ def kernels(architecture: str) -> list[Kernel]:
     recipes = [problem.recipe for problem in (*_products(), *map(_problem, FLOAT32_ALGOS))]
     found = [*passes.KERNELS, passes.copy_kernel(FLOAT64)]
     for engine in _engines(architecture):
-        found += [
-            kernel for recipe in recipes if isinstance(recipe, Recipe) for kernel in floats.kernels(recipe, engine)
-        ]
+        found += [kernel for x in recipes if isinstance(x, Recipe) for kernel in floats.kernels(x, engine)]
         found += [*engine.integer_kernels(), *integers.KERNELS]
     return sorted(dict.fromkeys(found), key=lambda kernel: kernel.name)
 
 
 def cases(architecture: str, sms: int) -> Iterator[Case]:
-    """Several may reach one kernel, and then the first counts."""
+    """Yield the products that time the kernels. If several reach one kernel, the first counts."""
     if HOPPER in _engines(architecture):
         yield from _hopper_cases(sms)
     else:
