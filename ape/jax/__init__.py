@@ -1,10 +1,7 @@
-"""ape for JAX: products of JAX arrays under every transformation, and the adapter that `enable` uses.
+"""ape for JAX: products of JAX arrays under every transformation.
 
-Both are JAX's own `dot_general`, with another rule for compiling it, so its derivatives, batching and sharding stand.
-
-functions   the public functions, which mark their products
-lowering    the rule, which gives a product to ape or to the rule that it replaced
-callback    one product, on XLA's buffers and stream
+Each is JAX's own `dot_general`, with a mark for the rule in `ape.routing.jax` that compiles it. So JAX's derivatives,
+batching and sharding stand.
 """
 
 from ape.jax.functions import einsum, matmul

@@ -31,7 +31,7 @@ def einsum(subscripts: str, *operands: Any, algo: Algo | str = "auto") -> Any:
     )
 
 
-def _precision(algo: Any, operands: dict[str, Any]) -> Any:
+def _precision(algo: Algo | str, operands: dict[str, Any]) -> Any:
     algo = checks.algo_option(algo)
     for name, x in operands.items():
         if not isinstance(x, jax.Array | np.ndarray | np.generic | int | float | complex):

@@ -63,7 +63,7 @@ def disable() -> None:
 
 
 def _adapt(framework: str) -> None:
-    """A framework that ape cannot adapt must still import and run."""
+    """Install a framework's adapter, or warn: one that ape cannot adapt must still import and run."""
     try:
         adapter = _adapter(framework)
         with _lock:

@@ -8,7 +8,7 @@ _PREFIXES = ("", "k", "M", "G", "T", "P", "E")
 
 @dataclass(slots=True)
 class Tally:
-    """An adapter keeps these at hand, and adds to them itself where a call would cost too much."""
+    """The count for one operation and reason. An adapter adds to it directly where `count` would cost too much."""
 
     calls: int = 0
     flops: int = 0

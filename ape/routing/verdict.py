@@ -64,7 +64,7 @@ def cutoff(algo: Algo, dtype: str, is_on_a_gpu: bool) -> Cutoff:
 
 
 class Planning:
-    """Keeps the time that new shapes take to plan under that which ape has saved, plus an allowance.
+    """A budget that keeps the time that new shapes take to plan under that which ape has saved, plus an allowance.
 
     It goes by estimates and never by a clock, so a program gets the same verdicts in every run.
     """

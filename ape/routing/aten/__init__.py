@@ -2,16 +2,14 @@
 
 It is apart from `ape.torch`, because that imports the compiler, which takes seconds.
 
-products, convolutions   the kernels, each of which runs a call through ape or hands it to the kernel that it replaced
-solvers                  the same for Cholesky, LU and substitution
-attention, fused_attention   the same for attention, whose passes and derivatives are in `attention_passes`
-checkpoints              which calls of attention ape took, for their recomputation
-recurrent                kernels that count recurrent layers, and keep TF32 out of those in a scope
-unrouted                 kernels that keep TF32 out of the other operators in a scope
-kernels                  what all those share
-flags                    what PyTorch's flags allow in place of FP32
-scopes, marking          the blocks of `ape.torch.precision`, and how autograd's nodes come to remember theirs
-replacing                how one kernel is replaced
+products, convolutions, solvers   kernels that run a call through ape, or hand it to the kernel that they replaced
+attention, fused_attention        such kernels for attention, whose passes and derivatives are in `attention_passes`
+checkpoints                       which calls of attention ape took, for their recomputation
+recurrent                         kernels that count recurrent layers, and keep TF32 out of those in a scope
+unrouted                          kernels that keep TF32 out of the other operators in a scope
+kernels, flags                    what all those share, and what PyTorch's flags allow in place of FP32
+scopes, marking                   the blocks of `ape.torch.precision`, and how autograd's nodes come to remember theirs
+replacing                         how one kernel is replaced
 """
 
 import contextlib
@@ -47,9 +45,7 @@ _COMPOSITES = {attention.COMPOSITE: attention.above_autograd, solvers.COMPOSITE:
 _OF_ATTENTION = (attention.COMPOSITE, *fused_attention.KERNELS)
 _BACKENDS = ("CPU", "CUDA") if torch.backends.cuda.is_built() else ("CPU",)
 
-_Wanted = Iterator[
-    tuple[str, str, Callable[[AtenKernel], AtenKernel]]
-]  # operators, dispatch keys, and makers of kernels
+_Wanted = Iterator[tuple[str, str, Callable[[AtenKernel], AtenKernel]]]  # operator, dispatch key, maker of its kernel
 
 _installed: set[Callable[[], _Wanted]] = set()
 _replacements: dict[tuple[str, str], Replacement] = {}  # by operator and dispatch key
@@ -129,12 +125,9 @@ def _key(name: str) -> Any:
 
 
 def _replace(wanted: Callable[[], _Wanted]) -> None:
-    with LOCK:
-        if wanted in _installed:
-            return
-        private.require()
-        for name, key, make in wanted():
-            if (name, key) not in _replacements and private.has_kernel(name, key):
-                _replacements[name, key] = Replacement(name, key, make)
-                _replacements[name, key].register()
-        _installed.add(wanted)
+    private.require()
+    for name, key, make in wanted():
+        if (name, key) not in _replacements and private.has_kernel(name, key):
+            _replacements[name, key] = Replacement(name, key, make)
+            _replacements[name, key].register()
+    _installed.add(wanted)

@@ -59,7 +59,7 @@ class AttentionCall(AtenCandidate):
 
     operation, dtype = "attention", "float32"
     price = costs.PLANNING_ATTENTION
-    saves_tensors = True  # that differ from those that PyTorch would save
+    saves_tensors = True  # whether it saves other tensors than PyTorch would
 
     def __init__(self, tensors: Tensors, settings: Settings, may_round: bool) -> None:
         self.tensors, self.settings, self.may_round = tensors, settings, may_round
@@ -74,7 +74,7 @@ class AttentionCall(AtenCandidate):
             self.unrouted = verdict.MASK_GRADIENT
 
     def needs_a_mask_gradient(self) -> bool:
-        """With dropout, a mask that looks learned counts too: in a checkpoint, only the second run may say so."""
+        """Whether the mask needs one or, with dropout, looks learned: only a checkpoint's second run may say so."""
         if (mask := self.tensors.mask) is None:
             return False
         looks_learned = mask.is_floating_point() and mask.ndim > 2 and min(mask.shape[-3:-1]) > 1 and mask.stride(-3)
@@ -88,17 +88,17 @@ class AttentionCall(AtenCandidate):
 
     @classmethod
     def is_left_at_once(cls, q: Tensor, k: Tensor, v: Tensor) -> bool:
-        """A small call that should take PyTorch one kernel, which will count it."""
+        """Whether the call is small and should take PyTorch one kernel, which will count it."""
         of_q, of_k = q.shape, k.shape
         is_one_kernel = len(of_q) == len(of_k) == 4 and of_q[1] == of_k[1] and q.is_cuda
         return is_one_kernel and 4 * of_q.numel() * of_k[2] < costs.LEAST_ROUTED_FLOPS
 
     def loses_if_left(self) -> bool:
-        """PyTorch's fused kernels ignore the flags, and the products of its other way come back to ape."""
+        """Return False: PyTorch's fused kernels ignore the flags, and the products of its other way come to ape."""
         return False
 
     def cutoff(self, algo: Algo) -> Cutoff:
-        """A small call may gain too, where PyTorch would take many kernels."""
+        """Return a cutoff at any size, since a small call may gain where PyTorch would take many kernels."""
         usual = super().cutoff(algo)
         return usual if usual.flops == math.inf else usual._replace(flops=1)
 
@@ -119,12 +119,12 @@ class AttentionCall(AtenCandidate):
         return gain.of_attention(self._problem(algo), self.backend == MATH, verdict.WORKSPACE_LIMIT)
 
     def flops_if_left(self) -> int | None:
-        """The fused kernel counts itself, and so do the products of whole matrices."""
+        """Return the FLOPs to count here. The fused kernel counts its own, and so do products of whole matrices."""
         return {EFFICIENT: None, MATH: 0}.get(self.backend, self.flops)
 
     def runner(self, algo: Algo) -> Runner:
         counts, work, has_dropout = self.counts, self.flops * 5 // 2, bool(self.settings.dropout)
-        is_aligned = self.tensors.k.shape[:-3] == counts[0]
+        is_aligned = self.tensors.k.shape[:-3] == self.tensors.q.shape[:-3]
 
         @contextlib.contextmanager
         def around_backward() -> Iterator[None]:
@@ -163,14 +163,15 @@ class AttentionCall(AtenCandidate):
 
     @cached_property
     def counts(self) -> tuple[tuple[int, ...], int, int]:
-        """PyTorch is left to say what is wrong with a call, and to run those that its own backends disagree on."""
+        """Return `head_counts`. PyTorch is left the wrong calls, and those that its own backends disagree on."""
         (q, k, v, mask), settings = self.tensors, self.settings
-        counts = heads.head_counts(heads.Names(), q.shape, k.shape, v.shape, None if mask is None else mask.shape)
+        mask_shape = None if mask is None else mask.shape
+        batch, count, key_count = heads.head_counts(heads.Names(), q.shape, k.shape, v.shape, mask_shape)
         is_plain = (
             q.ndim == k.ndim == v.ndim > 2
-            and q.shape[:-2] == (*counts[0], counts[1])
+            and q.shape[:-2] == (*batch, count)
             and k.shape[:-2] == v.shape[:-2]
-            and (settings.is_grouped or counts[2] in (1, counts[1]))
+            and (settings.is_grouped or key_count in (1, count))
             and all((x.dtype, x.device) == (q.dtype, q.device) for x in (k, v))
             and (mask is None or (mask.dtype in (torch.bool, q.dtype) and mask.device == q.device and mask.ndim > 1))
             and not (settings.is_causal and mask is not None and self.backend != EFFICIENT)
@@ -178,7 +179,7 @@ class AttentionCall(AtenCandidate):
         )
         if not is_plain:
             raise ApeValueError("The tensors do not make a plain attention.")
-        return counts
+        return batch, count, key_count
 
     def options(self, algo: Algo) -> AttentionOptions:
         settings = self.settings
@@ -186,14 +187,14 @@ class AttentionCall(AtenCandidate):
         return AttentionOptions(scale, settings.is_causal, settings.dropout, algo, None, verdict.WORKSPACE_LIMIT)
 
     def _problem(self, algo: Algo) -> Attention:
-        """Its backward pass, which needs the most workspace. No estimate depends on a stride."""
+        """Return the call's backward pass, which needs the most workspace. No estimate depends on a stride."""
         (batch, count, key_count), (q, k, v, mask) = self.counts, self.tensors
         q, k, v = (
             Geometry.dense((*batch, n, *x.shape[-2:]), FLOAT32, x.get_device())
             for x, n in ((q, count), (k, key_count), (v, key_count))
         )
-        features: Any = {"is_causal": self.settings.is_causal, "has_dropout": bool(self.settings.dropout), "algo": algo}
-        return Attention(q, k, v, None if mask is None else q, q, q, **features)
+        mask, is_causal, has_dropout = None if mask is None else q, self.settings.is_causal, bool(self.settings.dropout)
+        return Attention(q, k, v, mask, out=q, grad=q, is_causal=is_causal, has_dropout=has_dropout, algo=algo)
 
 
 def _backends() -> tuple[bool, bool, bool]:
@@ -260,7 +261,7 @@ def attempt_as(
     is_hooked = kind.saves_tensors and torch.is_grad_enabled() and private.saved_tensor_hooks() is not None
     if not (settings.dropout or is_hooked):
         return attempt_anew(kind, tensors, settings, *operands) if may_take else None
-    algo = algo_for(torch.float32)[0]
+    algo, _ = algo_for(torch.float32)
     if algo and checkpoints.is_empty() and _is_left_at_once(algo, kind, tensors):
         return None
     names, number = _names(kind, tensors, settings, is_hooked), private.next_node_number()
@@ -296,7 +297,7 @@ def above_autograd(original: AtenKernel, backend: Any) -> AtenKernel:
     is_idle = private.idle_test(backend)
 
     def is_only_under_a_mode(keys: Any, args: tuple[Any, ...]) -> bool:
-        """A mode must see PyTorch's operators, so ape then takes only what a checkpoint has given it before."""
+        """Whether only a mode is in the way. It must see PyTorch's operators, so ape only repeats a checkpoint's."""
         are_plain = all(x is None or type(x) in (Tensor, torch.nn.Parameter) for x in args[:4])
         return are_plain and not is_traced() and is_idle(keys.remove(private.DispatchKey.Python))
 
@@ -309,7 +310,7 @@ def above_autograd(original: AtenKernel, backend: Any) -> AtenKernel:
 
 
 def below_autograd(backends: tuple[Any, ...]) -> AtenKernel:
-    """Which is where `inference_mode` arrives. A backend's own kernel would keep `torch.export` from decomposing it."""
+    """Return the kernel for `inference_mode`. One on a backend's key would keep `torch.export` from decomposing it."""
     redispatch = getattr(torch.ops.aten, COMPOSITE).default.redispatch
 
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:

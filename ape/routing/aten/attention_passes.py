@@ -14,14 +14,15 @@ from torch import Tensor
 
 from ape.algos import dropout
 from ape.api.matmul import matmul as ape_matmul
-from ape.arrays import Geometry, View
 from ape.arrays.of_torch import IN_A_KERNEL, private
 from ape.dispatch import fast_path
 from ape.dispatch.attention import AttentionOptions, planned
 from ape.dispatch.execute import PlannedCall
+from ape.routing.aten.kernels import is_transformed
 
 Layout = Callable[[Tensor, Sequence[int]], Tensor]  # allocates a result of this shape beside an input
 Matmul = Callable[[Tensor, Tensor], Tensor]
+Inputs = tuple[Tensor, ...]  # q, k, v, the mask and the seed. The last two may be None.
 
 
 def aligned(q: Tensor, k: Tensor, v: Tensor, batch: tuple[int, ...], heads: int, key_heads: int) -> list[Tensor]:
@@ -31,12 +32,12 @@ def aligned(q: Tensor, k: Tensor, v: Tensor, batch: tuple[int, ...], heads: int,
 
 
 def new_seed(like: Tensor) -> Tensor:
-    """It is drawn on the device, so that a checkpoint draws it again and a CUDA graph draws a new one."""
+    """Draw dropout's seed on the device, so that a checkpoint draws it again and a CUDA graph draws a new one."""
     return torch.randint(2**62, (), device=like.device)
 
 
 def flops(q: Sequence[int], k: Sequence[int], v: Sequence[int]) -> int:
-    """Of the forward pass, from the shapes. As PyTorch counts, nothing is masked, and backward is 2.5 times that."""
+    """Return the forward pass's FLOPs. As PyTorch counts, nothing is masked, and backward is 2.5 times that."""
     return 2 * math.prod(q[:-1]) * k[-2] * (q[-1] + v[-1])
 
 
@@ -60,53 +61,47 @@ def new_results(q: Tensor, v: Tensor, layout: Layout) -> tuple[Tensor, Tensor]:
     return layout(q, (*q.shape[:-1], v.shape[-1])), q.new_empty((*q.shape[:-1], 2))
 
 
-def new_gradients(inputs: Sequence[Tensor], layout: Layout) -> list[Tensor]:
-    return [layout(x, x.shape) for x in inputs[:3]]
+def _planned(arrays: dict[str, Tensor | None], results: dict[str, Tensor], options: AttentionOptions) -> PlannedCall:
+    """Plan a pass. Only PyTorch knows its layouts, so a new kind of call allocates `results` just to see theirs."""
+    views = {name: None if x is None else IN_A_KERNEL.view(x, name, written=False) for name, x in arrays.items()}
+    geometries = {name: IN_A_KERNEL.view(x, name, written=False).geometry for name, x in results.items()}
+    return planned(views, geometries, options)
 
 
-def _views(**tensors: Tensor | None) -> dict[str, View | None]:
-    return {name: None if x is None else IN_A_KERNEL.view(x, name, written=False) for name, x in tensors.items()}
-
-
-def _geometries(**results: Tensor) -> dict[str, Geometry]:
-    """Only PyTorch knows its layouts, so a new kind of call allocates its results once just to see theirs."""
-    return {name: IN_A_KERNEL.view(x, name, written=False).geometry for name, x in results.items()}
-
-
-def _planned_forward(
-    q: Tensor, k: Tensor, v: Tensor, mask: Any, seed: Any, options: AttentionOptions, layout: Layout
-) -> PlannedCall:
+def _planned_forward(*arguments: Any) -> PlannedCall:
+    q, k, v, mask, seed, options, layout = arguments
     out, statistics = new_results(q, v, layout)
-    return planned(_views(q=q, k=k, v=v, mask=mask, seed=seed), _geometries(out=out, statistics=statistics), options)
+    arrays = {"q": q, "k": k, "v": v, "mask": mask, "seed": seed}
+    return _planned(arrays, {"out": out, "statistics": statistics}, options)
 
 
 def _planned_backward(*arguments: Any) -> PlannedCall:
     q, k, v, mask, seed, out, statistics, grad, options, layout = arguments
-    dq, dk, dv = new_gradients((q, k, v), layout)
-    arrays = _views(q=q, k=k, v=v, mask=mask, seed=seed, out=out, statistics=statistics, grad=grad)
-    return planned(arrays, _geometries(dq=dq, dk=dk, dv=dv), options)
+    arrays = {"q": q, "k": k, "v": v, "mask": mask, "seed": seed, "out": out, "statistics": statistics, "grad": grad}
+    return _planned(arrays, {"dq": layout(q, q.shape), "dk": layout(k, k.shape), "dv": layout(v, v.shape)}, options)
 
 
-def forward(inputs: tuple[Any, ...], options: AttentionOptions, layout: Layout) -> list[Tensor]:
-    """Return the output and the statistics, from q, k, v, the mask and the seed."""
+def forward(inputs: Inputs, options: AttentionOptions, layout: Layout) -> list[Tensor]:
+    """Return the output and the statistics."""
     return fast_path.run(_planned_forward, inputs, (options, layout))  # type: ignore[no-any-return]
 
 
-def backward(grad: Tensor, saved: Sequence[Any], options: AttentionOptions, layout: Layout) -> list[Tensor]:
-    """`saved` is the tensors that `forward` took, and those that it returned."""
+def backward(grad: Tensor, saved: Sequence[Tensor], options: AttentionOptions, layout: Layout) -> list[Tensor]:
+    """Return the gradients of q, k and v. `saved` is the tensors that `forward` took, and those that it returned."""
     *others, statistics = saved
     return fast_path.run(_planned_backward, (*others, statistics.contiguous(), grad), (options, layout))  # type: ignore[no-any-return]
 
 
 def gradients(ctx: Any, grad: Tensor, first_order: Callable[..., Any], matmul: Matmul) -> Sequence[Tensor | None]:
-    """For q, k and v, from a `ctx` with the `options` and `backward`'s tensors. It may be differentiated in turn."""
+    """Return differentiable gradients of q, k and v, from a `ctx` with the `options` and `backward`'s tensors."""
     saved, grad = ctx.saved_tensors, grad if grad.layout == torch.strided else grad.to_dense()
     is_recorded = torch.is_grad_enabled()
-    if not (is_recorded or private.is_batched(grad) or private.are_transforms_active() or private.is_in_forward_mode()):
+    if not (is_recorded or private.is_batched(grad) or is_transformed()):
         return first_order(grad, saved, ctx.options)  # type: ignore[no-any-return]
+    q, k, v, mask, seed, _, _ = saved
     with torch.enable_grad():
-        inputs = [x.view_as(x) for x in saved[:3]]  # which may be one tensor
-        out = written_out((*inputs, *saved[3:5]), ctx.options, matmul)
+        inputs = q.view_as(q), k.view_as(k), v.view_as(v)  # since the three may be one tensor
+        out = written_out((*inputs, mask, seed), ctx.options, matmul)
     found = iter(torch.autograd.grad(out, [x for x in inputs if x.requires_grad], grad, create_graph=is_recorded))
     return [next(found) if x.requires_grad else None for x in inputs]
 
@@ -120,14 +115,13 @@ class EagerAttention(NamedTuple):
     around_backward: Callable[[], AbstractContextManager[None]] = nullcontext
     saves_copies: bool = False  # so that the caller may write to the inputs and the result before the backward pass
 
-    def __call__(self, *inputs: Any) -> Tensor:
-        """The inputs are `forward`'s."""
-        (q, k, v, mask, seed), is_recorded = inputs, torch.is_grad_enabled()
+    def __call__(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, seed: Tensor | None) -> Tensor:
+        inputs, is_recorded = (q, k, v, mask, seed), torch.is_grad_enabled()
         if is_recorded and mask is not None and mask.requires_grad:
             return written_out(inputs, self.options, self.matmul)
         if not (is_recorded and (q.requires_grad or k.requires_grad or v.requires_grad)):
             return forward(inputs, self.options, self.layout)[0]
-        if mask is not None and (self.saves_copies or mask.dtype == torch.bool):  # as PyTorch's conversion does
+        if mask is not None and (self.saves_copies or mask.dtype == torch.bool):  # PyTorch copies one too
             mask = mask.clone()
         if self.saves_copies:
             return _Attention.apply(q.clone(), k.clone(), v.clone(), mask, seed, self).clone()
@@ -137,10 +131,10 @@ class EagerAttention(NamedTuple):
 class _Attention(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> Tensor:
-        inputs, eager = arguments[:5], arguments[5]
-        out, statistics = forward(inputs, eager.options, eager.layout)
+        q, k, v, mask, seed, eager = arguments
+        out, statistics = forward((q, k, v, mask, seed), eager.options, eager.layout)
         ctx.eager, ctx.options = eager, eager.options
-        ctx.save_for_backward(*inputs, out, statistics)
+        ctx.save_for_backward(q, k, v, mask, seed, out, statistics)
         return out
 
     @staticmethod
@@ -150,7 +144,7 @@ class _Attention(torch.autograd.Function):  # type: ignore[misc]
             return *gradients(ctx, grad, partial(backward, layout=layout), ctx.eager.matmul), None, None, None
 
 
-def written_out(inputs: tuple[Any, ...], options: AttentionOptions, matmul: Matmul) -> Tensor:
+def written_out(inputs: Inputs, options: AttentionOptions, matmul: Matmul) -> Tensor:
     """Return the output from whole matrices of scores, in steps that autograd can differentiate in every way."""
     q, k, v, mask, seed = inputs
     scores, is_hidden = _scores(q, k, mask, options, matmul)
@@ -158,9 +152,7 @@ def written_out(inputs: tuple[Any, ...], options: AttentionOptions, matmul: Matm
     return matmul(_dropped(p, k, seed, options), _for_each_head(v, q))
 
 
-def mask_gradient(
-    grad: Tensor, inputs: tuple[Any, ...], out: Tensor, log_sums: Tensor, options: AttentionOptions
-) -> Tensor:
+def mask_gradient(grad: Tensor, inputs: Inputs, out: Tensor, log_sums: Tensor, options: AttentionOptions) -> Tensor:
     """Return the gradient of every score, below autograd, from the logarithm of each query's sum."""
     q, k, v, mask, seed = inputs
 

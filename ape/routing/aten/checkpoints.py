@@ -13,7 +13,6 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from types import FunctionType
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -33,7 +32,7 @@ class _Run:
     first: int  # the number of autograd's next node as the first began
     last: int
     thread: int
-    hook: Callable[[], Any] | None  # a weak reference, which lives as long as the tensors that the hook has saved
+    hook: Callable[[], object] | None  # a weak reference, which lives as long as the tensors that the hook has saved
 
 
 class _Answers(dict[Hashable, Algo | None]):
@@ -44,7 +43,7 @@ class _Answers(dict[Hashable, Algo | None]):
 
 
 class _Claim:
-    """While one of these is alive, a backward pass may still need ape's kernels for attention."""
+    """A token that is alive as long as a backward pass may still need ape's kernels for attention."""
 
 
 _lock = threading.Lock()
@@ -97,7 +96,7 @@ def remember(names: Sequence[Hashable], algo: Algo | None, number: int) -> None:
 
 
 def _of_outer_passes() -> list[_Answers]:
-    """A reentrant checkpoint starts a pass of its own, in which the checkpoints inside it run a third time."""
+    """Return the other passes' answers. A reentrant checkpoint's own pass runs those inside it a third time."""
     task = private.graph_task()
     with _lock:
         return [answers for other, answers in _answers.items() if other != task]
@@ -124,7 +123,10 @@ def recall(names: Sequence[Hashable]) -> Algo | None:
 
 
 def _of_the_running_node(runs: list[_Run]) -> Algo | None:
-    """A checkpoint with hooks is run again by a node that was made after its call, and a reentrant one by its own."""
+    """Return the `algo` of the run that the running node repeats.
+
+    A checkpoint with hooks is run again by a node that was made after its call, and a reentrant one by its own.
+    """
     if (node := private.running_node()) is None:
         return runs[-1].algo
     number = private.number_of(node)
@@ -134,7 +136,7 @@ def _of_the_running_node(runs: list[_Run]) -> Algo | None:
     return None if run.thread == _watcher and number < _watched_from else run.algo
 
 
-def claim(result: Any) -> None:
+def claim(result: object) -> None:
     """Keep the kernels for as long as the result's graph lives, or for good if it has none that ape can see."""
     if isinstance(result, Tensor) and result.grad_fn is not None:
         result.grad_fn.metadata[_MARK] = held = _Claim()

@@ -1,7 +1,7 @@
 """The kernels of a convolution and of its gradients. Each of the three passes has a verdict of its own."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -44,7 +44,7 @@ def _planned(first: Tensor, second: Tensor, bias: Tensor | None, how: ConvPass, 
 
 
 class _Layer(NamedTuple):
-    """In the order of aten's arguments."""
+    """A convolution's arguments, in aten's order."""
 
     x: Tensor
     weight: Tensor
@@ -57,11 +57,11 @@ class _Layer(NamedTuple):
     groups: int
 
     def each(self, values: Sequence[int]) -> tuple[int, ...]:
-        """One value may stand for all axes."""
+        """Return a value for each spatial axis, where one may stand for all."""
         return tuple(values) * (self.x.ndim - 2 if len(values) == 1 else 1)
 
     def shape_of_y(self) -> tuple[int, ...] | None:
-        """Return None if the arguments are wrong, which PyTorch is left to say."""
+        """Return the result's shape, or None if the arguments are wrong, which PyTorch is left to say."""
         stride, padding, dilation, extra = map(
             self.each, (self.stride, self.padding, self.dilation, self.output_padding or [0])
         )
@@ -75,12 +75,12 @@ class _Layer(NamedTuple):
             return None
 
     def is_channels_last(self, backend: Any) -> bool:
-        """Whether PyTorch's results are. It makes a signal contiguous, and convolves it as an image of one row."""
+        """Whether PyTorch's results are channels-last. It convolves a signal as a contiguous image of one row."""
         x, weight = (self.weight.unsqueeze(2),) * 2 if self.x.ndim == 3 else (self.x, self.weight)
         return bool(private.convolution_format(x, weight, backend) != torch.contiguous_format)
 
     def backend(self) -> Any:
-        """PyTorch checks the shapes as it chooses."""
+        """Return the backend that PyTorch would choose. It checks the shapes as it does so."""
         try:
             return private.convolution_backend(*self)
         except RuntimeError as error:
@@ -92,9 +92,10 @@ def _has_a_route(x: Tensor) -> bool:
 
 
 class _Pass(AtenCandidate):
+    """One pass of a layer. In a backward one, `y` is the gradient of the layer's result."""
+
     def __init__(self, role: str, arguments: Sequence[Any], y: Tensor | None, is_cuda: bool, may_round: bool) -> None:
-        """For a gradient, `y` is that of the result."""
-        self.layer = layer = _Layer(*arguments[:9])
+        self.layer = layer = _Layer(*arguments)
         self.role, self.y, self.is_on_a_gpu, self.may_round = role, y, is_cuda, may_round
         self.dtype, axes, shape = kernels.name_of(layer.x.dtype), layer.x.ndim - 2, layer.shape_of_y()
         self.size, pixels = shape[2:] if shape else (), layer.x.shape if layer.transposed else shape or (0,)
@@ -106,7 +107,7 @@ class _Pass(AtenCandidate):
             self.unrouted = verdict.ODD_ARGUMENTS
 
     def loses_if_left(self) -> bool:
-        """cuDNN's forward pass has an argument that forbids TF32. Its gradients have only the global flag."""
+        """Whether TF32 would run. cuDNN's forward pass has an argument that forbids it, but its gradients do not."""
         if not (self.may_round or allows_tf32("matmul", self.is_on_a_gpu)):
             return False
         backend = self.layer.backend().name
@@ -128,8 +129,8 @@ class _Pass(AtenCandidate):
         run = partial(convolved, self._how()[0], algo, verdict.WORKSPACE_LIMIT)
         return (lambda x, y, bias: run(y, x, bias)) if self.layer.transposed and self.role == "weight" else run
 
-    def _how(self) -> tuple[ConvPass, dict[str, Any]]:
-        """With the tensors by their roles. A transposed layer is a plain one whose x and y have changed places."""
+    def _how(self) -> tuple[ConvPass, dict[str, Tensor]]:
+        """Return the pass, and the tensors by their roles. In a transposed layer, x and y change places."""
         layer, y = self.layer, self.y
         x, weight, backend = layer.x, layer.weight, layer.backend()
         size = {"y": self.size, "x": x.shape[2:], "weight": weight.shape[2:]}[self.role]
@@ -139,9 +140,9 @@ class _Pass(AtenCandidate):
         return how, {roles["x"]: x, roles["y"]: y, "weight": weight}
 
 
-def _geometry(arguments: Sequence[Any]) -> tuple[Any, ...]:
-    """All that a layer's backend and result depend on, from the arguments of `_convolution`."""
-    x, weight, _, stride, padding, dilation, transposed, extra, groups = arguments[:9]
+def _geometry(layer: Sequence[Any]) -> Hashable:
+    """Return all that a layer's backend and result depend on, from the fields of a `_Layer`, which is slow to build."""
+    x, weight, _, stride, padding, dilation, transposed, extra, groups = layer
     tensors = x.dtype, x.get_device(), x.shape, x.stride(), weight.shape, weight.stride()
     libraries = private.is_cudnn_enabled(), private.is_mkldnn_enabled()
     return tensors, tuple(stride), tuple(padding), tuple(dilation), transposed and tuple(extra), groups, libraries
@@ -151,17 +152,18 @@ def _forward(original: AtenKernel, keys: Any, is_cuda: bool) -> AtenKernel:
     has_own_flag = is_cuda and FORCED_TF32 is None
 
     def kernel(*args: Any) -> Any:
-        (x, weight, bias), flag = args[:3], args[-1]
+        x, weight, bias, stride, padding, dilation, transposed, extra, groups, _, _, _, allow_tf32 = args
         algo, is_scoped = algo_for(x.dtype)
         if algo is None:
             return original(keys, *args)
-        may_round = flag if has_own_flag else allows_tf32("conv", is_cuda)
+        layer = x, weight, bias, stride, padding, dilation, transposed, extra, groups
+        may_round = allow_tf32 if has_own_flag else allows_tf32("conv", is_cuda)
         flags = may_round, is_scoped and allows_tf32("matmul", is_cuda)
-        kind = "y", flags, _geometry(args), None if bias is None else bias.shape
-        candidate = partial(_Pass, "y", args, None, is_cuda, may_round)
+        kind = "y", flags, _geometry(layer), None if bias is None else bias.shape
+        candidate = partial(_Pass, "y", layer, None, is_cuda, may_round)
         if (result := attempt(algo, is_scoped, kind, (x, weight, bias), candidate)) is not None:
             return result
-        if flag and is_scoped and _has_a_route(x):
+        if allow_tf32 and is_scoped and _has_a_route(x):
             return original(keys, *args[:-1], False)
         return original(keys, *args)
 
@@ -170,11 +172,11 @@ def _forward(original: AtenKernel, keys: Any, is_cuda: bool) -> AtenKernel:
 
 def _backward(original: AtenKernel, keys: Any, is_cuda: bool) -> AtenKernel:
     def kernel(*args: Any) -> Any:
-        (y, x, weight), wanted = args[:3], args[-1]
+        y, x, weight, _, *options, wanted = args
         algo, is_scoped = algo_for(x.dtype)
         if algo is None:
             return original(keys, *args)
-        layer, may_round, ours = (x, weight, None, *args[4:-1]), allows_tf32("conv", is_cuda), {}
+        layer, may_round, ours = (x, weight, None, *options), allows_tf32("conv", is_cuda), {}
         geometry, flags = (_geometry(layer), y.shape), (may_round, is_scoped and allows_tf32("matmul", is_cuda))
         for at, role, operands in (0, "x", (y, weight, None)), (1, "weight", (x, y, None)):
             if wanted[at]:

@@ -36,12 +36,12 @@ _OUR_OFFSET = -1  # in place of the generator's, it says that ape drew the dropo
 
 
 def _may_be_learned(mask: Tensor | None) -> bool:
-    """Compiled code does not say which mask needs a gradient. One that differs between heads usually does."""
+    """Whether a mask may need a gradient. Compiled code does not say, but one that varies by head usually does."""
     return mask is not None and (mask.requires_grad or (mask.shape[1] > 1 and mask.stride(1) != 0))
 
 
 class _Pass(AttentionCall):
-    backend, passes = EFFICIENT, 1.0  # its FLOPs, in forward passes
+    backend, passes = EFFICIENT, 1.0  # `passes` is its FLOPs over those of a forward pass
     saves_tensors = False
 
     def __init__(self, tensors: Tensors, settings: Settings, may_round: bool) -> None:
@@ -132,17 +132,17 @@ def _algo_that_dropped(tensors: Tensors, settings: Settings, offset: Tensor) -> 
         is_ours = bool(checkpoints.recall(_names_in_a_capture(tensors, settings, offset)))
     else:
         is_ours = offset.item() == _OUR_OFFSET
-    in_force = algo_for(torch.float32)[0]
+    in_force, _ = algo_for(torch.float32)
     return None if not is_ours else in_force if in_force in FLOAT32_ALGOS else Algo.AUTO
 
 
 def _backward(original: AtenKernel, keys: Any, is_cuda: bool) -> AtenKernel:
     def kernel(*args: Any, **rest: Any) -> Any:
-        (grad, q, k, v, mask, out, log_sums, seed, offset, p, wanted), is_causal = args[:11], any(args[11:])
+        grad, q, k, v, mask, out, log_sums, seed, offset, p, wanted, *is_causal = args  # aten leaves out a default
         if q.dtype is not torch.float32:
             return original(keys, *args, **rest)
         tensors, wants_mask_gradient = Tensors(q, k, v, mask), wanted[3] and mask is not None
-        settings = Settings(p, is_causal, rest.get("scale"), is_grouped=True, has_more_results=wants_mask_gradient)
+        settings = Settings(p, any(is_causal), rest.get("scale"), is_grouped=True, has_more_results=wants_mask_gradient)
         if p:
             algo = _algo_that_dropped(tensors, settings, offset)
             result = repeat(algo, _Backward, tensors, settings, seed, grad, out, log_sums)

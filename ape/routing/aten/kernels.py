@@ -1,4 +1,4 @@
-"""What the replaced kernels share: their types, and the `algo` that is in force."""
+"""What the replaced kernels share: their types, and the `algo` and the transforms that are in force."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from ape.algos import Algo
+from ape.arrays.of_torch import private
 from ape.routing import router, switch, verdict
 from ape.routing.aten import scopes
 
@@ -14,7 +15,7 @@ AtenKernel = Callable[..., Any]
 # Makes a kernel from the one that it replaces, the keys to call that with, and whether it is for CUDA.
 Maker = Callable[[AtenKernel, Any, bool], AtenKernel]
 
-SINGLES = tuple(getattr(torch, name) for name in verdict.SINGLES)  # which scopes and TF32 are about
+SINGLES = tuple(getattr(torch, name) for name in verdict.SINGLES)  # the types that scopes and TF32 affect
 FLOATS = SINGLES + tuple(getattr(torch, name) for name in verdict.DOUBLES)
 
 
@@ -23,6 +24,11 @@ def algo_for(dtype: torch.dtype) -> tuple[Algo | None, bool]:
     if scopes.were_used and dtype in SINGLES and (scope := scopes.current()):
         return scope.algo, True
     return switch.algo, False
+
+
+def is_transformed() -> bool:
+    """Whether forward mode or a transform of `torch.func` is running."""
+    return bool(private.is_in_forward_mode() or private.are_transforms_active())
 
 
 def name_of(dtype: torch.dtype) -> str:

@@ -33,7 +33,7 @@ OPERATORS = (
 OF_NESTED_TENSORS = ("bmm", "matmul", "linear")
 
 _patches = contextlib.ExitStack()
-has_a_compiled_block = False  # which may run again at any time, and tells nobody as it begins
+has_a_compiled_block = False  # such a block may run again at any time, and tells nobody as it begins
 
 
 def kernel_for(original: AtenKernel, below: AtenKernel | None, backend: Any) -> AtenKernel:
@@ -74,7 +74,7 @@ def stop_following_calls() -> None:
 
 
 def _mark_a_function(node: Any) -> None:
-    """A compiled graph may go on past the end of a mode's block, and holds the block's part as twins."""
+    """Mark a custom function's node. A compiled one ignores a mode: it may outlast the block, and holds its twins."""
     scope, mode = scopes.current(), private.count_function_modes() and scopes.innermost_mode()
     if mode and type(node).__name__ != private.COMPILED_NODE:
         with mode.as_a_scope():
@@ -84,20 +84,16 @@ def _mark_a_function(node: Any) -> None:
 
 
 def _marking_a_script(call: Callable[..., Any]) -> Callable[..., Any]:
-    """A graph that TorchScript has optimised has one node for several operators, which none of their kernels sees."""
+    """Wrap a script's call. An optimised graph has one node for several operators, which none of their kernels sees."""
 
     def marking(script: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if not (mode := private.count_function_modes() and scopes.innermost_mode()):
-            return marked(script, args, kwargs)
-        with mode.as_a_scope():  # a mode sees none of a script's calls
-            return marked(script, args, kwargs)
-
-    def marked(script: Any, args: Any, kwargs: Any) -> Any:
-        first = private.next_node_number()
-        result = call(script, *args, **kwargs)
-        if scope := scopes.current():
-            nodes, numbers = list(_nodes_of(result)), range(first, private.next_node_number())
-            seen = set()
+        mode = private.count_function_modes() and scopes.innermost_mode()
+        with mode.as_a_scope() if mode else contextlib.nullcontext():  # a mode sees none of a script's calls
+            first = private.next_node_number()
+            result = call(script, *args, **kwargs)
+            scope = scopes.current()
+        if scope:
+            nodes, numbers, seen = list(_nodes_of(result)), range(first, private.next_node_number()), set()
             while nodes:
                 if (node := nodes.pop()) is not None and node not in seen and private.number_of(node) in numbers:
                     seen.add(node)
@@ -108,7 +104,7 @@ def _marking_a_script(call: Callable[..., Any]) -> Callable[..., Any]:
     return marking
 
 
-def _nodes_of(result: Any) -> Iterator[Any]:
+def _nodes_of(result: object) -> Iterator[Any]:
     if isinstance(result, torch.Tensor):
         yield result.grad_fn
     elif isinstance(result, (tuple, list, dict)):

@@ -31,10 +31,12 @@ class _Form(NamedTuple):
     activates: bool = False
 
 
-def _views(arrays: tuple[Any, ...], axes: tuple[int, int]) -> tuple[View, View, View | None, View | None]:
+def _views(tensors: tuple[Tensor | None, ...], axes: tuple[int, int]) -> tuple[View, View, View | None, View | None]:
     """Return the views of a, b, c and out. aten is stricter than `ape.matmul`, and it is left to say what is wrong."""
-    a, b = (IN_A_KERNEL.view(x, "tensor", written=False) for x in arrays[:2])
-    c, out = (None if arrays[at] is None else IN_A_KERNEL.view(arrays[at], "tensor", at == 3) for at in (2, 3))
+    first, second, added, target = tensors
+    a, b = (IN_A_KERNEL.view(x, "tensor", written=False) for x in (first, second))
+    c = None if added is None else IN_A_KERNEL.view(added, "tensor", written=False)
+    out = None if target is None else IN_A_KERNEL.view(target, "tensor", written=True)
     left, right = a.geometry, b.geometry
     shape = shapes.result_shape(left, right)
     fits = (
@@ -43,7 +45,7 @@ def _views(arrays: tuple[Any, ...], axes: tuple[int, int]) -> tuple[View, View, 
         and all((x.geometry.dtype, x.geometry.device) == (left.dtype, left.device) for x in (b, c, out) if x)
         and (c is None or shapes.broadcasts_to(c.geometry.shape, shape))
         and (out is None or out.geometry.shape == shape)
-        and not any(any(getattr(x, "names", ())) for x in arrays)
+        and not any(any(getattr(x, "names", ())) for x in tensors)
     )
     if not fits:
         raise ApeValueError("The tensors do not make a plain product.")
@@ -51,7 +53,7 @@ def _views(arrays: tuple[Any, ...], axes: tuple[int, int]) -> tuple[View, View, 
 
 
 def _planned(
-    a: Tensor, b: Tensor, c: Any, out: Any, axes: tuple[int, int], algo: Algo, alpha: Any, beta: Any
+    a: Tensor, b: Tensor, c: Any, out: Any, axes: tuple[int, int], algo: Algo, alpha: complex, beta: complex
 ) -> PlannedCall:
     return planned(
         MATMUL, _views((a, b, c, out), axes), algo=algo, alpha=alpha, beta=beta, limit=verdict.WORKSPACE_LIMIT
@@ -93,7 +95,7 @@ class _Product(AtenCandidate):
 
 
 def _kernel(form: _Form, original: AtenKernel, keys: Any, is_cuda: bool) -> AtenKernel:
-    """Most calls of a program are small, and every microsecond before `original` counts."""
+    """Return a product's kernel. Most calls of a program are small, and every microsecond before `original` counts."""
     first = int(form.adds)
     cutoffs: dict[tuple[Algo, torch.dtype], tuple[Tally, float, int]] = {}
 

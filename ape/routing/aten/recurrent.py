@@ -65,19 +65,15 @@ def _forward(
     x: Tensor,
     weights: list[Tensor],
     per_layer: int,
-    buffer: Any,
+    buffer: Tensor | None,
     h: Tensor,
-    c: Any,
+    c: Tensor | None,
     *options: Any,
 ) -> Any:
     if not _would_round(x):
         return original(x, weights, per_layer, buffer, h, c, *options)
     *results, reserve, buffer = _forward_in_float64(original, x, weights, per_layer, h, c, _RecurrentOptions(*options))
     return *_as(x.dtype, *results), reserve, buffer  # whose type tells the backward pass how this one ran
-
-
-def _run_again(*args: Any) -> Any:
-    return getattr(torch.ops.aten, private.CUDNN_RNN)(*args)
 
 
 def _backward(original: AtenKernel, *args: Any) -> Any:
@@ -91,15 +87,16 @@ def _backward(original: AtenKernel, *args: Any) -> Any:
                 f"A recurrent layer with a dropout of {options.dropout} ran in a `precision` block with cuDNN's TF32 "
                 "off, and its gradients would now use TF32. Keep the flag as it is until the backward pass has run."
             )
-        out, _, _, reserve, buffer = _forward_in_float64(_run_again, x, weights, per_layer, h, c, options)
+        forward = getattr(torch.ops.aten, private.CUDNN_RNN)
+        out, _, _, reserve, buffer = _forward_in_float64(forward, x, weights, per_layer, h, c, options)
     states = _as(torch.float64, h, c, out, grad_out, grad_h, grad_c)
     gradients = original(*_as(torch.float64, x, weights), per_layer, buffer, *states, *rest, reserve, wanted)
     return tuple(_as(x.dtype, *gradients))
 
 
-def _flops(x: Tensor, *others: Any) -> int:
-    """Of the forward pass. cuDNN takes a list of weights, and oneDNN one layer's two."""
-    weights = others[0] if isinstance(others[0], list) else others[:2]
+def _flops(x: Tensor, first: Tensor | list[Tensor], second: Any, *_: object) -> int:
+    """Return the forward pass's FLOPs. After `x`, cuDNN takes a list of weights, and oneDNN one layer's two."""
+    weights = first if isinstance(first, list) else (first, second)
     return int(2 * x.shape[:-1].numel() * sum(weight.numel() for weight in weights if weight.ndim == 2))
 
 

@@ -23,7 +23,7 @@ ROUGH = (Algo.FP16X2, Algo.TF32)  # less accurate than FP32
 
 
 class Scope:
-    """A scope with no `algo` hides those around it. One that is being compiled runs its operators in a `tracer`."""
+    """One open block. With no `algo` it hides those around it, and under the compiler it has a `tracer`."""
 
     def __init__(self, algo: Algo | None, outer: "Scope | None" = None, tracer: Tracer | None = None) -> None:
         self.algo, self.outer, self.tracer, self.task = algo, outer, tracer, private.graph_task()
@@ -65,7 +65,7 @@ def leave() -> None:
 
 
 def current() -> Scope | None:
-    """A backward pass that is started in a block does not belong to it: each of its nodes has its own scope."""
+    """Return the scope in force. A backward pass goes by its nodes' scopes, not by the block that started it."""
     scope, task = _thread.scope, private.graph_task()
     if scope is None or scope.task != task:
         scope = None if task == -1 else _in_a_backward_pass(task)
@@ -84,7 +84,7 @@ def _in_a_backward_pass(task: int) -> Scope | None:
 
 @functools.lru_cache(maxsize=16)
 def _of_the_whole_pass(task: int) -> Scope | None:
-    """Compiled autograd runs one graph in place of the nodes, so one scope must be accurate enough for them all."""
+    """Return one scope that is accurate enough for all the nodes, which compiled autograd runs as one graph."""
     algos = {scope.algo for scope in map(_scope_of, private.nodes_of_the_task()) if scope}
     if not algos:
         return None

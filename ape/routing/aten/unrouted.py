@@ -31,12 +31,12 @@ def _convolved(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Sequenc
     return torch.conv2d(x, weight, bias, *options) if x.ndim == 4 else torch.conv3d(x, weight, bias, *options)
 
 
-def _convolved_and_added(x: Tensor, weight: Tensor, z: Tensor, alpha: Any, *others: Any) -> Tensor:
+def _convolved_and_added(x: Tensor, weight: Tensor, z: Tensor, alpha: float | None, *others: Any) -> Tensor:
     return _convolved(x, weight, *others).add_(z, alpha=1 if alpha is None else alpha)
 
 
 def _fused_convolution(before_relu: AtenKernel, original: AtenKernel, keys: Any, is_cuda: bool) -> AtenKernel:
-    """TorchScript puts these in a model that it optimises for inference. In a scope they run step by step."""
+    """Return a kernel that runs one of TorchScript's fused convolutions for inference step by step in a scope."""
 
     def kernel(*args: Any) -> Any:
         return before_relu(*args).relu_() if algo_for(args[0].dtype)[1] else original(keys, *args)

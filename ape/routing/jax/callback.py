@@ -27,7 +27,7 @@ class _Operand(NamedTuple):
 
     @classmethod
     def of(cls, shape: Sequence[int], batch: Sequence[int], summed: Sequence[int], like: Geometry) -> "_Operand":
-        """XLA must transpose it, unless its rows or its columns come last already."""
+        """Describe an operand. XLA must transpose it, unless its rows or its columns come last already."""
         free = [axis for axis in range(len(shape)) if axis not in (*batch, *summed)]
         is_transposed = [*batch, *summed, *free] == list(range(len(shape)))
         groups = (batch, summed, free) if is_transposed else (batch, free, summed)
@@ -65,6 +65,7 @@ class Dot(NamedTuple):
 
     @property
     def copied(self) -> list[int]:
+        """The bytes of each operand that XLA must transpose."""
         return [x.matrices.nbytes for x in (self.left, self.right) if list(x.order) != sorted(x.order)]
 
     def through_ape(self, algo: Algo) -> Callable[[Any, Any], Any]:
@@ -92,13 +93,12 @@ class Dot(NamedTuple):
         matmul(a, b, out=np.asarray(results[0]).reshape(*a.shape[:-1], -1), algo=algo, engine="numpy")
 
     def _on_a_gpu(self, algo: Algo, first: CachedPlan) -> Callable[..., None]:
-        """XLA may run it on another GPU than the first, and a plan for that must fit the same workspace."""
+        """Return the callback. XLA may run it on another GPU than the first, whose plan must fit the same workspace."""
 
         @cache
         def executable_on(ordinal: int) -> Executable:
-            return (
-                first if ordinal == self.out.device else self._plan(algo, ordinal, first.workspace + 1)
-            ).executable()
+            plan = first if ordinal == self.out.device else self._plan(algo, ordinal, first.workspace + 1)
+            return plan.executable()
 
         executable_on(self.out.device)  # so that its kernels are compiled with the program
 

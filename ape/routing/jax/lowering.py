@@ -61,7 +61,7 @@ def install() -> None:
 
 
 def remove() -> None:
-    """The rule stays if `ape.jax` has been used, and then passes all other products on."""
+    """Give JAX its rule back. If `ape.jax` has been used, ours stays, and passes all other products on."""
     with _lock:
         for platform in () if _has_markers else list(_replaced):
             rules = _private()._platform_specific_lowerings[platform]
@@ -149,7 +149,7 @@ def _is_allowed(precision: Any, dtype: np.dtype, algo: Algo) -> bool:
 
 
 def _is_on_one_device(module: Any) -> bool:
-    """XLA cannot partition a callback, and an exported program cannot hold one."""
+    """Whether a program may hold a callback: XLA cannot partition one, or export it."""
     context = module.axis_context
     if module.lowering_parameters.for_export or len(module.platforms) > 1:
         return False
