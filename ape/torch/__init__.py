@@ -1,6 +1,10 @@
 """ape's FP32 products, convolutions and attention as differentiable PyTorch operations.
 
 The names in `__all__` are the public interface. Every submodule is private, and so are the operators behind them.
+
+functions, layers, attention, checks   the public functions, and the checks of their arguments
+product, convolution                   the operators, to which `bilinear` gives derivatives and `sharding` DTensors
+blocks, tracing, checkpoints           `precision`, and how it reaches compiled graphs and recomputed checkpoints
 """
 
 import torch

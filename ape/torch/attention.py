@@ -1,6 +1,6 @@
 """`scaled_dot_product_attention`, and the operators of its two passes."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from functools import lru_cache, partial
 from typing import Any
 
@@ -10,13 +10,13 @@ from torch.nn.attention.bias import CausalBias, CausalVariant
 from torch.utils.flop_counter import register_flop_formula
 
 from ape.algos import Algo
-from ape.arrays.of_torch import private
 from ape.dispatch.attention import AttentionOptions
 from ape.dispatch.checks import heads
 from ape.errors import ApeTypeError, ApeValueError
 from ape.routing.aten import attention_passes
+from ape.routing.aten.kernels import is_transformed
 from ape.torch import checks
-from ape.torch.bilinear import is_transformed
+from ape.torch.bilinear import is_watched
 from ape.torch.functions import affine
 
 _NAMES = heads.Names("query", "key", "value", "attn_mask")
@@ -55,9 +55,10 @@ def scaled_dot_product_attention(
     seed = attention_passes.new_seed(query) if dropout_p > 0 else None
     inputs = *attention_passes.aligned(query, key, value, batch, count, key_count), attn_mask, seed
     if is_transformed() or (attn_mask is not None and attn_mask.requires_grad and torch.is_grad_enabled()):
-        out = attention_passes.written_out(inputs, _options(scale, is_causal, dropout_p, name), partial(_matmul, name))
-    elif torch.compiler.is_compiling() or not _are_unwatched(inputs):
-        out = _FORWARD(*inputs, scale, is_causal, dropout_p, name)[0]
+        options = _options(scale, is_causal, dropout_p, name)
+        out = attention_passes.written_out(inputs, options, partial(affine, algo=name))
+    elif torch.compiler.is_compiling() or is_watched(inputs) or not all(map(_is_plain, inputs)):
+        out, _ = _FORWARD(*inputs, scale, is_causal, dropout_p, name)
     else:
         out = _eager(scale, is_causal, dropout_p, name)(*inputs)
     return out if axes > 2 else out.squeeze(0)
@@ -73,15 +74,15 @@ def _unpacked(bias: CausalBias, is_causal: bool, query: Tensor) -> tuple[Tensor 
     return torch.ones(queries, keys, dtype=torch.bool, device=query.device).tril(keys - queries), False
 
 
-def _check_mask(mask: Any, query: Tensor) -> None:
+def _check_mask(mask: object, query: Tensor) -> None:
     if isinstance(mask, Tensor) and mask.dtype not in (torch.bool, torch.float32):
         raise ApeTypeError(f"`attn_mask` must be torch.bool or torch.float32, and is {mask.dtype}.")
     if mask is not None:
         checks.dense_tensors(query=query, attn_mask=mask)
 
 
-def _number(value: Any, name: str) -> Any:
-    """The compiler may have made it a symbol."""
+def _number(value: float, name: str) -> float:
+    """Check a scalar, except under the compiler, which may have made it a symbol."""
     return value if torch.compiler.is_compiling() else heads.finite_number(value, name)
 
 
@@ -89,14 +90,8 @@ def _ungrouped(x: Tensor, count: int) -> Tensor:
     return x.repeat_interleave(count // x.shape[-3], -3) if x.shape[-3] and count % x.shape[-3] == 0 else x
 
 
-def _matmul(algo: str, a: Tensor, b: Tensor) -> Tensor:
-    return affine(a, b, None, algo)
-
-
-def _are_unwatched(tensors: tuple[Any, ...]) -> bool:
-    """Whether no subclass, mode or tracer needs to see an operator."""
-    is_watched = private.count_dispatch_modes() or private.count_function_modes() or private.is_jit_tracing()
-    return not is_watched and all(x is None or (type(x) is Tensor and not x.is_meta) for x in tensors)
+def _is_plain(x: Tensor | None) -> bool:
+    return x is None or (type(x) is Tensor and not x.is_meta)
 
 
 def _options(scale: float | None, is_causal: bool, dropout: float, algo: str) -> AttentionOptions:
@@ -105,44 +100,46 @@ def _options(scale: float | None, is_causal: bool, dropout: float, algo: str) ->
 
 @lru_cache
 def _eager(scale: float | None, is_causal: bool, dropout: float, algo: str) -> attention_passes.EagerAttention:
-    return attention_passes.EagerAttention(_options(scale, is_causal, dropout, algo), _LAYOUT, partial(_matmul, algo))
+    options = _options(scale, is_causal, dropout, algo)
+    return attention_passes.EagerAttention(options, _LAYOUT, partial(affine, algo=algo))
 
 
 def _forward(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, seed: Tensor | None, *options: Any) -> Any:
     return tuple(attention_passes.forward((q, k, v, mask, seed), _options(*options), _LAYOUT))
 
 
-def _backward(grad: Tensor, *arguments: Any) -> Any:
-    return tuple(attention_passes.backward(grad, arguments[:7], _options(*arguments[7:]), _LAYOUT))
+def _backward(grad: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
+    *saved, scale, is_causal, dropout, algo = arguments
+    return tuple(attention_passes.backward(grad, saved, _options(scale, is_causal, dropout, algo), _LAYOUT))
 
 
 def _remember(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    ctx.options = _options(*inputs[5:])
-    ctx.save_for_backward(*inputs[:5], *output)
-    ctx.mark_non_differentiable(output[1])
+    (*tensors, scale, is_causal, dropout, algo), (out, statistics) = inputs, output
+    ctx.options = _options(scale, is_causal, dropout, algo)
+    ctx.save_for_backward(*tensors, out, statistics)
+    ctx.mark_non_differentiable(statistics)
+
+
+def _first_order(grad: Tensor, saved: Sequence[Tensor | None], options: AttentionOptions) -> Any:
+    return _BACKWARD(grad, *saved, options.scale, options.is_causal, options.dropout, options.algo.value)
 
 
 def _gradients(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-    def first_order(grad: Tensor, saved: tuple[Any, ...], options: AttentionOptions) -> Any:
-        return _BACKWARD(grad, *saved, *options[:3], options.algo.value)
-
-    return *attention_passes.gradients(ctx, grad, first_order, partial(_matmul, ctx.options.algo.value)), *(None,) * 6
-
-
-def _operator(name: str, function: Callable[..., Any], tensors: str, results: int) -> Any:
-    schema = (
-        f"({tensors}, float? scale, bool is_causal, float dropout, str algo) -> ({', '.join(['Tensor'] * results)})"
-    )
-    return torch.library.custom_op(f"ape::{name}", function, mutates_args=(), schema=schema)
+    matmul = partial(affine, algo=ctx.options.algo.value)
+    return *attention_passes.gradients(ctx, grad, _first_order, matmul), *(None,) * 6
 
 
 _INPUTS = "Tensor q, Tensor k, Tensor v, Tensor? mask, Tensor? seed"
-_FORWARD = _operator("attention", _forward, _INPUTS, 2)
+_OPTIONS = "float? scale, bool is_causal, float dropout, str algo"
+_FORWARD_SCHEMA = f"({_INPUTS}, {_OPTIONS}) -> (Tensor, Tensor)"
+_BACKWARD_SCHEMA = f"(Tensor grad, {_INPUTS}, Tensor out, Tensor statistics, {_OPTIONS}) -> (Tensor, Tensor, Tensor)"
+
+_FORWARD = torch.library.custom_op("ape::attention", _forward, mutates_args=(), schema=_FORWARD_SCHEMA)
 _FORWARD.register_fake(lambda q, k, v, *_: attention_passes.new_results(q, v, _LAYOUT))
 _FORWARD.register_autograd(_gradients, setup_context=_remember)
-_BACKWARD = _operator("attention_backward", _backward, f"Tensor grad, {_INPUTS}, Tensor out, Tensor statistics", 3)
-_BACKWARD.register_fake(lambda grad, *saved: tuple(attention_passes.new_gradients(saved, _LAYOUT)))
-register_flop_formula(torch.ops.ape.attention)(lambda *shapes, **_: attention_passes.flops(*shapes[:3]))
+_BACKWARD = torch.library.custom_op("ape::attention_backward", _backward, mutates_args=(), schema=_BACKWARD_SCHEMA)
+_BACKWARD.register_fake(lambda grad, q, k, v, *_: tuple(_LAYOUT(x, x.shape) for x in (q, k, v)))
+register_flop_formula(torch.ops.ape.attention)(lambda q, k, v, *_, **__: attention_passes.flops(q, k, v))
 register_flop_formula(torch.ops.ape.attention_backward)(
-    lambda *shapes, **_: 5 * attention_passes.flops(*shapes[1:4]) // 2
+    lambda grad, q, k, v, *_, **__: 5 * attention_passes.flops(q, k, v) // 2
 )

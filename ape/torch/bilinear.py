@@ -3,7 +3,7 @@
 An operator's rules are made of such operators, with the same `algo`, so the rules compose to any order.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
@@ -11,10 +11,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.overrides import has_torch_function
 from torch.utils.flop_counter import register_flop_formula
 
 from ape.arrays.of_torch import private
 from ape.dispatch.uncompiled import uncompiled
+from ape.routing.aten.kernels import is_transformed
 
 OperatorOptions = dict[str, Any]
 
@@ -42,7 +44,7 @@ class Bilinear:
         run: Callable[..., Tensor],
         empty: Callable[..., Tensor],
         gradients: tuple[Callable[[Tensor, Tensor, GradientLayout, OperatorOptions], Tensor], ...],
-        terms: Callable[[Any, Any, Any], int],
+        terms: Callable[[Sequence[int], Sequence[int], Sequence[int]], int],
         mapped: Callable[..., tuple[Tensor, int]],
     ) -> None:
         self.run, self.gradients, self.mapped = uncompiled(run), gradients, mapped
@@ -58,7 +60,7 @@ class Bilinear:
         is_compiling = torch.compiler.is_compiling()
         if private.is_in_forward_mode() or (not is_compiling and is_transformed()):
             return _uncompiled(a, b, bias, self, options)
-        if not is_compiling and _is_unwatched((a, b) if bias is None else (a, b, bias)):
+        if not is_compiling and _may_skip_the_dispatcher((a, b) if bias is None else (a, b, bias)):
             return self.run(a, b, bias, **options)
         return self.op(a, b, bias, **options)
 
@@ -72,16 +74,16 @@ class Bilinear:
         )
 
 
-def is_transformed() -> bool:
-    """Whether forward mode or a transform of `torch.func` is running."""
-    return bool(private.is_in_forward_mode() or private.are_transforms_active())
+def is_watched(tensors: tuple[Tensor | None, ...]) -> bool:
+    """Whether a subclass's hook, a mode or a tracer needs to see an operator on these tensors."""
+    return bool(has_torch_function(tensors) or private.count_dispatch_modes() or private.is_jit_tracing())
 
 
-def _is_unwatched(tensors: tuple[Tensor, ...]) -> bool:
+def _may_skip_the_dispatcher(tensors: tuple[Tensor, ...]) -> bool:
     """Whether the dispatcher would only pass the call on to its kernel, which takes it longer than many a kernel."""
-    if torch.overrides.has_torch_function(tensors) or private.count_dispatch_modes() or private.is_jit_tracing():
+    if is_watched(tensors) or private.is_profiling():
         return False
-    if private.is_profiling() or (torch.is_grad_enabled() and any(x.requires_grad for x in tensors)):
+    if torch.is_grad_enabled() and any(x.requires_grad for x in tensors):
         return False
     plain = _plain_keys(tensors[0].is_cuda)
     return all(private.dispatch_keys(x).raw_repr() in plain for x in tensors)
@@ -89,7 +91,7 @@ def _is_unwatched(tensors: tuple[Tensor, ...]) -> bool:
 
 @cache
 def _plain_keys(is_cuda: bool) -> frozenset[int]:
-    """Of an ordinary tensor, and of one made in inference mode."""
+    """Return the dispatch keys of an ordinary tensor, and of one made in inference mode."""
 
     def keys(is_inference: bool) -> int:
         with torch.inference_mode(is_inference):
@@ -128,12 +130,12 @@ class _Opaque:
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
 def _uncompiled(a: Tensor, b: Tensor, bias: Tensor | None, operator: Bilinear, options: OperatorOptions) -> Tensor:
-    """The compiler would trace `forward` alone, and silently drop the tangents."""
+    """Apply the operator outside the compiler, which would trace `forward` alone and silently drop the tangents."""
     return _Transformable.apply(a, b, bias, _Opaque(operator, options))
 
 
 class _Transformable(torch.autograd.Function):  # type: ignore[misc]
-    """For `torch.func` and forward mode, which a custom operator's own registration does not reach."""
+    """An operator under `torch.func` and forward mode, which a custom operator's own registration does not reach."""
 
     @staticmethod
     def forward(a: Tensor, b: Tensor, bias: Tensor | None, call: _Opaque) -> Tensor:

@@ -52,12 +52,8 @@ class _Thread(threading.local):
 _thread = _Thread()
 
 
-def _outside() -> contextlib.AbstractContextManager[object]:
-    return aten.scope(None)
-
-
 def _as_now() -> checkpoints.Context:
-    """What brings back the block that is open now, or the lack of one."""
+    """Return a context that brings back the block that is open now, or the lack of one."""
     mode, scope = scopes.innermost_mode(), scopes.current()
     return (lambda: _Mode(mode.algo)) if mode else lambda: aten.scope(scope.algo if scope else None)
 
@@ -69,21 +65,23 @@ def _prepare(is_compiling: bool) -> None:
         aten.install_for_scopes()  # a custom function or a script between two graphs may come before any scope
         marking.has_a_compiled_block = True
         private.shown_to_modes().update(tracing.NAMES)  # it lacks a few, such as a transformer's fast path
-    checkpoints.recompute_within(_as_now, _outside)
+    checkpoints.recompute_within(_as_now)
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _name_of(operator: Any) -> str:
-    """Not every release of Dynamo can read the name of a higher-order operator."""
+    """Return the name of a higher-order operator, which not every release of Dynamo can read."""
     return str(operator.__name__)
 
 
-def _in_a_mode(algo: str, body: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _in_a_mode(algo: str, body: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     with _Mode(algo):
         return body(*args, **kwargs)
 
 
 class _Mode(scopes.Mode):
+    """A block in code that Dynamo traces."""
+
     def __init__(self, algo: str) -> None:
         super().__init__()
         self.algo = algo
@@ -127,7 +125,7 @@ class _Mode(scopes.Mode):
         return func(*args, **kwargs)
 
     def _higher_order(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """Dynamo traces the functions that such an operator takes without this mode, so they must enter it again."""
+        """Call an operator whose functions must enter this mode again, since Dynamo traces them without it."""
         name = _name_of(func)
         if name == "invoke_subgraph":  # which takes no wrapped function, and would share its graph with other blocks
             return _in_a_mode(self.algo, *args, **kwargs)
@@ -157,7 +155,7 @@ class _Mode(scopes.Mode):
 
 
 class _Eager(_Mode):
-    """A scope. It is a mode too, only because compiled code may enter it, and Dynamo then calls neither method."""
+    """A block in eager code: a scope. It is a mode only for compiled code, where Dynamo calls neither method."""
 
     @private.unseen_by_dynamo
     def __enter__(self) -> object:

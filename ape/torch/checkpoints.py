@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from ape.arrays.of_torch import private
+from ape.routing import aten
 
 _FUNCTION, _CONTEXT = private.RECOMPUTE, "ape_context"
 
@@ -17,14 +18,14 @@ Context = Callable[[], AbstractContextManager[object]]
 
 
 @functools.cache
-def recompute_within(as_now: Callable[[], Context], outside: Context) -> None:
-    """`as_now` is called as each checkpoint begins. Those that began before this call get `outside`."""
+def recompute_within(as_now: Callable[[], Context]) -> None:
+    """Recompute each checkpoint in the context that `as_now` returns as it begins, and any older one in no scope."""
 
     def remember(frame: Any, function: Callable[..., Any]) -> None:
         vars(frame).update({_FUNCTION: function, _CONTEXT: as_now()})
 
     def recompute(frame: Any, *args: Any) -> Any:
-        with vars(frame).get(_CONTEXT, outside)():
+        with vars(frame)[_CONTEXT]() if _CONTEXT in vars(frame) else aten.scope(None):
             return vars(frame)[_FUNCTION](*args)
 
     setattr(private.CheckpointFrame, _FUNCTION, property(lambda frame: functools.partial(recompute, frame), remember))

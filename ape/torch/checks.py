@@ -1,7 +1,7 @@
-"""What the functions take, in code that `torch.compile` can trace."""
+"""The checks of the functions' arguments, in code that `torch.compile` can trace."""
 
 import operator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,7 +18,7 @@ _SIDES = {1: "L", 2: "H, W", 3: "D, H, W"}
 _COUNTS = {1: "an integer", 2: "an integer or a pair", 3: "an integer or three"}
 
 
-def algo_name(algo: Any, dtype: torch.dtype = torch.float32) -> str:
+def algo_name(algo: str, dtype: torch.dtype = torch.float32) -> str:
     name = str(algo).lower() if isinstance(algo, str) else ""
     if name not in _ALGOS[dtype]:
         kind, choices = str(dtype).removeprefix("torch."), ", ".join(_ALGOS[dtype])
@@ -26,12 +26,8 @@ def algo_name(algo: Any, dtype: torch.dtype = torch.float32) -> str:
     return name
 
 
-def is_dense(x: Tensor) -> bool:
-    """Dynamo traces no sparse tensor, and refuses to read a layout in a custom function's `backward`."""
-    return (torch.compiler.is_dynamo_compiling() or x.layout == torch.strided) and not x.is_nested
-
-
-def tensors(**named: Any) -> None:
+def tensors(**named: object) -> None:
+    """Check that all are dense float32 tensors on one device."""
     for name, x in named.items():
         if isinstance(x, Tensor) and x.dtype != torch.float32:
             is_exact = x.element_size() <= 2
@@ -40,8 +36,8 @@ def tensors(**named: Any) -> None:
     dense_tensors(**named)
 
 
-def factors(**named: Any) -> None:
-    """The same for a product's, which may all be float64 or complex instead."""
+def factors(**named: Tensor) -> None:
+    """Check a product's operands, which share one type: float32, float64 or complex."""
     dense_tensors(**named)
     first = next(iter(named))
     if any(x.dtype not in _ALGOS for x in named.values()):
@@ -53,12 +49,13 @@ def factors(**named: Any) -> None:
             )
 
 
-def dense_tensors(**named: Any) -> None:
+def dense_tensors(**named: Tensor) -> None:
     first = next(iter(named))
     for name, x in named.items():
         if not isinstance(x, Tensor):
             raise ApeTypeError(f"`{name}` must be a tensor, not {type(x).__name__}.")
-        if not is_dense(x):
+        # Dynamo traces no sparse tensor, and refuses to read a layout in a custom function's `backward`.
+        if (not torch.compiler.is_dynamo_compiling() and x.layout != torch.strided) or x.is_nested:
             raise ApeTypeError(f"`{name}` is sparse or nested, and ape multiplies dense tensors.")
         if x.device != named[first].device:
             raise ApeValueError(
@@ -66,47 +63,35 @@ def dense_tensors(**named: Any) -> None:
             )
 
 
-def suit_matmul(a: Tensor, b: Tensor) -> bool:
+def can_multiply(a: Tensor, b: Tensor) -> bool:
     """Whether the shapes suit `torch.matmul`."""
     if a.ndim == 0 or b.ndim == 0 or a.shape[-1] != b.shape[-2 if b.ndim > 1 else 0]:
         return False
     return all(x == y or x == 1 or y == 1 for x, y in zip(a.shape[:-2][::-1], b.shape[:-2][::-1], strict=False))
 
 
-def broadcasts_to(x: Tensor, shape: tuple[int, ...]) -> bool:
-    return x.ndim <= len(shape) and all(m == n or m == 1 for m, n in zip(x.shape[::-1], shape[::-1], strict=False))
+class Layer(NamedTuple):
+    """A convolution's options, as the caller gave them."""
+
+    stride: object
+    padding: object
+    dilation: object
+    groups: object
+    is_transposed: bool = False
+    output_padding: object = 0
 
 
-def suit_linear(input: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
-    """Whether the shapes suit `linear`."""
-    if input.ndim == 0 or weight.ndim not in (1, 2) or input.shape[-1] != weight.shape[-1]:
-        return False
-    return bias is None or broadcasts_to(bias, (*input.shape[:-1], *weight.shape[:-1]))
-
-
-def convolution(
-    axes: int,
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    stride: Any,
-    padding: Any,
-    dilation: Any,
-    groups: Any,
-    is_transposed: bool = False,
-    output_padding: Any = 0,
-) -> dict[str, Any]:
+def convolution(axes: int, input: Tensor, weight: Tensor, bias: Tensor | None, given: Layer) -> dict[str, Any]:
     """Check a convolution's arguments, and return the options that give its operator's geometry."""
-    groups = _integer("groups", groups, 1)
-    _check_axes(axes, input, weight, is_transposed)
-    stride, dilation = _each("stride", stride, axes, 1), _each("dilation", dilation, axes, 1)
-    if isinstance(padding, str) and not is_transposed:
-        padding = None if windows.named_padding(padding, stride, False) is None else [0] * axes
+    groups = _integer("groups", given.groups, 1)
+    _check_axes(axes, input, weight, given.is_transposed)
+    stride, dilation = _each("stride", given.stride, axes, 1), _each("dilation", given.dilation, axes, 1)
+    if isinstance(given.padding, str) and not given.is_transposed:
+        padding = None if windows.named_padding(given.padding, stride, False) is None else [0] * axes
     else:
-        padding = _each("padding", padding, axes, 0)
-    options = ConvOptions(
-        stride, padding, dilation, groups, is_transposed, _each("output_padding", output_padding, axes, 0)
-    )
+        padding = _each("padding", given.padding, axes, 0)
+    output_padding = _each("output_padding", given.output_padding, axes, 0)
+    options = ConvOptions(stride, padding, dilation, groups, given.is_transposed, output_padding)
     shape, before = windows.geometry("input", input.shape, weight.shape, None if bias is None else bias.shape, options)
     return {"size": list(shape[-axes:]), "stride": stride, "padding": before, "dilation": dilation, "groups": groups}
 
@@ -121,14 +106,14 @@ def _check_axes(axes: int, input: Tensor, weight: Tensor, is_transposed: bool) -
         )
 
 
-def _each(name: str, value: Any, axes: int, least: int) -> list[int]:
+def _each(name: str, value: object, axes: int, least: int) -> list[int]:
     values = value if isinstance(value, (tuple, list)) else (value,)
     if len(values) not in (1, axes):
         raise ApeValueError(f"`{name}` must be {_COUNTS[axes]}, not {value}.")
     return [_integer(name, x, least) for x in values] * (axes // len(values))
 
 
-def _integer(name: str, value: Any, least: int) -> Any:
+def _integer(name: str, value: object, least: int) -> int:
     if isinstance(value, np.integer):
         value = operator.index(value)
     if isinstance(value, bool) or not isinstance(value, (int, torch.SymInt)):

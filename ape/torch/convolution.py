@@ -23,14 +23,14 @@ _GROUPED = {"x": 1, "weight": 0, "y": 1, "bias": 1}
 
 
 def _pass(role: str, *options: Any) -> ConvPass:
-    """From the options in the order of its fields."""
+    """Return the pass with these options, which are in the order of its fields."""
     return ConvPass._make((role, *(tuple(x) if isinstance(x, Sequence) else x for x in options)))
 
 
 def _gradient(of: str, result: str, other: str) -> Callable[[Tensor, Tensor, GradientLayout, OperatorOptions], Tensor]:
     def rule(grad: Tensor, operand: Tensor, layout: GradientLayout, options: OperatorOptions) -> Tensor:
         a, b = ({result: grad, other: operand}[role] for role in OPERANDS[of])
-        return _MAKES[of](a, b, None, {**options, "size": list(layout.shape[2:])})
+        return _BY_RESULT[of](a, b, None, {**options, "size": list(layout.shape[2:])})
 
     return rule
 
@@ -44,17 +44,17 @@ def _mapped(
     bias: Tensor | None,
     options: OperatorOptions,
 ) -> tuple[Tensor, int]:
-    """The axis that `vmap` maps over joins the batch where it can, and otherwise the groups."""
+    """Map a pass for `vmap`. The mapped axis joins the batch where it can, and otherwise the groups."""
     if role != "weight" and axes[1] is None and axes[2] is None:
         a = in_front(a, axes[0])
-        return _MAKES[role](a.flatten(0, 1), b, bias, options).unflatten(0, a.shape[:2]), 0
+        return _BY_RESULT[role](a.flatten(0, 1), b, bias, options).unflatten(0, a.shape[:2]), 0
     axis_count = 2 + len(options["size"])
     grouped = [_GROUPED[name] for name in (*OPERANDS[role], "bias")]
     a, b, bias = (
         None if x is None else in_front(x, axis).expand(length, *[-1] * axis_count).movedim(0, at).flatten(at, at + 1)
         for x, axis, at in zip((a, b, bias), axes, grouped, strict=False)
     )
-    result = _MAKES[role](a, b, bias, {**options, "groups": options["groups"] * length})
+    result = _BY_RESULT[role](a, b, bias, {**options, "groups": options["groups"] * length})
     return result.unflatten(_GROUPED[role], (length, result.shape[_GROUPED[role]] // length)), _GROUPED[role]
 
 
@@ -81,9 +81,9 @@ def _operator(name: str, role: str) -> Bilinear:
             return a.new_empty(shape[0], *shape[2:], shape[1]).movedim(-1, 1)
         return a.new_empty(shape)
 
-    def terms(a: Any, b: Any, result: Any) -> int:
+    def terms(a: Sequence[int], b: Sequence[int], result: Sequence[int]) -> int:
         shapes = {first: a, second: b, role: result}
-        return int(math.prod(shapes["y"]) * math.prod(shapes["weight"][1:]))
+        return math.prod(shapes["y"]) * math.prod(shapes["weight"][1:])
 
     first, second = OPERANDS[role]
     gradients = _gradient(first, role, second), _gradient(second, role, first)
@@ -93,4 +93,4 @@ def _operator(name: str, role: str) -> Bilinear:
 OUTPUT = _operator("convolution", "y")
 INPUT_GRADIENT = _operator("convolution_input_gradient", "x")
 WEIGHT_GRADIENT = _operator("convolution_weight_gradient", "weight")
-_MAKES: dict[str, Bilinear] = {"y": OUTPUT, "x": INPUT_GRADIENT, "weight": WEIGHT_GRADIENT}
+_BY_RESULT: dict[str, Bilinear] = {"y": OUTPUT, "x": INPUT_GRADIENT, "weight": WEIGHT_GRADIENT}

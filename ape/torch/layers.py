@@ -1,7 +1,6 @@
 """PyTorch's six convolutions, reduced to the operators. The bias is fused."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,6 +9,7 @@ from ape.algos import Algo
 from ape.arrays.of_torch import private
 from ape.torch import checks
 from ape.torch.bilinear import Bilinear, OperatorOptions
+from ape.torch.checks import Layer
 from ape.torch.convolution import INPUT_GRADIENT, OUTPUT
 
 _Lengths = int | Sequence[int]
@@ -27,7 +27,7 @@ def conv1d(
     algo: Algo | str = "auto",
 ) -> Tensor:
     """Return `torch.nn.functional.conv1d` of float32 tensors. Derivatives use the same `algo`."""
-    return convolved(1, algo, input, weight, bias, stride, padding, dilation, groups)
+    return _convolved(1, algo, input, weight, bias, Layer(stride, padding, dilation, groups))
 
 
 def conv2d(
@@ -42,7 +42,7 @@ def conv2d(
     algo: Algo | str = "auto",
 ) -> Tensor:
     """Return `torch.nn.functional.conv2d` of float32 tensors. Derivatives use the same `algo`."""
-    return convolved(2, algo, input, weight, bias, stride, padding, dilation, groups)
+    return _convolved(2, algo, input, weight, bias, Layer(stride, padding, dilation, groups))
 
 
 def conv3d(
@@ -57,7 +57,7 @@ def conv3d(
     algo: Algo | str = "auto",
 ) -> Tensor:
     """Return `torch.nn.functional.conv3d` of float32 tensors. Derivatives use the same `algo`."""
-    return convolved(3, algo, input, weight, bias, stride, padding, dilation, groups)
+    return _convolved(3, algo, input, weight, bias, Layer(stride, padding, dilation, groups))
 
 
 def conv_transpose1d(
@@ -73,7 +73,7 @@ def conv_transpose1d(
     algo: Algo | str = "auto",
 ) -> Tensor:
     """Return `torch.nn.functional.conv_transpose1d` of float32 tensors. Derivatives use the same `algo`."""
-    return convolved_transposed(1, algo, input, weight, bias, stride, padding, output_padding, groups, dilation)
+    return _convolved(1, algo, input, weight, bias, Layer(stride, padding, dilation, groups, True, output_padding))
 
 
 def conv_transpose2d(
@@ -89,7 +89,7 @@ def conv_transpose2d(
     algo: Algo | str = "auto",
 ) -> Tensor:
     """Return `torch.nn.functional.conv_transpose2d` of float32 tensors. Derivatives use the same `algo`."""
-    return convolved_transposed(2, algo, input, weight, bias, stride, padding, output_padding, groups, dilation)
+    return _convolved(2, algo, input, weight, bias, Layer(stride, padding, dilation, groups, True, output_padding))
 
 
 def conv_transpose3d(
@@ -105,44 +105,17 @@ def conv_transpose3d(
     algo: Algo | str = "auto",
 ) -> Tensor:
     """Return `torch.nn.functional.conv_transpose3d` of float32 tensors. Derivatives use the same `algo`."""
-    return convolved_transposed(3, algo, input, weight, bias, stride, padding, output_padding, groups, dilation)
+    return _convolved(3, algo, input, weight, bias, Layer(stride, padding, dilation, groups, True, output_padding))
 
 
-def convolved(
-    axes: int,
-    algo: Algo | str,
-    input: Any,
-    weight: Any,
-    bias: Any = None,
-    stride: Any = 1,
-    padding: Any = 0,
-    dilation: Any = 1,
-    groups: Any = 1,
-) -> Tensor:
+def _convolved(axes: int, algo: Algo | str, input: Tensor, weight: Tensor, bias: Tensor | None, layer: Layer) -> Tensor:
     checks.tensors(input=input, weight=weight, **({} if bias is None else {"bias": bias}))
-    geometry = checks.convolution(axes, input, weight, bias, stride, padding, dilation, groups)
-    return _applied(OUTPUT, input, weight, bias, {**geometry, "algo": checks.algo_name(algo)})
-
-
-def convolved_transposed(
-    axes: int,
-    algo: Algo | str,
-    input: Any,
-    weight: Any,
-    bias: Any = None,
-    stride: Any = 1,
-    padding: Any = 0,
-    output_padding: Any = 0,
-    groups: Any = 1,
-    dilation: Any = 1,
-) -> Tensor:
-    checks.tensors(input=input, weight=weight, **({} if bias is None else {"bias": bias}))
-    geometry = checks.convolution(axes, input, weight, bias, stride, padding, dilation, groups, True, output_padding)
-    return _applied(INPUT_GRADIENT, input, weight, bias, {**geometry, "algo": checks.algo_name(algo)})
+    options = {**checks.convolution(axes, input, weight, bias, layer), "algo": checks.algo_name(algo)}
+    return _applied(INPUT_GRADIENT if layer.is_transposed else OUTPUT, input, weight, bias, options)
 
 
 def _applied(operator: Bilinear, x: Tensor, weight: Tensor, bias: Tensor | None, options: OperatorOptions) -> Tensor:
-    """The result is channels-last if an image or volume `x` is, or its `weight`."""
+    """Apply the operator. Its result is channels-last if an image or volume `x` is, or its `weight`."""
     if x.ndim < weight.ndim:
         return _applied(operator, x.unsqueeze(0), weight, bias, options).squeeze(0)
     channels_last = any(private.suggest_memory_format(y) != torch.contiguous_format for y in (x, weight))

@@ -35,22 +35,24 @@ def _stacked(x: Tensor) -> Tensor:
     return x.reshape(math.prod(x.shape[:-1]), x.shape[-1])  # `is_grads_batched` has no rule for `flatten`
 
 
-def _of_a(grad: Tensor, b: Tensor, layout: GradientLayout, options: OperatorOptions) -> Tensor:
+def _gradient_of_a(grad: Tensor, b: Tensor, layout: GradientLayout, options: OperatorOptions) -> Tensor:
     return _gradient(grad.mT, b.mH, layout, options)
 
 
-def _of_b(grad: Tensor, a: Tensor, layout: GradientLayout, options: OperatorOptions) -> Tensor:
+def _gradient_of_b(grad: Tensor, a: Tensor, layout: GradientLayout, options: OperatorOptions) -> Tensor:
     return _gradient(a.conj(), grad, layout, options)
 
 
 def _mapped(
     length: int, axes: tuple[int | None, ...], a: Tensor, b: Tensor, bias: Tensor | None, options: OperatorOptions
 ) -> tuple[Tensor, int]:
-    """The axis that `vmap` maps over becomes one more batch axis."""
+    """Map the product for `vmap`, whose axis becomes one more batch axis."""
     a, b = in_front(a, axes[0]), in_front(b, axes[1])
     if axes[0] is None and axes[1] is None:  # a bias cannot widen the result
         return PRODUCT(a, b, None, options) + in_front(bias, axes[2]), 0
     return PRODUCT(a, b, None if bias is None else in_front(bias, axes[2]), options), 0
 
 
-PRODUCT: Bilinear = Bilinear("product", _run, _empty, (_of_a, _of_b), lambda a, b, out: math.prod(out) * a[-1], _mapped)
+PRODUCT: Bilinear = Bilinear(
+    "product", _run, _empty, (_gradient_of_a, _gradient_of_b), lambda a, b, out: math.prod(out) * a[-1], _mapped
+)

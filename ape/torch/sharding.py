@@ -6,10 +6,10 @@ from ape.torch.convolution import INPUT_GRADIENT, OUTPUT, WEIGHT_GRADIENT
 from ape.torch.product import PRODUCT
 
 # The result's and the inputs' placements, along one axis of a mesh, that need no communication.
-_Ways = list[tuple[list[Any], list[Any]]]
+_Placements = list[tuple[list[Any], list[Any]]]
 
 
-def _of_a_product(a: Any, b: Any, bias: Any, *, algo: str) -> _Ways:
+def _of_a_product(a: Any, b: Any, bias: Any, *, algo: str) -> _Placements:
     from torch.distributed.tensor import Partial, Replicate, Shard
 
     def along(x: Any, axis: int) -> Any:
@@ -25,13 +25,13 @@ def _of_a_product(a: Any, b: Any, bias: Any, *, algo: str) -> _Ways:
     return [([result], inputs[:2] if bias is None else inputs) for result, *inputs in ways]
 
 
-def _of_a_convolution(images: Any, weight: Any, bias: Any, **options: Any) -> _Ways:
+def _of_a_convolution(images: Any, weight: Any, bias: Any, **options: Any) -> _Placements:
     from torch.distributed.tensor import Replicate, Shard
 
     return [([batch], [batch] + [Replicate()] * (1 if bias is None else 2)) for batch in (Replicate(), Shard(0))]
 
 
-def _of_a_weight_gradient(x: Any, y: Any, bias: None, **options: Any) -> _Ways:
+def _of_a_weight_gradient(x: Any, y: Any, bias: None, **options: Any) -> _Placements:
     from torch.distributed.tensor import Partial, Replicate, Shard
 
     return [([Replicate()], [Replicate(), Replicate()]), ([Partial()], [Shard(0), Shard(0)])]

@@ -64,8 +64,8 @@ def within(name: str, algo: str, /, *args: Any, **kwargs: Any) -> Any:
         return _FUNCTIONS[name](*args, **kwargs)
 
 
-def call_in_a_scope(algo: str, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    """The modes of the blocks further out see the call next, and have no say in it."""
+def call_in_a_scope(algo: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Call the function in a scope. The modes of the blocks further out see the call next, and have no say in it."""
     was_in_a_call, THREAD.is_in_a_call = THREAD.is_in_a_call, True
     try:
         with aten.scope(algo):
@@ -88,7 +88,7 @@ def _twin(operator: Any) -> Any:
 
 
 def _as_a_twin(operator: Any, algo: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """A twin writes to no argument, so an in-place or `out=` form becomes the plain one and a copy."""
+    """Call an operator's twin. That writes to no argument, so an in-place or `out=` form ends with a copy."""
     name, _, overload = operator.__name__.partition(".")
     plain = getattr(torch.ops.aten, name.removesuffix("_"))
     if name.endswith("_"):

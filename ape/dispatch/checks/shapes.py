@@ -26,7 +26,9 @@ def widened(shape: tuple[int, ...], out: tuple[int, ...], core: int) -> tuple[in
 
 
 def broadcasts_to(shape: tuple[int, ...], target: tuple[int, ...]) -> bool:
-    return len(shape) <= len(target) and all(x in (1, y) for x, y in zip(shape[::-1], target[::-1], strict=False))
+    """Whether one shape broadcasts to the other. `torch.compile` traces this, so a length may be a symbol."""
+    pairs = zip(shape[::-1], target[::-1], strict=False)
+    return len(shape) <= len(target) and all(x == y or x == 1 for x, y in pairs)
 
 
 def _with_axis(x: Geometry, position: int) -> Geometry:
