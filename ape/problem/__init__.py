@@ -1,4 +1,9 @@
-"""One validated operation, without its data, and the data that goes with it."""
+"""One validated operation, without its data, and the data that goes with it.
+
+base, product, attention, substitution   what all kinds of operation share, and three kinds
+convolution, transposed, gradients       the two kinds of convolution, and the gradients as such convolutions
+operands, outcome                        the addresses and scalars of one call, and what it turned out to do
+"""
 
 from ape.problem.attention import Attention
 from ape.problem.base import ADDENDS, Operation, Override, Pieces, Problem, Shape

@@ -37,12 +37,12 @@ class Attention(Operation):
 
     @property
     def batch(self) -> Shape:
-        """With the heads of keys as its last axis."""
+        """The batch's shape, with the heads of keys as its last axis."""
         return self.k.shape[:-2]
 
     @property
     def heads(self) -> int:
-        """Of keys, in the whole batch."""
+        """The number of heads of keys in the whole batch."""
         return math.prod(self.batch)
 
     @property
@@ -70,7 +70,7 @@ class Attention(Operation):
         return self.grad is None
 
     def with_groups_as_queries(self) -> "Attention":
-        """In decoding, each head has one query. Those that share their keys are then the rows of one head."""
+        """Return the problem with the heads that share keys as rows of one head, if each has one query."""
         if self.queries != 1 or self.group < 2 or self.is_causal or self.has_dropout:
             return self
 

@@ -22,7 +22,7 @@ ADDENDS = ("c", "bias", "grad_at")
 
 @dataclass(frozen=True)
 class Override:
-    """Overrules the cost model on Hopper, for tests and measurements. None leaves a field to the model."""
+    """A choice that overrules the cost model on Hopper, for tests and measurements. None leaves it a field."""
 
     kernel: str  # "packed", "half_packed", "streamed", or "native" where `auto` may choose that
     width: int | None = None  # this and the next two are the streaming kernels'
@@ -46,8 +46,8 @@ class Operation(ABC):
     out: Geometry
     algo: Algo
     engine: str | None
-    counts_host = False  # whether the host's time counts. In a graph's replays there is none.
-    exact_bits = 0  # that hold any entry of an integer result which might overflow, and must not; else 0
+    counts_host = False  # whether the host's time counts, as it does not in a graph's replays
+    exact_bits = 0  # bits that hold any entry, if an integer result might overflow and must not; else 0
 
     @property
     @abstractmethod
@@ -86,7 +86,7 @@ class Problem(Operation):
     counts_host: bool = False
     amplifies: bool = False  # |alpha| > 1, which would magnify an underflow inside a plain FP32 sum
     attenuates: bool = False  # |alpha| < 1, which could make an operand underflow if it were applied to that
-    rotates: bool = False  # whether alpha has an imaginary part. The two above are then of its larger part.
+    rotates: bool = False  # whether alpha has an imaginary part. The two above then go by its larger part.
     exact_bits: int = 0
     batch_invariant: bool = False
     prepared: Pieces | None = None
@@ -96,7 +96,7 @@ class Problem(Operation):
     @property
     @abstractmethod
     def kind(self) -> str:
-        """With the recipe's kind, it selects the lowering."""
+        """The name that, with the recipe's kind, selects the lowering."""
 
     @property
     @abstractmethod
@@ -121,7 +121,7 @@ class Problem(Operation):
         return [run for run in (range(0, whole, side), range(whole, length, side)) if run]
 
     def mapped(self, change: Callable[[Geometry], Geometry]) -> Self:
-        """The same problem, with each of the arrays that have the result's shape changed."""
+        """Return the problem with `change` applied to each array that has the result's shape."""
         epilogue = self.epilogue and self.epilogue.mapped(change)
         return replace(self, c=self.c and change(self.c), out=change(self.out), epilogue=epilogue)
 

@@ -80,7 +80,7 @@ class Sliding(Problem):
 
     @abstractmethod
     def _cropped(self, axis: int, first: int, outputs: int) -> tuple[int, int, Slide]:
-        """As `Slide.cropped`, along a spatial axis."""
+        """Return what `Slide.cropped` does, for one spatial axis of this problem."""
 
     def part(self, origin: Shape, shape: Shape) -> tuple[Self, int, int]:
         axes = map(self._cropped, itertools.count(), origin[2:-1], shape[2:-1])
@@ -111,7 +111,7 @@ class Sliding(Problem):
 
 @dataclass(frozen=True, kw_only=True)
 class Convolution(Sliding):
-    """Each entry of `out` is one window of an image times one filter. Whatever lies outside an image is zero."""
+    """A plain convolution: each entry of `out` is one window times one filter. Outside an image all is zero."""
 
     # With these, the last axis of `b`, `c` and `out` counts the channels of all phases, and has the channels' stride.
     phase_groups: tuple[PhaseGroup, ...] = ()
@@ -137,7 +137,7 @@ class Convolution(Sliding):
         return math.prod(self.taps) > math.prod(self.outputs)
 
     def as_products(self) -> Product | None:
-        """The same as a batch of plain products, if no window reads padding and strides can express them."""
+        """Return the convolution as a batch of plain products, if no window reads padding and strides allow."""
         spans = map(Slide.span, self.slides, self.outputs, self.taps)
         if self.phase_groups or any(x.before for x in self.slides) or any(map(operator.gt, spans, self.inputs)):
             return None
@@ -183,7 +183,7 @@ class Convolution(Sliding):
 
 
 def _resampled(images: Geometry, counts: Shape, steps: list[int]) -> Geometry:
-    """These many pixels along each axis, this far apart."""
+    """Return a view of the images with these many pixels along each axis, this far apart."""
     (*batch, channels), strides = (*images.shape[:2], images.shape[-1]), images.strides
     apart = map(operator.mul, strides[2:-1], steps)
     return images._replace(shape=(*batch, *counts, channels), strides=(*strides[:2], *apart, strides[-1]))

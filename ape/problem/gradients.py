@@ -7,9 +7,9 @@ from ape.problem.transposed import Transposed
 
 
 def weight_gradient(forward: Convolution) -> Convolution:
-    """The result's gradient slides over the images, with the batch as channels. Stride and dilation change places.
+    """Return the weight's gradient, in which the result's gradient slides over the images, with the batch as channels.
 
-    Doing this twice gives `forward` again.
+    Stride and dilation change places. Doing this twice gives `forward` again.
     """
     slides, last = tuple(Slide(x.dilation, x.stride, x.before) for x in forward.slides), len(forward.slides) + 2
     a, b = forward.a.permuted((0, last, *range(2, last), 1)), forward.out.permuted((0, *range(2, last), 1, last))
@@ -19,6 +19,6 @@ def weight_gradient(forward: Convolution) -> Convolution:
 
 
 def input_gradient(forward: Convolution) -> Transposed:
-    """With `forward`'s bias, if it has one, which must then have the shape of the images."""
+    """Return the images' gradient, plus any bias of `forward`, which must then have the images' shape."""
     arrays = forward.out, forward.b.transposed(), forward.c, forward.a
     return Transposed(*arrays, forward.algo, forward.engine, forward.override, slides=forward.slides)

@@ -28,7 +28,7 @@ class Operands(NamedTuple):
 
     alpha: _Scalar = 1
     beta: _Scalar = 0
-    integer_alpha: _Integer = 1  # these two stand in for those in an exact product
+    integer_alpha: _Integer = 1  # these two stand in for `alpha` and `beta` in an exact product
     integer_beta: _Integer = 0
     alpha_imaginary: _Double = 0
     beta_imaginary: _Double = 0

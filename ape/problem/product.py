@@ -18,7 +18,7 @@ class Product(Problem):
 
     @classmethod
     def copying(cls, source: Geometry, target: Geometry) -> Self:
-        """out = c, with alpha = 0 and beta = 1."""
+        """Return the product that copies: out = c, with alpha = 0 and beta = 1."""
         *batch, m, n = target.shape
         a, b = (Geometry.dense((*batch, *shape), target.dtype, target.device) for shape in ((m, 0), (0, n)))
         return cls(a, b, source, target, Algo.AUTO, is_a_copy=True)

@@ -8,14 +8,14 @@ windows may reach outside the image, where the operation has no terms: see `Conv
 import itertools
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ape.arrays import ceil_div
 from ape.problem.convolution import Convolution, PhaseGroup, Slide, Sliding
 
 
 class Phases(NamedTuple):
-    """Along one axis, those that read the same windows. Phase r has these taps plus r, and entries plus r * step."""
+    """The phases of one axis that read the same windows. Phase r has these taps plus r, and entries plus r * step."""
 
     count: int  # type: ignore[assignment]
     taps: range  # in the order of a window's pixels
@@ -34,21 +34,19 @@ class Stage(NamedTuple):
 
 
 def _period(slide: Slide) -> int:
-    """Taps this far apart meet the same entries."""
+    """Return the distance between taps that meet the same entries."""
     return slide.stride // math.gcd(slide.stride, slide.dilation)
 
 
 def _axis_phases(slide: Slide, size: int, taps: int) -> list[Phases]:
-    """Those that any tap meets, with the most taps first."""
+    """Return the phases of one axis that any tap meets, with the most taps first."""
     (stride, dilation, before), period = slide, _period(slide)
     shift, count = dilation * period // stride, min(period, taps)
 
     def phases(first: int, stop: int, sharing: range) -> Phases:
-        """They get the windows that any of the `sharing` phases needs."""
-        low, high = (
-            ceil_div(before - sharing[-1] * dilation, stride),
-            (size - 1 + before - sharing[0] * dilation) // stride,
-        )
+        """Return phases `first` to `stop`, with the windows that any of the `sharing` phases needs."""
+        low = ceil_div(before - sharing[-1] * dilation, stride)
+        high = (size - 1 + before - sharing[0] * dilation) // stride
         own, start = range(first, taps, period)[::-1], first * dilation - before
         entries = range(start + low * stride, start + (high + 1) * stride, stride)
         return Phases(stop - first, own, entries, dilation, Slide(1, shift, (len(own) - 1) * shift - low))
@@ -116,19 +114,11 @@ class Transposed(Sliding):
             strides=(*out.strides[:2], *(apart(x.entries, entry) for x, _, _, entry in axes), out.strides[-1]),
         )
         arrays = self.a, filters, self.c._replace(shape=result.shape) if self.c else None, result
-        kept: dict[str, Any] = {
-            name: getattr(self, name) for name in ("engine", "override", "low_workspace", "counts_host")
-        }
+        common = *arrays, self.algo, self.engine, self.override, self.low_workspace, self.counts_host
         slides = tuple(x.slide for x in phases)
         skips = any(map(Slide.reads_padding, slides, result.shape[2:-1], filters.shape[1:-2], self.inputs))
-        problem = Convolution(
-            *arrays,
-            self.algo,
-            **kept,
-            slides=slides,
-            phase_groups=() if is_plain else tuple(phase_groups),
-            skips_padding=skips,
-        )
+        groups = () if is_plain else tuple(phase_groups)
+        problem = Convolution(*common, slides=slides, phase_groups=groups, skips_padding=skips)
         in_b, in_out = (0, *(x.taps[0] for x in phases), 0, 0), (0, 0, *(x.entries[0] for x in phases), 0)
         return Stage(problem, b.offset(in_b), out.offset(in_out), phases)
 

@@ -1,1 +1,1 @@
-"""The GPU engines, which supply only main loops and their tiles, and never import each other."""
+"""The GPU engines, `cublas` and `hopper`, which supply only main loops and their tiles, and never import each other."""

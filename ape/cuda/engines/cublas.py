@@ -44,7 +44,7 @@ def _cut(term: Term, lines: int, length: int) -> list[Part]:
 
 
 def _leading_lines(lines: int, card: Card) -> int:
-    """An A100 can lose 5u for every 4 terms of a call, where the bound allows 4u. So no call takes over 4/5 of k."""
+    """Return the lines of one call: at most 4/5 of k, since an A100 can lose 5u in 4 terms where the bound has 4u."""
     if card.is_hopper:
         return _LEADING_LINES_ON_HOPPER
     return min(max((lines - 1) * 4 // 5, 1), _LEADING_LINES_ELSEWHERE)
@@ -137,7 +137,7 @@ class CublasEngine(MainLoops):
     def multiply_residues(
         self, problem: Product, scheme: ResidueScheme, args: ResidueArgs, card: Card, arena: Arena
     ) -> list[Step]:
-        """One plane of sums serves each product in turn. cuBLAS cannot skip the squares that fail."""
+        """Multiply each product in turn into one plane of sums. cuBLAS cannot skip the squares that fail."""
         args, longest = replace(args, planes=arena.take(args.plane_bytes)), LONGEST_SUM // LINE_BYTES
 
         def product(piece: int, terms: list[Term], start: int = 0) -> list[Step]:

@@ -41,12 +41,12 @@ def type_code(x: Geometry | np.dtype | None) -> int:
 
 
 def last_axes(batch: Sequence[int], filler: int) -> tuple[int, ...]:
-    """The planner cuts a batch into panels until any axes before these have length 1."""
+    """Return the last BATCH_AXES values, padded in front. The planner's panels leave any earlier axes length 1."""
     return (*[filler] * BATCH_AXES, *batch)[-BATCH_AXES:]
 
 
 class Strides(NamedTuple):
-    """In bytes."""
+    """The strides of a batch of matrices, in bytes."""
 
     row: int = 0
     column: int = 0
@@ -86,9 +86,8 @@ class ResultArgs(Arguments):
     @classmethod
     def of_result(cls, c: Geometry | None, out: Geometry, **others: Any) -> Self:
         *batch, m, n = out.shape
-        sizes: dict[str, Any] = {"m": m, "n": n, "matrices": math.prod(batch), "batch": last_axes(batch, 1)}
-        types: dict[str, Any] = {"c_type": type_code(c), "out_type": type_code(out)}
-        return cls(**sizes, c=Strides.of(c), out=Strides.of(out), **types, **others)
+        others |= {"c": Strides.of(c), "out": Strides.of(out), "c_type": type_code(c), "out_type": type_code(out)}
+        return cls(m=m, n=n, matrices=math.prod(batch), batch=last_axes(batch, 1), **others)
 
     @classmethod
     def of(cls, problem: Problem, **others: Any) -> Self:
@@ -98,7 +97,7 @@ class ResultArgs(Arguments):
         bias, grad_at = steps.bias, steps.grad_at
         code = ACTIVATIONS[steps.activation].code if steps.activation else 0
         epilogue = Epilogue(True, Strides.of(bias), Strides.of(grad_at), type_code(bias), type_code(grad_at), code)
-        return replace(args, epilogue=epilogue, out_type=args.out_type | _VARIANT * steps.rounds_to_tf32)
+        return replace(args, epilogue=epilogue, out_type=args.out_type | (_VARIANT if steps.rounds_to_tf32 else 0))
 
     def launch(self, kernel: Kernel, grid: tuple[int, int], threads: int, shared: int = 0, cluster: int = 1) -> Launch:
         kernel, is_exact = self._form_of(kernel), not (self.out_type & _FLOATING or self.epilogue.is_present)
@@ -199,7 +198,7 @@ class IntegerArgs(PackedArgs):
 
 @dataclass(frozen=True, kw_only=True)
 class ResidueArgs(PackedArgs):
-    """`planes` holds cuBLAS's sums of one product at a time."""
+    """The arguments of a product by residues. `planes` holds cuBLAS's sums of one product at a time."""
 
     tolerance: int
     first_side: int = 0  # of the operands that are scanned or packed: 0 for A, and 1 for B
@@ -230,7 +229,7 @@ class DotArgs(PlanesArgs):
 
 @dataclass(frozen=True, kw_only=True)
 class StreamedArgs(PlanesArgs):
-    """The result has a row for each row of the long operand, W, and a column for each row of the short one, X."""
+    """The arguments of a streaming kernel. The result is W @ X.T, for the long operand W and the short one X."""
 
     w: Strides
     x: Strides

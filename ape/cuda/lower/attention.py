@@ -45,7 +45,7 @@ class Mask(IntEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class AttentionArgs(Arguments):
-    """The tuples of four are for q, k, v and the output's gradient, or for the results of their shapes."""
+    """The arguments of attention. Tuples of four are for q, k, v and `grad`, or for the results of their shapes."""
 
     OPERANDS = (*_ARRAYS, "workspace", "scale", "dropout")
 
@@ -90,7 +90,7 @@ class _HardHeadReader(NamedTuple):
 
 
 class _Layout(NamedTuple):
-    """Of the workspace, in bytes."""
+    """The layout of the workspace, in bytes."""
 
     size: int
     cleared: int  # from its start
@@ -122,14 +122,14 @@ def refusal(problem: Attention, limit: int) -> str | None:
 
 
 def passes(width: int, is_backward: bool) -> tuple[Results, ...]:
-    """DK and DV share their scores where the registers hold both totals."""
+    """Return what each fused kernel makes. DK and DV share their scores where the registers hold both totals."""
     if not is_backward:
         return (Results.OUT,)
     return (Results.DQ, Results.DK | Results.DV) if width <= 64 else (Results.DQ, Results.DK, Results.DV)
 
 
 def fused_kernel(results: Results, width: int, mask: Mask, has_dropout: bool) -> Kernel:
-    """What shared memory the rows leave goes to slots for the columns, first for the input that is needed longer."""
+    # What shared memory the rows leave goes to slots for the columns, first for the input that is needed longer.
     has_dp = bool(results & (Results.DQ | Results.DK))
     columns = 128 if width <= 64 and results == Results.OUT and not mask else 64
     room = SHARED_BYTES - _BARRIER_BYTES - (1 + has_dp) * ROWS * 4 * width
@@ -156,7 +156,7 @@ def fp64_kernels(is_backward: bool) -> list[Kernel]:
 
 
 def _packed_rows(problem: Attention) -> tuple[int, int, int, int]:
-    """Of each input, for one head of keys."""
+    """Return the padded rows of q, k, v and `grad`, for one head of keys."""
     queries, keys = problem.group * round_up(problem.queries, ROWS), round_up(problem.keys, ROWS)
     return queries, keys, keys, queries if problem.grad else 0
 
@@ -166,9 +166,9 @@ def _laid_out(problem: Attention, heads: int) -> _Layout:
     arena.take(_FLAG_BYTES + heads * _HEAD_SCAN_BYTES)
     channel_scans = arena.take(heads * (4 if problem.grad else 1) * width * _CHANNEL_SCAN_BYTES)
     cleared = arena.size
-    pieces = tuple(arena.take(x * 4 * width) for x in rows)
-    scalars = tuple(arena.take(x * _SCALAR_BYTES) for x in rows[:2])
-    delta_roundings = arena.take(4 * rows[0] if problem.has_log_sums else 0)
+    pieces, (queries, keys, _, _) = tuple(arena.take(x * 4 * width) for x in rows), rows
+    scalars = arena.take(queries * _SCALAR_BYTES), arena.take(keys * _SCALAR_BYTES)
+    delta_roundings = arena.take(4 * queries if problem.has_log_sums else 0)
     return _Layout(arena.size, cleared, channel_scans, pieces, scalars, delta_roundings)
 
 
@@ -184,8 +184,8 @@ def program(problem: Attention, card: Card, limit: int) -> Program:
 def _panel(problem: Attention, card: Card, first_head: int, heads: int) -> Program:
     width, rows, is_backward = padded_width(problem.width), _packed_rows(problem), problem.grad is not None
     mask = Mask.NONE if not problem.mask else Mask.BOOLEAN if problem.mask.dtype == bool else Mask.ADDITIVE
-    layout = _laid_out(problem, heads)
-    band = max(_BAND_BYTES // (8 * width * rows[1]), 1)
+    layout, (queries, keys, _, _) = _laid_out(problem, heads), rows
+    band = max(_BAND_BYTES // (8 * width * keys), 1)
     args = AttentionArgs(
         batch=last_axes(problem.batch, 1),
         group=problem.group,
@@ -214,7 +214,7 @@ def _panel(problem: Attention, card: Card, first_head: int, heads: int) -> Progr
     steps: list[Step] = [Fill(0, layout.cleared // 4)]
     steps.append(args.launch(packing_kernel(width), heads * sum(rows) // _PACKED_ROWS, 256))
     for results in passes(width, is_backward):
-        jobs = heads * rows[results >= Results.DK] // ROWS
+        jobs = heads * (keys if results >= Results.DK else queries) // ROWS
         kernel = fused_kernel(results, width, mask, problem.has_dropout)
         steps.append(args.launch(kernel, min(jobs, card.sms), 384, SHARED_BYTES))
     steps.append(args.launch(certifying_kernel(width), ceil_div(heads, _CERTIFIED_HEADS), 32 * _CERTIFIED_HEADS))

@@ -49,7 +49,7 @@ class MainLoops(ABC):
     """A GPU engine."""
 
     name: str
-    calls_cublas: bool  # whose loops cannot finish a result, read taps, or promise any order for their sums
+    calls_cublas: bool  # if so, its loops cannot finish a result, read taps, or promise any order for their sums
     swizzles: bool  # whether it reads pieces as [line][row], swizzled for wgmma, rather than as [row][line]
 
     def refusal(self, card: Card) -> str | None:

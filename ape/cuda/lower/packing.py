@@ -1,7 +1,6 @@
 """Where the pack kernel puts an operand's pieces, and how its work is shared out."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 from ape.algos import IntegerScheme, Scheme
 from ape.arrays import Geometry, ceil_div, round_up
@@ -90,7 +89,7 @@ def prepared_operand(problem: Problem, packing: Packing, card: Card, arena: Aren
 
 
 def in_one_cluster_size(a: Operand, b: Operand) -> list[Operand]:
-    """One launch packs both, so an operand's strips go to clusters of the larger size, or to single blocks.
+    """Fit both operands to one launch, in which strips go to clusters of the larger size, or to single blocks.
 
     Either way a block keeps about the share that `share_out` gave it. With much less, its barriers take over.
     """
@@ -114,7 +113,7 @@ def shares_pieces(problem: Problem, scheme: Scheme | IntegerScheme) -> bool:
     return problem.symmetric and not scheme.blend
 
 
-def lay_out(problem: Problem, packing: Packing, card: Card, arena: Arena) -> dict[str, Any]:
+def lay_out(problem: Problem, packing: Packing, card: Card, arena: Arena) -> dict[str, object]:
     """Make room for both operands' pieces and scans, and return the fields of `PackedArgs` that describe them."""
     lines, triangular = packing.lines(problem.k), is_triangular(problem)
     if problem.symmetric:
@@ -149,30 +148,27 @@ class Packer:
     product: Product
 
     has_taps = False  # whether the main loop may have to read each row of A several times, further on
-
-    @property
-    def launches(self) -> int:
-        return 1
+    launches = 1
 
     @property
     def can_repack(self) -> bool:
         """Whether a second pass may overwrite the pieces with its own."""
         return True
 
-    def values(self, row_unit: int = 1) -> int:
+    def values(self) -> int:
         """Return how many values of each matrix A have pieces."""
-        return round_up(self.product.m, row_unit) * self.product.k
+        return self.product.m * self.product.k
 
     def new_values(self, row_unit: int) -> int:
-        """Return how many of those `pack` splits, rather than finds in the workspace."""
-        return self.values(row_unit)
+        """Return how many values `pack` splits, with their padding, rather than finds in the workspace."""
+        return round_up(self.product.m, row_unit) * self.product.k
 
     def arena(self, packing: Packing, card: Card) -> Arena:
         """Return the start of the workspace."""
         return Arena()
 
     def pack(
-        self, kernel: Kernel, packing: Packing, card: Card, arena: Arena, fields: dict[str, Any]
+        self, kernel: Kernel, packing: Packing, card: Card, arena: Arena, fields: dict[str, object]
     ) -> tuple[list[Launch], FloatArgs]:
         """Return the launches that pack both operands, and the arguments of those that follow, with `fields` set."""
         args = FloatArgs.of(self.product, **lay_out(self.product, packing, card, arena), **fields)

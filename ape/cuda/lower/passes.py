@@ -35,7 +35,7 @@ KERNELS = (copy_kernel(FLOAT16), copy_kernel(FLOAT32), with_epilogue(APPLY_EPILO
 
 
 def scaled_copy(card: Card, source: Geometry | None, target: Geometry) -> Launch:
-    """out = beta * c, or zeros."""
+    """Return the launch that sets out = beta * c, or zeros."""
     if target.is_column_major:  # threads run along the last axis
         source, target = source and source.transposed(), target.transposed()
     blocks = min(ceil_div(target.size, _THREADS), 32 * card.sms)
@@ -54,8 +54,8 @@ def apply_epilogue(card: Card, problem: Problem, sums: int | None) -> Launch:
 
 
 def room_for_planes(problem: Problem, count: int, sides: tuple[int, int], arena: Arena) -> dict[str, int]:
-    """The fields of `PlanesArgs`. One plane is the result itself."""
-    count *= count > 1
+    """Make room for the planes, and return the fields of `PlanesArgs`. A single plane is the result itself."""
+    count = count if count > 1 else 0
     planes = arena.take(8 * count * problem.matrices * sides[0] * sides[1])
     return {"padded_m": sides[0], "padded_n": sides[1], "planes": planes, "plane_count": count}
 

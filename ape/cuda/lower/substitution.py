@@ -10,7 +10,7 @@ _COLUMNS, _THREADS = 64, 256  # of a block
 
 
 def program(problem: Substitution) -> Program:
-    """The kernel reads the triangle as its `c`. An upper one is a lower one, read from its far corner."""
+    """Return one launch, whose `c` is the triangle. An upper one is a lower one, read from its far corner."""
     triangle, x = problem.a, problem.out
     last, sign = (0, 1) if problem.is_lower else (x.shape[0] - 1, -1)
     starts = {"c": Ref("a", triangle.offset((last, last))), "out": Ref("out", x.offset((last, 0)))}

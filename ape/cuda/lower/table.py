@@ -1,4 +1,4 @@
-"""Which lowering serves which kinds of problem and recipe."""
+"""The table of the lowering that serves each kind of problem and recipe."""
 
 from collections.abc import Callable
 from functools import partial
@@ -23,7 +23,7 @@ _LOWERINGS: dict[tuple[str, str], Callable[[Any, Any, Card, MainLoops], Draft]] 
     ("convolution", "floats"): emulated.draft,
     ("convolution", "native"): direct.draft,
     ("transposed", "floats"): transposed.draft,
-    ("transposed", "native"): transposed.native_draft,
+    ("transposed", "native"): transposed.draft,
     ("scaling", "floats"): passes.scaling,
     ("scaling", "integers"): integers.scaling,
     ("scaling", "native"): passes.scaling,

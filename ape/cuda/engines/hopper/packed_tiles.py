@@ -1,6 +1,5 @@
 """The tile shapes of the packed main loop, and the choice among them."""
 
-import itertools
 import math
 from dataclasses import dataclass
 from functools import cache
@@ -78,19 +77,15 @@ class Tiling(NamedTuple):
     work: float  # of the busiest block, in products of one line for one entry
 
 
-def _deepened(counts: tuple[int, int], terms: tuple[Term, ...], lines: int) -> Stage:
-    pairs = itertools.product(terms, range(lines))
-    slots = tuple(Term(line * counts[0] + term.a, line * counts[1] + term.b, term.weight) for term, line in pairs)
-    return Stage((lines * counts[0], lines * counts[1]), slots, lines)
-
-
 @cache
 def stage_for(scheme: Scheme | IntegerScheme) -> Stage:
-    """Integers go a term at a time. Floats promote their sums once for each weight: with few terms, every two lines."""
-    if scheme.kind == "integers":
+    if scheme.kind == "integers":  # which go a term at a time
         return ONE_PIECE
+    # Floats promote their sums once for each weight: with few terms, every two lines.
     terms_in_a_sum = len(scheme.terms) / len({term.weight for term in scheme.terms})
-    return _deepened(scheme.counts, scheme.terms, 2 if terms_in_a_sum < 2 or scheme.blend else 1)
+    lines, (of_a, of_b) = 2 if terms_in_a_sum < 2 or scheme.blend else 1, scheme.counts
+    slots = (Term(line * of_a + x.a, line * of_b + x.b, x.weight) for x in scheme.terms for line in range(lines))
+    return Stage((lines * of_a, lines * of_b), tuple(slots), lines)
 
 
 @cache

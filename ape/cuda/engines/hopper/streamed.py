@@ -51,7 +51,7 @@ def kernels(recipe: Recipe) -> list[Kernel]:
 
 
 def _strides(x: Geometry) -> Strides:
-    """Any stride will do for a single row, and this one allows whole vectors along k."""
+    """Return the strides. Any will do for a single row, which gets one that allows whole vectors along k."""
     return Strides.of(x)._replace(row=16 * abs(x.strides[-1])) if x.shape[-2] == 1 else Strides.of(x)
 
 
@@ -67,7 +67,7 @@ class _RepairReader:
 
 
 def _pack_short(problem: Product, short: Geometry, rows: int, card: Card, arena: Arena) -> tuple[Launch, Operand]:
-    """The launch reads the short operand as its A."""
+    """Return the launch that packs the short operand, which it reads as its A, and where the pieces lie."""
     wanted = packing.Packing(HALF_PACKED.scheme, (round_up(rows, packing.MAX_STRIP), 0), swizzled=True, line_unit=2)
     lines = wanted.lines(problem.k)
     x = packing.operand(short, 0, lines, wanted, card, arena)
@@ -76,7 +76,7 @@ def _pack_short(problem: Product, short: Geometry, rows: int, card: Card, arena:
 
 
 def loop(problem: Product, recipe: Recipe, card: Card) -> StreamedLoop | None:
-    """Batch invariance needs a kernel that serves any number of rows."""
+    """Return the fastest streaming loop that may run. Under batch invariance it must serve any number of rows."""
     wanted = problem.override.kernel if problem.override else None
     forms = [x for x in forms_for(recipe) if x is STREAMED or not problem.batch_invariant]
     forms = [x for x in forms if x.name == wanted] if wanted in (*FORMS, "packed") else forms

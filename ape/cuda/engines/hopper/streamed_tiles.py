@@ -49,16 +49,12 @@ class Tiling(NamedTuple):
     tail: int = 0  # last tiles of the long operand, left to a launch of their own rather than to a second wave
 
     @property
-    def launches(self) -> int:
-        return 1 + (self.form is HALF_PACKED) + (self.planes > 1 or self.tail > 0)
-
-    @property
     def estimate(self) -> Estimate:
-        return Estimate(self.seconds, self.launches)
+        return Estimate(self.seconds, launches=1 + (self.form is HALF_PACKED) + (self.planes > 1 or self.tail > 0))
 
 
 def forms_for(recipe: Recipe) -> list[Form]:
-    """Those that may run a recipe. An automatic one may take the wide scheme, and a strict one must."""
+    """Return the forms that may run a recipe. An automatic one may take the wide scheme, and a strict one must."""
     is_automatic = recipe.scheme is FP32F and bool(recipe.fallback)
     allowed = {
         STREAMED: is_automatic or recipe.scheme is FP32T,
@@ -88,10 +84,8 @@ def _widths(
     is_ragged = bool(k % 4 or (is_swapped and n % 4))  # the long operand's rows, if it is row-major
     order, rows = itertools.count(), matrices * ceil_div(long, HEIGHT)
     for form in forms:
-        steps, packing = (
-            ceil_div(k, form.step),
-            costs.pack_short(rates, matrices * short, k) if form is HALF_PACKED else 0,
-        )
+        steps = ceil_div(k, form.step)
+        packing = costs.pack_short(rates, matrices * short, k) if form is HALF_PACKED else 0
         for width in [wanted.width] if wanted.width else form.useful_widths(short):
             tiles = rows * ceil_div(short, width)
             cost = costs.streaming(rates, form.name, width, min(width, short), is_ragged, n_bytes)
@@ -100,7 +94,7 @@ def _widths(
 
 
 class _Search:
-    """Tries the most promising widths first, and skips whatever cannot win."""
+    """A search for a tiling, which tries the most promising widths first and skips whatever cannot win."""
 
     def __init__(self, card: Card, problem: Product, is_swapped: bool, wanted: Override) -> None:
         self.card, self.problem, self.is_swapped, self.wanted = card, problem, is_swapped, wanted

@@ -1,7 +1,7 @@
 """The lowerings of a convolution.
 
 emulated, direct   as a product of pieces, and in plain FP32
-transposed         a transposed one, as several plain ones
+transposed         a transposed convolution, as several plain ones
 unfolding, lanes   the ways to make matrices of the images, and their packing
 grids, gather      where the packed pixels lie, and how the kernels walk the caller's arrays
 arguments          the kernels' argument structs

@@ -45,7 +45,7 @@ class LaneSource(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class LaneArgs(FloatArgs):
-    """`lines` is the length of a lane."""
+    """The arguments of the kernels that pack by lanes. `lines` is the length of a lane."""
 
     sources: Annotated[tuple[LaneSource, ...], 2]
     places: int  # in each phase
@@ -60,7 +60,7 @@ class Source(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class DirectArgs(ResultArgs):
-    """Of a convolution in plain FP32."""
+    """The arguments of a convolution in plain FP32."""
 
     a: Source
     b: Source

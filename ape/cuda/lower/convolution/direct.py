@@ -23,7 +23,7 @@ THIN = Kernel.of("convolve_thin", DirectArgs)
 
 
 class Block(NamedTuple):
-    """Of the wide kernel."""
+    """The shape of a block of the wide kernel."""
 
     pixels: int
     width: int

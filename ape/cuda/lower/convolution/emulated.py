@@ -18,7 +18,7 @@ _MOST_PACKED = 2**30  # rows of all groups, and values in a row of B: the kernel
 
 
 def kernels(recipe: Recipe, loops: MainLoops) -> list[Kernel]:
-    """Return those that a convolution can need beyond a product's."""
+    """Return the kernels that a convolution can need beyond a product's."""
     found = [*map(with_windows, floats.packed_kernels(recipe, loops, has_taps=True))]
     if not loops.calls_cublas:
         found += map(unfolding.join_kernel, floats.schemes_of(recipe, loops))
@@ -59,7 +59,7 @@ def _packed(problem: Convolution, recipe: Recipe, card: Card, loops: MainLoops) 
 
 
 def draft(problem: Convolution, recipe: Recipe, card: Card, loops: MainLoops) -> Draft:
-    """With few channels on one side, streaming a batch of plain products is faster than packing the other."""
+    """Return the packed way, or a streamed batch of plain products, which wins with few channels on one side."""
     packed, plain = _packed(problem, recipe, card, loops), problem.as_products()
     if not plain or plain.matrices > MAX_MATRICES or not (streamed := loops.streamed_loop(plain, recipe, card)):
         return packed
@@ -69,7 +69,7 @@ def draft(problem: Convolution, recipe: Recipe, card: Card, loops: MainLoops) ->
 
 
 def together(problems: list[Convolution], recipe: Recipe, card: Card, loops: MainLoops) -> list[Draft]:
-    """Return the drafts of several that run in turn, in one workspace, whose windows are the ends of the first's.
+    """Return the drafts of convolutions that run in turn, in one workspace, on the ends of the first's windows.
 
     The images are packed once for them all, unless each is faster by itself.
     """

@@ -53,7 +53,7 @@ class Box(NamedTuple):
 
     @classmethod
     def of(cls, sides: Shape, start: Shape, walks: Sequence[Walk]) -> "Box":
-        """The planes lie so far apart that no walk from `start` leads from one into another."""
+        """Return the box, with its planes so far apart that no walk from `start` leads from one into another."""
         if len(sides) < AXES:
             return cls(2**32 - 1, 0, 0, 0).resized(sides)
         highest = max(start[-2], 0) + sum((x.count - 1) * x.pixels for x in walks if x.axis == -2)
@@ -72,7 +72,7 @@ class Box(NamedTuple):
 
 
 def _merged(digits: Sequence[Digit], count: int) -> tuple[Digit, ...]:
-    """The same walk in as few digits as possible, after enough idle ones to make `count`."""
+    """Return the walk in as few digits as possible, after enough idle ones to make `count`."""
     merged: list[Digit] = []
     for digit in (digit for digit in digits if digit.base > 1):
         if merged and merged[-1].step == tuple(digit.base * step for step in digit.step):
@@ -103,7 +103,7 @@ class Gather(NamedTuple):
         n_bytes: int = 0,
         real_rows: int = 0,
     ) -> "Gather":
-        """Row 0 is at the pixel `start`, and `n_bytes` into the array."""
+        """Return the gather whose row 0 is at the pixel `start`, and `n_bytes` into the array."""
         box = Box.of(sides, start, [*rows, *k])
         down, along_k = [*map(box.digit, rows)], _merged([*map(box.digit, k)], _K_DIGITS)
         is_padded, length = 0 < real_rows < rows[-1].count, math.prod(walk.count for walk in k)
@@ -113,7 +113,7 @@ class Gather(NamedTuple):
         return cls(by_rows, along_k, real_rows, n_bytes, *box.spot(start), box, length, 0, is_straight)
 
     def matrix(self, x: Geometry, rows: int) -> Geometry:
-        """For each group of `x`, a matrix of rows by k, whose strides are those of the nearest neighbours."""
+        """Return a matrix of rows by k for each group of `x`, whose strides are those of the nearest neighbours."""
         strides = x.strides[0], self.rows[-1].bytes, self.k[-1].bytes
         return x._replace(shape=(x.shape[0], rows, self.length), strides=strides)
 
@@ -131,7 +131,7 @@ TapAxes = Annotated[tuple[TapAxis, ...], AXES]
 
 
 class Taps(NamedTuple):
-    """When each pixel is packed once, a window is several packed rows: one for each tap."""
+    """Where a window's taps lie when each pixel is packed once, so that each tap is a packed row."""
 
     count: int = 1  # type: ignore[assignment]
     steps: Digit = Digit()  # of the main loop, for one tap
@@ -147,7 +147,7 @@ class Taps(NamedTuple):
 
 
 class Segments(NamedTuple):
-    """By lanes, A's rows are the same packed images again for each window, some lines further on by `Taps.axes`."""
+    """How A is read by lanes: its rows are the same packed images for each window, further on by `Taps.axes`."""
 
     rows: int = 0  # that are copied together, or 0 if A is not packed by lanes
     images: Digit = Digit()  # with their padding
@@ -176,14 +176,14 @@ def _of_images(problem: Convolution, rows: Sequence[Walk], k: Sequence[Walk], re
 
 
 def of_pixels(problem: Convolution, phases: Shape, grid: Shape) -> Gather:
-    """One row for each phase, each image and each place on the grid."""
+    """Return the gather of the images, with a row for each phase, each image and each place on the grid."""
     x, (strides, dilations, _) = problem.a, zip(*problem.slides, strict=True)
     rows = [*_pixel_walks(x, phases, dilations), Walk(x.shape[1], x.strides[1]), *_pixel_walks(x, grid, strides)]
     return _of_images(problem, rows, [Walk(x.shape[-1], x.strides[-1])])
 
 
 def of_results(x: Geometry, grid: Shape) -> Gather:
-    """The same for an array with the axes of a convolution's result, which fills a corner of the grid."""
+    """Return the gather of an array with the axes of a convolution's result, which fills a corner of the grid."""
     rows = [Walk(x.shape[1], x.strides[1]), *_pixel_walks(x, grid, [1] * len(grid))]
     return Gather.of(rows, [Walk(x.shape[-1], x.strides[-1])], x.shape[2:-1])
 
@@ -193,12 +193,12 @@ def is_channels_last(images: Geometry) -> bool:
 
 
 def _channels(problem: Convolution) -> int:
-    """Of one phase of the result."""
+    """Return the number of channels in one phase of the result."""
     return problem.n // math.prod(group.count for group in problem.phase_groups)
 
 
 def _columns(problem: Convolution, x: Geometry, phases: list[Walk]) -> list[Walk]:
-    """Through the filters or the result, in the result's order in memory."""
+    """Return the walk over the columns of the filters or the result, in the result's order in memory."""
     channels = Walk(_channels(problem), x.strides[-1])
     return [*phases, channels] if is_channels_last(problem.out) else [channels, *phases]
 
@@ -208,7 +208,7 @@ def _filters(problem: Convolution) -> list[Walk]:
 
 
 def of_padded_filters(problem: Convolution, channels: int) -> Gather:
-    """Tap by tap, each padded to this many channels."""
+    """Return the gather of the filters, tap by tap, with each tap padded to this many channels."""
     (*_, real, _), (_, *steps, channel, _) = problem.b.shape, problem.b.strides
     k = [*map(Walk, problem.taps, steps), Walk(channels, channel, pixels=int(channels > real))]
     return Gather.of(_filters(problem), k, (real,))
@@ -220,7 +220,7 @@ def along_k(problem: Convolution, taps: Sequence[Walk], channels: Walk) -> list[
 
 
 def of_convolution(problem: Convolution, grid: Shape, images_last: int = 0) -> Windows:
-    """Whole windows. A grid larger than the result has rows to drop.
+    """Return the gathers of whole windows. A grid larger than the result has rows to drop.
 
     With `images_last`, the rows run over that many images fastest, of which any past the real ones are padding.
     """

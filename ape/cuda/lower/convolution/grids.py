@@ -42,11 +42,11 @@ class Grid(NamedTuple):
 
     @property
     def places(self) -> int:
-        """In each phase."""
+        """The number of places in each phase."""
         return self.images * math.prod(self.lengths)
 
     def tap_axes(self, taps: Shape, phase_places: int) -> tuple[TapAxis, ...]:
-        """For phases that start these many places apart."""
+        """Return where the taps lie, for phases that start these many places apart."""
         axes = [
             TapAxis(
                 Digit.of(taps[i]),

@@ -11,7 +11,7 @@ A long k is packed and multiplied in chunks, which reuse one workspace.
 import math
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ape.algos import Recipe, Scheme, certificate
 from ape.arrays import ceil_div, round_up
@@ -67,7 +67,7 @@ def _chunking(problem: Convolution, grid: Grid, scheme: Scheme, line_unit: int) 
 
 
 def _with_small_planes(problem: Convolution) -> Convolution:
-    """The same with a volume's depth and height in the better order: the halo is a few whole planes in every lane."""
+    """Put a volume's depth and height in the better order: the halo is a few whole planes in every lane."""
     if len(problem.slides) < gather.AXES or problem.inputs[0] >= problem.inputs[1]:
         return problem
     (z, y, x), swapped = problem.slides, (0, 1, 3, 2, 4, 5)
@@ -77,14 +77,14 @@ def _with_small_planes(problem: Convolution) -> Convolution:
 
 @dataclass(frozen=True)
 class ByLanes(Unfolding):
-    """Its `product` is one chunk."""
+    """A convolution by lanes. Its `product` is one chunk."""
 
     grid: Grid
     dealt: Chunking
 
     form = "lanes"
 
-    def values(self, row_unit: int = 1) -> int:
+    def values(self) -> int:
         dealt, channels = self.dealt, _padded(self.source.a.shape[1])
         return math.prod(self.grid.phases) * (dealt.length + dealt.halo) * dealt.lanes * channels
 
@@ -95,7 +95,7 @@ class ByLanes(Unfolding):
 
 
 def by_lanes(problem: Convolution, scheme: Scheme, line_unit: int) -> ByLanes | None:
-    """The main loop takes `line_unit` lines at a time. Return None if lanes cannot serve."""
+    """Return the unfolding for a main loop that takes `line_unit` lines at a time, or None if lanes cannot serve."""
     if problem.phase_groups or scheme.blend:
         return None
     problem = _with_small_planes(problem)
@@ -108,14 +108,12 @@ def by_lanes(problem: Convolution, scheme: Scheme, line_unit: int) -> ByLanes | 
 
 
 def kernels(scheme: Scheme) -> list[Kernel]:
-    """Those that scan, split and join."""
-    limits = {"FLOOR": scheme.exponents.floor, "PIECES": len(scheme.pieces), **float_kernels.split_defines(scheme)}
+    """Return the kernels that scan, split and join."""
+    split = float_kernels.split_defines(scheme)
     return [
         Kernel.of("scan_lanes", LaneArgs),
-        Kernel.of("pack_lanes", LaneArgs, **limits),
-        Kernel.of(
-            "join_lanes", LaneArgs, LOSS_WEIGHT=certificate.loss_weight(scheme), **float_kernels.split_defines(scheme)
-        ),
+        Kernel.of("pack_lanes", LaneArgs, FLOOR=scheme.exponents.floor, PIECES=len(scheme.pieces), **split),
+        Kernel.of("join_lanes", LaneArgs, LOSS_WEIGHT=certificate.loss_weight(scheme), **split),
     ]
 
 
@@ -142,7 +140,7 @@ def _source(
 
 
 def _positions(problem: Convolution, grid: Grid) -> Gather:
-    """From a place to its index along the k of whole windows, in place of its bytes."""
+    """Return the gather that leads from a place to its index along the k of whole windows, in place of its bytes."""
     *taps, images = (Walk(count, axis=axis) for axis, count in enumerate(problem.b.shape[1:-1]))
     steps, step = {}, 1
     for walk in reversed(gather.along_k(problem, taps, images)):
@@ -159,7 +157,7 @@ def draft(how: ByLanes, recipe: Recipe, card: Card, loops: MainLoops) -> Draft:
 
 
 def _program(how: ByLanes, recipe: Recipe, card: Card, loop: FloatLoop) -> Program:
-    """The chunks add up in planes, even a single chunk in a single one: the scans are complete only after the last."""
+    """Add the chunks up in planes, even if there is only one: the scans are complete only after the last."""
     scheme, arena = recipe.scheme, Arena()
     fields = float_kernels.records(how.product, recipe, card, arena)
     steps, chunks, join, args = _pack(how, scheme, loop.packing, card, arena, fields)
@@ -173,13 +171,13 @@ def _program(how: ByLanes, recipe: Recipe, card: Card, loop: FloatLoop) -> Progr
 
 class _Packed(NamedTuple):
     scan: list[Step]
-    chunks: list[Launch]  # each of which splits one
-    join: Launch  # after which `args` have their scans
+    chunks: list[Launch]  # a launch that splits each
+    join: Launch  # it writes the scans that `args` point to
     args: ConvolutionArgs
 
 
 def _pack(
-    how: ByLanes, scheme: Scheme, wanted: packing.Packing, card: Card, arena: Arena, fields: dict[str, Any]
+    how: ByLanes, scheme: Scheme, wanted: packing.Packing, card: Card, arena: Arena, fields: dict[str, object]
 ) -> _Packed:
     problem, source, grid, dealt = how.product, how.source, how.grid, how.dealt
     layer, matrices = weight_gradient(source), problem.matrices
@@ -198,9 +196,8 @@ def _pack(
         line_bytes = len(scheme.pieces) * side.rows * LINE_BYTES
         matrix_bytes = side.phases * side.lines * line_bytes
         places = arena.take(matrices * padded * packing.SCAN_BYTES["floats"]), arena.take(matrices * matrix_bytes)
-        return Operand(
-            strides, rows, padded, matrices, 1, 1, *places, matrix_bytes, side.rows * LINE_BYTES, line_bytes, LINE_BYTES
-        )
+        distances = matrix_bytes, side.rows * LINE_BYTES, line_bytes, LINE_BYTES
+        return Operand(strides, rows, padded, matrices, 1, 1, *places, *distances)
 
     a = operand(x, Strides.of(problem.a), problem.m, padded_m)
     b = operand(y, Strides.of(problem.b.transposed()), problem.n, padded_n)

@@ -8,7 +8,6 @@ from ape.cuda.lower.convolution import direct, emulated
 from ape.cuda.lower.main_loops import Draft, MainLoops
 from ape.cuda.runtime import Fill, Program, Ref, Step, moved, rebound
 from ape.problem import Transposed
-from ape.problem.transposed import Stage
 
 
 def _filling(problem: Transposed, card: Card) -> Step:
@@ -19,7 +18,15 @@ def _filling(problem: Transposed, card: Card) -> Step:
     return passes.scaled_copy(card, problem.c and problem.c.permuted(order), out.permuted(order))
 
 
-def _in_turn(problem: Transposed, stages: list[Stage], drafts: list[Draft], card: Card) -> Draft:
+def draft(problem: Transposed, recipe: AnyRecipe, card: Card, loops: MainLoops) -> Draft:
+    stages = problem.stages()
+    if not isinstance(recipe, Recipe):
+        drafts = [direct.draft(x.problem, recipe, card, loops) for x in stages]
+    elif len(stages) > 1 and problem.shares_windows:
+        drafts = emulated.together([x.problem for x in stages], recipe, card, loops)
+    else:
+        drafts = [emulated.draft(x.problem, recipe, card, loops) for x in stages]
+
     def program() -> Program:
         programs = [x.program() for x in drafts]
         steps = [moved(own, b=stage.b, out=stage.out) for stage, own in zip(stages, programs, strict=True)]
@@ -28,15 +35,3 @@ def _in_turn(problem: Transposed, stages: list[Stage], drafts: list[Draft], card
 
     total, filling = Estimate.total(x.estimate for x in drafts), costs.passes(card.rates, [], [problem.out.size // 2])
     return Draft(total.after(filling) if problem.has_gaps else total, program)
-
-
-def draft(problem: Transposed, recipe: Recipe, card: Card, loops: MainLoops) -> Draft:
-    stages = problem.stages()
-    if len(stages) > 1 and problem.shares_windows:
-        return _in_turn(problem, stages, emulated.together([x.problem for x in stages], recipe, card, loops), card)
-    return _in_turn(problem, stages, [emulated.draft(x.problem, recipe, card, loops) for x in stages], card)
-
-
-def native_draft(problem: Transposed, recipe: AnyRecipe, card: Card, loops: MainLoops) -> Draft:
-    stages = problem.stages()
-    return _in_turn(problem, stages, [direct.draft(x.problem, recipe, card, loops) for x in stages], card)

@@ -7,7 +7,6 @@ By lanes, which suits a weight's gradient, it reads the same lines again for eac
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
 
 from ape.algos import Scheme, certificate
 from ape.arrays import Geometry, ceil_div, round_up
@@ -37,8 +36,8 @@ class Unfolding(Packer):
     form = "windows"
     has_taps = True
 
-    def values(self, row_unit: int = 1) -> int:
-        return super().values()
+    def new_values(self, row_unit: int) -> int:
+        return self.values()
 
     def gathering(self, card: Card) -> float:
         """Return the seconds that the convolution takes beyond those of a plain product of its size."""
@@ -62,9 +61,9 @@ class Unfolding(Packer):
         )
 
     def pack(
-        self, kernel: Kernel, packing: Packing, card: Card, arena: Arena, fields: dict[str, Any]
+        self, kernel: Kernel, packing: Packing, card: Card, arena: Arena, fields: dict[str, object]
     ) -> tuple[list[Launch], FloatArgs]:
-        """The rows that the main loop reads past the last tile of A are B's scans, and go unused."""
+        """Pack whole windows. The rows that the main loop reads past A's last tile are B's scans, and go unused."""
         lines = packing.lines(self.product.k)
         a = self.windows.a._replace(lines=lines)
         first = operand(a.matrix(self.source.a, self.product.m), 0, lines, packing, card, arena)
@@ -73,7 +72,14 @@ class Unfolding(Packer):
         return [launch(kernel, args, card, args.role == Role.SECOND)], replace(args, windows=windows)
 
     def _packing_arguments(
-        self, a: Gather, first: Operand, b: Gather, packing: Packing, card: Card, arena: Arena, fields: dict[str, Any]
+        self,
+        a: Gather,
+        first: Operand,
+        b: Gather,
+        packing: Packing,
+        card: Card,
+        arena: Arena,
+        fields: dict[str, object],
     ) -> ConvolutionArgs:
         lines = packing.lines(self.product.k)
         second = operand(b.matrix(self.source.b, self.product.n), 1, lines, packing, card, arena)
@@ -89,10 +95,7 @@ class ByPixels(Unfolding):
     sharing: Convolution | None  # if several convolutions share their packed pixels, the one that packs them
 
     form = "pixels"
-
-    @property
-    def launches(self) -> int:
-        return 2
+    launches = 2
 
     @property
     def can_repack(self) -> bool:
@@ -109,7 +112,7 @@ class ByPixels(Unfolding):
         reach = (math.prod(self.grid.phases) - 1) * m + self.grid.reach(taps)
         return round_up(round_up(m, _TALLEST_TILE) + reach + EXTRA_ROWS, MAX_STRIP)
 
-    def values(self, row_unit: int = 1) -> int:
+    def values(self) -> int:
         return super().values() // math.prod(self.source.taps) * math.prod(self.grid.phases)
 
     def new_values(self, row_unit: int) -> int:
@@ -119,7 +122,7 @@ class ByPixels(Unfolding):
         return self._gathering(card, is_in_windows=False)
 
     def arena(self, packing: Packing, card: Card) -> Arena:
-        """Pixels that several products share come first in the workspace of each."""
+        """Return the start of the workspace, which holds any pixels that several products share."""
         arena = Arena()
         if self.sharing:
             self._pixels(packing, card, arena)
@@ -133,17 +136,14 @@ class ByPixels(Unfolding):
         return pixels._replace(lines=lines), operand(matrix, 0, lines, padded, card, arena)
 
     def pack(
-        self, kernel: Kernel, packing: Packing, card: Card, arena: Arena, fields: dict[str, Any]
+        self, kernel: Kernel, packing: Packing, card: Card, arena: Arena, fields: dict[str, object]
     ) -> tuple[list[Launch], FloatArgs]:
-        """A second launch joins the pixels' scans into the windows'."""
+        """Pack the pixels, and join their scans into the windows' with a second launch."""
         product, source, grid, scheme = self.product, self.source, self.grid, packing.scheme
         assert isinstance(scheme, Scheme)
         a, first = self._pixels(packing, card, Arena() if self.sharing else arena)
-        count, channels, padded_channels = (
-            math.prod(source.taps),
-            source.a.shape[-1],
-            a.lines * LINE_BYTES // scheme.itemsize,
-        )
+        count, channels = math.prod(source.taps), source.a.shape[-1]
+        padded_channels = a.lines * LINE_BYTES // scheme.itemsize
         b = gather.of_padded_filters(source, padded_channels)
         args = self._packing_arguments(a, first, b, packing, card, arena, fields)
         first, padded = args.a, round_up(product.m, packing.row_units[0])
@@ -151,11 +151,8 @@ class ByPixels(Unfolding):
         scans, factors = (arena.take(first.matrices * padded * size) for size in (SCAN_BYTES["floats"], 4 * count))
         steps, axes = Digit.of(a.lines // packing.line_unit), grid.tap_axes(source.taps, product.m)
         skipped = grid.reach((self.sharing or source).taps) - grid.reach(source.taps)
-        along_k = (
-            Digit.of(padded_channels),
-            channels,
-            *((channels, 1) if gather.is_channels_last(source.a) else (1, count)),
-        )
+        tap_step, channel_step = (channels, 1) if gather.is_channels_last(source.a) else (1, count)
+        along_k = Digit.of(padded_channels), channels, tap_step, channel_step
         taps = Taps(count, steps, axes, skipped, first.padded_rows, first.scans, factors, *along_k)
         first = first._replace(strides=Strides.of(product.a), rows=product.m, padded_rows=padded, scans=scans)
         args = replace(args, a=first, windows=self.windows._replace(taps=taps))
@@ -181,13 +178,13 @@ def _has_images_last(problem: Convolution) -> bool:
 
 
 def by_windows(problem: Convolution) -> Unfolding:
-    """Neighbouring rows are neighbours in memory."""
+    """Return the unfolding by windows, in which neighbouring rows are neighbours in memory."""
     windows = gather.of_convolution(problem, problem.outputs, problem.a.shape[1] if _has_images_last(problem) else 0)
     return Unfolding(as_matrices(problem, windows, problem.m, problem.k), problem, windows)
 
 
-def by_pixels(problem: Convolution, step: int, sharing: Convolution | None = None) -> ByPixels:
-    """The main loop takes `step` values of k at a time. The windows are the ends of those of any `sharing`."""
+def by_pixels(problem: Convolution, step: int, sharing: Convolution | None) -> ByPixels:
+    """Return the unfolding for `step` values of k at a time. Its windows are the ends of those of any `sharing`."""
     grid, k = Grid.of(sharing or problem), math.prod(problem.taps) * round_up(problem.a.shape[-1], step)
     windows = gather.of_convolution(problem, grid.lengths)
     return ByPixels(as_matrices(problem, windows, grid.places, k), problem, windows, grid, sharing)

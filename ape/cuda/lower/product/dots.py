@@ -43,7 +43,7 @@ def kernels(a: np.dtype, b: np.dtype) -> list[Kernel]:
 
 
 def _shares(problem: Product, card: Card) -> _Shares:
-    side = _SIDES[problem.m * problem.n > 2]
+    side = max(_SIDES) if problem.m * problem.n > 2 else min(_SIDES)
     tiles = problem.matrices * ceil_div(problem.m, side) * ceil_div(problem.n, side)
     threads = max(min(card.sms * _THREADS // tiles, problem.k // _LEAST_SHARE), 1)
     lanes = min(power_of_two_below(threads), _THREADS)

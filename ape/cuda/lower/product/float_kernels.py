@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from ape.algos import Recipe, Scheme, Term, certificate
 from ape.arrays import ceil_div
@@ -30,7 +30,7 @@ SLOT_BYTES = 8 * _BLOCK[0] * _BLOCK[1]
 
 
 def format_name(scheme: Scheme) -> str:
-    """Of the struct in pieces.cuh."""
+    """Return the name of the scheme's format in pieces.cuh."""
     return scheme.format.name.capitalize()
 
 
@@ -77,7 +77,7 @@ def _most_slots(card: Card) -> int:
     return 2 * repair_wave(card)
 
 
-def records(problem: Problem, recipe: Recipe, card: Card, arena: Arena) -> dict[str, Any]:
+def records(problem: Problem, recipe: Recipe, card: Card, arena: Arena) -> dict[str, object]:
     """Make room for the record of failed entries, and return the fields of `FloatArgs` that describe it."""
     counted = len(HEAD_WORDS) + block_count(problem)
     words = counted + _most_slots(card)
@@ -105,7 +105,7 @@ def finish_launch(args: FloatArgs, card: Card) -> Launch:
 
 
 def repair_launch(packer: Packer, scheme: Scheme, args: FloatArgs, card: Card) -> Launch:
-    """It cuts k as far as its partial sums fit in the pieces of one A, which any layout of the operands packs."""
+    """Return the repair, which cuts k as far as its partial sums fit in the pieces of one A: every layout has those."""
     room = packer.values() * scheme.counts[0] * scheme.itemsize if args.failure_words and not args.invariant else 0
     slots = min(room // SLOT_BYTES, _most_slots(card))
     blocks, args = min(max(_cells(args, _BLOCK), slots), repair_wave(card)), replace(args, slot_count=slots)

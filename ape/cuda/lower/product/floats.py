@@ -70,7 +70,7 @@ def draft(problem: Product, recipe: Recipe, card: Card, loops: MainLoops) -> Dra
 
 
 def fitted(packer: Packer, recipe: Recipe, card: Card, first: FloatLoop) -> Recipe:
-    """A fallback's launches are usually idle, so only a product that takes far longer than they do has one.
+    """Return the recipe, with its fallback only if the product takes far longer than those usually idle launches.
 
     Where the `first` pass cuts k, the result is small, and packing again would take all that the fallback gains.
     """

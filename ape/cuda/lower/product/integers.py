@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -17,18 +16,18 @@ from ape.cuda.runtime import Arena, Fill, Kernel, Program, Ref, Step
 from ape.cuda.runtime.program import CheckOverflow
 from ape.problem import Outcome, Pieces, Product
 
-# Each in a light form, and in one for the rare case that takes more registers.
-_PACK = [Kernel.of("pack_integers", IntegerArgs, WIDE=wide) for wide in (0, 1)]
-_FINISH = [Kernel.of("finish_integers", IntegerArgs, EXACT_WORDS=words, SATURATES=0) for words in (1, 3)]
+# The wide forms serve rare cases, and take more registers.
+_PACK, _WIDE_PACK = (Kernel.of("pack_integers", IntegerArgs, WIDE=wide) for wide in (0, 1))
+_FINISH, _WIDE_FINISH = (Kernel.of("finish_integers", IntegerArgs, EXACT_WORDS=words, SATURATES=0) for words in (1, 3))
 _SATURATE = Kernel.of("finish_integers", IntegerArgs, EXACT_WORDS=1, SATURATES=1)
-KERNELS = (*_PACK, *_FINISH, _SATURATE)
+KERNELS = (_PACK, _WIDE_PACK, _FINISH, _WIDE_FINISH, _SATURATE)
 
 _FINISH_THREADS = 256
 _FINISH_PATCH = (8, 32)  # of one warp
 
 
 def pack_kernel(scheme: IntegerScheme) -> Kernel:
-    return _PACK[max(scheme.counts) > 2]
+    return _WIDE_PACK if max(scheme.counts) > 2 else _PACK
 
 
 def longest_slice(scheme: IntegerScheme) -> int:
@@ -37,7 +36,7 @@ def longest_slice(scheme: IntegerScheme) -> int:
 
 
 def _arguments(
-    problem: Product, recipe: IntegerRecipe, packed: dict[str, Any], arena: Arena, slices: int, folds: bool
+    problem: Product, recipe: IntegerRecipe, packed: dict[str, object], arena: Arena, slices: int, folds: bool
 ) -> IntegerArgs:
     """Make room for the piece counts and the planes: one for each slice and, unless it `folds` them, each level."""
     levels, words = len(recipe.scheme.levels), ceil_div(problem.exact_bits, 64)
@@ -64,7 +63,7 @@ def _around(
     if multiply:
         steps += [packing.launch(pack_kernel(recipe.scheme), args, card), multiply]
     patches = args.matrices * ceil_div(args.m, _FINISH_PATCH[0]) * ceil_div(args.n, _FINISH_PATCH[1])
-    finish = _SATURATE if problem.epilogue else _FINISH[args.exact_words > 1]
+    finish = _SATURATE if problem.epilogue else _WIDE_FINISH if args.exact_words > 1 else _FINISH
     steps.append(args.launch(finish, (min(ceil_div(32 * patches, _FINISH_THREADS), 64 * card.sms), 1), _FINISH_THREADS))
     if problem.exact_bits:
         steps.append(CheckOverflow(args.piece_counts + 4 * PIECE_COUNTS.index("overflowed"), problem.dtype.name))

@@ -68,7 +68,7 @@ def draft(problem: Product, recipe: AnyRecipe, card: Card, loops: MainLoops) -> 
 
 
 def _program(problem: Product, card: Card) -> Program:
-    """cuBLAS takes two operands of one type, and gives that type or FP32. An epilogue follows it, on FP32 sums."""
+    """Return the GEMM, on two operands of one type, to that type or FP32. Any epilogue follows, on FP32 sums."""
     inputs = problem.a.dtype if problem.a.dtype == problem.b.dtype and problem.dtype != FLOAT64 else problem.dtype
     is_apart = _finishes_apart(problem)
     sums = FLOAT32 if is_apart and not problem.is_complex else problem.dtype

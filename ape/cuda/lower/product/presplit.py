@@ -1,7 +1,5 @@
 """Packing B alone, into a workspace that outlives the call."""
 
-from typing import Any
-
 from ape.algos import IntegerRecipe, Recipe, ResidueRecipe
 from ape.costs import Card
 from ape.cuda.lower import packing
@@ -23,7 +21,7 @@ def program(
         recipe = floats.fitted(packer, recipe, card, loops.float_loop(packer, card, recipe.scheme))
     wanted, arena = loops.packing(recipe.scheme), Arena()
     b = packing.prepared_operand(problem, wanted, card, arena)
-    fields: dict[str, Any] = {"a": Operand(), "b": b, "k": problem.k, "lines": wanted.lines(problem.k)}
+    fields: dict[str, object] = {"a": Operand(), "b": b, "k": problem.k, "lines": wanted.lines(problem.k)}
     if isinstance(recipe, Recipe):
         args = FloatArgs.of(problem, **fields, swizzle=wanted.swizzled, strict=recipe.strict)
         pack = packing.launch(float_kernels.pack_kernel(recipe.scheme), args, card)

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from typing import Any
 
 import numpy as np
 
@@ -27,7 +26,7 @@ _REDO_SIDE, _REDO_SHARED_BYTES = 128, 80 << 10
 _PART_ENTRIES, _LEAST_PART = 1 << 24, 1024  # of a part of the result, and its columns
 
 
-def _in_cuda(x: Any) -> str:
+def _in_cuda(x: object) -> str:
     if isinstance(x, tuple):
         return "{" + ",".join(map(_in_cuda, x)) + "}"
     return x.hex() if isinstance(x, float) else f"{x}u"
@@ -51,12 +50,12 @@ def kernels(recipe: ResidueRecipe, loops: MainLoops) -> list[Kernel]:
 
 
 def over_words(name: str, scheme: ResidueScheme, args: ResidueArgs, words: int = 1) -> Launch:
-    """With a thread for each `words` words of four entries."""
+    """Return a launch with a thread for each `words` words of four entries."""
     return args.launch(kernel(name, scheme), (args.plane_bytes // (16 * words * 256), 1), 256)
 
 
 def _operand(x: Geometry, scheme: ResidueScheme, is_swizzled: bool, arena: Arena, rows_at_once: int = 0) -> Operand:
-    """All the rows get scans, and `rows_at_once` of them pieces."""
+    """Lay out an operand. All its rows get scans, and `rows_at_once` of them pieces."""
     *_, rows, k = x.shape
     padded, length = round_up(rows, SQUARE), round_up(k, STEP)
     matrices, held = x.size // (rows * k) if any(x.strides[:-2]) else 1, rows_at_once or padded
@@ -76,13 +75,9 @@ def _on_operands(name: str, scheme: ResidueScheme, args: ResidueArgs, sides: lis
 
 
 def _arguments(problem: Product, scheme: ResidueScheme, a: Operand, b: Operand, is_swizzled: bool) -> ResidueArgs:
-    sizes = {"k": problem.k, "lines": round_up(problem.k, STEP) // LINE_BYTES}
-    others = {
-        "swizzle": is_swizzled,
-        "triangular": is_triangular(problem),
-        "tolerance": tolerance(scheme.parts * problem.k),
-    }
-    return ResidueArgs.of(problem, a=a, b=b, **sizes, **others)
+    sizes = {"k": problem.k, "lines": round_up(problem.k, STEP) // LINE_BYTES, "triangular": is_triangular(problem)}
+    allowed = tolerance(scheme.parts * problem.k)
+    return ResidueArgs.of(problem, a=a, b=b, swizzle=is_swizzled, tolerance=allowed, **sizes)
 
 
 def presplit(problem: Product, recipe: ResidueRecipe, loops: MainLoops) -> Program:
@@ -99,7 +94,7 @@ def _reuses_b(problem: Product, recipe: ResidueRecipe, loops: MainLoops) -> bool
 
 
 def _part_width(problem: Product) -> int:
-    """B is packed for this many columns at a time. In a panel the workspace is short, so they are fewer."""
+    """Return how many columns of B are packed at a time. In a panel the workspace is short, so they are fewer."""
     padded = round_up(problem.n, SQUARE)
     if problem.matrices > 1 or problem.symmetric:
         return padded
@@ -110,7 +105,7 @@ def _part_width(problem: Product) -> int:
 def _estimate(problem: Product, recipe: ResidueRecipe, card: Card, loops: MainLoops) -> Estimate:
     scheme, count = recipe.scheme, ceil_div(problem.n, _part_width(problem))
     m, n = round_up(problem.m, SQUARE), round_up(problem.n, SQUARE)
-    rows = m + n * (not problem.symmetric and not _reuses_b(problem, recipe, loops))
+    rows = m if problem.symmetric or _reuses_b(problem, recipe, loops) else m + n
     squares = problem.matrices * ((m * (m + SQUARE) // 2 if problem.symmetric else m * n) // SQUARE**2)
     each = loops.estimate_residues(scheme, ceil_div(squares, count), round_up(problem.k, STEP), card)
     launches = 2 + count * (3 + each.launches)
@@ -142,7 +137,7 @@ class _SquareReader:
 
 
 def _program(problem: Product, recipe: ResidueRecipe, card: Card, loops: MainLoops) -> Program:
-    """An operand of another type is cast first."""
+    """Return the product, after a cast of any operand of another type."""
     arena, casts, places = Arena(), [], {}
     for name in "ab":
         if (x := getattr(problem, name)).dtype != problem.dtype:
@@ -160,8 +155,7 @@ def _steps(
     scheme, width = recipe.scheme, _part_width(problem)
     a = b = _operand(problem.a, scheme, loops.swizzles, arena)
     if _reuses_b(problem, recipe, loops):
-        b = _operand(problem.b.transposed(), scheme, loops.swizzles, Arena())
-        b = b._replace(is_prepared=True)
+        b = _operand(problem.b.transposed(), scheme, loops.swizzles, Arena())._replace(is_prepared=True)
     elif not problem.symmetric:
         b = _operand(problem.b.transposed(), scheme, loops.swizzles, arena, width)
     of_b = [] if b is a or b.is_prepared else [1]
@@ -173,7 +167,7 @@ def _steps(
     steps, spare = [Fill(failures, 2 * squares), *_on_operands("scan_rows", scheme, whole, [0, *of_b])], arena.size
     for first in range(0, problem.n, width):
         n, at, own = min(width, problem.n - first), failures + 4 * (first // SQUARE), Arena(spare)
-        scans, pieces = b.scans + first * _SCAN_BYTES, b.pieces + first * b.row_bytes * b.is_prepared
+        scans, pieces = b.scans + first * _SCAN_BYTES, b.pieces + (first * b.row_bytes if b.is_prepared else 0)
         columns = b._replace(rows=n, padded_rows=round_up(n, SQUARE), scans=scans, pieces=pieces)
         args = replace(whole, n=n, b=columns, failures=(at, at + 4 * squares))
         part = _on_operands("pack_residues", scheme, args, of_b if first else [0, *of_b])

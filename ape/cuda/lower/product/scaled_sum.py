@@ -40,7 +40,7 @@ def _sum(problem: Problem, x: Geometry, place: Ref, card: Card, mirrors: bool = 
 
 
 def is_needed(problem: Problem) -> bool:
-    """A complex product takes only a real alpha, and no `c`."""
+    """Whether the sum must follow, since a complex product itself takes only a real alpha, and no `c`."""
     is_complex = isinstance(problem, Product) and problem.is_complex and not problem.is_a_copy
     return is_complex and (problem.rotates or problem.c is not None)
 
