@@ -1,4 +1,8 @@
-"""Argument checks. Those here are shared, and each module turns one kind of call into a validated operation."""
+"""Argument checks. Those in this file are shared.
+
+products, convolution, heads   from a call of a product, a convolution or attention to a validated operation
+signatures, shapes, windows    the rules for dtypes, for a product's shapes, and for a convolution's
+"""
 
 import contextlib
 import math
@@ -17,11 +21,11 @@ from ape.planner.choice import ENGINES
 _ALGOS = {algo.value: algo for algo in Algo}
 
 
-def algo_option(algo: Any) -> Algo:
+def algo_option(algo: object) -> Algo:
     return (type(algo) is str and _ALGOS.get(algo)) or parse_algo(algo)
 
 
-def engine_option(engine: Any) -> str | None:
+def engine_option(engine: object) -> str | None:
     if engine is None:
         return None
     choices = f"Choose from {', '.join(ENGINES)}, or pass None for the best one present."
@@ -32,9 +36,11 @@ def engine_option(engine: Any) -> str | None:
     return engine.lower()
 
 
-def activation_option(activation: Any) -> str | None:
-    if activation is None or (isinstance(activation, str) and activation.lower() in ACTIVATIONS):
-        return activation and activation.lower()
+def activation_option(activation: object) -> str | None:
+    if activation is None:
+        return None
+    if isinstance(activation, str) and activation.lower() in ACTIVATIONS:
+        return activation.lower()
     kind = ApeValueError if isinstance(activation, str) else ApeTypeError
     raise kind(f"Unknown `activation` {activation!r}. Choose from {', '.join(ACTIVATIONS)}.")
 
@@ -46,7 +52,7 @@ def integer(value: Any, name: str) -> int:
     raise ApeTypeError(f"`{name}` must be an integer, not {value!r}.")
 
 
-def flag(value: Any, name: str) -> bool:
+def flag(value: object, name: str) -> bool:
     """Refuse what is merely truthy: the string "N" would mean a transpose."""
     if value is False or value is True:
         return value

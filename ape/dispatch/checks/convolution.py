@@ -1,4 +1,4 @@
-"""From the arguments of `conv` to a validated problem."""
+"""The checks that turn the arguments of `conv` into a validated problem."""
 
 import math
 from typing import Any, NamedTuple
@@ -30,10 +30,10 @@ class ConvPass(NamedTuple):
     padding: Shape  # on the near side. The three arrays' sizes imply the other.
     dilation: Shape
     groups: int
-    channels_last: bool  # whether the result is
+    channels_last: bool  # whether the result's channels come last in memory
 
     def shape(self, first: Shape, second: Shape) -> Shape:
-        """Of the result, from those of the operands."""
+        """Return the result's shape, from those of the operands."""
         if self.role == "weight":
             return second[1], first[1] // self.groups, *self.size
         return first[0], second[0] if self.role == "y" else second[1] * self.groups, *self.size
@@ -42,7 +42,7 @@ class ConvPass(NamedTuple):
 OPERANDS = {"y": ("x", "weight"), "x": ("y", "weight"), "weight": ("x", "y")}
 
 
-def _lengths(value: Any, name: str, least: int) -> Shape:
+def _lengths(value: object, name: str, least: int) -> Shape:
     if type(value) is int and least <= value <= _MOST_PIXELS:
         return (value,)
     values = tuple(checks.integer(x, name) for x in (value if isinstance(value, tuple | list) else (value,)))
@@ -52,12 +52,7 @@ def _lengths(value: Any, name: str, least: int) -> Shape:
 
 
 def options_of(
-    stride: Any,
-    padding: Any,
-    dilation: Any,
-    groups: Any,
-    transposed: Any = False,
-    output_padding: Any = 0,
+    stride: Any, padding: Any, dilation: Any, groups: Any, transposed: Any = False, output_padding: Any = 0
 ) -> ConvOptions:
     """Check the options. Until `_for_each_axis` has seen them, one value may stand for all axes."""
     stride, dilation = _lengths(stride, "stride", 1), _lengths(dilation, "dilation", 1)
@@ -129,7 +124,7 @@ def _check_reach(problem: Convolution) -> None:
 
 
 def _by_groups(x: Geometry, axes: int, groups: int) -> Geometry:
-    """From ([image,] channel, *pixel) to (group, image, *pixel, channel)."""
+    """Return ([image,] channel, *pixel) viewed as (group, image, *pixel, channel)."""
     (images, channels, *sides), (image, channel, *steps) = (1, *x.shape)[-2 - axes :], (0, *x.strides)[-2 - axes :]
     share = channels // groups
     return x._replace(shape=(groups, images, *sides, share), strides=(share * channel, image, *steps, channel))
@@ -141,9 +136,9 @@ def _problem(
     bias: Geometry | None,
     slides: tuple[Slide, ...],
     groups: int,
-    *choices: Any,
+    choices: tuple[Algo, str | None, Override | None],
 ) -> Sliding:
-    """From the three arrays by their roles, and the algo, the engine and the override."""
+    """Return the pass that makes the array of this role. The `choices` are the algo, the engine and the override."""
     axes, result = len(slides), arrays[role]
     pixels = range(2, 2 + axes)
     filters = _by_groups(arrays["weight"].permuted((1, 0, *pixels)), axes, groups).permuted((0, *pixels, 1, 2 + axes))
@@ -176,15 +171,15 @@ def convolution_for(
         checks.writable("out", out)
     takes, role = ("y", "x") if options.transposed else ("x", "y")
     arrays = {takes: x, "weight": weight, role: out or result}
-    return _problem(role, arrays, bias, slides, options.groups, algo, engine, override), result
+    return _problem(role, arrays, bias, slides, options.groups, (algo, engine, override)), result
 
 
 def pass_for(
     first: Geometry, second: Geometry, bias: Geometry | None, how: ConvPass, algo: Algo, override: Override | None
 ) -> tuple[Sliding, Geometry]:
-    """The same for a framework's convolution or gradient, whose shapes the framework has checked."""
+    """Return the problem and the result's geometry for one pass of a framework, which has checked the shapes."""
     given = dict(zip(OPERANDS[how.role], (first, second), strict=True))
     _check_arrays("conv", **given, bias=bias)
     result = _new_result(how.shape(first.shape, second.shape), len(how.size), first.device, how.channels_last)
     slides = tuple(map(Slide, how.stride, how.dilation, how.padding))
-    return _problem(how.role, {**given, how.role: result}, bias, slides, how.groups, algo, None, override), result
+    return _problem(how.role, {**given, how.role: result}, bias, slides, how.groups, (algo, None, override)), result

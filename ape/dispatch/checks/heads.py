@@ -1,4 +1,4 @@
-"""From the arguments of attention to a validated `Attention`. `torch.compile` can trace `head_counts`."""
+"""The checks that turn attention's arguments into an `Attention`. `torch.compile` can trace `head_counts`."""
 
 from collections.abc import Sequence
 from numbers import Real
@@ -8,7 +8,7 @@ from ape.algos import Algo
 from ape.algos.recipes import require_fit
 from ape.arrays import Geometry
 from ape.dispatch import checks
-from ape.dispatch.checks.shapes import broadcast
+from ape.dispatch.checks.shapes import broadcast, broadcasts_to
 from ape.dispatch.checks.signatures import require
 from ape.errors import ApeTypeError, ApeValueError
 from ape.formats import FLOAT32
@@ -18,7 +18,7 @@ _LARGEST = 3.4e38
 
 
 class Names(NamedTuple):
-    """Of a function's arguments, for its errors."""
+    """The names of a function's arguments, for its errors."""
 
     q: str = "q"
     k: str = "k"
@@ -26,14 +26,14 @@ class Names(NamedTuple):
     mask: str = "mask"
 
 
-def _common(x: Any, y: Any) -> Any:
+def _common(x: int, y: int) -> int:
     """The length that two broadcast to, or -1."""
     return y if x == 1 else x if y == 1 or x == y else -1
 
 
 def head_counts(
-    names: Names, q: Sequence[Any], k: Sequence[Any], v: Sequence[Any], mask: Sequence[Any] | None
-) -> tuple[tuple[Any, ...], Any, Any]:
+    names: Names, q: Sequence[int], k: Sequence[int], v: Sequence[int], mask: Sequence[int] | None
+) -> tuple[tuple[int, ...], int, int]:
     """Check the shapes. Return the batch's, and the heads of the queries and of the keys. One head stands for all."""
     q, k, v = tuple(q), tuple(k), tuple(v)
     for name, shape in ((names.q, q), (names.k, k), (names.v, v)):
@@ -58,12 +58,8 @@ def head_counts(
         name = names.k if of_k[-3] == of_keys else names.v
         raise ApeValueError(f"`{name}` has {of_keys} heads, which do not divide the {of_queries} of `{names.q}`.")
     scores = (*batch, of_queries, q[-2], k[-2])[-axes:]
-    if mask is not None:
-        lengths = zip(tuple(mask)[::-1], scores[::-1], strict=False)
-        if len(mask) > axes or any(x != 1 and x != y for x, y in lengths):
-            raise ApeValueError(
-                f"`{names.mask}` has shape {tuple(mask)}, which does not broadcast to the scores' {scores}."
-            )
+    if mask is not None and not broadcasts_to(shape := tuple(mask), scores):
+        raise ApeValueError(f"`{names.mask}` has shape {shape}, which does not broadcast to the scores' {scores}.")
     return batch, of_queries, of_keys
 
 
@@ -72,7 +68,7 @@ def result_shape(q: Geometry, k: Geometry, v: Geometry, mask: Geometry | None) -
     return (*batch, heads, q.shape[-2], v.shape[-1])[-max(len(x.shape) for x in (q, k, v)) :]
 
 
-def finite_number(value: Any, name: str) -> float:
+def finite_number(value: object, name: str) -> float:
     if isinstance(value, bool) or not isinstance(value, float | Real):
         raise ApeTypeError(f"`{name}` must be a real number, not {value!r}.")
     if not abs(float(value)) <= _LARGEST:
@@ -88,7 +84,7 @@ def attention_for(
     engine: str | None,
     has_log_sums: bool = False,
 ) -> Attention:
-    """The arrays are in the order of `Attention`'s. Those of the backward pass come from ape, and are not checked."""
+    """Check the arrays, which are in `Attention`'s order. Those of the backward pass are ape's own, and trusted."""
     q, k, v, mask, out, grad, dq, dk, dv = arrays
     assert q and k and v and out
     for name, x in {"q": q, "k": k, "v": v, "out": out}.items():

@@ -1,4 +1,4 @@
-"""From what a call asks for to a validated `Product`."""
+"""The checks that turn what a call asks for into a validated `Product`."""
 
 from dataclasses import replace
 from typing import NamedTuple

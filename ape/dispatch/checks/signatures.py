@@ -35,7 +35,7 @@ def require(function: str, name: str, found: np.dtype, wanted: np.dtype) -> None
 
 
 def _way_out(function: str, name: str, found: np.dtype, wanted: np.dtype) -> str:
-    """A cast is advised without a warning only if it keeps every value."""
+    """Return the advice for a wrong dtype. A cast is advised without a warning only if it keeps every value."""
     cast = f'with {name}.astype("{wanted}"), or {name}.to(torch.{wanted}) for a tensor.'
     if name == "out_dtype":
         return "Leave it out."
@@ -43,12 +43,12 @@ def _way_out(function: str, name: str, found: np.dtype, wanted: np.dtype) -> str
         return f"The result is written there, so pass an array of {wanted}."
     if np.can_cast(found, wanted):
         return f"Cast it {cast}"
+    if function in ("attention", "conv", "conv2d") and found.kind != "c":
+        return f"If it may round, cast it {cast}"
     if function == "attention":
-        return "It takes no complex numbers." if found.kind == "c" else f"If it may round, cast it {cast}"
+        return "It takes no complex numbers."
     if function in ("conv", "conv2d"):
-        return (
-            "Convolve its real and imaginary parts apart." if found.kind == "c" else f"If it may round, cast it {cast}"
-        )
+        return "Convolve its real and imaginary parts apart."
     if name == "a" and found in (*DOUBLES, COMPLEX64):
         way_out = f"Call ape.{'gemm_fp64' if found in DOUBLES else 'gemm_fp32'}, which takes {found}."
     elif found in (*DOUBLES, COMPLEX64):
@@ -68,7 +68,7 @@ class Signature(ABC):
     broadcasts: bool = False  # whether it takes vectors and batches, as numpy.matmul does
     symmetric: bool = False  # whether its `b` is its `a`, transposed
 
-    def scalar(self, value: Any, name: str, a: np.dtype, b: np.dtype) -> Any:
+    def scalar(self, value: object, name: str, a: np.dtype, b: np.dtype) -> Any:
         """Check `alpha` or `beta`, for operands of these types."""
         return scalar(value, name, self.scalars)
 
@@ -84,7 +84,7 @@ class _Uniform(Signature):
     def _dtype(self, a: np.dtype) -> np.dtype:
         return a if a in self.others else self.scalars
 
-    def scalar(self, value: Any, name: str, a: np.dtype, b: np.dtype) -> Any:
+    def scalar(self, value: object, name: str, a: np.dtype, b: np.dtype) -> Any:
         return scalar(value, name, self._dtype(a))
 
     def result(self, given: Dtypes, out_dtype: np.dtype | None) -> np.dtype:
@@ -116,7 +116,7 @@ class _Int16(Signature):
 
 
 def _mixed(a: np.dtype, b: np.dtype) -> np.dtype:
-    """NumPy has no rule for bfloat16 with float16."""
+    """Return the type of a product of two float types. NumPy has no rule for bfloat16 with float16."""
     double = a in DOUBLES or b in DOUBLES
     if "c" in (a.kind, b.kind):
         return COMPLEX128 if double else COMPLEX64
@@ -124,7 +124,7 @@ def _mixed(a: np.dtype, b: np.dtype) -> np.dtype:
 
 
 class _Matmul(Signature):
-    def scalar(self, value: Any, name: str, a: np.dtype, b: np.dtype) -> Any:
+    def scalar(self, value: object, name: str, a: np.dtype, b: np.dtype) -> Any:
         if type(value) is int and value == 1:
             return value
         if "c" in (a.kind, b.kind):
@@ -140,7 +140,7 @@ class _Matmul(Signature):
     def result(self, given: Dtypes, out_dtype: np.dtype | None) -> np.dtype:
         a, b = given["a"], given["b"]
         for name, dtype in given.items():
-            floats = (*PRECISIONS, *(FLOAT64, COMPLEX64, COMPLEX128) * (name in ("a", "b", "c", "out")))
+            floats = (*PRECISIONS, FLOAT64, COMPLEX64, COMPLEX128) if name in ("a", "b", "c", "out") else (*PRECISIONS,)
             if not (is_integer(dtype) or dtype in floats):
                 raise ApeTypeError(f"matmul takes {', '.join(map(str, floats))} and integers, but `{name}` is {dtype}.")
         integers = is_integer(a) and is_integer(b)
@@ -152,17 +152,17 @@ class _Matmul(Signature):
         if out_dtype is not None and out_dtype != result:
             if integers:
                 fits = is_integer(out_dtype) and out_dtype.itemsize >= result.itemsize
-                others = "any integer type as wide"
+                others = " or any integer type as wide"
             else:
-                fits, others = out_dtype == FLOAT32 and result.itemsize == 2, "float32" * (result.itemsize == 2)
+                fits = out_dtype == FLOAT32 and result.itemsize == 2
+                others = " or float32" if result.itemsize == 2 else ""
             if not fits:
-                choices = " or ".join(filter(None, (str(result), others)))
-                raise ApeTypeError(f"`out_dtype` is {out_dtype}, but {a} times {b} gives {choices}.")
+                raise ApeTypeError(f"`out_dtype` is {out_dtype}, but {a} times {b} gives {result}{others}.")
             result = out_dtype
-        if given.get("out", result) != result:
-            widens = is_integer(given["out"]) if integers else given["out"] == FLOAT32
-            way_out = " For a wider result, pass out_dtype too." * (widens and given["out"].itemsize > result.itemsize)
-            raise ApeTypeError(f"`out` is {given['out']}, but the result is {result}.{way_out}")
+        if (out := given.get("out", result)) != result:
+            widens = (is_integer(out) if integers else out == FLOAT32) and out.itemsize > result.itemsize
+            way_out = " For a wider result, pass out_dtype too." if widens else ""
+            raise ApeTypeError(f"`out` is {out}, but the result is {result}.{way_out}")
         return result
 
 

@@ -1,7 +1,7 @@
 """The geometry of a convolution, from its shapes alone. `torch.compile` can trace it, so a length may be a symbol."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ape.errors import ApeValueError
 
@@ -9,17 +9,17 @@ SIDES = {1: ("length",), 2: ("height", "width"), 3: ("depth", "height", "width")
 
 
 class ConvOptions(NamedTuple):
-    """Each sequence has one value for each spatial axis."""
+    """A convolution's options. Each sequence has one value for each spatial axis."""
 
-    stride: Sequence[Any]
-    padding: Sequence[Any] | None  # on each side. None keeps the size.
-    dilation: Sequence[Any]
-    groups: Any
+    stride: Sequence[int]
+    padding: Sequence[int] | None  # on each side. None keeps the size.
+    dilation: Sequence[int]
+    groups: int
     transposed: bool
-    output_padding: Sequence[Any]
+    output_padding: Sequence[int]
 
 
-def named_padding(padding: str, stride: Sequence[Any], transposed: bool) -> tuple[int] | None:
+def named_padding(padding: str, stride: Sequence[int], transposed: bool) -> tuple[int] | None:
     if padding not in ("same", "valid"):
         raise ApeValueError(f"Unknown `padding` '{padding}'. Pass 'same', 'valid', or a number of zeros.")
     if padding == "same" and transposed:
@@ -32,8 +32,8 @@ def named_padding(padding: str, stride: Sequence[Any], transposed: bool) -> tupl
 
 
 def geometry(
-    name: str, x: Sequence[Any], weight: Sequence[Any], bias: Sequence[Any] | None, options: ConvOptions
-) -> tuple[tuple[Any, ...], list[Any]]:
+    name: str, x: Sequence[int], weight: Sequence[int], bias: Sequence[int] | None, options: ConvOptions
+) -> tuple[tuple[int, ...], list[int]]:
     """Check the shapes of the images, which are called `name`, and of the others.
 
     Return the result's shape, and the padding on the near side of each spatial axis.
@@ -63,7 +63,7 @@ def geometry(
     return (*x[: -1 - axes], channels, *size), before
 
 
-def _channels(name: str, given: Any, weight: Sequence[Any], bias: Sequence[Any] | None, options: ConvOptions) -> Any:
+def _channels(name: str, given: int, weight: Sequence[int], bias: Sequence[int] | None, options: ConvOptions) -> int:
     groups = options.groups
     taken, made = (weight[0], groups * weight[1]) if options.transposed else (groups * weight[1], weight[0])
     if given != taken:
