@@ -130,7 +130,8 @@ class _Mode(scopes.Mode):
         if name == "invoke_subgraph":  # which takes no wrapped function, and would share its graph with other blocks
             return _in_a_mode(self.algo, *args, **kwargs)
         if name == "flex_attention" and args[0].dtype == torch.float32:  # whose products are in Inductor's own kernel
-            args = *args[:6], {**args[6], "FLOAT32_PRECISION": "'ieee'"}, *args[7:]
+            q, k, v, score_mod, block_mask, scale, kernel_options, *rest = args
+            args = q, k, v, score_mod, block_mask, scale, {**kernel_options, "FLOAT32_PRECISION": "'ieee'"}, *rest
         if name == "scan" and not isinstance(args[0], functools.partial):  # an exported graph, which it takes only bare
             return func(*args, **kwargs)
         if bodies := _BODIES.get(name, ()):

@@ -1,7 +1,7 @@
 """The checks of the functions' arguments, in code that `torch.compile` can trace."""
 
 import operator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -81,7 +81,7 @@ class Layer(NamedTuple):
     output_padding: object = 0
 
 
-def convolution(axes: int, input: Tensor, weight: Tensor, bias: Tensor | None, given: Layer) -> dict[str, Any]:
+def convolution(axes: int, input: Tensor, weight: Tensor, bias: Tensor | None, given: Layer) -> dict[str, object]:
     """Check a convolution's arguments, and return the options that give its operator's geometry."""
     groups = _integer("groups", given.groups, 1)
     _check_axes(axes, input, weight, given.is_transposed)

@@ -249,7 +249,8 @@ def _names(kind: type[AttentionCall], tensors: Tensors, settings: Settings, is_h
     if settings.dropout:
         names.append((name, checkpoints.generator_state(tensors.q.device)))
     if is_hooked:
-        name = name, algo_for(torch.float32)[1], *(x is not None and x.requires_grad for x in tensors)
+        _, is_scoped = algo_for(torch.float32)
+        name = name, is_scoped, *(x is not None and x.requires_grad for x in tensors)
         names += [(name, allows_tf32("matmul", tensors.q.is_cuda), _backends()), name]
     return names
 

@@ -39,7 +39,8 @@ def _as(dtype: torch.dtype, *values: Any) -> list[Any]:
 
 
 def _would_round(x: Tensor) -> bool:
-    return kernels.algo_for(x.dtype)[1] and allows_tf32("rnn", is_cuda=True)
+    _, is_scoped = kernels.algo_for(x.dtype)
+    return is_scoped and allows_tf32("rnn", is_cuda=True)
 
 
 def _forward_in_float64(
@@ -76,6 +77,10 @@ def _forward(
     return *_as(x.dtype, *results), reserve, buffer  # whose type tells the backward pass how this one ran
 
 
+def _run_again(*args: Any) -> Any:
+    return getattr(torch.ops.aten, private.CUDNN_RNN)(*args)
+
+
 def _backward(original: AtenKernel, *args: Any) -> Any:
     x, weights, per_layer, buffer, h, c, out, grad_out, grad_h, grad_c, *rest, reserve, wanted = args
     if buffer.dtype == x.dtype:
@@ -87,8 +92,7 @@ def _backward(original: AtenKernel, *args: Any) -> Any:
                 f"A recurrent layer with a dropout of {options.dropout} ran in a `precision` block with cuDNN's TF32 "
                 "off, and its gradients would now use TF32. Keep the flag as it is until the backward pass has run."
             )
-        forward = getattr(torch.ops.aten, private.CUDNN_RNN)
-        out, _, _, reserve, buffer = _forward_in_float64(forward, x, weights, per_layer, h, c, options)
+        out, _, _, reserve, buffer = _forward_in_float64(_run_again, x, weights, per_layer, h, c, options)
     states = _as(torch.float64, h, c, out, grad_out, grad_h, grad_c)
     gradients = original(*_as(torch.float64, x, weights), per_layer, buffer, *states, *rest, reserve, wanted)
     return tuple(_as(x.dtype, *gradients))
@@ -108,7 +112,8 @@ def _kernel(
 
     def kernel(*args: Any) -> Any:
         result = call(*args)
-        if kernels.algo_for(args[0].dtype)[0] is not None:
+        algo, _ = kernels.algo_for(args[0].dtype)
+        if algo is not None:
             tally.count(operation, verdict.NO_ROUTE, passes * _flops(*args))
         return result
 

@@ -14,7 +14,8 @@ from ape.routing.aten.kernels import AtenKernel, Maker, algo_for
 
 def without_tf32(original: AtenKernel, keys: Any, *args: Any, **kwargs: Any) -> Any:
     """Call one of PyTorch's solvers. In a scope, this thread's cuBLAS handle ignores the flag meanwhile."""
-    if not (algo_for(args[0].dtype)[1] and allows_tf32("matmul", is_cuda=True)):
+    _, is_scoped = algo_for(args[0].dtype)
+    if not (is_scoped and allows_tf32("matmul", is_cuda=True)):
         return original(keys, *args, **kwargs)
     with private.cublas_without_tf32():
         return original(keys, *args, **kwargs)
@@ -39,7 +40,8 @@ def _fused_convolution(before_relu: AtenKernel, original: AtenKernel, keys: Any,
     """Return a kernel that runs one of TorchScript's fused convolutions for inference step by step in a scope."""
 
     def kernel(*args: Any) -> Any:
-        return before_relu(*args).relu_() if algo_for(args[0].dtype)[1] else original(keys, *args)
+        _, is_scoped = algo_for(args[0].dtype)
+        return before_relu(*args).relu_() if is_scoped else original(keys, *args)
 
     return kernel
 
