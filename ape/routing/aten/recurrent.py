@@ -39,7 +39,8 @@ def _as(dtype: torch.dtype, *values: Any) -> list[Any]:
 
 
 def _would_round(x: Tensor) -> bool:
-    return kernels.algo_for(x.dtype)[1] and allows_tf32("rnn", is_cuda=True)
+    _, is_scoped = kernels.algo_for(x.dtype)
+    return is_scoped and allows_tf32("rnn", is_cuda=True)
 
 
 def _forward_in_float64(
@@ -65,9 +66,9 @@ def _forward(
     x: Tensor,
     weights: list[Tensor],
     per_layer: int,
-    buffer: Any,
+    buffer: Tensor | None,
     h: Tensor,
-    c: Any,
+    c: Tensor | None,
     *options: Any,
 ) -> Any:
     if not _would_round(x):
@@ -97,9 +98,9 @@ def _backward(original: AtenKernel, *args: Any) -> Any:
     return tuple(_as(x.dtype, *gradients))
 
 
-def _flops(x: Tensor, *others: Any) -> int:
-    """Of the forward pass. cuDNN takes a list of weights, and oneDNN one layer's two."""
-    weights = others[0] if isinstance(others[0], list) else others[:2]
+def _flops(x: Tensor, first: Tensor | list[Tensor], second: Any, *_: object) -> int:
+    """Return the forward pass's FLOPs. After `x`, cuDNN takes a list of weights, and oneDNN one layer's two."""
+    weights = first if isinstance(first, list) else (first, second)
     return int(2 * x.shape[:-1].numel() * sum(weight.numel() for weight in weights if weight.ndim == 2))
 
 
@@ -111,7 +112,8 @@ def _kernel(
 
     def kernel(*args: Any) -> Any:
         result = call(*args)
-        if kernels.algo_for(args[0].dtype)[0] is not None:
+        algo, _ = kernels.algo_for(args[0].dtype)
+        if algo is not None:
             tally.count(operation, verdict.NO_ROUTE, passes * _flops(*args))
         return result
 
