@@ -40,7 +40,7 @@ def types_of(tree):
     for node in ast.walk(tree):
         if isinstance(node, ast.ClassDef):
             yield node.name
-        elif isinstance(node, ast.Call) and ast.unparse(node.func) in ("TypeVar", "ParamSpec"):
+        elif isinstance(node, ast.Call) and ast.unparse(node.func) in ("TypeVar", "TypeVarTuple", "ParamSpec"):
             yield node.args[0].value
 
 

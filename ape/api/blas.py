@@ -185,7 +185,7 @@ def _matrix(buffer: View, name: str, shape: tuple[int, int], leading: int) -> Vi
     if len(x.shape) not in (1, 2) or (x.size and x.shape[0] > 1 and x.strides[0] != size):
         raise ApeValueError(
             f"`{name}` must be a flat contiguous buffer or a column-major matrix, but it has shape {x.shape} and "
-            f"strides {x.strides}. For row-major arrays and other views, call ape.gemm_fp32 or ape.gemm_int16."
+            f"strides {x.strides}. For row-major arrays and other views, call ape.matmul or a gemm function."
         )
     if x.size and len(x.shape) == 2 and x.shape[1] > 1 and x.strides[1] != x.shape[0] * size:
         # A block of a larger matrix: what lies between its columns is not part of it.

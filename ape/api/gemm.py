@@ -112,7 +112,7 @@ def syrk(
     arguments are those of `gemm_fp32`.
     """
     trans = checks.flag(trans, "trans")
-    return fast_path.run(planned_gemm, (a, a, c, out), (SYRK, algo, engine, alpha, beta, trans, not trans, None))
+    return fast_path.run(planned_gemm, (a, a, c, out), (SYRK, algo, engine, alpha, beta, trans, not trans))
 
 
 def _flags(trans_a: object, trans_b: object) -> tuple[bool, bool]:

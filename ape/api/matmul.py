@@ -38,5 +38,5 @@ def matmul(
         batch_invariant: Give each row of the result the same bits, whatever other rows come with it.
     """
     is_invariant = batch_invariant is not False and checks.flag(batch_invariant, "batch_invariant")
-    options = algo, engine, out_dtype, alpha, activation, is_invariant
+    options = algo, engine, alpha, 1, False, False, out_dtype, is_invariant, activation
     return fast_path.run(planned_matmul, (a, b, residual, out, bias, grad_at), options)

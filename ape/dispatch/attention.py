@@ -56,7 +56,7 @@ def planned_attention(q: Any, k: Any, v: Any, mask: Any, out: Any, options: Atte
 
 
 def planned(arrays: dict[str, View | None], results: dict[str, Geometry], options: AttentionOptions) -> PlannedCall:
-    """With `grad` among the arrays the pass is backward, and reads `out` and `statistics`."""
+    """Plan one pass. With `grad` among the arrays it is backward, and reads `out` and `statistics`."""
     known = {name: x.geometry for name, x in arrays.items() if x} | results
     geometries = tuple(map(known.get, ("q", "k", "v", "mask", "out", "grad", "dq", "dk", "dv")))
     problem = _checked(
@@ -81,10 +81,10 @@ class _AttentionCall(PlannedCall):
         assert isinstance(problem, Attention)
 
         def multiply(a: Any, b: Any) -> Any:
-            call = (a, b, None, None, None, None), (problem.algo, problem.engine, None, 1, None, False)
+            arrays, options = (a, b, None, None, None, None), (problem.algo, problem.engine)
             if log is None:
-                return fast_path.run_uncompiled(products.planned_matmul, *call)
-            return products.planned_matmul(*call[0], *call[1]).execute(log)
+                return fast_path.run_uncompiled(products.planned_matmul, arrays, options)
+            return products.planned_matmul(*arrays, *options).execute(log)
 
         with on_device(framework, problem.device) as (gpu, stream):
             if gpu and gpu.is_capturing(stream) and not streams.is_reserved(gpu, framework, stream):

@@ -50,7 +50,7 @@ run = uncompiled(run_uncompiled)
 
 
 def _shortcut_for(call: PlannedCall, arrays: tuple[Any, ...]) -> _Shortcut | None:
-    """What it returns must keep none of the arrays alive."""
+    """Return the short way for calls like this one, if there can be one. It must keep none of the arrays alive."""
     plan, framework, ordinal = call.plan, call.framework, call.plan.problem.device
     if ordinal == HOST or plan.program is None or plan.problem.exact_bits:
         return None

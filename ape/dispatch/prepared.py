@@ -1,12 +1,23 @@
-"""The object that `prepare` returns."""
+"""An operand that is split once, for many products."""
 
 from typing import Any
 
 import numpy as np
 
-from ape.algos import Algo
-from ape.arrays import View
-from ape.problem import Pieces
+from ape.algos import Algo, NativeRecipe
+from ape.arrays import HOST, Geometry, View, view_of
+from ape.cuda.lower.product import presplit
+from ape.cuda.runtime import device, executor
+from ape.dispatch import settings
+from ape.dispatch.execute import PlannedCall, on_device, out_of_memory
+from ape.dispatch.plans import plan_for
+from ape.formats import COMPLEX64
+from ape.planner.choice import OnAGpu, choices
+from ape.planner.plan import card_of
+from ape.problem import Operands, Pieces, Product
+from ape.reference import engine as reference
+
+_TYPICAL_ROWS = 4096  # of the products that the split is made for
 
 
 class Prepared:
@@ -40,3 +51,32 @@ class Prepared:
 
     def __repr__(self) -> str:
         return f"<ape.Prepared: {self.dtype} {self.shape} for '{self.algo}'>"
+
+
+def prepared(source: View, algo: Algo, engine: str | None) -> Prepared:
+    """Copy a matrix, and split it too if the way that its products would run has a use for that."""
+    x, framework, (k, n) = source.geometry, source.framework, source.geometry.shape
+    a, out, stored = (
+        Geometry.dense(shape, x.dtype, x.device) for shape in ((_TYPICAL_ROWS, k), (_TYPICAL_ROWS, n), (n, k))
+    )
+    problem = Product(a, stored.transposed(), None, out, algo, engine)
+    choice, result, owner = next(choices(problem, card_of(problem))), object.__new__(Prepared), None
+    result._algo, result._engine, result._pieces, result._contents = algo, engine, None, 0
+    with on_device(framework, x.device) as (gpu, stream):
+        copy = plan_for(Product.copying(x.transposed(), stored), settings.workspace_limit)
+        array = PlannedCall(copy, {"c": source}, {"out": stored}, Operands.of_scalars(alpha=0, beta=1)).execute()
+        address, recipe, n_bytes = view_of(array, "b").address, choice.recipe, 0
+        if not isinstance(recipe, NativeRecipe) and x.dtype != COMPLEX64 and x.size:
+            try:
+                if not isinstance(choice, OnAGpu):
+                    result._pieces = Pieces(choice.engine, recipe.split)
+                    result._contents = reference.presplit(problem.b.at(address), recipe)
+                elif x.device != HOST:
+                    program, result._pieces = presplit.program(problem, recipe, choice.card, choice.loops)
+                    owner, result._contents = framework.scratch(n_bytes := program.workspace, x.device)()
+                    executor.load(program, x.device)(Operands(b=address, workspace=result._contents), stream, None)
+            except framework.memory_errors as error:
+                raise out_of_memory(x.device, x.nbytes, n_bytes) from error
+        made = device.Event(stream) if gpu and not gpu.is_capturing(stream) else None
+    result._view = View((array, owner), framework, address, problem.b, made=made)
+    return result

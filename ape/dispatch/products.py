@@ -33,7 +33,6 @@ def views_of(a: Any, b: Any, c: Any, out: Any, is_symmetric: bool = False) -> Vi
 def planned(
     signature: Signature,
     views: Views,
-    *,
     algo: Any = "auto",
     engine: Any = None,
     alpha: Any = 1,
@@ -42,8 +41,9 @@ def planned(
     trans_b: Any = False,
     out_dtype: Any = None,
     batch_invariant: Any = False,
-    bias: Any = None,
     activation: Any = None,
+    *,
+    bias: Any = None,
     grad_at: Any = None,
     residual: Any = None,
     limit: int = sys.maxsize,
@@ -76,14 +76,10 @@ def planned(
     options = algo, engine, out_dtype, checks.flag(batch_invariant, "batch_invariant"), epilogue, pieces
     bounds = _bound(alpha), _bound(beta), type(alpha) is complex
     request = Request._make((signature, *geometries, *transposes, *bounds, *options, settings.override))
-    plan, result = checked_plan(
-        problem_for, None if out else a.framework, min(settings.workspace_limit, limit), request
-    )
+    maker = None if out else a.framework
+    plan, result = checked_plan(problem_for, maker, min(settings.workspace_limit, limit), request)
     arrays = {"a": a, "b": b, "c": c, "out": out, "bias": bias, "grad_at": grad_at}
-    scalars = Operands.of_scalars(alpha, beta)
-    return PlannedCall(
-        plan, arrays, {} if out else {"out": result}, scalars._replace(prepared=contents) if pieces else scalars
-    )
+    return PlannedCall(plan, arrays, {} if out else {"out": result}, Operands.of_scalars(alpha, beta, contents))
 
 
 def _agrees(b: Prepared, algo: Algo, engine: str | None, trans_b: Any) -> None:
@@ -116,32 +112,10 @@ def checked_plan(
 
 
 def planned_matmul(a: Any, b: Any, residual: Any, out: Any, bias: Any, grad_at: Any, *options: Any) -> PlannedCall:
-    algo, engine, out_dtype, alpha, activation, batch_invariant = options
-    return planned(
-        MATMUL,
-        views_of(a, b, None, out),
-        algo=algo,
-        engine=engine,
-        alpha=alpha,
-        out_dtype=out_dtype,
-        batch_invariant=batch_invariant,
-        bias=bias,
-        activation=activation,
-        grad_at=grad_at,
-        residual=residual,
-    )
+    """Plan a call of `matmul`. The options are the first ones of `planned`."""
+    return planned(MATMUL, views_of(a, b, None, out), *options, bias=bias, grad_at=grad_at, residual=residual)
 
 
 def planned_gemm(a: Any, b: Any, c: Any, out: Any, signature: Signature, *options: Any) -> PlannedCall:
-    algo, engine, alpha, beta, trans_a, trans_b, out_dtype = options
-    return planned(
-        signature,
-        views_of(a, b, c, out, signature.symmetric),
-        algo=algo,
-        engine=engine,
-        alpha=alpha,
-        beta=beta,
-        trans_a=trans_a,
-        trans_b=trans_b,
-        out_dtype=out_dtype,
-    )
+    """Plan a call of a `gemm` function or of `syrk`. The options are the first ones of `planned`."""
+    return planned(signature, views_of(a, b, c, out, signature.symmetric), *options)

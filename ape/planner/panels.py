@@ -24,6 +24,7 @@ _MANY_ROWS = 2048  # Residues take B a part at a time anyway, so with more rows 
 
 # More panels than this, each with fewer multiply-adds than that, would spend minutes or days in Python alone.
 _MANY_PANELS, _LITTLE_WORK = 2**16, 2**20
+_WAY_OUT = "Raise it with ape.set_workspace_limit."
 
 
 class LimitTooLowError(ApeMemoryError):
@@ -33,10 +34,7 @@ class LimitTooLowError(ApeMemoryError):
 
 
 class _TooManyPanelsError(LimitTooLowError):
-    pass
-
-
-_WAY_OUT = "Raise it with ape.set_workspace_limit."
+    """No smaller panel can mend this one."""
 
 
 class Fitted(NamedTuple):
@@ -80,12 +78,13 @@ def within_limit(problem: Problem, lower: Callable[[Problem], Draft], limit: int
     whole = _built(lower(problem)) if _is_addressable(problem) else None
     if whole and whole.program.workspace <= limit:
         return whole
-    return _Cutter(
-        problem, cache(lambda part: whole if whole and part == problem else _built(lower(part))), limit
-    ).fitted(problem)
+    build = cache(lambda part: whole if whole and part == problem else _built(lower(part)))
+    return _Cutter(problem, build, limit).fitted(problem)
 
 
 class _Cutter:
+    """Cuts one problem until its parts fit."""
+
     def __init__(self, problem: Problem, build: Callable[[Problem], Fitted], limit: int) -> None:
         self.build, self.limit = build, limit
         self.most = max(_MANY_PANELS, problem.out.size * max(problem.k, 1) // _LITTLE_WORK, _fewest_panels(problem))

@@ -3,20 +3,18 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
 
-from ape.algos import FP32F, Algo, NativeRecipe
+from ape.algos import FP32F, Algo
 from ape.arrays import HOST
 from ape.costs import Card, Estimate
 from ape.costs import attention as attention_costs
 from ape.cuda.lower import attention as attention_lowering
 from ape.cuda.lower import substitution
 from ape.cuda.lower.main_loops import UNKNOWN, Draft
-from ape.cuda.lower.product import presplit, scaled_sum
-from ape.cuda.runtime import Program, Step, device, executor, rebound
+from ape.cuda.lower.product import scaled_sum
+from ape.cuda.runtime import Program, Step, device, rebound
 from ape.cuda.runtime.program import ONE, ZERO
 from ape.errors import ApeValueError
-from ape.formats import COMPLEX64
 from ape.planner import staging, tuning
 from ape.planner.attention import why_composed
 from ape.planner.choice import (
@@ -30,7 +28,7 @@ from ape.planner.choice import (
     require_a_gpu_engine,
 )
 from ape.planner.panels import LimitTooLowError, within_limit
-from ape.problem import Attention, Operands, Operation, Pieces, Problem, Product, Substitution
+from ape.problem import Attention, Operation, Problem, Substitution
 from ape.reference import engine as reference
 
 _LOW_WORKSPACE = 128 << 20
@@ -63,7 +61,7 @@ def plan(problem: Operation, limit: int, card: Card | None = None) -> Plan:
     assert isinstance(problem, Problem)
     if problem.out.size:
         require_short_sums(problem.k)
-    card = card or _card_of(problem)
+    card = card or card_of(problem)
     return _of_sums(tuning.applied(problem, card), limit, card)
 
 
@@ -72,7 +70,8 @@ def require_short_sums(k: int) -> None:
         raise ApeValueError(f"Each entry would sum k = {k} terms, and the most is {_MAX_K}. Multiply in parts.")
 
 
-def _card_of(problem: Problem) -> Card | None:
+def card_of(problem: Problem) -> Card | None:
+    """Return the description of the arrays' GPU, if they are on one."""
     if problem.device == HOST:
         return None
     require_a_gpu_engine(problem.engine, problem.device)
@@ -135,32 +134,3 @@ def _staged(choice: OnAGpu, limit: int, panel: Problem) -> Draft:
     draft = choice.lower(panel)
     instead = fallback if may_stay_on_the_host(panel) else None
     return Draft(draft.estimate, lambda: staging.program(panel, draft.program(), instead))
-
-
-class Splitter(NamedTuple):
-    """Splits B beforehand."""
-
-    pieces: Pieces
-    size: int  # the bytes of GPU memory that it fills
-    run: Callable[[int, int, int], object]  # from the addresses of B and of that, and a stream, to `Operands.prepared`
-
-
-def splitter_for(problem: Product) -> Splitter | None:
-    """Return how to split B beforehand, if the way that this problem would run has a use for that."""
-    choice = next(choices(problem, _card_of(problem)))
-    if isinstance(recipe := choice.recipe, NativeRecipe) or problem.dtype == COMPLEX64 or problem.b.size == 0:
-        return None
-    if not isinstance(choice, OnAGpu):
-        return Splitter(
-            Pieces(choice.engine, recipe.split), 0, lambda b, *_: reference.presplit(problem.b.at(b), recipe)
-        )
-    if problem.device == HOST:
-        return None
-    program, pieces = presplit.program(problem, recipe, choice.card, choice.loops)
-    pack = executor.load(program, problem.device)
-
-    def run(b: int, memory: int, stream: int) -> int:
-        pack(Operands(b=b, workspace=memory), stream, None)
-        return memory
-
-    return Splitter(pieces, program.workspace, run)

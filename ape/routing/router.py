@@ -35,7 +35,7 @@ class Candidate(ABC):
         return self.may_round
 
     def flops_if_left(self) -> int | None:
-        """With None, the call is not counted then."""
+        """Return what to count if the call is left, or None not to count it."""
         return self.flops
 
     def cutoff(self, algo: Algo) -> Cutoff:

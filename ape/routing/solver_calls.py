@@ -116,7 +116,7 @@ def attempt(
 
 
 def attempt_solve(a: View, b: Any, composite: Callable[[], Any] | None = None) -> Any:
-    """For a general matrix, and a vector or a matrix of right-hand sides. The solution is column-major."""
+    """Attempt a general system, with a vector or a matrix of right-hand sides. The solution is column-major."""
     sides = b[:, None] if b.ndim == 1 else b
     refines = method.refines(a.geometry, switch.algo)
 

@@ -56,7 +56,7 @@ def known_capabilities() -> frozenset[tuple[int, int]]:
 
 
 def target(card: Card) -> str:
-    """What to compile for. A card that NVRTC does not know gets PTX, which its driver compiles."""
+    """Return the architecture to compile for. A card that NVRTC does not know gets PTX, which its driver compiles."""
     known = known_capabilities()
     if card.capability in known:
         return card.architecture

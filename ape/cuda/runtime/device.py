@@ -198,7 +198,7 @@ class Gpu:
         return bool(stream) and bool(check(self.cuda.cuStreamIsCapturing(stream)))
 
     def capture_id(self, stream: int) -> int:
-        """Of a stream that is being captured. No two captures share one."""
+        """Return the number of the capture that a stream is in. No two captures share one."""
         status, _, number, *_ = self.cuda.cuStreamGetCaptureInfo(stream)
         return int(check((status, number)))
 

@@ -24,7 +24,7 @@ _CHOLESKY, _LU = SolverCall("cholesky", "cholesky"), SolverCall("lu_factor", "lu
 
 
 def _on_a_matrix(attempt: Callable[[View], Any], a: Tensor, b: Tensor | None) -> Any:
-    """With None, the call is left. If it is wrong or unusual, PyTorch deals with that."""
+    """Return the attempt's result, or None to leave the call. PyTorch deals with a wrong or unusual one."""
     if a.ndim < 2 or a.shape[-1] != a.shape[-2] or a.is_conj() or a.is_neg():
         return None
     if b is not None and ((b.dtype, b.device, b.shape[:-1]) != (a.dtype, a.device, a.shape[:-1]) or not b.numel()):

@@ -22,7 +22,7 @@ _FULL_PRECISION = (1, 2)  # CuPy's compute types "default" and "pedantic"
 
 
 def are_plain(a: Any, b: Any) -> bool:
-    """Of one dtype, and on the current device, where CuPy puts its result."""
+    """Whether both are plain arrays of one dtype, on the current device, where CuPy puts its result."""
     is_plain = type(a) is type(b) is cupy.ndarray and a.dtype == b.dtype
     return is_plain and a.data.device_id == b.data.device_id == cupy.cuda.runtime.getDevice()
 

@@ -9,7 +9,7 @@ from ape.routing.solver_calls import SolverCall
 
 
 def matrix_of(a: Any, b: Any) -> View | None:
-    """With None, the call is ape's own, wrong or unusual."""
+    """Return the matrix, or None if the call is ape's own, wrong or unusual."""
     if not (solver_calls.is_on() and are_plain(a, b) and a.ndim >= 2 and a.shape[-1] == a.shape[-2] and b.size):
         return None
     return view_of(a, "a") if a.shape[:-1] in (b.shape, b.shape[:-1]) else None

@@ -18,7 +18,7 @@ from ape.cuda.lower.table import lower
 from ape.dispatch.checks.convolution import convolution_for, options_of
 from ape.planner.choice import HOPPER
 from ape.problem import Override
-from tests.support.convolution import Layer, images_first, images_last, layers, with_infinities
+from tests.support.convolution import Layer, layers, with_infinities
 from tests.support.problems import H100, dense, recipe
 
 FP32F, LANES = recipe("fp32f"), 32
@@ -189,19 +189,6 @@ def test_the_lanes_multiply_to_a_weights_gradient(layer, random, room):
             total += np.concatenate([np.tensordot(a[at : at + main.lines], b, [(0, 2)] * 2) for at in starts])
         store(flat, main, matrix, total)
     check(layer, geometry, flat, x, y)
-
-
-@pytest.mark.parametrize("stored", [images_first, images_last])
-@pytest.mark.parametrize("sides", [(9,), (4, 5), (2, 3, 4)], ids=str)
-def test_a_pointwise_weights_gradient_is_a_product_or_a_sum_of_them(sides, stored):
-    layer = Layer(3, 4, 5, sides, taps=1, padding=0).for_its_weight()
-    x, y = map(stored, layer.operands()[:2])
-    problem, geometry = problem_of(layer, x, y)
-    product, result = problem.as_products(), np.empty(geometry.shape, np.float32)
-    assert product.summands == (1 if stored is images_last else 3)
-    sums = product.a.at(x.ctypes.data).astype(np.float64) @ product.b.at(y.ctypes.data)
-    product.out.at(result.ctypes.data)[...] = sums.sum(0) if product.summands > 1 else sums
-    layer.check(result, x, y)
 
 
 @pytest.mark.parametrize(("stride", "grid"), [(1, (15, 15)), (2, (8, 8))])
