@@ -8,10 +8,7 @@ from ape.dispatch import checks, settings
 from ape.dispatch.checks.convolution import ConvPass, convolution_for, pass_for
 from ape.dispatch.checks.windows import ConvOptions
 from ape.dispatch.execute import PlannedCall
-from ape.dispatch.products import checked_plan
-from ape.problem import Operands
-
-_SCALARS = {has_bias: Operands.of_scalars(1, int(has_bias)) for has_bias in (False, True)}
+from ape.dispatch.products import USUAL_SCALARS, checked_plan
 
 
 def planned(
@@ -26,11 +23,11 @@ def planned(
     maker = None if target else a.framework
     plan, result = checked_plan(convolution_for, maker, settings.workspace_limit, *geometries, options, axes, *choices)
     arrays = {"a": a, "b": b, "c": c, "out": target}
-    return PlannedCall(plan, arrays, {} if target else {"out": result}, _SCALARS[c is not None])
+    return PlannedCall(plan, arrays, {} if target else {"out": result}, USUAL_SCALARS[c is not None])
 
 
 def planned_pass(first: View, second: View, bias: View | None, how: ConvPass, algo: Algo, limit: int) -> PlannedCall:
     geometries = [view and view.geometry for view in (first, second, bias)]
     limit = min(settings.workspace_limit, limit)
     plan, result = checked_plan(pass_for, first.framework, limit, *geometries, how, algo, settings.override)
-    return PlannedCall(plan, {"a": first, "b": second, "c": bias}, {"out": result}, _SCALARS[bias is not None])
+    return PlannedCall(plan, {"a": first, "b": second, "c": bias}, {"out": result}, USUAL_SCALARS[bias is not None])

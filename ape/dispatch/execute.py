@@ -14,7 +14,7 @@ from ape.cuda.runtime.executor import Log
 from ape.dispatch import checks, streams
 from ape.dispatch.plans import CachedPlan
 from ape.errors import ApeError, ApeMemoryError, ApeValueError
-from ape.problem import ADDENDS, Operands, Outcome, Problem
+from ape.problem import SLOTS, Operands, Outcome, Problem
 
 _LARGE_RESULT = 16 << 30  # in bytes
 _COPYING = Operands.of_scalars(alpha=0, beta=1)
@@ -29,36 +29,36 @@ class PlannedCall:
     results: dict[str, Geometry]  # the new arrays, with the caller's axes
     scalars: Operands
 
-    @property
-    def framework(self) -> Framework:
-        """The first array's, whose stream and allocator the call uses."""
-        return next(x for x in self.arrays.values() if x).framework
-
-    @property
-    def out(self) -> View | None:
-        """The caller's own array for the result."""
-        return self.arrays.get("out") if self.plan.problem.writes_out else None
+    def __post_init__(self) -> None:
+        self.given = {name: x for name, x in self.arrays.items() if x}
+        self.framework = next(iter(self.given.values())).framework  # whose stream and allocator the call uses
+        self.out = self.given.get("out") if self.plan.problem.writes_out else None  # the caller's, for the result
 
     def is_used(self, name: str) -> bool:
         """Whether the program may see this array's address. It must not see that of a `c` whose beta is 0."""
-        return name not in ADDENDS or name in self.plan.problem.inputs_by_name
+        return name != "c" or bool(self.scalars.beta or self.scalars.beta_imaginary)
 
     def execute(self, log: Log = None) -> Any:
         """Run the call. Return `out`, or the new array, or a list if there are several."""
-        plan, framework, out = self.plan, self.framework, self.out
+        plan, framework, out, arrays = self.plan, self.framework, self.out, self.given.copy()
         with on_device(framework, plan.problem.device) as (gpu, stream):
-            given = {name: x for name, x in self.arrays.items() if x}
-            with streams.joined(gpu, stream, [*given.values()], out) if gpu else contextlib.nullcontext():
+            with streams.joined(gpu, stream, [*arrays.values()], out) if gpu else contextlib.nullcontext():
                 try:
-                    made = {name: framework.empty(x) for name, x in self.results.items()}
+                    for name, geometry in self.results.items():
+                        arrays[name] = framework.empty(geometry)
                 except framework.memory_errors as error:
                     raise out_of_memory(plan.problem.device, plan.problem.out.nbytes, plan.workspace) from error
-                self.queue(given | made, gpu if gpu and gpu.is_capturing(stream) else None, stream, log)
-            results = [returned(out, is_given=True)] if out else [returned(x, is_given=False) for x in made.values()]
+                self.queue(arrays, gpu if gpu and gpu.is_capturing(stream) else None, stream, log)
+            if out:
+                return returned(out, is_given=True)
+            results = [returned(arrays[name], is_given=False) for name in self.results]
         return results[0] if len(results) == 1 else results
 
-    def table(self, arrays: dict[str, View]) -> Operands:
-        return self.scalars._replace(**{name: x.address for name, x in arrays.items() if self.is_used(name)})
+    def table(self, arrays: dict[str, View]) -> list[Any]:
+        table: list[Any] = [*self.scalars]
+        for name, x in arrays.items():
+            table[SLOTS[name]] = x.address if self.is_used(name) else 0
+        return table
 
     def queue(self, arrays: dict[str, View], capturing: Gpu | None, stream: int, log: Log) -> None:
         """Queue the work on arrays that are all there. The device is current."""
@@ -77,10 +77,11 @@ class PlannedCall:
             scratch_bytes = 0 if problem.device == HOST else max(plan.workspace, (copy_back or plan).workspace)
             n_bytes = scratch_bytes + (problem.out.nbytes if copy else 0)
             with _scratch(self.framework, problem.out, n_bytes, capturing, stream) as workspace:
-                target = workspace + scratch_bytes if copy else table.out
-                run(table._replace(workspace=workspace, out=target), stream, own_log)
+                out, table[SLOTS["workspace"]] = table[SLOTS["out"]], workspace
+                target = table[SLOTS["out"]] = workspace + scratch_bytes if copy else out
+                run(table, stream, own_log)
                 if copy:
-                    copy(_COPYING._replace(c=target, out=table.out, workspace=workspace), stream, None)
+                    copy(_COPYING._replace(c=target, out=out, workspace=workspace), stream, None)
         if log is not None:
             products = int(isinstance(problem, Problem) and problem.k > 0 and plan.program is not None)
             log += (replace(x, engine=x.engine or plan.engine) for x in own_log or [Outcome(plan.algo, products)])

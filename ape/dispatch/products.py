@@ -22,6 +22,8 @@ from ape.problem import Operands, Problem
 
 Views = tuple[View, View | Prepared, View | None, View | None]
 
+USUAL_SCALARS = {beta: Operands.of_scalars(1, beta) for beta in (0, 1)}
+
 
 def views_of(a: Any, b: Any, c: Any, out: Any, is_symmetric: bool = False) -> Views:
     left = view_of(a, "a")
@@ -64,7 +66,7 @@ def planned(
     fractional = type(alpha) is float and is_integer(left) and is_integer(right)
     if fractional:  # unless the result is float64, as uint64 times a signed type is
         fractional = is_integer(np.result_type(left, right) if out_dtype is None else out_dtype)
-    if any(x is not None for x in (bias, activation, grad_at, residual)) or to_tf32 or fractional:
+    if not (bias is None and grad_at is None and residual is None and activation is None) or to_tf32 or fractional:
         addends = {"bias": bias, "grad_at": grad_at, "residual": residual}
         bias, grad_at, c = (x if x is None else view_of(x, name) for name, x in addends.items())
         activation = checks.activation_option(activation)
@@ -79,7 +81,9 @@ def planned(
     maker = None if out else a.framework
     plan, result = checked_plan(problem_for, maker, min(settings.workspace_limit, limit), request)
     arrays = {"a": a, "b": b, "c": c, "out": out, "bias": bias, "grad_at": grad_at}
-    return PlannedCall(plan, arrays, {} if out else {"out": result}, Operands.of_scalars(alpha, beta, contents))
+    scalars = USUAL_SCALARS[beta] if alpha == 1 and beta in (0, 1) else Operands.of_scalars(alpha, beta)
+    scalars = scalars._replace(prepared=contents) if pieces else scalars
+    return PlannedCall(plan, arrays, {} if out else {"out": result}, scalars)
 
 
 def _agrees(b: Prepared, algo: Algo, engine: str | None, trans_b: Any) -> None:

@@ -51,11 +51,10 @@ class Operands(NamedTuple):
     dropout: _Double = 0
 
     @classmethod
-    def of_scalars(cls, alpha: complex, beta: complex, prepared: object = 0) -> "Operands":
+    def of_scalars(cls, alpha: complex, beta: complex) -> "Operands":
         """Return the table with every form of these two scalars filled in."""
         size = (larger_part(alpha) or math.nan) if alpha.imag else alpha.real  # 0 hides an imaginary NaN
         return cls(
-            prepared=prepared,
             alpha=alpha.real,
             beta=beta.real,
             integer_alpha=alpha if isinstance(alpha, int) else 0,
