@@ -17,7 +17,7 @@ from ape.errors import ApeError, ApeMemoryError, ApeValueError
 from ape.problem import SLOTS, Operands, Outcome, Problem
 
 _LARGE_RESULT = 16 << 30  # in bytes
-_COPYING = Operands.of_scalars(alpha=0, beta=1)
+COPYING = Operands.of_scalars(alpha=0, beta=1)  # the scalars of a `Product.copying`
 
 
 @dataclass
@@ -81,7 +81,7 @@ class PlannedCall:
                 target = table[SLOTS["out"]] = workspace + scratch_bytes if copy else out
                 run(table, stream, own_log)
                 if copy:
-                    copy(_COPYING._replace(c=target, out=out, workspace=workspace), stream, None)
+                    copy(COPYING._replace(c=target, out=out, workspace=workspace), stream, None)
         if log is not None:
             products = int(isinstance(problem, Problem) and problem.k > 0 and plan.program is not None)
             log += (replace(x, engine=x.engine or plan.engine) for x in own_log or [Outcome(plan.algo, products)])

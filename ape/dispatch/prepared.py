@@ -9,7 +9,7 @@ from ape.arrays import HOST, Geometry, View, view_of
 from ape.cuda.lower.product import presplit
 from ape.cuda.runtime import device, executor
 from ape.dispatch import settings
-from ape.dispatch.execute import PlannedCall, on_device, out_of_memory
+from ape.dispatch.execute import COPYING, PlannedCall, on_device, out_of_memory
 from ape.dispatch.plans import plan_for
 from ape.formats import COMPLEX64
 from ape.planner.choice import OnAGpu, choices
@@ -64,7 +64,7 @@ def prepared(source: View, algo: Algo, engine: str | None) -> Prepared:
     result._algo, result._engine, result._pieces, result._contents = algo, engine, None, 0
     with on_device(framework, x.device) as (gpu, stream):
         copy = plan_for(Product.copying(x.transposed(), stored), settings.workspace_limit)
-        array = PlannedCall(copy, {"c": source}, {"out": stored}, Operands.of_scalars(alpha=0, beta=1)).execute()
+        array = PlannedCall(copy, {"c": source}, {"out": stored}, COPYING).execute()
         address, recipe, n_bytes = view_of(array, "b").address, choice.recipe, 0
         if not isinstance(recipe, NativeRecipe) and x.dtype != COMPLEX64 and x.size:
             try:

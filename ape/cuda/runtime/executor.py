@@ -16,6 +16,7 @@ from ape.cuda.runtime.program import (
     Fill,
     GemmCall,
     Gemms,
+    HostStep,
     Launch,
     Program,
     Rebound,
@@ -73,7 +74,7 @@ class _Binder:
 
         return runs[0] if len(runs) == 1 else in_turn
 
-    def _step(self, step: Step) -> Executable:
+    def _step(self, step: Program | Rebound | Repeat | Gemms | Fill | CheckOverflow | HostStep) -> Executable:
         match step:
             case Program():
                 return self._programs.get(id(step)) or self._programs.setdefault(id(step), self.program(step))
@@ -81,8 +82,12 @@ class _Binder:
                 return _rebound(step, self.steps(step.steps))
             case Repeat():
                 return _repeated(step, self.steps(step.steps))
-            case Launch() | Gemms() | Fill() | CheckOverflow():
-                return _ON_A_GPU[type(step)](device.gpu(self._ordinal), step)
+            case Gemms():
+                return _gemms(device.gpu(self._ordinal), step)
+            case Fill():
+                return _fill(device.gpu(self._ordinal), step)
+            case CheckOverflow():
+                return _check_overflow(device.gpu(self._ordinal), step)
         return lambda table, stream, log: step.run(Operands._make(table), log)
 
     def program(self, program: Program) -> Executable:
@@ -195,6 +200,3 @@ def _check_overflow(gpu: Gpu, step: CheckOverflow) -> Executable:
             raise overflow_error(np.dtype(step.dtype))
 
     return run
-
-
-_ON_A_GPU: dict[type, Callable[[Gpu, Any], Executable]] = {Gemms: _gemms, Fill: _fill, CheckOverflow: _check_overflow}
