@@ -1,6 +1,6 @@
 """An operand that is split once, for many products."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from ape.dispatch import settings
 from ape.dispatch.execute import COPYING, PlannedCall, on_device, out_of_memory
 from ape.dispatch.plans import plan_for
 from ape.formats import COMPLEX64
-from ape.planner.choice import OnAGpu, choices
+from ape.planner.choice import Choice, OnAGpu, choices
 from ape.planner.plan import card_of
 from ape.problem import Operands, Pieces, Product
 from ape.reference import engine as reference
@@ -60,23 +60,35 @@ def prepared(source: View, algo: Algo, engine: str | None) -> Prepared:
         Geometry.dense(shape, x.dtype, x.device) for shape in ((_TYPICAL_ROWS, k), (_TYPICAL_ROWS, n), (n, k))
     )
     problem = Product(a, stored.transposed(), None, out, algo, engine)
-    choice, result, owner = next(choices(problem, card_of(problem))), object.__new__(Prepared), None
-    result._algo, result._engine, result._pieces, result._contents = algo, engine, None, 0
+    choice, result = next(choices(problem, card_of(problem))), object.__new__(Prepared)
+    result._algo, result._engine = algo, engine
     with on_device(framework, x.device) as (gpu, stream):
         copy = plan_for(Product.copying(x.transposed(), stored), settings.workspace_limit)
         array = PlannedCall(copy, {"c": source}, {"out": stored}, COPYING).execute()
-        address, recipe, n_bytes = view_of(array, "b").address, choice.recipe, 0
-        if not isinstance(recipe, NativeRecipe) and x.dtype != COMPLEX64 and x.size:
-            try:
-                if not isinstance(choice, OnAGpu):
-                    result._pieces = Pieces(choice.engine, recipe.split)
-                    result._contents = reference.presplit(problem.b.at(address), recipe)
-                elif x.device != HOST:
-                    program, result._pieces = presplit.program(problem, recipe, choice.card, choice.loops)
-                    owner, result._contents = framework.scratch(n_bytes := program.workspace, x.device)()
-                    executor.load(program, x.device)(Operands(b=address, workspace=result._contents), stream, None)
-            except framework.memory_errors as error:
-                raise out_of_memory(x.device, x.nbytes, n_bytes) from error
+        view = View(array, framework, view_of(array, "b").address, problem.b)
+        result._pieces, result._contents, owner = _split(view, problem, choice, stream)
         made = device.Event(stream) if gpu and not gpu.is_capturing(stream) else None
-    result._view = View((array, owner), framework, address, problem.b, made=made)
+    result._view = view._replace(array=(array, owner), made=made)
     return result
+
+
+class _Split(NamedTuple):
+    pieces: Pieces | None = None
+    contents: Any = 0
+    owner: object = None  # of the contents' memory on a GPU
+
+
+def _split(b: View, problem: Product, choice: Choice, stream: int) -> _Split:
+    x, recipe, n_bytes = b.geometry, choice.recipe, 0
+    is_staged = isinstance(choice, OnAGpu) and x.device == HOST
+    if isinstance(recipe, NativeRecipe) or x.dtype == COMPLEX64 or not x.size or is_staged:
+        return _Split()
+    try:
+        if not isinstance(choice, OnAGpu):
+            return _Split(Pieces(choice.engine, recipe.split), reference.presplit(x.at(b.address), recipe))
+        program, pieces = presplit.program(problem, recipe, choice.card, choice.loops)
+        owner, contents = b.framework.scratch(n_bytes := program.workspace, x.device)()
+        executor.load(program, x.device)(Operands(b=b.address, workspace=contents), stream, None)
+    except b.framework.memory_errors as error:
+        raise out_of_memory(x.device, x.nbytes, n_bytes) from error
+    return _Split(pieces, contents, owner)

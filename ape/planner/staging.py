@@ -63,22 +63,28 @@ class Staged:
     _unloadable: str | None = None  # why its kernels could not be loaded, which is slow to try again
 
     def run(self, operands: Operands, log: list[Outcome] | None) -> None:
-        reason, has_written = self._unloadable, False
+        if not (reason := self._unloadable or self._try_the_gpu(operands, log)):
+            return
+        assert self.fallback
+        executor.load(self.fallback(reason), HOST)(operands, 0, log)
+        if log:
+            log[-1] = replace(log[-1], engine=reference.NAME, note=reason)
+
+    def _try_the_gpu(self, operands: Operands, log: list[Outcome] | None) -> str | None:
+        """Return None once `out` is written, or else why the CPU must stand in."""
+        has_written = False
         try:
-            if not reason:
-                self._executable = self._executable or executor.load(self.on_copies, GPU)
-                with self._multiplied(self._executable, operands, log) as download:
-                    has_written = True
-                    return download()
+            self._executable = self._executable or executor.load(self.on_copies, GPU)
+            with self._multiplied(self._executable, operands, log) as download:
+                has_written = True
+                download()
         except GPU_ERRORS as error:
             if not self.fallback or has_written:  # `out` may be `c`
                 raise
             reason = f"the GPU failed ({error})"
             self._unloadable = None if self._executable else reason
-        assert self.fallback
-        executor.load(self.fallback(reason), HOST)(operands, 0, log)
-        if log:
-            log[-1] = replace(log[-1], engine=reference.NAME, note=reason)
+            return reason
+        return None
 
     @contextlib.contextmanager
     def _multiplied(
