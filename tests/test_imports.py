@@ -13,6 +13,7 @@ LAYERS = [
     "errors",
     "files",
     "formats",
+    "native",
     "algos",
     "arrays",
     "epilogue",
