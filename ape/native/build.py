@@ -75,6 +75,6 @@ def is_current() -> bool:
 
 if __name__ == "__main__":
     try:
-        build(extra_flags=sys.argv[1:])
+        build()
     except BuildError as failure:
         sys.exit(str(failure))
