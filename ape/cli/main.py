@@ -7,10 +7,19 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import ape
-from ape.cli import bench, compile, demo, info, run, tune
+from ape.cli import bench, compile, config, demo, info, run, tune
 from ape.cli.probe import command as probe
 
-_COMMANDS = {"run": run, "demo": demo, "info": info, "bench": bench, "tune": tune, "probe": probe, "compile": compile}
+_COMMANDS = {
+    "run": run,
+    "demo": demo,
+    "info": info,
+    "bench": bench,
+    "tune": tune,
+    "probe": probe,
+    "compile": compile,
+    "config": config,
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -20,7 +29,7 @@ class _Parser(argparse.ArgumentParser):
 
 def _parser() -> argparse.ArgumentParser:
     # Without abbreviations, a new flag cannot change the meaning of an old command line.
-    parser = _Parser(prog="python -m ape", description="A precision-emulation BLAS.", allow_abbrev=False)
+    parser = _Parser(prog="ape", description="A precision-emulation BLAS.", allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"ape {ape.__version__}")
     commands = parser.add_subparsers(dest="command", metavar="{" + ",".join(_COMMANDS) + "}", required=True)
     for name, module in _COMMANDS.items():
@@ -34,6 +43,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
     options = _parser().parse_args(arguments)
     if options.command == "run":  # its failures are the program's own
+        if not sys.flags.safe_path:
+            sys.path[0] = os.getcwd()  # as `python -m ape` has it, where the console script has its own folder
         run.run(options)
         return 0
     try:
