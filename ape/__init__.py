@@ -28,6 +28,7 @@ from ape.api.explain import Explanation, explain
 from ape.api.gemm import gemm_fp32, gemm_fp64, gemm_int16, syrk
 from ape.api.matmul import matmul
 from ape.api.prepare import prepare
+from ape.dispatch import questions as _questions  # noqa: F401 (it plans for the calls that come from C)
 from ape.dispatch.prepared import Prepared
 from ape.dispatch.settings import set_workspace_limit
 from ape.errors import ApeError

@@ -13,6 +13,7 @@ from ape.costs import Card
 from ape.costs import device as costs
 from ape.cuda.runtime import device
 from ape.dispatch.cache import CACHE
+from ape.native import build
 from ape.planner import tuning
 from tests.support.paper import install, paper  # noqa: F401
 from tests.support.targets import STREAMED_ALGOS
@@ -52,6 +53,8 @@ class _A100(Card):
 
 
 def pytest_configure(config):
+    if build.IS_SUPPORTED and not build.is_current():  # the tests run on the checkout, and not on an installed copy
+        build.build()
     if config.getoption("--as-a100"):
         disguise = mock.patch.object(device, "Card", _A100)
         disguise.start()

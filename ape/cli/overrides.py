@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from ape.cli import arguments
 from ape.dispatch import settings
 from ape.errors import ApeValueError
+from ape.native import library
 from ape.planner import tuning
 from ape.problem import Override
 
@@ -44,7 +45,9 @@ def as_flags(override: Override) -> str:
 @contextlib.contextmanager
 def in_force(override: Override | None) -> Iterator[None]:
     previous, settings.override = settings.override, override
+    library.forget_programs()
     try:
         yield
     finally:
         settings.override = previous
+        library.forget_programs()

@@ -6,6 +6,7 @@ from functools import wraps
 from typing import Any, TypeVar, TypeVarTuple
 
 from ape.cuda.runtime import device
+from ape.native import library
 
 _Arguments = TypeVarTuple("_Arguments")
 _Result = TypeVar("_Result")
@@ -35,6 +36,7 @@ class _Cache(dict[Hashable, Any]):
     def forget(self) -> None:
         self._older = {}
         self.clear()
+        library.forget_programs()
 
 
 CACHE = _Cache()

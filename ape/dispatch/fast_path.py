@@ -4,6 +4,7 @@ The first call with some geometries and options is checked and planned. So is an
 a lazy, foreign or prepared operand, an `out` that overlaps an input, or a graph capture.
 """
 
+from array import array
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +14,8 @@ from ape.dispatch import settings
 from ape.dispatch.cache import CACHE
 from ape.dispatch.execute import PlannedCall, on_device
 from ape.dispatch.uncompiled import uncompiled
-from ape.problem import SLOTS
+from ape.native import library
+from ape.problem import SLOTS, TABLE
 
 _VARIANTS_KEPT = 8  # of one set of shapes and options: other dtypes, strides or devices
 _UNLIKE = object()
@@ -54,10 +56,10 @@ def _shortcut_for(call: PlannedCall, arrays: tuple[Any, ...]) -> _Shortcut | Non
     plan, framework, ordinal = call.plan, call.framework, call.plan.problem.device
     if ordinal == HOST or plan.program is None or plan.problem.exact_bits:
         return None
-    matchers, absent = [], [index for index, array in enumerate(arrays) if array is None]
-    for index, (array, (name, x)) in enumerate(zip(arrays, call.arrays.items(), strict=False)):
-        if array is not None:
-            if not (x and x.array is array and x.framework is framework and x.geometry.size and not x.is_lazy):
+    matchers, absent = [], [index for index, given in enumerate(arrays) if given is None]
+    for index, (given, (name, x)) in enumerate(zip(arrays, call.arrays.items(), strict=False)):
+        if given is not None:
+            if not (x and x.array is given and x.framework is framework and x.geometry.size and not x.is_lazy):
                 return None
             if not (match := framework.matcher(x)):
                 return None
@@ -66,12 +68,12 @@ def _shortcut_for(call: PlannedCall, arrays: tuple[Any, ...]) -> _Shortcut | Non
     with on_device(framework, ordinal) as (_, stream):
         if (gpu := device.gpu(ordinal)).is_capturing(stream):  # which may take another plan, and so other kernels
             return None
-    current_stream, queue, template = framework.stream, plan.executable(), [*call.scalars]
+    current_stream, executable, template = framework.stream, plan.executable(), array("Q", TABLE.pack(*call.scalars))
     allocators = [(SLOTS[name], framework.allocator(x)) for name, x in call.results.items()]
     new_workspace = framework.scratch(plan.workspace, ordinal) if plan.workspace else None
 
     def shortcut(arrays: tuple[Any, ...]) -> Any:
-        table, results = template.copy(), []
+        table, results = template[:], []
         for index, slot, is_used, match in matchers:
             if not (address := match(arrays[index])):
                 return _UNLIKE
@@ -93,7 +95,8 @@ def _shortcut_for(call: PlannedCall, arrays: tuple[Any, ...]) -> _Shortcut | Non
                     _owner, table[_WORKSPACE] = new_workspace()
             except framework.memory_errors:
                 return None
-            queue(table, stream, None)
+            if status := executable.queue(executable.handle, table.tobytes(), stream):
+                library.check(status)
             if out_index:
                 framework.mark_written(result := arrays[out_index])
             return results if len(results) > 1 else result

@@ -23,7 +23,7 @@ class CachedPlan(Plan):
         """Return what runs the program, whose kernels are compiled and loaded the first time."""
         if "executable" not in self._made:
             assert self.program
-            self._made["executable"] = executor.load(self.program, self.problem.device)
+            self._made["executable"] = executor.Executable(self.program, self.problem.device)
         return self._made["executable"]  # type: ignore[no-any-return]
 
     def overwrites_an_input(self, table: Table) -> bool:
@@ -67,7 +67,11 @@ def plan_for(problem: Operation, limit: int) -> CachedPlan:
     return CachedPlan(**vars(plan(problem, limit)))
 
 
-def plan_for_calls(problem: Problem, limit: int) -> CachedPlan:
+def for_calls(problem: Problem) -> Problem:
     """The host's time counts only where the whole choice is ours, so that naming anything fixes a call's bits."""
     is_free = problem.algo in AUTOMATIC and not (problem.engine or problem.override or problem.batch_invariant)
-    return plan_for(replace(problem, counts_host=True) if is_free and problem.device != HOST else problem, limit)
+    return replace(problem, counts_host=True) if is_free and problem.device != HOST else problem
+
+
+def plan_for_calls(problem: Problem, limit: int) -> CachedPlan:
+    return plan_for(for_calls(problem), limit)

@@ -88,7 +88,7 @@ def _split(b: View, problem: Product, choice: Choice, stream: int) -> _Split:
             return _Split(Pieces(choice.engine, recipe.split), reference.presplit(x.at(b.address), recipe))
         program, pieces = presplit.program(problem, recipe, choice.card, choice.loops)
         owner, contents = b.framework.scratch(n_bytes := program.workspace, x.device)()
-        executor.load(program, x.device)(Operands(b=b.address, workspace=contents), stream, None)
+        executor.Executable(program, x.device)(Operands(b=b.address, workspace=contents), stream, None)
     except b.framework.memory_errors as error:
         raise out_of_memory(x.device, x.nbytes, n_bytes) from error
     return _Split(pieces, contents, owner)

@@ -2,6 +2,7 @@
 
 from ape.dispatch import checks
 from ape.errors import ApeValueError
+from ape.native import library
 from ape.problem import Override
 
 _DEFAULT_LIMIT = 4 << 30
@@ -20,4 +21,5 @@ def set_workspace_limit(n_bytes: int | None) -> int:
     if limit <= 0:
         raise ApeValueError(f"`n_bytes` must be positive, not {limit}. None restores the default.")
     previous, workspace_limit = workspace_limit, limit
+    library.forget_programs()
     return previous

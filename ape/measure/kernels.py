@@ -46,8 +46,7 @@ def launcher(
     gpu: Gpu, kernel: Kernel, blocks: int, threads: int, words: Sequence[int], stream: int
 ) -> Callable[[], None]:
     """Return a function that queues the kernel, with no overlap. The words are its arguments, or their one struct."""
-    gpu.load([kernel])
-    function, launch, values = gpu.function(kernel, 0), gpu.cuda.cuLaunchKernel, array("q", words)
+    function, launch, values = gpu.function(kernel), gpu.cuda.cuLaunchKernel, array("q", words)
     pointers = array("Q", (values.buffer_info()[0] + 8 * i for i in range(len(values))))
 
     def queue(_kept: object = values) -> None:

@@ -66,7 +66,7 @@ class Staged:
         if not (reason := self._unloadable or self._try_the_gpu(operands, log)):
             return
         assert self.fallback
-        executor.load(self.fallback(reason), HOST)(operands, 0, log)
+        executor.Executable(self.fallback(reason), HOST)(operands, 0, log)
         if log:
             log[-1] = replace(log[-1], engine=reference.NAME, note=reason)
 
@@ -74,7 +74,7 @@ class Staged:
         """Return None once `out` is written, or else why the CPU must stand in."""
         has_written = False
         try:
-            self._executable = self._executable or executor.load(self.on_copies, GPU)
+            self._executable = self._executable or executor.Executable(self.on_copies, GPU)
             with self._multiplied(self._executable, operands, log) as download:
                 has_written = True
                 download()

@@ -8,7 +8,7 @@ operands, outcome                        the addresses and scalars of one call, 
 from ape.problem.attention import Attention
 from ape.problem.base import ADDENDS, Operation, Override, Pieces, Problem, Shape
 from ape.problem.convolution import Convolution, Slide, Sliding
-from ape.problem.operands import SLOTS, Operands, Table
+from ape.problem.operands import CODES, SLOTS, TABLE, Operands, Table
 from ape.problem.outcome import Outcome
 from ape.problem.product import Product
 from ape.problem.substitution import Substitution
@@ -16,7 +16,9 @@ from ape.problem.transposed import Transposed
 
 __all__ = [
     "ADDENDS",
+    "CODES",
     "SLOTS",
+    "TABLE",
     "Attention",
     "Convolution",
     "Operands",

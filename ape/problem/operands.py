@@ -1,8 +1,9 @@
 """The one table of operands: all that changes from one call of a plan to the next."""
 
 import math
+import struct
 from collections.abc import Sequence
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, get_args
 
 from ape.epilogue import larger_part
 
@@ -77,3 +78,5 @@ class Operands(NamedTuple):
 
 Table = Sequence[Any]  # `Operands`, or a list of the same entries, which is quicker to fill
 SLOTS = {name: slot for slot, name in enumerate(Operands._fields)}
+CODES: dict[str, str] = {name: get_args(hint)[2] for name, hint in Operands.__annotations__.items()}
+TABLE = struct.Struct("=" + "".join(CODES.values()))  # as libape takes it

@@ -34,7 +34,7 @@ def assert_each_panel_runs_once(whole, most_entries):
     fitted = within_limit(
         whole, lambda part: Draft(UNKNOWN, lambda: Program((Visit(part, seen),), part.out.size)), most_entries
     )
-    executor.load(fitted.program, HOST)(Operands(), 0, None)
+    executor.Executable(fitted.program, HOST)(Operands(), 0, None)
     if fitted.panels == 1:
         assert seen == [(whole, 0, 0, 0)]
         return

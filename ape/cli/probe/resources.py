@@ -18,7 +18,7 @@ class Resources(NamedTuple):
 
 
 def from_driver(gpu: Gpu, kernel: Kernel) -> Resources:
-    function, names = gpu.function(kernel, 0), gpu.cuda.CUfunction_attribute
+    function, names = gpu.function(kernel), gpu.cuda.CUfunction_attribute
     wanted = names.CU_FUNC_ATTRIBUTE_NUM_REGS, names.CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES
     return Resources(*(int(check(gpu.cuda.cuFuncGetAttribute(name, function))) for name in wanted))
 

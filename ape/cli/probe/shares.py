@@ -47,7 +47,7 @@ def measure(rig: Rig, wanted: Collection[Kernel], ceilings: Mapping[str, float])
             continue
         with rig.scope():
             operands = _operands(rig, case, program, pattern)
-            times = rig.seconds([partial(executor.load(step, ordinal), operands, STREAM, None) for step in steps])
+            times = rig.seconds([partial(executor.Executable(step, ordinal), operands, STREAM, None) for step in steps])
         for kernel in new:
             work = case.work(kernel.name, program.workspace)
             found[kernel] = Share.of(str(case), times[kernels.index(kernel)], work, ceilings)

@@ -2,8 +2,9 @@
 
 compiler, device, cublas   NVRTC, the driver and cuBLAS
 structs                    a kernel's arguments, from Python to C++ and to bytes
-program, encoding          work as data, and that as text and as bytes
-executor                   the one thing that queues a program
+program                    work as data
+printing, encoding         a program as text, and as bytes
+executor                   handing a program to libape, which queues it
 background                 other threads
 """
 

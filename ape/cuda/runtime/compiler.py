@@ -33,6 +33,18 @@ class Kernel:
     def of(cls, name: str, arguments: type | None = None, /, **defines: object) -> "Kernel":
         return cls(name, tuple(defines.items()), arguments)
 
+    @property
+    def description(self) -> bytes:
+        """The text by which libape knows it: lines of its name, its family and its parameters."""
+        family = self.arguments.__name__ if self.arguments else ""
+        return "\n".join([self.name, family, *(f"{name}={value}" for name, value in self.defines)]).rstrip().encode()
+
+    @classmethod
+    def described(cls, description: bytes) -> "Kernel":
+        """Return a kernel that compiles as the one with this description does."""
+        name, family, *defines = *description.decode().split("\n"), ""
+        return cls.of(name, structs.FAMILIES[family] if family else None, **dict(x.split("=", 1) for x in defines if x))
+
 
 @cache
 def _nvrtc() -> Any:

@@ -1,16 +1,13 @@
-"""cuBLAS, through `nvmath.bindings`."""
+"""Finding cuBLAS, and describing the calls of it that libape makes."""
 
 import os
-import struct
-from array import array
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import cache, cached_property
-from typing import Any, NamedTuple
+from functools import cache
+from typing import NamedTuple
 
 from ape.cuda import INSTALL_HINT
-from ape.cuda.runtime.device import Gpu, with_room
-from ape.errors import ApeMemoryError, DeviceError
+from ape.errors import UnavailableError
 
 
 class DataType(IntEnum):
@@ -40,73 +37,34 @@ _TYPES = {
     "int8": (DataType.R_8I, DataType.R_32I, Compute.INT32),
 }
 
-# Of alpha and beta, if they are not floats. Each takes 16 bytes, in which an imaginary part is zero.
-_SCALARS = {Compute.FP64: "d8x", Compute.FP64_PEDANTIC: "d8x", Compute.INT32: "i12x"}
-_DEFAULT_ALGO = -1
-
 MAX_DIMENSION = 2**31 - 1
 
 
 @cache
-def _bindings_or_reason() -> Any:
+def _path_or_error() -> str | UnavailableError:
     try:
-        from nvmath.bindings import cublas
+        from cuda.pathfinder import load_nvidia_dynamic_lib
 
-        cublas.get_property(0)  # loads the library
+        return str(load_nvidia_dynamic_lib("cublas").abs_path)
     except (ImportError, RuntimeError, OSError) as error:
-        return f"cuBLAS cannot be loaded through nvmath-python ({str(error).splitlines()[0]}): {INSTALL_HINT}"
-    return cublas
+        return UnavailableError(f"cuBLAS cannot be loaded ({str(error).splitlines()[0]}): {INSTALL_HINT}")
+
+
+def path() -> str:
+    """Load cuBLAS, unless this process has it already, and return its file."""
+    if isinstance(found := _path_or_error(), UnavailableError):
+        raise found.with_traceback(None)
+    return found
 
 
 def refusal() -> str | None:
     """Return why cuBLAS cannot be called, or None."""
-    found = _bindings_or_reason()
-    return found if isinstance(found, str) else None
+    return str(found) if isinstance(found := _path_or_error(), UnavailableError) else None
 
 
 def scratch_bytes(low_workspace: bool) -> int:
     """The workspace to give cuBLAS. With less than its advised 32 MiB, small products can take ten times as long."""
     return 64 << 10 if low_workspace else 32 << 20
-
-
-class Handle:
-    """A context manager that gives the handle back, and turns cuBLAS's errors into ours."""
-
-    def __init__(self, gpu: Gpu, idle: list["Handle"]) -> None:
-        self.cublas, self._idle, self.scalars = _bindings_or_reason(), idle, array("B", bytes(32))
-        self.alpha, self.beta = (self.scalars.buffer_info()[0] + offset for offset in (0, 16))
-        try:
-            with gpu.current():
-                self.raw = self.cublas.create()
-        except self.cublas.cuBLASError as error:
-            raise self._ours(error) from error
-        self.cublas.set_math_mode(self.raw, self.cublas.Math.DISALLOW_REDUCED_PRECISION_REDUCTION)
-
-    def __enter__(self) -> "Handle":
-        return self
-
-    def __exit__(self, kind: type | None, error: Any, traceback: object) -> None:
-        self._idle.append(self)
-        if kind is self.cublas.cuBLASError:
-            raise self._ours(error) from error
-
-    def _ours(self, error: Any) -> Exception:
-        kind = ApeMemoryError if error.status == self.cublas.Status.ALLOC_FAILED else DeviceError
-        return kind(f"cuBLAS reported {error}.")
-
-
-_idle_handles: dict[Gpu, list[Handle]] = {}
-
-
-def borrow(gpu: Gpu, stream: int, scratch: int, scratch_size: int) -> Handle:
-    """A handle that no other thread is using. With a workspace of its own, each call repeats its bits."""
-    try:
-        handle = _idle_handles[gpu].pop()
-    except LookupError:
-        handle = with_room(lambda: Handle(gpu, _idle_handles.setdefault(gpu, [])))
-    handle.cublas.set_stream(handle.raw, stream)
-    handle.cublas.set_workspace(handle.raw, scratch, scratch_size)  # second, as setting the stream discards it
-    return handle
 
 
 class Matrix(NamedTuple):
@@ -115,6 +73,7 @@ class Matrix(NamedTuple):
     transposed: bool
     leading: int
     batch_stride: int = 0
+    conjugated: bool = False
 
 
 @dataclass(frozen=True)
@@ -131,36 +90,6 @@ class Gemm:
     b: Matrix
     out: Matrix
     matrices: int
-
-    @cached_property
-    def _fixed(self) -> tuple[Any, ...]:
-        """The function, the scalars' packing, and the arguments that come before alpha and after each address."""
-        cublas, flip, is_batch = _bindings_or_reason(), self.out.transposed, self.matrices > 1
-        # cuBLAS is column-major, and we are row-major.
-        left, right, rows, columns = (self.a, self.b, self.m, self.n) if flip else (self.b, self.a, self.n, self.m)
-        head = int(left.transposed != flip), int(right.transposed != flip), rows, columns, self.k
-        after_left, after_right, after_out = (
-            (int(kind), x.leading, x.batch_stride) if is_batch else (int(kind), x.leading)
-            for kind, x in ((self.input_type, left), (self.input_type, right), (self.result_type, self.out))
-        )
-        last = *([self.matrices] if is_batch else ()), int(self.compute), _DEFAULT_ALGO
-        function = cublas.gemm_strided_batched_ex if is_batch else cublas.gemm_ex
-        pack = struct.Struct("=" + 2 * _SCALARS.get(self.compute, "f12x")).pack_into
-        return (
-            function,
-            pack,
-            int if self.compute is Compute.INT32 else float,
-            head,
-            after_left,
-            after_right,
-            after_out + last,
-        )
-
-    def queue(self, handle: Handle, a: int, b: int, out: int, alpha: float, beta: float) -> None:
-        function, pack, scalar, head, after_left, after_right, after_out = self._fixed
-        pack(handle.scalars, 0, scalar(alpha), scalar(beta))
-        left, right = (a, b) if self.out.transposed else (b, a)
-        function(handle.raw, *head, handle.alpha, left, *after_left, right, *after_right, handle.beta, out, *after_out)
 
 
 def types_for(name: str) -> tuple[DataType, DataType, Compute]:

@@ -1,26 +1,26 @@
 """A thin interface to one GPU, through the CUDA driver."""
 
 import contextlib
+import ctypes
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from functools import cache, partial
-from typing import Any, TypeVar
+from typing import Any
 
 from numpy.typing import NDArray
 
 from ape.arrays.views import release_cached_memory
-from ape.costs.cards import CLUSTER_SIZES, SHARED_BYTES, Card
+from ape.costs.cards import MAX_CLUSTER_SIZE, Card
 from ape.cuda import INSTALL_HINT
 from ape.cuda.runtime import background, compiler
 from ape.cuda.runtime.compiler import Kernel
 from ape.errors import ApeMemoryError, DeviceError, UnavailableError
-
-_R = TypeVar("_R")
+from ape.native import library
+from ape.native.words import text, words
 
 PER_THREAD_STREAM = 2
-EMPTY = Kernel.of("empty")
+EMPTY = Kernel.of("empty")  # with which libape counts clusters
 
 
 def check(result: tuple[Any, ...]) -> Any:
@@ -31,15 +31,6 @@ def check(result: tuple[Any, ...]) -> Any:
     if status.name == "CUDA_ERROR_OUT_OF_MEMORY":
         raise ApeMemoryError("The GPU is out of memory. Free some, or lower ape.set_workspace_limit.")
     raise DeviceError(f"The CUDA driver reported {status.name}.")
-
-
-def with_room(create: Callable[[], _R]) -> _R:
-    """Make something that takes memory from the driver, which the frameworks' caches may have left with none."""
-    try:
-        return create()
-    except ApeMemoryError:
-        release_cached_memory()
-    return create()
 
 
 @cache
@@ -69,24 +60,41 @@ def gpu_count() -> int:
     return int(check(driver().cuDeviceGetCount()))
 
 
+class RawCard(ctypes.Structure):
+    """A GPU as libape describes it."""
+
+    _fields_ = (
+        ("name", ctypes.c_char * 128),
+        *((name, ctypes.c_int64) for name in ("major", "minor", "sms", "clock_khz", "memory_clock_khz", "bus_bits")),
+        *((name, ctypes.c_int64) for name in ("has_memory_pools", "most_shared_bytes")),
+        ("resident_clusters", ctypes.c_int64 * MAX_CLUSTER_SIZE),
+    )
+
+    def card(self) -> Card:
+        return Card(
+            name=self.name.decode().strip(),
+            capability=(self.major, self.minor),
+            sms=self.sms,
+            clock=1e3 * self.clock_khz or Card.clock,
+            bandwidth=2e3 * self.memory_clock_khz * self.bus_bits / 8 or Card.bandwidth,
+            has_memory_pools=bool(self.has_memory_pools),
+            counted_clusters=tuple(self.resident_clusters) if self.resident_clusters[0] else (),
+        )
+
+
 @cache
 def card(ordinal: int) -> Card:
     """Describe a GPU without creating a context on it."""
-    cuda = driver()
-    device = check(cuda.cuDeviceGet(ordinal))
+    driver()  # whose errors say more than the library's
+    library.check(library.loaded().ape_describe(ordinal, ctypes.byref(raw := RawCard())))
+    return raw.card()
 
-    def attribute(name: str) -> int:
-        code = getattr(cuda.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
-        return int(check(cuda.cuDeviceGetAttribute(code, device)))
 
-    return Card(
-        name=check(cuda.cuDeviceGetName(128, device)).partition(b"\0")[0].decode().strip(),
-        capability=(attribute("COMPUTE_CAPABILITY_MAJOR"), attribute("COMPUTE_CAPABILITY_MINOR")),
-        sms=attribute("MULTIPROCESSOR_COUNT"),
-        clock=1e3 * attribute("CLOCK_RATE") or Card.clock,
-        bandwidth=2e3 * attribute("MEMORY_CLOCK_RATE") * attribute("GLOBAL_MEMORY_BUS_WIDTH") / 8 or Card.bandwidth,
-        has_memory_pools=bool(attribute("MEMORY_POOLS_SUPPORTED")),
-    )
+def images(kernels: list[Kernel], card: Card) -> bytes:
+    """Compile kernels, and return the words from which libape loads them."""
+    compiled = zip(kernels, compiler.cubins(kernels, compiler.target(card)), strict=True)
+    may_start_early = words(card.has_clusters)  # each then waits for its predecessor by itself
+    return b"".join([words(len(kernels)), *(text(x.description) + may_start_early + text(y) for x, y in compiled)])
 
 
 class Event:
@@ -114,8 +122,7 @@ class Gpu:
         self.cuda = driver()
         self._context = check(self.cuda.cuDevicePrimaryCtxRetain(check(self.cuda.cuDeviceGet(ordinal))))
         self._context_id = int(self._context)
-        self._functions: dict[Kernel, Any] = {}
-        self._shared_bytes: dict[Kernel, int] = {}  # that each has been allowed
+        self._loaded: set[Kernel] = set()
         self._loading = threading.Lock()
 
     def enter(self) -> bool:
@@ -141,58 +148,29 @@ class Gpu:
             if pushed:
                 self.leave()
 
+    def set_up(self, call: Callable[[], int]) -> None:
+        """Call a function of libape's that takes memory from the driver, which the frameworks' caches may hold."""
+        with self.current():
+            try:
+                return library.check(call())
+            except ApeMemoryError:
+                release_cached_memory()
+            library.check(call())
+
     def load(self, kernels: Iterable[Kernel]) -> None:
         """Compile and load those kernels that are not loaded yet."""
         with self._loading:
-            missing = [kernel for kernel in dict.fromkeys(kernels) if kernel not in self._functions]
-            if not missing:
-                return
-            images = compiler.cubins(missing, compiler.target(self.card))
-            with self.current():
-                for kernel, image in zip(missing, images, strict=True):
-                    self._functions[kernel] = with_room(partial(self._loaded, kernel.name, image))
+            if missing := [kernel for kernel in dict.fromkeys(kernels) if kernel not in self._loaded]:
+                data = images(missing, self.card)
+                self.set_up(partial(library.loaded().ape_load_kernels, data, len(data) // 8))
+                self._loaded.update(missing)
 
-    def _loaded(self, name: str, image: bytes) -> Any:
-        return check(self.cuda.cuModuleGetFunction(check(self.cuda.cuModuleLoadData(image)), name.encode()))
-
-    def function(self, kernel: Kernel, shared_bytes: int) -> Any:
-        """The handle of a loaded kernel, allowed this much dynamic shared memory."""
-        function = self._functions[kernel]
-        if shared_bytes > self._shared_bytes.get(kernel, 0):
-            limit = self.cuda.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-            with self.current():
-                check(self.cuda.cuFuncSetAttribute(function, limit, shared_bytes))
-            self._shared_bytes[kernel] = shared_bytes
-        return function
-
-    def resident_clusters(self, size: int) -> int:
-        """Return how many clusters run at once, if each block takes all the shared memory that it can have."""
-        self.load([EMPTY])
-        config = self.launch_config((size, 1), 32, SHARED_BYTES, size, 0)
-        with self.current():
-            return int(check(self.cuda.cuOccupancyMaxActiveClusters(self.function(EMPTY, SHARED_BYTES), config)))
-
-    def launch_config(self, grid: tuple[int, int], threads: int, shared_bytes: int, cluster: int, stream: int) -> Any:
-        cuda = self.cuda
-        config = cuda.CUlaunchConfig()
-        config.gridDimX, config.gridDimY, config.gridDimZ = *grid, 1
-        config.blockDimX, config.blockDimY, config.blockDimZ = threads, 1, 1
-        config.sharedMemBytes = shared_bytes
-        config.hStream = cuda.CUstream(stream)
-        attributes = []
-        if self.card.has_clusters:  # each kernel may start early, and waits for its predecessor by itself
-            overlap = cuda.CUlaunchAttribute()
-            overlap.id = cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-            overlap.value.programmaticStreamSerializationAllowed = 1
-            attributes.append(overlap)
-        if cluster > 1:
-            shape = cuda.CUlaunchAttribute()
-            shape.id = cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
-            shape.value.clusterDim.x, shape.value.clusterDim.y, shape.value.clusterDim.z = cluster, 1, 1
-            attributes.append(shape)
-        if attributes:
-            config.attrs, config.numAttrs = attributes, len(attributes)
-        return config
+    def function(self, kernel: Kernel) -> Any:
+        """Load a kernel, and return the driver's handle of it."""
+        self.load([kernel])
+        found = ctypes.c_void_p()
+        self.set_up(partial(library.loaded().ape_find_function, kernel.description, ctypes.byref(found)))
+        return self.cuda.CUfunction(found.value)
 
     def is_capturing(self, stream: int) -> bool:
         return bool(stream) and bool(check(self.cuda.cuStreamIsCapturing(stream)))
@@ -252,7 +230,9 @@ def described(ordinal: int) -> Card:
     """Return all that planning needs to know of a GPU. Only a context can count Hopper's clusters."""
     if not (found := card(ordinal)).is_hopper:
         return found
-    return replace(found, counted_clusters=(found.sms, *map(gpu(ordinal).resident_clusters, CLUSTER_SIZES[1:])))
+    gpu(ordinal).load([EMPTY])
+    gpu(ordinal).set_up(partial(library.loaded().ape_describe_fully, ctypes.byref(raw := RawCard())))
+    return raw.card()
 
 
 def forget() -> None:
@@ -262,14 +242,18 @@ def forget() -> None:
         function.cache_clear()
 
 
+def require_supported(card: Card) -> None:
+    """Raise unless our kernels can be compiled for this card."""
+    if card.capability < (8, 0):
+        major, minor = card.capability
+        raise UnavailableError(f"it needs compute capability 8.0 or later, and the {card.name} has {major}.{minor}")
+    compiler.target(card)
+
+
 def refusal(ordinal: int) -> str | None:
     """Return why our kernels cannot run on this GPU, or None."""
     try:
-        found = card(ordinal)
-        if found.capability < (8, 0):
-            major, minor = found.capability
-            return f"it needs compute capability 8.0 or later, and the {found.name} has {major}.{minor}"
-        compiler.target(found)
+        require_supported(card(ordinal))
     except (UnavailableError, DeviceError) as error:
         return str(error)
     return None

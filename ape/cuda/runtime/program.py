@@ -1,4 +1,4 @@
-"""All the work of a plan, as data. `executor` runs a program, and `encoding` prints it or turns it into bytes."""
+"""All the work of a plan, as data. `encoding` turns a program into the bytes that libape runs."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field

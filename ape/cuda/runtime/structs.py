@@ -1,8 +1,6 @@
 """A kernel's two arguments. Each is defined once, in Python, and the compiler gets its declaration from here."""
 
 import dataclasses
-import struct
-from array import array
 from collections.abc import Callable, Iterable
 from functools import cache
 from operator import attrgetter
@@ -24,11 +22,6 @@ class Arguments:
 
     def __init_subclass__(cls) -> None:
         FAMILIES[cls.__name__] = cls
-
-
-@cache
-def call_format(operands: tuple[str, ...]) -> struct.Struct:
-    return struct.Struct("=" + "".join(get_args(Operands.__annotations__[name])[2] for name in operands))
 
 
 def _declare(kind: type, found: dict[type, str]) -> str:
@@ -72,6 +65,6 @@ def _flatten(values: Iterable[Any], words: list[int]) -> list[int]:
     return words
 
 
-def encoded(args: Any) -> "array[int]":
+def encoded(args: Any) -> list[int]:
     """Return the words of the struct, as it lies in memory."""
-    return array("q", _flatten(_fields_of(args.__class__)(args), []))
+    return _flatten(_fields_of(args.__class__)(args), [])

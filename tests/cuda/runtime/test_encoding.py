@@ -61,7 +61,7 @@ def test_a_decoded_program_queues_the_same_work(install, name, card):
     gpu, program = install(card), plan(*CASES[name], card).program
     again = decode(encode(program))
     assert again == program
-    first, second = (gpu.during(executor.load(x, 0), OPERANDS, 5, None) for x in (program, again))
+    first, second = (gpu.during(executor.Executable(x, 0), OPERANDS, 5, None) for x in (program, again))
     assert first == second != []
 
 

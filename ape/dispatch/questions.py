@@ -1,0 +1,169 @@
+"""The answers to libape's questions about the calls that come from C. native/src/planner.h describes them."""
+
+import ctypes
+import os
+import struct
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ape.algos import Algo
+from ape.arrays import Geometry
+from ape.costs import Card
+from ape.cuda.runtime import Kernel, Program, cublas, device, in_workspace, rebound
+from ape.cuda.runtime.device import RawCard
+from ape.cuda.runtime.encoding import encode
+from ape.cuda.runtime.program import ONE, ZERO, Gemms
+from ape.dispatch import settings
+from ape.dispatch.checks.products import Request, problem_for
+from ape.dispatch.checks.signatures import GEMM_INT16, MATMUL
+from ape.dispatch.plans import for_calls
+from ape.errors import ApeTypeError, ApeValueError, UnavailableError
+from ape.formats import COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, INT16, INT32
+from ape.native import library
+from ape.native.words import text, texts, words
+from ape.planner.plan import plan
+from ape.problem import Problem, Product
+
+FOR_A_PROGRAM, FOR_KERNELS, FOR_CUBLAS = range(3)
+
+DTYPES = {0: FLOAT32, 1: FLOAT64, 4: COMPLEX64, 5: COMPLEX128, 20: INT16}  # by cudaDataType
+ALGOS = dict(enumerate(map(Algo, ("auto", "auto_strict", "native", "fp32f", "fp32b", "fp32t", "int16", "fp64r")), 1))
+
+_N, _T, _C = range(3)
+_ANY_GPU = 0  # the card's description says all that matters
+
+
+class Key(NamedTuple):
+    """A product with BLAS's arguments. A scalar stands for all that would be planned alike."""
+
+    type: int
+    transa: int
+    transb: int
+    m: int
+    n: int
+    k: int
+    lda: int
+    ldb: int
+    ldc: int
+    stride_a: int
+    stride_b: int
+    stride_c: int
+    batch: int
+    algo: int
+    is_captured: int
+    limit: int
+    alpha: float
+    alpha_imaginary: float
+    beta: float
+
+
+KEY = struct.Struct("=" + "".join("d" if hint is float else "q" for hint in Key.__annotations__.values()))
+
+
+def answer(question: bytes) -> bytes:
+    """Return a status, and then what was asked for or else a message."""
+    try:
+        return words(0) + _answered(question)
+    except Exception as error:
+        return failure(error)
+
+
+def failure(error: Exception) -> bytes:
+    error = ApeValueError(error) if isinstance(error, ApeTypeError) else error
+    status = next((status for status, kind in library.ERRORS.items() if isinstance(error, kind)), None)
+    message = str(error) if status else f"The planner failed with {error!r}."
+    return words(status or library.PLANNER_FAILED) + text(os.fsencode(message))
+
+
+def _answered(question: bytes) -> bytes:
+    (kind,) = struct.unpack_from("q", question)
+    if kind == FOR_CUBLAS:
+        return text(os.fsencode(cublas.path()))
+    card, rest = RawCard.from_buffer_copy(question, 8).card(), question[8 + ctypes.sizeof(RawCard) :]
+    try:
+        device.require_supported(card)
+    except UnavailableError as error:
+        raise UnavailableError(f"No engine can run this product: {error}.") from None
+    if kind == FOR_KERNELS:
+        return device.images([*map(Kernel.described, texts(rest))], card)
+    return encode(program_for(Key._make(KEY.unpack(rest)), card))
+
+
+def problem_of(key: Key) -> Problem:
+    """Return the row-major product that a column-major one is: C.T = op(B).T @ op(A).T."""
+    dtype = DTYPES[key.type]
+    result = INT32 if dtype == INT16 else dtype
+
+    def matrices(rows: int, columns: int, leading: int, stride: int, operation: int, dtype: np.dtype) -> Geometry:
+        steps = (stride, leading, 1) if operation == _N else (stride, 1, leading)
+        lengths, first = (key.batch, rows, columns), key.batch == 1
+        # The stride of an axis that holds at most one element may be any number.
+        strides = (
+            dtype.itemsize * (x if x == 1 or n > 1 else max(lengths[1:])) for x, n in zip(steps, lengths, strict=True)
+        )
+        return Geometry(lengths[first:], tuple(strides)[first:], dtype, _ANY_GPU)
+
+    k = key.k if key.alpha else 0
+    a = matrices(key.n, k, key.ldb, key.stride_b, key.transb, dtype)
+    b = matrices(k, key.m, key.lda, key.stride_a, key.transa, dtype)
+    out = matrices(key.n, key.m, key.ldc, key.stride_c, _N, result)
+    if out.repeats_elements():
+        raise ApeValueError(f"`strideC` is {key.stride_c}, so the matrices of `C` overlap.")
+    request = Request(
+        GEMM_INT16 if dtype == INT16 else MATMUL,
+        a,
+        b,
+        out,
+        out,
+        trans_a=False,
+        trans_b=False,
+        alpha_bound=key.alpha,
+        beta_bound=key.beta,
+        rotates=bool(key.alpha_imaginary),
+        algo=ALGOS[key.algo],
+        engine=None,
+        out_dtype=None,
+        batch_invariant=False,
+        epilogue=None,
+        prepared=None,
+        override=settings.override,
+        conjugates=(key.transb == _C, key.transa == _C),
+    )
+    problem, _ = problem_for(request)
+    return problem if key.is_captured else for_calls(problem)
+
+
+def program_for(key: Key, card: Card) -> Program:
+    problem, limit = problem_of(key), min(settings.workspace_limit, key.limit or settings.workspace_limit)
+    if problem.exact_bits:
+        return _checked_first(problem, limit, card, bool(key.is_captured))
+    program = _planned(problem, limit, card)
+    match program.steps:
+        case (Gemms() as lone,) if not key.is_captured:  # cuBLAS's own workspace takes no time to allocate
+            return Program((replace(lone, scratch_bytes=0),))
+    return program
+
+
+def _planned(problem: Problem, limit: int, card: Card) -> Program:
+    program = plan(problem, limit, card).program
+    assert program  # the library asks for no empty result
+    return program
+
+
+def _checked_first(problem: Problem, limit: int, card: Card, is_captured: bool) -> Program:
+    """Return a program that writes to a temporary, and copies that to `out` only if no entry has overflowed."""
+    if is_captured:
+        raise ApeValueError(
+            "An entry might not fit int32, and this `algo` waits for the GPU to find out, so it cannot be captured in "
+            "a CUDA graph. Set APE_ALGO_INT16, which wraps."
+        )
+    dense = Geometry.dense(problem.out.shape, problem.dtype, problem.device)
+    first, copy = (_planned(x, limit, card) for x in (replace(problem, out=dense), Product.copying(dense, problem.out)))
+    temporary = in_workspace(max(first.workspace, copy.workspace))
+    copying = rebound(copy, c=temporary, alpha=ZERO, beta=ONE, integer_alpha=ZERO, integer_beta=ONE)
+    return Program((rebound(first, out=temporary), copying), temporary.offset + dense.nbytes)
+
+
+library.set_planner(answer)

@@ -1,0 +1,120 @@
+#include "context.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "locks.h"
+
+enum { PINNED = 1, ON_A_DEVICE = 1, POOL_RELEASE_THRESHOLD = 4 };
+
+static Context *_Atomic contexts;  // which grows at its head, under CONTEXTS_LOCK
+
+static int describe(int device, Card *card) {
+  const struct {
+    int code;
+    i64 *field;
+  } attributes[] = {{75, &card->major},
+                    {76, &card->minor},
+                    {16, &card->sms},
+                    {13, &card->clock_khz},
+                    {36, &card->memory_clock_khz},
+                    {37, &card->bus_bits},
+                    {115, &card->has_memory_pools},
+                    {97, &card->most_shared_bytes}};
+  *card = (Card){0};
+  int result = driver.cuDeviceGetName(card->name, sizeof card->name - 1, device);
+  for (size_t i = 0; !result && i < LENGTH(attributes); i++) {
+    int value = 0;
+    result = driver.cuDeviceGetAttribute(&value, attributes[i].code, device);
+    *attributes[i].field = value;
+  }
+  return result;
+}
+
+Status ape_describe(int ordinal, Card *card) {
+  int device = 0;
+  Status status = load_driver();
+  if (!status) status = driver_status(driver.cuDeviceGet(&device, ordinal));
+  return status ? status : driver_status(describe(device, card));
+}
+
+static int current_id(unsigned long long *id) {
+  void *current = NULL;
+  int result = driver.cuCtxGetCurrent(&current);
+  if (!result && !current) {
+    int device = 0;
+    result = driver.cuDeviceGet(&device, 0);
+    if (!result) result = driver.cuDevicePrimaryCtxRetain(&current, device);
+    if (!result) result = driver.cuCtxSetCurrent(current);
+  }
+  return result ? result : driver.cuCtxGetId(current, id);
+}
+
+static Context *known(unsigned long long id) {
+  Context *context = contexts;
+  while (context && context->id != id) context = context->next;
+  return context;
+}
+
+static Status add(unsigned long long id) {
+  Context *context = calloc(1, sizeof *context);
+  if (!context) return out_of_host_memory();
+  int result = driver.cuCtxGetDevice(&context->device);
+  if (!result) result = describe(context->device, &context->card);
+  if (result) {
+    free(context);
+    return driver_status(result);
+  }
+  context->id = id;
+  context->next = contexts;
+  contexts = context;
+  return APE_STATUS_SUCCESS;
+}
+
+Status current_context(Context **context) {
+  unsigned long long id = 0;
+  Status status = load_driver();
+  if (!status) status = driver_status(current_id(&id));
+  if (status || (*context = known(id))) return status;
+  lock(CONTEXTS_LOCK);
+  if (!known(id)) status = add(id);
+  unlock(CONTEXTS_LOCK);
+  *context = known(id);
+  return status;
+}
+
+// The pool keeps what is freed, so a repeated call maps no memory. The driver takes that back if the program needs it.
+static int create_pool(Context *context) {
+  const PoolProperties properties = {
+      .allocation_type = PINNED, .location_type = ON_A_DEVICE, .device = context->device};
+  uint64_t everything = UINT64_MAX;
+  void *pool = NULL;
+  int result = driver.cuMemPoolCreate(&pool, &properties);
+  if (!result) result = driver.cuMemPoolSetAttribute(pool, POOL_RELEASE_THRESHOLD, &everything);
+  if (!result) context->pool = pool;
+  return result;
+}
+
+Status allocate_workspace(Context *context, i64 bytes, Stream stream, Address *address) {
+  int result = 0;
+  if (!context->pool) {
+    lock(CONTEXTS_LOCK);
+    if (!context->pool) result = create_pool(context);
+    unlock(CONTEXTS_LOCK);
+  }
+  return driver_status(result ? result : driver.cuMemAllocFromPoolAsync(address, (size_t)bytes, context->pool, stream));
+}
+
+// Only the current context is sure to be alive.
+void release_workspace(void) {
+  unsigned long long id = 0;
+  const Context *context = contexts && !driver.cuCtxGetId(NULL, &id) ? known(id) : NULL;
+  if (!context || !context->pool) return;
+  const int mode = relax_capture();
+  driver.cuMemPoolTrimTo(context->pool, 0);
+  restore_capture(mode);
+}
+
+static void forget(void) { contexts = NULL; }
+
+__attribute__((constructor)) static void set_up(void) { pthread_atfork(NULL, NULL, forget); }

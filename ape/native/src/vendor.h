@@ -1,0 +1,31 @@
+// cuBLAS, loaded at run time, and the library's own handles of it.
+#pragma once
+
+#include "context.h"
+
+// The values of cudaDataType and cublasComputeType_t.
+enum { R_32F = 0, R_64F = 1, C_32F = 4, C_64F = 5, R_16I = 20 };
+enum { COMPUTE_32F_PEDANTIC = 69, COMPUTE_64F = 70, COMPUTE_64F_PEDANTIC = 71, COMPUTE_32I = 72 };
+
+// The sizes of C = alpha * op(A) * op(B) + beta * C, as BLAS has them.
+typedef struct {
+  i64 transa, transb, m, n, k, lda, ldb, ldc, stride_a, stride_b, stride_c, batch;
+} Shape;
+
+typedef struct {
+  i64 input_type, result_type, compute;
+  Shape shape;
+} Gemm;
+
+typedef struct Handle Handle;
+
+// Return a handle that no other thread is using.
+Status borrow_handle(Context *context, Handle **handle);
+void give_back_handle(Context *context, Handle *handle);
+
+// Set the stream and the workspace of the next calls. With 0 bytes cuBLAS uses its own.
+Status aim_handle(Handle *handle, Stream stream, Address scratch, i64 scratch_bytes);
+
+// The scalars are of the type that `gemm` computes in.
+Status queue_gemm(Handle *handle, const Gemm *gemm, const void *alpha, Address a, Address b, const void *beta,
+                  Address c);
