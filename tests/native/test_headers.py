@@ -22,8 +22,9 @@ RECORDER = r"""
 #include <stdio.h>
 
 struct apeContext { apeStream_t stream; apeAlgo_t algo; };
-apeStatus_t apeCreate(apeHandle_t *h) { *h = new apeContext(); return APE_STATUS_SUCCESS; }
-apeStatus_t apeDestroy(apeHandle_t h) { delete h; puts("destroyed"); return APE_STATUS_SUCCESS; }
+int handles;
+apeStatus_t apeCreate(apeHandle_t *h) { *h = new apeContext(); handles++; return APE_STATUS_SUCCESS; }
+apeStatus_t apeDestroy(apeHandle_t h) { delete h; printf("%d kept\n", --handles); return APE_STATUS_SUCCESS; }
 apeStatus_t apeSetStream(apeHandle_t h, apeStream_t stream) { h->stream = stream; return APE_STATUS_SUCCESS; }
 apeStatus_t apeSetAlgo(apeHandle_t h, apeAlgo_t algo) { h->algo = algo; return APE_STATUS_SUCCESS; }
 const char *apeGetLastError(void) { return "m is negative"; }
@@ -157,7 +158,7 @@ def test_the_arguments_reach_the_c_function(tmp_path, function, called, narrow, 
     )
     starts = "stream 64 algo 2: 1 0", "stream 0 algo 3: 0 1", "stream 0 algo 1: 0 0"
     assert lines[1::2] == [f"{called} {start} 2 3 4 -5 6 7 8 9 10 11 12" for start in starts]
-    assert lines[::2] == ["destroyed"] * 4
+    assert lines[::2] == ["1 kept"] * 4  # with none, each call would give its workspace back
 
 
 @pytest.mark.parametrize("arguments", ["-1, 1, 1, &x", "1, 1, 1, nullptr"], ids=["size", "alpha"])
@@ -172,7 +173,7 @@ def test_a_failure_throws_its_status_and_text(tmp_path, arguments):
           printf("%d %s", dynamic_cast<const ApeError &>(error).status, error.what());
         }}""",
     )
-    assert lines == ["destroyed", "1 m is negative"]
+    assert lines == ["1 kept", "1 m is negative"]
 
 
 def test_each_algo_has_its_name(tmp_path):

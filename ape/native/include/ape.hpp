@@ -54,13 +54,20 @@ inline void check(apeStatus_t status) {
   if (status != APE_STATUS_SUCCESS) throw ApeError(status, apeGetLastError());
 }
 
-// Each call has a handle of its own, since it brings its own algo.
+inline apeHandle_t create() {
+  apeHandle_t handle = nullptr;
+  check(apeCreate(&handle));
+  return handle;
+}
+
+// Each call has a handle of its own, since it brings its own algo. One more is never destroyed, because the last
+// handle to go would take the pool's workspace with it.
 inline Handle open(APEHandler handler, ApeAlgo algo) {
-  apeHandle_t created = nullptr;
-  check(apeCreate(&created));
-  Handle handle(created, apeDestroy);
-  check(apeSetStream(created, handler.stream));
-  check(apeSetAlgo(created, algo));
+  static const apeHandle_t kept = create();
+  static_cast<void>(kept);
+  Handle handle(create(), apeDestroy);
+  check(apeSetStream(handle.get(), handler.stream));
+  check(apeSetAlgo(handle.get(), algo));
   return handle;
 }
 
