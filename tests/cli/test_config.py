@@ -11,7 +11,7 @@ import pytest
 import ape
 from ape.cli.main import main
 from ape.native import build
-from tests.native.test_headers import library, need
+from tests.native.test_headers import need
 from tests.support.process import ROOT
 
 pytestmark = pytest.mark.skipif(not build.IS_SUPPORTED, reason="libape needs Linux")
@@ -22,7 +22,6 @@ PROGRAM = "#include <ape.h>\nint main(void) { return !apeGetLastError(); }\n"
 @pytest.fixture
 def moved(tmp_path, monkeypatch):
     """A copy of the library's folder, at a path with a space, and a program beside it."""
-    library()
     folder = shutil.copytree(build.FOLDER, tmp_path / "my packages/ape/native")
     shutil.copy(ape.__file__, folder.parent)
     monkeypatch.setattr(build, "FOLDER", folder)

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from ape.native import build
-from tests.native.test_headers import CUDA, library, need
+from tests.native.test_headers import CUDA, need
 from tests.support.process import ROOT, run_python
 
 pytestmark = pytest.mark.skipif(not build.IS_SUPPORTED, reason="libape needs Linux")
@@ -30,7 +30,6 @@ def example(request, tmp_path_factory):
     need(*TOOLS[request.param])
     if not (CUDA / "include/cuda_runtime.h").exists():
         pytest.skip("the CUDA toolkit is not installed")
-    library()
     [(*steps, program)] = [x.splitlines() for x in COMMANDS if re.search(rf"examples/{request.param}\b", x)]
     folder = tmp_path_factory.mktemp(request.param)
     (folder / "examples").symlink_to(ROOT / "examples")

@@ -78,13 +78,6 @@ int main() {}
 """
 
 
-def library():
-    """Build the library in place, unless that is done, and return it."""
-    if not build.is_current():
-        build.build()
-    return build.LIBRARY
-
-
 def need(*programs):
     for program in programs:
         if not shutil.which(program):
@@ -115,7 +108,7 @@ def test_every_declared_function_links(tmp_path, language):
     assert {"apeCreate", "apeGetLastError", "apeZgemmStridedBatched", "apeGemmInt16"} <= set(names)
     table = ", ".join(f"(Function){name}" for name in names)
     source = f"#include <ape.h>\ntypedef void (*Function)(void);\nFunction all[] = {{{table}}};\n"
-    folder = library().parent
+    folder = build.LIBRARY.parent
     flags = f"-L{folder}", f"-Wl,-rpath,{folder}", "-lape"
     subprocess.run([compiled(tmp_path, language, source, "int main(void) { return 0; }\n", flags=flags)], check=True)
 
@@ -133,7 +126,7 @@ def test_it_stands_beside_cudas_headers(tmp_path, language, header, order):
 
 def test_the_originals_programs_compile_and_link(tmp_path):
     others = '#include "ape.hpp"\n', 'extern "C" {\n#include "ape.h"\n}\n'
-    compiled(tmp_path, "cpp", ORIGINAL, *others, flags=[library()])
+    compiled(tmp_path, "cpp", ORIGINAL, *others, flags=[build.LIBRARY])
 
 
 @pytest.mark.parametrize(
