@@ -92,6 +92,7 @@ class Problem(Operation):
     prepared: Pieces | None = None
     epilogue: Epilogue | None = None  # with one, `c` is the residual, and an integer result saturates
     symmetric: bool = False  # whether b is a's transpose. Engines then owe only the lower triangle, and take no `c`.
+    conjugates: tuple[bool, bool] = (False, False)  # whether a, and b, is read as its conjugate. A real one never is.
 
     @property
     @abstractmethod

@@ -42,7 +42,8 @@ class Product(Problem):
     def with_k(self, k: int) -> Self:
         """The product of the first `k` terms. With none, out = beta * c, and neither operand is read."""
         a, b = self.a._replace(shape=(*self.batch, self.m, k)), self.b._replace(shape=(*self.batch, k, self.n))
-        return replace(self, a=a, b=b, prepared=None, symmetric=False)
+        conjugates = self.conjugates if k else (False, False)
+        return replace(self, a=a, b=b, prepared=None, symmetric=False, conjugates=conjugates)
 
     def part(self, origin: Shape, shape: Shape) -> tuple[Self, int, int]:
         *batch, i, j = origin

@@ -3,12 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ape.algos import NATIVE, Algo, AnyRecipe, IntegerRecipe, Recipe, ResidueRecipe
+from ape.arrays import Geometry
 from ape.epilogue import Finish
 from ape.formats import Floats
 from ape.problem import ADDENDS, Convolution, Operands, Outcome, Problem, Product, Sliding, Transposed
@@ -23,6 +25,10 @@ _RESULT_BYTES = 64
 _UNBOUNDED_RESULT_BYTES = 256  # where the entries are Python's integers
 
 
+def _values(x: Geometry, address: int, is_conjugated: bool) -> NDArray[Any]:
+    return np.broadcast_to(x.distinct().at(address).conj(), x.shape) if is_conjugated else x.at(address)
+
+
 @dataclass(frozen=True)
 class _Matrices:
     """A step that runs `product` on the caller's memory."""
@@ -34,7 +40,8 @@ class _Matrices:
 
     def run(self, operands: Operands, log: list[Outcome] | None) -> None:
         problem = self.problem
-        a, b, out = problem.a.at(operands.a), problem.b.at(operands.b), problem.out.at(operands.out)
+        a, b = map(_values, (problem.a, problem.b), (operands.a, operands.b), problem.conjugates)
+        out = problem.out.at(operands.out)
         addends = {name: x.at(getattr(operands, name)) for name in ADDENDS if (x := getattr(problem, name))}
         finish = Finish(out, *operands.scalars(problem.is_exact), epilogue=problem.epilogue, **addends)
         reuses_b = problem.prepared == (NAME, self.split)
@@ -144,7 +151,9 @@ _LOWERINGS: dict[tuple[str, str], Callable[[Any, Any], _Matrices]] = {
 
 
 def step(problem: Problem, recipe: AnyRecipe) -> _Matrices:
-    return _LOWERINGS[problem.kind, recipe.kind](problem, recipe)
+    found = _LOWERINGS[problem.kind, recipe.kind](problem, recipe)
+    conjugated = sum(x.distinct().nbytes for x in compress((problem.a, problem.b), problem.conjugates))
+    return replace(found, workspace=found.workspace + conjugated)
 
 
 def mirror(problem: Problem) -> _Matrices:

@@ -28,6 +28,7 @@ _TAKE_AN_EPILOGUE = ("apply_epilogue", "packed", "half_packed", "streamed", "dot
 _WITH_INTEGER_SCALARS = tuple(f"integer_{x}" if x in ("alpha", "beta") else x for x in Arguments.OPERANDS)
 
 _Batch = Annotated[tuple[int, ...], BATCH_AXES]
+_Conjugates = Annotated[tuple[int, ...], 2]  # whether A, and B, is read as its conjugate
 
 
 def type_code(x: Geometry | np.dtype | None) -> int:
@@ -111,8 +112,14 @@ class ResultArgs(Arguments):
 
 
 @dataclass(frozen=True, kw_only=True)
+class CopyArgs(ResultArgs):
+    is_conjugated: bool
+
+
+@dataclass(frozen=True, kw_only=True)
 class ExpandArgs(ResultArgs):
     is_transposed: bool
+    conjugates: _Conjugates
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -209,6 +216,7 @@ class ResidueArgs(PackedArgs):
     sample_spacing: int = 1  # between the steps of k that a lower bound takes
     piece: int = 0  # whose product cuBLAS's sums are. The pieces of residues come before those of magnitudes.
     continues: bool = False  # whether they add to those of an earlier slice of k
+    conjugates: _Conjugates = (False, False)
 
 
 @dataclass(frozen=True, kw_only=True)

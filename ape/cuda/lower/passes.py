@@ -5,7 +5,7 @@ import numpy as np
 from ape.algos import AnyRecipe
 from ape.arrays import Geometry, ceil_div
 from ape.costs import Card
-from ape.cuda.lower.arguments import EpilogueArgs, PlanesArgs, ResultArgs, with_epilogue
+from ape.cuda.lower.arguments import CopyArgs, EpilogueArgs, PlanesArgs, with_epilogue
 from ape.cuda.lower.main_loops import UNKNOWN, Draft, MainLoops
 from ape.cuda.runtime import Arena, Kernel, Launch, Program, Ref, rebound
 from ape.cuda.runtime.program import ONE, Rebound
@@ -28,22 +28,33 @@ _ADD_THREADS = 128
 
 
 def copy_kernel(dtype: np.dtype) -> Kernel:
-    return Kernel.of("scaled_copy", ResultArgs, ELEMENT=_ELEMENTS[dtype])
+    return Kernel.of("scaled_copy", CopyArgs, ELEMENT=_ELEMENTS[dtype])
 
 
 KERNELS = (copy_kernel(FLOAT16), copy_kernel(FLOAT32), with_epilogue(APPLY_EPILOGUE))
 
 
-def scaled_copy(card: Card, source: Geometry | None, target: Geometry) -> Launch:
+def dense(x: Geometry, dtype: np.dtype, is_column_major: bool) -> Geometry:
+    """Return the geometry of a copy of `x` with no gaps."""
+    if is_column_major:
+        return Geometry.dense(x.transposed().shape, dtype, x.device).transposed()
+    return Geometry.dense(x.shape, dtype, x.device)
+
+
+def scaled_copy(card: Card, source: Geometry | None, target: Geometry, is_conjugated: bool = False) -> Launch:
     """Return the launch that sets out = beta * c, or zeros."""
     if target.is_column_major:  # threads run along the last axis
         source, target = source and source.transposed(), target.transposed()
     blocks = min(ceil_div(target.size, _THREADS), 32 * card.sms)
-    return ResultArgs.of_result(source, target).launch(copy_kernel(target.dtype), (blocks, 1), _THREADS)
+    args = CopyArgs.of_result(source, target, is_conjugated=is_conjugated)
+    return args.launch(copy_kernel(target.dtype), (blocks, 1), _THREADS)
 
 
-def copy(card: Card, source: Geometry, at: Ref, target: Geometry, to: Ref, scale: Ref = ONE) -> Rebound:
-    return Rebound({"c": at, "out": to, "beta": scale}, (scaled_copy(card, source, target),), unless_in_place=True)
+def copy(
+    card: Card, source: Geometry, at: Ref, target: Geometry, to: Ref, scale: Ref = ONE, is_conjugated: bool = False
+) -> Rebound:
+    launch = scaled_copy(card, source, target, is_conjugated)
+    return Rebound({"c": at, "out": to, "beta": scale}, (launch,), unless_in_place=True)
 
 
 def apply_epilogue(card: Card, problem: Problem, sums: int | None) -> Launch:

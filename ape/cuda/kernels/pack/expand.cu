@@ -2,6 +2,8 @@
 //
 // Each value x + iy becomes the block [[x, y], [-y, x]]. `out` has one pair of floats for each value, and the block's
 // other pair lies half its row stride on. With `is_transposed`, all of this is transposed.
+//
+// Conjugates  B's negates y. A's negates the block's second row, which is all that A's imaginary parts multiply.
 #include "common/elements.cuh"
 #include "common/arguments.cuh"
 
@@ -21,9 +23,11 @@ extern "C" __global__ void __launch_bounds__(256) expand(KERNEL_ARGUMENTS) {
     }
     UNROLLED for (int t = 0; t < AHEAD; ++t, to += args.out.row) {
       if (i + t >= m) break;
-      const float x = values[t].real, y = args.is_transposed ? -values[t].imaginary : values[t].imaginary;
-      *(float2 *)to = {x, y};
-      *(float2 *)(to + args.out.row / 2) = {-y, x};
+      const float x = values[t].real;
+      const float y = args.conjugates[1] ? -values[t].imaginary : values[t].imaginary;
+      const float2 second = args.conjugates[0] ? float2{y, -x} : float2{-y, x};
+      *(float2 *)to = {x, args.is_transposed ? second.x : y};
+      *(float2 *)(to + args.out.row / 2) = {args.is_transposed ? y : second.x, second.y};
     }
   }
 }

@@ -1,7 +1,7 @@
 // out = beta * c, or zeros without a `c`, at any strides. With beta = 1 it copies the bits.
 //
 // Parameters  ELEMENT, the type of `out`, to which `c` is cast. u16 stands for either 16-bit float, and is never
-//             scaled. A complex number is scaled part by part.
+//             scaled. A complex number is scaled part by part, and conjugated if the arguments say so.
 #include "common/elements.cuh"
 #include "common/arguments.cuh"
 
@@ -12,6 +12,7 @@ template <class Real> DEVICE void load(Real &value, const char *from, const Args
 
 template <class Real> DEVICE void load(Complex<Real> &value, const char *from, const Args &args, double beta) {
   value = load_complex<Real>(from, args.c_type);
+  if (args.is_conjugated) value.imaginary = -value.imaginary;
   if (beta != 1) value = {value.real * (Real)beta, value.imaginary * (Real)beta};
 }
 

@@ -1,6 +1,7 @@
 // Rounds the scaled rows to 64-bit integers, and writes their residues and their magnitudes, a byte for each value.
 //
 // Complex     With s * s = -1 modulo p, x + iy has the residues x + sy and x - sy, and each multiplies by itself.
+//             A conjugate's y is negated as it is read. The scans do not depend on signs.
 // Grid        x for each ROWS rows by LINES lines, and y for the operand. Eight threads share a row's line.
 // Parameters  Those of residues.cuh; MAGNITUDE_LIMIT, the largest byte of magnitude.
 #include "residues/residues.cuh"
@@ -11,7 +12,7 @@ constexpr int RUN = 8;  // values, for each thread and line
 
 using Integers = i64[PARTS][RUN];
 
-DEVICE void load_run(Integers &integers, const char *from, i64 stride, int count, int exponent) {
+DEVICE void load_run(Integers &integers, const char *from, i64 stride, int count, int exponent, u32 imaginary_sign) {
   double values[RUN * PARTS];
   if (stride == 8 * PARTS && (u64)from % 16 == 0 && count >= RUN) {
     UNROLLED for (int i = 0; i < RUN * PARTS / 2; ++i)
@@ -20,8 +21,10 @@ DEVICE void load_run(Integers &integers, const char *from, i64 stride, int count
     UNROLLED for (int i = 0; i < RUN * PARTS; ++i)
       values[i] = i / PARTS < count ? ((const double *)(from + i / PARTS * stride))[i % PARTS] : 0;
   }
-  UNROLLED for (int i = 0; i < RUN * PARTS; ++i)
-    integers[i % PARTS][i / PARTS] = __double2ll_rn(times_two_to(values[i], exponent));
+  UNROLLED for (int i = 0; i < RUN * PARTS; ++i) {
+    const double value = i % PARTS ? flipped(values[i], imaginary_sign) : values[i];
+    integers[i % PARTS][i / PARTS] = __double2ll_rn(times_two_to(value, exponent));
+  }
 }
 
 DEVICE u32 weighted_bytes(i64 x, const u32 (&powers)[2], u32 offset) {
@@ -44,12 +47,14 @@ extern "C" __global__ void __launch_bounds__(256) pack_residues(KERNEL_ARGUMENTS
   const RowScan &scan = scans_of<RowScan>(call, x, matrix)[row];
   const int exponent = scan.exponent;
   const int shift = scan.shift;
+  const u32 imaginary_sign = args.conjugates[blockIdx.y + args.first_side] ? SIGN_BIT : 0;
   const char *from = (&x == &args.a ? call.a : call.b) + offset_of(args, x.strides, matrix, row, 0);
   const int within = threadIdx.x % 8 * RUN ^ (args.swizzle ? row / 2 % 4 * 16 : 0);
   ROLLED for (int line = first_line; line < first_line + LINES; ++line) {
     const int first = line * LINE_BYTES + threadIdx.x % 8 * RUN;
     Integers integers;
-    load_run(integers, from + first * x.strides.column, x.strides.column, row < x.rows ? args.k - first : 0, exponent);
+    load_run(integers, from + first * x.strides.column, x.strides.column, row < x.rows ? args.k - first : 0, exponent,
+             imaginary_sign);
     char *to = pieces_of(call, x, matrix) + row * x.row_bytes + line * x.line_bytes + within;
     UNROLLED for (int q = 0; q < MODULUS_COUNT; ++q) {
       const Modulus modulus = moduli[q];

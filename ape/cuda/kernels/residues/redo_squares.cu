@@ -2,7 +2,8 @@
 //
 // Tiles       A block takes SIDE x SIDE sums, and each warp 64 x 32. Two stages of DEPTH values of k are copied in
 //             turn.
-// Complex     As a real product of m by 2n by 2k, in which each value of B is a block of four.
+// Complex     As a real product of m by 2n by 2k, in which each value of B is a block of four. Its signs are
+//             those of expand.cu, and so include both conjugates.
 // Parameters  Those of residues.cuh.
 #include "common/doubles.cuh"
 #include "residues/residues.cuh"
@@ -46,11 +47,17 @@ template <bool IS_B> struct Loader {
   }
 };
 
+// The sign of the part of B that multiplies this part of A, for this part of the result.
+DEVICE u32 sign_in_block(const Args &args, bool of_a, bool of_result) {
+  const bool of_b = of_a != of_result;
+  return (of_a && of_b) ^ (of_a && args.conjugates[0]) ^ (of_b && args.conjugates[1]) ? SIGN_BIT : 0;
+}
+
 DEVICE void redo_tile(const Call &call, const Args &args, Stage *stages, int matrix, int first_row, int first_column) {
   const int lane = threadIdx.x % 32;
   const int row = threadIdx.x / 128 * 64 + lane / 4;
   const int column = threadIdx.x / 32 % 4 * 32;
-  const int sign = PARTS == 2 && lane / 4 % 2 == 0 && lane % 2 ? 1 << 31 : 0;  // of the imaginary part, in a real sum
+  const u32 sign = PARTS == 2 ? sign_in_block(args, lane % 2, lane / 4 % 2) : 0;
   Loader<false> of_a(call, args, matrix, first_row);
   Loader<true> of_b(call, args, matrix, first_column);
   double sums[4][4][4] = {};
@@ -64,10 +71,8 @@ DEVICE void redo_tile(const Call &call, const Args &args, Stage *stages, int mat
     k_left -= DEPTH;
     UNROLLED for (int step = 0; step < DEPTH; step += 4) {
       double b[4];
-      UNROLLED for (int j = 0; j < 4; ++j) {
-        b[j] = stages[at][1][column + 8 * j + lane / 4][step + lane % 4];
-        b[j] = __hiloint2double(__double2hiint(b[j]) ^ sign, __double2loint(b[j]));
-      }
+      UNROLLED for (int j = 0; j < 4; ++j)
+        b[j] = flipped(stages[at][1][column + 8 * j + lane / 4][step + lane % 4], sign);
       UNROLLED for (int i = 0; i < 4; ++i) {
         const double a[] = {stages[at][0][row + 16 * i][step + lane % 4],
                             stages[at][0][row + 16 * i + 8][step + lane % 4]};
@@ -83,8 +88,9 @@ DEVICE void redo_tile(const Call &call, const Args &args, Stage *stages, int mat
   UNROLLED for (int s = 0; s < 64; ++s) {
     const int i = first_row + row + s / 16 * 16 + s / 2 % 2 * 8;
     const int j = first_column + column + s / 4 % 4 * 8 + lane % 4 * 2 + s % 2;
-    if (i < args.m && j / PARTS < args.n)
-      result.store(i, j / PARTS, s % PARTS, call.alpha.real * sums[s / 16][s / 4 % 4][s % 4]);
+    double sum = sums[s / 16][s / 4 % 4][s % 4];
+    if (PARTS == 2) sum += 0.;  // or the conjugates' signs, on the zeros that pad k, would decide whether a -0 lasts
+    if (i < args.m && j / PARTS < args.n) result.store(i, j / PARTS, s % PARTS, call.alpha.real * sum);
   }
 }
 

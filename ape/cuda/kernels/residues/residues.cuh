@@ -106,6 +106,11 @@ struct Word {
   }
 };
 
+constexpr u32 SIGN_BIT = 1u << 31;
+
+// -x if `sign` is SIGN_BIT, and x if it is 0.
+DEVICE double flipped(double x, u32 sign) { return __hiloint2double(__double2hiint(x) ^ sign, __double2loint(x)); }
+
 DEVICE double two_to(int exponent) { return __hiloint2double(1023 + exponent << 20, 0); }
 
 // x * 2^exponent, for an exponent from -2044 to 2046. Only the second step can round, unless the result is 0 either

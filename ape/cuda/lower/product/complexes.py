@@ -1,7 +1,7 @@
 """A complex product as a real one of m by 2n by 2k.
 
 With real and imaginary parts side by side, A and the result already are real matrices. B is expanded, each value to a
-block of four, as in the 1m method of BLIS.
+block of four, as in the 1m method of BLIS. Conjugating either operand only changes signs in those blocks.
 """
 
 from dataclasses import replace
@@ -43,7 +43,8 @@ def _real_problem(problem: Product) -> Product:
     a, out = (_real(x if _has_parts_in_rows(x) else _row_major(x)) for x in (problem.a, problem.out))
     b = problem.b
     b = _real(_row_major(b.transposed(), 2)).transposed() if b.is_column_major else _real(_row_major(b, 2))
-    return replace(problem, a=a, b=b, out=out, whole_n=2 * problem.whole_n, prepared=None, symmetric=False)
+    real = replace(problem, a=a, b=b, out=out, whole_n=2 * problem.whole_n)
+    return replace(real, prepared=None, symmetric=False, conjugates=(False, False))
 
 
 def _once(x: Geometry, like: Geometry) -> Geometry:
@@ -51,12 +52,12 @@ def _once(x: Geometry, like: Geometry) -> Geometry:
     return x._replace(shape=(*like.distinct().shape[:-2], *x.shape[-2:]))
 
 
-def _expand(card: Card, b: Geometry) -> tuple[Launch, int]:
+def _expand(card: Card, b: Geometry, conjugates: tuple[bool, bool]) -> tuple[Launch, int]:
     """Return the launch, and the bytes that it fills."""
     source = _once(b.transposed() if b.is_column_major else b, b)
     rows = _row_major(source, 2)
     pairs = rows._replace(shape=source.shape, strides=(*rows.strides[:-2], 2 * rows.strides[-2], rows.strides[-1]))
-    args = ExpandArgs.of_result(source, pairs, is_transposed=b.is_column_major)
+    args = ExpandArgs.of_result(source, pairs, is_transposed=b.is_column_major, conjugates=conjugates)
     return args.launch(_EXPAND, (min(ceil_div(source.size, 4 * _THREADS), 64 * card.sms), 1), _THREADS), rows.nbytes
 
 
@@ -68,7 +69,7 @@ def draft(problem: Product, recipe: Recipe, card: Card, loops: MainLoops) -> Dra
 
 def _around(real: Program, problem: Product, card: Card) -> Program:
     """The real product's workspace comes first, and then the copies."""
-    (expand, n_bytes), arena = _expand(card, problem.b), Arena(real.workspace)
+    (expand, n_bytes), arena = _expand(card, problem.b, problem.conjugates), Arena(real.workspace)
     places = {"b": in_workspace(arena.take(n_bytes))}
     before, after = [rebound(expand, c=Ref("b"), out=places["b"])], []
     if not _has_parts_in_rows(problem.a):

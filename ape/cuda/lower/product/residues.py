@@ -77,7 +77,9 @@ def _on_operands(name: str, scheme: ResidueScheme, args: ResidueArgs, sides: lis
 def _arguments(problem: Product, scheme: ResidueScheme, a: Operand, b: Operand, is_swizzled: bool) -> ResidueArgs:
     sizes = {"k": problem.k, "lines": round_up(problem.k, STEP) // LINE_BYTES, "triangular": is_triangular(problem)}
     allowed = tolerance(scheme.parts * problem.k)
-    return ResidueArgs.of(problem, a=a, b=b, swizzle=is_swizzled, tolerance=allowed, **sizes)
+    return ResidueArgs.of(
+        problem, a=a, b=b, swizzle=is_swizzled, tolerance=allowed, conjugates=problem.conjugates, **sizes
+    )
 
 
 def presplit(problem: Product, recipe: ResidueRecipe, loops: MainLoops) -> Program:
