@@ -36,5 +36,6 @@ def calls_cublas(problem: Problem, recipe: AnyRecipe, loops: MainLoops) -> bool:
 
 def lower(problem: Problem, recipe: AnyRecipe, card: Card, loops: MainLoops) -> Draft:
     if scaled_sum.is_needed(problem):
-        return scaled_sum.after(problem, partial(lower, recipe=recipe, card=card, loops=loops), card)
+        keeps_order = recipe is NATIVE and any(problem.conjugates)  # which decides what cuBLAS can conjugate
+        return scaled_sum.after(problem, partial(lower, recipe=recipe, card=card, loops=loops), card, keeps_order)
     return _LOWERINGS[problem.kind, recipe.kind](problem, recipe, card, loops)

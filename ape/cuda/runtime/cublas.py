@@ -115,6 +115,7 @@ class Matrix(NamedTuple):
     transposed: bool
     leading: int
     batch_stride: int = 0
+    conjugated: bool = False  # only of an operand whose `transposed` differs from the result's
 
 
 @dataclass(frozen=True)

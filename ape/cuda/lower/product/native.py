@@ -1,6 +1,8 @@
 """The vendor's own GEMM on operands of any stride, or plain sums of ours where that would break the contract."""
 
+from collections.abc import Sequence
 from functools import partial
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -18,22 +20,22 @@ from ape.formats import BFLOAT16, DOUBLES, FLOAT16, FLOAT32, FLOAT64
 from ape.problem import Product
 
 _FORMATS = {FLOAT16: "fp16", BFLOAT16: "bf16"}
+_ORDERS = (False, True)  # as `Matrix.transposed` has them: row-major, and column-major
 
 
-def _as_blas_matrix(x: Geometry) -> cublas.Matrix | None:
-    """How cuBLAS can address `x`, if it can."""
+def _as_blas_matrix(x: Geometry, dtype: np.dtype, transposed: bool) -> cublas.Matrix | None:
+    """How cuBLAS can address `x` in this type and order, if it can. With a side of 1, both orders may serve."""
+    x = x.transposed() if transposed else x
     *batch, rows, columns = x.shape
-    if any(stride % x.dtype.itemsize for stride in x.strides):
+    if x.dtype != dtype or any(stride % x.dtype.itemsize for stride in x.strides):
         return None
     *batch_strides, row_stride, column_stride = (stride // x.dtype.itemsize for stride in x.strides)
     batch_stride = batch_strides[-1] if batch else 0
     if batch_stride < 0 or any(batch_strides[i] != batch_strides[i + 1] * batch[i + 1] for i in range(len(batch) - 1)):
         return None
-    readings = ((False, rows, row_stride, columns, column_stride), (True, columns, column_stride, rows, row_stride))
-    for transposed, outer, outer_stride, inner, inner_stride in readings:
-        leading = outer_stride if outer > 1 else inner
-        if (inner_stride == 1 or inner == 1) and inner <= leading <= cublas.MAX_DIMENSION:
-            return cublas.Matrix(transposed, leading, batch_stride)
+    leading = row_stride if rows > 1 else columns
+    if (column_stride == 1 or columns == 1) and columns <= leading <= cublas.MAX_DIMENSION:
+        return cublas.Matrix(transposed, leading, batch_stride)
     return None
 
 
@@ -45,11 +47,33 @@ class _Place(NamedTuple):
     address: Ref
 
     @classmethod
-    def of(cls, x: Geometry, name: str, dtype: np.dtype, arena: Arena, is_apart: bool = False) -> "_Place":
-        if not is_apart and x.dtype == dtype and (matrix := _as_blas_matrix(x)):
-            return cls(x, matrix, Ref(name))
-        dense = Geometry.dense(x.shape, dtype, x.device)
-        return cls.of(dense, name, dtype, arena)._replace(address=in_workspace(arena.take(dense.nbytes)))
+    def of(
+        cls, x: Geometry, name: str, dtype: np.dtype, arena: Arena, orders: Sequence[bool], of_a_copy: bool = False
+    ) -> "_Place":
+        """Take `x` where it is, in the first of these orders that serves, or else a copy. True is column-major."""
+        for transposed in orders:
+            if matrix := _as_blas_matrix(x, dtype, transposed):
+                return cls(x, matrix, Ref(name))
+        dense = passes.dense(x, dtype, of_a_copy)
+        return cls.of(dense, name, dtype, arena, [of_a_copy])._replace(address=in_workspace(arena.take(dense.nbytes)))
+
+    @classmethod
+    def of_conjugate(cls, x: Geometry, name: str, dtype: np.dtype, arena: Arena, of_result: bool) -> "_Place":
+        """cuBLAS conjugates only an operand whose order is not the result's. Any other is conjugated by its copy."""
+        place = cls.of(x, name, dtype, arena, [not of_result], x.is_column_major)
+        return place._replace(matrix=place.matrix._replace(conjugated=place.address == Ref(name)))
+
+
+def _conjugated_copies(problem: Product, of_result: bool) -> list[int]:
+    """Return the bytes of each operand that cuBLAS cannot conjugate, for a result in this order."""
+    conjugated = compress((problem.a, problem.b), problem.conjugates)
+    return [x.nbytes for x in conjugated if not _as_blas_matrix(x, problem.dtype, not of_result)]
+
+
+def _order_of_result(problem: Product) -> bool:
+    """Whether cuBLAS takes `out` as column-major. Where it has the choice, that spares the most copying."""
+    orders = [order for order in _ORDERS if _as_blas_matrix(problem.out, problem.dtype, order)]
+    return min(orders, key=lambda order: sum(_conjugated_copies(problem, order)), default=False)
 
 
 def _finishes_apart(problem: Product) -> bool:
@@ -73,8 +97,14 @@ def _program(problem: Product, card: Card) -> Program:
     is_apart = _finishes_apart(problem)
     sums = FLOAT32 if is_apart and not problem.is_complex else problem.dtype
     arena = Arena(scratch_bytes := cublas.scratch_bytes(problem.low_workspace))
-    a, b = _Place.of(problem.a, "a", inputs, arena), _Place.of(problem.b, "b", inputs, arena)
-    out = _Place.of(problem.out, "out", sums, arena, is_apart)
+    order, conjugates = _order_of_result(problem), dict(zip("ab", problem.conjugates, strict=True))
+    a, b = (
+        _Place.of_conjugate(x, name, inputs, arena, order)
+        if conjugates[name]
+        else _Place.of(x, name, inputs, arena, _ORDERS)
+        for name, x in (("a", problem.a), ("b", problem.b))
+    )
+    out = _Place.of(problem.out, "out", sums, arena, [] if is_apart else [order], order and any(problem.conjugates))
     name = _FORMATS.get(inputs, inputs.name)
     types = cublas.types_for(f"{name} to {name}" if sums.itemsize == 2 else name)
     gemm = cublas.Gemm(*types, problem.m, problem.n, problem.k, a.matrix, b.matrix, out.matrix, problem.matrices)
@@ -85,7 +115,8 @@ def _program(problem: Product, card: Card) -> Program:
     if problem.c and not is_apart:
         copied["c"] = out
     steps: list[Step] = [
-        passes.copy(card, getattr(problem, name), Ref(name), x.geometry, x.address) for name, x in copied.items()
+        passes.copy(card, getattr(problem, name), Ref(name), x.geometry, x.address, ONE, conjugates.get(name, False))
+        for name, x in copied.items()
     ]
     bindings = {name: x.address for name, x in moved.items()} | ({"alpha": ONE, "beta": ZERO} if is_apart else {})
     steps.append(rebound(multiply, **bindings) if bindings else multiply)
@@ -98,11 +129,12 @@ def _program(problem: Product, card: Card) -> Program:
 
 
 def _estimate(problem: Product, card: Card) -> Estimate:
-    """Return the time with the casts before cuBLAS and the epilogue after it, which are passes over memory."""
+    """Return the time with the passes over memory: casts and conjugates before cuBLAS, and the epilogue after it."""
     a, b = problem.a, problem.b
     is_narrow = a.dtype == b.dtype and a.dtype.itemsize == 2
     casts = [x.size for x in (a, b) if x.dtype.itemsize == 2 and not is_narrow]
     finished = [problem.out.size] if _finishes_apart(problem) else []
     gemm = costs.dgemm if problem.dtype in DOUBLES else costs.hgemm if is_narrow else costs.sgemm
-    seconds = gemm(card.rates, problem) + costs.passes(card.rates, casts, finished)
-    return Estimate(seconds, len(casts + finished), gemms=1)
+    copied = [n_bytes // FLOAT32.itemsize for n_bytes in _conjugated_copies(problem, _order_of_result(problem))]
+    seconds = gemm(card.rates, problem) + costs.passes(card.rates, casts, copied + finished)
+    return Estimate(seconds, len(casts + copied + finished), gemms=1)

@@ -7,6 +7,7 @@ import numpy as np
 
 from ape.arrays import Geometry, ceil_div
 from ape.costs import Card
+from ape.cuda.lower import passes
 from ape.cuda.lower.arguments import ResultArgs, Strides
 from ape.cuda.lower.main_loops import Draft
 from ape.cuda.runtime import Arena, Kernel, Program, Ref, Step, in_workspace, rebound
@@ -45,10 +46,13 @@ def is_needed(problem: Problem) -> bool:
     return is_complex and (problem.rotates or problem.c is not None)
 
 
-def after(problem: Problem, lower: Callable[[Problem], Draft], card: Card) -> Draft:
-    """Return the product, which applies the size of alpha, and then the sum, which applies the rest."""
+def after(problem: Problem, lower: Callable[[Problem], Draft], card: Card, keeps_order: bool) -> Draft:
+    """Return the product, which applies the size of alpha, and then the sum, which applies the rest.
+
+    With a `c`, the product goes to a temporary. That is row-major, unless it `keeps_order` from `out`.
+    """
     out = problem.out
-    target = Geometry.dense(out.shape, out.dtype, out.device) if problem.c else out
+    target = passes.dense(out, out.dtype, keeps_order and out.is_column_major) if problem.c else out
     product = lower(replace(problem, c=None, out=target, rotates=False))
 
     def program() -> Program:
