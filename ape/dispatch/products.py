@@ -49,8 +49,12 @@ def planned(
     grad_at: Any = None,
     residual: Any = None,
     limit: int = sys.maxsize,
+    conjugates: tuple[bool, bool] = (False, False),
 ) -> PlannedCall:
-    """Check the arguments, and plan the product. `limit` may lower the workspace limit."""
+    """Check the arguments, and plan the product. `limit` may lower the workspace limit.
+
+    `conjugates` says whether to multiply the conjugate of `a`, and that of `b`.
+    """
     a, b, c, out = views
     algo, engine, pieces, contents = checks.algo_option(algo), checks.engine_option(engine), None, 0
     if isinstance(b, Prepared):
@@ -77,7 +81,7 @@ def planned(
     transposes = checks.flag(trans_a, "trans_a"), checks.flag(trans_b, "trans_b")
     options = algo, engine, out_dtype, checks.flag(batch_invariant, "batch_invariant"), epilogue, pieces
     bounds = _bound(alpha), _bound(beta), type(alpha) is complex
-    request = Request._make((signature, *geometries, *transposes, *bounds, *options, settings.override))
+    request = Request._make((signature, *geometries, *transposes, *bounds, *options, settings.override, conjugates))
     maker = None if out else a.framework
     plan, result = checked_plan(problem_for, maker, min(settings.workspace_limit, limit), request)
     arrays = {"a": a, "b": b, "c": c, "out": out, "bias": bias, "grad_at": grad_at}

@@ -38,6 +38,7 @@ class Request(NamedTuple):
     epilogue: Epilogue | None
     prepared: Pieces | None
     override: Override | None
+    conjugates: tuple[bool, bool] = (False, False)  # of a, and of b
 
     @property
     def addends(self) -> dict[str, Geometry]:
@@ -66,6 +67,9 @@ def problem_for(request: Request) -> tuple[Product, Geometry]:
     a, b, (out, *flattened) = shapes.as_matrices(a, b, [request.out or result, *given_addends])
     addends = dict(zip(request.addends, flattened, strict=True))
     epilogue = request.epilogue and replace(request.epilogue, bias=addends.get("bias"), grad_at=addends.get("grad_at"))
+    of_a, of_b = (
+        asked and x.dtype.kind == "c" and a.shape[-1] > 0 for asked, x in zip(request.conjugates, (a, b), strict=True)
+    )
     problem = Product(
         a,
         b,
@@ -77,10 +81,11 @@ def problem_for(request: Request) -> tuple[Product, Geometry]:
         attenuates=request.alpha_bound < 1,
         rotates=request.rotates,
         batch_invariant=request.batch_invariant and not is_integer(dtype),  # integers always are
-        prepared=request.prepared,
+        prepared=None if of_b else request.prepared,  # the pieces are those of b itself
         override=request.override,
         epilogue=epilogue,
-        symmetric=request.signature.symmetric and a.shape[-1] > 0,
+        symmetric=request.signature.symmetric and a.shape[-1] > 0 and not (of_a or of_b),
+        conjugates=(of_a, of_b),
     )
     if not request.alpha_bound:
         problem = problem.with_k(0)
