@@ -31,6 +31,7 @@ _LONGEST_SIDE = 1024
 _SQUARES = (1, 2, 4, 8, 16, 32, 48, 64, 100, 128, 192, 256, 384, 512, 768, 1000, 1024)
 _VECTOR_LENGTHS = (16, 256, 1024)
 _OTHER_TYPES, _THEIR_SQUARES = ("float16", "float64", "complex64"), (4, 16, 64, 256)
+_OTHER_TARGET = 0.85
 _RANDOM_SHAPES = 60
 _NEW_SHAPES, _LONGEST_NEW_SIDE, _FIRST_CALL = 400, 4096, 0.7e-3
 _ROUNDS = 5
@@ -75,13 +76,13 @@ def measure(shape: Shape, peer: Peer, place: Place) -> Result:
 
 
 def _in_another_type(name: str, n: int, place: Place) -> Line:
-    """Time a square in a type other than float32. It goes to cuBLAS, so there is no target."""
+    """Time a square in a type other than float32. It goes to cuBLAS, so the most that ape can do is to add little."""
     a, b = Setting(place).normal(2, n, n, dtype=getattr(torch, name))
     steps, exact = (partial(ape.matmul, a, b), partial(torch.mm, a, b)), a.cdouble() @ b.cdouble()
     error, peer_error = (relative_error(step().cdouble(), exact) for step in steps)
     ours, theirs = _race(steps, place)
     row = compared((ours, theirs), (error, peer_error), error <= 4 * torch.finfo(a.dtype).eps * n**0.5, group=name, n=n)
-    return Line(None, f"{name}, against torch.mm, n = {n}: {theirs / ours:.2f}x", row)
+    return Line(theirs / ours >= _OTHER_TARGET, f"{name}, against torch.mm, n = {n}: {theirs / ours:.2f}x", row)
 
 
 def _at_new_shapes(place: Place) -> Line:

@@ -4,6 +4,7 @@ import gc
 import json
 import math
 import re
+import shutil
 import weakref
 
 import pytest
@@ -44,7 +45,7 @@ def test_the_calls_benchmark_checks_every_shape_against_both_peers():
     assert all(f"{peer}: geometric mean" in output for peer in ("torch.mm", "numpy.matmul"))
     assert all(f"{name}, against torch.mm" in output for name in ("float16", "float64", "complex64"))
     assert "the first call at a new shape" in output
-    assert output.splitlines()[-1].startswith("5 rows")
+    assert output.splitlines()[-1].startswith(f"{5 + 3 * 4} rows")
 
 
 def test_the_programs_benchmark_runs_every_group():
@@ -154,3 +155,11 @@ def test_a_folder_that_cannot_be_made_is_refused_before_measuring(tmp_path):
     output = python("-m", "benchmarks.integers", "--tiny", "--out", tmp_path / "file", status=1)
     assert "File exists" in output
     assert "exact" not in output
+
+
+@pytest.mark.gpu
+def test_the_benchmark_of_a_c_program():
+    if not shutil.which("nvcc"):
+        pytest.skip("nvcc is not installed")
+    output = python("-m", "benchmarks.from_c", "--tiny")
+    assert (output.count("gemm "), output.count("the host's time"), output.count("the first call")) == (5, 5, 1)
