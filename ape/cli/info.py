@@ -14,7 +14,7 @@ from ape.planner import tuning
 from ape.planner.choice import ENGINES
 
 _CUPY = ("cupy", "cupy-cuda12x", "cupy-cuda13x")
-_DISTRIBUTIONS = ("numpy", "ml-dtypes", *_CUPY, "cuda-bindings", "nvmath-python", "torch")
+_DISTRIBUTIONS = ("numpy", "ml-dtypes", *_CUPY, "cuda-bindings", "torch")
 
 
 def run(options: argparse.Namespace) -> None:

@@ -15,12 +15,12 @@ extern "C" {
 
 typedef enum {
   APE_STATUS_SUCCESS = 0,
-  APE_STATUS_INVALID_VALUE = 1,  /* an argument is wrong */
-  APE_STATUS_UNAVAILABLE = 2,    /* the GPU, its driver, cuBLAS, NVRTC or ape's Python package is missing */
-  APE_STATUS_OUT_OF_MEMORY = 3,  /* on the GPU or on the host */
-  APE_STATUS_OVERFLOW = 4,       /* an entry of an integer product does not fit */
-  APE_STATUS_DEVICE_ERROR = 5,   /* the driver, NVRTC or cuBLAS reported a failure */
-  APE_STATUS_PLANNER_FAILED = 6  /* the planner ended or did not answer; the next call starts another */
+  APE_STATUS_INVALID_VALUE = 1, /* an argument is wrong */
+  APE_STATUS_UNAVAILABLE = 2,   /* the GPU, its driver, cuBLAS, NVRTC or ape's Python package is missing */
+  APE_STATUS_OUT_OF_MEMORY = 3, /* on the GPU or on the host */
+  APE_STATUS_OVERFLOW = 4,      /* an entry of an integer product does not fit */
+  APE_STATUS_DEVICE_ERROR = 5,  /* the driver, NVRTC or cuBLAS reported a failure */
+  APE_STATUS_PLANNER_FAILED = 6 /* the planner ended or did not answer; the next call starts another */
 } apeStatus_t;
 
 /* The values are those of cublasOperation_t. */
