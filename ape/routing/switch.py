@@ -8,14 +8,12 @@ import importlib
 import sys
 import threading
 import warnings
-from collections.abc import Sequence
-from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
 
 from ape.algos import Algo, parse_algo
 from ape.errors import UnavailableError
 from ape.routing import tally
+from ape.routing.startup.ape_import_hook import ImportHook
 
 _ADAPTERS = {  # by the module that each adapts
     "torch": "ape.routing.aten",
@@ -80,31 +78,4 @@ def _adapter(framework: str) -> ModuleType:
         raise UnavailableError(f"ape cannot route this release of {framework}: {error}.") from error
 
 
-class _ImportHook:
-    """A finder that leaves the finding to the others, and adapts a framework as soon as its import ends."""
-
-    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        if name not in _ADAPTERS:
-            return None
-        later = sys.meta_path[sys.meta_path.index(self) + 1 :] if self in sys.meta_path else []
-        finders = (finder for finder in later if hasattr(finder, "find_spec"))  # Python skips the others too
-        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in finders)), None)
-        if spec and spec.origin and hasattr(spec.loader, "exec_module"):  # a mere folder of that name has no origin
-            spec.loader = _Loader(spec.loader)  # type: ignore[assignment]
-        return spec
-
-
-class _Loader:
-    def __init__(self, loader: Any) -> None:
-        self._loader = loader
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._loader, name)
-
-    def exec_module(self, module: Any) -> None:
-        module.__loader__ = module.__spec__.loader = self._loader
-        self._loader.exec_module(module)
-        _adapt(module.__name__)
-
-
-_IMPORT_HOOK = _ImportHook()
+_IMPORT_HOOK = ImportHook(_ADAPTERS, _adapt)
