@@ -13,7 +13,7 @@ import ape
 
 ROOT = Path(ape.__file__).parent
 HOME = ROOT / "arrays" / "torch_private.py"
-OF_PYTHON = {"_asdict", "_fields", "_make", "_replace", "_run_module_as_main"}
+OF_PYTHON = {"_asdict", "_fields", "_make", "_replace"}
 OF_CUBLAS = {"_PEDANTIC"}
 TREES = {path: ast.parse(path.read_text(encoding="utf-8")) for path in sorted(ROOT.rglob("*.py")) if path != HOME}
 

@@ -4,21 +4,20 @@ import argparse
 import os
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 from typing import NoReturn
 
 import ape
-from ape.cli import bench, compile, config, demo, info, run, tune
-from ape.cli.probe import command as probe
 
 _COMMANDS = {
-    "run": run,
-    "demo": demo,
-    "info": info,
-    "bench": bench,
-    "tune": tune,
-    "probe": probe,
-    "compile": compile,
-    "config": config,
+    "run": "ape.cli.run",
+    "demo": "ape.cli.demo",
+    "info": "ape.cli.info",
+    "bench": "ape.cli.bench",
+    "tune": "ape.cli.tune",
+    "probe": "ape.cli.probe.command",
+    "compile": "ape.cli.compile",
+    "config": "ape.cli.config",
 }
 
 
@@ -27,12 +26,14 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"ape: {message} (see `{self.prog} --help`)\n")
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(first_word: str) -> argparse.ArgumentParser:
+    """Return the parser, with only the command that `first_word` names, if any: the others are slow to import."""
     # Without abbreviations, a new flag cannot change the meaning of an old command line.
     parser = _Parser(prog="ape", description="A precision-emulation BLAS.", allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"ape {ape.__version__}")
     commands = parser.add_subparsers(dest="command", metavar="{" + ",".join(_COMMANDS) + "}", required=True)
-    for name, module in _COMMANDS.items():
+    for name in [first_word] if first_word in _COMMANDS else _COMMANDS:
+        module = import_module(_COMMANDS[name])
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
         if hasattr(module, "add_arguments"):
             module.add_arguments(command)
@@ -41,14 +42,10 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
-    options = _parser().parse_args(arguments)
-    if options.command == "run":  # its failures are the program's own
-        if not sys.flags.safe_path:
-            sys.path[0] = os.getcwd()  # as `python -m ape` has it, where the console script has its own folder
-        run.run(options)
-        return 0
+    words = sys.argv[1:] if arguments is None else arguments
+    options = _parser(words[0] if words else "").parse_args(words)
     try:
-        _COMMANDS[options.command].run(options)
+        import_module(_COMMANDS[options.command]).run(options)
         sys.stdout.flush()
     except ape.ApeError as error:
         return _fail(str(error))

@@ -1,89 +1,79 @@
-"""Run a Python program with its products and convolutions routed through ape."""
+"""Run any program, and its children, with their products and convolutions routed through ape."""
 
 import argparse
-import atexit
-import builtins
 import os
-import pkgutil
-import runpy
+import signal
 import sys
-from collections.abc import Callable
-from functools import partial
-from importlib.machinery import SourceFileLoader
+import time
+from contextlib import suppress
 from pathlib import Path
-from types import ModuleType
+from tempfile import TemporaryDirectory
+from typing import NoReturn
 
-import ape
-
-_OWN_MAIN: list[ModuleType] = []  # keeps our own __main__ alive, since its code is still running
+from ape.algos import Algo
+from ape.cli import child, program
+from ape.routing import interposer, startup
+from ape.routing.report import FOLDER_VARIABLE, gathered
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s [-h] [--algo ALGO] [--report] (script.py | -m module) [arguments]"
-    algos = [algo.value for algo in ape.Algo]
+    parser.usage = "%(prog)s [-h] [--algo ALGO] [--report] (program | script.py | -m module | -c code) [arguments]"
+    algos = [algo.value for algo in Algo]
     listed = f"{', '.join(algos)} (default: auto)"
     parser.add_argument("--algo", type=str.lower, choices=algos, default="auto", metavar="ALGO", help=listed)
     parser.add_argument(
         "--report", action="store_true", help="at the end, print what ran through ape to standard error"
     )
-    parser.add_argument("-m", dest="is_module", action="store_true", help="the program is a module, as for python -m")
-    parser.add_argument("program", nargs=argparse.REMAINDER, help="the script or the module, and its own arguments")
+    kinds = parser.add_mutually_exclusive_group()
+    for flag, kind in (("-m", "a module"), ("-c", "code")):
+        about = f"the program is {kind}, as for python {flag}"
+        kinds.add_argument(flag, dest="python_flag", action="store_const", const=flag, help=about)
+    parser.add_argument("program", nargs=argparse.REMAINDER, help="the program, and its own arguments")
     parser.set_defaults(refuse=parser.error)
 
 
-def run(options: argparse.Namespace) -> None:
-    """Run the program. Its exceptions pass through, so that the interpreter ends as it would have without ape."""
+def run(options: argparse.Namespace) -> NoReturn:
     words = options.program[1:] if options.program[:1] == ["--"] else options.program
     if not words:
-        options.refuse("run needs a script, or -m and a module")
-    main = ModuleType("__main__")
-    vars(main).update(__builtins__=builtins, __annotations__={})
-    start = _module(words) if options.is_module else _script(words, main, options.refuse)
-    ape.enable(options.algo)
-    if options.report:
-        atexit.register(lambda: print(ape.report(), file=sys.stderr))
-    _OWN_MAIN.append(sys.modules["__main__"])
-    sys.modules["__main__"] = main
+        options.refuse("run needs a program")
+    command = program.in_python(options.python_flag, *words) if options.python_flag else program.command(words)
+    environment = _environment(Algo(options.algo))
     try:
-        start()
-    except BaseException as error:
-        _hide_our_frames(error)
-        raise
-
-
-def _as_main(*arguments: str | bool) -> Callable[[], object]:
-    """Return the call that `python -m` makes. runpy's public functions would remove `__main__` before threads end."""
-    return partial(runpy._run_module_as_main, *arguments)  # type: ignore[attr-defined]
-
-
-def _module(words: list[str]) -> Callable[[], object]:
-    sys.argv[:] = ["-m", *words[1:]]
-    return _as_main(words[0])
-
-
-def _script(words: list[str], main: ModuleType, refuse: Callable[[str], None]) -> Callable[[], object]:
-    sys.argv[:], path = words, os.path.abspath(words[0])
-    own_folder = slice(0 if sys.flags.safe_path else 1)  # the entry that `python -m` put first
-    if pkgutil.get_importer(path):  # a folder or a zip file
-        sys.path[own_folder] = [path]
-        return _as_main("__main__", False)
-    try:
-        source = Path(path).read_bytes()
+        if options.report and not os.path.isdir(environment.get(FOLDER_VARIABLE, "")):  # an outer run's report has it
+            child.end_like(_run_and_report(command, environment))
+        _execute(command, environment)
     except OSError as error:
-        refuse(f"cannot open {path!r}: {error.strerror}")
-    if not sys.flags.safe_path:
-        sys.path[own_folder] = [os.path.dirname(os.path.realpath(path))]
-    vars(main).update(__file__=path, __cached__=None, __loader__=SourceFileLoader("__main__", path))
-    return lambda: exec(compile(source, path, "exec", dont_inherit=True), vars(main))
+        is_missing = isinstance(error, FileNotFoundError)
+        cause = "command not found" if is_missing and not os.path.dirname(command[0]) else error.strerror
+        print(f"ape: {command[0]}: {cause}", file=sys.stderr)
+        sys.exit(127 if is_missing else 126)
 
 
-def _hide_our_frames(error: BaseException) -> None:
-    theirs, hook = error.__traceback__, sys.excepthook
-    while theirs and theirs.tb_frame.f_globals is globals():
-        theirs = theirs.tb_next
+def _environment(algo: Algo) -> dict[str, str]:
+    environment = os.environ | interposer.environment(algo)
+    theirs = environment["PYTHONPATH"].split(os.pathsep) if environment.get("PYTHONPATH") else []
+    hook = os.path.join(*startup.__name__.split("."))  # an outer run may have added its own
+    environment["PYTHONPATH"] = os.pathsep.join([*startup.__path__, *(x for x in theirs if not x.endswith(hook))])
+    with suppress(OSError):  # Python replaces the C locale's LC_CTYPE as it starts, and Linux keeps what it was given
+        given = dict(x.partition(b"=")[::2] for x in Path("/proc/self/environ").read_bytes().split(b"\0"))
+        environment.pop("LC_CTYPE", None)
+        if b"LC_CTYPE" in given:
+            environment["LC_CTYPE"] = os.fsdecode(given[b"LC_CTYPE"])
+    return environment
 
-    def trimmed(kind: type[BaseException], value: BaseException, _: object) -> None:
-        sys.excepthook = hook
-        hook(kind, value.with_traceback(theirs), theirs)
 
-    sys.excepthook = trimmed
+def _execute(command: list[str], environment: dict[str, str]) -> NoReturn:
+    if sys.platform == "win32":  # its exec does not wait for the program
+        child.end_like(child.run(command, environment))
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    os.execvpe(command[0], command, environment)
+
+
+def _run_and_report(command: list[str], environment: dict[str, str]) -> int:
+    with TemporaryDirectory(prefix="ape-report-", ignore_cleanup_errors=True) as folder:
+        start = time.perf_counter()
+        status = child.run(command, environment | {FOLDER_VARIABLE: folder})
+        with suppress(OSError):  # the status is the program's, even if standard error has no reader
+            os.write(2, f"{gathered(Path(folder), time.perf_counter() - start)}\n".encode())
+    return status
