@@ -8,6 +8,7 @@ from dataclasses import replace
 import pytest
 
 import ape
+from tests.support.launcher import APE_RUN, calls_taken, outcome
 from tests.support.process import ROOT, python
 
 
@@ -56,7 +57,8 @@ def test_every_example_is_tested():
 @pytest.mark.hopper
 def test_dask_workers():
     pytest.importorskip("distributed", reason="Dask is not installed: it comes with the dev extra")
-    assert python("-m", "examples.dask_workers").endswith("through ape: 8\nAgrees with FP64: True\n")
+    status, output, errors = outcome(ROOT, *APE_RUN, "--report", "-m", "examples.dask_workers")
+    assert (status, output, calls_taken(errors)) == (0, "Agrees with FP64: True\n", 8)
 
 
 @pytest.mark.parametrize("name", CHECKS)
