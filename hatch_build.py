@@ -21,4 +21,4 @@ class LibraryHook(BuildHookInterface):  # type: ignore[type-arg]
         is_portable = not os.environ.get("CC") and portable in platform_tags()
         build_data["tag"] = f"py3-none-{portable if is_portable else f'linux_{platform.machine()}'}"
         build_data["pure_python"] = False
-        build_data["artifacts"].append("/ape/native/lib/libape.so")
+        build_data["artifacts"].append("/ape/native/lib/*.so")

@@ -32,8 +32,8 @@ from ape.dispatch import questions as _questions  # noqa: F401 (it plans for the
 from ape.dispatch.prepared import Prepared
 from ape.dispatch.settings import set_workspace_limit
 from ape.errors import ApeError
+from ape.routing.report import report
 from ape.routing.switch import disable, enable
-from ape.routing.tally import report
 
 __version__ = "0.2.0"
 

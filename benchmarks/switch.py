@@ -22,8 +22,9 @@ import ape.torch
 from ape.costs.host import PLANNING_ALLOWANCE
 from ape.measure.accuracy import relative_error
 from ape.measure.timing import wall_seconds
-from ape.routing import tally, verdict
+from ape.routing import verdict
 from ape.routing.aten import scopes
+from ape.routing.report import Report, reset
 from benchmarks.command import exit_with, parse_with_words, parser_for
 from benchmarks.report import Line, compared, report
 from benchmarks.setting import Setting, enabled, place_to_measure, tf32
@@ -72,7 +73,7 @@ def _without_dropout(*arguments: Any, **options: Any) -> torch.Tensor:
 
 def _first_turn(step: Step, is_tiny: bool) -> Turns:
     step()  # which compiles, tunes cuDNN and allocates the libraries' workspaces
-    tally.reset()
+    reset()
     if not is_tiny:
         torch.cuda.reset_peak_memory_stats()
     torch.manual_seed(1)
@@ -82,7 +83,7 @@ def _first_turn(step: Step, is_tiny: bool) -> Turns:
     return Turns(result, 0 if is_tiny else torch.cuda.max_memory_allocated())
 
 
-def race(step: Step, is_tiny: bool) -> tuple[dict[str, Turns], tally.Report]:
+def race(step: Step, is_tiny: bool) -> tuple[dict[str, Turns], Report]:
     """Return each contender's turns, and the report of one step under `enable`."""
     contenders, turns = _contenders("fp32f" if is_tiny else "auto"), {}
     wait = torch.cpu.synchronize if is_tiny else torch.cuda.synchronize

@@ -1,6 +1,6 @@
-"""cuDNN's time for a convolution in FP32, as fast as it is in the best tenth of cases.
+"""cuDNN's time for a convolution in FP32, as fast as it is in the best tenth of cases; and rough times for the report.
 
-The constants come from random layers of every form on an H200, with cuDNN's autotuner on.
+cuDNN's constants come from random layers of every form on an H200, with cuDNN's autotuner on.
 """
 
 from ape.costs.cards import Rates
@@ -29,3 +29,18 @@ def cudnn(rates: Rates, forward: Sliding, role: str) -> float:
     summing = 2 * forward.out.size * forward.k / (1e12 * rate * rates.fp32)
     moving = 1e-12 * per_byte * (forward.a.nbytes + forward.b.nbytes + forward.out.nbytes) / rates.memory
     return (10e-6 if method == _POINTWISE else 20e-6) + summing + moving
+
+
+def roughly(rates: Rates, arithmetic: str, calls: int, flops: float) -> float:
+    """Return the time of calls whose shapes are unknown. `arithmetic` says how they were computed, or what they are."""
+    rate = {
+        "fp32": 45e12 * rates.fp32,
+        "fp64": 55e12 * rates.fp64,
+        "tf32": 300e12 * rates.tensor,
+        "narrow": 600e12 * rates.tensor,
+        "emulated": 170e12 * rates.tensor,
+        "eigh": 3.5e12 * rates.memory,
+        "eig": 1e12 * rates.memory,
+        "svd": 1e12 * rates.memory,
+    }[arithmetic]
+    return 4e-6 * calls + flops / rate

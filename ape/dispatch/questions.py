@@ -8,19 +8,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ape.algos import Algo
+from ape.algos import AUTOMATIC, FLOAT32_ALGOS, FLOAT64_ALGOS, Algo
 from ape.arrays import Geometry
 from ape.costs import Card
 from ape.cuda.runtime import Kernel, Program, cublas, device, in_workspace, rebound
 from ape.cuda.runtime.device import RawCard
 from ape.cuda.runtime.encoding import encode
 from ape.cuda.runtime.program import ONE, ZERO, Gemms
-from ape.dispatch import settings
+from ape.dispatch import gain, settings
 from ape.dispatch.checks.products import Request, problem_for
 from ape.dispatch.checks.signatures import GEMM_INT16, MATMUL
+from ape.dispatch.gain import Gain
 from ape.dispatch.plans import for_calls
-from ape.errors import ApeTypeError, ApeValueError, UnavailableError
-from ape.formats import COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, INT16, INT32
+from ape.dispatch.uncompiled import uncompiled
+from ape.epilogue import Epilogue
+from ape.errors import ApeMemoryError, ApeTypeError, ApeValueError, UnavailableError
+from ape.formats import COMPLEX64, COMPLEX128, DOUBLES, FLOAT32, FLOAT64, INT16, INT32
 from ape.native import library
 from ape.native.words import text, texts, words
 from ape.planner.plan import plan
@@ -29,7 +32,11 @@ from ape.problem import Problem, Product
 FOR_A_PROGRAM, FOR_KERNELS, FOR_CUBLAS = range(3)
 
 DTYPES = {0: FLOAT32, 1: FLOAT64, 4: COMPLEX64, 5: COMPLEX128, 20: INT16}  # by cudaDataType
-ALGOS = dict(enumerate(map(Algo, ("auto", "auto_strict", "native", "fp32f", "fp32b", "fp32t", "int16", "fp64r")), 1))
+_NAMES = "auto", "auto_strict", "native", "fp32f", "fp32b", "fp32t", "int16", "fp64r", "fp16x2", "tf32"
+ALGOS = dict(enumerate(map(Algo, _NAMES), 1))
+
+_TAKEN, _NO_GAIN, _WRONG_ALGO, _ODD_ARGUMENTS, _NO_MEMORY = range(5)  # the first values of `Reason`
+_BIAS, _ACTIVATIONS = 4, {0: None, 2: "relu", 32: "gelu_tanh"}  # in a cublasLtEpilogue_t
 
 _N, _T, _C = range(3)
 _ANY_GPU = 0  # the card's description says all that matters
@@ -57,6 +64,11 @@ class Key(NamedTuple):
     alpha: float
     alpha_imaginary: float
     beta: float
+    addend_leading: int
+    addend_stride: int
+    epilogue: int
+    bias_stride: int
+    is_offered: int  # by the interposer
 
 
 KEY = struct.Struct("=" + "".join("d" if hint is float else "q" for hint in Key.__annotations__.values()))
@@ -88,7 +100,29 @@ def _answered(question: bytes) -> bytes:
         raise UnavailableError(f"No engine can run this product: {error}.") from None
     if kind == FOR_KERNELS:
         return device.images([*map(Kernel.described, texts(rest))], card)
-    return encode(program_for(Key._make(KEY.unpack(rest)), card))
+    key = Key._make(KEY.unpack(rest))
+    return _on_an_offer(key, card) if key.is_offered else encode(program_for(key, card))
+
+
+def _on_an_offer(key: Key, card: Card) -> bytes:
+    """Return the verdict on a call of cuBLAS, and its program, which is empty if the call is left."""
+
+    def verdict(reason: int, found: Gain = Gain(), entries: int = 0, program: Program | None = None) -> bytes:  # noqa: B008
+        nanoseconds = (round(1e9 * x) for x in (found.ours, found.theirs, max(found.saves, 0)))
+        return words(reason, *nanoseconds, entries) + encode(program or Program(()))
+
+    if ALGOS[key.algo] not in (FLOAT64_ALGOS if DTYPES[key.type] in DOUBLES else FLOAT32_ALGOS):
+        return verdict(_WRONG_ALGO)
+    try:
+        chosen = plan(problem := problem_of(key), min(settings.workspace_limit, settings.ROUTED_LIMIT), card)
+    except (ApeTypeError, ApeValueError):
+        return verdict(_ODD_ARGUMENTS)
+    except ApeMemoryError:
+        return verdict(_NO_MEMORY)
+    found = gain.of_planned_product(chosen, card, "interposed", [])
+    if problem.algo in AUTOMATIC and found.saves <= 0:
+        return verdict(_NO_GAIN, found)
+    return verdict(_TAKEN, found, problem.out.size * (1 + problem.is_complex), chosen.program)
 
 
 def problem_of(key: Key) -> Problem:
@@ -111,11 +145,12 @@ def problem_of(key: Key) -> Problem:
     out = matrices(key.n, key.m, key.ldc, key.stride_c, _N, result)
     if out.repeats_elements():
         raise ApeValueError(f"`strideC` is {key.stride_c}, so the matrices of `C` overlap.")
+    bias = matrices(key.n, key.m, 0, key.bias_stride, _N, result) if key.epilogue & _BIAS else None
     request = Request(
         GEMM_INT16 if dtype == INT16 else MATMUL,
         a,
         b,
-        out,
+        matrices(key.n, key.m, key.addend_leading, key.addend_stride, _N, result) if key.beta else None,
         out,
         trans_a=False,
         trans_b=False,
@@ -126,7 +161,7 @@ def problem_of(key: Key) -> Problem:
         engine=None,
         out_dtype=None,
         batch_invariant=False,
-        epilogue=None,
+        epilogue=Epilogue(bias, None, _ACTIVATIONS[key.epilogue & ~_BIAS], False) if key.epilogue else None,
         prepared=None,
         override=settings.override,
         conjugates=(key.transb == _C, key.transa == _C),
@@ -166,4 +201,4 @@ def _checked_first(problem: Problem, limit: int, card: Card, is_captured: bool) 
     return Program((rebound(first, out=temporary), copying), temporary.offset + dense.nbytes)
 
 
-library.set_planner(answer)
+library.set_planner(uncompiled(answer))

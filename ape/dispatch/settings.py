@@ -6,6 +6,7 @@ from ape.native import library
 from ape.problem import Override
 
 _DEFAULT_LIMIT = 4 << 30
+ROUTED_LIMIT = 960 << 20  # for a program's own calls, so that its peak memory grows by less than 1 GiB
 
 workspace_limit = _DEFAULT_LIMIT
 override: Override | None = None  # private, for tests and measurements

@@ -41,7 +41,7 @@ class Method:
             if (
                 algo in AUTOMATIC
                 and not (self.engine or (columns > 1 and self._would_widen()))
-                and (self.matrix.device == HOST or gain.of_solver(operation, self.matrix, columns) <= 0)
+                and (self.matrix.device == HOST or gain.of_solver(operation, self.matrix, columns).saves <= 0)
             ):
                 return None
         except (ApeMemoryError, DeviceError, UnavailableError):

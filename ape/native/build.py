@@ -12,6 +12,7 @@ from pathlib import Path
 
 FOLDER = Path(__file__).resolve().parent
 LIBRARY = FOLDER / "lib" / "libape.so"
+INTERPOSER = LIBRARY.with_name("libape-interposer.so")
 IS_SUPPORTED = sys.platform == "linux" and os.uname().machine in ("x86_64", "aarch64")
 OLDEST_GLIBC = "2.28"
 
@@ -27,7 +28,7 @@ def sources() -> list[Path]:
 def identity() -> str:
     """Return a digest of the sources and headers, which the library holds as the string APE_IDENTITY."""
     digest = hashlib.sha256()
-    for path in sorted([*FOLDER.glob("src/*.[ch]"), *FOLDER.glob("include/*.h"), *FOLDER.glob("include/*.hpp")]):
+    for path in sorted(x for x in FOLDER.glob("*/*") if x.suffix in (".c", ".h", ".hpp", ".map")):
         content = path.read_bytes()
         digest.update(f"{path.relative_to(FOLDER)}\0{len(content)}\0".encode() + content)
     return digest.hexdigest()[:16]
@@ -49,16 +50,23 @@ def flags() -> list[str]:
 
 
 def build(target: Path = LIBRARY, extra_flags: Sequence[str] = ()) -> None:
-    """Compile the library into `target`, which is replaced whole or not at all."""
+    """Compile the library into `target`, and the interposer beside it. Each is replaced whole or not at all."""
+    _link(target, LIBRARY.name, [*extra_flags, *map(str, sources())])
+    versions, beside = f"-Wl,--version-script={FOLDER / 'interposer/versions.map'}", "-Wl,-rpath,$ORIGIN"
+    own = map(str, sorted(FOLDER.glob("interposer/*.c")))
+    _link(target.with_name(INTERPOSER.name), INTERPOSER.name, [*extra_flags, *own, versions, beside, str(target)])
+
+
+def _link(target: Path, name: str, arguments: list[str]) -> None:
     import subprocess
     import tempfile
 
     advice = "Set CC to a C11 compiler, or unset it and run `pip install ziglang`."
-    linking = ["-shared", "-Wl,-soname,libape.so", "-Wl,-z,nodelete", "-ldl", "-lpthread"]
+    linking = ["-shared", f"-Wl,-soname,{name}", "-Wl,-z,nodelete", "-ldl", "-lpthread"]
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=target.parent) as folder:
         draft = Path(folder) / target.name
-        command = [*compiler(), *flags(), *extra_flags, *map(str, sources()), "-o", str(draft), *linking]
+        command = [*compiler(), *flags(), *arguments, "-o", str(draft), *linking]
         try:
             done = subprocess.run(command, capture_output=True, text=True, errors="replace")
         except OSError as error:
@@ -70,7 +78,7 @@ def build(target: Path = LIBRARY, extra_flags: Sequence[str] = ()) -> None:
 
 def is_current() -> bool:
     """Return whether the library has been built, and from the sources as they are now."""
-    return LIBRARY.exists() and identity().encode() in LIBRARY.read_bytes()
+    return LIBRARY.exists() and INTERPOSER.exists() and identity().encode() in LIBRARY.read_bytes()
 
 
 if __name__ == "__main__":

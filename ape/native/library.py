@@ -4,7 +4,7 @@ import atexit
 import ctypes
 from collections.abc import Callable
 from ctypes import c_char_p, c_int, c_size_t, c_void_p
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from ape.errors import ApeError, ApeMemoryError, ApeOverflowError, ApeValueError, DeviceError, UnavailableError
@@ -39,8 +39,26 @@ _SIGNATURES = {
 
 _planners: list[Callable[[bytes], bytes]] = []  # the last of which answers the library's questions
 _opened: dict[ctypes.CDLL, object] = {}  # each build, and its callback
+_pending: list[object] = []
 
 set_planner = _planners.append
+
+
+def _raised_later(error: BaseException) -> object:
+    """Return a result for a callback, which has this error raised in the main thread once C has returned.
+
+    An exception cannot pass through C, and a signal's must not be lost. A pending call raises it. That would run at the
+    callback's next instruction, so it is only added as ctypes drops the result, by a finaliser that runs no Python.
+    """
+
+    class Raising:
+        def __bool__(self) -> bool:
+            _pending.remove(self)
+            raise error
+
+    _pending.append(raising := Raising())
+    add = partial(ctypes.pythonapi.Py_AddPendingCall, ctypes.pythonapi.PyObject_IsTrue, ctypes.py_object(raising))
+    return type("Result", (), {"__del__": staticmethod(add)})()
 
 
 def opened(path: Path) -> ctypes.CDLL:
@@ -53,9 +71,12 @@ def opened(path: Path) -> ctypes.CDLL:
         function = getattr(library, name)
         function.restype, function.argtypes = result, arguments
 
-    def planner(question: int, count: int, message: int) -> None:
-        reply = _planners[-1](ctypes.string_at(question, 8 * count))
-        library.ape_write(message, reply, len(reply))
+    def planner(question: int, count: int, message: int) -> object:
+        try:
+            reply = _planners[-1](ctypes.string_at(question, 8 * count))
+            return library.ape_write(message, reply, len(reply))
+        except BaseException as error:
+            return _raised_later(error)
 
     _opened[library] = _PLANNER(planner)
     library.ape_set_planner(_opened[library])

@@ -24,7 +24,7 @@ class Operands(NamedTuple):
     out: _Written = 0
     workspace: _Written = 0
     prepared: Annotated[Any, "char *", "Q"] = 0  # the pieces of a prepared B. On the host they are a Python object.
-    counter: Annotated[int, "u64 *", "Q"] = 0  # where the streaming kernels count their repairs, for `explain`
+    counter: Annotated[int, "u64 *", "Q"] = 0  # where kernels count the entries that they redo in FP64
     bias: _Read = 0
     grad_at: _Read = 0
 

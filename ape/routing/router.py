@@ -8,6 +8,7 @@ from ape.algos import AUTOMATIC, Algo
 from ape.costs import host as costs
 from ape.dispatch import settings
 from ape.dispatch.cache import CACHE
+from ape.dispatch.gain import Gain
 from ape.errors import ApeMemoryError, ApeOverflowError, ApeTypeError, ApeValueError
 from ape.routing import tally, verdict
 from ape.routing.tally import Tally
@@ -47,18 +48,18 @@ class Candidate(ABC):
     def verdict(self, algo: Algo, is_scoped: bool = False) -> Verdict:
         """`is_scoped` says that a `precision` block overrules the program's flags."""
         if self.unrouted:
-            return self.unrouted, 0
+            return Verdict(self.unrouted)
         if self.flops < (below := self.cutoff(algo)).flops:
-            return below.reason, 0
+            return Verdict(below.reason)
         if algo not in AUTOMATIC or self.dtype in verdict.INTEGERS:
-            return None, 0
+            return Verdict(None)
         if self.may_round and not is_scoped and self.dtype in verdict.SINGLES:
-            return verdict.TF32_ALLOWED, 0
+            return Verdict(verdict.TF32_ALLOWED)
         return self.weighed(algo)
 
     @abstractmethod
-    def gain(self, algo: Algo) -> float:
-        """Return the seconds that ape's plan would save."""
+    def gain(self, algo: Algo) -> Gain:
+        """Return what ape's plan would save."""
 
     @abstractmethod
     def runner(self, algo: Algo) -> Runner:
@@ -69,7 +70,7 @@ class _Decision(NamedTuple):
     run: Runner | None  # None leaves the call to its framework
     tally: Tally
     flops: int
-    saves: float = 0  # seconds
+    gain: Gain = Gain()
     must_run: bool = False
 
 
@@ -78,12 +79,12 @@ def attempt(
 ) -> Any:
     """Count a call, and return its result, or None if it is left. `kind` holds all else that decides it."""
     key = algo, is_scoped, settings.workspace_limit, kind
-    run, counts, flops, saves, must_run = CACHE[key] or _decide(key, candidate(), algo, is_scoped)
+    run, counts, flops, gain, must_run = CACHE[key] or _decide(key, candidate(), algo, is_scoped)
     result = None
     if run:
         try:
             result = run(*operands)
-            verdict.PLANNING.credit += saves
+            verdict.PLANNING.credit += gain.saves
         except (ApeOverflowError, ApeTypeError, ApeValueError):
             counts = tally.tally_of(candidate().operation, verdict.ODD_ARGUMENTS)
         except ApeMemoryError as error:
@@ -93,8 +94,7 @@ def attempt(
             counts = tally.tally_of(call.operation, verdict.NO_MEMORY)
             if not isinstance(error.__cause__, call.memory_error):  # it could not load, which is slow to try
                 CACHE.keep(key, _Decision(None, counts, flops))
-    counts.calls += 1
-    counts.flops += flops
+    counts.add(flops, gain, result is not None)
     return result
 
 
@@ -107,13 +107,13 @@ def _decide(key: Hashable, call: Candidate, algo: Algo, is_scoped: bool) -> _Dec
     is_exact = call.dtype in verdict.INTEGERS
     try:
         must_run = call.is_promised or bool(is_scoped and call.flops and not call.unrouted and call.loses_if_left())
-        reason, saves = (None, 0) if must_run else call.verdict(algo, is_scoped)
+        reason, gain = Verdict(None) if must_run else call.verdict(algo, is_scoped)
         run = None if reason else call.runner(Algo.AUTO if is_exact else algo)
         flops = call.flops_if_left() if reason else call.flops
     except (ApeTypeError, ApeValueError):  # which may be for something that the key leaves out
         return _Decision(None, tally.tally_of(call.operation, verdict.ODD_ARGUMENTS), call.flops)
     counts = Tally() if flops is None else tally.tally_of(call.operation, reason)
-    decision = _Decision(run, counts, flops or 0, saves, must_run or call.must_run or is_exact)
+    decision = _Decision(run, counts, flops or 0, gain, must_run or call.must_run or is_exact)
     if reason != verdict.NEW_SHAPE:  # which only waits for its turn to be planned
         CACHE.keep(key, decision)
     return decision

@@ -19,7 +19,7 @@ from ape.linalg.refinement import refined
 from ape.linalg.routines import THREAD, routines_of, unrouted
 from ape.linalg.widening import without_tf32
 from ape.problem import Shape
-from ape.routing import switch, tally, verdict
+from ape.routing import interposer, switch, tally, verdict
 
 _LEAST_ROWS = min(solvers.OPERATIONS.values())
 
@@ -87,20 +87,20 @@ def attempt(
     """
     algo, matrix, result = switch.algo or Algo.NATIVE, a.geometry, None
     flops = call.flops(matrix.shape)
-    reason, saves = _refusal(call, matrix, algo), 0.0
+    reason, estimate = _refusal(call, matrix, algo), gain.Gain()
     if not reason and algo in AUTOMATIC:
-        reason, saves = _weighed(call, matrix, flops)
+        reason, estimate = _weighed(call, matrix, flops)
     if not reason and _is_captured(a):
         reason = verdict.CAPTURED
     if not reason:
         routines = without_tf32(routines_of(a.framework.library.__name__), matrix.device)
         blocked = kind(routines, method.leaves_for(matrix), algo, None)
         try:
-            with framework_context(a.framework, a), unrouted():
+            with framework_context(a.framework, a), unrouted(), interposer.paused():
                 result = run(blocked)
-            verdict.PLANNING.credit += saves
+            verdict.PLANNING.credit += estimate.saves
             if result is None:  # the program's next matrix of this size is likely to be as hard
-                CACHE.keep((call, matrix, settings.workspace_limit), (reason := verdict.NOT_REFINED, 0))
+                CACHE.keep((call, matrix, settings.workspace_limit), verdict.Verdict(reason := verdict.NOT_REFINED))
         except ApeLinAlgError:
             reason = verdict.FAILED
         except ApeMemoryError:
@@ -108,7 +108,7 @@ def attempt(
         except (ApeTypeError, ApeValueError):
             reason = verdict.ODD_ARGUMENTS
     if not composite or reason in (None, verdict.FAILED):
-        tally.count(call.name, reason, flops)
+        tally.tally_of(call.name, reason).add(flops, estimate, not reason)
     if composite and reason == verdict.FAILED:
         with unrouted():  # or its factorisation would fail in ape once more
             return composite()
@@ -157,6 +157,6 @@ def _weighed(call: SolverCall, matrix: Geometry, flops: int) -> verdict.Verdict:
     if not decision:
         saves = partial(gain.of_solver, call.operation, matrix, call.columns)
         decision = verdict.PLANNING.weighed(flops, saves, solvers.PLANS * host.PLANNING)
-        if decision[0] != verdict.NEW_SHAPE:
+        if decision.reason != verdict.NEW_SHAPE:
             CACHE.keep(key, decision)
     return decision

@@ -15,7 +15,7 @@ from typing import Any
 
 from ape.algos import Algo, parse_algo
 from ape.errors import UnavailableError
-from ape.routing import tally
+from ape.routing import interposer, report
 
 _ADAPTERS = {  # by the module that each adapts
     "torch": "ape.routing.aten",
@@ -30,7 +30,7 @@ _lock = threading.RLock()
 
 
 def enable(algo: Algo | str = "auto") -> None:
-    """Route this process's PyTorch, CuPy and JAX calls through ape, whether those are imported yet or not.
+    """Route this process's calls of cuBLAS, PyTorch, CuPy and JAX through ape, whether those are loaded yet or not.
 
     Under "auto", ape takes a call only if the program asked for full precision there and ape expects to be faster.
     A named `algo` takes every call that it can. Calling this again changes only the `algo`.
@@ -42,9 +42,14 @@ def _turn_on(wanted: Algo) -> None:
     global algo
     with _lock:
         if algo is None:
-            tally.reset()
+            report.reset()
+            report.save_at_exit()
             sys.meta_path.insert(0, _IMPORT_HOOK)
         algo = wanted
+        try:
+            interposer.route(wanted)
+        except UnavailableError as error:
+            warnings.warn(f"{error}. Products stay with cuBLAS.", RuntimeWarning, stacklevel=3)
     for framework in _ADAPTERS:
         if getattr(sys.modules.get(framework), "__file__", None):  # and not a mere folder of that name
             _adapt(framework)
@@ -55,6 +60,7 @@ def disable() -> None:
     global algo
     with _lock:
         algo = None
+        interposer.route(None)
         if _IMPORT_HOOK in sys.meta_path:
             sys.meta_path.remove(_IMPORT_HOOK)
         for name in _ADAPTERS.values():

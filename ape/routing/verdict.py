@@ -6,17 +6,19 @@ from typing import NamedTuple
 
 from ape.algos import AUTOMATIC, FLOAT32_ALGOS, FLOAT64_ALGOS, Algo
 from ape.costs import host as costs
+from ape.dispatch import settings
+from ape.dispatch.gain import Gain
 from ape.errors import ApeMemoryError, DeviceError, UnavailableError
 
-# The reason to leave a call, in the report's words, or else None and the seconds that ape expects to save.
-Verdict = tuple[str | None, float]
-
-WORKSPACE_LIMIT = 960 << 20  # so that a program's peak memory grows by less than 1 GiB
+WORKSPACE_LIMIT = settings.ROUTED_LIMIT
 
 TOO_SMALL = "too small"
 NO_GAIN = "no gain expected at this shape"
 NEW_SHAPE = "shapes change too often to repay planning"
 TF32_ALLOWED = "TF32 is allowed by a flag"
+MODE_CHOSEN = "a pedantic or emulating mode is set"
+DEVICE_SCALARS = "its scalars are on the device"
+NARROW_TYPE = "no route for narrow types"
 ON_THE_CPU = "on the CPU"
 NO_ROUTE = "no route for this operation"
 ODD_ARGUMENTS = "no route for these arguments"
@@ -36,8 +38,21 @@ SINGLES, DOUBLES = ("float32", "complex64"), ("float64", "complex128")
 INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
 
 
+class Verdict(NamedTuple):
+    reason: str | None  # to leave the call, in the report's words
+    gain: Gain = Gain()
+
+    @classmethod
+    def by(cls, gain: Gain) -> "Verdict":
+        return cls(None if gain.saves > 0 else NO_GAIN, gain)
+
+
 def no_route(dtype: str) -> str:
     return f"no route for {dtype}"
+
+
+def cannot_run(cause: object) -> str:
+    return f"ape cannot run here: {cause}"
 
 
 def flops_per_term(is_complex: bool) -> int:
@@ -72,19 +87,18 @@ class Planning:
     def __init__(self) -> None:
         self.credit = costs.PLANNING_ALLOWANCE  # in seconds. Each call that ape takes adds what it saves.
 
-    def weighed(self, flops: int, gain: Callable[[], float], price: float = costs.PLANNING) -> Verdict:
-        """Return the verdict on a new kind of call. `gain` estimates the seconds that each will save."""
+    def weighed(self, flops: int, gain: Callable[[], Gain], price: float = costs.PLANNING) -> Verdict:
+        """Return the verdict on a new kind of call. `gain` estimates what each will save."""
         self.credit += costs.PLANNING_PER_FLOP * flops
         if self.credit < price:
-            return NEW_SHAPE, 0
+            return Verdict(NEW_SHAPE)
         self.credit -= price
         try:
-            seconds = gain()
+            return Verdict.by(gain())
         except (DeviceError, UnavailableError) as error:
-            return f"ape cannot run here: {error}", 0
+            return Verdict(cannot_run(error))
         except ApeMemoryError:
-            return NO_MEMORY, 0
-        return (None, seconds) if seconds > 0 else (NO_GAIN, 0)
+            return Verdict(NO_MEMORY)
 
 
 PLANNING = Planning()

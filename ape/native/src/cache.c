@@ -80,14 +80,17 @@ static Status plan(Context *context, const Key *key, Program **program) {
   ape_write(&question, key, sizeof *key);
   Answer answer;
   status = ask(&question, &answer);
+  const Verdict *verdict = key->is_offered ? read_record(&answer.reader, sizeof *verdict) : NULL;
   if (!status) status = load_program(context, &answer.reader, program);
+  if (!status && verdict) (*program)->verdict = *verdict;
   free(answer.message.words);
   return status;
 }
 
-Status program_for(Context *context, const Key *key, Program **program) {
+Program *cached_program(Context *context, const Key *key) { return find(&(Name){*key, context, era}); }
+
+Status plan_program(Context *context, const Key *key, Program **program) {
   const Name name = {*key, context, era};
-  if ((*program = find(&name))) return APE_STATUS_SUCCESS;
   const Status status = plan(context, key, program);
   if (!status) keep(&name, *program);
   return status;

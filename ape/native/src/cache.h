@@ -1,7 +1,7 @@
 // The cache of programs, by all that the planner was told.
 #pragma once
 
-#include "program.h"
+#include "product.h"
 
 // `Key` in ape/dispatch/questions.py has the same fields. A scalar stands for all that would be planned alike.
 typedef struct {
@@ -10,10 +10,15 @@ typedef struct {
   i64 algo, is_captured;
   i64 limit;  // on the workspace, or 0 for the usual one
   double alpha, alpha_imaginary, beta;
+  Finish finish;
+  i64 is_offered;  // by the interposer, which wants a verdict too
 } Key;
 
-// Return the program for a key, which the caller releases. A miss asks the planner.
-Status program_for(Context *context, const Key *key, Program **program);
+Key key_of(const Product *product, i64 algo, bool is_captured);
+
+// Return the program that is kept for a key, or null; and ask the planner for one. The caller releases either.
+Program *cached_program(Context *context, const Key *key);
+Status plan_program(Context *context, const Key *key, Program **program);
 
 // Have every key planned again, because a setting has changed.
-FOR_PYTHON void ape_forget_programs(void);
+SHARED void ape_forget_programs(void);

@@ -10,7 +10,7 @@ typedef struct {
   bool is_used;
 } Matrix;
 
-Complex scalar_at(const void *scalar, i64 type) {
+Complex ape_scalar_at(const void *scalar, i64 type) {
   const float *floats = scalar;
   const double *doubles = scalar;
   switch (type) {
@@ -44,15 +44,14 @@ static Status not_null(const char *name, const void *pointer) {
 }
 
 static Status check_algo(apeAlgo_t algo, i64 type) {
-  const bool is_double = type == R_64F || type == C_64F;
   if (algo == APE_ALGO_AUTO || algo == APE_ALGO_AUTO_STRICT) return APE_STATUS_SUCCESS;
-  if (type == R_16I ? algo == APE_ALGO_INT16
-      : is_double   ? algo == APE_ALGO_CUBLAS || algo == APE_ALGO_FP64R
-                    : algo >= APE_ALGO_CUBLAS && algo <= APE_ALGO_FP32T)
+  if (type == R_16I     ? algo == APE_ALGO_INT16
+      : is_double(type) ? algo == APE_ALGO_CUBLAS || algo == APE_ALGO_FP64R
+                        : algo >= APE_ALGO_CUBLAS && algo <= APE_ALGO_FP32T)
     return APE_STATUS_SUCCESS;
-  const char *others = type == R_16I ? "INT16"
-                       : is_double   ? "CUBLAS or APE_ALGO_FP64R"
-                                     : "CUBLAS, APE_ALGO_FP32F, APE_ALGO_FP32B or APE_ALGO_FP32T";
+  const char *others = type == R_16I     ? "INT16"
+                       : is_double(type) ? "CUBLAS or APE_ALGO_FP64R"
+                                         : "CUBLAS, APE_ALGO_FP32F, APE_ALGO_FP32B or APE_ALGO_FP32T";
   return fail(APE_STATUS_INVALID_VALUE,
               "The `algo` is not for this type, which takes APE_ALGO_AUTO, APE_ALGO_AUTO_STRICT, APE_ALGO_%s.", others);
 }
@@ -75,7 +74,8 @@ static Status check_memory(const Matrix *x, i64 batch) {
 
 static Status check_operands(const Product *product, Matrix matrices[3]) {
   const Shape *x = &product->shape;
-  const Complex alpha = scalar_at(product->alpha, product->type), beta = scalar_at(product->beta, product->type);
+  const Complex alpha = ape_scalar_at(product->alpha, product->type),
+                beta = ape_scalar_at(product->beta, product->type);
   const bool has_result = x->m && x->n && x->batch;
   const bool reads = has_result && x->k && (alpha.real != 0 || alpha.imaginary != 0);
   matrices[0].is_used = matrices[1].is_used = reads;

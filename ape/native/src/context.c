@@ -5,8 +5,6 @@
 
 #include "locks.h"
 
-enum { PINNED = 1, ON_A_DEVICE = 1, POOL_RELEASE_THRESHOLD = 4 };
-
 static Context *_Atomic contexts;  // which grows at its head, under CONTEXTS_LOCK
 
 static int describe(int device, Card *card) {
@@ -60,6 +58,7 @@ static Status add(unsigned long long id) {
   Context *context = calloc(1, sizeof *context);
   if (!context) return out_of_host_memory();
   int result = driver.cuCtxGetDevice(&context->device);
+  if (!result) result = driver.cuCtxGetCurrent(&context->raw);
   if (!result) result = describe(context->device, &context->card);
   if (result) {
     free(context);
@@ -83,36 +82,11 @@ Status current_context(Context **context) {
   return status;
 }
 
-// The pool keeps what is freed, so a repeated call maps no memory. The driver takes that back if the program needs it.
-static int create_pool(Context *context) {
-  const PoolProperties properties = {
-      .allocation_type = PINNED, .location_type = ON_A_DEVICE, .device = context->device};
-  uint64_t everything = UINT64_MAX;
-  void *pool = NULL;
-  int result = driver.cuMemPoolCreate(&pool, &properties);
-  if (!result) result = driver.cuMemPoolSetAttribute(pool, POOL_RELEASE_THRESHOLD, &everything);
-  if (!result) context->pool = pool;
-  return result;
-}
+Context *all_contexts(void) { return contexts; }
 
-Status allocate_workspace(Context *context, i64 bytes, Stream stream, Address *address) {
-  int result = 0;
-  if (!context->pool) {
-    lock(CONTEXTS_LOCK);
-    if (!context->pool) result = create_pool(context);
-    unlock(CONTEXTS_LOCK);
-  }
-  return driver_status(result ? result : driver.cuMemAllocFromPoolAsync(address, (size_t)bytes, context->pool, stream));
-}
-
-// Only the current context is sure to be alive.
-void release_workspace(void) {
+Context *known_current_context(void) {
   unsigned long long id = 0;
-  const Context *context = contexts && !driver.cuCtxGetId(NULL, &id) ? known(id) : NULL;
-  if (!context || !context->pool) return;
-  const int mode = relax_capture();
-  driver.cuMemPoolTrimTo(context->pool, 0);
-  restore_capture(mode);
+  return contexts && !driver.cuCtxGetId(NULL, &id) ? known(id) : NULL;
 }
 
 static void forget(void) { contexts = NULL; }

@@ -18,21 +18,22 @@ typedef struct {
 typedef struct Context {
   struct Context *next;
   unsigned long long id;
+  void *raw;
   int device;
   Card card;  // without its clusters
   _Atomic i64 resident_clusters[MOST_CLUSTER_SIZE];
-  struct Kernel *kernels;       // under KERNELS_LOCK
-  struct Handle *idle_handles;  // of cuBLAS, under HANDLES_LOCK
-  void *_Atomic pool;           // of workspace
+  struct Kernel *kernels;                     // under KERNELS_LOCK
+  struct Handle *idle_handles;                // of cuBLAS, under HANDLES_LOCK
+  void *_Atomic pool;                         // of workspace
+  struct GraphBuffer *_Atomic graph_buffers;  // under WORKSPACE_LOCK
+  struct Counters *_Atomic counters;
 } Context;
 
 // Return the thread's context. As in CUDA's runtime, a thread that has none gets the primary context of device 0.
 Status current_context(Context **context);
 
-FOR_PYTHON Status ape_describe(int ordinal, Card *card);
+// Return the contexts that the library has met, or the current one if it is among them. These create nothing.
+Context *all_contexts(void);
+Context *known_current_context(void);
 
-// Workspace is allocated and freed in a stream's order. During a capture it belongs to the graph.
-Status allocate_workspace(Context *context, i64 bytes, Stream stream, Address *address);
-
-// Give the driver back the workspace that no call is using.
-void release_workspace(void);
+SHARED Status ape_describe(int ordinal, Card *card);

@@ -26,34 +26,44 @@ typedef struct {
   char reserved[72];
 } PoolProperties;
 
-#define DRIVER_FUNCTIONS(X)                                                                               \
-  X(cuInit, (unsigned flags))                                                                             \
-  X(cuDriverGetVersion, (int *version))                                                                   \
-  X(cuGetErrorName, (int result, const char **name))                                                      \
-  X(cuDeviceGet, (int *device, int ordinal))                                                              \
-  X(cuDeviceGetName, (char *name, int size, int device))                                                  \
-  X(cuDeviceGetAttribute, (int *value, int attribute, int device))                                        \
-  X(cuDevicePrimaryCtxRetain, (void **context, int device))                                               \
-  X(cuCtxGetCurrent, (void **context))                                                                    \
-  X(cuCtxSetCurrent, (void *context))                                                                     \
-  X(cuCtxGetId, (void *context, unsigned long long *id))                                                  \
-  X(cuCtxGetDevice, (int *device))                                                                        \
-  X(cuThreadExchangeStreamCaptureMode, (int *mode))                                                       \
-  X(cuStreamIsCapturing, (Stream stream, int *status))                                                    \
-  X(cuStreamSynchronize, (Stream stream))                                                                 \
-  X(cuModuleLoadData, (void **module, const void *image))                                                 \
-  X(cuModuleUnload, (void *module))                                                                       \
-  X(cuModuleGetFunction, (void **function, void *module, const char *name))                               \
-  X(cuFuncSetAttribute, (void *function, int attribute, int value))                                       \
-  X(cuOccupancyMaxActiveClusters, (int *count, void *function, const LaunchConfig *config))               \
-  X(cuLaunchKernelEx, (const LaunchConfig *config, void *function, const void **arguments, void **extra)) \
-  X(cuMemsetD32Async, (Address target, unsigned word, size_t count, Stream stream))                       \
-  X(cuMemcpyDtoDAsync_v2, (Address target, Address source, size_t bytes, Stream stream))                  \
-  X(cuMemcpyDtoHAsync_v2, (void *target, Address source, size_t bytes, Stream stream))                    \
-  X(cuMemPoolCreate, (void **pool, const PoolProperties *properties))                                     \
-  X(cuMemPoolSetAttribute, (void *pool, int attribute, void *value))                                      \
-  X(cuMemPoolTrimTo, (void *pool, size_t bytes_to_keep))                                                  \
-  X(cuMemAllocFromPoolAsync, (Address * address, size_t bytes, void *pool, Stream stream))                \
+#define DRIVER_FUNCTIONS(X)                                                                                          \
+  X(cuInit, (unsigned flags))                                                                                        \
+  X(cuDriverGetVersion, (int *version))                                                                              \
+  X(cuGetErrorName, (int result, const char **name))                                                                 \
+  X(cuDeviceGet, (int *device, int ordinal))                                                                         \
+  X(cuDeviceGetName, (char *name, int size, int device))                                                             \
+  X(cuDeviceGetAttribute, (int *value, int attribute, int device))                                                   \
+  X(cuDevicePrimaryCtxRetain, (void **context, int device))                                                          \
+  X(cuCtxGetCurrent, (void **context))                                                                               \
+  X(cuCtxSetCurrent, (void *context))                                                                                \
+  X(cuCtxGetId, (void *context, unsigned long long *id))                                                             \
+  X(cuCtxGetDevice, (int *device))                                                                                   \
+  X(cuThreadExchangeStreamCaptureMode, (int *mode))                                                                  \
+  X(cuStreamIsCapturing, (Stream stream, int *status))                                                               \
+  X(cuStreamGetCaptureInfo_v2, (Stream stream, int *status, uint64_t *id, void **graph, void *nodes, size_t *count)) \
+  X(cuStreamGetCtx, (Stream stream, void **context))                                                                 \
+  X(cuStreamCreate, (Stream * stream, unsigned flags))                                                               \
+  X(cuStreamDestroy_v2, (Stream stream))                                                                             \
+  X(cuCtxPushCurrent_v2, (void *context))                                                                            \
+  X(cuCtxPopCurrent_v2, (void **context))                                                                            \
+  X(cuUserObjectCreate, (void **object, void *data, void (*destroy)(void *), unsigned references, unsigned flags))   \
+  X(cuGraphRetainUserObject, (void *graph, void *object, unsigned references, unsigned flags))                       \
+  X(cuUserObjectRelease, (void *object, unsigned references))                                                        \
+  X(cuMemAlloc_v2, (Address * address, size_t bytes))                                                                \
+  X(cuStreamSynchronize, (Stream stream))                                                                            \
+  X(cuModuleLoadData, (void **module, const void *image))                                                            \
+  X(cuModuleUnload, (void *module))                                                                                  \
+  X(cuModuleGetFunction, (void **function, void *module, const char *name))                                          \
+  X(cuFuncSetAttribute, (void *function, int attribute, int value))                                                  \
+  X(cuOccupancyMaxActiveClusters, (int *count, void *function, const LaunchConfig *config))                          \
+  X(cuLaunchKernelEx, (const LaunchConfig *config, void *function, const void **arguments, void **extra))            \
+  X(cuMemsetD32Async, (Address target, unsigned word, size_t count, Stream stream))                                  \
+  X(cuMemcpyDtoDAsync_v2, (Address target, Address source, size_t bytes, Stream stream))                             \
+  X(cuMemcpyDtoHAsync_v2, (void *target, Address source, size_t bytes, Stream stream))                               \
+  X(cuMemPoolCreate, (void **pool, const PoolProperties *properties))                                                \
+  X(cuMemPoolSetAttribute, (void *pool, int attribute, void *value))                                                 \
+  X(cuMemPoolTrimTo, (void *pool, size_t bytes_to_keep))                                                             \
+  X(cuMemAllocFromPoolAsync, (Address * address, size_t bytes, void *pool, Stream stream))                           \
   X(cuMemFreeAsync, (Address address, Stream stream))
 
 #define AS_POINTER(name, parameters) int(*name) parameters;

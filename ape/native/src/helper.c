@@ -32,6 +32,7 @@ static const char BOOTSTRAP[] =
     "if os.fork(): os._exit(0)\n"
     "os.closerange(4, os.sysconf('SC_OPEN_MAX'))\n"
     "os.environ['OPENBLAS_NUM_THREADS'] = '1'\n"
+    "os.environ.pop('APE_ALGO', None)\n"
     "try:\n"
     "    from ape.dispatch.helper import serve\n"
     "except Exception as error:\n"

@@ -26,7 +26,7 @@ apeStatus_t apeCreate(apeHandle_t *handle) {
 apeStatus_t apeDestroy(apeHandle_t handle) {
   if (!handle) return null_handle();
   free(handle);
-  if (!--handle_count) release_workspace();
+  if (!--handle_count) ape_release_workspace();
   return APE_STATUS_SUCCESS;
 }
 
@@ -46,6 +46,7 @@ apeStatus_t apeSetAlgo(apeHandle_t handle, apeAlgo_t algo) {
 
 static Status gemm(apeHandle_t handle, Product product) {
   if (!handle) return null_handle();
+  product = in_place(product);
   const Status status = check_product(&product, handle->algo);
   return status ? status : multiply(&product, handle->algo, handle->stream);
 }
@@ -55,7 +56,7 @@ static Status gemm(apeHandle_t handle, Product product) {
                    const Scalar *alpha, const Input *A, i64 lda, const Input *B, i64 ldb, const Scalar *beta, \
                    Result *C, i64 ldc) {                                                                      \
     const Shape shape = {(int)transa, (int)transb, m, n, k, lda, ldb, ldc, 0, 0, 0, 1};                       \
-    return gemm(handle, (Product){type, shape, alpha, A, B, beta, C});                                        \
+    return gemm(handle, (Product){type, shape, alpha, A, B, beta, .c = C});                                   \
   }
 
 #define BATCH(name, type, T)                                                                                          \
@@ -63,7 +64,7 @@ static Status gemm(apeHandle_t handle, Product product) {
                    const T *alpha, const T *A, i64 lda, i64 strideA, const T *B, i64 ldb, i64 strideB, const T *beta, \
                    T *C, i64 ldc, i64 strideC, i64 batchCount) {                                                      \
     const Shape shape = {(int)transa, (int)transb, m, n, k, lda, ldb, ldc, strideA, strideB, strideC, batchCount};    \
-    return gemm(handle, (Product){type, shape, alpha, A, B, beta, C});                                                \
+    return gemm(handle, (Product){type, shape, alpha, A, B, beta, .c = C});                                           \
   }
 
 GEMM(apeSgemm, R_32F, float, float, float)

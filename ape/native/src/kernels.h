@@ -21,6 +21,6 @@ Status allow_shared_bytes(Kernel *kernel, i64 bytes);
 Status describe_fully(Context *context, Card *card);
 
 // These three work on the current context. The words are a list of description, `may_start_early` and image.
-FOR_PYTHON Status ape_load_kernels(const i64 *words, size_t count);
-FOR_PYTHON Status ape_find_function(const char *description, void **function);
-FOR_PYTHON Status ape_describe_fully(Card *card);
+SHARED Status ape_load_kernels(const i64 *words, size_t count);
+SHARED Status ape_find_function(const char *description, void **function);
+SHARED Status ape_describe_fully(Card *card);

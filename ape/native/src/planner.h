@@ -18,7 +18,7 @@ Status damaged_answer(void);
 
 // A function of Python's, which writes its answer with `ape_write`. Null stands for the helper process.
 typedef void (*Planner)(const i64 *question, size_t count, Message *answer);
-FOR_PYTHON void ape_set_planner(Planner planner);
+SHARED void ape_set_planner(Planner planner);
 bool is_inside_python(void);
 
 // Have the helper process answer, and start it if none is running.

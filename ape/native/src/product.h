@@ -1,24 +1,56 @@
 // A product with BLAS's arguments, from its checks to its launches.
 #pragma once
 
-#include "vendor.h"
+#include "program.h"
+#include "workspace.h"
+
+// The values of cublasLtEpilogue_t are these, and a bias with either activation.
+enum { RELU = 2, BIAS = 4, GELU = 32 };
+
+// What cuBLASLt has beyond BLAS: the matrix that beta multiplies may lie apart from the result, and an epilogue.
+typedef struct {
+  i64 addend_leading, addend_stride;
+  i64 epilogue, bias_stride;
+} Finish;
 
 typedef struct {
   i64 type;  // of A and B, as a cudaDataType
   Shape shape;
   const void *alpha, *a, *b, *beta;
   void *c;
+  Finish finish;
+  const void *addend, *bias;
 } Product;
 
 typedef struct {
   double real, imaginary;
 } Complex;
 
+// Return the product that adds to its own result, with no epilogue.
+static inline Product in_place(Product x) {
+  x.finish = (Finish){x.shape.ldc, x.shape.stride_c, 0, 0};
+  x.addend = x.c;
+  return x;
+}
+
+static inline bool is_zero(Complex x) { return x.real == 0 && x.imaginary == 0; }
+static inline bool is_double(i64 type) { return type == R_64F || type == C_64F; }
+static inline bool is_complex(i64 type) { return type == C_32F || type == C_64F; }
+
+static inline double flops_of(const Shape *x, i64 type) {
+  return (is_complex(type) ? 8 : 2) * (double)x->m * (double)x->n * (double)x->k * (double)x->batch;
+}
+
+#define LEAST_PLANNED_FLOPS 1e8  // a smaller call takes the device less time than it takes the host
+
 // Read `alpha` or `beta`.
-Complex scalar_at(const void *scalar, i64 type);
+SHARED Complex ape_scalar_at(const void *scalar, i64 type);
 
 // Check the arguments in the reference BLAS's order, and then what it takes for granted.
 Status check_product(const Product *product, apeAlgo_t algo);
 
-// Queue a product that has passed those checks.
+// Queue a product's program, and give its workspace back. The kernels add what they redo to `counter`, unless that is 0.
+Status run_product(const Program *program, const Product *product, Workspace *workspace, Address counter);
+
+// Queue a product of ape.h's that has passed the checks.
 Status multiply(const Product *product, apeAlgo_t algo, Stream stream);

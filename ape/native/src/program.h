@@ -79,8 +79,16 @@ typedef struct {
   i64 count, depth;
 } Block;
 
+// What the planner says of a call that the interposer has offered. The times are estimates of the device's.
+typedef struct {
+  i64 reason;  // a `Reason`
+  i64 nanoseconds, vendors_nanoseconds, saved_nanoseconds;
+  i64 entries;  // as the kernels count those that they redo
+} Verdict;
+
 typedef struct {
   atomic_long holders;
+  Verdict verdict;
   i64 *words;  // into which the rest points
   i64 workspace, kernel_count, block_count;
   Text *descriptions;
@@ -96,8 +104,8 @@ Status decode(Reader *reader, Program **program);
 // Decode a program, and load all that it needs, so that a run cannot stop halfway for want of any of it.
 Status load_program(Context *context, Reader *reader, Program **program);
 
-FOR_PYTHON Status ape_load_program(const i64 *words, size_t count, Program **program);
-FOR_PYTHON void ape_release_program(Program *program);
+SHARED Status ape_load_program(const i64 *words, size_t count, Program **program);
+SHARED void ape_release_program(Program *program);
 
 // Queue a loaded program. Its context must be current.
-FOR_PYTHON Status ape_run(const Program *program, const Operands *operands, Stream stream);
+SHARED Status ape_run(const Program *program, const Operands *operands, Stream stream);

@@ -18,4 +18,4 @@ Status out_of_host_memory(void) { return fail(APE_STATUS_OUT_OF_MEMORY, "The hos
 const char *apeGetLastError(void) { return message; }
 
 // The digest of the sources that this library was built from.
-FOR_PYTHON const char *ape_identity(void) { return APE_IDENTITY; }
+SHARED const char *ape_identity(void) { return APE_IDENTITY; }

@@ -9,8 +9,8 @@
 #include "ape.h"
 #pragma GCC visibility pop
 
-// Marks a function that ape's Python package calls. It is no part of the public interface.
-#define FOR_PYTHON __attribute__((visibility("default")))
+// Marks a function that ape's Python package or its interposer calls. It is no part of the public interface.
+#define SHARED __attribute__((visibility("default")))
 
 #define LENGTH(array) (sizeof(array) / sizeof *(array))
 

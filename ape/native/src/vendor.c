@@ -131,8 +131,13 @@ Status aim_handle(Handle *handle, Stream stream, Address scratch, i64 scratch_by
   return cublas_status(result);
 }
 
-Status queue_gemm(Handle *handle, const Gemm *gemm, const void *alpha, Address a, Address b, const void *beta,
-                  Address c) {
+int *ape_depth(void) {
+  static _Thread_local int depth;
+  return &depth;
+}
+
+static Status call_gemm(Handle *handle, const Gemm *gemm, const void *alpha, Address a, Address b, const void *beta,
+                        Address c) {
   const Shape *x = &gemm->shape;
   const int inputs = gemm->input_type, result = gemm->result_type;
   if (x->batch == 1)
@@ -142,4 +147,12 @@ Status queue_gemm(Handle *handle, const Gemm *gemm, const void *alpha, Address a
   return cublas_status(cublas.cublasGemmStridedBatchedEx(
       handle->raw, x->transa, x->transb, x->m, x->n, x->k, alpha, a, inputs, x->lda, x->stride_a, b, inputs, x->ldb,
       x->stride_b, beta, c, result, x->ldc, x->stride_c, x->batch, gemm->compute, DEFAULT_ALGO));
+}
+
+Status queue_gemm(Handle *handle, const Gemm *gemm, const void *alpha, Address a, Address b, const void *beta,
+                  Address c) {
+  ++*ape_depth();
+  const Status status = call_gemm(handle, gemm, alpha, a, b, beta, c);
+  --*ape_depth();
+  return status;
 }

@@ -29,3 +29,6 @@ Status aim_handle(Handle *handle, Stream stream, Address scratch, i64 scratch_by
 // The scalars are of the type that `gemm` computes in.
 Status queue_gemm(Handle *handle, const Gemm *gemm, const void *alpha, Address a, Address b, const void *beta,
                   Address c);
+
+// While this count of the thread's is not 0, the interposer passes calls on as they are: they have been judged already.
+SHARED int *ape_depth(void);

@@ -35,4 +35,4 @@ typedef struct {
 void *extend(Message *message, size_t bytes);
 void write_word(Message *message, i64 word);
 void write_text(Message *message, Text text);
-FOR_PYTHON void ape_write(Message *message, const void *record, size_t bytes);
+SHARED void ape_write(Message *message, const void *record, size_t bytes);

@@ -19,8 +19,9 @@ from typing import Any
 
 import torch
 
-from ape.algos import Algo
+from ape.algos import AUTOMATIC, Algo
 from ape.arrays.of_torch import private
+from ape.routing import switch
 from ape.routing.aten import (
     attention,
     checkpoints,
@@ -36,11 +37,8 @@ from ape.routing.aten import (
 from ape.routing.aten.kernels import AtenKernel, Maker
 from ape.routing.aten.replacing import LOCK, Replacement
 
-_MAKERS: Mapping[str, Maker] = {
-    name: maker
-    for x in (products, convolutions, fused_attention, solvers, recurrent)
-    for name, maker in x.KERNELS.items()
-}
+# Under an automatic algo only these are replaced, and only on a GPU. The interposer takes the float products.
+_BEYOND_CUBLAS: Mapping[str, Maker] = convolutions.KERNELS | fused_attention.KERNELS | solvers.KERNELS
 _COMPOSITES = {attention.COMPOSITE: attention.above_autograd, solvers.COMPOSITE: solvers.above_autograd}
 _OF_ATTENTION = (attention.COMPOSITE, *fused_attention.KERNELS)
 _BACKENDS = ("CPU", "CUDA") if torch.backends.cuda.is_built() else ("CPU",)
@@ -53,17 +51,23 @@ _replacements: dict[tuple[str, str], Replacement] = {}  # by operator and dispat
 
 def install() -> None:
     """Replace the kernels that `enable` needs."""
+    _install(_for_auto if switch.algo in AUTOMATIC else _for_any_algo)
+
+
+def _install(wanted: Callable[[], _Wanted]) -> None:
     with LOCK:
-        if _for_routing not in _installed:
-            _replace(_for_routing)
-            checkpoints.begin()
+        if wanted not in _installed:
+            is_first = not _installed
+            _replace(wanted)
+            if is_first:
+                checkpoints.begin()
 
 
 def install_for_scopes() -> None:
     """Replace autograd's kernels as well, so that each new node records its scope."""
     with LOCK:
         if _for_scopes not in _installed:
-            install()
+            _install(_for_any_algo)
             _replace(_for_scopes)
             marking.follow_calls()
 
@@ -94,11 +98,21 @@ def remove() -> None:
                     del _replacements[name, key]
 
 
-def _for_routing() -> _Wanted:
+def _for_auto() -> _Wanted:
+    if "CUDA" in _BACKENDS:
+        yield from _beyond_cublas("CUDA")
+
+
+def _for_any_algo() -> _Wanted:
     for backend in _BACKENDS:
-        yield from _of_a_backend(_MAKERS, backend)
-        for name, maker in _COMPOSITES.items():
-            yield name, f"Autograd{backend}", partial(maker, backend=_key(backend))
+        yield from _beyond_cublas(backend)
+        yield from _of_a_backend(products.KERNELS | recurrent.KERNELS, backend)
+
+
+def _beyond_cublas(backend: str) -> _Wanted:
+    yield from _of_a_backend(_BEYOND_CUBLAS, backend)
+    for name, maker in _COMPOSITES.items():
+        yield name, f"Autograd{backend}", partial(maker, backend=_key(backend))
     yield attention.COMPOSITE, "BackendSelect", lambda _: attention.below_autograd(tuple(map(_key, _BACKENDS)))
 
 

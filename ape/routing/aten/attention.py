@@ -21,6 +21,7 @@ from ape.dispatch import gain
 from ape.dispatch import settings as limits
 from ape.dispatch.attention import AttentionOptions
 from ape.dispatch.checks import heads
+from ape.dispatch.gain import Gain
 from ape.errors import ApeMemoryError, ApeValueError
 from ape.formats import FLOAT32
 from ape.planner.attention import why_composed
@@ -58,7 +59,6 @@ class AttentionCall(AtenCandidate):
     """A call of the composite operator."""
 
     operation, dtype = "attention", "float32"
-    price = costs.PLANNING_ATTENTION
     saves_tensors = True  # whether it saves other tensors than PyTorch would
 
     def __init__(self, tensors: Tensors, settings: Settings, may_round: bool) -> None:
@@ -104,18 +104,17 @@ class AttentionCall(AtenCandidate):
 
     def weighed(self, algo: Algo) -> Verdict:
         if not private.is_efficient_attention_enabled():
-            return verdict.BACKEND_CHOSEN, 0
+            return Verdict(verdict.BACKEND_CHOSEN)
         problem = self._problem(algo)
         if reason := why_composed(problem, min(limits.workspace_limit, verdict.WORKSPACE_LIMIT)):
-            return reason, 0
+            return Verdict(reason)
         if is_narrow(problem):
-            return verdict.NO_GAIN, 0
+            return Verdict(verdict.NO_GAIN)
         if not self.must_run:
             return super().weighed(algo)
-        seconds = self.gain(algo)  # whatever came before, so that equal calls get one verdict
-        return (None, seconds) if seconds > 0 else (verdict.NO_GAIN, 0)
+        return Verdict.by(self.gain(algo))  # whatever came before, so that equal calls get one verdict
 
-    def gain(self, algo: Algo) -> float:
+    def gain(self, algo: Algo) -> Gain:
         return gain.of_attention(self._problem(algo), self.backend == MATH, verdict.WORKSPACE_LIMIT)
 
     def flops_if_left(self) -> int | None:

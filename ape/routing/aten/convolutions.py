@@ -18,6 +18,7 @@ from ape.dispatch.checks.convolution import OPERANDS, ConvPass, pass_for
 from ape.dispatch.checks.windows import ConvOptions
 from ape.dispatch.convolutions import planned_pass
 from ape.dispatch.execute import PlannedCall
+from ape.dispatch.gain import Gain
 from ape.errors import ApeValueError
 from ape.routing import verdict
 from ape.routing.aten import kernels
@@ -116,7 +117,7 @@ class _Pass(AtenCandidate):
         has_own_flag = self.is_on_a_gpu and self.role == "y" and not FORCED_TF32
         return self.may_round and not has_own_flag and backend not in _WITHOUT_TF32
 
-    def gain(self, algo: Algo) -> float:
+    def gain(self, algo: Algo) -> Gain:
         how, arrays = self._how()
         given = {name: _view(arrays[name]).geometry for name in OPERANDS[how.role]}
         first, second = given.values()

@@ -6,21 +6,24 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ape.algos import Algo
+from ape.algos import AUTOMATIC, Algo
 from ape.arrays import View
 from ape.arrays.of_torch import IN_A_KERNEL, private
 from ape.dispatch import fast_path, gain
 from ape.dispatch.checks import shapes
 from ape.dispatch.checks.signatures import MATMUL
 from ape.dispatch.execute import PlannedCall
+from ape.dispatch.gain import Gain
 from ape.dispatch.products import planned
 from ape.errors import ApeValueError
-from ape.routing import switch, tally, verdict
+from ape.routing import interposer, switch, tally, verdict
 from ape.routing.aten import kernels, scopes
 from ape.routing.aten.flags import allows_tf32
 from ape.routing.aten.kernels import AtenCandidate, AtenKernel, Maker, algo_for
 from ape.routing.router import Runner, attempt
 from ape.routing.tally import Tally
+
+_INTEGERS = frozenset(getattr(torch, name) for name in verdict.INTEGERS)
 
 
 class _Form(NamedTuple):
@@ -85,7 +88,7 @@ class _Product(AtenCandidate):
         self.is_on_a_gpu, self.may_round = is_cuda, may_round
         self.operation, self.dtype = form.operation, kernels.name_of(self.a.dtype)
 
-    def gain(self, algo: Algo) -> float:
+    def gain(self, algo: Algo) -> Gain:
         a, b, _, _ = _views((self.a, self.b, None, None), self.form.axes)
         copied = [x.geometry.nbytes for x in (a, b) if x.is_lazy]
         return gain.of_product(a.geometry, b.geometry, algo, copied, verdict.WORKSPACE_LIMIT)
@@ -104,26 +107,32 @@ def _kernel(form: _Form, original: AtenKernel, keys: Any, is_cuda: bool) -> Aten
         cutoffs[algo, dtype] = tally.tally_of(form.operation, reason), least, verdict.flops_per_term(dtype.is_complex)
         return cutoffs[algo, dtype]
 
+    def hand_back(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if not (is_cuda and switch.algo):
+            return original(keys, *args, **kwargs)
+        with interposer.paused():
+            return original(keys, *args, **kwargs)
+
     def kernel(*args: Any, **kwargs: Any) -> Any:
         a = args[first]
         dtype = a.dtype
         algo, is_scoped = algo_for(dtype) if scopes.were_used else (switch.algo, False)
-        if algo is None:
-            return original(keys, *args, **kwargs)
+        if algo is None or (is_cuda and algo in AUTOMATIC and not is_scoped and dtype not in _INTEGERS):
+            return original(keys, *args, **kwargs)  # for the interposer to judge
         left, least, flops_per_term = cutoffs.get((algo, dtype)) or new_cutoff(algo, dtype)
         shape = args[first + 1].shape
         flops = flops_per_term * a.numel() * (shape[-1] if len(shape) > 1 else 1)
         if flops < least and not (is_scoped and allows_tf32("matmul", is_cuda)):
             left.calls += 1
             left.flops += flops
-            return original(keys, *args, **kwargs)
+            return hand_back(args, kwargs)
         may_round = allows_tf32("matmul", is_cuda)
         copies = dtype.is_complex and (a.stride(), a.is_conj(), args[-1].is_conj())
         kind = form, may_round, a.shape, shape, dtype, a.get_device(), copies
         result = attempt(
             algo, is_scoped, kind, (args, kwargs), partial(_Product, form, args, flops, is_cuda, may_round)
         )
-        return original(keys, *args, **kwargs) if result is None else result
+        return hand_back(args, kwargs) if result is None else result
 
     return kernel
 

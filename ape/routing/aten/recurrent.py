@@ -1,4 +1,4 @@
-"""The kernels of the fused recurrent layers, whose products ape cannot reach. They count the calls for the report.
+"""The kernels of the fused recurrent layers, whose products only the interposer reaches. Without it they count the calls.
 
 cuDNN's layers take TF32 from a flag that all threads share. While it is on, those in a scope run in float64 instead.
 """
@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ape.arrays.of_torch import private
 from ape.errors import ApeValueError
-from ape.routing import tally, verdict
+from ape.routing import switch, tally, verdict
 from ape.routing.aten import kernels
 from ape.routing.aten.flags import allows_tf32
 from ape.routing.aten.kernels import AtenKernel, Maker
@@ -113,7 +113,7 @@ def _kernel(
     def kernel(*args: Any) -> Any:
         result = call(*args)
         algo, _ = kernels.algo_for(args[0].dtype)
-        if algo is not None:
+        if algo is not None and not (is_cuda and switch.algo):  # or else the interposer has counted its products
             tally.count(operation, verdict.NO_ROUTE, passes * _flops(*args))
         return result
 

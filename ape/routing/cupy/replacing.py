@@ -12,12 +12,13 @@ from ape.routing import switch
 Attempt = Callable[..., Any]  # takes the original's arguments, and returns the result, or None to leave the call
 
 
-def _in_front_of(original: Callable[..., Any], attempt: Attempt) -> Callable[..., Any]:
+def _in_front_of(owner: Any, original: Callable[..., Any], attempt: Attempt) -> Callable[..., Any]:
     @functools.wraps(original)
     def function(*arguments: Any, **options: Any) -> Any:
         result = None if switch.algo is None else attempt(*arguments, **options)
         return original(*arguments, **options) if result is None else result
 
+    function.__module__ = owner.__name__  # where pickle will find it
     return function
 
 
@@ -34,7 +35,7 @@ class Replacements:
             return
         for owner, name, attempt in self._places:
             self._replaced.append((owner, name, vars(owner).get(name)))
-            setattr(owner, name, _in_front_of(getattr(owner, name), attempt))
+            setattr(owner, name, _in_front_of(owner, getattr(owner, name), attempt))
 
     def remove(self) -> None:
         while self._replaced:

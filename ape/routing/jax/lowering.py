@@ -15,6 +15,7 @@ from jax.interpreters import mlir
 from ape.algos import AUTOMATIC, Algo
 from ape.costs import host
 from ape.dispatch import gain
+from ape.dispatch.gain import Gain
 from ape.errors import UnavailableError
 from ape.routing import router, switch, tally, verdict
 from ape.routing.jax.callback import Dot
@@ -129,8 +130,9 @@ class _Product(router.Candidate):
         elif self.dtype in verdict.INTEGERS:  # which XLA multiplies itself
             self.unrouted = verdict.no_route(self.dtype)
 
-    def gain(self, algo: Algo) -> float:
-        return gain.of_product(self.dot.a, self.dot.b, algo, self.dot.copied, verdict.WORKSPACE_LIMIT) - host.CALLBACK
+    def gain(self, algo: Algo) -> Gain:
+        found = gain.of_product(self.dot.a, self.dot.b, algo, self.dot.copied, verdict.WORKSPACE_LIMIT)
+        return found._replace(saves=found.saves - host.CALLBACK)
 
     def runner(self, algo: Algo) -> router.Runner:
         return mlir.lower_fun(self.dot.through_ape(algo), multiple_results=False)  # type: ignore[no-any-return]

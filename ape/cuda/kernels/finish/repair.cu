@@ -200,6 +200,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, REPAIR_BLOCKS) repair(KERN
     job.slice = item / listed;
     job.first_slot = item % listed * slices;
     if (!failures || job.slice >= job.slices) continue;
+    if (call.counter && args.failure_words && !job.slice && !threadIdx.x) atomicAdd(call.counter, (u64)failures);
     job.cut(args.k);
     is_dense ? repair_dense(call, args, job, buffers) : repair_sparse(call, args, job, buffers);
     __syncthreads();

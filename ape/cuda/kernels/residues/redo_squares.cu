@@ -62,6 +62,8 @@ DEVICE void redo_tile(const Call &call, const Args &args, Stage *stages, int mat
   Loader<true> of_b(call, args, matrix, first_column);
   double sums[4][4][4] = {};
   int k_left = args.k * PARTS;
+  if (call.counter && !threadIdx.x)
+    atomicAdd(call.counter, (u64)min(SIDE, int(args.m) - first_row) * min(SIDE, int(args.n * PARTS) - first_column));
   __syncthreads();
   of_a.load(stages[0], k_left);
   of_b.load(stages[0], k_left);

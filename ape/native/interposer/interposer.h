@@ -1,0 +1,81 @@
+// The interposer: a library that stands in front of cuBLAS, and offers its products to libape.
+//
+// hooks.c    the exported functions, and finding the vendor's own      blas.c, lt.c   reading a call's arguments
+// attach.c   reaching callers that did not bind to the hooks           counts.c       the report's counts
+// switch.c   whether it is on, and the rules that need no plan
+#pragma once
+
+#include "../src/offer.h"
+#include "entries.h"
+
+enum { R_16F = 2, ANY_TYPE = -1 };
+
+// Each hook exists for CUDA 12 and for CUDA 13, since a process may hold the libraries of both.
+typedef enum { CUDA_12, CUDA_13, RELEASE_COUNT } Release;
+typedef enum { CUBLAS, CUBLASLT, CUSOLVER } Library;
+
+#define AS_INDEX(name, ...) AT_##name,
+typedef enum {
+  ENTRIES(AS_INDEX) ENTRY_COUNT,
+  BEFORE_QUERIES = ENTRY_COUNT - 1,
+  QUERIES(AS_INDEX) FUNCTION_COUNT
+} Index;
+
+typedef struct {
+  const char *name;
+  Library library;
+  enum { ROUTED, COUNTED } kind;
+  const char *operation;
+  int type, integer_bits;
+  const char *signature;
+  double factor;
+} Entry;
+
+extern const Entry ENTRY[FUNCTION_COUNT];
+
+// Every argument of these functions is an integer or a pointer, and on x86-64 and aarch64 each then takes one word, in a
+// register or on the stack. So one type serves them all. The words past a function's last are read and never used.
+#define EACH_WORD(X)                                                                                                  \
+  X(0), X(1), X(2), X(3), X(4), X(5), X(6), X(7), X(8), X(9), X(10), X(11), X(12), X(13), X(14), X(15), X(16), X(17), \
+      X(18), X(19), X(20), X(21), X(22), X(23)
+#define AS_PARAMETER(i) i64 word##i
+typedef int (*Function)(EACH_WORD(AS_PARAMETER));
+
+// One call of a hook.
+typedef struct {
+  Index index;
+  Release release;
+  const i64 *words;
+  i64 algo;
+  Product product;  // as far as it has been read
+  double flops;
+  Verdict verdict;
+} Call;
+
+// Return the vendor's own function, or null while its library is not loaded.
+void *real_function(Index index, Release release);
+
+// Return the hook that stands in for a function that the loader has found under this name, or else that function.
+void *hook_for(const char *name, void *found);
+void *hook_at(Index index, Release release);
+
+// Judge a call, and return its status.
+int intercept(Index index, Release release, const i64 words[]);
+
+// Read a call of either interface, and offer it unless there is a reason to leave it.
+void judge_blas(Call *call);
+void judge_lt(Call *call);
+
+// The rules that both share. Each returns TAKEN if it has no objection.
+Reason by_size(Call *call, i64 b_type, i64 c_type);
+Reason by_precision(const Call *call, i64 compute, i64 math_mode);
+void offer(Call *call, Stream stream);
+
+// The kinds of type that the counts tell apart.
+enum { TYPE_COUNT = 5, OTHER_TYPE = 4 };
+
+static inline int kind_of(i64 type) {
+  return type == R_32F ? 0 : type == R_64F ? 1 : type == C_32F ? 2 : type == C_64F ? 3 : OTHER_TYPE;
+}
+
+void count(const Call *call);
