@@ -1,4 +1,4 @@
-"""The kernels of the fused recurrent layers, whose products only the interposer reaches. Without it they count the calls.
+"""The kernels of the fused recurrent layers. Unless the interposer is there to see their products, they count them.
 
 cuDNN's layers take TF32 from a flag that all threads share. While it is on, those in a scope run in float64 instead.
 """
