@@ -153,7 +153,8 @@ def test_the_environment_keeps_all_that_is_the_users(tmp_path, character_type):
     plain, routed = variables(tmp_path, **changes), variables(tmp_path, *APE_RUN, **changes)
     assert routed.pop("PYTHONPATH").partition(os.pathsep)[2] == plain.pop("PYTHONPATH")
     assert plain.pop("LD_PRELOAD") in routed.pop("LD_PRELOAD").replace(":", " ").split()
-    assert {name for name, _ in plain.items() ^ routed.items() if not name.startswith("APE_")} == set()
+    changed = {name for name, _ in plain.items() ^ routed.items()}
+    assert changed <= {"APE_ALGO", "APE_PYTHON", "LD_LIBRARY_PATH"}  # the last if the library's path has a space
 
 
 @linux

@@ -13,8 +13,6 @@ if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from typing import Any
 
-ALGO_VARIABLE = "APE_ALGO"
-
 
 class ImportHook:
     """A finder that leaves the finding to the others, and calls `then` with one of `names` as its import ends."""
@@ -62,7 +60,7 @@ def enable_later() -> None:
 
 def _enable() -> None:
     """Call `ape.enable` if this Python has our release. If not, the preloaded library works alone."""
-    algo = os.environ.get(ALGO_VARIABLE)
+    algo = os.environ.get("APE_ALGO")
     try:
         if algo and _is_our_release():
             import ape
