@@ -13,7 +13,8 @@ from typing import NoReturn
 from ape.algos import Algo
 from ape.cli import child, program
 from ape.routing import interposer, startup
-from ape.routing.report import FOLDER_VARIABLE, gathered
+from ape.routing.report import gathered
+from ape.routing.tally import FOLDER_VARIABLE
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -5,5 +5,6 @@ router, verdict   deciding on a call and running it; the reasons to leave one
 solver_calls      the same for a solver, whose failures stay with its framework
 interposer        the library in front of cuBLAS, which takes float products from any caller
 tally, report     the adapters' count of calls; and `report`, from that and the interposer's
+startup           the hook that calls `enable` in the Python processes of `ape run`
 aten, cupy, jax   the adapters
 """

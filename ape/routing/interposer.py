@@ -2,11 +2,12 @@
 
 import contextlib
 import ctypes
+import operator
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,6 +34,7 @@ _ROW = np.dtype([*((name, "i8") for name in _NUMBERS), ("flops", "f8")])
 _ENTRY = np.dtype([("operation", "S16"), ("rows", _ROW, (len(_LETTERS), len(REASONS)))])
 
 _attached: list[ctypes.CDLL] = []
+_before: dict[int, bytes] = {}  # the counts at the last reset, by process, since a forked one starts with none
 
 
 class Counts(NamedTuple):
@@ -68,7 +70,7 @@ def _first(item: str, variable: str) -> str:
 
 
 @cache
-def _depth() -> "ctypes._NamedFuncPointer":
+def _depth() -> Callable[[], Any]:
     function = library.loaded().ape_depth
     function.restype = ctypes.POINTER(ctypes.c_int)
     return function
@@ -109,24 +111,29 @@ def paused() -> Iterator[None]:
         depth.value -= 1
 
 
+def _own() -> bytes:
+    address = _attached and _attached[0].ape_counts(ctypes.byref(size := ctypes.c_size_t()))
+    return ctypes.string_at(address, size.value) if address else b""
+
+
 def reset() -> None:
-    """Forget the counts, and give planning its first allowance again."""
-    for interposer in _attached:
-        interposer.ape_reset_counts()
+    """Count from here on, and give planning its first allowance again."""
+    _before.clear()
+    _before[os.getpid()] = _own()
+    if _attached:
         library.loaded().ape_renew_allowance()
 
 
 def own_counts() -> Iterator[Counts]:
-    for interposer in _attached:
-        if address := interposer.ape_counts(ctypes.byref(size := ctypes.c_size_t())):
-            yield from counts_in(ctypes.string_at(address, size.value))
+    return counts_in(_own(), _before.get(os.getpid(), b""))
 
 
-def counts_in(data: bytes) -> Iterator[Counts]:
-    """Read one process's counts, as native/interposer/counts.c lays them out."""
+def counts_in(data: bytes, before: bytes = b"") -> Iterator[Counts]:
+    """Read one process's counts, as native/interposer/counts.c lays them out, less those that it had `before`."""
     failure = data[:_FAILURE_BYTES].partition(b"\0")[0].decode(errors="replace").rstrip(".")
-    entries = np.frombuffer(data[_FAILURE_BYTES:], _ENTRY)
-    for entry, kind, code in np.argwhere(entries["rows"]["calls"]).tolist():
+    now, earlier = (np.frombuffer(x[_FAILURE_BYTES:], _ENTRY) for x in (data, before or bytes(len(data))))
+    for at in map(tuple, np.argwhere(now["rows"]["calls"] > earlier["rows"]["calls"]).tolist()):
+        entry, kind, code = at
         reason = verdict.cannot_run(failure) if REASONS[code] == _FAILED else REASONS[code]
-        numbers = entries["rows"][entry, kind, code].item()
-        yield Counts(entries["operation"][entry].decode(), _LETTERS[kind], reason, *numbers)
+        numbers = map(operator.sub, now["rows"][at].item(), earlier["rows"][at].item())
+        yield Counts(now["operation"][entry].decode(), _LETTERS[kind], reason, *numbers)

@@ -1,12 +1,9 @@
 """The report: what ape saw, what became of it, and how long that took the GPU by our estimates."""
 
-import atexit
 import contextlib
 import itertools
-import json
-import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -15,10 +12,7 @@ from ape.costs import vendor
 from ape.costs.cards import Card, Rates
 from ape.cuda.runtime import device
 from ape.errors import DeviceError, UnavailableError
-from ape.files import replace_text
 from ape.routing import interposer, tally, verdict
-
-FOLDER_VARIABLE = "APE_REPORT"  # under `ape run --report`, each process keeps its counts in that folder
 
 _PREFIXES = ("", "k", "M", "G", "T", "P", "E")
 _SOLVERS = ("eigh", "eig", "svd")
@@ -26,7 +20,6 @@ _NARROW = (verdict.NARROW_TYPE, verdict.no_route("float16"), verdict.no_route("b
 _REDOING = 2  # ape's kernels redo entries in this many times cuBLAS's time in FP64, if they lie together
 
 _began = time.perf_counter()  # when counting did
-_is_saved_at_exit = False
 
 
 class Row(NamedTuple):
@@ -95,17 +88,17 @@ def _arithmetic(operation: str, reason: str | None, is_double: bool) -> str:
     return "tf32" if reason == verdict.TF32_ALLOWED else "fp64" if is_double else "fp32"
 
 
-def _of_the_adapters() -> Iterator[Row]:
-    for (operation, reason), x in tally.counted().items():
-        row = Row(operation, reason, x.calls, x.flops, x.seconds, x.seconds_without)
-        if reason != verdict.ON_THE_CPU and x.weighed_flops < x.flops and not device.refusal(0):
-            others = round(x.calls * (1 - x.weighed_flops / x.flops)), x.flops - x.weighed_flops
-            theirs = vendor.roughly(
-                _rates(), _arithmetic(operation, reason, reason == verdict.no_route("float64")), *others
-            )
-            ours = theirs if reason else vendor.roughly(_rates(), "emulated", *others)
-            row = row._replace(seconds=x.seconds + ours, seconds_without=x.seconds_without + theirs)
-        yield row
+def _of_an_adapter(x: tally.Tally) -> Row:
+    """Calls that were never weighed get a rough estimate."""
+    row = Row(x.operation, x.reason, x.calls, x.flops, x.seconds, x.seconds_without)
+    if x.reason == verdict.ON_THE_CPU or x.weighed_flops >= x.flops or device.refusal(0):
+        return row
+    others = round(x.calls * (1 - x.weighed_flops / x.flops)), x.flops - x.weighed_flops
+    theirs = vendor.roughly(
+        _rates(), _arithmetic(x.operation, x.reason, x.reason == verdict.no_route("float64")), *others
+    )
+    ours = theirs if x.reason else vendor.roughly(_rates(), "emulated", *others)
+    return row._replace(seconds=x.seconds + ours, seconds_without=x.seconds_without + theirs)
 
 
 def _of_the_interposer(x: interposer.Counts) -> Row:
@@ -129,7 +122,7 @@ def report() -> Report:
 
     It counts the calls under `ape.torch.precision` too, and keeps its counts after `disable`.
     """
-    rows = itertools.chain(_of_the_adapters(), map(_of_the_interposer, interposer.own_counts()))
+    rows = itertools.chain(map(_of_an_adapter, tally.counted()), map(_of_the_interposer, interposer.own_counts()))
     return _merged(rows, time.perf_counter() - _began)
 
 
@@ -144,27 +137,5 @@ def reset() -> None:
 def gathered(folder: Path, seconds: float) -> Report:
     """Return the report of all the processes that kept their counts in this folder."""
     counts = (x for path in folder.glob("*.counts") for x in interposer.counts_in(path.read_bytes()))
-    saved = (Row(*row) for path in folder.glob("*.json") for row in json.loads(path.read_bytes()))
+    saved = map(_of_an_adapter, tally.saved_in(folder))
     return _merged(itertools.chain(map(_of_the_interposer, counts), saved), seconds)
-
-
-def save_at_exit() -> None:
-    """Under `ape run --report`, have this process and those that it forks save what their adapters count."""
-    global _is_saved_at_exit
-    if _is_saved_at_exit or not os.environ.get(FOLDER_VARIABLE):
-        return
-    from multiprocessing import util  # whose forked children end without `atexit`
-
-    _is_saved_at_exit = True
-    atexit.register(_save)
-    os.register_at_fork(after_in_child=tally.reset)
-    util.register_after_fork(_save, lambda _: util.Finalize(None, _save, exitpriority=-1))
-
-
-def _save() -> None:
-    with contextlib.suppress(OSError, KeyError):  # the folder goes when the program's first process ends
-        if rows := list(_of_the_adapters()):
-            path = Path(os.environ[FOLDER_VARIABLE], f"{os.getpid()}-{time.monotonic_ns()}.json")
-            if path.parent.is_dir():
-                replace_text(path, json.dumps(rows))
-            tally.reset()

@@ -94,7 +94,7 @@ def attempt(
             counts = tally.tally_of(call.operation, verdict.NO_MEMORY)
             if not isinstance(error.__cause__, call.memory_error):  # it could not load, which is slow to try
                 CACHE.keep(key, _Decision(None, counts, flops))
-    counts.add(flops, gain, result is not None)
+    counts.add(flops, gain)
     return result
 
 

@@ -108,7 +108,7 @@ def attempt(
         except (ApeTypeError, ApeValueError):
             reason = verdict.ODD_ARGUMENTS
     if not composite or reason in (None, verdict.FAILED):
-        tally.tally_of(call.name, reason).add(flops, estimate, not reason)
+        tally.tally_of(call.name, reason).add(flops, estimate)
     if composite and reason == verdict.FAILED:
         with unrouted():  # or its factorisation would fail in ape once more
             return composite()

@@ -41,7 +41,6 @@ def _turn_on(wanted: Algo) -> None:
     with _lock:
         if algo is None:
             report.reset()
-            report.save_at_exit()
             sys.meta_path.insert(0, _IMPORT_HOOK)
         algo = wanted
         try:

@@ -65,12 +65,6 @@ SHARED const Counts *ape_counts(size_t *bytes) {
   return own;
 }
 
-SHARED void ape_reset_counts(void) {
-  if (!ape_counts(&(size_t){0})) return;
-  counts->failure[0] = 0;
-  for (int i = 0; i < ENTRY_COUNT; i++) memset(counts->entries[i].rows, 0, sizeof counts->entries[i].rows);
-}
-
 static void collect_at_exit(void) { ape_counts(&(size_t){0}); }
 
 // The first call comes after CUDA's runtime has started, so this handler runs before that ends.

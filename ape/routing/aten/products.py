@@ -123,8 +123,7 @@ def _kernel(form: _Form, original: AtenKernel, keys: Any, is_cuda: bool) -> Aten
         shape = args[first + 1].shape
         flops = flops_per_term * a.numel() * (shape[-1] if len(shape) > 1 else 1)
         if flops < least and not (is_scoped and allows_tf32("matmul", is_cuda)):
-            left.calls += 1
-            left.flops += flops
+            left.add(flops)
             return hand_back(args, kwargs)
         may_round = allows_tf32("matmul", is_cuda)
         copies = dtype.is_complex and (a.stride(), a.is_conj(), args[-1].is_conj())
