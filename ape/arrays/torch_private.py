@@ -9,7 +9,8 @@ import functools
 import importlib
 import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from ctypes import c_char_p, c_int, c_uint64, c_void_p
 from typing import Any, NoReturn, TypeVar
 
 from ape.errors import UnavailableError
@@ -285,3 +286,121 @@ class PrivateNames:
             skip = self._frames._FrameAction.SKIP
             self._frames.set_code_exec_strategy(function.__code__, self._frames._FrameExecStrategy(skip, skip))
         return function
+
+
+class GateNames:
+    """The symbols that the gate calls, as `native/src/gate_torch.h` declares them. Construction raises if one is missing.
+
+    The C++ ones go by the names that GCC and Clang give, which spell out the arguments' types.
+    """
+
+    _STABLE_ABI = 2 << 56 | 10 << 48  # the release whose conventions the kernels follow
+    _SPARE_KEYS = {"CPU": "TESTING_ONLY_GenericWrapper", "CUDA": "TESTING_ONLY_GenericMode"}  # no tensor has these
+    _OF_A_STRING = "ERKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE"
+
+    # By operator, in the order of `gate.c`: its own kernel, where {} is the backend's namespace, and its `redispatch`.
+    OPERATORS = {
+        "_convolution": (
+            "_ZN2at25compositeexplicitautograd12_convolutionERKNS_6TensorES3_RKSt8optionalIS1_EN3c108ArrayRefIlEE"
+            "SA_SA_bSA_lbbbb",
+            "_ZN2at4_ops12_convolution10redispatchEN3c1014DispatchKeySetERKNS_6TensorES6_RKSt8optionalIS4_E"
+            "NS2_8ArrayRefINS2_6SymIntEEESD_SD_bSD_SC_bbbb",
+        ),
+        "convolution_backward": (
+            "_ZN2at25compositeexplicitautograd20convolution_backwardERKNS_6TensorES3_S3_N3c1016OptionalArrayRefIlEE"
+            "NS4_8ArrayRefIlEES8_S8_bS8_lSt5arrayIbLm3EE",
+            "_ZN2at4_ops20convolution_backward10redispatchEN3c1014DispatchKeySetERKNS_6TensorES6_S6_"
+            "NS2_16OptionalArrayRefINS2_6SymIntEEENS2_8ArrayRefIS8_EESB_SB_bSB_S8_St5arrayIbLm3EE",
+        ),
+        "mm": ("_ZN2at{}2mmERKNS_6TensorES3_", "_ZN2at4_ops2mm10redispatchEN3c1014DispatchKeySetERKNS_6TensorES6_"),
+        "mm.out": (
+            "_ZN2at{}7mm_outfERKNS_6TensorES3_RS1_",
+            "_ZN2at4_ops6mm_out10redispatchEN3c1014DispatchKeySetERKNS_6TensorES6_RS4_",
+        ),
+        "bmm": ("_ZN2at{}3bmmERKNS_6TensorES3_", "_ZN2at4_ops3bmm10redispatchEN3c1014DispatchKeySetERKNS_6TensorES6_"),
+        "bmm.out": (
+            "_ZN2at{}8bmm_outfERKNS_6TensorES3_RS1_",
+            "_ZN2at4_ops7bmm_out10redispatchEN3c1014DispatchKeySetERKNS_6TensorES6_RS4_",
+        ),
+    }
+
+    def __init__(self, backends: Sequence[str], dtypes: Sequence[str]) -> None:
+        self._torch = torch = importlib.import_module("torch")
+        self._libraries = ctypes.CDLL(None), ctypes.CDLL(torch._C.__file__)  # in the order that the loader searches
+        self._new_library = self._function("aoti_torch_library_init_impl", c_int, *[c_char_p] * 3, c_int, c_void_p)
+        self._implement = self._function("torch_library_impl", c_int, c_void_p, c_char_p, c_void_p, c_uint64)
+        self.unregister = self._function("aoti_torch_delete_library_object", c_int, c_void_p)
+        self._owner = _OWNER.encode()  # PyTorch keeps its address
+        self.types = sum(1 << self._function(f"aoti_torch_dtype_{name}", c_int)() for name in dtypes)
+        self.spare_keys = {backend: self._spare_key(backend) for backend in backends}
+        self.routes = {(name, backend): self._route(name, backend) for name in self.OPERATORS for backend in backends}
+        self.table = self._table()
+
+    def _table(self) -> list[int]:
+        names = [
+            *(f"aoti_torch_get_{what}" for what in ("dtype", "device_index", "dim", "sizes", "strides")),
+            *("aoti_torch_assign_tensors", "aoti_torch_delete_tensor_object"),
+            *("torch_list_size", "torch_list_get_item", "torch_delete_list"),
+            "torch_delete_stable_ivalue" if hasattr(self._libraries[1], "torch_delete_stable_ivalue") else "_ZdlPv",
+            "_ZN3c106detail14torchCheckFailEPKcS2_jS2_",
+            "_ZNK2at7Context16float32PrecisionENS_14Float32BackendENS_9Float32OpE",
+            *("_ZNK2at7Context16userEnabledCuDNNEv", "_ZNK2at7Context17userEnabledMkldnnEv"),
+            *("__gcc_personality_v0", "_Unwind_Resume"),
+        ]
+        functions, undefined = list(map(self._address, names)), c_void_p()
+        self._check(self._function("aoti_torch_new_uninitialized_tensor", c_int, c_void_p)(ctypes.byref(undefined)))
+        return [*functions, self._function("_ZN2at13globalContextEv", c_void_p)(), undefined.value or 0]
+
+    def _spare_key(self, backend: str) -> Any:
+        try:
+            return self._torch._C._dispatch_key_parse(self._SPARE_KEYS[backend])
+        except (AttributeError, RuntimeError):
+            self._lacks(f"dispatch key {self._SPARE_KEYS[backend]}")
+
+    def _route(self, name: str, backend: str) -> list[int]:
+        own, redispatch = self.OPERATORS[name]
+        return [
+            self._address(own.format(f"{len(backend)}{backend.lower()}")),
+            self._address(redispatch),
+            self._torch._C.DispatchKeySet(self.spare_keys[backend]).raw_repr(),
+            self._parsed("_ZN2at11str2backend", b"cuda" if backend == "CUDA" else b"mkldnn"),
+            self._parsed("_ZN2at6str2op", b"conv"),
+        ]
+
+    def _parsed(self, parser: str, word: bytes) -> int:
+        """Return the value of an enumeration. A std::string begins with its text's address and its length."""
+        text = ctypes.create_string_buffer(word)
+        string = (c_uint64 * 4)(ctypes.addressof(text), len(word), len(word))
+        return int(self._function(parser + self._OF_A_STRING, c_int, c_void_p)(string))
+
+    def _address(self, symbol: str) -> int:
+        for library in self._libraries:
+            with contextlib.suppress(AttributeError):
+                return ctypes.cast(library[symbol], c_void_p).value or 0
+        self._lacks(symbol)
+
+    def _function(self, symbol: str, result: Any, *arguments: Any) -> Any:
+        return ctypes.PYFUNCTYPE(result, *arguments)(self._address(symbol))
+
+    def _lacks(self, what: str) -> NoReturn:
+        raise UnavailableError(f"PyTorch {self._torch.__version__} has no {what}, which ape's gate needs.")
+
+    def _check(self, status: int) -> None:
+        if status:
+            raise UnavailableError(f"PyTorch {self._torch.__version__} refused a call from ape's gate.")
+
+    def register(self, name: str, backend: str, kernel: int) -> c_void_p:
+        """Register a C function, and return what `unregister` takes.
+
+        PyTorch warns once that a kernel is overridden, and from here Python could not catch that. So a kernel in
+        Python must have overridden one before.
+        """
+        library, warns_always = c_void_p(), self._torch.is_warn_always_enabled()
+        self._check(self._new_library(b"aten", backend.encode(), self._owner, 0, ctypes.byref(library)))
+        self._torch.set_warn_always(False)
+        status = self._implement(library, name.encode(), kernel, self._STABLE_ABI)
+        self._torch.set_warn_always(warns_always)
+        if status:
+            self.unregister(library)
+        self._check(status)
+        return library

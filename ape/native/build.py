@@ -44,6 +44,7 @@ def compiler() -> list[str]:
 def flags() -> list[str]:
     return [
         *("-std=c11", "-O2", "-fPIC", "-fvisibility=hidden", "-fno-fast-math", "-ffp-contract=off"),
+        "-fexceptions",  # so that the gate's cleanups run when one of PyTorch's exceptions passes
         *("-D_GNU_SOURCE", f"-I{FOLDER / 'include'}", f'-DAPE_IDENTITY="{identity()}"'),
     ]
 

@@ -3,7 +3,7 @@
 import atexit
 import ctypes
 from collections.abc import Callable
-from ctypes import c_char_p, c_int, c_size_t, c_void_p
+from ctypes import c_char_p, c_int, c_int64, c_size_t, c_uint64, c_void_p
 from functools import cache
 from pathlib import Path
 
@@ -29,6 +29,12 @@ _SIGNATURES = {
     "ape_describe_fully": (c_int, c_void_p),
     "ape_find_function": (c_int, c_char_p, c_void_p),
     "ape_forget_programs": (None,),
+    "ape_gate_collect": (c_int64, c_void_p),
+    "ape_gate_forget": (None,),
+    "ape_gate_keep": (None, c_int64, c_void_p),
+    "ape_gate_route": (c_void_p, c_int, c_int, c_void_p),
+    "ape_gate_route_types": (None, c_uint64),
+    "ape_gate_set_up": (None, c_void_p),
     "ape_load_kernels": (c_int, c_char_p, c_size_t),
     "ape_load_program": (c_int, c_char_p, c_size_t, c_void_p),
     "ape_release_program": (None, c_void_p),
@@ -80,6 +86,7 @@ def check(status: int) -> None:
 
 
 def forget_programs() -> None:
-    """Have the calls that come from C planned again."""
+    """Have the calls that come from C planned again, and those that the gate leaves judged again."""
     for library in list(_opened):
         library.ape_forget_programs()
+        library.ape_gate_forget()

@@ -1,7 +1,16 @@
 // The library's locks. None is held while Python is called, and none while another is taken.
 #pragma once
 
-typedef enum { LIBRARIES_LOCK, CONTEXTS_LOCK, KERNELS_LOCK, HANDLES_LOCK, CACHE_LOCK, HELPER_LOCK, LOCK_COUNT } Lock;
+typedef enum {
+  LIBRARIES_LOCK,
+  CONTEXTS_LOCK,
+  KERNELS_LOCK,
+  HANDLES_LOCK,
+  CACHE_LOCK,
+  HELPER_LOCK,
+  GATE_LOCK,
+  LOCK_COUNT
+} Lock;
 
 void lock(Lock which);
 void unlock(Lock which);

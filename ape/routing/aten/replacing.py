@@ -18,6 +18,17 @@ def _current(name: str, key: str) -> Any:
     return private.get_kernel(f"aten::{name}", key)
 
 
+def is_apes(name: str, key: str) -> bool:
+    """Whether the topmost kernel is ape's."""
+    return private.is_registered_by_ape(_current(name, key))
+
+
+def registered(name: str, key: str) -> None:
+    """Do what must follow the registration of a kernel."""
+    _held.append(_current(name, key))
+    private.forget_dispatch(name)
+
+
 class Replacement:
     """ape's kernel for one operator and one dispatch key. `make` makes it from the kernel that is there now."""
 
@@ -30,12 +41,15 @@ class Replacement:
     def register(self) -> None:
         with warnings.catch_warnings(action="ignore"):  # that a kernel is overridden
             self._library = private.register(self.name, self.key, self.kernel, self.key not in ("CPU", "CUDA"))
-        _held.append(_current(self.name, self.key))
-        private.forget_dispatch(self.name)
+        registered(self.name, self.key)
+
+    def is_alone(self) -> bool:
+        """Whether no other library's kernel lies under it or over it."""
+        return private.is_built_in(self._replaced) and is_apes(self.name, self.key)
 
     def remove(self) -> bool:
         """Return whether it is gone. It stays while another library's kernel lies over it, since that may call it."""
-        if self._library is not None and private.is_registered_by_ape(_current(self.name, self.key)):
+        if self._library is not None and is_apes(self.name, self.key):
             self._library.reset()
             self._library = None
             private.forget_dispatch(self.name)
