@@ -9,9 +9,10 @@ import functools
 import importlib
 import inspect
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from ctypes import c_char_p, c_int, c_uint64, c_void_p
-from typing import Any, NoReturn, TypeVar
+from typing import Any, ClassVar, NoReturn, TypeVar
 
 from ape.errors import UnavailableError
 
@@ -289,17 +290,19 @@ class PrivateNames:
 
 
 class GateNames:
-    """The symbols that the gate calls, as `native/src/gate_torch.h` declares them. Construction raises if one is missing.
+    """The symbols that the gate calls, as `native/src/gate_torch.h` declares them.
 
-    The C++ ones go by the names that GCC and Clang give, which spell out the arguments' types.
+    Construction raises if one is missing. The C++ ones go by the names that GCC and Clang give, which spell out the
+    arguments' types.
     """
 
     _STABLE_ABI = 2 << 56 | 10 << 48  # the release whose conventions the kernels follow
-    _SPARE_KEYS = {"CPU": "TESTING_ONLY_GenericWrapper", "CUDA": "TESTING_ONLY_GenericMode"}  # no tensor has these
+    # No tensor has these dispatch keys.
+    _SPARE_KEYS: ClassVar = {"CPU": "TESTING_ONLY_GenericWrapper", "CUDA": "TESTING_ONLY_GenericMode"}
     _OF_A_STRING = "ERKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE"
 
     # By operator, in the order of `gate.c`: its own kernel, where {} is the backend's namespace, and its `redispatch`.
-    OPERATORS = {
+    OPERATORS: ClassVar = {
         "_convolution": (
             "_ZN2at25compositeexplicitautograd12_convolutionERKNS_6TensorES3_RKSt8optionalIS1_EN3c108ArrayRefIlEE"
             "SA_SA_bSA_lbbbb",
@@ -332,7 +335,7 @@ class GateNames:
         self.unregister = self._function("aoti_torch_delete_library_object", c_int, c_void_p)
         self._owner = _OWNER.encode()  # PyTorch keeps its address
         self.types = sum(1 << self._function(f"aoti_torch_dtype_{name}", c_int)() for name in dtypes)
-        self.spare_keys = {backend: self._spare_key(backend) for backend in backends}
+        self._spare_keys = {backend: self._spare_key(backend) for backend in backends}
         self.routes = {(name, backend): self._route(name, backend) for name in self.OPERATORS for backend in backends}
         self.table = self._table()
 
@@ -362,7 +365,7 @@ class GateNames:
         return [
             self._address(own.format(f"{len(backend)}{backend.lower()}")),
             self._address(redispatch),
-            self._torch._C.DispatchKeySet(self.spare_keys[backend]).raw_repr(),
+            self._torch._C.DispatchKeySet(self._spare_keys[backend]).raw_repr(),
             self._parsed("_ZN2at11str2backend", b"cuda" if backend == "CUDA" else b"mkldnn"),
             self._parsed("_ZN2at6str2op", b"conv"),
         ]
@@ -389,18 +392,31 @@ class GateNames:
         if status:
             raise UnavailableError(f"PyTorch {self._torch.__version__} refused a call from ape's gate.")
 
-    def register(self, name: str, backend: str, kernel: int) -> c_void_p:
-        """Register a C function, and return what `unregister` takes.
-
-        PyTorch warns once that a kernel is overridden, and from here Python could not catch that. So a kernel in
-        Python must have overridden one before.
-        """
-        library, warns_always = c_void_p(), self._torch.is_warn_always_enabled()
-        self._check(self._new_library(b"aten", backend.encode(), self._owner, 0, ctypes.byref(library)))
+    @contextlib.contextmanager
+    def _warning_once(self) -> Iterator[None]:
+        warns_always = self._torch.is_warn_always_enabled()
         self._torch.set_warn_always(False)
-        status = self._implement(library, name.encode(), kernel, self._STABLE_ABI)
-        self._torch.set_warn_always(warns_always)
-        if status:
-            self.unregister(library)
-        self._check(status)
+        try:
+            yield
+        finally:
+            self._torch.set_warn_always(warns_always)
+
+    def register_at_the_spare_key(self, name: str, backend: str, kernel: Callable[..., Any]) -> Any:
+        """Register a Python kernel, and return a library whose `reset` removes it.
+
+        PyTorch warns once that a kernel is overridden, and in `register` Python could not catch that. So this spends
+        the warning, by registering twice.
+        """
+        library = self._torch._C._dispatch_library("IMPL", "aten", "", _OWNER, 0)
+        with self._warning_once(), warnings.catch_warnings(action="ignore"):
+            for _ in range(2):
+                library.impl(name, self._spare_keys[backend], kernel, False)
+        return library
+
+    def register(self, name: str, backend: str, kernel: int) -> c_void_p:
+        """Register a C function, and return what `unregister` takes."""
+        library = c_void_p()
+        self._check(self._new_library(b"aten", backend.encode(), self._owner, 0, ctypes.byref(library)))
+        with self._warning_once():
+            self._check(self._implement(library, name.encode(), kernel, self._STABLE_ABI))
         return library

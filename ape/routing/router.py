@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any, NamedTuple
 
 from ape.algos import AUTOMATIC, Algo
@@ -96,6 +97,14 @@ def attempt(
                 CACHE.keep(key, _Decision(None, counts, flops))
     counts.add(flops, gain, result is not None)
     return result
+
+
+def counter_if_left(algo: Algo, is_scoped: bool, kind: Hashable) -> Callable[[int], None] | None:
+    """If `attempt` will leave every such call, return a function that counts a number of them as it would."""
+    decision = CACHE[algo, is_scoped, settings.workspace_limit, kind]
+    if decision is None or decision.run:
+        return None
+    return partial(decision.tally.add, decision.flops, decision.gain, False)
 
 
 def frameworks_own(error: ApeMemoryError, kind: type[BaseException]) -> BaseException:

@@ -292,10 +292,10 @@ KERNELS(mm_out, multiply_into, MM_OUT)
 KERNELS(bmm, multiply, BMM)
 KERNELS(bmm_out, multiply_into, BMM_OUT)
 
-FOR_PYTHON void ape_gate_set_up(const Torch *table) { torch = *table; }
+SHARED void ape_gate_set_up(const Torch *table) { torch = *table; }
 
 // Set a route, and return its kernel.
-FOR_PYTHON Kernel *ape_gate_route(int backend, int operator, const Route *route) {
+SHARED Kernel *ape_gate_route(int backend, int operator, const Route *route) {
   static Kernel *const kernels[BACKENDS][OPERATORS] = {
       {forward_cpu, backward_cpu, mm_cpu, mm_out_cpu, bmm_cpu, bmm_out_cpu},
       {forward_cuda, backward_cuda, mm_cuda, mm_out_cuda, bmm_cuda, bmm_out_cuda},
@@ -304,13 +304,13 @@ FOR_PYTHON Kernel *ape_gate_route(int backend, int operator, const Route *route)
   return kernels[backend][operator];
 }
 
-FOR_PYTHON void ape_gate_route_types(uint64_t types) { routed_types = types; }
+SHARED void ape_gate_route_types(uint64_t types) { routed_types = types; }
 
-FOR_PYTHON void ape_gate_forget(void) { era++; }
+SHARED void ape_gate_forget(void) { era++; }
 
 // Keep the key of the call that this thread's Python kernel is leaving, unless another thread has changed a setting
 // since the key was made. Sets `dropped` as `keep_key` does.
-FOR_PYTHON void ape_gate_keep(i64 ticket, Count *dropped) {
+SHARED void ape_gate_keep(i64 ticket, Count *dropped) {
   *dropped = (Count){ticket, 0};
   if (!asking) return;
   const Settings now = settings_now(asking->route);

@@ -22,4 +22,4 @@ bool count_if_kept(const GateKey *key);
 Count keep_key(const GateKey *key, i64 ticket);
 
 // Move the counts that are not 0 into an array of GATE_SETS * GATE_WAYS, and return how many there are.
-FOR_PYTHON i64 ape_gate_collect(Count *counts);
+SHARED i64 ape_gate_collect(Count *counts);

@@ -3,6 +3,7 @@
 It is apart from `ape.torch`, because that imports the compiler, which takes seconds.
 
 products, convolutions, solvers   kernels that run a call through ape, or hand it to the kernel that they replaced
+gate                              kernels in C over some of those, so that a call that is left never enters Python
 attention, fused_attention        such kernels for attention, whose passes and derivatives are in `attention_passes`
 checkpoints                       which calls of attention ape took, for their recomputation
 recurrent                         kernels that count recurrent layers, and keep TF32 out of those in a scope
@@ -27,6 +28,7 @@ from ape.routing.aten import (
     checkpoints,
     convolutions,
     fused_attention,
+    gate,
     marking,
     products,
     recurrent,
@@ -37,11 +39,12 @@ from ape.routing.aten import (
 from ape.routing.aten.kernels import AtenKernel, Maker
 from ape.routing.aten.replacing import LOCK, Replacement
 
-# Under an automatic algo only these are replaced, and only on a GPU. The interposer takes the float products.
+# Under an automatic algo only these and the gate's products are replaced. The interposer takes the float products.
 _BEYOND_CUBLAS: Mapping[str, Maker] = convolutions.KERNELS | fused_attention.KERNELS | solvers.KERNELS
 _COMPOSITES = {attention.COMPOSITE: attention.above_autograd, solvers.COMPOSITE: solvers.above_autograd}
 _OF_ATTENTION = (attention.COMPOSITE, *fused_attention.KERNELS)
 _BACKENDS = ("CPU", "CUDA") if torch.backends.cuda.is_built() else ("CPU",)
+_UNDER_AUTO = _BACKENDS[1:]  # an automatic algo takes nothing on the CPU
 
 _Wanted = Iterator[tuple[str, str, Callable[[AtenKernel], AtenKernel]]]  # operator, dispatch key, maker of its kernel
 
@@ -51,7 +54,13 @@ _replacements: dict[tuple[str, str], Replacement] = {}  # by operator and dispat
 
 def install() -> None:
     """Replace the kernels that `enable` needs."""
-    _install(_for_auto if switch.algo in AUTOMATIC else _for_any_algo)
+    with LOCK:
+        if switch.algo in AUTOMATIC and _for_scopes not in _installed:
+            _install(_for_auto)
+            gate.open_over([x for x in _replacements.values() if x.key in _UNDER_AUTO])
+        else:
+            gate.close()
+            _install(_for_any_algo)
 
 
 def _install(wanted: Callable[[], _Wanted]) -> None:
@@ -67,6 +76,7 @@ def install_for_scopes() -> None:
     """Replace autograd's kernels as well, so that each new node records its scope."""
     with LOCK:
         if _for_scopes not in _installed:
+            gate.close()
             _install(_for_any_algo)
             _replace(_for_scopes)
             marking.follow_calls()
@@ -87,6 +97,7 @@ def scope(algo: str | None, tracer: scopes.Tracer | None = None) -> Iterator[Non
 def remove() -> None:
     """Give PyTorch its kernels back, but for those that an open scope or a backward pass may still need."""
     with LOCK:
+        gate.remove()
         if not scopes.LIVE:
             _installed.clear()
             scopes.were_used = False
@@ -99,8 +110,9 @@ def remove() -> None:
 
 
 def _for_auto() -> _Wanted:
-    if "CUDA" in _BACKENDS:
-        yield from _beyond_cublas("CUDA")
+    for backend in _UNDER_AUTO:
+        yield from _beyond_cublas(backend)
+        yield from _of_a_backend({name: products.KERNELS[name] for name in gate.PRODUCTS}, backend)  # for integers
 
 
 def _for_any_algo() -> _Wanted:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable, Sequence
 from functools import partial
+from itertools import compress
 from typing import Any, NamedTuple
 
 import torch
@@ -20,8 +21,8 @@ from ape.dispatch.convolutions import planned_pass
 from ape.dispatch.execute import PlannedCall
 from ape.dispatch.gain import Gain
 from ape.errors import ApeValueError
-from ape.routing import verdict
-from ape.routing.aten import kernels
+from ape.routing import interposer, verdict
+from ape.routing.aten import gate, kernels
 from ape.routing.aten.flags import allows_tf32
 from ape.routing.aten.kernels import AtenCandidate, AtenKernel, Maker, algo_for
 from ape.routing.router import Runner, attempt
@@ -164,9 +165,9 @@ def _forward(original: AtenKernel, keys: Any, is_cuda: bool) -> AtenKernel:
         candidate = partial(_Pass, "y", layer, None, is_cuda, may_round)
         if (result := attempt(algo, is_scoped, kind, (x, weight, bias), candidate)) is not None:
             return result
-        if allow_tf32 and is_scoped and _has_a_route(x):
-            return original(keys, *args[:-1], False)
-        return original(keys, *args)
+        gate.keep_if_left(algo, is_scoped, [kind])
+        with interposer.paused():
+            return original(keys, *args[:-1], allow_tf32 and not (is_scoped and _has_a_route(x)))
 
     return kernel
 
@@ -185,9 +186,10 @@ def _backward(original: AtenKernel, keys: Any, is_cuda: bool) -> AtenKernel:
                 if (result := attempt(algo, is_scoped, (role, flags, geometry), operands, candidate)) is not None:
                     ours[at] = result
         if not ours:
-            return original(keys, *args)
-        if len(ours) < sum(wanted[:2]):
-            theirs = original(keys, *args[:-1], [is_wanted and at not in ours for at, is_wanted in enumerate(wanted)])
+            gate.keep_if_left(algo, is_scoped, [(role, flags, geometry) for role in compress(("x", "weight"), wanted)])
+        if not ours or len(ours) < sum(wanted[:2]):
+            with interposer.paused():
+                theirs = original(keys, *args[:-1], [is_asked and at not in ours for at, is_asked in enumerate(wanted)])
         else:
             theirs = None, None, y.sum((0, *range(2, y.ndim))) if wanted[2] else None
         return tuple(ours.get(at, result) for at, result in enumerate(theirs))

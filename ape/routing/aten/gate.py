@@ -5,23 +5,23 @@ kernel has told it to keep. Every other call reaches the Python kernel. `native/
 """
 
 import atexit
+import contextlib
 import ctypes
 import functools
 import itertools
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 import torch
 
 from ape.algos import Algo
-from ape.arrays.of_torch import private
 from ape.arrays.torch_private import GateNames
 from ape.errors import UnavailableError
 from ape.native import library
 from ape.routing import router, tally, verdict
 from ape.routing.aten.replacing import LOCK, Replacement, is_apes, registered
-from ape.routing.tally import Tally
 
 CAPACITY = 512 * 8  # keys, as in `gate_keys.h`
+PRODUCTS = ("mm", "mm.out", "bmm", "bmm.out")
 
 _BACKENDS = ("CPU", "CUDA")  # in the order of `gate.c`
 _EVERY_TYPE = (1 << 64) - 1
@@ -29,7 +29,7 @@ _EVERY_TYPE = (1 << 64) - 1
 _gates: dict[tuple[str, str], "_Gate"] = {}  # by operator and backend
 _is_open = False
 _tickets = itertools.count(1)
-_counted_as: dict[int, Sequence[tuple[Tally, int]]] = {}  # by a kept key's ticket: where a call counts, and its FLOPs
+_counters: dict[int, list[Callable[[int], None]]] = {}  # by a kept key's ticket, with one for each pass
 
 
 def _words(values: Sequence[int]) -> "ctypes.Array[ctypes.c_uint64]":
@@ -58,7 +58,7 @@ class _Gate:
         place = _BACKENDS.index(self.backend), list(names.OPERATORS).index(self.name)
         self._kernel = library.loaded().ape_gate_route(*place, _words(names.routes[self.name, self.backend]))
         self._registration: object = None
-        self._spare = private.register(self.name, names.spare_keys[self.backend], under.kernel, False)
+        self._spare = names.register_at_the_spare_key(self.name, self.backend, under.kernel)
 
     def open(self) -> None:
         if self._registration is None:
@@ -78,22 +78,23 @@ class _Gate:
         return is_closed
 
 
-def open_over(replacements: Iterable[Replacement]) -> None:
+def open_over(replacements: Sequence[Replacement]) -> None:
     """Put a gate over each of these that can have one, and forget all verdicts.
 
     It suits an automatic `algo` while no scope is in use. It cannot pass a call on to another library's kernel.
     """
     global _is_open
     with LOCK:
-        if not (names := _names()):
+        if not (replacements and (names := _names())):
             return
+        library.loaded().ape_gate_route_types(names.types)
+        library.loaded().ape_gate_forget()
         for under in replacements:
             if (place := (under.name, under.key)) in names.routes and under.is_alone():
                 if place not in _gates:
                     _gates[place] = _Gate(names, under)
-                _gates[place].open()
-        library.loaded().ape_gate_route_types(names.types)
-        library.loaded().ape_gate_forget()
+                with contextlib.suppress(UnavailableError):
+                    _gates[place].open()
         _is_open = True
 
 
@@ -122,21 +123,17 @@ def keep_if_left(algo: Algo, is_scoped: bool, kinds: Sequence[Hashable]) -> None
     """Have the gate leave this convolution from now on, if the router has left each of its passes for good."""
     if not _is_open:
         return
-    counts = [router.left_for_good(algo, is_scoped, kind) for kind in kinds]
-    if all(counts):
+    counters = [counter for kind in kinds if (counter := router.counter_if_left(algo, is_scoped, kind))]
+    if len(counters) == len(kinds):
         ticket, dropped = next(_tickets), (ctypes.c_int64 * 2)()
-        _counted_as[ticket] = list(filter(None, counts))
+        _counters[ticket] = counters
         library.loaded().ape_gate_keep(ticket, dropped)
-        _count(_counted_as.pop(dropped[0], ()), dropped[1])
+        for count in _counters.pop(dropped[0], ()):
+            count(dropped[1])
 
 
 def _fold() -> None:
     counts = (ctypes.c_int64 * 2 * CAPACITY)()
     for ticket, calls in counts[: library.loaded().ape_gate_collect(counts)]:
-        _count(_counted_as.get(ticket, ()), calls)
-
-
-def _count(passes: Sequence[tuple[Tally, int]], calls: int) -> None:
-    for counts, flops in passes:
-        counts.calls += calls
-        counts.flops += calls * flops
+        for count in _counters.get(ticket, ()):
+            count(calls)
