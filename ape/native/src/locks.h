@@ -10,6 +10,7 @@ typedef enum {
   HANDLES_LOCK,
   CACHE_LOCK,
   HELPER_LOCK,
+  GATE_LOCK,
   LOCK_COUNT
 } Lock;
 
