@@ -103,7 +103,8 @@ static Status by_program(Context *context, const Product *x, Complex alpha, Comp
   bool is_captured = false;
   Status status = is_capturing(stream, &is_captured);
   const Key key = {x->type, x->shape, algo, is_captured, 0, size, alpha.imaginary != 0 ? size : 0, adds};
-  Operands operands = {{{(Address)x->a}, {(Address)x->b}, {adds != 0 ? (Address)x->c : 0}, {(Address)x->c}}};
+  // A program is row-major, so it computes the transpose of C, as that of op(B) times that of op(A).
+  Operands operands = {{{(Address)x->b}, {(Address)x->a}, {adds != 0 ? (Address)x->c : 0}, {(Address)x->c}}};
   Address *workspace = &operands.at[SLOT_WORKSPACE].word;
   Program *program = NULL;
   if (!status) status = fitted(context, key, stream, &program, workspace);
