@@ -96,6 +96,9 @@ static int create_pool(Context *context) {
 }
 
 Status allocate_workspace(Context *context, i64 bytes, Stream stream, Address *address) {
+  if (!context->card.has_memory_pools)
+    return fail(APE_STATUS_UNAVAILABLE, "The %s has no memory pools, from which ape takes its workspace. Call cuBLAS.",
+                context->card.name);
   int result = 0;
   if (!context->pool) {
     lock(CONTEXTS_LOCK);

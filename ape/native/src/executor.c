@@ -40,9 +40,9 @@ static Status run_launch(const Run *run, const Launch *x, const Operands *operan
   return driver_status(driver.cuLaunchKernelEx(&config, kernel->function, arguments, NULL));
 }
 
-// A real scalar of any type that cuBLAS computes in. An imaginary part is zero.
+// A real scalar of any type that cuBLAS computes in. An imaginary part is zero, and cuBLAS may load both at once.
 typedef union {
-  double f64[2];
+  _Alignas(16) double f64[2];
   float f32;
   int32_t i32;
 } Scalar;
