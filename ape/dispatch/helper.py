@@ -1,14 +1,25 @@
 """The helper process, which plans for a program that is not Python. native/src/helper.c starts it."""
 
 import contextlib
+import os
+import select
 import socket
 import struct
 import sys
+import threading
 
 from ape.dispatch import questions
 from ape.errors import UnavailableError
 from ape.native import build
 from ape.native.words import words
+
+
+def _end_with_the_host(descriptor: int) -> None:
+    """End this process once the host has hung up, even in the middle of a compile."""
+    watch = select.poll()
+    watch.register(descriptor, select.POLLRDHUP)
+    watch.poll()
+    os._exit(0)
 
 
 def serve(descriptor: int, identity: str) -> None:
@@ -17,6 +28,7 @@ def serve(descriptor: int, identity: str) -> None:
         f"This program's libape belongs to another release than the ape package in {build.FOLDER.parent}, which "
         f"{sys.executable} imports. Link the library that `ape config` names, or set APE_PYTHON."
     )
+    threading.Thread(target=_end_with_the_host, args=[descriptor], daemon=True).start()
     with (
         socket.socket(fileno=descriptor) as host,
         host.makefile("rb") as incoming,

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <poll.h>
 #include <pthread.h>
 #include <signal.h>
 #include <spawn.h>
@@ -12,8 +13,8 @@
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/time.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "locks.h"
@@ -46,12 +47,19 @@ static const char BOOTSTRAP[] =
 
 static int channel = -1;  // under HELPER_LOCK
 static struct stat channels_file;
+static i64 deadline;  // of the present question, in milliseconds. A signal that interrupts a wait does not move it.
+
+static i64 now(void) {
+  struct timespec time;
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return 1000 * (i64)time.tv_sec + time.tv_nsec / 1000000;
+}
 
 // A host may close files that it does not know, and the number may then be another file's.
 static bool is_connected(void) {
-  struct stat now;
-  return channel >= 0 && !fstat(channel, &now) && now.st_ino == channels_file.st_ino &&
-         now.st_dev == channels_file.st_dev;
+  struct stat file;
+  return channel >= 0 && !fstat(channel, &file) && file.st_ino == channels_file.st_ino &&
+         file.st_dev == channels_file.st_dev;
 }
 
 static void hang_up(void) {
@@ -83,6 +91,14 @@ static const char *interpreter(void) {
   return chosen && *chosen ? chosen : installed_python;
 }
 
+// Wait for the interpreter's first process, which ends as soon as it has forked, unless it is stuck or no Python.
+static void reap(pid_t child) {
+  while (!waitpid(child, NULL, WNOHANG)) {
+    if (now() >= deadline) kill(child, SIGKILL);
+    poll(NULL, 0, 1);
+  }
+}
+
 // The helper gets a session of its own, so that the terminal's signals reach only the host, and the default handling
 // of every signal. -P keeps the working directory off its path.
 static int spawn(int socket) {
@@ -104,7 +120,7 @@ static int spawn(int socket) {
   if (!error) error = posix_spawnp(&child, arguments[0], &files, &attributes, arguments, environ);
   posix_spawn_file_actions_destroy(&files);
   posix_spawnattr_destroy(&attributes);
-  while (!error && waitpid(child, NULL, 0) < 0 && errno == EINTR) continue;
+  if (!error) reap(child);
   return error;
 }
 
@@ -116,7 +132,6 @@ static int moved_up(int file) {
 }
 
 static Status start(void) {
-  const struct timeval patience = {PATIENCE_SECONDS, 0};
   int ends[2] = {-1, -1};
   if (!socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends)) {
     ends[0] = moved_up(ends[0]);
@@ -131,16 +146,18 @@ static Status start(void) {
                 interpreter(), strerror(error));
   }
   channel = ends[0];
-  setsockopt(channel, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
-  setsockopt(channel, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
   return APE_STATUS_SUCCESS;
 }
 
 // Send or receive all these bytes. Return 0, or an error number.
 static int transfer(char *bytes, size_t size, bool sends) {
   while (size) {
-    const ssize_t done = sends ? send(channel, bytes, size, MSG_NOSIGNAL) : recv(channel, bytes, size, 0);
-    if (done < 0 && errno == EINTR) continue;
+    const i64 time_left = deadline - now();
+    if (time_left <= 0) return ETIMEDOUT;
+    poll(&(struct pollfd){channel, sends ? POLLOUT : POLLIN, 0}, 1, (int)time_left);
+    const int flags = MSG_DONTWAIT | MSG_NOSIGNAL;
+    const ssize_t done = sends ? send(channel, bytes, size, flags) : recv(channel, bytes, size, flags);
+    if (done < 0 && (errno == EINTR || errno == EAGAIN)) continue;
     if (done <= 0) return done ? errno : EPIPE;
     bytes += done;
     size -= (size_t)done;
@@ -166,25 +183,42 @@ static Status converse_or_hang_up(const Message *question, Message *answer, bool
   *has_ended = error == EPIPE || error == ECONNRESET;
   if (!error) return APE_STATUS_SUCCESS;
   if (error == ENOMEM) return out_of_host_memory();
-  const char *what = *has_ended        ? "ended without an answer"
-                     : error == EAGAIN ? "took too long"
-                                       : "gave a damaged answer";
+  const char *what = *has_ended           ? "ended without an answer"
+                     : error == ETIMEDOUT ? "took too long"
+                                          : "gave a damaged answer";
   return fail(APE_STATUS_PLANNER_FAILED, "The planner process, %s, %s. The next call starts another.", interpreter(),
               what);
 }
 
-Status ask_the_helper(const Message *question, Message *answer) {
+// A thread that was cancelled while it held the lock would hold it for ever. Return its state of cancellation.
+static int take_the_channel(void) {
   int cancellation = 0;
   pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
   lock(HELPER_LOCK);
+  return cancellation;
+}
+
+static void leave_the_channel(int cancellation) {
+  unlock(HELPER_LOCK);
+  pthread_setcancelstate(cancellation, &cancellation);
+}
+
+void dismiss_the_helper(void) {
+  const int cancellation = take_the_channel();
+  hang_up();
+  leave_the_channel(cancellation);
+}
+
+Status ask_the_helper(const Message *question, Message *answer) {
+  const int cancellation = take_the_channel();
+  deadline = now() + 1000 * (i64)PATIENCE_SECONDS;
   bool has_ended = !is_connected();
   Status status = has_ended ? APE_STATUS_SUCCESS : converse_or_hang_up(question, answer, &has_ended);
   if (has_ended) {  // perhaps long ago, which is no reason for this call to fail
     status = start();
     if (!status) status = converse_or_hang_up(question, answer, &has_ended);
   }
-  unlock(HELPER_LOCK);
-  pthread_setcancelstate(cancellation, &cancellation);
+  leave_the_channel(cancellation);
   return status;
 }
 

@@ -10,6 +10,7 @@ void ape_set_planner(Planner planner) { in_this_process = planner; }
 bool is_inside_python(void) { return in_this_process; }
 
 Status damaged_answer(void) {
+  dismiss_the_helper();
   return fail(APE_STATUS_PLANNER_FAILED, "The planner's answer is missing or damaged. Call again.");
 }
 

@@ -14,6 +14,7 @@ typedef struct {
 // Ask a question, and free it.
 Status ask(Message *question, Answer *answer);
 
+// Fail, and have the next question start another helper.
 Status damaged_answer(void);
 
 // A function of Python's, which writes its answer with `ape_write`. Null stands for the helper process.
@@ -23,3 +24,4 @@ bool is_inside_python(void);
 
 // Have the helper process answer, and start it if none is running.
 Status ask_the_helper(const Message *question, Message *answer);
+void dismiss_the_helper(void);
