@@ -18,7 +18,7 @@ from ape.planner.plan import plan
 from ape.planner.tuning import Key
 from ape.problem import Override
 from tests.support.errors import refused
-from tests.support.problems import H100, problem
+from tests.support.problems import H100, dense, problem
 
 SAMPLE = Path(__file__).with_name("tuning_v1.json").read_bytes()
 TABLE = {
@@ -61,7 +61,7 @@ def test_the_planner_follows_the_file_unless_told_not_to():
         replace(TUNED, amplifies=True),
         replace(TUNED, override=Override("packed")),
         replace(TUNED, a=TUNED.a._replace(dtype=np.dtype(np.float16))),
-        TUNED.panel((2, 2048, 2048)),
+        replace(TUNED, **dict.fromkeys(("a", "b", "out"), dense(2, 2048, 2048))),
     ],
 )
 def test_other_products_are_left_alone(other):

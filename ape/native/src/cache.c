@@ -9,7 +9,11 @@
 
 // A key belongs to one set, which drops the entry that has gone longest unused. One call of a solver can bring a
 // thousand shapes.
-enum { SETS = 2048, WAYS = 8 };
+#ifndef CACHE_SETS
+#define CACHE_SETS 2048
+#endif
+
+enum { WAYS = 8 };
 
 typedef struct {
   Key key;
@@ -22,7 +26,7 @@ typedef struct {
   Program *program;
 } Entry;
 
-static Entry *sets[SETS][WAYS];  // each from the most recently used on, under CACHE_LOCK
+static Entry *sets[CACHE_SETS][WAYS];  // each from the most recently used on, under CACHE_LOCK
 static _Atomic uint64_t era;
 
 void ape_forget_programs(void) { era++; }
@@ -34,7 +38,7 @@ static Entry **set_of(const Name *name) {
     hash = (hash ^ words[i]) * 0x9E3779B97F4A7C15;
     hash ^= hash >> 29;
   }
-  return sets[hash % SETS];
+  return sets[hash % CACHE_SETS];
 }
 
 // Put an entry first, in place of the one at this position, and return that one.

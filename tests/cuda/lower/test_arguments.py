@@ -28,7 +28,7 @@ def test_the_compiler_finds_every_field_where_the_host_puts_it(name, monkeypatch
         words += len(structs.encoded(launch.args)) - len(marked)
     checks += [("Call", operand, 8 * at) for at, operand in enumerate(launch.operands)]
     tests = " || ".join(f"(char *)&(({kind} *)0)->{field} - (char *)0 != {at}" for kind, field, at in checks)
-    sizes = f"sizeof(Args) != {8 * words} || sizeof(Call) != {structs.call_format(launch.operands).size}"
+    sizes = f"sizeof(Args) != {8 * words} || sizeof(Call) != {8 * len(launch.operands)}"
     source = f"""#include "common/common.cuh"
         union Scalar {{ double real; i64 integer; }};
         #include "generated/structs.cuh"
