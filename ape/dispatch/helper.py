@@ -1,8 +1,8 @@
 """The helper process, which plans for a program that is not Python. native/src/helper.c starts it."""
 
 import contextlib
-import os
 import select
+import signal
 import socket
 import struct
 import sys
@@ -19,7 +19,7 @@ def _end_with_the_host(descriptor: int) -> None:
     watch = select.poll()
     watch.register(descriptor, select.POLLRDHUP)
     watch.poll()
-    os._exit(0)
+    signal.raise_signal(signal.SIGKILL)
 
 
 def serve(descriptor: int, identity: str) -> None:
