@@ -32,7 +32,7 @@ _HANDED_BACK = {"product": 20e-6, "convolution": 35e-6}
 _ATTENTION, _FUSED_ATTENTION, _COMPOSED_ATTENTION = 49e-6, 35e-6, 130e-6  # whole calls: ours, and those handed back
 CALLBACK = 100e-6  # a call from XLA into Python, which also ends a fusion and a command buffer
 LEAST_ROUTED_FLOPS = 10**8  # a smaller call takes the device less time than it takes the host
-PLANNING, PLANNING_ATTENTION = 8e-3, 1e-3  # the time to plan a new shape
+PLANNING = 1e-3  # the time to plan a new shape
 PLANNING_ALLOWANCE = 2.0  # seconds that routing may spend on new shapes before it has saved anything
 PLANNING_PER_FLOP = 0.02 / 5e13  # after that it may spend 2% of the time of the calls that wait for their plans
 

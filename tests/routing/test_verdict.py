@@ -124,7 +124,7 @@ def test_a_gpu_that_ape_cannot_use_is_a_reason(monkeypatch):
 
 def test_planning_stops_until_it_is_paid_for():
     planning, allowed = verdict.Planning(), round(costs.PLANNING_ALLOWANCE / costs.PLANNING)
-    reasons = [planning.weighed(10**9, lambda: -1e-5)[0] for _ in range(10 * allowed)]
+    reasons = [planning.weighed(10**8, lambda: -1e-5)[0] for _ in range(2 * allowed)]
     assert allowed - 1 <= reasons.count(verdict.NO_GAIN) <= allowed + 1
     assert reasons[-1] == verdict.NEW_SHAPE
     assert (None, 1e-3) in [planning.weighed(10**11, lambda: 1e-3) for _ in range(300)]

@@ -58,7 +58,6 @@ class AttentionCall(AtenCandidate):
     """A call of the composite operator."""
 
     operation, dtype = "attention", "float32"
-    price = costs.PLANNING_ATTENTION
     saves_tensors = True  # whether it saves other tensors than PyTorch would
 
     def __init__(self, tensors: Tensors, settings: Settings, may_round: bool) -> None:
