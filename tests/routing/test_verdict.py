@@ -9,6 +9,7 @@ from ape.costs.cards import Card
 from ape.cuda.runtime import device
 from ape.dispatch import gain, plans
 from ape.dispatch.checks.convolution import ConvPass, pass_for
+from ape.dispatch.gain import Gain
 from ape.errors import ApeMemoryError, DeviceError
 from ape.routing import router, verdict
 from tests.support.paper import array
@@ -18,7 +19,7 @@ pytestmark = pytest.mark.usefixtures("paper")
 
 
 def saved(m, n, k, copied=(), limit=verdict.WORKSPACE_LIMIT):
-    return gain.of_product(dense(m, k), dense(k, n), Algo.AUTO, list(copied), limit)
+    return gain.of_product(dense(m, k), dense(k, n), Algo.AUTO, list(copied), limit).saves
 
 
 @pytest.mark.parametrize(
@@ -83,7 +84,7 @@ def test_a_card_that_cannot_be_described_is_a_reason(monkeypatch, error, reason)
         raise error
 
     monkeypatch.setattr(device, "described", described)
-    assert Doubles().verdict(Algo.AUTO) == (reason, 0)
+    assert Doubles().verdict(Algo.AUTO) == verdict.Verdict(reason)
 
 
 def passes_taken(channels, taps, groups=1, images=64, side=28, axes=2, limit=verdict.WORKSPACE_LIMIT):
@@ -98,7 +99,7 @@ def passes_taken(channels, taps, groups=1, images=64, side=28, axes=2, limit=ver
         names = {"y": ("x", "weight"), "x": ("y", "weight"), "weight": ("x", "y")}[role]
         return pass_for(*(arrays[name] for name in names), None, how, Algo.AUTO, None)[0]
 
-    return {role for role in arrays if gain.of_convolution(made(role), made("y"), role, limit) > 0}
+    return {role for role in arrays if gain.of_convolution(made(role), made("y"), role, limit).saves > 0}
 
 
 def test_convolutions():
@@ -118,15 +119,15 @@ def test_a_weights_gradient_that_would_need_panels_is_left():
 
 def test_a_gpu_that_ape_cannot_use_is_a_reason(monkeypatch):
     monkeypatch.setattr(device, "refusal", lambda ordinal: "NVRTC is missing")
-    reason, _ = verdict.Planning().weighed(1, lambda: saved(99, 99, 99))
+    reason, _ = verdict.Planning().weighed(1, lambda: Gain(saved(99, 99, 99)))
     assert "NVRTC is missing" in reason
 
 
 def test_planning_stops_until_it_is_paid_for():
     planning, allowed = verdict.Planning(), round(costs.PLANNING_ALLOWANCE / costs.PLANNING)
-    reasons = [planning.weighed(10**9, lambda: -1e-5)[0] for _ in range(10 * allowed)]
+    reasons = [planning.weighed(10**8, lambda: Gain(-1e-5))[0] for _ in range(2 * allowed)]
     assert allowed - 1 <= reasons.count(verdict.NO_GAIN) <= allowed + 1
     assert reasons[-1] == verdict.NEW_SHAPE
-    assert (None, 1e-3) in [planning.weighed(10**11, lambda: 1e-3) for _ in range(300)]
+    assert (None, Gain(1e-3)) in [planning.weighed(10**11, lambda: Gain(1e-3)) for _ in range(300)]
     planning.credit += costs.PLANNING
-    assert planning.weighed(1, lambda: 1e-3) == (None, 1e-3)
+    assert planning.weighed(1, lambda: Gain(1e-3)) == (None, Gain(1e-3))

@@ -38,6 +38,7 @@ Key key_of(const Product *x, i64 algo, bool is_captured) {
 
 Status run_product(const Program *program, const Product *x, Workspace *workspace, Address counter) {
   const Complex beta = ape_scalar_at(x->beta, x->type);
+  // A program is row-major, so it computes the transpose of C, as that of op(B) times that of op(A).
   Operands operands = {{[SLOT_A] = {(Address)x->b},
                         [SLOT_B] = {(Address)x->a},
                         [SLOT_C] = {is_zero(beta) ? 0 : (Address)x->addend},

@@ -123,6 +123,9 @@ Status take_workspace(Workspace *workspace, i64 bytes) {
   workspace->address = 0;
   workspace->buffer = NULL;
   if (!bytes) return APE_STATUS_SUCCESS;
+  if (!workspace->context->card.has_memory_pools)
+    return fail(APE_STATUS_UNAVAILABLE, "The %s has no memory pools, from which ape takes its workspace. Call cuBLAS.",
+                workspace->context->card.name);
   return driver_status(workspace->is_captured ? take_for_a_graph(workspace, bytes)
                                               : take_from_the_pool(workspace, bytes));
 }
