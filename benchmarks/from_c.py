@@ -4,16 +4,12 @@ The operands are N(0,1) squares. The two take turns, and keep their best. The er
 against long double. The exit status is 1 if a target is missed or a result is wrong.
 """
 
-import os
-import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from ape.cuda.runtime import cublas
 from ape.measure import machine
-from ape.native import build
+from benchmarks.c_programs import compiled, printed
 from benchmarks.command import Words, exit_with, parse_with_words, parser_for
 from benchmarks.report import Line, compared, report
 
@@ -25,30 +21,9 @@ _MOST_HOST_TIME, _FIRST_CALL = 1.2, 1.5  # times cuBLAS's; seconds
 _ERRORS = {"s": 1e-6, "c": 1e-6, "d": 1e-15, "z": 1e-15}  # that are right even if cuBLAS's is less
 
 
-def _compiled(folder: str) -> Path:
-    from cuda.pathfinder import find_nvidia_header_directory
-
-    program, libraries = Path(folder) / "from_c", (build.LIBRARY, Path(cublas.path()))
-    command = ["nvcc", "-O2", str(Path(__file__).with_suffix(".c")), "-o", str(program)]
-    command += [f"-I{x}" for x in (build.FOLDER / "include", find_nvidia_header_directory("cublas"))]
-    command += [word for x in libraries for word in ("-Xlinker", str(x), "-Xlinker", f"-rpath={x.parent}")]
-    if subprocess.run(command).returncode:
-        sys.exit("The benchmark's C program did not compile.")
-    return program
-
-
-def _printed(program: Path, *arguments: object) -> list[list[float]]:
-    path = os.pathsep.join(filter(None, [str(build.FOLDER.parents[1]), os.environ.get("PYTHONPATH")]))
-    environment = os.environ | {"APE_PYTHON": sys.executable, "PYTHONPATH": path}
-    done = subprocess.run([program, *map(str, arguments)], env=environment, stdout=subprocess.PIPE, text=True)
-    if done.returncode:
-        sys.exit("The benchmark's C program failed.")
-    return [[*map(float, line.split())] for line in done.stdout.splitlines()]
-
-
 def _speeds(program: Path, side: int) -> Iterator[Line]:
     for (letter, transa), target in _TARGETS.items():
-        ((ours, theirs, *errors),) = _printed(program, "speed", letter, side, _OPERATIONS.index(transa))
+        ((ours, theirs, *errors),) = printed(program, "speed", letter, side, _OPERATIONS.index(transa))
         function, is_right = f"ape{letter.upper()}gemm", errors[0] <= max(errors[1], _ERRORS[letter])
         text = f"{function} {transa}N, n = {side}: {theirs / ours:.2f}x, errors {errors[0]:.1e}; {errors[1]:.1e}"
         row = compared((ours, theirs), errors, is_right, group="speed", function=function, transa=transa, n=side)
@@ -57,7 +32,7 @@ def _speeds(program: Path, side: int) -> Iterator[Line]:
 
 def _host_times(program: Path, side: int) -> Iterator[Line]:
     sides = [n for n in _HOST_SIDES if n <= side]
-    for n, (ours, theirs, *errors) in zip(sides, _printed(program, "host", "s", *sides), strict=True):
+    for n, (ours, theirs, *errors) in zip(sides, printed(program, "host", "s", *sides), strict=True):
         text = f"the host's time, n = {n}: {1e6 * ours:.1f} us, {ours / theirs:.2f} times cuBLAS's"
         row = compared((ours, theirs), errors, errors[0] <= max(errors[1], _ERRORS["s"]), group="host", n=n)
         yield Line(ours <= _MOST_HOST_TIME * theirs, text, row)
@@ -65,7 +40,7 @@ def _host_times(program: Path, side: int) -> Iterator[Line]:
 
 def _first_call(program: Path, side: int) -> Iterator[Line]:
     """The first of two runs fills the kernel cache."""
-    _, ((seconds, error),) = (_printed(program, "first", "s", side) for _ in range(2))
+    _, ((seconds, error),) = (printed(program, "first", "s", side) for _ in range(2))
     row = {"group": "first", "n": side, "seconds": seconds, "error": error, "right": error <= _ERRORS["s"]}
     yield Line(seconds <= _FIRST_CALL, f"the first call, with a warm kernel cache: {seconds:.2f} s", row)
 
@@ -75,7 +50,7 @@ _GROUPS = {"speed": _speeds, "host": _host_times, "first": _first_call}
 
 def _lines(groups: list[Words], side: int) -> Iterator[Line]:
     with tempfile.TemporaryDirectory() as folder:
-        program = _compiled(folder)
+        program = compiled(Path(__file__).with_suffix(".c"), folder, ("cublas",), with_ape=True)
         for (group,) in groups:
             yield from _GROUPS[group](program, side)
 

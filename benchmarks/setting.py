@@ -52,11 +52,13 @@ def _allow_tf32(is_allowed: bool) -> None:
 
 @contextlib.contextmanager
 def tf32() -> Iterator[None]:
+    in_convolutions = torch.backends.cudnn.allow_tf32
     _allow_tf32(True)
     try:
         yield
     finally:
         _allow_tf32(False)
+        torch.backends.cudnn.allow_tf32 = in_convolutions
 
 
 @contextlib.contextmanager

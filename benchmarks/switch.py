@@ -22,6 +22,7 @@ import ape.torch
 from ape.costs.host import PLANNING_ALLOWANCE
 from ape.measure.accuracy import relative_error
 from ape.measure.timing import wall_seconds
+from ape.native import library
 from ape.routing import verdict
 from ape.routing.aten import scopes
 from ape.routing.report import Report, reset
@@ -33,8 +34,8 @@ from benchmarks.workloads.steps import Step
 
 _AGREEMENT, _SECONDS = 1.01, 20.0  # of the best three turns, and the time after which no round begins
 _TARGETS = {"gpt2": 2.3, "vit_b": 2.4, "whisper": 2.6, "llama": 3, "llama_ckpt": 3, "cdist_knn": 1.8}
-_TARGETS |= {"resnet50": 1.3, "unet3d": 2}
-_MEAN, _LEAST, _LEAST_UNDER_PRECISION = 1.55, 0.95, 0.85
+_TARGETS |= {"resnet50": 1.3, "unet3d": 2, "lstm": 2.1}
+_MEAN, _LEAST, _LEAST_UNDER_PRECISION = 1.78, 0.97, 0.85
 _MOST_EXTRA_BYTES = 1 << 30
 _NEGLIGIBLE = 1e-5
 _ATTENTION = torch.nn.functional.scaled_dot_product_attention
@@ -71,16 +72,25 @@ def _without_dropout(*arguments: Any, **options: Any) -> torch.Tensor:
     return _ATTENTION(**named | options | {"dropout_p": 0.0})
 
 
+def _released_by_ape() -> int:
+    """Empty the pool of the interposer's workspace, which PyTorch does not count, and return its bytes."""
+    torch.cuda.synchronize()
+    before, _ = torch.cuda.mem_get_info()
+    library.loaded().ape_release_workspace()
+    return int(torch.cuda.mem_get_info()[0] - before)
+
+
 def _first_turn(step: Step, is_tiny: bool) -> Turns:
     step()  # which compiles, tunes cuDNN and allocates the libraries' workspaces
     reset()
     if not is_tiny:
+        _released_by_ape()
         torch.cuda.reset_peak_memory_stats()
     torch.manual_seed(1)
     with mock.patch.object(torch.nn.functional, "scaled_dot_product_attention", _without_dropout):
         result = step().detach().cpu()
     result = torch.view_as_real(result) if result.is_complex() else result.float()
-    return Turns(result, 0 if is_tiny else torch.cuda.max_memory_allocated())
+    return Turns(result, 0 if is_tiny else torch.cuda.max_memory_allocated() + _released_by_ape())
 
 
 def race(step: Step, is_tiny: bool) -> tuple[dict[str, Turns], Report]:
@@ -108,7 +118,10 @@ def _line(name: str, turns: dict[str, Turns], share: float) -> Line:
     ours, in_a_block, with_tf32 = (min(plain.seconds) / min(x.seconds) for x in (routed, scoped, rough))
     *differences, of_tf32 = (relative_error(x.result, plain.result.double()) for x in (routed, scoped, rough))
     extra, is_right = routed.peak - plain.peak, max(differences) <= max(of_tf32, _NEGLIGIBLE)
-    is_met = ours >= _TARGETS.get(name, _LEAST) and in_a_block >= _LEAST_UNDER_PRECISION and extra <= _MOST_EXTRA_BYTES
+    by_medians = statistics.median(plain.seconds) / statistics.median(routed.seconds)
+    is_met = by_medians >= _LEAST and extra <= _MOST_EXTRA_BYTES
+    if not torch.backends.cudnn.allow_tf32:
+        is_met &= ours >= _TARGETS.get(name, 0) and in_a_block >= _LEAST_UNDER_PRECISION
     row = compared((min(routed.seconds), min(plain.seconds)), (), is_right, name=name, share=share) | {
         "precision_seconds": min(scoped.seconds),
         "tf32_seconds": min(rough.seconds),
@@ -123,7 +136,7 @@ def _line(name: str, turns: dict[str, Turns], share: float) -> Line:
     return Line(
         is_met and is_right,
         f"{name:<13} {ours:6.2f} {in_a_block:9.2f} {with_tf32:5.2f} {1e3 * min(plain.seconds):8.1f} {share:6.0%} "
-        f"{plain.peak / 2**20:7.0f} {extra / 2**20:+7.0f}  {max(differences):.0e}; {of_tf32:.0e}",
+        f"{by_medians:7.2f} {plain.peak / 2**20:7.0f} {extra / 2**20:+7.0f}  {max(differences):.0e}; {of_tf32:.0e}",
         row,
     )
 
@@ -147,17 +160,21 @@ def lines(names: list[str], at: Setting, is_verbose: bool) -> Iterator[Line]:
         torch.cuda.empty_cache()
     if speedups:
         ours, scoped, rough = map(statistics.geometric_mean, zip(*speedups, strict=True))
-        is_whole = len(speedups) == len(PROGRAMS)
+        is_whole = len(speedups) == len(PROGRAMS) and not torch.backends.cudnn.allow_tf32
         yield Line(ours >= _MEAN if is_whole else None, f"{'mean':<13} {ours:6.2f} {scoped:9.2f} {rough:5.2f}")
 
 
 def main() -> int:
     parser = parser_for("benchmarks.switch", __doc__)
     parser.add_argument("--report", action="store_true", help="print each program's ape.report()")
+    parser.add_argument("--default-flags", action="store_true", help="let cuDNN use TF32, as PyTorch does by default")
     options, rows = parse_with_words(parser, [(name,) for name in PROGRAMS])
     place = place_to_measure(options.tiny)
+    if options.default_flags:
+        print("But cuDNN has its default flags: TF32 is on, and the autotuner is off.")
+        torch.backends.cudnn.allow_tf32, torch.backends.cudnn.benchmark, options.name = True, False, "default_flags"
     print("Speeds are over FP32's, with their geometric mean. The differences are from FP32's result: ape's; TF32's.")
-    print(f"{'':<18} enable precision  TF32  FP32 ms  taken     MiB    more  differences")
+    print(f"{'':<18} enable precision  TF32  FP32 ms  taken medians     MiB    more  differences")
     return report(lines([name for (name,) in rows], Setting(place), options.report), options, place.name)
 
 

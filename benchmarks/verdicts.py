@@ -23,7 +23,7 @@ from benchmarks.report import Line, report
 from benchmarks.setting import Setting, enabled, place_to_measure
 
 _SEED = 1  # the cost model was fitted on other draws
-_LEAST, _MOST_ADDED = 0.95, 8e-6
+_LEAST, _MOST_ADDED, _MOST_ADDED_TO_A_CONVOLUTION = 0.95, 0.5e-6, 2.5e-6
 _WIDTHS = (3, 16, 24, 32, 48, 64, 80, 96, 128, 160, 192, 256, 320, 384, 512, 768, 1024, 2048)
 _SLOWEST_SHOWN = 5
 
@@ -46,10 +46,11 @@ class Benchmark:
             for _ in range(1 if self._tiny else 30):
                 plain = timing.wall_seconds(step, self.place.wait, 200)
                 with enabled("auto"):
+                    step()  # which gets the verdict
                     turns.append((plain, timing.wall_seconds(step, self.place.wait, 200)))
             plain, routed = map(min, zip(*turns, strict=True))
             yield Line(
-                routed - plain <= _MOST_ADDED,
+                routed - plain <= (_MOST_ADDED_TO_A_CONVOLUTION if name == "conv2d" else _MOST_ADDED),
                 f"{name}, handed back: {(routed - plain) * 1e6:+.1f} us on {plain * 1e6:.1f}",
                 {"group": "handed back", "title": name, "seconds": routed, "native_seconds": plain},
             )

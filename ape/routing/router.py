@@ -104,7 +104,7 @@ def counter_if_left(algo: Algo, is_scoped: bool, kind: Hashable) -> Callable[[in
     decision = CACHE[algo, is_scoped, settings.workspace_limit, kind]
     if decision is None or decision.run:
         return None
-    return partial(decision.tally.add, decision.flops, decision.gain, False)
+    return partial(decision.tally.add, decision.flops, decision.gain)
 
 
 def frameworks_own(error: ApeMemoryError, kind: type[BaseException]) -> BaseException:

@@ -70,7 +70,7 @@ def is_left_by_its_shape(call: SolverCall, shape: Shape) -> bool:
     """If so, count it. Most calls are small, and every microsecond before the framework's own solver counts."""
     is_left = len(shape) > 1 and is_small(shape)
     if is_left:
-        tally.count(call.name, verdict.NO_GAIN if len(shape) == 2 else verdict.BATCHED, call.flops(shape))
+        tally.count(call.name, verdict.NO_GAIN if len(shape) == 2 else verdict.BATCHED, 0)
     return is_left
 
 
@@ -107,8 +107,10 @@ def attempt(
             reason = verdict.NO_MEMORY
         except (ApeTypeError, ApeValueError):
             reason = verdict.ODD_ARGUMENTS
-    if not composite or reason in (None, verdict.FAILED):
+    if not reason:
         tally.tally_of(call.name, reason).add(flops, estimate)
+    elif not composite or reason == verdict.FAILED:
+        tally.count(call.name, reason, 0)  # the interposer counts the work of a solver that is left
     if composite and reason == verdict.FAILED:
         with unrouted():  # or its factorisation would fail in ape once more
             return composite()
@@ -144,6 +146,8 @@ def _refusal(call: SolverCall, matrix: Geometry, algo: Algo) -> str | None:
         return verdict.BATCHED
     if algo in AUTOMATIC and matrix.device == HOST:
         return verdict.ON_THE_CPU
+    if algo in AUTOMATIC and call.operation in solvers.AS_FAST_THROUGH_CUBLAS:
+        return verdict.INTERPOSED
     if algo in AUTOMATIC and not solvers.is_large_enough(call.operation, matrix.dtype, matrix.shape[0], call.columns):
         return verdict.NO_GAIN
     if algo in AUTOMATIC and call.may_round and matrix.dtype == FLOAT32:

@@ -242,7 +242,7 @@ def test_other_platforms_get_jaxs_own_product_at_the_highest_precision(platforms
     ids=str,
 )
 def test_presets_on_a_gpu_where_every_product_gains(monkeypatch, algo, dtype, precision, is_taken):
-    monkeypatch.setattr(gain, "of_product", lambda *_: 1)
+    monkeypatch.setattr(gain, "of_product", lambda *_: gain.Gain(1))
     monkeypatch.setattr(Dot, "through_ape", lambda *_: jnp.add)
     x = jax.ShapeDtypeStruct((512, 512), dtype)
     ape.enable(algo)
@@ -283,3 +283,14 @@ def test_other_types_and_wrong_arguments():
     ]:
         with refused(kind, message):
             call()
+
+
+def test_a_convolution_has_a_row_that_says_that_it_was_left(device):
+    images, weight = jnp.ones((2, 3, 8, 8)), jnp.ones((4, 3, 3, 3))
+    ape.enable()
+    try:
+        assert (jax.lax.conv(images, weight, (1, 1), "VALID") == 27).all()
+    finally:
+        ape.disable()
+    (row,) = (row for row in ape.report().rows if row.operation == "conv_general_dilated")
+    assert (row.reason in (verdict.ON_THE_CPU, verdict.NO_ROUTE), row.flops) == (True, 2 * 2 * 4 * 36 * 27)

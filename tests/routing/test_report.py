@@ -1,20 +1,33 @@
 import ape
-from ape.routing import tally, verdict
+from ape.dispatch.gain import Gain
+from ape.routing import report, tally, verdict
+from ape.routing.report import Report, Row
 from tests.support.process import run_python
 
 
 def test_the_table():
-    tally.reset()
-    assert str(ape.report()) == "ape has seen no matrix product or convolution."
-    for operation, reason, flops in [("bmm", verdict.TOO_SMALL, 10**9), ("mm", None, 10**9), ("mm", None, 2 * 10**9)]:
-        tally.count(operation, reason, flops)
-    assert ape.report().share == 0.75
-    assert str(ape.report()).splitlines() == [
-        "ape took 75.0% of the 4 GFLOPs that it saw.",
-        " Share    FLOPs    Calls  Operation  Outcome",
-        " 75.0%      3 G        2  mm         ran through ape",
-        " 25.0%      1 G        1  bmm        left: too small",
+    rows = Row("sgemm", None, 2, 4 * 10**12, 0.05, 0.08, 10**12), Row("strsm", verdict.NO_ROUTE, 1, 10**12, 0.02, 0.02)
+    assert Report(rows).share == 0.8
+    assert str(Report(rows, 1.5)).splitlines() == [
+        "The program ran for 1.500 s. By estimate, the calls that ape saw took the GPU 0.070 s, against 0.100 s "
+        "without ape.",
+        "    GPU s   Without    FLOPs    Calls  Operation  Outcome",
+        "    0.050     0.080      4 T        2  sgemm      ran through ape, and 25% was redone in FP64",
+        "    0.020     0.020      1 T        1  strsm      left: no route for this operation",
     ]
+
+
+def test_the_rows_add_up_their_calls_estimates_and_come_by_time():
+    report.reset()
+    assert str(ape.report()) == "ape has seen no matrix product or convolution on a GPU."
+    tally.tally_of("conv2d", None).add(10**9, Gain(1, ours=2, theirs=5), calls=2)
+    tally.tally_of("conv2d", verdict.NO_GAIN).add(10**8, Gain(-1, ours=9, theirs=7))
+    tally.count("mm", verdict.ON_THE_CPU, 10**12)
+    assert ape.report().rows == (
+        Row("conv2d", verdict.NO_GAIN, 1, 10**8, 7, 7),
+        Row("conv2d", None, 2, 2 * 10**9, 4, 10),
+        Row("mm", verdict.ON_THE_CPU, 1, 10**12),
+    )
 
 
 def test_the_switch_needs_no_framework():

@@ -4,8 +4,8 @@ import pytest
 
 torch = pytest.importorskip("torch")
 
-import ape  # noqa: E402
 import ape.torch as ape_torch  # noqa: E402
+from ape.routing import tally  # noqa: E402
 from benchmarks.setting import enabled  # noqa: E402
 
 __all__ = [
@@ -28,12 +28,13 @@ needs_torchscript = pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="
 
 
 def taken():
-    """How many calls the report says that ape took."""
-    return sum(row.calls for row in ape.report().rows if row.reason is None)
+    """How many calls the adapter says that ape took."""
+    return sum(x.calls for x in tally.counted() if x.reason is None)
 
 
 def outcomes():
-    return {row.operation: row.reason for row in ape.report().rows}
+    """Those of the adapter, without the calls of cuBLAS that the interposer saw."""
+    return {x.operation: x.reason for x in sorted(tally.counted(), key=lambda x: -x.flops)}
 
 
 def leaves(device, *shapes):

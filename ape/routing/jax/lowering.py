@@ -1,4 +1,4 @@
-"""The rule that compiles `dot_general`, which is also the adapter for `enable`."""
+"""The rule that compiles `dot_general`, which is also the adapter for `enable`. It counts convolutions too."""
 
 import importlib
 import math
@@ -25,7 +25,7 @@ _HIGHEST = (lax.Precision.HIGHEST,) * 2
 _PRESETS = lax.DotAlgorithmPreset
 
 _lock = threading.RLock()
-_replaced: dict[str, Any] = {}  # by platform: the rule of its own that it had, if any
+_replaced: dict[tuple[Any, str], Any] = {}  # by primitive and platform: the rule of its own that it had, if any
 _compiled_for: Algo | None = None  # the `algo` of `enable` that JAX's caches reflect
 _has_markers = False
 
@@ -64,11 +64,11 @@ def install() -> None:
 def remove() -> None:
     """Give JAX its rule back. If `ape.jax` has been used, ours stays, and passes all other products on."""
     with _lock:
-        for platform in () if _has_markers else list(_replaced):
+        for primitive, platform in () if _has_markers else list(_replaced):
             rules = _private()._platform_specific_lowerings[platform]
-            del rules[lax.dot_general_p]
-            if own := _replaced.pop(platform):
-                rules[lax.dot_general_p] = own
+            del rules[primitive]
+            if own := _replaced.pop((primitive, platform)):
+                rules[primitive] = own
         _compile_for(None)
 
 
@@ -86,15 +86,27 @@ def _private() -> Any:
 def _replace_rules() -> None:
     if _replaced:
         return
+    rules: dict[Any, Callable[..., Any]] = {lax.dot_general_p: _lower, lax.conv_general_dilated_p: _count_a_convolution}
     try:
         importlib.import_module("jax.experimental.buffer_callback")
-        own = {x: _private()._platform_specific_lowerings[x].get(lax.dot_general_p) for x in _PLATFORMS}
-        originals = {x: (rule or _private()._lowerings[lax.dot_general_p]).rule for x, rule in own.items()}
+        own = {(x, y): _private()._platform_specific_lowerings[y].get(x) for x in rules for y in _PLATFORMS}
+        originals = {(x, y): (rule or _private()._lowerings[x]).rule for (x, y), rule in own.items()}
     except (AttributeError, ImportError, KeyError) as error:
         raise UnavailableError(f"ape cannot route JAX {jax.__version__}: {error}.") from error
-    for platform, original in originals.items():
-        mlir.register_lowering(lax.dot_general_p, partial(_lower, original, platform), platform=platform)
+    for (primitive, platform), original in originals.items():
+        mlir.register_lowering(primitive, partial(rules[primitive], original, platform), platform=platform)
     _replaced.update(own)
+
+
+def _count_a_convolution(
+    original: Callable[..., Any], platform: str, ctx: Any, *operands: Any, **parameters: Any
+) -> Any:
+    weight, result = ctx.avals_in[1].shape, ctx.avals_out[0].shape
+    if switch.algo is not None and all(isinstance(x, int) for x in (*weight, *result)):
+        outputs = weight[parameters["dimension_numbers"].rhs_spec[0]]
+        flops = 2 * math.prod(result) * math.prod(weight) // (outputs or 1)
+        tally.count("conv_general_dilated", verdict.ON_THE_CPU if platform == "cpu" else verdict.NO_ROUTE, flops)
+    return original(ctx, *operands, **parameters)
 
 
 def _lower(

@@ -66,7 +66,7 @@ def test_a_product_whose_kernels_cannot_load_does_not_try_again(monkeypatch):
     monkeypatch.setattr(fast_path, "run_uncompiled", lambda *_: out_of_memory(tries.append(1)))
     with enabled("fp32t"):
         assert all((x @ x == 13).all() for _ in range(3))
-    assert (ape.report().rows, len(tries)) == ((("mm", verdict.NO_MEMORY, 3, 3 * 2 * 13**3),), 1)
+    assert ([row[:4] for row in ape.report().rows], len(tries)) == ([("mm", verdict.NO_MEMORY, 3, 3 * 2 * 13**3)], 1)
 
 
 @pytest.mark.gpu

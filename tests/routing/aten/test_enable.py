@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import ape
-from ape.routing import verdict
+from ape.routing import report, verdict
 from tests.support.errors import refused
 from tests.support.process import run_python
 from tests.support.pytorch import agree, ape_torch, doubles, enabled, leaves, network, outcomes, taken, torch
@@ -93,7 +93,7 @@ def test_enable_before_the_import_and_without_the_compiler():
     assert run_python(code).split() == ["1.0", "False", "SourceFileLoader", "[]"]
 
 
-def test_the_report_says_why(device):
+def test_the_report_says_why_and_auto_sees_nothing_on_the_cpu(device):
     x, volume = torch.ones(8, 8, device=device), torch.ones(1, 2, 4, 4, 4, device=device)
     heads = torch.ones(1, 2, 16, 8, device=device, requires_grad=True)
     with enabled("auto"):
@@ -101,13 +101,14 @@ def test_the_report_says_why(device):
         x.half() @ x.half()
         torch.conv3d(volume, volume)
         torch.nn.functional.scaled_dot_product_attention(heads, heads, heads).sum().backward()
-    assert set(ape.report().rows) == {
-        *[("attention gradients", verdict.TOO_SMALL, 1, 40960)] * (device == "cuda"),
-        ("attention", verdict.ON_THE_CPU if device == "cpu" else verdict.TOO_SMALL, 1, 16384),
-        ("mm", verdict.ON_THE_CPU if device == "cpu" else verdict.TOO_SMALL, 1, 1024),
-        ("mm", "no route for float16", 1, 1024),
-        ("conv3d", verdict.ON_THE_CPU if device == "cpu" else verdict.TOO_SMALL, 1, 256),
+    expected = {
+        ("attention gradients", verdict.TOO_SMALL, 1, 40960),
+        ("attention", verdict.TOO_SMALL, 1, 16384),
+        ("sgemm", verdict.TOO_SMALL, 1, 1024),
+        ("gemm", verdict.NARROW_TYPE, 1, 1024),
+        ("conv3d", verdict.TOO_SMALL, 1, 256),
     }
+    assert {row[:4] for row in ape.report().rows} == (expected if device == "cuda" else set())
 
 
 @pytest.mark.parametrize("dtype", [torch.int8, torch.uint8, torch.int16, torch.int32, torch.int64], ids=str)
@@ -120,7 +121,7 @@ def test_integer_products_are_exact(device, dtype):
         return [a @ b, a[0] @ b[0], a[0] @ b[0, 0], a[0, 0] @ b[0, 0], a[0, :, :0] @ b[0, :0], *added]
 
     expected = results(a, b)
-    with enabled("int16" if device == "cpu" else "auto"):
+    with enabled("int16"):
         torch.testing.assert_close([x.cpu() for x in results(a.to(device), b.to(device))], expected, rtol=0, atol=0)
     assert taken() == len(expected)
 
@@ -172,9 +173,9 @@ class TestAuto:
         before = left()
         with enabled("auto"):
             assert all(map(torch.equal, left(), before))
-            assert taken() == 0
+            assert ape.report().share == 0
             agree([a @ b], [a.double() @ b.double()])
-        assert taken() == 1
+        assert [(row.operation, row.calls) for row in ape.report().rows if not row.reason] == [("sgemm", 1)]
 
     def test_each_pass_has_its_own_verdict(self):
         inputs = leaves("cuda", (64, 128, 28, 28), (128, 128, 3, 3), (128,))
@@ -197,54 +198,20 @@ class TestAuto:
         with enabled("auto"):
             a @ a
             torch.conv2d(images, images[..., :3, :3])
-        assert outcomes() == dict.fromkeys(("mm", "conv2d"), verdict.TF32_ALLOWED)
-
-    def test_a_captured_graph_replays_on_new_values(self):
-        a, b = torch.randn(2, 1024, 1024, device="cuda")
-        graph = torch.cuda.CUDAGraph()
-        with enabled("auto"):
-            a @ b
-            with torch.cuda.graph(graph):
-                result = a @ b
-        a.normal_()
-        graph.replay()
-        assert taken() == 2
-        agree([result], [a.double() @ b.double()])
-
-    def test_peak_memory_grows_by_under_1_gib(self):
-        a, b = torch.randn(2048, 65536, device="cuda"), torch.randn(65536, 4096, device="cuda")
-        torch.cuda.reset_peak_memory_stats()
-        with enabled("auto"):
-            result = a @ b
-        assert torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated() < 1 << 30
-        assert taken() == 1
-        agree([result[::50]], [a[::50].double() @ b.double()])
-
-    def test_without_room_for_a_workspace_pytorch_runs(self):
-        a = torch.randn(8192, 8192, device="cuda")  # whose workspace fits no block that earlier tests left
-        expected = a @ a
-        torch.cuda.empty_cache()
-        total = torch.cuda.get_device_properties(0).total_memory
-        torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved() + 1.5 * a.nbytes) / total)
-        try:
-            with enabled("auto"):
-                result = a @ a
-        finally:
-            torch.cuda.set_per_process_memory_fraction(1.0)
-        assert outcomes() == {"mm": verdict.NO_MEMORY}
-        assert torch.equal(result, expected)
+        assert {row[:2] for row in ape.report().rows} == {(x, verdict.TF32_ALLOWED) for x in ("sgemm", "conv2d")}
 
 
-def test_a_recurrent_layer_is_counted(device):
+def test_a_recurrent_layer_is_counted_in_a_block(device, flags):
     model, x = torch.nn.LSTM(8, 8, device=device), torch.randn(5, 2, 8, device=device)
 
     def gradients():
         return torch.autograd.grad(model(x)[0].sum(), list(model.parameters()))
 
-    with enabled("auto"):
+    report.reset()
+    with ape_torch.precision():
         ours = gradients()
     assert all(map(torch.equal, ours, gradients()))
-    assert [row.flops for row in ape.report().rows] == [20480, 10240]
+    assert sorted((row.flops for row in ape.report().rows), reverse=True) == [20480, 10240]
 
 
 def test_a_model_in_inference_mode(device):

@@ -77,7 +77,7 @@ def test_ape_still_routes_once_the_other_has_gone(device, other, first_in):
 
 def test_enable_again_under_the_other(device, other):
     x = torch.ones(2, 2, device=device)
-    ape.enable()
+    ape.enable("fp32b")
     other.install()
     ape.disable()
     ape.enable("fp32f")

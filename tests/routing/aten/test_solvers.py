@@ -132,7 +132,7 @@ def test_batches_small_matrices_and_apes_own_blocks_are_left(device):
     expected = linalg.cholesky(a)
     with enabled("auto"):
         assert torch.equal(linalg.cholesky(a), expected)
-    assert outcomes() == {"cholesky": verdict.NO_GAIN}
+    assert outcomes() == ({} if device == "cpu" else {"cholesky": verdict.NO_GAIN})
 
 
 @pytest.mark.gpu
@@ -169,7 +169,7 @@ def test_auto_refines_a_large_float64_system_unless_a_gradient_needs_the_factors
         x = linalg.solve(a, b)
         assert outcomes() == {"solve": None}
         linalg.solve(a, b.requires_grad_())
-    assert outcomes()["lu_factor"] == verdict.NO_GAIN
+    assert outcomes()["lu_factor"] == verdict.INTERPOSED
     assert (a @ x - b).norm() <= (a @ expected - b).norm()
 
 
