@@ -52,7 +52,7 @@ def test_inference(device, mode):
     inputs = heads(device, 2)
     with enabled("fp32f"), mode():
         results = [THEIRS(*inputs, enable_gqa=True) for _ in range(2)]
-    assert ape.report().rows == (("attention", None, 2, 2 * 4 * 8 * 20 * 32 * 16),)
+    assert [row[:4] for row in ape.report().rows] == [("attention", None, 2, 2 * 4 * 8 * 20 * 32 * 16)]
     agree(results, [THEIRS(*doubles(inputs), enable_gqa=True)] * 2)
 
 
@@ -162,7 +162,7 @@ def test_second_derivatives_are_left_to_pytorchs_products(device):
     inputs = heads(device)
     with enabled("fp32f"):
         ours = derivatives(THEIRS, inputs)
-    assert ("attention gradients", verdict.SECOND_DERIVATIVES, 1, 0) in ape.report().rows
+    assert ("attention gradients", verdict.SECOND_DERIVATIVES, 1, 0) in [row[:4] for row in ape.report().rows]
     agree(ours, derivatives(written_out, doubles(inputs)))
 
 
