@@ -23,7 +23,10 @@ OF_THE_DRIVER = {
         "LAUNCH_CLUSTER_DIMENSION": "CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION",
         "LAUNCH_MAY_START_EARLY": "CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION",
     },
-    "context.c": {
+    "counters.c": {"NON_BLOCKING": "CU_STREAM_NON_BLOCKING"},
+    "workspace.c": {
+        "NO_DESTRUCTOR_SYNC": "CU_USER_OBJECT_NO_DESTRUCTOR_SYNC",
+        "MOVE_REFERENCES": "CU_GRAPH_USER_OBJECT_MOVE",
         "PINNED": "CU_MEM_ALLOCATION_TYPE_PINNED",
         "ON_A_DEVICE": "CU_MEM_LOCATION_TYPE_DEVICE",
         "POOL_RELEASE_THRESHOLD": "CU_MEMPOOL_ATTR_RELEASE_THRESHOLD",
@@ -76,22 +79,25 @@ def folders_with(*headers):
     found = [next((x for x in folders if (x / header).exists()), None) for header in headers]
     if not (build.IS_SUPPORTED and all(found)):
         pytest.skip(f"the CUDA toolkit's {headers[0]} is not installed")
-    return [word for x in found for word in ("-isystem", str(x))]
+    without_halves = "-D__CUDA_FP16_H__", "-D__CUDA_BF16_H__"  # which need headers from yet another package
+    return [*without_halves, *(word for x in found for word in ("-isystem", str(x)))]
 
 
 def parameters(text):
-    return [x.strip() for x in text.split(",")]
+    return [x.strip() for x in re.sub(r"\(\*(\w+)\)\(.*?\)", r"*\1", text).split(",")]
 
 
 def prototypes(declaring, header, options):
     """Return pairs of the sizes of our parameters and of NVIDIA's."""
     command = [*build.compiler(), *options, "-E", "-xc", "-"]
     theirs = subprocess.run(command, input=f"#include <{header}>", capture_output=True, text=True, check=True).stdout
-    ours = re.findall(r"X\((cu\w+),\s*\((.*?)\)\)", (SOURCES / declaring).read_text().replace("\\\n", ""), re.DOTALL)
+    ours = re.findall(r"X\((cu\w+),\s*\((.*?)\)\)\s", (SOURCES / declaring).read_text().replace("\\\n", ""), re.DOTALL)
     assert len(ours) > 5
     pairs = []
     for name, listed in ours:
         found = re.search(rf"\b{name}\s*\((.*?)\)\s*;", theirs, re.DOTALL)  # so it is not since renamed, as by _v2
+        if not found and name == "cuStreamGetCaptureInfo_v2":  # CUDA 13 declares only _v3, which 12.0 lacks
+            continue
         assert found, name
         for both in zip(parameters(listed), parameters(found[1]), strict=True):
             own, other = (re.sub(r"\w+$", "", x) for x in both)

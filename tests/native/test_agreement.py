@@ -81,10 +81,12 @@ def constants():
     headers = "".join(x.read_text() for x in [*build.FOLDER.glob("src/*.h"), build.FOLDER / "include" / "ape.h"])
     slots = {x: SLOTS[x[5:].lower()] for x in set(re.findall(r"\bSLOT_\w+", headers)) - {"SLOT_COUNT"}}
     algos = {f"APE_ALGO_{x.value.upper().replace('NATIVE', 'CUBLAS')}": number for x, number in ALGOS.items()}
+    del algos["APE_ALGO_FP16X2"], algos["APE_ALGO_TF32"]  # which only the interposer takes
     assert set(algos) == set(re.findall(r"(APE_ALGO_\w+) =", headers))
     statuses = {error.__name__: status for status, error in library.ERRORS.items()}
     in_shape = questions.Key._fields[1:13]
-    fields = [f"shape.{x}" if x in in_shape else x for x in questions.Key._fields]
+    in_finish = questions.Key._fields[-5:-1]
+    fields = ["shape." * (x in in_shape) + "finish." * (x in in_finish) + x for x in questions.Key._fields]
     types = {dtype.name: number for number, dtype in questions.DTYPES.items()}
     return {
         **slots,

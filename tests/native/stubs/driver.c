@@ -9,14 +9,28 @@
 
 enum { INVALID_VALUE = 1, NO_DEVICE = 100, INVALID_DEVICE = 101, INVALID_IMAGE = 200, NOT_FOUND = 500 };
 enum { DESTROYED = 709, LAUNCH_FAILED = 719, NOT_SUPPORTED = 801 };
-enum { RELAXED = 2, PLAIN_SHARED_BYTES = 48 << 10, MOST_STREAMS = 4096, MOST_ALLOCATIONS = 4096, ALLOCATION_BITS = 40 };
+enum { RELAXED = 2, PLAIN_SHARED_BYTES = 48 << 10, MOST_STREAMS = 4096, MOST_GRAPHS = 4096 };
+enum { MOST_ALLOCATIONS = 4096, ALLOCATION_BITS = 40 };
 
 typedef struct {
   _Atomic unsigned long long id;  // 0 until it is retained, and after a reset
 } Context;
 
+typedef struct UserObject {
+  struct UserObject *next;
+  void *data;
+  void (*destroy)(void *);
+} UserObject;
+
+typedef struct {
+  uint64_t capture;
+  UserObject *objects;
+} Graph;
+
 struct CUstream_st {
   unsigned long long context;
+  Context *owner;
+  Graph *graph;
   atomic_bool is_capturing;
 };
 
@@ -38,10 +52,12 @@ static const char *const names[] = {STUB_VALUES(AS_NAME)};
 static Context primaries[2];
 static struct CUstream_st streams[MOST_STREAMS];
 static _Atomic i64 allocations[MOST_ALLOCATIONS];  // the bytes of each, or 0
-static Module *_Atomic modules;                    // so that none is a leak
-static atomic_uint context_count, stream_count, allocation_count, captures;
+static atomic_bool is_kept[MOST_ALLOCATIONS];      // whether it is from cuMemAlloc
+static Graph graphs[MOST_GRAPHS];
+static Module *_Atomic modules;  // so that none is a leak
+static atomic_uint context_count, stream_count, allocation_count, graph_count, captures;
 static atomic_bool is_initialised, is_forked;
-static _Thread_local Context *current;
+static _Thread_local Context *current, *covered;
 static _Thread_local int capture_mode;
 
 _Atomic i64 *stub_named(const char *name) {
@@ -183,6 +199,16 @@ int cuCtxSetCurrent(void *context) {
   return check_process();
 }
 
+int cuCtxPushCurrent_v2(void *context) {
+  covered = current;
+  return cuCtxSetCurrent(context);
+}
+
+int cuCtxPopCurrent_v2(void **context) {
+  *context = current;
+  return cuCtxSetCurrent(covered);
+}
+
 int cuCtxGetId(void *context, unsigned long long *id) {
   const Context *own = context ? context : current;
   if (check_process() || !own) return own ? check_process() : INVALID_VALUE;
@@ -205,18 +231,33 @@ int cuStreamCreate(Stream *stream, unsigned flags) {
   (void)flags;
   *stream = &streams[stream_count++ % MOST_STREAMS];
   (*stream)->context = stub_context();
+  (*stream)->owner = current;
+  return check_context();
+}
+
+int cuStreamDestroy_v2(Stream stream) {
+  const int result = stub_check_stream(stream);
+  stream->context = 0;
+  return result;
+}
+
+int cuStreamGetCtx(Stream stream, void **context) {
+  *context = is_default(stream) ? current : stream->owner;
   return check_context();
 }
 
 int cuStreamBeginCapture_v2(Stream stream, int mode) {
   (void)mode;
+  const unsigned number = ++graph_count;
+  stream->graph = &graphs[number % MOST_GRAPHS];
+  *stream->graph = (Graph){number, NULL};
   stream->is_capturing = true;
   captures++;
   return stub_check_stream(stream);
 }
 
 int cuStreamEndCapture(Stream stream, void **graph) {
-  *graph = NULL;
+  *graph = stream->graph;
   stream->is_capturing = false;
   captures--;
   return capture_mode ? stub_fault("the thread's capture mode was not restored") : stub_check_stream(stream);
@@ -226,6 +267,40 @@ int cuStreamIsCapturing(Stream stream, int *status) {
   const int result = stub_check_stream(stream);
   *status = !result && !is_default(stream) && stream->is_capturing;
   return result;
+}
+
+int cuStreamGetCaptureInfo_v2(Stream stream, int *status, uint64_t *id, void **graph, void *nodes, size_t *count) {
+  const int result = nodes || count ? INVALID_VALUE : cuStreamIsCapturing(stream, status);
+  if (result || !*status) return result;
+  *id = stream->graph->capture;
+  *graph = stream->graph;
+  return 0;
+}
+
+int cuUserObjectCreate(void **object, void *data, void (*destroy)(void *), unsigned references, unsigned flags) {
+  if (references != 1 || flags != 1) return stub_fault("bad arguments for a user object");
+  if (!(*object = malloc(sizeof(UserObject)))) return CUDA_OUT_OF_MEMORY;
+  *(UserObject *)*object = (UserObject){NULL, data, destroy};
+  return 0;
+}
+
+int cuUserObjectRelease(void *object, unsigned references) {
+  const UserObject own = *(UserObject *)object;
+  free(object);
+  own.destroy(own.data);
+  return references == 1 ? 0 : stub_fault("a user object has one reference");
+}
+
+int cuGraphRetainUserObject(void *graph, void *object, unsigned references, unsigned flags) {
+  if (!graph || references != 1 || flags != 1) return stub_fault("a graph must take over the one reference");
+  ((UserObject *)object)->next = ((Graph *)graph)->objects;
+  ((Graph *)graph)->objects = object;
+  return 0;
+}
+
+int cuGraphDestroy(void *graph) {
+  for (UserObject **first = &((Graph *)graph)->objects, *x; (x = *first); cuUserObjectRelease(x, 1)) *first = x->next;
+  return 0;
 }
 
 int cuStreamSynchronize(Stream stream) {
@@ -360,34 +435,48 @@ int cuMemPoolTrimTo(void *pool, size_t bytes_to_keep) {
   return stub_check_set_up() || check_pool(pool);
 }
 
-// Only a stream that is being captured may allocate or free while a capture is strict.
+// The real driver allows it in a capture, but the graph can then not be cloned or nested.
 static int check_allocating(Stream stream) {
-  return stub_check_stream(stream) || ((is_default(stream) || !stream->is_capturing) && stub_check_set_up());
+  if (stub_check_stream(stream) || stub_check_set_up()) return INVALID_VALUE;
+  return !is_default(stream) && stream->is_capturing ? stub_fault("a graph gets a node that allocates or frees") : 0;
 }
 
-int cuMemAllocFromPoolAsync(Address *address, size_t bytes, void *pool, Stream stream) {
-  if (check_allocating(stream) || check_pool(pool)) return INVALID_VALUE;
+static int allocate(Address *address, size_t bytes, StubValue account) {
   if (!bytes) return stub_fault("an empty allocation");
-  if ((stub[STUB_WORKSPACE_BYTES] += (i64)bytes) > stub[STUB_FREE_BYTES]) {
-    stub[STUB_WORKSPACE_BYTES] -= (i64)bytes;
+  stub[account] += (i64)bytes;
+  if (stub[STUB_WORKSPACE_BYTES] + stub[STUB_KEPT_BYTES] > stub[STUB_FREE_BYTES]) {
+    stub[account] -= (i64)bytes;
+    stub[STUB_REFUSALS]++;
     return CUDA_OUT_OF_MEMORY;
   }
   for (;;) {
     i64 index = allocation_count++ % MOST_ALLOCATIONS, none = 0;
     if (!atomic_compare_exchange_strong(&allocations[index], &none, (i64)bytes)) continue;
     *address = STUB_NOWHERE + (index << ALLOCATION_BITS);
-    stub_tell("allocate", (i64[]){*address, (i64)bytes, (i64)stream}, 3);
+    is_kept[index] = account == STUB_KEPT_BYTES;
     return 0;
   }
+}
+
+int cuMemAlloc_v2(Address *address, size_t bytes) {
+  return stub_check_set_up() ? INVALID_VALUE : allocate(address, bytes, STUB_KEPT_BYTES);
+}
+
+int cuMemAllocFromPoolAsync(Address *address, size_t bytes, void *pool, Stream stream) {
+  if (check_allocating(stream) || check_pool(pool)) return INVALID_VALUE;
+  const int result = allocate(address, bytes, STUB_WORKSPACE_BYTES);
+  if (!result) stub_tell("allocate", (i64[]){*address, (i64)bytes, (i64)stream}, 3);
+  return result;
 }
 
 int cuMemFreeAsync(Address address, Stream stream) {
   const uint64_t distance = (uint64_t)address - STUB_NOWHERE, index = distance >> ALLOCATION_BITS;
   if (check_allocating(stream)) return INVALID_VALUE;
   const bool is_start = index < MOST_ALLOCATIONS && distance == index << ALLOCATION_BITS;
+  const StubValue account = is_start && is_kept[index] ? STUB_KEPT_BYTES : STUB_WORKSPACE_BYTES;
   const i64 bytes = is_start ? atomic_exchange(&allocations[index], 0) : 0;
   if (!bytes) return stub_fault("a free of what is not allocated");
-  stub[STUB_WORKSPACE_BYTES] -= bytes;
+  stub[account] -= bytes;
   stub_tell("free", (i64[]){address, (i64)stream}, 2);
   return 0;
 }

@@ -32,6 +32,8 @@
   X(HANDLES, 0)                /* that were created */                   \
   X(WAITS, 0)                  /* for a stream */                        \
   X(TRIMS, 0)                  /* of a pool */                           \
+  X(REFUSALS, 0)               /* of an allocation */                    \
+  X(KEPT_BYTES, 0)             /* from cuMemAlloc, in use */             \
   X(WORKSPACE_BYTES, 0)        /* in use. At exit, any is a fault. */
 
 #define AS_VALUE(name, first) STUB_##name,
@@ -51,9 +53,9 @@ DRIVER_FUNCTIONS(AS_DECLARATION)
 
 // What a host calls, and the library does not.
 int cuDevicePrimaryCtxReset_v2(int device);
-int cuStreamCreate(Stream *stream, unsigned flags);
 int cuStreamBeginCapture_v2(Stream stream, int mode);  // always in the global mode, which is the strictest
 int cuStreamEndCapture(Stream stream, void **graph);
+int cuGraphDestroy(void *graph);
 
 // The rest is what the stub cuBLAS needs of the driver. Each check returns 0, or a result of the driver's.
 int stub_fault(const char *what);
