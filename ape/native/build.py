@@ -52,18 +52,18 @@ def flags() -> list[str]:
 
 def build(target: Path = LIBRARY, extra_flags: Sequence[str] = ()) -> None:
     """Compile the library into `target`, and the interposer beside it. Each is replaced whole or not at all."""
-    _link(target, LIBRARY.name, [*extra_flags, *map(str, sources())])
+    _link(target, [*extra_flags, *map(str, sources())])
     versions, beside = f"-Wl,--version-script={FOLDER / 'interposer/versions.map'}", "-Wl,-rpath,$ORIGIN"
     own = map(str, sorted(FOLDER.glob("interposer/*.c")))
-    _link(target.with_name(INTERPOSER.name), INTERPOSER.name, [*extra_flags, *own, versions, beside, str(target)])
+    _link(target.with_name(INTERPOSER.name), [*extra_flags, *own, versions, beside, str(target)])
 
 
-def _link(target: Path, name: str, arguments: list[str]) -> None:
+def _link(target: Path, arguments: list[str]) -> None:
     import subprocess
     import tempfile
 
     advice = "Set CC to a C11 compiler, or unset it and run `pip install ziglang`."
-    linking = ["-shared", f"-Wl,-soname,{name}", "-Wl,-z,nodelete", "-ldl", "-lpthread"]
+    linking = ["-shared", f"-Wl,-soname,{target.name}", "-Wl,-z,nodelete", "-ldl", "-lpthread"]
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=target.parent) as folder:
         draft = Path(folder) / target.name

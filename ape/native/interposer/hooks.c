@@ -5,6 +5,10 @@
 
 #include "interposer.h"
 
+#ifndef VENDOR_PREFIX
+#define VENDOR_PREFIX "libcu"  // of the libraries' files
+#endif
+
 #define CUBLAS_12 "libcublas.so.12"
 #define CUBLAS_13 "libcublas.so.13"
 #define CUBLASLT_12 "libcublasLt.so.12"
@@ -37,6 +41,10 @@ static void *_Atomic reals[FUNCTION_COUNT][RELEASE_COUNT];
 
 void *hook_at(Index index, Release release) { return (void *)(uintptr_t)HOOKS[index][release]; }
 
+static bool is_a_vendors(const char *path) {
+  return is_named(path, VENDOR_PREFIX "blas") || is_named(path, VENDOR_PREFIX "solver");
+}
+
 typedef struct {
   int skipped;
   char path[4096];
@@ -44,37 +52,66 @@ typedef struct {
 
 static int next_vendor_library(struct dl_phdr_info *object, size_t size, void *data) {
   Search *search = data;
-  const char *slash = strrchr(object->dlpi_name, '/'), *name = slash ? slash + 1 : object->dlpi_name;
-  if ((strncmp(name, "libcublas", 9) && strncmp(name, "libcusolver", 11)) || search->skipped--) return 0;
+  if (!is_a_vendors(object->dlpi_name) || search->skipped--) return 0;
   snprintf(search->path, sizeof search->path, "%s", object->dlpi_name);
   return size > 0;
 }
 
-// RTLD_NEXT finds nothing in a library that was opened locally, as they are under Python. The library stays open.
+static void *open_if_it_has(const char *path, const char *name, const char *version) {
+  void *handle = dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
+  if (!handle || dlvsym(handle, name, version)) return handle;
+  dlclose(handle);
+  return NULL;
+}
+
+// Of two copies of a release, callers get their handles from the global one. But under Python there may be only a local
+// one, in which RTLD_NEXT would find nothing.
 static void *look_for(const char *name, const char *version) {
-  for (int i = 0;; i++) {
+  Dl_info global;
+  void *handle = NULL, *witness = dlvsym(RTLD_DEFAULT, name, version);
+  if (witness && dladdr(witness, &global) && is_a_vendors(global.dli_fname))
+    handle = open_if_it_has(global.dli_fname, name, version);
+  for (int i = 0; !handle; i++) {
     Search search = {.skipped = i};
-    if (!dl_iterate_phdr(next_vendor_library, &search)) return NULL;
-    void *library = dlopen(search.path, RTLD_LAZY | RTLD_NOLOAD);
-    void *function = library ? dlvsym(library, name, version) : NULL;
-    if (function) return function;
-    if (library) dlclose(library);
+    if (!dl_iterate_phdr(next_vendor_library, &search)) break;
+    handle = open_if_it_has(search.path, name, version);
   }
+  return handle;
+}
+
+void *vendor_library(Library library, Release release) {
+  static const char *const unhooked[] = {"cublasGetProperty", "cublasLtGetProperty", "cusolverGetProperty"};
+  static void *_Atomic handles[LIBRARY_COUNT][RELEASE_COUNT];
+  void *handle = handles[library][release];
+  if (!handle && (handle = look_for(unhooked[library], VERSIONS[library][release]))) handles[library][release] = handle;
+  return handle;
 }
 
 void *real_function(Index index, Release release) {
   void *function = reals[index][release];
   if (function) return function;
-  function = look_for(ENTRY[index].name, VERSIONS[ENTRY[index].library][release]);
+  void *handle = vendor_library(ENTRY[index].library, release);
+  function = handle ? dlvsym(handle, ENTRY[index].name, VERSIONS[ENTRY[index].library][release]) : NULL;
   dlerror();  // the program must not find our failures there
-  return reals[index][release] = function;
+  return function ? (reals[index][release] = function) : NULL;
+}
+
+static Index index_of(const char *name) {
+  Index index = 0;
+  while (index < ENTRY_COUNT && strcmp(name, ENTRY[index].name)) index++;
+  return index;
 }
 
 void *hook_for(const char *name, void *found) {
-  for (Index index = 0; found && index < ENTRY_COUNT; index++) {
-    if (strcmp(name, ENTRY[index].name)) continue;
-    for (Release release = 0; release < RELEASE_COUNT; release++)
-      if (found == real_function(index, release)) return hook_at(index, release);
-  }
+  const Index index = index_of(name);
+  for (Release release = 0; found && index < ENTRY_COUNT && release < RELEASE_COUNT; release++)
+    if (found == real_function(index, release)) return hook_at(index, release);
   return found;
+}
+
+void *hook_of_version(const char *name, const char *version) {
+  const Index index = index_of(name);
+  for (Release release = 0; index < ENTRY_COUNT && release < RELEASE_COUNT; release++)
+    if (!strcmp(version, VERSIONS[ENTRY[index].library][release])) return hook_at(index, release);
+  return NULL;
 }

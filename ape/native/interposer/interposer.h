@@ -5,6 +5,8 @@
 // switch.c   whether it is on, and the rules that need no plan
 #pragma once
 
+#include <string.h>
+
 #include "../src/offer.h"
 #include "entries.h"
 
@@ -12,7 +14,7 @@ enum { R_16F = 2, ANY_TYPE = -1 };
 
 // Each hook exists for CUDA 12 and for CUDA 13, since a process may hold the libraries of both.
 typedef enum { CUDA_12, CUDA_13, RELEASE_COUNT } Release;
-typedef enum { CUBLAS, CUBLASLT, CUSOLVER } Library;
+typedef enum { CUBLAS, CUBLASLT, CUSOLVER, LIBRARY_COUNT } Library;
 
 #define AS_INDEX(name, ...) AT_##name,
 typedef enum {
@@ -52,12 +54,22 @@ typedef struct {
   Verdict verdict;
 } Call;
 
-// Return the vendor's own function, or null while its library is not loaded.
+// Return whether the last part of a path starts so.
+static inline bool is_named(const char *path, const char *start) {
+  const char *slash = strrchr(path, '/');
+  return !strncmp(slash ? slash + 1 : path, start, strlen(start));
+}
+
+// Return the vendor's library, which then stays open, and its own function. Each is null while that is not loaded.
+void *vendor_library(Library library, Release release);
 void *real_function(Index index, Release release);
 
 // Return the hook that stands in for a function that the loader has found under this name, or else that function.
 void *hook_for(const char *name, void *found);
 void *hook_at(Index index, Release release);
+
+// Return the hook for an import with this symbol version, or null.
+void *hook_of_version(const char *name, const char *version);
 
 // Judge a call, and return its status.
 int intercept(Index index, Release release, const i64 words[]);
