@@ -1,6 +1,4 @@
 // The calls of cuBLAS's own interface and of cuSOLVER's, read by their signatures.
-#include <string.h>
-
 #include "interposer.h"
 
 typedef int (*Query)(i64 handle, void *answer);
@@ -73,6 +71,7 @@ void judge_blas(Call *call) {
   const i64 type = call->product.type = code(x, 'A', x.entry->type);
   read_sizes(x, &call->product.shape);
   Reason reason = by_size(call, code(x, 'B', type), code(x, 'C', type));
+  if (!reason && x.entry->type != ANY_TYPE && x.entry->type != type) reason = ODD_ARGUMENTS;
   if (x.entry->kind == COUNTED) {
     call->flops *= x.entry->factor / 2;
     if (reason != NARROW_TYPE) reason = NO_ROUTE;

@@ -28,8 +28,8 @@
   GEMMS(X, D, R_64F)                                                     \
   GEMMS(X, C, C_32F)                                                     \
   GEMMS(X, Z, C_64F)                                                     \
-  BOTH_WIDTHS(X, cublasSgemmEx, ROUTED, "gemm", ANY_TYPE, GEMM_EX, 2)    \
-  BOTH_WIDTHS(X, cublasCgemmEx, ROUTED, "gemm", ANY_TYPE, GEMM_EX, 2)    \
+  BOTH_WIDTHS(X, cublasSgemmEx, ROUTED, "gemm", R_32F, GEMM_EX, 2)       \
+  BOTH_WIDTHS(X, cublasCgemmEx, ROUTED, "gemm", C_32F, GEMM_EX, 2)       \
   BOTH_WIDTHS(X, cublasGemmEx, ROUTED, "gemm", ANY_TYPE, GEMM_EX "t", 2) \
   BOTH_WIDTHS(X, cublasGemmStridedBatchedEx, ROUTED, "gemm", ANY_TYPE, STRIDED_EX, 2)
 

@@ -13,7 +13,7 @@ enum {
   OUT_COUNTERS
 };
 enum { TYPE, ORDER, ROWS, COLUMNS, LEADING, BATCH_COUNT, BATCH_STRIDE, PLANE_OFFSET, BATCH_MODE };
-enum { COLUMN_MAJOR, ROW_MAJOR, FULL = 2, NO_EPILOGUE = 1 };
+enum { COLUMN_MAJOR, ROW_MAJOR, FULL = 2, NO_EPILOGUE = 1, AS_THE_RESULT = -1 };
 
 typedef int (*Query)(i64 descriptor, int attribute, void *value, size_t bytes, size_t *written);
 
@@ -47,8 +47,7 @@ static void *pointer(const Call *call, int argument) { return (void *)(uintptr_t
 static bool read_matrix(Descriptor x, i64 rows, i64 columns, i64 batch, i64 *operation, i64 *leading, i64 *stride) {
   const i64 order = narrow(x, ORDER);
   const bool fits = wide(x, *operation ? COLUMNS : ROWS) == rows && wide(x, *operation ? ROWS : COLUMNS) == columns;
-  if (!fits || narrow(x, BATCH_COUNT) != batch || wide(x, PLANE_OFFSET) || (batch > 1 && narrow(x, BATCH_MODE)))
-    return false;
+  if (!fits || narrow(x, BATCH_COUNT) != batch || wide(x, PLANE_OFFSET) || narrow(x, BATCH_MODE)) return false;
   *leading = wide(x, LEADING);
   *stride = batch > 1 ? wide(x, BATCH_STRIDE) : 0;
   if (order == COLUMN_MAJOR) return true;
@@ -81,25 +80,31 @@ static bool has_extras(Descriptor how) {
   return narrow(how, FILL_MODE) != FULL || wide(how, IN_COUNTERS) || wide(how, OUT_COUNTERS);
 }
 
+static bool is_an_array(const void *address, i64 type) {
+  return address && (uintptr_t)address % (uintptr_t)bytes_of(type) == 0;
+}
+
 // ape adds its residual after the activation, and only to float32. A bias alone is an addend whose columns are all one.
 static bool read_epilogue(Product *product, Descriptor how) {
-  static const float one[] = {1, 0};
-  static const double wide_one[] = {1, 0};
+  static const float one = 1;
+  static const double wide_one = 1;
   const i64 epilogue = narrow(how, EPILOGUE), activation = epilogue & ~BIAS;
   const Complex beta = ape_scalar_at(product->beta, product->type);
-  if (!is_zero(beta) && !product->addend) return false;
+  if (!is_zero(beta) && !is_an_array(product->addend, product->type)) return false;
   if (epilogue == NO_EPILOGUE) return true;
+  if (is_complex(product->type)) return false;
   if (activation ? (activation != RELU && activation != GELU) || !is_zero(beta) : !epilogue) return false;
   if (epilogue & BIAS) {
     const i64 type = narrow(how, BIAS_TYPE);
     product->bias = (void *)(uintptr_t)wide(how, BIAS_POINTER);
     product->finish.bias_stride = wide(how, BIAS_BATCH_STRIDE);
-    if (!product->bias || (kind_of(type) != OTHER_TYPE ? type != product->type : type >= 0 && type < 255)) return false;
+    if (!is_an_array(product->bias, product->type) || (type != product->type && type != AS_THE_RESULT)) return false;
   }
   if (!activation && is_zero(beta)) {
     product->finish = (Finish){0, product->finish.bias_stride, 0, 0};
     product->addend = product->bias;
-    product->beta = is_double(product->type) ? (const void *)wide_one : one;
+    product->bias = NULL;
+    product->beta = is_double(product->type) ? (const void *)&wide_one : &one;
     return true;
   }
   product->finish.epilogue = epilogue;

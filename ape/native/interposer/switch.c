@@ -6,7 +6,7 @@
 
 enum { CUBLAS_NOT_INITIALIZED = 1, CUBLAS_EXECUTION_FAILED = 13 };
 enum { COMPUTE_32F = 68, COMPUTE_32F_FAST_16F = 74, COMPUTE_32F_FAST_TF32 = 77 };
-enum { DEFAULT_MATH, TENSOR_OP_MATH, PEDANTIC_MATH, TF32_MATH, BF16X9_MATH, FIXED_POINT_MATH = 8, MATH_FLAGS = 16 };
+enum { DEFAULT_MATH, TENSOR_OP_MATH, PEDANTIC_MATH, TF32_MATH, FIRST_FLAG, BF16X9_MATH = 4, FIXED_POINT_MATH = 8 };
 
 // From 1 on, as in ape.h.
 static const char *const ALGOS[] = {"auto",  "auto_strict", "native", "fp32f",  "fp32b",
@@ -52,15 +52,16 @@ Reason by_precision(const Call *call, i64 compute, i64 math_mode) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, read_variables);
   const bool is_wide = is_double(call->product.type);
-  const i64 plain = is_wide ? COMPUTE_64F : COMPUTE_32F, math = math_mode & ~MATH_FLAGS;
+  const i64 plain = is_wide ? COMPUTE_64F : COMPUTE_32F, math = math_mode % FIRST_FLAG;
   const bool is_fast = !is_wide && compute >= COMPUTE_32F_FAST_16F && compute <= COMPUTE_32F_FAST_TF32;
   const bool is_plain = compute == plain || compute == call->product.type, is_pedantic = compute == plain + 1;
   if (!is_plain && !is_fast && !is_pedantic) return MODE_CHOSEN;
   if (!is_automatic(call->algo)) return TAKEN;
   if (is_pedantic || math == PEDANTIC_MATH) return MODE_CHOSEN;
-  const bool asks_for_tf32 = is_fast || math == TENSOR_OP_MATH || math == TF32_MATH;
-  if (!is_wide && (is_tf32_forced || (asks_for_tf32 && !is_tf32_forbidden))) return TF32_ALLOWED;
-  return emulates[is_wide] || math & (is_wide ? FIXED_POINT_MATH : BF16X9_MATH) ? MODE_CHOSEN : TAKEN;
+  const bool asks_for_tf32 = compute == COMPUTE_32F_FAST_TF32 || math == TF32_MATH;
+  const bool asks_for_halves = (is_fast && compute != COMPUTE_32F_FAST_TF32) || math == TENSOR_OP_MATH;
+  if (!is_wide && (is_tf32_forced || asks_for_halves || (asks_for_tf32 && !is_tf32_forbidden))) return TF32_ALLOWED;
+  return emulates[is_wide] || math_mode & (is_wide ? FIXED_POINT_MATH : BF16X9_MATH) ? MODE_CHOSEN : TAKEN;
 }
 
 void offer(Call *call, Stream stream) {

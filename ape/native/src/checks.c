@@ -27,8 +27,6 @@ Complex ape_scalar_at(const void *scalar, i64 type) {
   }
 }
 
-static i64 bytes_of(i64 type) { return type == R_16I ? 2 : type == R_32F ? 4 : type == C_64F ? 16 : 8; }
-
 static Status check_operation(const char *name, i64 value) {
   if (value >= APE_OP_N && value <= APE_OP_C) return APE_STATUS_SUCCESS;
   return fail(APE_STATUS_INVALID_VALUE, "`%s` must be APE_OP_N, APE_OP_T or APE_OP_C, not %" PRId64 ".", name, value);

@@ -36,6 +36,7 @@ static inline Product in_place(Product x) {
 static inline bool is_zero(Complex x) { return x.real == 0 && x.imaginary == 0; }
 static inline bool is_double(i64 type) { return type == R_64F || type == C_64F; }
 static inline bool is_complex(i64 type) { return type == C_32F || type == C_64F; }
+static inline i64 bytes_of(i64 type) { return type == R_16I ? 2 : type == R_32F ? 4 : type == C_64F ? 16 : 8; }
 
 static inline double flops_of(const Shape *x, i64 type) {
   return (is_complex(type) ? 8 : 2) * (double)x->m * (double)x->n * (double)x->k * (double)x->batch;
