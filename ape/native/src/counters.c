@@ -4,8 +4,6 @@
 #include "locks.h"
 #include "offer.h"
 
-enum { NON_BLOCKING = 1 };
-
 typedef struct Counters {
   Address address;
   i64 collected[COUNTER_COUNT];

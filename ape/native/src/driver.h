@@ -7,6 +7,7 @@ typedef apeStream_t Stream;
 typedef i64 Address;  // on the device
 
 enum { CUDA_OUT_OF_MEMORY = 2, CUDA_NOT_INITIALIZED = 3, CUDA_DEINITIALIZED = 4 };
+enum { NON_BLOCKING = 1 };  // of a stream
 enum { LAUNCH_CLUSTER_DIMENSION = 4, LAUNCH_MAY_START_EARLY = 6 };
 
 typedef struct {

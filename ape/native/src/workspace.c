@@ -20,7 +20,9 @@ typedef struct GraphBuffer {
 // The driver calls this, and allows no call of CUDA in it.
 static void orphan(void *buffer) { ((GraphBuffer *)buffer)->is_orphaned = true; }
 
-static void free_orphans(Context *context, Stream stream) {
+// Return whether there were any.
+static bool free_orphans(Context *context, Stream stream) {
+  bool has_freed = false;
   lock(WORKSPACE_LOCK);
   GraphBuffer *kept = NULL;
   for (GraphBuffer *x = context->graph_buffers, *next; x; x = next) {
@@ -28,6 +30,7 @@ static void free_orphans(Context *context, Stream stream) {
     if (x->is_orphaned && !x->is_in_use) {
       driver.cuMemFreeAsync(x->address, stream);
       free(x);
+      has_freed = true;
     } else {
       x->next = kept;
       kept = x;
@@ -35,6 +38,7 @@ static void free_orphans(Context *context, Stream stream) {
   }
   context->graph_buffers = kept;
   unlock(WORKSPACE_LOCK);
+  return has_freed;
 }
 
 static int give_to_the_graph(GraphBuffer *buffer, void *graph) {
@@ -94,6 +98,16 @@ static int take_for_a_graph(Workspace *workspace, i64 bytes) {
   return result;
 }
 
+// Orphans that are too small to serve may be what takes the room. The captured stream cannot free them.
+static int make_room_and_take(Workspace *workspace, i64 bytes) {
+  Stream aside = NULL;
+  const int result = take_for_a_graph(workspace, bytes);
+  if (result != CUDA_OUT_OF_MEMORY || driver.cuStreamCreate(&aside, NON_BLOCKING)) return result;
+  const bool has_freed = free_orphans(workspace->context, aside) && !driver.cuStreamSynchronize(aside);
+  driver.cuStreamDestroy_v2(aside);
+  return has_freed ? take_for_a_graph(workspace, bytes) : result;
+}
+
 // The pool keeps what is freed, so a repeated call maps no memory. The driver takes that back if the program needs it.
 static int create_pool(Context *context) {
   const PoolProperties properties = {
@@ -126,7 +140,7 @@ Status take_workspace(Workspace *workspace, i64 bytes) {
   if (!workspace->context->card.has_memory_pools)
     return fail(APE_STATUS_UNAVAILABLE, "The %s has no memory pools, from which ape takes its workspace. Call cuBLAS.",
                 workspace->context->card.name);
-  return driver_status(workspace->is_captured ? take_for_a_graph(workspace, bytes)
+  return driver_status(workspace->is_captured ? make_room_and_take(workspace, bytes)
                                               : take_from_the_pool(workspace, bytes));
 }
 
