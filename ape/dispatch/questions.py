@@ -2,7 +2,9 @@
 
 import ctypes
 import os
+import signal
 import struct
+import traceback
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -79,7 +81,15 @@ def answer(question: bytes) -> bytes:
     try:
         return words(0) + _answered(question)
     except Exception as error:
+        if _is_a_signals(error):
+            raise
         return failure(error)
+
+
+def _is_a_signals(error: Exception) -> bool:
+    """Return whether one of the program's signal handlers raised this error, as one for a time limit does."""
+    handlers = [getattr(signal.getsignal(x), "__code__", None) for x in signal.valid_signals()]
+    return any(frame.f_code in handlers for frame, _ in traceback.walk_tb(error.__traceback__))
 
 
 def failure(error: Exception) -> bytes:

@@ -38,8 +38,9 @@ _SIGNATURES = {
     "ape_load_kernels": (c_int, c_char_p, c_size_t),
     "ape_load_program": (c_int, c_char_p, c_size_t, c_void_p),
     "ape_release_program": (None, c_void_p),
+    "ape_renew_allowance": (None,),
     "ape_run": (c_int, c_void_p, c_void_p, c_void_p),
-    "ape_set_planner": (None, c_void_p),
+    "ape_set_planner": (None, c_void_p, c_void_p),
     "ape_write": (None, c_void_p, c_char_p, c_size_t),
 }
 
@@ -79,14 +80,15 @@ def opened(path: Path) -> ctypes.CDLL:
 
     def planner(question: int, count: int, message: int) -> object:
         try:
-            reply = _planners[-1](ctypes.string_at(question, 8 * count))
+            reply = _planners[-1](ctypes.string_at(question, 8 * count)) if count else b""
             return library.ape_write(message, reply, len(reply))
         except BaseException as error:
+            library.ape_renew_allowance()  # it is no sign of a broken planner
             return _raised_later(error)
 
     _opened[library] = _PLANNER(planner)
-    library.ape_set_planner(_opened[library])
-    atexit.register(library.ape_set_planner, None)
+    library.ape_set_planner(_opened[library], ctypes.pythonapi.PyGILState_GetThisThreadState)
+    atexit.register(library.ape_set_planner, None, None)
     return library
 
 

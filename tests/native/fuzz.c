@@ -56,7 +56,7 @@ static void start_afresh(void) {
   if (!dlopen("libcublas.so.13", RTLD_LAZY)) abort();
   if (cuInit(0) || cuDevicePrimaryCtxReset_v2(0) || cuDevicePrimaryCtxRetain(&context, 0)) abort();
   cuCtxSetCurrent(context);
-  ape_set_planner(planner);
+  ape_set_planner(planner, NULL);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

@@ -4,8 +4,12 @@
 #include <stdlib.h>
 
 static _Atomic Planner in_this_process;
+static _Atomic ThreadState pythons_state;
 
-void ape_set_planner(Planner planner) { in_this_process = planner; }
+void ape_set_planner(Planner planner, ThreadState thread_state) {
+  pythons_state = thread_state;
+  in_this_process = planner;
+}
 
 bool is_inside_python(void) { return in_this_process; }
 
@@ -17,7 +21,9 @@ Status damaged_answer(void) {
 static Status exchange(const Message *question, Message *answer) {
   if (question->is_incomplete) return out_of_host_memory();
   const Planner planner = in_this_process;
+  const ThreadState thread_state = pythons_state;
   if (!planner) return ask_the_helper(question, answer);
+  if (thread_state && !thread_state()) return ask_by_proxy(planner, question, answer);
   planner(question->words, question->count, answer);
   return answer->is_incomplete ? out_of_host_memory() : APE_STATUS_SUCCESS;
 }

@@ -19,8 +19,12 @@ Status damaged_answer(void);
 
 // A function of Python's, which writes its answer with `ape_write`. Null stands for the helper process.
 typedef void (*Planner)(const i64 *question, size_t count, Message *answer);
-SHARED void ape_set_planner(Planner planner);
+typedef void *(*ThreadState)(void);  // PyGILState_GetThisThreadState
+SHARED void ape_set_planner(Planner planner, ThreadState thread_state);
 bool is_inside_python(void);
+
+// Ask for a thread that is not Python's, and give up if the GIL is not to be had. An empty question needs no answer.
+Status ask_by_proxy(Planner planner, const Message *question, Message *answer);
 
 // Have the helper process answer, and start it if none is running.
 Status ask_the_helper(const Message *question, Message *answer);
