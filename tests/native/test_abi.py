@@ -10,7 +10,8 @@ import pytest
 
 from ape.cuda.runtime import cublas
 from ape.native import build
-from tests.support import native
+from tests.support import front, native
+from tests.support.process import run_python
 
 SOURCES = build.FOLDER / "src"
 
@@ -18,12 +19,12 @@ SOURCES = build.FOLDER / "src"
 OF_THE_DRIVER = {
     "driver.c": {
         **{f"CUDA_{x}": f"CUDA_ERROR_{x}" for x in ("OUT_OF_MEMORY", "NOT_INITIALIZED", "DEINITIALIZED")},
+        "NON_BLOCKING": "CU_STREAM_NON_BLOCKING",
         "CAPTURE_MODE_RELAXED": "CU_STREAM_CAPTURE_MODE_RELAXED",
         "0": "CU_STREAM_CAPTURE_STATUS_NONE",
         "LAUNCH_CLUSTER_DIMENSION": "CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION",
         "LAUNCH_MAY_START_EARLY": "CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION",
     },
-    "counters.c": {"NON_BLOCKING": "CU_STREAM_NON_BLOCKING"},
     "workspace.c": {
         "NO_DESTRUCTOR_SYNC": "CU_USER_OBJECT_NO_DESTRUCTOR_SYNC",
         "MOVE_REFERENCES": "CU_GRAPH_USER_OBJECT_MOVE",
@@ -143,3 +144,104 @@ def test_the_constants_and_functions_of_cublas(tmp_path):
     pairs += [(x.value, f"CUBLAS_COMPUTE_{name}") for x, name in zip(cublas.Compute, computes, strict=True)]
     pairs += prototypes("vendor.c", "cublas_v2.h", options)
     assert differing(tmp_path, "vendor.c", "cublas_v2.h", options, pairs) == []
+
+
+def header_text(name):
+    folder = folders_with(name)[-1]
+    return re.sub(r"/\*.*?\*/|//[^\n]*", "", Path(folder, name).read_text(), flags=re.DOTALL)
+
+
+def test_the_interposers_constants(tmp_path):
+    options = folders_with("cublasLt.h", "driver_types.h", "crt/host_defines.h")
+    same = "COMPUTE_TYPE SCALE_TYPE POINTER_MODE TRANSA TRANSB TRANSC FILL_MODE EPILOGUE BIAS_POINTER BIAS_BATCH_STRIDE"
+    of_a_product = {x: x for x in same.split()} | {"FIRST_SCALE_POINTER": "A_SCALE_POINTER"}
+    of_a_product |= {"AMAX_POINTER": "AMAX_D_POINTER", "BIAS_TYPE": "BIAS_DATA_TYPE"}
+    if "ATOMIC_SYNC" in header_text("cublasLt.h"):
+        of_a_product |= {f"{x}_COUNTERS": f"ATOMIC_SYNC_{x}_COUNTERS_POINTER" for x in ("IN", "OUT")}
+    ours = ["TYPE", "ORDER", "ROWS", "COLUMNS", "LEADING", "BATCH_COUNT", "BATCH_STRIDE", "PLANE_OFFSET", "BATCH_MODE"]
+    of_a_layout = list(zip(ours, front.OF_A_LAYOUT, strict=True))
+    pairs = [(x, f"CUBLASLT_MATMUL_DESC_{y}") for x, y in of_a_product.items()]
+    pairs += [(x, f"CUBLASLT_MATRIX_LAYOUT_{y}") for x, y in of_a_layout if f"LAYOUT_{y}" in header_text("cublasLt.h")]
+    pairs += [(x, f"CUBLASLT_EPILOGUE_{x}") for x in ("RELU", "BIAS", "GELU")]
+    pairs += [("NO_EPILOGUE", "CUBLASLT_EPILOGUE_DEFAULT"), ("FULL", "CUBLAS_FILL_MODE_FULL"), ("R_16F", "CUDA_R_16F")]
+    pairs += [("COLUMN_MAJOR", "CUBLASLT_ORDER_COL"), ("ROW_MAJOR", "CUBLASLT_ORDER_ROW")]
+    (tmp_path / "with_lt.c").write_text('#include <cublasLt.h>\n#include "../interposer/lt.c"\n')
+    assert differing(tmp_path, "with_lt.c", "cublasLt.h", options, pairs) == []
+    pairs = [(f"COMPUTE_32F{x}", f"CUBLAS_COMPUTE_32F{x}") for x in ("", "_FAST_16F", "_FAST_TF32")]
+    pairs += [(f"CUBLAS_{x}", f"CUBLAS_STATUS_{x}") for x in ("NOT_INITIALIZED", "EXECUTION_FAILED")]
+    pairs += [(f"{x}_MATH", f"CUBLAS_{x}_MATH") for x in ("DEFAULT", "TENSOR_OP", "PEDANTIC")]
+    pairs += [("TF32_MATH", "CUBLAS_TF32_TENSOR_OP_MATH")]
+    emulating = ("BF16X9_MATH", "FP32_EMULATED_BF16X9"), ("FIXED_POINT_MATH", "FP64_EMULATED_FIXEDPOINT")
+    pairs += [(x, f"CUBLAS_{y}_MATH") for x, y in emulating if y in header_text("cublas_api.h")]
+    assert differing(tmp_path, "../interposer/switch.c", "cublasLt.h", options, pairs) == []
+
+
+# The names that each letter of a signature has in the headers, in lower case.
+LETTERS = {
+    **{"T": "transa", "U": "transb", "m": "m", "n": "n", "k": "k", "z": "batchcount|batchsize", "s": "side"},
+    **{"t": "computetype", "x": "alpha", "y": "beta", "a": "a", "b": "b", "c": "c"},
+    **{"A": "atype|datatypea", "B": "btype", "C": "ctype", "p": "lda", "q": "ldb", "r": "ldc"},
+    **{"P": "stridea", "Q": "strideb", "R": "stridec"},
+}
+TYPES = {"R_32F": "float", "R_64F": "double", "C_32F": "cuComplex", "C_64F": "cuDoubleComplex", "R_16F": "__half"}
+
+
+def declared(text, name):
+    """Return the types and the lower-case names of a function's parameters, or None."""
+    found = re.search(rf"\b{name}\s*\((.*?)\)\s*;", text, re.DOTALL)
+    listed = (re.fullmatch(r"(.*?)\s*(\w+)(\[\])?", x, re.DOTALL) for x in parameters(found[1])) if found else None
+    return listed and [(x[1] + "*" * bool(x[3]), x[2].lower()) for x in listed]
+
+
+@pytest.mark.parametrize(("library", "header"), [("CUBLAS", "cublas_api.h"), ("CUSOLVER", "cusolverDn.h")])
+def test_the_interposers_signatures(library, header):
+    text, command = header_text(header), [*build.compiler(), f"-I{build.FOLDER}", "-E", "-P", "-xc", "-"]
+    source = '#include "interposer/entries.h"\n#define X(...) @ __VA_ARGS__\nENTRIES(X)'
+    table = subprocess.run(command, input=source, capture_output=True, text=True, check=True).stdout
+    entries = [x for x in map(parameters, table.replace('" "', "").split("@")[1:]) if x[1] == library]
+    assert len(entries) > 20
+    for name, _, kind, _, dtype, bits, signature, _ in entries:
+        if not (listed := declared(text, name)):
+            assert name in ("cusolverDnXsyevBatched", "cusolverDnXgeev")  # since CUDA 12.6
+            continue
+        assert len(listed) <= 24, name
+        assert not any(re.fullmatch(r"(const )?(float|double|cu\w*Complex)", x) for x, _ in listed), name
+        for letter, (c_type, parameter) in zip(signature.strip('"'), listed[1:], strict=False):
+            assert letter == "." or re.fullmatch(LETTERS[letter], parameter), (name, letter)
+            if letter in "mnkzpqr":
+                assert c_type == {"32": "int", "64": "int64_t"}[bits], (name, letter)
+            assert letter not in "PQR" or c_type == "long long int", (name, letter)
+        present = {letter for letter, pattern in LETTERS.items() if any(re.fullmatch(pattern, x) for _, x in listed)}
+        assert present & set(LETTERS if kind == "ROUTED" else "mnkzsA") <= set(signature), name
+        if dtype != "ANY_TYPE":
+            assert next(x for x, y in listed if y in ("alpha", "a")).count(TYPES[dtype]) or "her" in name, name
+
+
+def test_the_arguments_of_cublas_lt():
+    names = [x for _, x in declared(header_text("cublasLt.h"), "cublasLtMatmul")]
+    assert " ".join(names[1:12]) == "computedesc alpha a adesc b bdesc beta c cdesc d ddesc"
+    assert names[15:] == ["stream"]
+
+
+def test_the_stubs_attributes_have_the_sizes_and_defaults_of_the_real_ones():
+    """The stub refuses a query of any other size."""
+    beside = Path(folders_with("cublasLt.h")[-1]).parent
+    if not (paths := sorted(beside.glob("lib*/libcublasLt.so.1[23]"))):
+        pytest.skip("cuBLASLt is not installed")
+    code = f"""
+        from ctypes import *
+        library, product, layout = CDLL("{paths[0]}"), c_void_p(), c_void_p()
+        library.cublasLtMatmulDescCreate(byref(product), 68, 0)
+        library.cublasLtMatrixLayoutCreate(byref(layout), 0, *[c_int64(1)] * 3)
+        for query, descriptor, table in (
+            (library.cublasLtMatmulDescGetAttribute, product, {front.OF_A_PRODUCT}),
+            (library.cublasLtMatrixLayoutGetAttribute, layout, {front.OF_A_LAYOUT}),
+        ):
+            for name, (number, size, default) in table.items():
+                value, written = (c_int32 if size == 4 else c_int64)(), c_size_t()
+                status = query(descriptor, number, byref(value), c_size_t(size), byref(written))
+                if (status, written.value, value.value) != (0, size, default):
+                    print(name)
+    """
+    of_some_releases = {"BATCH_MODE", "ATOMIC_SYNC_IN_COUNTERS_POINTER", "ATOMIC_SYNC_OUT_COUNTERS_POINTER"}
+    assert set(run_python(code).split()) <= of_some_releases

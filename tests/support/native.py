@@ -24,6 +24,9 @@ FLAGS = "-Wall", "-Wextra", "-Wpedantic", "-Werror", f"-I{build.FOLDER / 'src'}"
 # The sanitizers of each kind of build.
 SANITIZERS = {"plain": None, "address": "address,undefined", "thread": "thread"}
 
+# The ways in which a caller's imports can be bound.
+BINDINGS = {"lazy": ["-Wl,-z,lazy"], "now": ["-Wl,-z,now", "-Wl,-z,relro"], "direct": ["-fno-plt", "-Wl,-z,relro"]}
+
 # A few shapes fill the cache, and the environment can shorten the wait for the helper.
 _FOR_TESTS = "-DCACHE_SETS=2", '-DPATIENCE_SECONDS=(getenv("STUB_PATIENCE") ? atoi(getenv("STUB_PATIENCE")) : 200)'
 
@@ -61,14 +64,47 @@ def stubs():
     return _built("stubs", lambda folder: _make_stubs(folder, "libcuda.so.1", "libcublas.so.13"))
 
 
+def _make_vendor(target, release, parts, *arguments):
+    """`parts` are the names of the libraries that it holds, which are also their symbols' versions."""
+    patterns = {"libcublas": "cublas[A-KM-Z]*", "libcublasLt": "cublasLt*", "libcusolver": "cusolver*"}
+    kinds = [x.partition(".")[0] for x in parts]
+    script = target.with_suffix(".map")
+    script.write_text("".join(f"{x} {{ global: {patterns[kind]}; }};" for x, kind in zip(parts, kinds, strict=True)))
+    defines = f"-DRELEASE={release}", f"-DPARTS={sum(1 << list(patterns).index(x) for x in kinds)}"
+    linking = "-shared", "-Wl,-rpath,$ORIGIN", f"-Wl,-soname,{target.name}", f"-Wl,--version-script={script}"
+    compile_c(target, STUBS / "vendor.c", "-O0", *defines, *arguments, *linking)
+
+
+@cache
+def vendors():
+    """Return a folder for LD_LIBRARY_PATH, with both releases of cuBLAS and cuBLASLt, cuSOLVER, and their callers."""
+
+    def make(folder):
+        driver, computing = stubs() / "libcuda.so.1", folder / "computing.o"
+        renamed = (f"-Dcublas{x}=computed_{x}" for x in ("GemmEx", "GemmStridedBatchedEx"))
+        compile_c(computing, "-c", STUBS / "cublas.c", *renamed)
+        for release in 12, 13:
+            blas, lt = (folder / f"libcublas{x}.so.{release}" for x in ("", "Lt"))
+            _make_vendor(lt, release, [lt.name], driver)
+            _make_vendor(blas, release, [blas.name], computing, lt, driver)
+            for binding, options in BINDINGS.items():
+                caller = folder / f"{binding}{release}.so"
+                compile_c(caller, SOURCES / "caller.c", f"-DRELEASE={release}", "-shared", *options, blas, "-ldl")
+        _make_vendor(folder / "libcusolver.so.12", 13, ["libcusolver.so.12"], blas, lt, driver)
+
+    return _built("vendors", make)
+
+
 @cache
 def on_paper():
-    """Return a folder with a libape and its stubs, whose names let them share a process with the real ones."""
+    """Return a folder with libape, the interposer and stubs, whose names let them share a process with real ones."""
 
     def make(folder):
         _make_stubs(folder, "libpapercuda.so", "libpaperblas.so.13")
         names = '-DDRIVER_LIBRARY="libpapercuda.so"', '-DCUBLAS_LIBRARY="libpaperblas.so"'
-        build.build(folder / "libpaperape.so", [*FLAGS, *names, "-Wl,-Bsymbolic"])
+        build.build(folder / "libpaperape.so", [*FLAGS, *names, '-DVENDOR_PREFIX="libpaper"', "-Wl,-Bsymbolic"])
+        parts = "libcublas.so.13", "libcublasLt.so.13", "libcusolver.so.12"
+        _make_vendor(folder / "libpaperblas-all.so", 13, parts, folder / "libpapercuda.so", "-Wl,-Bsymbolic")
 
     return _built("paper", make)
 
@@ -91,22 +127,38 @@ def launcher(kind):
     return None
 
 
-@cache
-def program(name, kind="plain"):
-    """Return the command of tests/native/NAME.c, which is linked to a build of libape and to the stub driver."""
+def _tools(kind):
+    """Return the compiler and the flags for a kind of build."""
     if launcher(kind) is None:
         pytest.skip(f"there is no gcc whose -fsanitize={SANITIZERS[kind]} works here")
     sanitizers = SANITIZERS[kind]
     compiler = ["gcc"] if sanitizers else build.compiler()
     flags = ["-O1", "-g", f"-fsanitize={sanitizers}", "-fno-sanitize-recover=all"] if sanitizers else []
+    return compiler, flags
 
-    def make_library(folder):
+
+@cache
+def libraries(kind="plain"):
+    """Return a folder with a build of libape and of the interposer."""
+    compiler, flags = _tools(kind)
+
+    def make(folder):
         with mock.patch.object(build, "compiler", lambda: compiler):
             build.build(folder / "libape.so", [*FLAGS, *flags, *_FOR_TESTS])
 
-    library, source = _built(f"libape-{kind}", make_library), SOURCES / f"{name}.c"
-    driver = [stubs() / "libcuda.so.1"] if '"stub.h"' in source.read_text() else []
-    linking = library / "libape.so", *driver, f"-Wl,-rpath,{library}", "-lpthread", "-ldl"
+    return _built(f"libape-{kind}", make)
+
+
+@cache
+def program(name, kind="plain"):
+    """Return the command of tests/native/NAME.c, which is linked to the stubs that it uses, or to a build of libape."""
+    (compiler, flags), source = _tools(kind), SOURCES / f"{name}.c"
+    linking = [stubs() / "libcuda.so.1"] if 'stub.h"' in source.read_text() else []
+    if "vendor_stub.h" in source.read_text():
+        linking += vendors() / "libcublas.so.13", vendors() / "libcublasLt.so.13", "-rdynamic"
+    else:
+        linking += libraries(kind) / "libape.so", f"-Wl,-rpath,{libraries(kind)}"
+    linking += "-lpthread", "-ldl"
     folder = _built(f"{name}-{kind}", lambda to: compile_c(to / name, source, *flags, *linking, compiler=compiler))
     return *launcher(kind), str(folder / name)
 

@@ -264,7 +264,7 @@ int cuStreamEndCapture(Stream stream, void **graph) {
 }
 
 int cuStreamIsCapturing(Stream stream, int *status) {
-  const int result = stub_check_stream(stream);
+  const int result = is_default(stream) || stream->context ? check_context() : stub_check_stream(stream);
   *status = !result && !is_default(stream) && stream->is_capturing;
   return result;
 }
