@@ -120,7 +120,7 @@ def test_a_failed_build_says_why_and_keeps_the_library(moved, monkeypatch, compi
     with pytest.raises(build.BuildError, match=cause):
         build.build(build.LIBRARY)
     assert build.is_current()
-    assert list(build.LIBRARY.parent.iterdir()) == [build.LIBRARY]
+    assert {x.name for x in build.LIBRARY.parent.iterdir()} == {build.LIBRARY.name, build.INTERPOSER.name}
 
 
 @pytest.mark.parametrize("words", ["run -m program x", "run program.py", "run -m absent", "config", "--help"])
