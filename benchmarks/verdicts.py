@@ -43,7 +43,7 @@ class Benchmark:
             "conv2d": partial(torch.conv2d, image, self._normal(8, 8, 3, 3)),
         }.items():
             turns = []
-            for _ in range(1 if self._tiny else 30):
+            for _ in range(1 if self._tiny else 100):
                 plain = timing.wall_seconds(step, self.place.wait, 200)
                 with enabled("auto"):
                     step()  # which gets the verdict

@@ -146,7 +146,10 @@ def dots(rates: Rates, problem: Problem, *, loads: int, serial: int, is_scattere
     """Return the time of plain FP64 sums. The threads load `loads` values in all, and `serial` each of one operand."""
     moved = (problem.a.nbytes + problem.b.nbytes) * (1 + is_scattered) + problem.out.nbytes
     busy = (loads + 4 * problem.out.size) / (1.5e12 * rates.fp32)
-    summing = 2 * (problem.out.size * problem.k + loads) / (67e12 * rates.fp64)  # the FP64 unit widens each load too
+    parts = 1 + problem.is_complex
+    summing = (
+        2 * parts * (parts * problem.out.size * problem.k + loads) / (67e12 * rates.fp64)
+    )  # it widens each load too
     return 3e-6 + max(moved / (3.5e12 * rates.memory), busy, summing, 4e-8 * serial)
 
 

@@ -10,8 +10,8 @@ from ape.problem import Problem
 # Measured from Python on a server's CPU, which is slower than a desktop's.
 _CALL = 7e-6  # looking up the plan, and allocating the result
 _WORKSPACE = 1.3e-6
-_LAUNCH = 4.4e-6
-_GEMM = 9.5e-6  # one call of cuBLAS
+_LAUNCH = 3e-6
+_GEMM = 8.5e-6  # one call of cuBLAS
 
 _CPU_FLOPS = 3e11
 _COPY_BYTES_PER_SECOND = 8e9
@@ -27,9 +27,10 @@ _MARGIN_SECONDS = 1.5e-6
 _LITTLE_FP64_MARGIN = 1.5  # on a card with slow FP64, repairing hard data costs far more than easy data gains
 
 # The host's time for a routed call to reach ape from the framework's kernel, and for a whole call that is handed back.
+# A convolution's are those of backward passes, in which reaching Python is slowest. One that is left passes the gate.
 # A call that the interposer takes spends no time in Python, and one that it leaves is only cuBLAS's.
-_ROUTING = {"product": 9e-6, "convolution": 14e-6, "interposed": -_CALL}
-_HANDED_BACK = {"product": 20e-6, "convolution": 35e-6, "interposed": 7e-6}
+_ROUTING = {"product": 9e-6, "convolution": 40e-6, "interposed": -_CALL}
+_HANDED_BACK = {"product": 20e-6, "convolution": 16e-6, "interposed": 7e-6}
 _ATTENTION, _FUSED_ATTENTION, _COMPOSED_ATTENTION = 49e-6, 35e-6, 130e-6  # whole calls: ours, and those handed back
 CALLBACK = 100e-6  # a call from XLA into Python, which also ends a fusion and a command buffer
 LEAST_ROUTED_FLOPS = 10**8  # a smaller call takes the device less time than it takes the host

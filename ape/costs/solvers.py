@@ -22,7 +22,6 @@ PLANS = 16  # roughly how many products a solver must plan for a new size
 # The least n, by operation. A "refined" solve is one in float64 from factors in float32. The others are in float32:
 # in float64 the products gain too little on random matrices to make up for what they lose on graded ones.
 OPERATIONS = {"cholesky": 8000, "triangular": 1024, "lu": 13000, "refined cholesky": 14000, "refined lu": 15000}
-AS_FAST_THROUGH_CUBLAS = ("cholesky", "lu")  # cuSOLVER's, once the interposer takes its products
 _LEAST_COLUMNS, _LEAST_ENTRIES = 4096, 6000**2  # the least right-hand sides that repay a triangular solve
 _REFINED_SHARE = 256  # each step of refinement solves and multiplies again, so a column needs these many rows
 

@@ -1,7 +1,7 @@
 """The planner's plans, as the cache keeps them."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from ape.algos import AUTOMATIC
 from ape.arrays import HOST, Geometry
@@ -9,6 +9,8 @@ from ape.cuda.runtime import executor
 from ape.dispatch.cache import cached
 from ape.planner.plan import Plan, plan
 from ape.problem import SLOTS, Operation, Problem, Product, Table
+
+_Kind = TypeVar("_Kind", bound=Problem)
 
 _OUT = SLOTS["out"]
 
@@ -67,7 +69,7 @@ def plan_for(problem: Operation, limit: int) -> CachedPlan:
     return CachedPlan(**vars(plan(problem, limit)))
 
 
-def for_calls(problem: Problem) -> Problem:
+def for_calls(problem: _Kind) -> _Kind:
     """The host's time counts only where the whole choice is ours, so that naming anything fixes a call's bits."""
     is_free = problem.algo in AUTOMATIC and not (problem.engine or problem.override or problem.batch_invariant)
     return replace(problem, counts_host=True) if is_free and problem.device != HOST else problem

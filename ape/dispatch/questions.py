@@ -28,6 +28,7 @@ from ape.errors import ApeMemoryError, ApeTypeError, ApeValueError, UnavailableE
 from ape.formats import COMPLEX64, COMPLEX128, DOUBLES, FLOAT32, FLOAT64, INT16, INT32
 from ape.native import library
 from ape.native.words import text, texts, words
+from ape.planner.by_pointers import plan_by_pointers
 from ape.planner.plan import plan
 from ape.problem import Problem, Product
 
@@ -71,6 +72,7 @@ class Key(NamedTuple):
     epilogue: int
     bias_stride: int
     is_offered: int  # by the interposer
+    is_by_pointers: int
 
 
 KEY = struct.Struct("=" + "".join("d" if hint is float else "q" for hint in Key.__annotations__.values()))
@@ -123,19 +125,23 @@ def _on_an_offer(key: Key, card: Card) -> bytes:
 
     if ALGOS[key.algo] not in (FLOAT64_ALGOS if DTYPES[key.type] in DOUBLES else FLOAT32_ALGOS):
         return verdict(_WRONG_ALGO)
+    limit = min(settings.workspace_limit, settings.ROUTED_LIMIT)
     try:
-        chosen = plan(problem := problem_of(key), min(settings.workspace_limit, settings.ROUTED_LIMIT), card)
+        if key.is_by_pointers:
+            chosen = plan_by_pointers(problem_of(key._replace(batch=1)), key.batch, limit, card)
+        else:
+            chosen = plan(problem_of(key), limit, card)
     except (ApeTypeError, ApeValueError):
         return verdict(_ODD_ARGUMENTS)
     except ApeMemoryError:
         return verdict(_NO_MEMORY)
-    found = gain.of_planned_product(chosen, card, "interposed", [])
+    found, problem = gain.of_planned_product(chosen, card, "interposed", []), chosen.problem
     if problem.algo in AUTOMATIC and found.saves <= 0:
         return verdict(_NO_GAIN, found)
-    return verdict(_TAKEN, found, problem.out.size * (1 + problem.is_complex), chosen.program)
+    return verdict(_TAKEN, found, problem.out.size * (1 + (problem.dtype.kind == "c")), chosen.program)
 
 
-def problem_of(key: Key) -> Problem:
+def problem_of(key: Key) -> Product:
     """Return the row-major product that a column-major one is: C.T = op(B).T @ op(A).T."""
     dtype = DTYPES[key.type]
     result = INT32 if dtype == INT16 else dtype

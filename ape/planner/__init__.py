@@ -3,6 +3,7 @@
 plan        the plan, and the way to it
 choice      which engine runs a product, and whether it emulates
 panels      running it in parts, to keep to the workspace limit
+by_pointers running a batch whose matrices lie at any addresses
 staging     running it on a GPU, although its arrays are on the host
 attention   whether attention runs in the fused kernels
 tuning      the overrides that were measured to beat the cost model

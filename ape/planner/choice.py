@@ -15,7 +15,7 @@ from ape.cuda.lower.main_loops import Draft, MainLoops
 from ape.cuda.runtime import Program, cublas, device
 from ape.errors import ApeError, ApeValueError, UnavailableError
 from ape.planner import staging
-from ape.problem import Problem
+from ape.problem import Problem, Product
 from ape.reference import engine as reference
 
 HOPPER, CUBLAS = HopperEngine(), CublasEngine()
@@ -191,6 +191,8 @@ def _in_fp64(problem: Problem, card: Card, named: MainLoops | None) -> Iterator[
     reason = _NAMED_NATIVE if named else f"{where} cuBLAS's own product is the fastest"
     native = OnAGpu(problem, card, named or CUBLAS, NATIVE, reason)
     if problem.out.size and not residues.refusal():
+        if problem.counts_host and not native.estimate.gemms:
+            native.reason = f"{where} plain FP64 is the fastest"
         residues.rival = None if native.refusal() else native.estimate
         if costs.emulation_pays(problem, residues.estimate, native.estimate, card):
             yield residues
@@ -218,6 +220,7 @@ def _native_if_faster(emulating: OnAGpu) -> Iterator[OnAGpu]:
         is_faster = not costs.emulation_pays(problem, emulating.estimate, native.estimate, card)
     if is_faster:
         is_cublas = native.estimate.gemms > 0
-        plain = "cuBLAS's own product" if is_cublas else "plain FP64" if problem.amplifies else "plain FP32"
+        is_fp64 = problem.amplifies or isinstance(problem, Product)
+        plain = "cuBLAS's own product" if is_cublas else "plain FP64" if is_fp64 else "plain FP32"
         reason = f"at this size, on this GPU, {plain} is the fastest"
         yield replace(native, loops=CUBLAS if is_cublas else native.loops, reason=reason)

@@ -63,8 +63,10 @@ class Report:
 def _outcome(row: Row) -> str:
     if row.reason:
         return f"left: {row.reason}"
-    redone = f", and {100 * row.redone_flops / row.flops:.3g}% was redone in FP64" if row.redone_flops else ""
-    return f"ran through ape{redone}"
+    if not row.redone_flops:
+        return "ran through ape"
+    percent = 100 * row.redone_flops / row.flops
+    return f"ran through ape, and {f'{percent:.3g}' if percent >= 0.01 else 'under 0.01'}% was redone in FP64"
 
 
 def _with_prefix(number: int) -> str:

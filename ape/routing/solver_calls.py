@@ -30,6 +30,7 @@ class SolverCall(NamedTuple):
     columns: int = 0
     times: int = 1
     may_round: bool = False  # whether a flag allows the framework TF32 here
+    may_wait: bool = True  # whether the framework's own call waits for the GPU too
 
     def flops(self, shape: Shape) -> int:
         return self.times * math.prod(shape[:-2]) * solvers.flops(self.operation, shape[-1], self.columns)
@@ -146,7 +147,7 @@ def _refusal(call: SolverCall, matrix: Geometry, algo: Algo) -> str | None:
         return verdict.BATCHED
     if algo in AUTOMATIC and matrix.device == HOST:
         return verdict.ON_THE_CPU
-    if algo in AUTOMATIC and call.operation in solvers.AS_FAST_THROUGH_CUBLAS:
+    if algo in AUTOMATIC and (call.operation == "lu" or not call.may_wait):  # cuSOLVER's LU is then faster than ours
         return verdict.INTERPOSED
     if algo in AUTOMATIC and not solvers.is_large_enough(call.operation, matrix.dtype, matrix.shape[0], call.columns):
         return verdict.NO_GAIN

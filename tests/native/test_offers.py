@@ -290,7 +290,6 @@ def test_what_only_float32_has_is_left_in_other_types(front, dtype, changes):
         ("cublasStrsm_v2", (0, 0, 0, 0, 30, 20), "trsm", 30 * 30 * 20),
         ("cublasZtrsm_v2_64", (1, 0, 0, 0, 30, 20), "trsm", 4 * 30 * 20 * 20),
         ("cublasDsyrk_v2", (0, 0, 30, 20), "syrk", 30 * 30 * 20),
-        ("cublasSgemmBatched", (0, 0, 30, 20, 10, *[0] * 8, 5), "gemmBatched", 2 * 30 * 20 * 10 * 5),
         ("cusolverDnSgesvd", (0, 0, 30, 20), "svd", 14 * 30 * 20 * 20),
         ("cusolverDnXsyevd", (0, 0, 0, 30, 1), "eigh", 4 * 30**3),
     ],
@@ -349,7 +348,9 @@ def test_planning_keeps_to_its_budget(front, monkeypatch):
         )
 
     really, hook, one = questions._on_an_offer, front.hook(SGEMM), np.ones(1, "f").ctypes
-    answer = really(questions.Key(0, N, N, *[400] * 6, 0, 0, 0, 1, 1, 0, 0, 1, 0, 0, 400, 0, 0, 0, 1), front.gpu.card)
+    answer = really(
+        questions.Key(0, N, N, *[400] * 6, 0, 0, 0, 1, 1, 0, 0, 1, 0, 0, 400, 0, 0, 0, 1, 0), front.gpu.card
+    )
     keys, python = planner_that(monkeypatch, lambda key, card: answer), verdict.Planning()
     sides = range(800, 3000)
     assert {offer(m) for m in sides} == {LEFT}

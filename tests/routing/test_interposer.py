@@ -12,6 +12,7 @@ import pytest
 import ape
 from ape.cuda.runtime import cublas
 from ape.routing import verdict
+from tests.support import data
 from tests.support.kits import TORCH_CUDA, held
 from tests.support.process import python, run_python
 from tests.support.pytorch import agree, enabled, torch
@@ -141,14 +142,50 @@ def test_threads_on_their_own_streams_and_on_one():
 @pytest.mark.parametrize("letter", "SD")
 def test_the_report_says_what_was_redone(letter):
     a, b = normal(2, *[2048 if letter == "S" else 6144] * 2, dtype=TYPES[letter])
-    for share in 0, 0.25:
-        a[: int(share * len(a)), 0] = torch.inf
+    for is_hard in False, True:
+        if is_hard and letter == "S":
+            a, b = map(TORCH_CUDA.put, data.needles(2048, 2048, 2048, rows=[1, 700], columns=[2, 900, 2000]))
+        elif is_hard:
+            a[: len(a) // 4, 0] = torch.inf
         with enabled("auto"):
             a @ b
         torch.cuda.synchronize()
-        (row,) = ape.report().rows
-        assert (row.reason, row.redone_flops / row.flops) == (None, pytest.approx(share))
-        assert ("redone in FP64" in str(ape.report()), row.seconds_without > 0) == (bool(share), True)
+        (row,), repaired = ape.report().rows, ape.explain(a, b).repaired
+        assert (row.reason, row.redone_flops, repaired > 0) == (None, pytest.approx(2 * len(b) * repaired), is_hard)
+        assert ("redone in FP64" in str(ape.report()), row.seconds_without > 0) == (is_hard, True)
+
+
+@pytest.mark.parametrize("letter", TYPES)
+@pytest.mark.parametrize(
+    ("shape", "limit"),
+    [((130, 70, 90), None), ((1, 9, 33), None), ((200, 1, 150), None), ((130, 70, 90), 6 << 20)],
+    ids=str,
+)
+def test_a_batch_by_pointers(letter, shape, limit):
+    """The matrices lie in reverse order, with padding, and every product has the same B."""
+    (m, n, k), dtype, count = shape, TYPES[letter], 37
+    ape.set_workspace_limit(limit and limit * dtype.itemsize // 4)
+    for operations, beta in ((0, 0), 0), ((2, 1), 1.5), ((1, 2), 1):
+        scalars = torch.tensor([0.5 - 2j if dtype.is_complex else -1, beta], dtype=dtype)
+        a, b, frame = (normal(*x, dtype=dtype) for x in ((count, m, k), (1, k, n), (count, n + 1, m + 5)))
+        stored = [(x, x.mT, x.mH)[op].mT.resolve_conj().contiguous() for x, op in zip((a, b), operations, strict=True)]
+        c, before, arrays = frame[:, :n, :m], frame.clone(), []
+        exact = scalars[0].item() * (a.cdouble() @ b.cdouble()) + beta * c.mT
+        for x in stored[0], stored[1].expand(count, -1, -1), c:
+            addresses = torch.tensor([y.data_ptr() for y in x][::-1], device="cuda")
+            arrays.append((addresses, ctypes.c_void_p(addresses.data_ptr()), m + 5 if x is c else x.shape[-1]))
+        alpha, beta = (ctypes.c_void_p(x.data_ptr()) for x in scalars)
+        with enabled("fp32f" if letter in "SC" else "fp64r"):
+            handle, function = (
+                torch.cuda.current_blas_handle(),
+                ctypes.CDLL(cublas.path())[f"cublas{letter}gemmBatched"],
+            )
+            arguments = alpha, *arrays[0][1:], *arrays[1][1:], beta, *arrays[2][1:], count
+            assert function(ctypes.c_void_p(handle), *operations, m, n, k, *arguments) == 0
+        assert calls(f"{letter.lower()}gemmBatched") == 1
+        assert_close(c.mT, exact)
+        c.copy_(before[:, :n, :m])
+        assert torch.equal(frame, before)
 
 
 @pytest.mark.hopper
@@ -185,7 +222,9 @@ def test_factorisations_neither_wait_nor_warn():
         torch.linalg.cholesky_ex(part)
         with held(stream):
             torch.linalg.cholesky_ex(part)
-    assert calls("sgemm")
+        assert (calls("sgemm") > 0, calls("cholesky")) == (True, 0)
+        torch.linalg.cholesky(part)  # which waits in any case
+    assert calls("cholesky") == 1
 
 
 LSTM = """

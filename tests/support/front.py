@@ -82,7 +82,8 @@ def descriptor(table, given):
 def _libraries():
     folder = native.on_paper()
     ctypes.CDLL(str(folder / "libpaperblas-all.so"))
-    library, libc = ctypes.CDLL(str(folder / build.INTERPOSER.name), os.RTLD_LOCAL), ctypes.CDLL(None)
+    # An earlier `enable` may have made the real libape global.
+    library, libc = ctypes.CDLL(str(folder / build.INTERPOSER.name), os.RTLD_DEEPBIND), ctypes.CDLL(None)
     library.ape_counts.restype = libc.dlvsym.restype = c_void_p
     return library, libc
 

@@ -33,7 +33,7 @@ static void read_sizes(Arguments x, Shape *shape) {
   shape->m = size(x, 'm', shape->n);
   shape->k = size(x, 'k', -1);
   shape->batch = size(x, 'z', 1);
-  if (x.entry->kind == ROUTED || shape->k >= 0) return;
+  if (x.entry->kind != COUNTED || shape->k >= 0) return;
   const bool is_right = code(x, 's', shape->n < shape->m);
   shape->k = is_right ? shape->n : shape->m;
 }
@@ -53,6 +53,7 @@ static void read_matrices(Arguments x, Product *product) {
   product->a = pointer(x, 'a');
   product->b = pointer(x, 'b');
   product->c = pointer(x, 'c');
+  product->is_by_pointers = x.entry->kind == BY_POINTERS;
   *product = in_place(*product);
 }
 

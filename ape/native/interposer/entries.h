@@ -22,28 +22,32 @@
   BOTH_WIDTHS(X, cublas##letter##gemm_v2, ROUTED, "gemm", type, GEMM, 2) \
   BOTH_WIDTHS(X, cublas##letter##gemmStridedBatched, ROUTED, "gemm", type, STRIDED, 2)
 
-#define ROUTED_ENTRIES(X)                                                \
-  X(cublasLtMatmul, CUBLASLT, ROUTED, "gemm", ANY_TYPE, 64, "", 2)       \
-  GEMMS(X, S, R_32F)                                                     \
-  GEMMS(X, D, R_64F)                                                     \
-  GEMMS(X, C, C_32F)                                                     \
-  GEMMS(X, Z, C_64F)                                                     \
-  BOTH_WIDTHS(X, cublasSgemmEx, ROUTED, "gemm", R_32F, GEMM_EX, 2)       \
-  BOTH_WIDTHS(X, cublasCgemmEx, ROUTED, "gemm", C_32F, GEMM_EX, 2)       \
-  BOTH_WIDTHS(X, cublasGemmEx, ROUTED, "gemm", ANY_TYPE, GEMM_EX "t", 2) \
-  BOTH_WIDTHS(X, cublasGemmStridedBatchedEx, ROUTED, "gemm", ANY_TYPE, STRIDED_EX, 2)
+#define ROUTED_ENTRIES(X)                                                             \
+  X(cublasLtMatmul, CUBLASLT, ROUTED, "gemm", ANY_TYPE, 64, "", 2)                    \
+  GEMMS(X, S, R_32F)                                                                  \
+  GEMMS(X, D, R_64F)                                                                  \
+  GEMMS(X, C, C_32F)                                                                  \
+  GEMMS(X, Z, C_64F)                                                                  \
+  BOTH_WIDTHS(X, cublasSgemmEx, ROUTED, "gemm", R_32F, GEMM_EX, 2)                    \
+  BOTH_WIDTHS(X, cublasCgemmEx, ROUTED, "gemm", C_32F, GEMM_EX, 2)                    \
+  BOTH_WIDTHS(X, cublasGemmEx, ROUTED, "gemm", ANY_TYPE, GEMM_EX "t", 2)              \
+  BOTH_WIDTHS(X, cublasGemmStridedBatchedEx, ROUTED, "gemm", ANY_TYPE, STRIDED_EX, 2) \
+  BOTH_WIDTHS(X, cublasSgemmBatched, BY_POINTERS, "gemmBatched", R_32F, GEMM "z", 2)  \
+  BOTH_WIDTHS(X, cublasDgemmBatched, BY_POINTERS, "gemmBatched", R_64F, GEMM "z", 2)  \
+  BOTH_WIDTHS(X, cublasCgemmBatched, BY_POINTERS, "gemmBatched", C_32F, GEMM "z", 2)  \
+  BOTH_WIDTHS(X, cublasZgemmBatched, BY_POINTERS, "gemmBatched", C_64F, GEMM "z", 2)  \
+  BOTH_WIDTHS(X, cublasGemmBatchedEx, BY_POINTERS, "gemmBatched", ANY_TYPE, GEMM_EX "zt", 2)
 
-#define OF_EVERY_TYPE(X, letter, type)                                                           \
-  BOTH_WIDTHS(X, cublas##letter##gemmBatched, COUNTED, "gemmBatched", type, "..mnk........z", 2) \
-  BOTH_WIDTHS(X, cublas##letter##symm_v2, COUNTED, "symm", type, "s.mn", 2)                      \
-  BOTH_WIDTHS(X, cublas##letter##syrk_v2, COUNTED, "syrk", type, "..nk", 1)                      \
-  BOTH_WIDTHS(X, cublas##letter##syrkx, COUNTED, "syrk", type, "..nk", 1)                        \
-  BOTH_WIDTHS(X, cublas##letter##syr2k_v2, COUNTED, "syr2k", type, "..nk", 2)                    \
-  BOTH_WIDTHS(X, cublas##letter##trmm_v2, COUNTED, "trmm", type, "s...mn", 1)                    \
-  BOTH_WIDTHS(X, cublas##letter##trsm_v2, COUNTED, "trsm", type, "s...mn", 1)                    \
-  BOTH_WIDTHS(X, cublas##letter##trsmBatched, COUNTED, "trsm", type, "s...mn.....z", 1)          \
-  X(cusolverDn##letter##gesvd, CUSOLVER, COUNTED, "svd", type, 32, "..mn", 14)                   \
-  X(cusolverDn##letter##gesvdj, CUSOLVER, COUNTED, "svd", type, 32, "..mn", 14)                  \
+#define OF_EVERY_TYPE(X, letter, type)                                                  \
+  BOTH_WIDTHS(X, cublas##letter##symm_v2, COUNTED, "symm", type, "s.mn", 2)             \
+  BOTH_WIDTHS(X, cublas##letter##syrk_v2, COUNTED, "syrk", type, "..nk", 1)             \
+  BOTH_WIDTHS(X, cublas##letter##syrkx, COUNTED, "syrk", type, "..nk", 1)               \
+  BOTH_WIDTHS(X, cublas##letter##syr2k_v2, COUNTED, "syr2k", type, "..nk", 2)           \
+  BOTH_WIDTHS(X, cublas##letter##trmm_v2, COUNTED, "trmm", type, "s...mn", 1)           \
+  BOTH_WIDTHS(X, cublas##letter##trsm_v2, COUNTED, "trsm", type, "s...mn", 1)           \
+  BOTH_WIDTHS(X, cublas##letter##trsmBatched, COUNTED, "trsm", type, "s...mn.....z", 1) \
+  X(cusolverDn##letter##gesvd, CUSOLVER, COUNTED, "svd", type, 32, "..mn", 14)          \
+  X(cusolverDn##letter##gesvdj, CUSOLVER, COUNTED, "svd", type, 32, "..mn", 14)         \
   X(cusolverDn##letter##gesvdjBatched, CUSOLVER, COUNTED, "svd", type, 32, ".mn...........z", 14)
 
 #define OF_COMPLEX_TYPES(X, letter, type)                                     \
@@ -58,25 +62,24 @@
   X(cusolverDn##prefix##evj, CUSOLVER, COUNTED, "eigh", type, 32, "..n", 4) \
   X(cusolverDn##prefix##evjBatched, CUSOLVER, COUNTED, "eigh", type, 32, "..n.......z", 4)
 
-#define ENTRIES(X)                                                                              \
-  ROUTED_ENTRIES(X)                                                                             \
-  OF_EVERY_TYPE(X, S, R_32F)                                                                    \
-  OF_EVERY_TYPE(X, D, R_64F)                                                                    \
-  OF_EVERY_TYPE(X, C, C_32F)                                                                    \
-  OF_EVERY_TYPE(X, Z, C_64F)                                                                    \
-  OF_COMPLEX_TYPES(X, C, C_32F)                                                                 \
-  OF_COMPLEX_TYPES(X, Z, C_64F)                                                                 \
-  EIGENSOLVERS(X, Ssy, R_32F)                                                                   \
-  EIGENSOLVERS(X, Dsy, R_64F)                                                                   \
-  EIGENSOLVERS(X, Che, C_32F)                                                                   \
-  EIGENSOLVERS(X, Zhe, C_64F)                                                                   \
-  BOTH_WIDTHS(X, cublasHgemm, COUNTED, "gemm", R_16F, "..mnk", 2)                               \
-  BOTH_WIDTHS(X, cublasHgemmStridedBatched, COUNTED, "gemm", R_16F, "..mnk...........z", 2)     \
-  BOTH_WIDTHS(X, cublasGemmBatchedEx, COUNTED, "gemmBatched", ANY_TYPE, "..mnk..A........z", 2) \
-  X(cusolverDnXsyevd, CUSOLVER, COUNTED, "eigh", ANY_TYPE, 64, "...nA", 4)                      \
-  X(cusolverDnXsyevBatched, CUSOLVER, COUNTED, "eigh", ANY_TYPE, 64, "...nA..........z", 4)     \
-  X(cusolverDnXgeev, CUSOLVER, COUNTED, "eig", ANY_TYPE, 64, "...nA", 25)                       \
-  X(cusolverDnXgesvd, CUSOLVER, COUNTED, "svd", ANY_TYPE, 64, "...mnA", 14)                     \
+#define ENTRIES(X)                                                                          \
+  ROUTED_ENTRIES(X)                                                                         \
+  OF_EVERY_TYPE(X, S, R_32F)                                                                \
+  OF_EVERY_TYPE(X, D, R_64F)                                                                \
+  OF_EVERY_TYPE(X, C, C_32F)                                                                \
+  OF_EVERY_TYPE(X, Z, C_64F)                                                                \
+  OF_COMPLEX_TYPES(X, C, C_32F)                                                             \
+  OF_COMPLEX_TYPES(X, Z, C_64F)                                                             \
+  EIGENSOLVERS(X, Ssy, R_32F)                                                               \
+  EIGENSOLVERS(X, Dsy, R_64F)                                                               \
+  EIGENSOLVERS(X, Che, C_32F)                                                               \
+  EIGENSOLVERS(X, Zhe, C_64F)                                                               \
+  BOTH_WIDTHS(X, cublasHgemm, COUNTED, "gemm", R_16F, "..mnk", 2)                           \
+  BOTH_WIDTHS(X, cublasHgemmStridedBatched, COUNTED, "gemm", R_16F, "..mnk...........z", 2) \
+  X(cusolverDnXsyevd, CUSOLVER, COUNTED, "eigh", ANY_TYPE, 64, "...nA", 4)                  \
+  X(cusolverDnXsyevBatched, CUSOLVER, COUNTED, "eigh", ANY_TYPE, 64, "...nA..........z", 4) \
+  X(cusolverDnXgeev, CUSOLVER, COUNTED, "eig", ANY_TYPE, 64, "...nA", 25)                   \
+  X(cusolverDnXgesvd, CUSOLVER, COUNTED, "svd", ANY_TYPE, 64, "...mnA", 14)                 \
   X(cusolverDnXgesvdp, CUSOLVER, COUNTED, "svd", ANY_TYPE, 64, "...mnA", 14)
 
 // The functions that the interposer only calls.

@@ -20,6 +20,7 @@ typedef struct {
   void *c;
   Finish finish;
   const void *addend, *bias;
+  bool is_by_pointers;  // whether `a`, `b` and `c` are arrays on the device, with the address of each matrix
 } Product;
 
 typedef struct {

@@ -22,7 +22,7 @@ import torch
 
 from ape.algos import AUTOMATIC, Algo
 from ape.arrays.of_torch import private
-from ape.routing import switch
+from ape.routing import interposer, switch
 from ape.routing.aten import (
     attention,
     checkpoints,
@@ -41,7 +41,11 @@ from ape.routing.aten.replacing import LOCK, Replacement
 
 # Under an automatic algo only these and the gate's products are replaced. The interposer takes the float products.
 _BEYOND_CUBLAS: Mapping[str, Maker] = convolutions.KERNELS | fused_attention.KERNELS | solvers.KERNELS
-_COMPOSITES = {attention.COMPOSITE: attention.above_autograd, solvers.COMPOSITE: solvers.above_autograd}
+_COMPOSITES = {
+    attention.COMPOSITE: attention.above_autograd,
+    solvers.COMPOSITE: solvers.above_autograd,
+    solvers.CHECKED_CHOLESKY: solvers.around_cholesky,
+}
 _OF_ATTENTION = (attention.COMPOSITE, *fused_attention.KERNELS)
 _BACKENDS = ("CPU", "CUDA") if torch.backends.cuda.is_built() else ("CPU",)
 _UNDER_AUTO = _BACKENDS[1:]  # an automatic algo takes nothing on the CPU
@@ -61,6 +65,13 @@ def install() -> None:
         else:
             gate.close()
             _install(_for_any_algo)
+        _keep_libraries_precise()
+
+
+def _keep_libraries_precise() -> None:
+    """The interposer cannot tell whether cuSOLVER or cuDNN works for a scope, so it must then use no rough algo."""
+    if _for_scopes in _installed and switch.algo in scopes.ROUGH:
+        interposer.route(Algo.AUTO)
 
 
 def _install(wanted: Callable[[], _Wanted]) -> None:
@@ -80,6 +91,7 @@ def install_for_scopes() -> None:
             _install(_for_any_algo)
             _replace(_for_scopes)
             marking.follow_calls()
+            _keep_libraries_precise()
 
 
 @contextlib.contextmanager

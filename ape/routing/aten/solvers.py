@@ -1,6 +1,7 @@
 """The kernels of the solvers. They follow `enable` alone, and their results are column-major, as PyTorch's are."""
 
 import math
+import threading
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -21,6 +22,15 @@ from ape.routing.solver_calls import SolverCall
 COMPOSITE = "linalg_solve"  # only there can ape know that no gradient will need the factors
 
 _CHOLESKY, _LU = SolverCall("cholesky", "cholesky"), SolverCall("lu_factor", "lu")
+
+CHECKED_CHOLESKY = "linalg_cholesky"  # which calls `cholesky_ex`, and then waits to look for an error
+
+
+class _Thread(threading.local):
+    checks_errors = False
+
+
+_thread = _Thread()
 
 
 def _on_a_matrix(attempt: Callable[[View], Any], a: Tensor, b: Tensor | None) -> Any:
@@ -61,7 +71,7 @@ def _cholesky(a: Tensor, *, upper: bool = False, check_errors: bool = False) -> 
         blocked.factorise(_transposed_if(a, upper), _transposed_if(factor, upper))
         return factor, _zero_info(a)
 
-    return _attempt(_CHOLESKY, run, a)
+    return _attempt(_CHOLESKY._replace(may_wait=check_errors or _thread.checks_errors), run, a)
 
 
 def _lu(a: Tensor, *, pivot: bool = True, check_errors: bool = False) -> Any:
@@ -129,6 +139,17 @@ def above_autograd(original: AtenKernel, backend: Any) -> AtenKernel:
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
         result = attempt(keys, *args, **kwargs) if solver_calls.is_on() else None
         return original(keys, *args, **kwargs) if result is None else result
+
+    return kernel
+
+
+def around_cholesky(original: AtenKernel, backend: Any) -> AtenKernel:
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        _thread.checks_errors = True
+        try:
+            return original(*args, **kwargs)
+        finally:
+            _thread.checks_errors = False
 
     return kernel
 

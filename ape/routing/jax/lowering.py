@@ -117,8 +117,10 @@ def _lower(
     if algo is not None and all(isinstance(x, int) for aval in ctx.avals_in for x in aval.shape):
         dot = Dot.of(ctx.avals_in, ctx.avals_out[0], parameters["dimension_numbers"], platform)
         call = _Product(dot, algo, ctx, precision)
-        reason, _ = call.verdict(algo)  # which the compiled program remembers
-        tally.count(call.operation, reason, call.flops)
+        reason, found = call.verdict(algo)  # which the compiled program remembers
+        is_interposed = switch.algo and call.is_on_a_gpu and reason in (verdict.NO_GAIN, verdict.SHARDED)
+        if not is_interposed:  # or else XLA calls cuBLAS, where the product is judged and counted as it runs
+            tally.tally_of(call.operation, reason).add(call.flops, found)
         if reason is None:
             with jax.enable_x64():  # the program may have been traced in such a block, which has ended by now
                 return call.runner(algo)(ctx, *operands)

@@ -1,4 +1,7 @@
-"""A product as plain sums in FP64: what `auto` has for small results where |alpha| > 1 rules cuBLAS out."""
+"""A product as plain sums in FP64.
+
+`auto` has it for small results where |alpha| > 1 rules cuBLAS out, and where calling cuBLAS takes the host longer.
+"""
 
 from functools import partial
 from typing import NamedTuple
@@ -18,7 +21,7 @@ from ape.formats import DOUBLES
 from ape.problem import Problem, Product
 
 _SIDES = (1, 4)
-_THREADS = 512
+_THREADS, _WIDE_THREADS, _WARP = 512, 256, 32
 _LEAST_SHARE = 16  # of k, for one thread
 
 
@@ -42,10 +45,35 @@ def kernels(a: np.dtype, b: np.dtype) -> list[Kernel]:
     return [*(_kernel(a, b, side) for side in _SIDES), passes.ADD_PLANES]
 
 
+def wide_kernel(dtype: np.dtype) -> Kernel:
+    real = "double" if dtype in DOUBLES else "float"
+    return Kernel.of("wide_dots", DotArgs, REAL=real, PARTS=1 + (dtype.kind == "c"))
+
+
+def _is_wide(problem: Product) -> bool:
+    return problem.is_complex or problem.dtype in DOUBLES
+
+
+def if_quicker(problem: Product, card: Card) -> Draft | None:
+    """Return the draft if the host's time counts and the kernel ends within it. Float32 has quicker kernels still."""
+    inputs = {x.dtype for x in problem.inputs_by_name.values()}
+    fits = (
+        inputs == {problem.dtype} and not any(problem.conjugates)
+        if _is_wide(problem)
+        else problem.a.dtype.itemsize == problem.b.dtype.itemsize == 2
+    )
+    if not (problem.counts_host and fits):
+        return None
+    own = draft(problem, card)
+    return own if own.estimate.launches == 1 and own.estimate.device <= own.estimate.host else None
+
+
 def _shares(problem: Product, card: Card) -> _Shares:
-    side = max(_SIDES) if problem.m * problem.n > 2 else min(_SIDES)
+    side = max(_SIDES) if problem.m * problem.n > 2 or _is_wide(problem) else min(_SIDES)
     tiles = problem.matrices * ceil_div(problem.m, side) * ceil_div(problem.n, side)
     threads = max(min(card.sms * _THREADS // tiles, problem.k // _LEAST_SHARE), 1)
+    if _is_wide(problem):
+        return _Shares(side, tiles, min(power_of_two_below(threads), _WARP), 1)
     lanes = min(power_of_two_below(threads), _THREADS)
     return _Shares(side, tiles, lanes, threads // lanes)
 
@@ -54,6 +82,7 @@ def draft(problem: Product, card: Card) -> Draft:
     side, tiles, lanes, planes = shares = _shares(problem, card)
     is_scattered = lanes > 1 and max(problem.m, problem.n) > side
     loads, serial = 2 * side * tiles * problem.k, problem.k * side // (lanes * planes)
+    loads *= 2 if problem.dtype.itemsize > 8 else 1
     seconds = costs.dots(card.rates, problem, loads=loads, serial=serial, is_scattered=is_scattered)
     seconds += costs.add_planes(card.rates, planes, problem.out.size)
     return Draft(Estimate(seconds, launches=1 + (planes > 1)), partial(_program, problem, shares, card))
@@ -64,6 +93,7 @@ def _program(problem: Product, shares: _Shares, card: Card) -> Program:
     a, b = Strides.of(problem.a), Strides.of(problem.b.transposed())
     room = passes.room_for_planes(problem, planes, (problem.m, problem.n), arena)
     args = DotArgs.of(problem, a=a, b=b, k=problem.k, lanes=lanes, **room)
-    kernel = _kernel(problem.a.dtype, problem.b.dtype, side)
-    multiply = args.launch(kernel, (ceil_div(tiles * lanes, _THREADS), planes), _THREADS)
+    kernel = wide_kernel(problem.dtype) if _is_wide(problem) else _kernel(problem.a.dtype, problem.b.dtype, side)
+    threads = _WIDE_THREADS if _is_wide(problem) else _THREADS
+    multiply = args.launch(kernel, (ceil_div(tiles * lanes, threads), planes), threads)
     return Program((multiply, *passes.add_planes(problem, room, card)), arena.size)

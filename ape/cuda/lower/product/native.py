@@ -1,4 +1,4 @@
-"""The vendor's own GEMM on operands of any stride, or plain sums of ours where that would break the contract."""
+"""The vendor's own GEMM on operands of any stride, or plain sums where that is slower or breaks the contract."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -88,7 +88,7 @@ def _finishes_apart(problem: Product) -> bool:
 def draft(problem: Product, recipe: AnyRecipe, card: Card, loops: MainLoops) -> Draft:
     if dots.takes(problem):
         return dots.draft(problem, card)
-    return Draft(_estimate(problem, card), partial(_program, problem, card))
+    return dots.if_quicker(problem, card) or Draft(_estimate(problem, card), partial(_program, problem, card))
 
 
 def _program(problem: Product, card: Card) -> Program:
@@ -135,6 +135,7 @@ def _estimate(problem: Product, card: Card) -> Estimate:
     casts = [x.size for x in (a, b) if x.dtype.itemsize == 2 and not is_narrow]
     finished = [problem.out.size] if _finishes_apart(problem) else []
     gemm = costs.dgemm if problem.dtype in DOUBLES else costs.hgemm if is_narrow else costs.sgemm
-    copied = [n_bytes // FLOAT32.itemsize for n_bytes in _conjugated_copies(problem, _order_of_result(problem))]
+    conjugated = _conjugated_copies(problem, _order_of_result(problem)) if any(problem.conjugates) else []
+    copied = [n_bytes // FLOAT32.itemsize for n_bytes in conjugated]
     seconds = gemm(card.rates, problem) + costs.passes(card.rates, casts, copied + finished)
     return Estimate(seconds, len(casts + copied + finished), gemms=1)
