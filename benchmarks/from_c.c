@@ -1,8 +1,8 @@
 // The C program that benchmarks/from_c.py compiles and runs. It prints the numbers that one row needs.
 //
-//   from_c speed TYPE N TRANSA   seconds and error of ape, and then of cuBLAS
-//   from_c host s N ...          for each N, the host's seconds in a repeated call of ape, and then of cuBLAS
-//   from_c first s N             seconds from apeCreate to the first result
+//   from_c speed TYPE N TRANSA   the seconds of ape and of cuBLAS, and then their errors
+//   from_c host s N ...          for each N, the host's seconds in a repeated call of each, and then their errors
+//   from_c first s N             the seconds from apeCreate to the first result, and its error
 #include <complex.h>
 #include <cublas_v2.h>
 #include <cuda_runtime.h>
@@ -86,13 +86,14 @@ static long double complex operand_at(size_t i) {
 static double error_of(int who) {
   require(cudaMemset(c, 0xFF, (size_t)n * n * parts * part_bytes), "cudaMemset");
   multiply(who);
+  const size_t start_of_b = (b - a) / (parts * part_bytes);  // which stays where it is as n shrinks
   long double error = 0, norm = 0;
   for (size_t sample = 0; sample < SAMPLES; sample++) {
     const size_t i = sample * 7919 % n, j = (n - 1 + sample * 104729) % n;
     long double complex exact = 0;
     for (size_t l = 0; l < (size_t)n; l++) {
       const long double complex x = operand_at(transa ? l + i * n : i + l * n);
-      exact += (transa == APE_OP_C ? conjl(x) : x) * operand_at((size_t)n * n + l + j * n);
+      exact += (transa == APE_OP_C ? conjl(x) : x) * operand_at(start_of_b + l + j * n);
     }
     char *found = calloc(2, part_bytes);
     require(cudaMemcpy(found, c + (i + j * n) * parts * part_bytes, parts * part_bytes, cudaMemcpyDefault), "A copy");
