@@ -44,7 +44,7 @@ def test_a_signature_is_the_functions_own(code):
 
 @pytest.mark.parametrize("code", blocks("sh"))
 def test_a_command_names_real_modules_and_flags(code):
-    commands = re.findall(r"python -m ((?:ape|paper_repro|examples|benchmarks)[^&>#\n]*)", code)
+    commands = re.findall(r"(?:^|bin/|python -m )((?:ape|paper_repro|examples|benchmarks)\b[^&>#\n]*)", code, re.M)
     assert commands
     for module, *words in map(shlex.split, commands):
         assert importlib.util.find_spec(module)

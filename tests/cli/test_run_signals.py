@@ -45,7 +45,8 @@ def test_without_a_report_the_process_becomes_the_program(tmp_path):
 )
 def test_it_reports_and_ends_as_the_program_did(tmp_path, ending, status):
     script = f'test -d "$APE_REPORT" && {ending}' + " $$" * (status < 0)
-    ended, output, errors = outcome(tmp_path, *APE_RUN, "--report", "sh", "-c", script, TMPDIR=tmp_path)
+    fresh = "env", "--default-signal=INT"  # which tests that run in the background would pass on as ignored
+    ended, output, errors = outcome(tmp_path, *fresh, *APE_RUN, "--report", "sh", "-c", script, TMPDIR=tmp_path)
     assert (ended, output, errors.count("ape has seen no")) == (status, "", 1)
     assert list(tmp_path.iterdir()) == []
 

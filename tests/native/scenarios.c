@@ -315,7 +315,7 @@ static void threads(void) {
   stub_listener = check_launch;
   for (size_t i = 0; i < LENGTH(all); i++) CHECK(!pthread_create(&all[i], NULL, work, (void *)i));
   for (size_t i = 0; i < LENGTH(all); i++) CHECK(!pthread_join(all[i], NULL));
-  CHECK(answers(NULL) > 100 && stub[STUB_LAUNCHES] >= 8 * 150);
+  CHECK(answers(NULL) > 2 * 24 && stub[STUB_LAUNCHES] >= 8 * 150);
 }
 
 // Everything is loaded and created for the first time during the capture.

@@ -93,9 +93,24 @@ def test_enable_before_the_import_and_without_the_compiler():
     assert run_python(code).split() == ["1.0", "False", "SourceFileLoader", "[]"]
 
 
-def test_the_report_says_why_and_auto_sees_nothing_on_the_cpu(device):
-    x, volume = torch.ones(8, 8, device=device), torch.ones(1, 2, 4, 4, 4, device=device)
-    heads = torch.ones(1, 2, 16, 8, device=device, requires_grad=True)
+def test_auto_sees_nothing_on_the_cpu():
+    """In a process of its own, since a reentrant checkpoint keeps attention's kernels in place for good."""
+    code = """
+        import torch, ape
+        x, heads = torch.ones(8, 8), torch.ones(1, 2, 16, 8, requires_grad=True)
+        for algo in "auto", "fp32f":
+            ape.enable(algo)
+            x @ x, torch.conv2d(heads, heads)
+            torch.nn.functional.scaled_dot_product_attention(heads, heads, heads).sum().backward()
+            print(bool(ape.report().rows))
+    """
+    assert run_python(code).split() == ["False", "True"]
+
+
+@pytest.mark.gpu
+def test_the_report_says_why():
+    x, volume = torch.ones(8, 8, device="cuda"), torch.ones(1, 2, 4, 4, 4, device="cuda")
+    heads = torch.ones(1, 2, 16, 8, device="cuda", requires_grad=True)
     with enabled("auto"):
         x @ x
         x.half() @ x.half()
@@ -108,7 +123,7 @@ def test_the_report_says_why_and_auto_sees_nothing_on_the_cpu(device):
         ("gemm", verdict.NARROW_TYPE, 1, 1024),
         ("conv3d", verdict.TOO_SMALL, 1, 256),
     }
-    assert {row[:4] for row in ape.report().rows} == (expected if device == "cuda" else set())
+    assert {row[:4] for row in ape.report().rows} == expected
 
 
 @pytest.mark.parametrize("dtype", [torch.int8, torch.uint8, torch.int16, torch.int32, torch.int64], ids=str)
@@ -201,14 +216,14 @@ class TestAuto:
         assert {row[:2] for row in ape.report().rows} == {(x, verdict.TF32_ALLOWED) for x in ("sgemm", "conv2d")}
 
 
-def test_a_recurrent_layer_is_counted_in_a_block(device, flags):
+def test_a_recurrent_layer_is_counted_where_the_interposer_cannot_see_it(device, flags):
     model, x = torch.nn.LSTM(8, 8, device=device), torch.randn(5, 2, 8, device=device)
 
     def gradients():
         return torch.autograd.grad(model(x)[0].sum(), list(model.parameters()))
 
     report.reset()
-    with ape_torch.precision():
+    with ape_torch.precision() if device == "cuda" else enabled("fp32f"):
         ours = gradients()
     assert all(map(torch.equal, ours, gradients()))
     assert sorted((row.flops for row in ape.report().rows), reverse=True) == [20480, 10240]
