@@ -38,6 +38,8 @@ def headlines(run: Run) -> Table:
         [*map(ratio, scripts)],
         scripts,
     )
+    from_c = [one(run["unchanged"], caller="c", problem=problem) for problem in ("gemm", "lu", "qr")]
+    yield _line("An unchanged C program: SGEMM; LU; QR", "cublas-and-cusolver-unchanged", [*map(ratio, from_c)])
     yield _line("A float32 product, n = 8192", "large-fp32-products", [ratio(square)], [square])
     yield _line(
         "DeepBench's shapes, replayed in a CUDA graph: geometric mean", "other-shapes", [mean(run["deepbench"])]

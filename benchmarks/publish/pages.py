@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from benchmarks.publish import headlines, products, programs
+from benchmarks.publish import compiled, headlines, products, programs
 from benchmarks.publish.figures import Run, Table, markdown
 from benchmarks.saved import ResultError, reading
 
@@ -12,7 +12,7 @@ _Makers = Mapping[str, Callable[[Run], Table | str]]
 
 _PAGES: dict[str, _Makers] = {
     "README.md": {"summary": headlines.summary, "headlines": headlines.headlines},
-    "docs/performance.md": programs.TABLES | products.TABLES,
+    "docs/performance.md": {**programs.TABLES, **compiled.TABLES, **products.TABLES},
 }
 BLOCK = re.compile(r"^(<!-- (\w+) -->\n).*?^(<!-- end -->)$", re.M | re.S)
 
