@@ -76,7 +76,7 @@ def measure(shape: Shape, peer: Peer, place: Place) -> Result:
 
 
 def _in_another_type(name: str, n: int, place: Place) -> Line:
-    """Time a square in a type other than float32. It goes to cuBLAS, so the most that ape can do is to add little."""
+    """Time a square in a type other than float32."""
     a, b = Setting(place).normal(2, n, n, dtype=getattr(torch, name))
     steps, exact = (partial(ape.matmul, a, b), partial(torch.mm, a, b)), a.cdouble() @ b.cdouble()
     error, peer_error = (relative_error(step().cdouble(), exact) for step in steps)
