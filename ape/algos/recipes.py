@@ -100,8 +100,12 @@ def parse_algo(algo: object) -> Algo:
         raise ApeValueError(f"Unknown `algo` {algo!r}. Choose from {', '.join(Algo)}.") from None
 
 
+def float_algos(is_double: bool) -> tuple[Algo, ...]:
+    return FLOAT64_ALGOS if is_double else FLOAT32_ALGOS
+
+
 def require_fit(algo: Algo, dtype: np.dtype) -> None:
-    if algo not in (choices := FLOAT64_ALGOS if dtype in DOUBLES else FLOAT32_ALGOS):
+    if algo not in (choices := float_algos(dtype in DOUBLES)):
         raise ApeValueError(f"`algo` '{algo}' cannot multiply {dtype}. Choose from {', '.join(choices)}.")
 
 

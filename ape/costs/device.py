@@ -147,9 +147,8 @@ def dots(rates: Rates, problem: Problem, *, loads: int, serial: int, is_scattere
     moved = (problem.a.nbytes + problem.b.nbytes) * (1 + is_scattered) + problem.out.nbytes
     busy = (loads + 4 * problem.out.size) / (1.5e12 * rates.fp32)
     parts = 1 + problem.is_complex
-    summing = (
-        2 * parts * (parts * problem.out.size * problem.k + loads) / (67e12 * rates.fp64)
-    )  # it widens each load too
+    # It widens each load too.
+    summing = 2 * parts * (parts * problem.out.size * problem.k + loads) / (67e12 * rates.fp64)
     return 3e-6 + max(moved / (3.5e12 * rates.memory), busy, summing, 4e-8 * serial)
 
 

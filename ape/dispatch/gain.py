@@ -81,8 +81,6 @@ def of_convolution(problem: Problem, forward: Sliding, role: str, limit: int) ->
 def of_attention(problem: Attention, is_composed: bool, limit: int) -> Gain:
     """Weigh the fused kernels against PyTorch's own, or against its attention that `is_composed` of products."""
     plan, card = plan_for(problem, min(settings.workspace_limit, limit)), device.card(problem.device)
-    ours, theirs = (
-        plan.estimate.device,
-        (attention.vendors_composed if is_composed else attention.vendors_fused)(card, problem),
-    )
+    ours = plan.estimate.device
+    theirs = (attention.vendors_composed if is_composed else attention.vendors_fused)(card, problem)
     return Gain(host.attention_gain(ours, theirs, is_composed, card), ours, theirs)

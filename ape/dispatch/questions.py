@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ape.algos import AUTOMATIC, FLOAT32_ALGOS, FLOAT64_ALGOS, Algo
+from ape.algos import AUTOMATIC, Algo
+from ape.algos.recipes import float_algos
 from ape.arrays import Geometry
 from ape.costs import Card
 from ape.cuda.runtime import Kernel, Program, cublas, device, in_workspace, rebound
@@ -123,7 +124,7 @@ def _on_an_offer(key: Key, card: Card) -> bytes:
         nanoseconds = (round(1e9 * x) for x in (found.ours, found.theirs, max(found.saves, 0)))
         return words(reason, *nanoseconds, entries) + encode(program or Program(()))
 
-    if ALGOS[key.algo] not in (FLOAT64_ALGOS if DTYPES[key.type] in DOUBLES else FLOAT32_ALGOS):
+    if ALGOS[key.algo] not in float_algos(DTYPES[key.type] in DOUBLES):
         return verdict(_WRONG_ALGO)
     limit = min(settings.workspace_limit, settings.ROUTED_LIMIT)
     try:

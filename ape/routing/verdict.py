@@ -4,13 +4,11 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ape.algos import AUTOMATIC, FLOAT32_ALGOS, FLOAT64_ALGOS, Algo
+from ape.algos import AUTOMATIC, Algo
+from ape.algos.recipes import float_algos
 from ape.costs import host as costs
-from ape.dispatch import settings
 from ape.dispatch.gain import Gain
 from ape.errors import ApeMemoryError, DeviceError, UnavailableError
-
-WORKSPACE_LIMIT = settings.ROUTED_LIMIT
 
 TOO_SMALL = "too small"
 NO_GAIN = "no gain expected at this shape"
@@ -72,7 +70,7 @@ def cutoff(algo: Algo, dtype: str, is_on_a_gpu: bool) -> Cutoff:
         return Cutoff(ON_THE_CPU, 0 if is_on_a_gpu or algo is Algo.INT16 else math.inf)
     if dtype not in SINGLES + DOUBLES:
         return Cutoff(no_route(dtype))
-    if algo not in (FLOAT64_ALGOS if dtype in DOUBLES else FLOAT32_ALGOS):
+    if algo not in float_algos(dtype in DOUBLES):
         return Cutoff(f"algo '{algo}' is not for {dtype}")
     if algo not in AUTOMATIC:
         return Cutoff(TOO_SMALL, 1)

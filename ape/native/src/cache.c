@@ -32,13 +32,9 @@ static _Atomic uint64_t era;
 void ape_forget_programs(void) { era++; }
 
 static Entry **set_of(const Name *name) {
-  uint64_t words[sizeof *name / 8], hash = 0;
+  i64 words[sizeof *name / 8];
   memcpy(words, name, sizeof words);
-  for (size_t i = 0; i < LENGTH(words); i++) {
-    hash = (hash ^ words[i]) * 0x9E3779B97F4A7C15;
-    hash ^= hash >> 29;
-  }
-  return sets[hash % CACHE_SETS];
+  return sets[hash_of(words, LENGTH(words)) % CACHE_SETS];
 }
 
 // Put an entry first, in place of the one at this position, and return that one.

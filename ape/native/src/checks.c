@@ -75,7 +75,7 @@ static Status check_operands(const Product *product, Matrix matrices[3]) {
   const Complex alpha = ape_scalar_at(product->alpha, product->type),
                 beta = ape_scalar_at(product->beta, product->type);
   const bool has_result = x->m && x->n && x->batch;
-  const bool reads = has_result && x->k && (alpha.real != 0 || alpha.imaginary != 0);
+  const bool reads = has_result && x->k && !is_zero(alpha);
   matrices[0].is_used = matrices[1].is_used = reads;
   matrices[2].is_used = reads || (has_result && (beta.real != 1 || beta.imaginary != 0));
   Status status = APE_STATUS_SUCCESS;

@@ -10,8 +10,6 @@
 #define DRIVER_LIBRARY "libcuda.so.1"
 #endif
 
-#define AS_NAME(name, parameters) #name,
-
 enum { CAPTURE_MODE_RELAXED = 2 };
 
 Driver driver;
@@ -34,7 +32,7 @@ static const char *name_of(const Driver *found, int result) {
 
 Status load_driver(void) {
   if (is_loaded) return APE_STATUS_SUCCESS;
-  static const char *const names[] = {DRIVER_FUNCTIONS(AS_NAME)};
+  static const char *const names[] = {DRIVER_FUNCTIONS(AS_STRING)};
   void *library = dlopen(DRIVER_LIBRARY, RTLD_LAZY);
   if (!library) return fail(APE_STATUS_UNAVAILABLE, "No NVIDIA driver was found (%s). Install one.", dlerror());
   Driver found;

@@ -68,6 +68,7 @@ typedef struct {
   X(cuMemFreeAsync, (Address address, Stream stream))
 
 #define AS_POINTER(name, parameters) int(*name) parameters;
+#define AS_STRING(name, parameters) #name,
 
 typedef struct {
   DRIVER_FUNCTIONS(AS_POINTER)

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "locks.h"
+#include "words.h"
 
 // A key belongs to one set, which drops its oldest.
 typedef struct {
@@ -14,20 +15,11 @@ typedef struct {
 static Set sets[GATE_SETS];  // these two are under GATE_LOCK
 static GateKey keys[GATE_SETS][GATE_WAYS];
 
-static uint64_t hash_of(const GateKey *key) {
-  uint64_t hash = 0;
-  for (i64 i = 0; i < key->count; i++) {
-    hash = (hash ^ (uint64_t)key->words[i]) * 0x9E3779B97F4A7C15;
-    hash ^= hash >> 29;
-  }
-  return hash;
-}
-
 static size_t bytes_of(const GateKey *key) { return sizeof key->count + (size_t)key->count * sizeof *key->words; }
 
 bool count_if_kept(const GateKey *key) {
   if (key->count > KEY_WORDS) return false;
-  const uint64_t hash = hash_of(key), at = hash % GATE_SETS;
+  const uint64_t hash = hash_of(key->words, (size_t)key->count), at = hash % GATE_SETS;
   bool is_kept = false;
   lock(GATE_LOCK);
   for (int i = 0; !is_kept && i < GATE_WAYS; i++) {
@@ -40,7 +32,7 @@ bool count_if_kept(const GateKey *key) {
 
 Count keep_key(const GateKey *key, i64 ticket) {
   if (key->count > KEY_WORDS) return (Count){ticket, 0};
-  const uint64_t hash = hash_of(key), at = hash % GATE_SETS;
+  const uint64_t hash = hash_of(key->words, (size_t)key->count), at = hash % GATE_SETS;
   Set *set = &sets[at];
   lock(GATE_LOCK);
   const int way = set->oldest;

@@ -25,8 +25,6 @@ enum { ALLOC_FAILED = 3, DISALLOW_REDUCED_PRECISION_REDUCTION = 16, DEFAULT_ALGO
      i64 stride_a, Address b, int b_type, int ldb, i64 stride_b, const void *beta, Address c, int c_type, int ldc, \
      i64 stride_c, int batch, int compute, int algo))
 
-#define AS_NAME(name, parameters) #name,
-
 typedef struct {
   CUBLAS_FUNCTIONS(AS_POINTER)
   const char *(*cublasGetStatusName)(int result);
@@ -67,7 +65,7 @@ static Status open_the_packages(void **library) {
 // Inside Python the system's cuBLAS must not come first, since a framework that is imported later would get it too.
 static Status load_cublas(void) {
   if (is_loaded) return APE_STATUS_SUCCESS;
-  static const char *const names[] = {CUBLAS_FUNCTIONS(AS_NAME) "cublasGetStatusName"};
+  static const char *const names[] = {CUBLAS_FUNCTIONS(AS_STRING) "cublasGetStatusName"};
   void *library = open_by_name(RTLD_NOLOAD);
   if (!library && !is_inside_python()) library = open_by_name(0);
   const Status status = library ? APE_STATUS_SUCCESS : open_the_packages(&library);

@@ -24,6 +24,15 @@ Text read_text(Reader *reader);
 // Return the length of a list whose items vary in size.
 i64 read_length(Reader *reader);
 
+static inline uint64_t hash_of(const i64 words[], size_t count) {
+  uint64_t hash = 0;
+  for (size_t i = 0; i < count; i++) {
+    hash = (hash ^ (uint64_t)words[i]) * 0x9E3779B97F4A7C15;
+    hash ^= hash >> 29;
+  }
+  return hash;
+}
+
 // Words that grow at their end. Whoever holds them frees `words`.
 typedef struct {
   i64 *words;

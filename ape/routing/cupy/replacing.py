@@ -1,4 +1,4 @@
-"""Replacing attributes of CuPy's modules and classes, and putting them back."""
+"""Replacing attributes of CuPy's modules, and putting them back."""
 
 import functools
 from collections.abc import Callable
@@ -25,7 +25,7 @@ def _in_front_of(owner: Any, original: Callable[..., Any], attempt: Attempt) -> 
 class Replacements:
     def __init__(self, *places: tuple[Any, str, Attempt]) -> None:
         self._places = places
-        self._replaced: list[tuple[Any, str, Any]] = []  # with the owner's own value, or None if it was inherited
+        self._replaced: list[tuple[Any, str, Any]] = []  # with each original
 
     def install(self) -> None:
         for owner, name, _ in self._places:
@@ -34,13 +34,9 @@ class Replacements:
         if self._replaced:
             return
         for owner, name, attempt in self._places:
-            self._replaced.append((owner, name, vars(owner).get(name)))
+            self._replaced.append((owner, name, getattr(owner, name)))
             setattr(owner, name, _in_front_of(owner, getattr(owner, name), attempt))
 
     def remove(self) -> None:
         while self._replaced:
-            owner, name, own = self._replaced.pop()
-            if own is None:
-                delattr(owner, name)
-            else:
-                setattr(owner, name, own)
+            setattr(*self._replaced.pop())

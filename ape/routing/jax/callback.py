@@ -17,6 +17,7 @@ from ape.cuda.runtime.executor import Executable
 from ape.dispatch.checks.signatures import MATMUL
 from ape.dispatch.plans import CachedPlan
 from ape.dispatch.products import planned
+from ape.dispatch.settings import ROUTED_LIMIT
 from ape.problem import Operands
 from ape.routing import verdict
 
@@ -72,7 +73,7 @@ class Dot(NamedTuple):
         """Return a function for JAX to trace. The workspace is a second result, so that XLA's allocator provides it."""
         from jax.experimental.buffer_callback import buffer_callback
 
-        plan = self._plan(algo, self.out.device, verdict.WORKSPACE_LIMIT) if self.is_on_a_gpu else None
+        plan = self._plan(algo, self.out.device, ROUTED_LIMIT) if self.is_on_a_gpu else None
         workspace = plan.workspace if plan else 0
         results = jax.ShapeDtypeStruct(self.out.shape, self.out.dtype), jax.ShapeDtypeStruct((workspace + 1,), np.uint8)
         run = self._on_a_gpu(algo, plan) if plan else partial(self._on_the_host, algo)

@@ -16,6 +16,7 @@ from ape.algos import AUTOMATIC, Algo
 from ape.costs import host
 from ape.dispatch import gain
 from ape.dispatch.gain import Gain
+from ape.dispatch.settings import ROUTED_LIMIT
 from ape.errors import UnavailableError
 from ape.routing import router, switch, tally, verdict
 from ape.routing.jax.callback import Dot
@@ -145,7 +146,7 @@ class _Product(router.Candidate):
             self.unrouted = verdict.no_route(self.dtype)
 
     def gain(self, algo: Algo) -> Gain:
-        found = gain.of_product(self.dot.a, self.dot.b, algo, self.dot.copied, verdict.WORKSPACE_LIMIT)
+        found = gain.of_product(self.dot.a, self.dot.b, algo, self.dot.copied, ROUTED_LIMIT)
         return found._replace(saves=found.saves - host.CALLBACK)
 
     def runner(self, algo: Algo) -> router.Runner:
