@@ -146,10 +146,15 @@ def dots(rates: Rates, problem: Problem, *, loads: int, serial: int, is_scattere
     """Return the time of plain FP64 sums. The threads load `loads` values in all, and `serial` each of one operand."""
     moved = (problem.a.nbytes + problem.b.nbytes) * (1 + is_scattered) + problem.out.nbytes
     busy = (loads + 4 * problem.out.size) / (1.5e12 * rates.fp32)
-    parts = 1 + problem.is_complex
-    # It widens each load too.
-    summing = 2 * parts * (parts * problem.out.size * problem.k + loads) / (67e12 * rates.fp64)
+    summing = 2 * (problem.out.size * problem.k + loads) / (67e12 * rates.fp64)  # it widens each load too
     return 3e-6 + max(moved / (3.5e12 * rates.memory), busy, summing, 4e-8 * serial)
+
+
+def wide_dots(rates: Rates, problem: Problem, *, waves: int, steps: int) -> float:
+    """Return the time of that kernel, whose multiprocessors each take `waves` blocks of these many steps."""
+    parts = 1 + problem.is_complex
+    step = max(0.6 * parts, 0.13 * parts**2 / rates.fp64_per_sm)
+    return (2.5 + waves * (0.5 + steps * step)) * _US
 
 
 def hgemm(rates: Rates, problem: Problem) -> float:
@@ -166,3 +171,8 @@ def convolve_wide(rates: Rates, *, windows: int, width: int, k: int, is_scattere
 def convolve_thin(rates: Rates, *, entries: int, k: int, threads_per_entry: int) -> float:
     busy = entries * (2e-11 + k * 1.2e-12 * (1 + 3 * threads_per_entry / 256)) / rates.fp32
     return 4e-6 + max(busy, 2e-7 * k / threads_per_entry)
+
+
+def sum_by_channels(rates: Rates, *, waves: int, turns: int, taps: int, n_bytes: int) -> float:
+    """Return the time of a depthwise weight's gradient, whose threads each take `turns` runs of terms in a wave."""
+    return 3e-6 + max(waves * (2e-6 + turns * taps * 0.35e-6), n_bytes / (3e12 * rates.memory))

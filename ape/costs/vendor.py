@@ -18,6 +18,11 @@ _METHODS = {
 _FFT_RATE, _FFT_LEAST = 130, 32  # the forward pass reaches this rate with at least these many images and channels
 
 
+def cudnn_depthwise(rates: Rates, forward: Sliding) -> float:
+    """Return the time for the gradient of a depthwise weight, from channels-last images."""
+    return 20e-6 + 2 * forward.out.size * forward.k / (2e12 * rates.fp32)
+
+
 def cudnn(rates: Rates, forward: Sliding, role: str) -> float:
     is_dense = len(forward.taps) == 2 and all(x.stride == x.dilation == 1 for x in forward.slides)
     method = _DIRECT if max(forward.taps) > 1 else _POINTWISE

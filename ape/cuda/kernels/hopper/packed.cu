@@ -38,7 +38,7 @@ DEVICE void finish(const Call &call, const Args &args, const Job &job, Shared &s
   const bool only_marked = redoes_marked(call, args);
   constexpr int ACROSS = TILE_COLUMNS / PATCH_COLUMNS, ALL_WAVES = (1 << WAVES) - 1;
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
-  float *patch = shared.patches[warp], *own = patch + lane / 4 * PATCH_STRIDE + lane % 4 * 2;
+  float *patch = shared.patches[warp];
   // Below FP32's normal range, the quick way rounds a sum before adding `c`, so the bits would depend on other rows.
   const bool is_quick = !args.plane_count && !only_marked && !(args.invariant && call.c && !HAS_EPILOGUE);
   const u32 ready = is_quick ? certify_quickly(call, args, job, patch, totals) : 0;
@@ -49,7 +49,7 @@ DEVICE void finish(const Call &call, const Args &args, const Job &job, Shared &s
   if (HAS_EPILOGUE && ready == ALL_WAVES && takes_pairs(call, args, job)) return store_pairs(call, args, job, totals);
   if (!HAS_EPILOGUE && takes_pairs(call, args, job)) {
     UNROLLED for (int wave = 0; wave < WAVES; ++wave) {
-      if (ready >> wave & 1) add_pairs(call, args, job, wave, totals[wave]);
+      if (ready >> wave & 1) add_pairs(call, args, job, wave, patch, totals[wave]);
     }
     stored = ready;
   }
@@ -58,18 +58,13 @@ DEVICE void finish(const Call &call, const Args &args, const Job &job, Shared &s
               column = job.column + index % ACROSS * PATCH_COLUMNS;
     if (stored >> index / ACROSS & 1 || row >= args.m || column >= args.n) continue;
     UNROLLED for (int p = 0; p < WAVES * ACROSS; ++p) {
-      if (p != index) continue;
-      const float *part = totals[p / ACROSS] + p % ACROSS * 16;
-      UNROLLED for (int i = 0; i < 8; ++i)
-        *(float2 *)(own + i % 2 * 8 * PATCH_STRIDE + i / 2 * 8) = {part[2 * i], part[2 * i + 1]};
+      if (p == index) spread_over_patch(patch, totals[p / ACROSS] + p % ACROSS * 16);
     }
     __syncwarp();
     if (args.plane_count) {
       float *to = in_plane<float>(call, args, job.slice, job.matrix, row + lane / 8, column + lane % 8 * 4);
-      UNROLLED for (int r = 0; r < PATCH_ROWS; r += 4) {
-        const float4 sums = *(const float4 *)(patch + (r + lane / 8) * PATCH_STRIDE + lane % 8 * 4);
-        store_in_plane(args, *(float4 *)(to + r * args.b.padded_rows), sums);
-      }
+      UNROLLED for (int r = 0; r < PATCH_ROWS; r += 4)
+        store_in_plane(args, *(float4 *)(to + r * args.b.padded_rows), four_of_patch(patch, r));
     } else {
       finish_patch(call, args, job.matrix, row, column, patch, only_marked, ready >> index / ACROSS & 1);
     }

@@ -73,30 +73,54 @@ DEVICE void clear_masks(const Call &call, const Args &args, const Job &job, int 
   }
 }
 
+// Writes 16 of a thread's totals, which with the warp's others make a patch.
+DEVICE void spread_over_patch(float *patch, const float *totals) {
+  float *own = patch + threadIdx.x % 32 / 4 * PATCH_STRIDE + threadIdx.x % 4 * 2;
+  UNROLLED for (int i = 0; i < 8; ++i)
+    *(float2 *)(own + i % 2 * 8 * PATCH_STRIDE + i / 2 * 8) = {totals[2 * i], totals[2 * i + 1]};
+}
+
+// Lane 8g + t reads row `first` + g, from column 4t on.
+DEVICE float4 four_of_patch(const float *patch, int first) {
+  const u32 lane = kept(threadIdx.x % 32);  // or else the address would take a register throughout the main loop
+  return *(const float4 *)(patch + (first + lane / 8) * PATCH_STRIDE + threadIdx.x % 8 * 4);
+}
+
 // Leaves the additions to L2, so that nothing waits for a load. L2 flushes subnormals, which only a tiny total could
-// show.
-DEVICE bool add_in_memory(const char *to, i64 row_bytes, const float (&totals)[SUMS]) {
+// show. The totals pass through the warp's `patch`, so that each request covers a whole line of the cache.
+DEVICE bool add_in_memory(const char *to, i64 row_bytes, float *patch, const float (&totals)[SUMS]) {
+  const int lane = threadIdx.x % 32;
   float least = 1;
   UNROLLED for (float total : totals)
     least = fminf(least, fabsf(total));
-  if (__any_sync(ALL_LANES, least < 0x1p-100f)) return false;
-  UNROLLED for (int i = 0; i < SUMS; i += 2) {
-    asm volatile("red.global.add.v2.f32 [%0], {%1, %2};" ::"l"(to + i / 2 % 2 * 8 * row_bytes + i / 4 * 32),
-                 "f"(totals[i]), "f"(totals[i + 1])
-                 : "memory");
+  if (((u64)to | row_bytes) % 16 || __any_sync(ALL_LANES, least < 0x1p-100f)) return false;
+  to += lane / 8 * row_bytes + lane % 8 * 16;
+  UNROLLED for (int first = 0; first < SUMS; first += 16, to += 4 * PATCH_COLUMNS) {
+    spread_over_patch(patch, totals + first);
+    __syncwarp();
+    UNROLLED for (int r = 0; r < PATCH_ROWS; r += 4) {
+      const float4 x = four_of_patch(patch, r);
+      asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(to + r * row_bytes), "f"(x.x), "f"(x.y),
+                   "f"(x.z), "f"(x.w)
+                   : "memory");
+    }
+    __syncwarp();
   }
   return true;
 }
 
 // out = late_alpha * totals + beta * c, with all of a wave's loads in flight together. If both scalars are powers of
 // two, FP32 gives the bits that FP64 would.
-DEVICE void add_pairs(const Call &call, const Args &args, const Job &job, int wave, const float (&totals)[SUMS]) {
+DEVICE void add_pairs(const Call &call, const Args &args, const Job &job, int wave, float *patch,
+                      const float (&totals)[SUMS]) {
   const int lane = threadIdx.x % 32, row = job.row + wave * 128 + threadIdx.x / 32 * PATCH_ROWS,
             column = job.column + lane % 4 * 2;
-  const char *from = call.c + offset_of(args, args.c, job.matrix, row + lane / 4, column);
+  const char *from = call.c + offset_of(args, args.c, job.matrix, row, job.column);
   const bool is_in_place = call.c == call.out && args.c.row == args.out.row && job.matrix == 0;
   clear_masks(call, args, job, row);
-  if (is_in_place && late_alpha(call) == 1 && call.beta.real == 1 && add_in_memory(from, args.c.row, totals)) return;
+  if (is_in_place && late_alpha(call) == 1 && call.beta.real == 1 && add_in_memory(from, args.c.row, patch, totals))
+    return;
+  from += lane / 4 * args.c.row + lane % 4 * 8;
   float c[SUMS];
   UNROLLED for (int i = 0; i < SUMS; i += 2) {
     const float2 pair = *(const float2 *)(from + i / 2 % 2 * 8 * args.c.row + i / 4 * 32);

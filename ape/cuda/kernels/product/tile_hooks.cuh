@@ -11,8 +11,16 @@ DEVICE void load_job(Pipeline<Hook> &pipeline, const Call &call, const Args &arg
   pipeline.load(call, args, ring, job, source(args.a), source(args.b));
 }
 
-// Runs before a job's main loop. A product's `c` is as large as its result, and is not fetched ahead.
-DEVICE void prefetch_c(const Call &, const Args &, const Job &) {}
+// Runs before a job's main loop. Fetching `c` to L2 pays only if that loop is short.
+DEVICE void prefetch_c(const Call &call, const Args &args, const Job &job) {
+  constexpr int LONGEST_K = 128, CACHE_LINE = 32;  // in floats
+  const int row = job.row + threadIdx.x;
+  if (args.k > LONGEST_K || call.c != call.out || args.c.column != 4) return;
+  if (threadIdx.x >= TILE_ROWS || row >= args.m || job.column + TILE_COLUMNS > args.n) return;
+  const float *from = (const float *)(call.c + offset_of(args, args.c, job.matrix, row, job.column));
+  UNROLLED for (int j = 0; j < TILE_COLUMNS; j += CACHE_LINE)
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(from + j));
+}
 
 DEVICE void store_in_plane(const Args &, float4 &in_memory, float4 sums) { in_memory = sums; }
 

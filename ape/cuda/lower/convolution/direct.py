@@ -1,4 +1,4 @@
-"""A convolution in plain FP32, with no workspace."""
+"""A convolution in plain FP32."""
 
 from functools import partial
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from ape.arrays import ceil_div
 from ape.costs import Card, Estimate
 from ape.costs import device as costs
 from ape.cuda.lower.arguments import Strides
-from ape.cuda.lower.convolution import unfolding
+from ape.cuda.lower.convolution import depthwise, unfolding
 from ape.cuda.lower.convolution.arguments import DirectArgs, Source
 from ape.cuda.lower.main_loops import Draft, MainLoops
 from ape.cuda.lower.packing import power_of_two_below
@@ -36,7 +36,7 @@ class Block(NamedTuple):
 
 
 BLOCKS = (Block(2, 32, 4), Block(2, 16, 6), Block(4, 4, 6), Block(4, 1, 8))
-KERNELS = (*(block.kernel for block in BLOCKS), THIN)
+KERNELS = (*(block.kernel for block in BLOCKS), THIN, *depthwise.KERNELS)
 
 
 class _Tiling(NamedTuple):
@@ -71,6 +71,8 @@ def _choose(problem: Convolution, card: Card) -> _Tiling:
 
 
 def draft(problem: Convolution, recipe: AnyRecipe, card: Card, loops: MainLoops) -> Draft:
+    if depthwise.takes(problem) and not (problem.override and problem.override.form):
+        return depthwise.draft(problem, card)
     tiling = _choose(problem, card)
     return Draft(Estimate(tiling.seconds, launches=1), partial(_program, problem, tiling))
 

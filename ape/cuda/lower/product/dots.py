@@ -21,8 +21,9 @@ from ape.formats import DOUBLES
 from ape.problem import Problem, Product
 
 _SIDES = (1, 4)
-_THREADS, _WIDE_THREADS, _WARP = 512, 256, 32
-_LEAST_SHARE = 16  # of k, for one thread
+_THREADS = 512
+_LEAST_SHARE = 16  # of k, for one thread, or in the wide kernel for one warp
+_WIDE_SIDE, _WIDE_WARPS, _WARP = 16, 8, 32
 
 
 class _Shares(NamedTuple):
@@ -64,16 +65,14 @@ def if_quicker(problem: Product, card: Card) -> Draft | None:
     )
     if not (problem.counts_host and fits):
         return None
-    own = draft(problem, card)
+    own = _wide_draft(problem, card) if _is_wide(problem) else draft(problem, card)
     return own if own.estimate.launches == 1 and own.estimate.device <= own.estimate.host else None
 
 
 def _shares(problem: Product, card: Card) -> _Shares:
-    side = max(_SIDES) if problem.m * problem.n > 2 or _is_wide(problem) else min(_SIDES)
+    side = max(_SIDES) if problem.m * problem.n > 2 else min(_SIDES)
     tiles = problem.matrices * ceil_div(problem.m, side) * ceil_div(problem.n, side)
     threads = max(min(card.sms * _THREADS // tiles, problem.k // _LEAST_SHARE), 1)
-    if _is_wide(problem):
-        return _Shares(side, tiles, min(power_of_two_below(threads), _WARP), 1)
     lanes = min(power_of_two_below(threads), _THREADS)
     return _Shares(side, tiles, lanes, threads // lanes)
 
@@ -82,10 +81,18 @@ def draft(problem: Product, card: Card) -> Draft:
     side, tiles, lanes, planes = shares = _shares(problem, card)
     is_scattered = lanes > 1 and max(problem.m, problem.n) > side
     loads, serial = 2 * side * tiles * problem.k, problem.k * side // (lanes * planes)
-    loads *= 2 if problem.dtype.itemsize > 8 else 1
     seconds = costs.dots(card.rates, problem, loads=loads, serial=serial, is_scattered=is_scattered)
     seconds += costs.add_planes(card.rates, planes, problem.out.size)
     return Draft(Estimate(seconds, launches=1 + (planes > 1)), partial(_program, problem, shares, card))
+
+
+def _wide_draft(problem: Product, card: Card) -> Draft:
+    tiles = problem.matrices * ceil_div(problem.m, _WIDE_SIDE) * ceil_div(problem.n, _WIDE_SIDE)
+    warps = min(power_of_two_below(problem.k // _LEAST_SHARE), _WIDE_WARPS)
+    waves = ceil_div(ceil_div(tiles * warps, _WIDE_WARPS), card.sms)
+    seconds = costs.wide_dots(card.rates, problem, waves=waves, steps=ceil_div(problem.k, warps * _LEAST_SHARE))
+    shares = _Shares(_WIDE_SIDE, tiles, warps * _WARP, 1)
+    return Draft(Estimate(seconds, launches=1), partial(_program, problem, shares, card))
 
 
 def _program(problem: Product, shares: _Shares, card: Card) -> Program:
@@ -94,6 +101,6 @@ def _program(problem: Product, shares: _Shares, card: Card) -> Program:
     room = passes.room_for_planes(problem, planes, (problem.m, problem.n), arena)
     args = DotArgs.of(problem, a=a, b=b, k=problem.k, lanes=lanes, **room)
     kernel = wide_kernel(problem.dtype) if _is_wide(problem) else _kernel(problem.a.dtype, problem.b.dtype, side)
-    threads = _WIDE_THREADS if _is_wide(problem) else _THREADS
+    threads = _WIDE_WARPS * _WARP if _is_wide(problem) else _THREADS
     multiply = args.launch(kernel, (ceil_div(tiles * lanes, threads), planes), threads)
     return Program((multiply, *passes.add_planes(problem, room, card)), arena.size)
