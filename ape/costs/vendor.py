@@ -18,8 +18,13 @@ _METHODS = {
 _FFT_RATE, _FFT_LEAST = 130, 32  # the forward pass reaches this rate with at least these many images and channels
 
 
-def cudnn_depthwise(rates: Rates, forward: Sliding) -> float:
-    """Return the time for the gradient of a depthwise weight, from channels-last images."""
+def is_slow_for_a_depthwise_weight(forward: Sliding) -> bool:
+    """Whether cuDNN lacks a fast kernel for that gradient, from channels-last images. It has them for two sizes."""
+    side = max(forward.taps)
+    return side >= 3 and (side not in (3, 5) or forward.matrices % 4 > 0)
+
+
+def cudnn_slowly(rates: Rates, forward: Sliding) -> float:
     return 20e-6 + 2 * forward.out.size * forward.k / (2e12 * rates.fp32)
 
 

@@ -72,10 +72,10 @@ def of_solver(operation: str, matrix: Geometry, columns: int) -> Gain:
 def of_convolution(problem: Problem, forward: Sliding, role: str, limit: int) -> Gain:
     """Weigh the problem whose result has this `role` in `forward`: its "y", or the gradient for "x" or "weight"."""
     plan, card = _plan(problem, limit), device.card(problem.device)
-    is_depthwise = role == "weight" and depthwise.takes(problem)
-    theirs = vendor.cudnn_depthwise(card.rates, forward) if is_depthwise else vendor.cudnn(card.rates, forward, role)
-    # Our other FP32 kernels never beat cuDNN's, and each panel of a weight's gradient would pack all of k again.
-    if (plan.algo == Algo.NATIVE and not is_depthwise) or (role == "weight" and plan.panels > 1):
+    is_slow = role == "weight" and depthwise.takes(problem) and vendor.is_slow_for_a_depthwise_weight(forward)
+    theirs = vendor.cudnn_slowly(card.rates, forward) if is_slow else vendor.cudnn(card.rates, forward, role)
+    # Our FP32 kernels beat no other of cuDNN's, and each panel of a weight's gradient would pack all of k again.
+    if (plan.algo == Algo.NATIVE and not is_slow) or (role == "weight" and plan.panels > 1):
         return Gain(0, theirs, theirs)
     return _weighed("convolution", plan.estimate, host.CONVOLUTION_MARGIN, theirs, card)
 

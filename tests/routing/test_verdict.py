@@ -88,15 +88,17 @@ def test_a_card_that_cannot_be_described_is_a_reason(monkeypatch, error, reason)
     assert Doubles().verdict(Algo.AUTO) == verdict.Verdict(reason)
 
 
-def passes_taken(channels, taps, groups=1, images=64, side=28, axes=2, limit=ROUTED_LIMIT):
+def passes_taken(channels, taps, groups=1, images=64, side=28, axes=2, limit=ROUTED_LIMIT, is_last=False):
     arrays = {
         "x": dense(images, channels, *[side] * axes),
         "weight": dense(channels, channels // groups, *[taps] * axes),
     }
+    if is_last:
+        arrays["x"] = dense(images, side, side, channels).permuted((0, 3, 1, 2))
     arrays["y"] = arrays["x"]
 
     def made(role):
-        how = ConvPass(role, arrays[role].shape[2:], (1,) * axes, (taps // 2,) * axes, (1,) * axes, groups, False)
+        how = ConvPass(role, arrays[role].shape[2:], (1,) * axes, (taps // 2,) * axes, (1,) * axes, groups, is_last)
         names = {"y": ("x", "weight"), "x": ("y", "weight"), "weight": ("x", "y")}[role]
         return pass_for(*(arrays[name] for name in names), None, how, Algo.AUTO, None)[0]
 
@@ -109,6 +111,15 @@ def test_convolutions():
         passes_taken(1024, 1) == passes_taken(1024, 3) == passes_taken(128, 3, images=2, axes=3) == {"y", "x", "weight"}
     )
     assert passes_taken(256, 3, groups=256) == passes_taken(32, 3, images=1) == set()
+
+
+@pytest.mark.parametrize(
+    ("channels", "taps", "side", "is_taken"),
+    [(96, 7, 56, True), (768, 7, 7, True), (50, 3, 56, True), (96, 3, 56, False), (96, 5, 56, False)],
+)
+def test_a_depthwise_weights_gradient_is_taken_where_cudnn_is_slow(channels, taps, side, is_taken):
+    assert passes_taken(channels, taps, channels, side=side, is_last=True) == ({"weight"} if is_taken else set())
+    assert passes_taken(channels, taps, channels, side=side) == set()
 
 
 def test_a_weights_gradient_that_would_need_panels_is_left():

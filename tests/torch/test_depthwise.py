@@ -11,6 +11,7 @@ LAYERS = {  # the images, the taps, and the options
     "3 x 3": ((3, 40, 13, 11), (3, 3), {"padding": 1}),
     "5 x 5": ((2, 32, 9, 20), (5, 5), {"padding": 2}),
     "7 x 7": ((5, 7, 14, 17), (7, 7), {"padding": 3}),
+    "as large as its image": ((4, 32, 7, 7), (7, 7), {"padding": 3}),
     "stride 2": ((2, 33, 15, 38), (3, 3), {"stride": 2, "padding": 1}),
     "uneven": ((2, 65, 40, 21), (2, 5), {"stride": (3, 2), "dilation": (2, 1), "padding": (0, 4)}),
     "several squares": ((1, 3, 30, 33), (9, 15), {"stride": 2, "padding": (8, 14)}),

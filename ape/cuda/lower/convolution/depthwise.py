@@ -50,7 +50,7 @@ KERNELS = (*(_kernel(taps, step) for taps in _TAPS for step in _STEPS), passes.A
 
 
 def takes(problem: Problem) -> bool:
-    if not (isinstance(problem, Convolution) and len(problem.slides) == 2 and problem.has_long_filters):
+    if not (isinstance(problem, Convolution) and len(problem.slides) == 2 and problem.k > problem.m):
         return False
     a, b, along = problem.a, problem.b, problem.slides[1]
     is_plain = not (problem.c or problem.phase_groups or problem.skips_padding)
