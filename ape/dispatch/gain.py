@@ -37,11 +37,11 @@ def of_product(a: Geometry, b: Geometry, algo: Algo, copied: list[int], limit: i
     return of_planned_product(plan, card, "product", copied)
 
 
-def of_planned_product(plan: Plan, card: Card, route: str, copied: list[int]) -> Gain:
-    """`route` says how the call reaches ape, as for `host.routing_gain`."""
+def of_planned_product(plan: Plan, card: Card, route: str, copied: list[int], share: float = 1) -> Gain:
+    """`route` is as for `host.routing_gain`, and cuBLAS would do this `share` of the usual work."""
     problem, ours = plan.problem, plan.estimate
     assert isinstance(problem, Product)
-    theirs = (costs.dgemm if problem.dtype in DOUBLES else costs.sgemm)(card.rates, problem)
+    theirs = share * (costs.dgemm if problem.dtype in DOUBLES else costs.sgemm)(card.rates, problem)
     if plan.algo == Algo.NATIVE:
         return Gain(0, theirs, theirs)
     if problem.dtype in DOUBLES:

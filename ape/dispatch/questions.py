@@ -74,6 +74,7 @@ class Key(NamedTuple):
     bias_stride: int
     is_offered: int  # by the interposer
     is_by_pointers: int
+    is_3m: int
 
 
 KEY = struct.Struct("=" + "".join("d" if hint is float else "q" for hint in Key.__annotations__.values()))
@@ -136,7 +137,7 @@ def _on_an_offer(key: Key, card: Card) -> bytes:
         return verdict(_ODD_ARGUMENTS)
     except ApeMemoryError:
         return verdict(_NO_MEMORY)
-    found, problem = gain.of_planned_product(chosen, card, "interposed", []), chosen.problem
+    found, problem = gain.of_planned_product(chosen, card, "interposed", [], 3 / 4 if key.is_3m else 1), chosen.problem
     if problem.algo in AUTOMATIC and found.saves <= 0:
         return verdict(_NO_GAIN, found)
     return verdict(_TAKEN, found, problem.out.size * (1 + (problem.dtype.kind == "c")), chosen.program)

@@ -1,6 +1,7 @@
 """The processes of a launcher, a pool or a cluster are routed, and share one report."""
 
 import os
+import shutil
 import sys
 import sysconfig
 
@@ -64,6 +65,14 @@ def test_pytest(tmp_path):
 def test_the_ranks_of_a_launcher(tmp_path, package, launcher, ranks):
     pytest.importorskip(package)
     assert taken(tmp_path, "\n    product()", *launcher.split()) == ranks
+
+
+def test_the_ranks_of_mpirun(tmp_path, monkeypatch):
+    if not shutil.which("mpirun"):
+        pytest.skip("mpirun is not installed")
+    for name in "ALLOW_RUN_AS_ROOT", "ALLOW_RUN_AS_ROOT_CONFIRM", "MCA_rmaps_base_oversubscribe":
+        monkeypatch.setenv(f"OMPI_{name}", "1")
+    assert taken(tmp_path, "\n    product()", "mpirun", "-n", "2", sys.executable) == 2
 
 
 def test_dask_workers(tmp_path):

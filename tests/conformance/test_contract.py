@@ -89,9 +89,10 @@ def test_c_can_bring_a_product_back_into_range(target, algo, side):
 
 
 @on_every_kernel
-def test_an_update_in_place_has_the_bits_of_one_out_of_place(target):
-    """A subnormal in `c` survives where the product is zero."""
-    (a, b), c = data.operands("normal", 515, 390, 40), data.normal(515, 390)
+@pytest.mark.parametrize("n", [390, 392])
+def test_an_update_in_place_has_the_bits_of_one_out_of_place(target, n):
+    """A subnormal in `c` survives where the product is zero. Only rows of whole vectors are added in the cache."""
+    (a, b), c = data.operands("normal", 515, n, 40), data.normal(515, n)
     a[5], c[::5, ::3] = 0, 1e-40
     expected, both = target.gemm(a, b, c=c, alpha=-1), target.put(c)
     target.call(ape.gemm_fp32, target.put(a), target.put(b), c=both, alpha=-1, out=both)

@@ -178,8 +178,9 @@ def test_the_interposers_constants(tmp_path):
 
 # The names that each letter of a signature has in the headers, in lower case.
 LETTERS = {
-    **{"T": "transa", "U": "transb", "m": "m", "n": "n", "k": "k", "z": "batchcount|batchsize", "s": "side"},
-    **{"t": "computetype", "x": "alpha", "y": "beta", "a": "a", "b": "b", "c": "c"},
+    **{"T": "transa", "U": "transb", "s": "side", "g": "group_count"},
+    **{"m": "m(_array)?", "n": "n(_array)?", "k": "k(_array)?", "z": "batchcount|batchsize|group_size"},
+    **{"t": "computetype", "x": "alpha", "y": "beta", **{x: f"{x}(array)?" for x in "abc"}},
     **{"A": "atype|datatypea", "B": "btype", "C": "ctype", "p": "lda", "q": "ldb", "r": "ldc"},
     **{"P": "stridea", "Q": "strideb", "R": "stridec"},
 }
@@ -202,19 +203,29 @@ def test_the_interposers_signatures(library, header):
     assert len(entries) > 20
     for name, _, kind, _, dtype, bits, signature, _ in entries:
         if not (listed := declared(text, name)):
-            assert name in ("cusolverDnXsyevBatched", "cusolverDnXgeev")  # since CUDA 12.6
+            assert name in ("cusolverDnXsyevBatched", "cusolverDnXgeev") or kind == "GROUPED"  # since CUDA 12.6 or so
             continue
         assert len(listed) <= 24, name
         assert not any(re.fullmatch(r"(const )?(float|double|cu\w*Complex)", x) for x, _ in listed), name
         for letter, (c_type, parameter) in zip(signature.strip('"'), listed[1:], strict=False):
             assert letter == "." or re.fullmatch(LETTERS[letter], parameter), (name, letter)
             if letter in "mnkzpqr":
-                assert c_type == {"32": "int", "64": "int64_t"}[bits], (name, letter)
+                wanted = {"32": "int", "64": "int64_t"}[bits]
+                assert c_type == (f"const {wanted}*" if kind == "GROUPED" else wanted), (name, letter)
             assert letter not in "PQR" or c_type == "long long int", (name, letter)
         present = {letter for letter, pattern in LETTERS.items() if any(re.fullmatch(pattern, x) for _, x in listed)}
         assert present & set(LETTERS if kind == "ROUTED" else "mnkzsA") <= set(signature), name
         if dtype != "ANY_TYPE":
-            assert next(x for x, y in listed if y in ("alpha", "a")).count(TYPES[dtype]) or "her" in name, name
+            assert (
+                next(x for x, y in listed if y in ("alpha", "alpha_array", "a")).count(TYPES[dtype]) or "her" in name
+            ), name
+
+
+def test_every_form_of_gemm_has_an_entry():
+    names = set(re.findall(r"\bcublas[SDCZH]?[gG]emm\w*(?=\s*\()", header_text("cublas_api.h")))
+    assert len(names) > 40
+    library = build.INTERPOSER.read_bytes()
+    assert {name for name in names if f"\0{name}\0".encode() not in library} == set()
 
 
 def test_the_arguments_of_cublas_lt():

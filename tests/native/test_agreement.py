@@ -85,7 +85,7 @@ def constants():
     assert set(algos) == set(re.findall(r"(APE_ALGO_\w+) =", headers))
     statuses = {error.__name__: status for status, error in library.ERRORS.items()}
     in_shape = questions.Key._fields[1:13]
-    in_finish = questions.Key._fields[-6:-2]
+    in_finish = questions.Key._fields[19:23]
     fields = ["shape." * (x in in_shape) + "finish." * (x in in_finish) + x for x in questions.Key._fields]
     types = {dtype.name: number for number, dtype in questions.DTYPES.items()}
     return {

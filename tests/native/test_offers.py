@@ -78,7 +78,7 @@ def assert_queued_as_in_python(front, monkeypatch, dtype, x, algo, addend=None, 
 def test_the_forms_here_are_all_that_are_routed(front):
     sgemm(front, m=8, n=8)
     operations = np.frombuffer(front.totals()[1024:], interposer._ENTRY)["operation"].tolist()
-    assert operations.index(b"gemmBatched") == 1 + len({name for name, _ in FORMS})
+    assert operations.index(b"gemm3m") == 1 + len({name for name, _ in FORMS})
 
 
 @pytest.mark.parametrize(("name", "dtype"), FORMS)
@@ -90,6 +90,24 @@ def test_each_form_queues_what_the_same_call_in_python_does(front, name, dtype, 
     assert front.counts[0][:2] == ("gemm", LETTERS[dtype].lower())
     assert front.counts[0].flops == (8 if dtype in "FD" else 2) * 4096 * 4352 * 4608 * x["batch"]
     assert_queued_as_in_python(front, monkeypatch, dtype, x, algo, "c")
+
+
+@pytest.mark.parametrize("width", ["", "_64"])
+@pytest.mark.parametrize("form", ["Cgemm3m", "Zgemm3m", "Cgemm3mEx", "Cgemm3mStridedBatched"])
+def test_a_form_with_three_real_products_has_less_to_gain(front, form, width, monkeypatch):
+    dtype, x = "FD"[form[0] == "Z"], call(6144, 6144, 6144, C, alpha=2 - 1j, batch=2 if "Batched" in form else 1)
+    front.gemm("cublasGemmStridedBatchedEx", dtype, x)
+    usual = front.counts[0].vendors_nanoseconds
+    assert front.gemm(f"cublas{form}{width}", dtype, x) is None
+    assert (front.counts[0].operation, front.counts[0].vendors_nanoseconds) == ("gemm3m", pytest.approx(0.75 * usual))
+    assert_queued_as_in_python(front, monkeypatch, dtype, x, "auto")
+
+
+@pytest.mark.parametrize(("width", "dtype"), [("", "i"), ("_64", "q")])
+def test_the_groups_of_a_batch_are_counted(front, width, dtype):
+    m, n, k, sizes = np.array([[30, 3], [20, 2], [10, 1], [5, 7]], dtype)
+    assert front.call(f"cublasSgemmGroupedBatched{width}", 0, 0, m, n, k, *[0] * 8, 2, sizes) == verdict.NO_ROUTE
+    assert (front.counts[0].operation, front.counts[0].flops) == ("gemmGrouped", 2 * (6000 * 5 + 6 * 7))
 
 
 def test_sizes_of_64_bits_stay_whole(front, monkeypatch):
@@ -349,7 +367,7 @@ def test_planning_keeps_to_its_budget(front, monkeypatch):
 
     really, hook, one = questions._on_an_offer, front.hook(SGEMM), np.ones(1, "f").ctypes
     answer = really(
-        questions.Key(0, N, N, *[400] * 6, 0, 0, 0, 1, 1, 0, 0, 1, 0, 0, 400, 0, 0, 0, 1, 0), front.gpu.card
+        questions.Key(0, N, N, *[400] * 6, 0, 0, 0, 1, 1, 0, 0, 1, 0, 0, 400, 0, 0, 0, 1, 0, 0), front.gpu.card
     )
     keys, python = planner_that(monkeypatch, lambda key, card: answer), verdict.Planning()
     sides = range(800, 3000)

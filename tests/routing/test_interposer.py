@@ -35,8 +35,12 @@ def assert_close(ours, exact):
     assert (ours - exact).norm() <= 20 * torch.finfo(ours.dtype).eps * exact.norm()
 
 
-@pytest.mark.parametrize("letter", TYPES)
-@pytest.mark.parametrize("form", ["gemm_v2", "gemm_v2_64", "gemmStridedBatched", "gemmStridedBatched_64"])
+FORMS = "gemm_v2", "gemm_v2_64", "gemmStridedBatched", "gemmStridedBatched_64"
+
+
+@pytest.mark.parametrize(
+    ("letter", "form"), [*itertools.product(TYPES, FORMS), ("Z", "gemm3m"), ("C", "gemm3mStridedBatched")]
+)
 def test_every_form_with_conjugates_padding_and_complex_scalars(letter, form):
     (m, n, k), dtype, count = (130, 70, 90), TYPES[letter], 3 if "Batched" in form else 1
     size = ctypes.c_int64 if form.endswith("64") else ctypes.c_int
@@ -62,7 +66,7 @@ def test_every_form_with_conjugates_padding_and_complex_scalars(letter, form):
                 *[size(count)] * (count > 1),
             )
             assert function(ctypes.c_void_p(handle), *operations, *map(size, (m, n, k)), *arguments) == 0
-        assert calls(f"{letter.lower()}gemm") == 1
+        assert calls(f"{letter.lower()}gemm{'3m' * ('3m' in form)}") == 1
         assert_close(c.mT, exact)
         c.copy_(before[:, :n, :m])
         assert torch.equal(frame, before)

@@ -12,9 +12,10 @@ from ape.dispatch.checks.convolution import ConvPass, pass_for
 from ape.dispatch.gain import Gain
 from ape.dispatch.settings import ROUTED_LIMIT
 from ape.errors import ApeMemoryError, DeviceError
+from ape.planner.plan import plan
 from ape.routing import router, verdict
 from tests.support.paper import array
-from tests.support.problems import dense
+from tests.support.problems import H100, dense
 
 pytestmark = pytest.mark.usefixtures("paper")
 
@@ -120,6 +121,12 @@ def test_convolutions():
 def test_a_depthwise_weights_gradient_is_taken_where_cudnn_is_slow(channels, taps, side, is_taken):
     assert passes_taken(channels, taps, channels, side=side, is_last=True) == ({"weight"} if is_taken else set())
     assert passes_taken(channels, taps, channels, side=side) == set()
+
+
+def test_a_depthwise_weights_gradient_needs_no_workspace_under_a_low_limit():
+    x = dense(32, 56, 56, 96).permuted((0, 3, 1, 2))
+    problem, _ = pass_for(x, x, None, ConvPass("weight", (7, 7), (1, 1), (3, 3), (1, 1), 96, True), Algo.AUTO, None)
+    assert [plan(problem, limit, H100).workspace > 0 for limit in (1 << 10, 1 << 30)] == [False, True]
 
 
 def test_a_weights_gradient_that_would_need_panels_is_left():

@@ -140,7 +140,7 @@ class Front:
         narrow = r"trans.|._type|compute|algo" + r"|[mnk]|ld.|batch" * (not form[2])
         values = {"compute": COMPUTES[dtype], "algo": -1, **{f"{x}_type": TYPES[dtype] for x in "abc"}, **values}
         values |= {x: 0 if values[x] is None else np.array([values[x]], dtype) for x in _SCALARS}
-        parameters = _FORMS[form[1]].split()
+        parameters = _FORMS["gemm_v2" if form[1] == "gemm3m" else form[1].replace("3m", "")].split()
         return self.call(
             name, *(values[x] % 2**32 + (0x5A5A << 40) if re.fullmatch(narrow, x) else values[x] for x in parameters)
         )

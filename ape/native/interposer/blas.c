@@ -38,6 +38,21 @@ static void read_sizes(Arguments x, Shape *shape) {
   shape->k = is_right ? shape->n : shape->m;
 }
 
+static double flops_of_groups(Arguments x, i64 type) {
+  double total = 0;
+  for (i64 group = 0; group < size(x, 'g', 0); group++) {
+    double flops = is_complex(type) ? 8 : 2;
+    for (const char *letter = "mnkz"; *letter; letter++) {
+      const void *sizes = pointer(x, *letter);
+      flops *= !sizes                        ? 0
+               : x.entry->integer_bits == 32 ? ((const int32_t *)sizes)[group]
+                                             : (double)((const i64 *)sizes)[group];
+    }
+    total += flops;
+  }
+  return total;
+}
+
 static void read_matrices(Arguments x, Product *product) {
   Shape *shape = &product->shape;
   shape->transa = code(x, 'T', 0);
@@ -54,6 +69,7 @@ static void read_matrices(Arguments x, Product *product) {
   product->b = pointer(x, 'b');
   product->c = pointer(x, 'c');
   product->is_by_pointers = x.entry->kind == BY_POINTERS;
+  product->is_3m = !strcmp(x.entry->operation, "gemm3m");
   *product = in_place(*product);
 }
 
@@ -73,8 +89,8 @@ void judge_blas(Call *call) {
   read_sizes(x, &call->product.shape);
   Reason reason = by_size(call, code(x, 'B', type), code(x, 'C', type));
   if (!reason && x.entry->type != ANY_TYPE && x.entry->type != type) reason = ODD_ARGUMENTS;
-  if (x.entry->kind == COUNTED) {
-    call->flops *= x.entry->factor / 2;
+  if (x.entry->kind == COUNTED || x.entry->kind == GROUPED) {
+    call->flops = x.entry->kind == GROUPED ? flops_of_groups(x, type) : call->flops * x.entry->factor / 2;
     if (reason != NARROW_TYPE) reason = NO_ROUTE;
   }
   Stream stream = NULL;

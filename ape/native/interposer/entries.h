@@ -3,7 +3,7 @@
 // A signature has a letter for each argument after the handle, as far as they matter:
 //   T U  transa, transb     m n k  sizes       z  batch count      s  side       t  compute type     .  any other
 //   a b c  matrices         A B C  their types     p q r  their leading dimensions     P Q R  their strides
-//   x y  alpha, beta
+//   x y  alpha, beta     g  the count of groups, each of which has its own sizes in arrays
 // FLOPs are `factor` * m * n * k * z, and four times that in a complex type. A missing m is n. A missing k is the side
 // of the square operand if there is an `s`, and otherwise the lesser of m and n.
 #pragma once
@@ -32,6 +32,11 @@
   BOTH_WIDTHS(X, cublasCgemmEx, ROUTED, "gemm", C_32F, GEMM_EX, 2)                    \
   BOTH_WIDTHS(X, cublasGemmEx, ROUTED, "gemm", ANY_TYPE, GEMM_EX "t", 2)              \
   BOTH_WIDTHS(X, cublasGemmStridedBatchedEx, ROUTED, "gemm", ANY_TYPE, STRIDED_EX, 2) \
+  BOTH_WIDTHS(X, cublasCgemm3m, ROUTED, "gemm3m", C_32F, GEMM, 2)                     \
+  BOTH_WIDTHS(X, cublasZgemm3m, ROUTED, "gemm3m", C_64F, GEMM, 2)                     \
+  BOTH_WIDTHS(X, cublasCgemm3mEx, ROUTED, "gemm3m", C_32F, GEMM_EX, 2)                \
+  BOTH_WIDTHS(X, cublasCgemm3mStridedBatched, ROUTED, "gemm3m", C_32F, STRIDED, 2)    \
+  BOTH_WIDTHS(X, cublasCgemm3mBatched, BY_POINTERS, "gemm3m", C_32F, GEMM "z", 2)     \
   BOTH_WIDTHS(X, cublasSgemmBatched, BY_POINTERS, "gemmBatched", R_32F, GEMM "z", 2)  \
   BOTH_WIDTHS(X, cublasDgemmBatched, BY_POINTERS, "gemmBatched", R_64F, GEMM "z", 2)  \
   BOTH_WIDTHS(X, cublasCgemmBatched, BY_POINTERS, "gemmBatched", C_32F, GEMM "z", 2)  \
@@ -50,11 +55,10 @@
   X(cusolverDn##letter##gesvdj, CUSOLVER, COUNTED, "svd", type, 32, "..mn", 14)         \
   X(cusolverDn##letter##gesvdjBatched, CUSOLVER, COUNTED, "svd", type, 32, ".mn...........z", 14)
 
-#define OF_COMPLEX_TYPES(X, letter, type)                                     \
-  BOTH_WIDTHS(X, cublas##letter##gemm3m, COUNTED, "gemm3m", type, "..mnk", 2) \
-  BOTH_WIDTHS(X, cublas##letter##hemm_v2, COUNTED, "hemm", type, "s.mn", 2)   \
-  BOTH_WIDTHS(X, cublas##letter##herk_v2, COUNTED, "herk", type, "..nk", 1)   \
-  BOTH_WIDTHS(X, cublas##letter##herkx, COUNTED, "herk", type, "..nk", 1)     \
+#define OF_COMPLEX_TYPES(X, letter, type)                                   \
+  BOTH_WIDTHS(X, cublas##letter##hemm_v2, COUNTED, "hemm", type, "s.mn", 2) \
+  BOTH_WIDTHS(X, cublas##letter##herk_v2, COUNTED, "herk", type, "..nk", 1) \
+  BOTH_WIDTHS(X, cublas##letter##herkx, COUNTED, "herk", type, "..nk", 1)   \
   BOTH_WIDTHS(X, cublas##letter##her2k_v2, COUNTED, "her2k", type, "..nk", 2)
 
 #define EIGENSOLVERS(X, prefix, type)                                       \
@@ -62,24 +66,28 @@
   X(cusolverDn##prefix##evj, CUSOLVER, COUNTED, "eigh", type, 32, "..n", 4) \
   X(cusolverDn##prefix##evjBatched, CUSOLVER, COUNTED, "eigh", type, 32, "..n.......z", 4)
 
-#define ENTRIES(X)                                                                          \
-  ROUTED_ENTRIES(X)                                                                         \
-  OF_EVERY_TYPE(X, S, R_32F)                                                                \
-  OF_EVERY_TYPE(X, D, R_64F)                                                                \
-  OF_EVERY_TYPE(X, C, C_32F)                                                                \
-  OF_EVERY_TYPE(X, Z, C_64F)                                                                \
-  OF_COMPLEX_TYPES(X, C, C_32F)                                                             \
-  OF_COMPLEX_TYPES(X, Z, C_64F)                                                             \
-  EIGENSOLVERS(X, Ssy, R_32F)                                                               \
-  EIGENSOLVERS(X, Dsy, R_64F)                                                               \
-  EIGENSOLVERS(X, Che, C_32F)                                                               \
-  EIGENSOLVERS(X, Zhe, C_64F)                                                               \
-  BOTH_WIDTHS(X, cublasHgemm, COUNTED, "gemm", R_16F, "..mnk", 2)                           \
-  BOTH_WIDTHS(X, cublasHgemmStridedBatched, COUNTED, "gemm", R_16F, "..mnk...........z", 2) \
-  X(cusolverDnXsyevd, CUSOLVER, COUNTED, "eigh", ANY_TYPE, 64, "...nA", 4)                  \
-  X(cusolverDnXsyevBatched, CUSOLVER, COUNTED, "eigh", ANY_TYPE, 64, "...nA..........z", 4) \
-  X(cusolverDnXgeev, CUSOLVER, COUNTED, "eig", ANY_TYPE, 64, "...nA", 25)                   \
-  X(cusolverDnXgesvd, CUSOLVER, COUNTED, "svd", ANY_TYPE, 64, "...mnA", 14)                 \
+#define ENTRIES(X)                                                                                      \
+  ROUTED_ENTRIES(X)                                                                                     \
+  OF_EVERY_TYPE(X, S, R_32F)                                                                            \
+  OF_EVERY_TYPE(X, D, R_64F)                                                                            \
+  OF_EVERY_TYPE(X, C, C_32F)                                                                            \
+  OF_EVERY_TYPE(X, Z, C_64F)                                                                            \
+  OF_COMPLEX_TYPES(X, C, C_32F)                                                                         \
+  OF_COMPLEX_TYPES(X, Z, C_64F)                                                                         \
+  EIGENSOLVERS(X, Ssy, R_32F)                                                                           \
+  EIGENSOLVERS(X, Dsy, R_64F)                                                                           \
+  EIGENSOLVERS(X, Che, C_32F)                                                                           \
+  EIGENSOLVERS(X, Zhe, C_64F)                                                                           \
+  BOTH_WIDTHS(X, cublasHgemm, COUNTED, "gemm", R_16F, "..mnk", 2)                                       \
+  BOTH_WIDTHS(X, cublasHgemmStridedBatched, COUNTED, "gemm", R_16F, "..mnk...........z", 2)             \
+  BOTH_WIDTHS(X, cublasHgemmBatched, COUNTED, "gemm", R_16F, "..mnk........z", 2)                       \
+  BOTH_WIDTHS(X, cublasSgemmGroupedBatched, GROUPED, "gemmGrouped", R_32F, "..mnk........gz", 2)        \
+  BOTH_WIDTHS(X, cublasDgemmGroupedBatched, GROUPED, "gemmGrouped", R_64F, "..mnk........gz", 2)        \
+  BOTH_WIDTHS(X, cublasGemmGroupedBatchedEx, GROUPED, "gemmGrouped", ANY_TYPE, "..mnk..A........gz", 2) \
+  X(cusolverDnXsyevd, CUSOLVER, COUNTED, "eigh", ANY_TYPE, 64, "...nA", 4)                              \
+  X(cusolverDnXsyevBatched, CUSOLVER, COUNTED, "eigh", ANY_TYPE, 64, "...nA..........z", 4)             \
+  X(cusolverDnXgeev, CUSOLVER, COUNTED, "eig", ANY_TYPE, 64, "...nA", 25)                               \
+  X(cusolverDnXgesvd, CUSOLVER, COUNTED, "svd", ANY_TYPE, 64, "...mnA", 14)                             \
   X(cusolverDnXgesvdp, CUSOLVER, COUNTED, "svd", ANY_TYPE, 64, "...mnA", 14)
 
 // The functions that the interposer only calls.

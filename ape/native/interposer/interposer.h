@@ -26,7 +26,7 @@ typedef enum {
 typedef struct {
   const char *name;
   Library library;
-  enum { ROUTED, BY_POINTERS, COUNTED } kind;
+  enum { ROUTED, BY_POINTERS, COUNTED, GROUPED } kind;
   const char *operation;
   int type, integer_bits;
   const char *signature;

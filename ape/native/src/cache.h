@@ -12,7 +12,7 @@ typedef struct {
   double alpha, alpha_imaginary, beta;
   Finish finish;
   i64 is_offered;  // by the interposer, which wants a verdict too
-  i64 is_by_pointers;
+  i64 is_by_pointers, is_3m;
 } Key;
 
 Key key_of(const Product *product, i64 algo, bool is_captured);

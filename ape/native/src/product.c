@@ -33,8 +33,8 @@ static void set_scalars(Operands *operands, Complex alpha, Complex beta, i64 typ
 Key key_of(const Product *x, i64 algo, bool is_captured) {
   const Complex alpha = ape_scalar_at(x->alpha, x->type), beta = ape_scalar_at(x->beta, x->type);
   const double size = bound(alpha, x->type), adds = x->type == R_16I ? bound(beta, x->type) : !is_zero(beta);
-  return (Key){x->type, x->shape,  algo,  is_captured,      0, size, alpha.imaginary != 0 ? size : 0,
-               adds,    x->finish, false, x->is_by_pointers};
+  return (Key){x->type, x->shape,  algo,  is_captured,       0,       size, alpha.imaginary != 0 ? size : 0,
+               adds,    x->finish, false, x->is_by_pointers, x->is_3m};
 }
 
 Status run_product(const Program *program, const Product *x, Workspace *workspace, Address counter) {

@@ -21,6 +21,7 @@ typedef struct {
   Finish finish;
   const void *addend, *bias;
   bool is_by_pointers;  // whether `a`, `b` and `c` are arrays on the device, with the address of each matrix
+  bool is_3m;           // whether cuBLAS would take three real products for it, and not four
 } Product;
 
 typedef struct {

@@ -52,6 +52,8 @@ KERNELS = (*(_kernel(taps, step) for taps in _TAPS for step in _STEPS), passes.A
 def takes(problem: Problem) -> bool:
     if not (isinstance(problem, Convolution) and len(problem.slides) == 2 and problem.k > problem.m):
         return False
+    if problem.low_workspace:  # the other kernels need none
+        return False
     a, b, along = problem.a, problem.b, problem.slides[1]
     is_plain = not (problem.c or problem.phase_groups or problem.skips_padding)
     is_depthwise = a.shape[1] == problem.n == 1 and a.strides[0] == b.strides[0] == FLOAT32.itemsize
