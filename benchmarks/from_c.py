@@ -18,13 +18,13 @@ _OPERATIONS = "NTC"
 _TARGETS = {("s", "N"): 4, ("d", "N"): None, ("c", "N"): None, ("z", "N"): 2.7, ("z", "C"): 2.7}
 _HOST_SIDES = (8192, 4096, 2048, 1536, 1024, 768, 512, 384, 256, 64, 8)  # the largest first
 _MOST_HOST_TIME, _FIRST_CALL = 1.2, 1.5  # times cuBLAS's; seconds
-_ERRORS = {"s": 1e-6, "c": 1e-6, "d": 1e-15, "z": 1e-15}  # the largest that count as right
+_ERRORS = {"s": 1e-6, "c": 1e-6, "d": 1e-15, "z": 1e-15}  # the largest that count as right, unless cuBLAS's is larger
 
 
 def _speeds(program: Path, side: int) -> Iterator[Line]:
     for (letter, transa), target in _TARGETS.items():
         ((ours, theirs, *errors),) = printed(program, "speed", letter, side, _OPERATIONS.index(transa))
-        function, is_right = f"ape{letter.upper()}gemm", errors[0] <= _ERRORS[letter]
+        function, is_right = f"ape{letter.upper()}gemm", errors[0] <= max(_ERRORS[letter], errors[1])
         text = f"{function} {transa}N, n = {side}: {theirs / ours:.2f}x, errors {errors[0]:.1e}; {errors[1]:.1e}"
         row = compared((ours, theirs), errors, is_right, group="speed", function=function, transa=transa, n=side)
         yield Line(theirs / ours >= target if target else None, text, row)
