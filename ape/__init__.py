@@ -1,13 +1,18 @@
 """A precision-emulation BLAS: FP32, FP64 and exact integer matrix products on tensor cores.
 
-The names in `__all__`, here and in `ape.linalg`, `ape.torch` and `ape.jax`, are the public interface.
+The names in `__all__`, here and in `ape.blas`, `ape.linalg`, `ape.torch` and `ape.jax`, are the public interface.
 Every other submodule is private.
 """
 
-from ape import linalg
+from ape import blas, linalg
 from ape.algos import Algo
 from ape.api.attention import attention
-from ape.api.blas import (
+from ape.api.conv import conv, conv2d
+from ape.api.einsum.function import einsum, tensordot
+from ape.api.explain import Explanation, explain
+from ape.api.gemm import gemm_fp32, gemm_fp64, gemm_int16, syrk
+from ape.api.matmul import matmul
+from ape.api.original import (
     APE_ALGO_AUTO,
     APE_ALGO_AUTO_STRICT,
     APE_ALGO_CUBLAS,
@@ -22,11 +27,6 @@ from ape.api.blas import (
     apeGemmFP64,
     apeGemmINT16,
 )
-from ape.api.conv import conv, conv2d
-from ape.api.einsum.function import einsum, tensordot
-from ape.api.explain import Explanation, explain
-from ape.api.gemm import gemm_fp32, gemm_fp64, gemm_int16, syrk
-from ape.api.matmul import matmul
 from ape.api.prepare import prepare
 from ape.dispatch import questions as _questions  # noqa: F401 (it plans for the calls that come from C)
 from ape.dispatch.prepared import Prepared
@@ -56,6 +56,7 @@ __all__ = [
     "apeGemmFP64",
     "apeGemmINT16",
     "attention",
+    "blas",
     "conv",
     "conv2d",
     "disable",

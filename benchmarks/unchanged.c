@@ -2,44 +2,18 @@
 //
 //   unchanged {gemm,lu,qr} N   prints the best time of a few calls, and a number that sums up the result
 #include <cublas_v2.h>
-#include <cuda_runtime.h>
 #include <cusolverDn.h>
 #include <math.h>
-#include <stdint.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <time.h>
+
+#include "c_programs.h"
 
 enum { TURNS = 4 };  // of which the first warms up
 
-static void require(int status, const char *what) {
-  if (!status) return;
-  fprintf(stderr, "%s failed with status %d.\n", what, status);
-  exit(1);
-}
-
-static double after_waiting(void) {
-  struct timespec time;
-  require(cudaDeviceSynchronize(), "A kernel");
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return time.tv_sec + 1e-9 * time.tv_nsec;
-}
-
-static void *allocated(size_t bytes) {
-  void *memory = NULL;
-  require(cudaMalloc(&memory, bytes), "cudaMalloc");
-  return memory;
-}
-
-// Return values that are uniform in (-1, 1).
 static float *random_matrix(size_t count) {
   float *values = malloc(count * sizeof *values), *matrix = allocated(count * sizeof *matrix);
   uint64_t state = 1;
-  for (size_t i = 0; i < count; i++) {
-    state = state * 6364136223846793005u + 1442695040888963407u;
-    values[i] = (float)(int32_t)(state >> 32) * 0x1p-31f;
-  }
+  for (size_t i = 0; i < count; i++) values[i] = uniform(&state);
   require(cudaMemcpy(matrix, values, count * sizeof *values, cudaMemcpyDefault), "A copy");
   free(values);
   return matrix;

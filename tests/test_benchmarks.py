@@ -163,3 +163,11 @@ def test_the_benchmark_of_a_c_program():
         pytest.skip("nvcc is not installed")
     output = python("-m", "benchmarks.from_c", "--tiny")
     assert (output.count("gemm "), output.count("the host's time"), output.count("the first call")) == (5, 5, 1)
+
+
+@pytest.mark.gpu
+def test_the_benchmark_of_level_3():
+    if not shutil.which("nvcc"):
+        pytest.skip("nvcc is not installed")
+    output = python("-m", "benchmarks.level3", "--tiny", "large", "torch")
+    assert (output.count("with other bits") > 3, output.count(" bits"), output.count("residuals")) == (True, 7, 3)

@@ -24,6 +24,7 @@ LAYERS = [
     "planner",
     "dispatch",
     "api",
+    "blas",
     "linalg",
     "routing",
     "routing.cupy",
@@ -63,7 +64,7 @@ def rank(module):
     if (adapter := ".".join(module[1:3])) in LAYERS:
         return LAYERS.index(adapter)
     layer = module[1] if len(module) > 1 else "routing"
-    if layer in ("__init__", "__version__", *(set(ape.__all__) - {"linalg"})):
+    if layer in ("__init__", "__version__", *(set(ape.__all__) - {"blas", "linalg"})):
         layer = "routing"
     return LAYERS.index("cli" if layer == "__main__" else layer)
 
@@ -107,6 +108,7 @@ def test_the_public_names():
         "apeGemmFP64",
         "apeGemmINT16",
         "attention",
+        "blas",
         "conv",
         "conv2d",
         "disable",

@@ -60,6 +60,7 @@ class Card:
     bandwidth: float = _BANDWIDTH  # in bytes a second
     has_memory_pools: bool = True
     counted_clusters: tuple[int, ...] = ()  # `resident_clusters`, if the card itself has been asked
+    memory: int = 80 << 30  # in bytes
 
     @property
     def is_hopper(self) -> bool:

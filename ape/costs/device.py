@@ -98,6 +98,10 @@ def expand(rates: Rates, n_bytes: int) -> float:
     return 3e-6 + 3 * n_bytes / (2.5e12 * rates.memory)
 
 
+def scaled_sum(rates: Rates, n_bytes: int) -> float:
+    return 3e-6 + n_bytes / (2.5e12 * rates.memory)
+
+
 def transpose(rates: Rates, n_bytes: int) -> float:
     """Return the time of the plain copy kernel, when it reads across the rows."""
     return 3e-6 + 2e-12 * n_bytes / rates.memory

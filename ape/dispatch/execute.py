@@ -36,7 +36,7 @@ class PlannedCall:
 
     def is_used(self, name: str) -> bool:
         """Whether the program may see this array's address. It must not see that of a `c` whose beta is 0."""
-        return name != "c" or bool(self.scalars.beta or self.scalars.beta_imaginary)
+        return name != "c" or self.plan.problem.always_reads_c or bool(self.scalars.beta or self.scalars.beta_imaginary)
 
     def execute(self, log: Log = None) -> Any:
         """Run the call. Return `out`, or the new array, or a list if there are several."""
@@ -73,8 +73,8 @@ class PlannedCall:
             if self.out and (problem.exact_bits or plan.overwrites_an_input(table)):
                 plan, copy_back = plan.via_temporary()  # with `exact_bits`, an overflow must leave `out` as it was
             run, copy = plan.executable(), copy_back and copy_back.executable()
-            # NumPy allocates its own workspace as it goes.
-            scratch_bytes = 0 if problem.device == HOST else max(plan.workspace, (copy_back or plan).workspace)
+            is_own = problem.device == HOST and isinstance(problem, Problem)  # NumPy allocates that as it goes
+            scratch_bytes = 0 if is_own else max(plan.workspace, (copy_back or plan).workspace)
             n_bytes = scratch_bytes + (problem.out.nbytes if copy else 0)
             with _scratch(self.framework, problem.out, n_bytes, capturing, stream) as workspace:
                 out, table[SLOTS["workspace"]] = table[SLOTS["out"]], workspace

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ape.algos import Algo
 from ape.arrays import Geometry
-from ape.costs import Card, Estimate, attention, host, solvers, vendor
+from ape.costs import Card, Estimate, attention, host, level3, solvers, vendor
 from ape.costs import device as costs
 from ape.cuda.lower.convolution import depthwise
 from ape.cuda.runtime import device
@@ -14,7 +14,7 @@ from ape.dispatch.checks import shapes
 from ape.dispatch.plans import CachedPlan, plan_for, plan_for_calls
 from ape.formats import DOUBLES, FLOAT32
 from ape.planner.plan import Plan
-from ape.problem import Attention, Problem, Product, Sliding
+from ape.problem import Attention, Problem, Product, Routine, Sliding
 
 
 class Gain(NamedTuple):
@@ -40,8 +40,11 @@ def of_product(a: Geometry, b: Geometry, algo: Algo, copied: list[int], limit: i
 def of_planned_product(plan: Plan, card: Card, route: str, copied: list[int], share: float = 1) -> Gain:
     """`route` is as for `host.routing_gain`, and cuBLAS would do this `share` of the usual work."""
     problem, ours = plan.problem, plan.estimate
-    assert isinstance(problem, Product)
-    theirs = share * (costs.dgemm if problem.dtype in DOUBLES else costs.sgemm)(card.rates, problem)
+    if isinstance(problem, Routine):
+        theirs, problem = level3.by_cublas(card.rates, problem), problem.as_much_work()
+    else:
+        assert isinstance(problem, Product)
+        theirs = share * (costs.dgemm if problem.dtype in DOUBLES else costs.sgemm)(card.rates, problem)
     if plan.algo == Algo.NATIVE:
         return Gain(0, theirs, theirs)
     if problem.dtype in DOUBLES:

@@ -8,9 +8,9 @@ from ape.arrays import HOST, Geometry
 from ape.cuda.runtime import executor
 from ape.dispatch.cache import cached
 from ape.planner.plan import Plan, plan
-from ape.problem import SLOTS, Operation, Problem, Product, Table
+from ape.problem import SLOTS, Operation, Problem, Product, Routine, Table
 
-_Kind = TypeVar("_Kind", bound=Problem)
+_Kind = TypeVar("_Kind", bound=Problem | Routine)
 
 _OUT = SLOTS["out"]
 
@@ -75,5 +75,5 @@ def for_calls(problem: _Kind) -> _Kind:
     return replace(problem, counts_host=True) if is_free and problem.device != HOST else problem
 
 
-def plan_for_calls(problem: Problem, limit: int) -> CachedPlan:
+def plan_for_calls(problem: Problem | Routine, limit: int) -> CachedPlan:
     return plan_for(for_calls(problem), limit)

@@ -18,7 +18,7 @@ from ape.dispatch.prepared import Prepared
 from ape.epilogue import Epilogue, larger_part
 from ape.errors import ApeValueError
 from ape.formats import FLOAT32
-from ape.problem import Operands, Problem
+from ape.problem import Operands, Problem, Routine
 
 Views = tuple[View, View | Prepared, View | None, View | None]
 
@@ -80,7 +80,7 @@ def planned(
     geometries = [x and x.geometry for x in (a, b, c, out)]
     transposes = checks.flag(trans_a, "trans_a"), checks.flag(trans_b, "trans_b")
     options = algo, engine, out_dtype, checks.flag(batch_invariant, "batch_invariant"), epilogue, pieces
-    bounds = _bound(alpha), _bound(beta), type(alpha) is complex
+    bounds = bound(alpha), bound(beta), type(alpha) is complex
     request = Request._make((signature, *geometries, *transposes, *bounds, *options, settings.override, conjugates))
     maker = None if out else a.framework
     plan, result = checked_plan(problem_for, maker, min(settings.workspace_limit, limit), request)
@@ -99,7 +99,7 @@ def _agrees(b: Prepared, algo: Algo, engine: str | None, trans_b: Any) -> None:
         raise ApeValueError("`trans_b` cannot transpose a prepared `b`. Prepare its transpose instead.")
 
 
-def _bound(x: complex) -> float:
+def bound(x: complex) -> float:
     """Return as much as a plan needs to know of a scalar: 0, a power of two over an integer, or a float's side of 1."""
     if x == 0:
         return 0
@@ -110,7 +110,7 @@ def _bound(x: complex) -> float:
 
 @cached
 def checked_plan(
-    check: Callable[..., tuple[Problem, Geometry]], maker: Framework | None, limit: int, *arguments: Any
+    check: Callable[..., tuple[Problem | Routine, Geometry]], maker: Framework | None, limit: int, *arguments: Any
 ) -> tuple[CachedPlan, Geometry]:
     """Check and plan a call. `maker` is the framework that will allocate the result, unless the caller gives `out`."""
     problem, result = check(*arguments)

@@ -19,6 +19,7 @@ from ape.cuda.runtime.device import RawCard
 from ape.cuda.runtime.encoding import encode
 from ape.cuda.runtime.program import ONE, ZERO, Gemms
 from ape.dispatch import gain, settings
+from ape.dispatch.checks import level3
 from ape.dispatch.checks.products import Request, problem_for
 from ape.dispatch.checks.signatures import GEMM_INT16, MATMUL
 from ape.dispatch.gain import Gain
@@ -30,8 +31,9 @@ from ape.formats import COMPLEX64, COMPLEX128, DOUBLES, FLOAT32, FLOAT64, INT16,
 from ape.native import library
 from ape.native.words import text, texts, words
 from ape.planner.by_pointers import plan_by_pointers
+from ape.planner.level3 import is_too_small
 from ape.planner.plan import plan
-from ape.problem import Problem, Product
+from ape.problem import Operation, Problem, Product, Routine
 
 FOR_A_PROGRAM, FOR_KERNELS, FOR_CUBLAS = range(3)
 
@@ -47,7 +49,7 @@ _ANY_GPU = 0  # the card's description says all that matters
 
 
 class Key(NamedTuple):
-    """A product with BLAS's arguments. A scalar stands for all that would be planned alike."""
+    """A call with BLAS's arguments. A scalar stands for all that would be planned alike."""
 
     type: int
     transa: int
@@ -75,6 +77,10 @@ class Key(NamedTuple):
     is_offered: int  # by the interposer
     is_by_pointers: int
     is_3m: int
+    routine: int = 0
+    side: int = 0
+    uplo: int = 0
+    diag: int = 0
 
 
 KEY = struct.Struct("=" + "".join("d" if hint is float else "q" for hint in Key.__annotations__.values()))
@@ -127,23 +133,53 @@ def _on_an_offer(key: Key, card: Card) -> bytes:
 
     if ALGOS[key.algo] not in float_algos(DTYPES[key.type] in DOUBLES):
         return verdict(_WRONG_ALGO)
-    limit = min(settings.workspace_limit, settings.ROUTED_LIMIT)
+    needs_room = DTYPES[key.type] in DOUBLES and not key.is_captured  # a graph would keep its workspace
+    routed = settings.routed_limit_for_doubles(card.memory) if needs_room else settings.ROUTED_LIMIT
+    limit = min(settings.workspace_limit, routed)
     try:
-        if key.is_by_pointers:
-            chosen = plan_by_pointers(problem_of(key._replace(batch=1)), key.batch, limit, card)
+        problem = problem_of(key._replace(batch=1) if key.is_by_pointers else key)
+        if isinstance(problem, Product):
+            chosen = (
+                plan_by_pointers(problem, key.batch, limit, card) if key.is_by_pointers else plan(problem, limit, card)
+            )
+        elif problem.algo in AUTOMATIC and is_too_small(problem, card):
+            return verdict(_NO_GAIN)
         else:
-            chosen = plan(problem_of(key), limit, card)
+            chosen = plan(problem, limit, card)
     except (ApeTypeError, ApeValueError):
         return verdict(_ODD_ARGUMENTS)
     except ApeMemoryError:
         return verdict(_NO_MEMORY)
-    found, problem = gain.of_planned_product(chosen, card, "interposed", [], 3 / 4 if key.is_3m else 1), chosen.problem
+    found = gain.of_planned_product(chosen, card, "interposed", [], 3 / 4 if key.is_3m else 1)
     if problem.algo in AUTOMATIC and found.saves <= 0:
         return verdict(_NO_GAIN, found)
-    return verdict(_TAKEN, found, problem.out.size * (1 + (problem.dtype.kind == "c")), chosen.program)
+    return verdict(_TAKEN, found, chosen.entries, chosen.program)
 
 
-def problem_of(key: Key) -> Product:
+def problem_of(key: Key) -> Product | Routine:
+    problem = _routine_of(key) if key.routine else _product_of(key)
+    return problem if key.is_captured else for_calls(problem)
+
+
+def _routine_of(key: Key) -> Routine:
+    dtype, name = DTYPES[key.type], level3.ROUTINES[key.routine]
+    form = level3.Form(name, bool(key.side), not key.uplo, key.transa, bool(key.diag))
+
+    def matrix(shape: tuple[int, int], leading: int) -> Geometry:
+        """The stride of an axis that holds at most one element may be any number."""
+        return Geometry(
+            shape, (dtype.itemsize, dtype.itemsize * (leading if shape[1] > 1 else max(shape))), dtype, _ANY_GPU
+        )
+
+    of_a, of_b = (key.k, key.k), (key.m, key.n)
+    if form.is_an_update:
+        of_a = of_b = (key.k, key.n) if key.transa else (key.n, key.k)
+    a, b, out = matrix(of_a, key.lda), matrix(of_b, key.ldb), matrix((key.m, key.n), key.ldc)
+    c, scalars = None if form.is_triangular else out, (key.alpha, bool(key.beta), bool(key.alpha_imaginary))
+    return level3.routine_for(level3.Request(form, a, b, c, out, *scalars, ALGOS[key.algo], None, settings.override))[0]
+
+
+def _product_of(key: Key) -> Product:
     """Return the row-major product that a column-major one is: C.T = op(B).T @ op(A).T."""
     dtype = DTYPES[key.type]
     result = INT32 if dtype == INT16 else dtype
@@ -184,13 +220,12 @@ def problem_of(key: Key) -> Product:
         override=settings.override,
         conjugates=(key.transb == _C, key.transa == _C),
     )
-    problem, _ = problem_for(request)
-    return problem if key.is_captured else for_calls(problem)
+    return problem_for(request)[0]
 
 
 def program_for(key: Key, card: Card) -> Program:
     problem, limit = problem_of(key), min(settings.workspace_limit, key.limit or settings.workspace_limit)
-    if problem.exact_bits:
+    if isinstance(problem, Product) and problem.exact_bits:
         return _checked_first(problem, limit, card, bool(key.is_captured))
     program = _planned(problem, limit, card)
     match program.steps:
@@ -199,7 +234,7 @@ def program_for(key: Key, card: Card) -> Program:
     return program
 
 
-def _planned(problem: Problem, limit: int, card: Card) -> Program:
+def _planned(problem: Operation, limit: int, card: Card) -> Program:
     program = plan(problem, limit, card).program
     assert program  # the library asks for no empty result
     return program

@@ -6,10 +6,15 @@ from ape.native import library
 from ape.problem import Override
 
 _DEFAULT_LIMIT = 4 << 30
-ROUTED_LIMIT = 960 << 20  # for a program's own calls, so that its peak memory grows by less than 1 GiB
+ROUTED_LIMIT = 960 << 20  # for a program's own calls, so that each adds less than 1 GiB to its peak memory
 
 workspace_limit = _DEFAULT_LIMIT
 override: Override | None = None  # private, for tests and measurements
+
+
+def routed_limit_for_doubles(memory: int) -> int:
+    """They may take a share of the card's memory instead, since residues are four times as large as pieces."""
+    return max(ROUTED_LIMIT, memory // 32)
 
 
 def set_workspace_limit(n_bytes: int | None) -> int:

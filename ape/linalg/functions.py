@@ -8,13 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from ape.algos import FLOAT32_ALGOS, FLOAT64_ALGOS, Algo
+from ape.algos import FLOAT32_ALGOS, Algo
+from ape.algos.recipes import float_algos
 from ape.arrays import Geometry, View, view_of
 from ape.dispatch import checks
+from ape.dispatch.checks.level3 import require_blas_type
 from ape.dispatch.execute import framework_context, require_room
 from ape.dispatch.uncompiled import uncompiled
 from ape.errors import ApeLinAlgError, ApeTypeError, ApeValueError
-from ape.formats import FLOAT32, FLOAT64
+from ape.formats import DOUBLES, FLOAT64
 from ape.linalg import values
 from ape.linalg.method import Method
 from ape.linalg.routines import routines_of, unrouted
@@ -24,10 +26,10 @@ _Solver = Callable[[Method, Any, Any], Any]
 
 @uncompiled
 def cholesky(a: Any, *, upper: bool = False, algo: Algo | str = "auto", engine: str | None = None) -> Any:
-    """Return the lower triangular L with a = L @ L.T, or with `upper` its transpose.
+    """Return the lower triangular L with a = L @ L.conj().T, or with `upper` that conjugate transpose.
 
     Args:
-        a: A float32 or float64 matrix, or a batch. Only the triangle that is returned is used.
+        a: A float32, float64 or complex matrix, or a batch. Only the triangle that is returned is used.
         algo, engine: As for `matmul`. Under "auto" with no engine, the framework takes what would not be faster.
 
     Raises:
@@ -62,7 +64,7 @@ def solve_triangular(
     unit = checks.flag(unit_diagonal, "unit_diagonal")
 
     def substitute(method: Method, a: Any, b: Any) -> Any:
-        solver = method.blocked("triangular", b.shape[-1]) or method.routines
+        solver = method.substituting()
         return solver.solve_triangular(a.swapaxes(-1, -2) if trans else a, b, lower != trans, unit)
 
     with _checked("solve_triangular", algo, engine, a=a, b=b) as (method, (a, b)):
@@ -79,8 +81,8 @@ def solve(a: Any, b: Any, *, assume_a: str = "gen", algo: Algo | str = "auto", e
     converge, it is factorised again in float64.
 
     Args:
-        a, b: Both float32 or both float64, with the shapes that `numpy.linalg.solve` takes.
-        assume_a: "gen" for LU with partial pivoting, or "pos" for Cholesky, if `a` is symmetric positive definite.
+        a, b: Of one dtype that `cholesky` takes, with the shapes that `numpy.linalg.solve` takes.
+        assume_a: "gen" for LU with partial pivoting, or "pos" for Cholesky, if `a` is Hermitian positive definite.
             Its lower triangle is then used, and the upper one must agree with that to within rounding.
         algo, engine: As for `cholesky`. For float64, a scheme for float32 names that of the first factorisation.
 
@@ -117,13 +119,11 @@ def _checked(function: str, algo: str, engine: str | None, **arrays: Any) -> Ite
 
 
 def _check_matrix(function: str, a: Geometry, algo: Algo) -> None:
-    if a.dtype not in (FLOAT32, FLOAT64):
-        way_out = "Use its framework's own solver." if a.dtype.kind == "c" else "Cast it to one of those."
-        raise ApeTypeError(f"{function} takes float32 and float64, but `a` is {a.dtype}. {way_out}")
+    require_blas_type(function, a.dtype)
     if len(a.shape) < 2 or a.shape[-1] != a.shape[-2]:
         raise ApeValueError(f"`a` must be a square matrix, or a batch of them, but has shape {a.shape}.")
-    choices: tuple[Algo, ...] = FLOAT32_ALGOS if a.dtype == FLOAT32 else FLOAT64_ALGOS
-    if function == "solve":  # which may factorise float64 in float32
+    choices = float_algos(a.dtype in DOUBLES)
+    if function == "solve" and a.dtype == FLOAT64:  # which may be factorised in float32
         choices += FLOAT32_ALGOS
     if algo not in choices:
         raise ApeValueError(f"`algo` '{algo}' is not for {a.dtype}. Choose from {', '.join(dict.fromkeys(choices))}.")

@@ -9,15 +9,11 @@ from ape.costs import solvers
 from ape.cuda.runtime import device
 from ape.dispatch import gain
 from ape.errors import ApeMemoryError, DeviceError, UnavailableError
-from ape.formats import FLOAT64
+from ape.formats import DOUBLES, FLOAT64
 from ape.linalg.blocked import Blocked
 from ape.linalg.refinement import refined
 from ape.linalg.routines import Routines
 from ape.linalg.widening import Widening, without_tf32
-
-
-def leaves_for(matrix: Geometry) -> solvers.Leaves:
-    return solvers.ON_THE_HOST if matrix.device == HOST else solvers.ON_A_GPU
 
 
 def refines(matrix: Geometry, algo: Algo | None) -> bool:
@@ -46,11 +42,18 @@ class Method:
                 return None
         except (ApeMemoryError, DeviceError, UnavailableError):
             return None
-        return Blocked(self.routines, leaves_for(self.matrix), algo, self.engine)
+        return Blocked(self.routines, self.matrix.device, algo, self.engine)
+
+    def substituting(self) -> Blocked | Routines:
+        """Return what solves with a triangle. On a GPU, `trsm` itself leaves to cuBLAS what would not pay."""
+        stays_on_the_host = self.matrix.device == HOST and self.algo in AUTOMATIC and not self.engine
+        if len(self.matrix.shape) > 2 or self.algo is Algo.NATIVE or stays_on_the_host:
+            return self.routines
+        return Blocked(self.routines, self.matrix.device, self.algo, self.engine)
 
     def _would_widen(self) -> bool:
-        """Whether the framework would substitute in float64, which ape's own FP32 kernels have no need of."""
-        return self.matrix.dtype != FLOAT64 and isinstance(self.routines, Widening)
+        """Whether the framework would substitute in float64, which ape's own `trsm` has no need of."""
+        return self.matrix.dtype not in DOUBLES and isinstance(self.routines, Widening)
 
     def for_each(self, columns: int) -> "Method | None":
         """Return the method for one matrix of a batch, if solving them in turn is faster than widening them all."""

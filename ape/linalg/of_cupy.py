@@ -38,9 +38,9 @@ class CuPy(Routines):
         flips = a.ndim == 2 and abs(a.strides[0]) > abs(a.strides[1])  # or CuPy would transpose a copy
         return cupyx.scipy.linalg.solve_triangular(a.T if flips else a, b, int(flips), lower != flips, unit)
 
-    def lu(self, panel: Any) -> tuple[Any, list[int]]:
+    def lu(self, a: Any) -> tuple[Any, list[int]]:
         with _lock, warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # of a zero pivot
-            factors, pivots = cupyx.scipy.linalg.lu_factor(panel, check_finite=False)
+            factors, pivots = cupyx.scipy.linalg.lu_factor(a, check_finite=False)
         if not factors.diagonal().all():
             raise singular()
         return factors, pivots.tolist()

@@ -23,8 +23,8 @@ class NumPy(Routines):
             x[at] = scipy.linalg.solve_triangular(a[at], b[at], lower=lower, unit_diagonal=unit, check_finite=False)
         return x
 
-    def lu(self, panel: Any) -> tuple[Any, list[int]]:
-        factors, pivots, info = scipy.linalg.get_lapack_funcs("getrf", [panel])(panel)
+    def lu(self, a: Any) -> tuple[Any, list[int]]:
+        factors, pivots, info = scipy.linalg.get_lapack_funcs("getrf", [a])(a)
         if info:
             raise singular()
         return factors, pivots.tolist()

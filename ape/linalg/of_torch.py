@@ -1,29 +1,11 @@
 """LAPACK, cuSOLVER and cuBLAS, through PyTorch."""
 
-import contextlib
-import threading
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from ape.linalg.routines import Routines, indefinite, singular
-
-_lock = threading.Lock()
-
-
-@contextlib.contextmanager
-def _cusolver() -> Iterator[None]:
-    """Prefer cuSOLVER, in the whole process. PyTorch would send a tall panel to MAGMA, which is far slower."""
-    choose = torch.backends.cuda.preferred_linalg_library
-    with _lock, warnings.catch_warnings(action="ignore", category=UserWarning):  # "the setting is experimental"
-        before = choose()
-        choose("cusolver")
-        try:
-            yield
-        finally:
-            choose(before)
 
 
 class Torch(Routines):
@@ -46,9 +28,8 @@ class Torch(Routines):
     def solve_triangular(self, a: Any, b: Any, lower: bool, unit: bool) -> Any:
         return torch.linalg.solve_triangular(a, b, upper=not lower, unitriangular=unit)
 
-    def lu(self, panel: Any) -> tuple[Any, list[int]]:
-        with _cusolver() if panel.is_cuda else contextlib.nullcontext():
-            factors, pivots, info = torch.linalg.lu_factor_ex(panel)
+    def lu(self, a: Any) -> tuple[Any, list[int]]:
+        factors, pivots, info = torch.linalg.lu_factor_ex(a)
         if info:
             raise singular()
         return factors, (pivots - 1).tolist()

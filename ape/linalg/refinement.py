@@ -24,7 +24,7 @@ def _blocks(blocked: Blocked, a: Any, is_positive: bool) -> Blocks:
     """Return the matrix that is solved for. If it is positive definite, that is the lower triangle and its mirror."""
     if not is_positive:
         return [(slice(None), slice(None), a)]
-    blocks, tril, side = [], blocked.routines.library.tril, blocked.leaves.cholesky
+    blocks, tril, side = [], blocked.routines.library.tril, blocked.leaf
     for start in range(0, len(a), side):
         rows, before = slice(start, start + side), slice(start)
         blocks.append((rows, rows, tril(a[rows, rows]) + tril(a[rows, rows], -1).T))
@@ -51,7 +51,7 @@ def refined(blocked: Blocked, a: Any, b: Any, is_positive: bool) -> Any:
     single = routines.copy(a, library.float32)
     matrix, magnitudes = _blocks(blocked, a, is_positive), _blocks(blocked, abs(single), is_positive)
     try:
-        solve = blocked.solver(single, is_positive, may_overwrite=True)
+        solve = blocked.solver(single, is_positive)
     except ApeLinAlgError:
         return None
     x, errors, tolerance = in_float32(solve, b), [1.0], max(math.sqrt(len(a)), 4) * _ROUNDOFF

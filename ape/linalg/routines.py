@@ -30,7 +30,7 @@ class Routines(ABC):
         """Return the x with a @ x = b. It need not check the diagonal for zeros."""
 
     @abstractmethod
-    def lu(self, panel: Any) -> tuple[Any, list[int]]:
+    def lu(self, a: Any) -> tuple[Any, list[int]]:
         """Return both factors in one matrix, and the row that each row was exchanged with, counted from 0."""
 
     @abstractmethod
@@ -43,7 +43,7 @@ class Routines(ABC):
     def solve_positive(self, a: Any, b: Any) -> Any:
         factor = self.cholesky(a)
         y = self.solve_triangular(factor, b, lower=True, unit=False)
-        return self.solve_triangular(factor.swapaxes(-1, -2), y, lower=False, unit=False)
+        return self.solve_triangular(factor.swapaxes(-1, -2).conj(), y, lower=False, unit=False)
 
     def copy(self, x: Any, dtype: Any = None, by_columns: bool = False) -> Any:
         result = self.empty(x, dtype, by_columns)

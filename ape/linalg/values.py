@@ -44,15 +44,15 @@ def require_finite(library: Any, a: Any, lower: bool | None = None) -> None:
 
 
 def require_symmetric(library: Any, a: Any) -> None:
-    """Raise unless each a[i, j] is within rounding of a[j, i], for a finite `a` that should be positive definite.
+    """Raise unless each a[i, j] is within rounding of a[j, i]'s conjugate, for a finite `a` that should be definite.
 
     The unit is sqrt(a[i, i] a[j, j]). It bounds the terms of such an entry, and scales as its row and its column do.
     Half the digits must agree, since `a` may be a difference of far larger terms, as a posterior covariance is.
     """
     tolerance = math.sqrt(library.finfo(a.dtype).eps)
-    diagonal = a.diagonal(0, -2, -1)
+    diagonal = a.diagonal(0, -2, -1).real
     for start, end in _strips(a):
-        rows, mirrored = a[..., start:end, :end], a[..., :end, start:end].swapaxes(-1, -2)
+        rows, mirrored = a[..., start:end, :end], a[..., :end, start:end].swapaxes(-1, -2).conj()
         if _all(rows == mirrored).all():
             continue
         if not (diagonal > 0).all():
@@ -61,6 +61,7 @@ def require_symmetric(library: Any, a: Any) -> None:
         gaps /= roots[..., None, :end]
         if (gap := float((library.amax(gaps, -1) / roots[..., start:end]).max())) > tolerance:
             raise ApeLinAlgError(
-                f"`a` is not symmetric: some a[i, j] and a[j, i] differ by {gap:.2g} of sqrt(a[i, i] a[j, j]), and "
-                f"rounding explains {tolerance:.2g}. Use assume_a='gen', or pass the mean of `a` and its transpose."
+                f"`a` is not symmetric, or Hermitian: some a[i, j] and conj(a[j, i]) differ by {gap:.2g} of "
+                f"sqrt(a[i, i] a[j, j]), and rounding explains {tolerance:.2g}. Use assume_a='gen', or pass the mean "
+                "of `a` and its conjugate transpose."
             )

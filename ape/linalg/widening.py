@@ -28,9 +28,9 @@ class Widening(Routines):
     def cholesky(self, a: Any) -> Any:
         return self._in_float64(self.own.cholesky, a) if FORCED_TF32 else self.own.cholesky(a)
 
-    def lu(self, panel: Any) -> tuple[Any, list[int]]:
-        factors, pivots = self.own.lu(self._cast(panel, self.library.float64) if FORCED_TF32 else panel)
-        return self._cast(factors, panel.dtype), pivots
+    def lu(self, a: Any) -> tuple[Any, list[int]]:
+        factors, pivots = self.own.lu(self._widened(a) if FORCED_TF32 else a)
+        return self._cast(factors, a.dtype), pivots
 
     def solve_triangular(self, a: Any, b: Any, lower: bool, unit: bool) -> Any:
         return self._solution(partial(self.own.solve_triangular, lower=lower, unit=unit), a, b)
@@ -43,7 +43,10 @@ class Widening(Routines):
         return self._in_float64(solve, a, b) if is_exposed else solve(a, b)
 
     def _in_float64(self, routine: Callable[..., Any], *arrays: Any) -> Any:
-        return self._cast(routine(*(self._cast(x, self.library.float64) for x in arrays)), arrays[0].dtype)
+        return self._cast(routine(*map(self._widened, arrays)), arrays[0].dtype)
+
+    def _widened(self, x: Any) -> Any:
+        return self._cast(x, self.library.promote_types(x.dtype, self.library.float64))
 
     def _cast(self, x: Any, dtype: Any) -> Any:
         return x if x.dtype == dtype else self.copy(x, dtype)

@@ -35,9 +35,8 @@ def plan_by_pointers(one: Product, count: int, limit: int, card: Card) -> Plan:
             estimates += [part.estimate] * turns
             done += turns * matrices
     program = Program(tuple(steps), max(x.workspace for x in plans))
-    return replace(
-        plans[0], problem=pointers.of_copies(one, count), program=program, estimate=Estimate.total(estimates)
-    )
+    whole, entries = pointers.of_copies(one, count), plans[0].entries // size * count
+    return replace(plans[0], problem=whole, program=program, estimate=Estimate.total(estimates), entries=entries)
 
 
 def _of_a_part(one: Product, count: int, limit: int, card: Card) -> Plan:

@@ -5,9 +5,10 @@ import itertools
 from ape.algos import FLOAT32_ALGOS, FLOAT64_ALGOS, Algo, Recipe
 from ape.algos.recipes import recipe_for
 from ape.algos.residues import residue_recipe
-from ape.cuda.lower import attention, passes, substitution
+from ape.cuda.lower import attention, passes
 from ape.cuda.lower.arguments import with_epilogue
 from ape.cuda.lower.convolution import direct, emulated
+from ape.cuda.lower.level3 import triangles
 from ape.cuda.lower.main_loops import MainLoops
 from ape.cuda.lower.product import complexes, dots, floats, integers, pointers, residues, scaled_sum
 from ape.cuda.runtime import Kernel
@@ -18,7 +19,7 @@ _SHORT_K, _LONG_K = 1, 2**30  # a long sum takes one more modulus
 
 
 def of_products(engine: MainLoops, algo: Algo) -> list[Kernel]:
-    """Return the kernels of products, convolutions and solvers, for every type but the 16-bit floats."""
+    """Return the kernels of products, convolutions and the rest of BLAS, for every type but the 16-bit floats."""
     kernels = [EMPTY, pointers.KERNEL, *passes.KERNELS, *engine.integer_kernels(), *integers.KERNELS]
     if algo in FLOAT32_ALGOS:
         kernels += _of_singles(engine, algo)
@@ -29,7 +30,8 @@ def of_products(engine: MainLoops, algo: Algo) -> list[Kernel]:
 
 def _of_singles(engine: MainLoops, algo: Algo) -> list[Kernel]:
     recipe, plain = recipe_for(algo, FLOAT32), dots.kernels(FLOAT32, FLOAT32)
-    others = [passes.APPLY_EPILOGUE, scaled_sum.MIRROR, *direct.KERNELS, *complexes.KERNELS, substitution.KERNEL]
+    others = [passes.APPLY_EPILOGUE, scaled_sum.MIRROR, *direct.KERNELS, *complexes.KERNELS]
+    others += *triangles.kernels(FLOAT32), *triangles.kernels(COMPLEX64)
     others += [dots.wide_kernel(COMPLEX64), *(scaled_sum.kernel(COMPLEX64, mirrors) for mirrors in (False, True))]
     if isinstance(recipe, Recipe):
         plain += floats.kernels(recipe, engine)
@@ -42,6 +44,7 @@ def _of_doubles(engine: MainLoops, algo: Algo) -> list[Kernel]:
     for dtype in DOUBLES:
         is_complex = dtype.kind == "c"
         kernels += [passes.copy_kernel(dtype), dots.wide_kernel(dtype), scaled_sum.kernel(dtype, mirrors=True)]
+        kernels += triangles.kernels(dtype)
         if is_complex:
             kernels.append(scaled_sum.kernel(dtype, mirrors=False))
         for k in () if algo is Algo.NATIVE else (_SHORT_K, _LONG_K):

@@ -32,9 +32,19 @@ class LimitTooLowError(ApeMemoryError):
         super().__init__(message)
         self.needed = needed
 
+    @classmethod
+    def of(cls, cause: str, needed: int, limit: int) -> "LimitTooLowError":
+        return cls(f"{cause} {needed} bytes of workspace, and the limit is {limit}. {_WAY_OUT}", needed)
+
 
 class _TooManyPanelsError(LimitTooLowError):
     """No smaller panel can mend this one."""
+
+
+def require_few(count: int, limit: int, most: int = _MANY_PANELS) -> None:
+    if count > most:
+        cause = f"A workspace limit of {limit} bytes would cut this call into {count} small panels"
+        raise _TooManyPanelsError(f"{cause}, and the most is {_MANY_PANELS}. {_WAY_OUT}", limit + 1)
 
 
 class Fitted(NamedTuple):
@@ -108,9 +118,7 @@ class _Cutter:
         return Fitted(Program((first.program, adding), workspace), self._few(first.panels + second.panels), UNKNOWN)
 
     def _few(self, count: int) -> int:
-        if count > self.most:
-            cause = f"A workspace limit of {self.limit} bytes would cut this call into {count} small panels"
-            raise _TooManyPanelsError(f"{cause}, and the most is {_MANY_PANELS}. {_WAY_OUT}", self.limit + 1)
+        require_few(count, self.limit, self.most)
         return count
 
     def _in_panels(self, problem: Problem) -> Fitted:
@@ -123,8 +131,9 @@ class _Cutter:
                     if (needed := fitted.program.workspace) <= self.limit:
                         return fitted
                 if first.out.size == 1:
-                    cause = f"With k = {problem.k}, even the smallest panel needs {needed} bytes of workspace"
-                    raise LimitTooLowError(f"{cause}, and the limit is {self.limit}. {_WAY_OUT}", needed)
+                    raise LimitTooLowError.of(
+                        f"With k = {problem.k}, even the smallest panel needs", needed, self.limit
+                    )
             shape = _halved(shape, problem.dtype in DOUBLES)
 
     def _of_shape(self, problem: Problem, shape: Shape) -> Fitted:
@@ -138,7 +147,7 @@ class _Cutter:
                 used.append(self.build(part))
                 return [moved(used[-1].program, **offsets)]
             found: list[Step] = []
-            for run in _below_the_diagonal(runs, origin, shape) if problem.symmetric else runs[len(origin)]:
+            for run in _below_the_diagonal(runs, origin, shape) if problem.owes_a_triangle else runs[len(origin)]:
                 inner = steps((*origin, run[0]))
                 found += [Repeat(len(run), _advances(problem, origin, run, shape), tuple(inner))] if run[1:] else inner
             return found

@@ -4,21 +4,19 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from ape.algos import FP32F, Algo
+from ape.algos import FP32F
 from ape.arrays import HOST
 from ape.costs import Card, Estimate
 from ape.costs import attention as attention_costs
 from ape.cuda.lower import attention as attention_lowering
-from ape.cuda.lower import substitution
 from ape.cuda.lower.main_loops import UNKNOWN, Draft
 from ape.cuda.lower.product import scaled_sum
-from ape.cuda.runtime import Program, Step, device, rebound
+from ape.cuda.runtime import Program, Step, cublas, device, rebound
 from ape.cuda.runtime.program import ONE, ZERO
 from ape.errors import ApeValueError
-from ape.planner import staging, tuning
+from ape.planner import level3, staging, tuning
 from ape.planner.attention import why_composed
 from ape.planner.choice import (
-    CUBLAS,
     HOPPER,
     Choice,
     OnAGpu,
@@ -28,10 +26,9 @@ from ape.planner.choice import (
     require_a_gpu_engine,
 )
 from ape.planner.panels import LimitTooLowError, within_limit
-from ape.problem import Attention, Operation, Problem, Substitution
+from ape.problem import Attention, Operation, Problem, Routine
 from ape.reference import engine as reference
 
-_LOW_WORKSPACE = 128 << 20
 _MAX_K = 2**36  # only a broadcast is likely to be longer, and its sum would run for hours
 
 
@@ -45,6 +42,7 @@ class Plan:
     program: Program | None  # None if the result is empty, or for attention that is composed of other calls
     panels: int = 1
     estimate: Estimate = UNKNOWN  # of that program, which is what routing weighs
+    entries: int = 0  # of its products, as the kernels count those that they redo
 
     @property
     def workspace(self) -> int:
@@ -56,8 +54,8 @@ def plan(problem: Operation, limit: int, card: Card | None = None) -> Plan:
     """Plan an operation within a workspace limit. Unless it is given, the driver describes the arrays' `card`."""
     if isinstance(problem, Attention):
         return _of_attention(problem, limit, card)
-    if isinstance(problem, Substitution):
-        return Plan(problem, limit, CUBLAS.name, Algo.NATIVE, "it is a diagonal block", substitution.program(problem))
+    if isinstance(problem, Routine):
+        return _of_a_routine(problem, limit, card or card_of(problem))
     assert isinstance(problem, Problem)
     if problem.out.size:
         require_short_sums(problem.k)
@@ -70,12 +68,19 @@ def require_short_sums(k: int) -> None:
         raise ApeValueError(f"Each entry would sum k = {k} terms, and the most is {_MAX_K}. Multiply in parts.")
 
 
-def card_of(problem: Problem) -> Card | None:
+def card_of(problem: Operation) -> Card | None:
     """Return the description of the arrays' GPU, if they are on one."""
     if problem.device == HOST:
         return None
     require_a_gpu_engine(problem.engine, problem.device)
     return device.described(problem.device)
+
+
+def _of_a_routine(problem: Routine, limit: int, card: Card | None) -> Plan:
+    if not problem.out.size:
+        return Plan(problem, limit, problem.engine or "", problem.algo, "the result is empty", None)
+    require_short_sums(problem.a.shape[1])
+    return Plan(problem, limit, *level3.way_for(problem, limit, card, partial(plan, card=card)))
 
 
 def _of_attention(problem: Attention, limit: int, card: Card | None) -> Plan:
@@ -89,8 +94,8 @@ def _of_attention(problem: Attention, limit: int, card: Card | None) -> Plan:
 
 def _of_sums(problem: Problem, limit: int, card: Card | None) -> Plan:
     whole, too_large = problem, []
-    if limit < _LOW_WORKSPACE or problem.symmetric:  # whose mirror adds `c`
-        whole = replace(problem, low_workspace=limit < _LOW_WORKSPACE, c=None if problem.symmetric else problem.c)
+    if limit < cublas.LOW_WORKSPACE or problem.symmetric:  # whose mirror adds `c`
+        whole = replace(problem, low_workspace=limit < cublas.LOW_WORKSPACE, c=None if problem.symmetric else problem.c)
     for choice in choices(whole, card):
         try:
             if found := _by_choice(problem, whole, choice, limit):
@@ -113,9 +118,11 @@ def _by_choice(problem: Problem, whole: Problem, choice: Choice, limit: int) -> 
     fitted = within_limit(whole, lower, limit)
     if not choice.still_pays(fitted.estimate):
         return None
-    program = _mirrored(fitted.program, replace(whole, c=problem.c), choice) if problem.symmetric else fitted.program
+    mirrors = problem.symmetric and not problem.is_triangle
+    program = _mirrored(fitted.program, replace(whole, c=problem.c), choice) if mirrors else fitted.program
     reason = choice.reason if problem.k else "k or alpha is 0, so there is nothing to multiply"
-    return Plan(problem, limit, choice.engine, algo, reason, program, fitted.panels, fitted.estimate)
+    entries = problem.out.size * (1 + problem.is_complex)
+    return Plan(problem, limit, choice.engine, algo, reason, program, fitted.panels, fitted.estimate, entries)
 
 
 def _mirrored(triangle: Program, problem: Problem, choice: Choice) -> Program:

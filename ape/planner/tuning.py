@@ -62,7 +62,7 @@ def applied(problem: Problem, card: Card | None) -> Problem:
 def _is_tunable(problem: Problem) -> bool:
     is_free = not (problem.override or problem.batch_invariant or problem.prepared)
     is_plain = problem.matrices == 1 and all(x.dtype == np.float32 for x in (problem.a, problem.b, problem.out))
-    is_plain = is_plain and problem.kind == "product" and not problem.symmetric
+    is_plain = is_plain and problem.kind == "product" and not problem.owes_a_triangle
     on_hopper = problem.engine in (None, "hopper")
     return problem.algo is Algo.AUTO and on_hopper and is_free and is_plain
 

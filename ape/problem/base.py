@@ -47,6 +47,7 @@ class Operation(ABC):
     algo: Algo
     engine: str | None
     counts_host = False  # whether the host's time counts, as it does not in a graph's replays
+    always_reads_c = False  # even if beta is 0
     exact_bits = 0  # bits that hold any entry, if an integer result might overflow and must not; else 0
 
     @property
@@ -87,11 +88,14 @@ class Problem(Operation):
     amplifies: bool = False  # |alpha| > 1, which would magnify an underflow inside a plain FP32 sum
     attenuates: bool = False  # |alpha| < 1, which could make an operand underflow if it were applied to that
     rotates: bool = False  # whether alpha has an imaginary part. The two above then go by its larger part.
+    has_real_beta: bool = False  # whether that is known of a complex product
     exact_bits: int = 0
     batch_invariant: bool = False
     prepared: Pieces | None = None
     epilogue: Epilogue | None = None  # with one, `c` is the residual, and an integer result saturates
+    turns_back: bool = False  # whether the conjugate of alpha is meant
     symmetric: bool = False  # whether b is a's transpose. Engines then owe only the lower triangle, and take no `c`.
+    is_triangle: bool = False  # whether the caller too wants no more than that triangle, for any b
     conjugates: tuple[bool, bool] = (False, False)  # whether a, and b, is read as its conjugate. A real one never is.
 
     @property
@@ -140,6 +144,10 @@ class Problem(Operation):
 
     def may_be_out(self, name: str) -> bool:
         return name in ADDENDS and not self.symmetric
+
+    @property
+    def owes_a_triangle(self) -> bool:
+        return self.symmetric or self.is_triangle
 
     @property
     def is_exact(self) -> bool:

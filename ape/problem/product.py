@@ -54,4 +54,6 @@ class Product(Problem):
         *batch, m, n = shape
         a, b = self.a._replace(shape=(*batch, m, self.k)), self.b._replace(shape=(*batch, self.k, n))
         cut, prepared = self.mapped(lambda x: x._replace(shape=shape)), self.prepared if n == self.n else None
-        return replace(cut, a=a, b=b, whole_n=self.whole_n or self.n, prepared=prepared, symmetric=False)
+        return replace(
+            cut, a=a, b=b, whole_n=self.whole_n or self.n, prepared=prepared, symmetric=False, is_triangle=False
+        )

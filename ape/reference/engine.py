@@ -43,7 +43,10 @@ class _Matrices:
         a, b = map(_values, (problem.a, problem.b), (operands.a, operands.b), problem.conjugates)
         out = problem.out.at(operands.out)
         addends = {name: x.at(getattr(operands, name)) for name in ADDENDS if (x := getattr(problem, name))}
-        finish = Finish(out, *operands.scalars(problem.is_exact), epilogue=problem.epilogue, **addends)
+        alpha, beta = operands.scalars(problem.is_exact)
+        finish = Finish(
+            out, alpha.conjugate() if problem.turns_back else alpha, beta, epilogue=problem.epilogue, **addends
+        )
         reuses_b = problem.prepared == (NAME, self.split)
         if not any(b.strides[:-2]) and not isinstance(problem, Sliding):
             b = b[(0,) * (b.ndim - 2)]  # split once for the whole batch

@@ -1,18 +1,16 @@
-"""The interposer, which stands in front of cuBLAS. Its sources are in native/interposer/."""
+"""Preloading the interposer, and reading its counts. Its sources are in native/interposer/."""
 
-import contextlib
 import ctypes
 import operator
 import os
 import sys
-from collections.abc import Callable, Iterator
-from functools import cache
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from ape.algos import Algo
-from ape.errors import UnavailableError
+from ape.dispatch import interposition
 from ape.native import build, library
 from ape.routing import verdict
 
@@ -33,7 +31,6 @@ _NUMBERS = ("calls", "nanoseconds", "vendors_nanoseconds", "entries", "redone")
 _ROW = np.dtype([*((name, "i8") for name in _NUMBERS), ("flops", "f8")])
 _ENTRY = np.dtype([("operation", "S16"), ("rows", _ROW, (len(_LETTERS), len(REASONS)))])
 
-_attached: list[ctypes.CDLL] = []
 _before: dict[int, bytes] = {}  # the counts at the last reset, by process, since a forked one starts with none
 
 
@@ -69,50 +66,8 @@ def _first(item: str, variable: str) -> str:
     return ":".join([item, *(x for x in os.environ.get(variable, "").split(":") if x not in (item, ""))])
 
 
-@cache
-def _depth() -> Callable[[], Any]:
-    function = library.loaded().ape_depth
-    function.restype = ctypes.POINTER(ctypes.c_int)
-    return function
-
-
-def _attach() -> ctypes.CDLL:
-    library.loaded()
-    try:
-        interposer = ctypes.CDLL(str(build.INTERPOSER), os.RTLD_GLOBAL)
-    except OSError as error:
-        raise UnavailableError(f"ape's interposer cannot be loaded ({error}): install ape again") from None
-    interposer.ape_attach.restype, interposer.ape_counts.restype = ctypes.c_bool, ctypes.c_void_p
-    if interposer.ape_attach():
-        # cuBLAS now comes first for all that loads later, and PyTorch would load cuSOLVER with no sign to us.
-        with contextlib.suppress(ImportError, RuntimeError, OSError):
-            from cuda.pathfinder import load_nvidia_dynamic_lib
-
-            load_nvidia_dynamic_lib("cusolver")
-    return interposer
-
-
-def route(algo: Algo | None) -> None:
-    """Turn the interposer on with this `algo`, or off. The first time, attach it to this process."""
-    if algo and not _attached and build.IS_SUPPORTED:
-        _attached.append(_attach())
-    for interposer in _attached:
-        interposer.ape_route(algo and algo.value.encode())
-
-
-@contextlib.contextmanager
-def paused() -> Iterator[None]:
-    """Let this thread's calls of cuBLAS pass, unjudged and uncounted."""
-    depth = _depth()().contents if _attached else ctypes.c_int()
-    depth.value += 1
-    try:
-        yield
-    finally:
-        depth.value -= 1
-
-
 def _own() -> bytes:
-    address = _attached and _attached[0].ape_counts(ctypes.byref(size := ctypes.c_size_t()))
+    address = interposition.ATTACHED and interposition.ATTACHED[0].ape_counts(ctypes.byref(size := ctypes.c_size_t()))
     return ctypes.string_at(address, size.value) if address else b""
 
 
@@ -120,7 +75,7 @@ def reset() -> None:
     """Count from here on, and give planning its first allowance again."""
     _before.clear()
     _before[os.getpid()] = _own()
-    if _attached:
+    if interposition.ATTACHED:
         library.loaded().ape_renew_allowance()
 
 

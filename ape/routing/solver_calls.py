@@ -1,4 +1,4 @@
-"""The verdict on a framework's call of a solver, and running it."""
+"""The verdict on a framework's Cholesky or float64 system, and running it. The interposer serves all other solvers."""
 
 import math
 from collections.abc import Callable
@@ -6,20 +6,20 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from ape.algos import AUTOMATIC, FLOAT32_ALGOS, FLOAT64_ALGOS, Algo
-from ape.arrays import HOST, Geometry, View, view_of
+from ape.arrays import HOST, Geometry, View
 from ape.costs import host, solvers
-from ape.dispatch import gain, settings
+from ape.dispatch import gain, interposition, settings
 from ape.dispatch.cache import CACHE
 from ape.dispatch.execute import framework_context, on_device
 from ape.errors import ApeLinAlgError, ApeMemoryError, ApeTypeError, ApeValueError
 from ape.formats import FLOAT32, FLOAT64
-from ape.linalg import diagonal, method, values
+from ape.linalg import method, values
 from ape.linalg.blocked import Blocked
 from ape.linalg.refinement import refined
 from ape.linalg.routines import THREAD, routines_of, unrouted
 from ape.linalg.widening import without_tf32
 from ape.problem import Shape
-from ape.routing import interposer, switch, tally, verdict
+from ape.routing import switch, tally, verdict
 
 _LEAST_ROWS = min(solvers.OPERATIONS.values())
 
@@ -28,35 +28,10 @@ class SolverCall(NamedTuple):
     name: str  # in the report
     operation: str  # one of `solvers.OPERATIONS`
     columns: int = 0
-    times: int = 1
-    may_round: bool = False  # whether a flag allows the framework TF32 here
     may_wait: bool = True  # whether the framework's own call waits for the GPU too
 
     def flops(self, shape: Shape) -> int:
-        return self.times * math.prod(shape[:-2]) * solvers.flops(self.operation, shape[-1], self.columns)
-
-
-class _Checked(Blocked):
-    """The blocked solvers for a framework's own matrix, which give no finite answer unless that is finite."""
-
-    def factorise(self, a: Any, factor: Any) -> None:
-        values.require_finite(self.routines.library, a, lower=True)
-        super().factorise(a, factor)
-
-    def lu(self, a: Any) -> list[int]:
-        if values.is_finite(self.routines.library, a):
-            return super().lu(a)
-        a[...] = math.nan
-        return list(range(len(a)))
-
-    def solve_triangular(self, a: Any, b: Any, lower: bool, unit: bool, by_columns: bool = False) -> Any:
-        """The host does not wait. ape's own kernels lose only an infinite pivot, but a vendor's may skip zeros too."""
-        x, library = super().solve_triangular(a, b, lower, unit, by_columns), self.routines.library
-        if not diagonal.takes(view_of(x, "x").geometry):
-            x[...] = library.where(values.finite_matrices(library, a, lower, unit), x, math.nan)
-        elif not unit:
-            x[0] = library.where(library.isfinite(a.diagonal()).all(), x[0], math.nan)
-        return x
+        return math.prod(shape[:-2]) * solvers.flops(self.operation, shape[-1], self.columns)
 
 
 def is_on() -> bool:
@@ -80,7 +55,6 @@ def attempt(
     a: View,
     run: Callable[[Blocked], Any],
     composite: Callable[[], Any] | None = None,
-    kind: type[Blocked] = _Checked,
 ) -> Any:
     """Count the call, and return its result, or None if it is left. A failure is left too, for its own error.
 
@@ -95,9 +69,9 @@ def attempt(
         reason = verdict.CAPTURED
     if not reason:
         routines = without_tf32(routines_of(a.framework.library.__name__), matrix.device)
-        blocked = kind(routines, method.leaves_for(matrix), algo, None)
+        blocked = Blocked(routines, matrix.device, algo, None)
         try:
-            with framework_context(a.framework, a), unrouted(), interposer.paused():
+            with framework_context(a.framework, a), unrouted(), interposition.paused():
                 result = run(blocked)
             verdict.PLANNING.credit += estimate.saves
             if result is None:  # the program's next matrix of this size is likely to be as hard
@@ -118,19 +92,24 @@ def attempt(
     return result
 
 
+def factorise(blocked: Blocked, a: Any, factor: Any) -> None:
+    """Write Cholesky's factor. A matrix that is not finite fails here, since the blocks could hide that."""
+    values.require_finite(blocked.routines.library, a, lower=True)
+    blocked.factorise(a, factor)
+
+
 def attempt_solve(a: View, b: Any, composite: Callable[[], Any] | None = None) -> Any:
-    """Attempt a general system, with a vector or a matrix of right-hand sides. The solution is column-major."""
+    """Attempt to refine a float64 system, for a vector or a matrix `b`. The solution is column-major."""
+    if not method.refines(a.geometry, switch.algo):
+        return None
     sides = b[:, None] if b.ndim == 1 else b
-    refines = method.refines(a.geometry, switch.algo)
 
     def run(blocked: Blocked) -> Any:
-        if not values.is_finite(blocked.routines.library, a.array):
-            x = sides * math.nan
-        else:
-            x = refined(blocked, a.array, sides, False) if refines else blocked.solver(a.array, False)(sides)
+        is_finite = values.is_finite(blocked.routines.library, a.array)
+        x = refined(blocked, a.array, sides, False) if is_finite else sides * math.nan
         return x if x is None else blocked.routines.copy(x[:, 0] if b.ndim == 1 else x, by_columns=b.ndim > 1)
 
-    return attempt(SolverCall("solve", "refined lu" if refines else "lu", sides.shape[-1]), a, run, composite, Blocked)
+    return attempt(SolverCall("solve", "refined lu", sides.shape[-1]), a, run, composite)
 
 
 def _is_captured(a: View) -> bool:
@@ -147,12 +126,10 @@ def _refusal(call: SolverCall, matrix: Geometry, algo: Algo) -> str | None:
         return verdict.BATCHED
     if algo in AUTOMATIC and matrix.device == HOST:
         return verdict.ON_THE_CPU
-    if algo in AUTOMATIC and (call.operation == "lu" or not call.may_wait):  # cuSOLVER's LU is then faster than ours
+    if algo in AUTOMATIC and not call.may_wait:
         return verdict.INTERPOSED
     if algo in AUTOMATIC and not solvers.is_large_enough(call.operation, matrix.dtype, matrix.shape[0], call.columns):
         return verdict.NO_GAIN
-    if algo in AUTOMATIC and call.may_round and matrix.dtype == FLOAT32:
-        return verdict.TF32_ALLOWED
     return None if matrix.size else verdict.TOO_SMALL
 
 

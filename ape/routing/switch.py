@@ -11,14 +11,14 @@ import warnings
 from types import ModuleType
 
 from ape.algos import Algo, parse_algo
+from ape.dispatch import interposition
 from ape.errors import UnavailableError
-from ape.routing import interposer, report
+from ape.routing import report
 from ape.routing.startup.ape_import_hook import ImportHook
 
 _ADAPTERS = {  # by the module that each adapts
     "torch": "ape.routing.aten",
     "cupy": "ape.routing.cupy",
-    "cupyx.scipy.linalg": "ape.routing.cupy.triangular",
     "jax": "ape.routing.jax.lowering",
 }
 
@@ -44,7 +44,7 @@ def _turn_on(wanted: Algo) -> None:
             sys.meta_path.insert(0, _IMPORT_HOOK)
         algo = wanted
         try:
-            interposer.route(wanted)
+            interposition.route(wanted)
         except UnavailableError as error:
             warnings.warn(f"{error}. Products stay with cuBLAS.", RuntimeWarning, stacklevel=3)
     for framework in _ADAPTERS:
@@ -57,7 +57,7 @@ def disable() -> None:
     global algo
     with _lock:
         algo = None
-        interposer.route(None)
+        interposition.route(None)
         if _IMPORT_HOOK in sys.meta_path:
             sys.meta_path.remove(_IMPORT_HOOK)
         for name in _ADAPTERS.values():

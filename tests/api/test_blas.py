@@ -1,184 +1,93 @@
-"""`apeGemmFP32` and `apeGemmFP64` follow the reference BLAS's rules."""
+"""The arguments of `ape.blas`. tests/conformance has its results."""
+
+import inspect
+import re
 
 import numpy as np
 import pytest
+import scipy.linalg.blas
 
 import ape
-from tests.support import data
-from tests.support.contract import assert_contract, assert_same_bits, exact, magnitude
+from ape import blas
 from tests.support.errors import refused
-from tests.support.targets import ALGOS, CUBLAS, NUMPY, on, on_every_engine, under
+from tests.support.kits import CUPY, NUMPY_KIT, TORCH_CPU, TORCH_CUDA, using
+from tests.support.level3 import normal
 
-both_precisions = pytest.mark.parametrize(
-    ("gemm", "dtype"), [(ape.apeGemmFP32, np.float32), (ape.apeGemmFP64, np.float64)], ids=["fp32", "fp64"]
-)
-
-
-def buffer_of(x, leading):
-    """The shortest flat buffer that holds `x` by columns, with NaN in the gaps."""
-    columns = np.full((x.shape[1], leading), np.nan, x.dtype)
-    columns[:, : len(x)] = x.T
-    return columns.ravel()[: columns.size - leading + len(x)]
+A, B = np.eye(3, dtype="f"), np.ones((3, 2), "f")
 
 
-def matrix_in(buffer, shape, leading):
-    return np.lib.stride_tricks.as_strided(buffer, shape, (buffer.itemsize, leading * buffer.itemsize))
+@pytest.mark.parametrize("name", blas.__all__)
+def test_the_arguments_are_scipys(name):
+    theirs = re.findall(r"\w+", getattr(scipy.linalg.blas, f"z{name}").__doc__.partition("(")[2].partition(")")[0])
+    assert list(inspect.signature(getattr(blas, name)).parameters) == [*theirs, "algo", "engine"]
 
 
-def arguments(target=NUMPY, dtype=np.float32, **changes):
-    """A right call with m, n, k = 3, 5, 4 on buffers of ones, and then the changes."""
-    sizes = {"m": 3, "n": 5, "k": 4, "lda": 3, "ldb": 4, "ldc": 3}
-    buffers = {"A": np.ones(12, dtype), "B": np.ones(20, dtype), "C": np.ones(15, dtype)}
-    rest = {"handle": ape.APEHandler(engine=target.engine), "transa": "N", "transb": "N", "alpha": 1, "beta": 1}
-    chosen = {**sizes, **buffers, **rest, **changes}
-    return {name: target.put(x) if isinstance(x, np.ndarray) else x for name, x in chosen.items()}
+@using(NUMPY_KIT, TORCH_CPU, CUPY, TORCH_CUDA)
+@pytest.mark.parametrize("dtype", "fD")
+@pytest.mark.parametrize("operations", [(0, 0), (1, 2), (2, 0)])
+def test_gemm(kit, dtype, operations):
+    a, b, c = (normal(dtype, 5, 5, seed=seed) for seed in range(3))
+    expected = scipy.linalg.blas.get_blas_funcs("gemm", [a])(2, a, b, -1, c, *operations)
+    arrays = [kit.put(x) for x in (a, b, c)]
+    result = blas.gemm(2, *arrays[:2], -1, arrays[2], *operations)
+    assert kit.owns(result)
+    assert blas.gemm(2, *arrays[:2], -1, arrays[2], *operations, overwrite_c=True) is arrays[2]
+    for x in result, arrays[2]:
+        np.testing.assert_allclose(kit.get(x), expected, atol=100 * np.finfo(dtype).eps)
 
 
-@on_every_engine
-@both_precisions
-@pytest.mark.parametrize("operations", ["NN", "NT", "TN", "TT", "nt", "Cc"])
-@pytest.mark.parametrize("gap", [0, 3])
-def test_transposes_and_leading_dimensions(target, gemm, dtype, operations, gap):
-    (m, n, k), rng = (131, 70, 45), np.random.default_rng(0)
-    a, b, c = (rng.standard_normal(shape).astype(dtype) for shape in ((m, k), (k, n), (m, n)))
-    stored = [x if operation in "Nn" else x.T for x, operation in zip((a, b, c), operations + "N", strict=True)]
-    lda, ldb, ldc = (len(x) + gap for x in stored)
-    A, B, C = (target.put(buffer_of(x, len(x) + gap)) for x in stored)
-    assert gemm(ape.APEHandler(engine=target.engine), *operations, m, n, k, 0.1, A, lda, B, ldb, -0.7, C, ldc) is None
-    result = matrix_in(target.get(C), (m, n), ldc)
-    assert_same_bits(target.get(C), buffer_of(result, ldc))
-    if dtype is np.float32:
-        assert_contract(result, a, b, c, alpha=0.1, beta=-0.7)
-    else:
-        assert (np.abs(result - (0.1 * exact(a, b) - 0.7 * c)) <= k * 2.0**-52 * (magnitude(a, b) + np.abs(c))).all()
+@using(NUMPY_KIT, TORCH_CPU, CUPY, TORCH_CUDA)
+@pytest.mark.parametrize("algo", ["auto", "fp32f"])
+def test_without_c_the_other_triangle_is_zero_and_a_repeated_call_is_right(kit, algo):
+    for seed in range(2):
+        a = normal("f", 5, 3, seed=seed)
+        for function in blas.syrk, blas.herk:
+            result = function(1, kit.put(a), beta=5, lower=True, algo=algo)
+            np.testing.assert_allclose(kit.get(result), np.tril(a @ a.T), atol=1e-5)
 
 
-@on_every_engine
-@under(*ALGOS)
-def test_blocks_of_column_major_matrices(target, algo):
-    a, b, c = (np.asfortranarray(data.normal(20, 20, seed=seed)) for seed in range(3))
-    A, B, C = map(target.put, (a, b, c))
-    handle = ape.APEHandler(engine=target.engine)
-    ape.apeGemmFP32(handle, "N", "N", 5, 6, 7, 1, A[1:6, 2:9], 20, B, 20, 1, C[3:8, 4:10], 20, algo)
-    result = target.get(C)
-    assert_contract(result[3:8, 4:10], a[1:6, 2:9], b[:7, :6], c[3:8, 4:10], algo=algo)
-    c[3:8, 4:10] = result[3:8, 4:10]
-    assert_same_bits(result, c)
+def test_empty_matrices():
+    assert blas.trsm(1, A[:0, :0], B[:0]).shape == (0, 2)
+    assert blas.symm(1, A, B[:, :0]).shape == (3, 0)
+    np.testing.assert_array_equal(blas.syrk(1, B[:, :0], 2, A + 1), A + 1 + np.triu(A + 1))
 
 
-@on_every_engine
-@both_precisions
-@pytest.mark.parametrize(
-    ("changes", "expected"),
-    [
-        ({"m": 0}, 1),
-        ({"n": 0}, 1),
-        ({"k": 0}, 1),
-        ({"alpha": 0}, 1),
-        ({"k": 0, "beta": 3}, 3),
-        ({"alpha": 0, "beta": 3}, 3),
-        ({"alpha": 0, "beta": 0}, 0),
-    ],
-    ids=str,
-)
-def test_quick_returns_read_neither_operand(target, gemm, dtype, changes, expected):
-    call = arguments(target, dtype, A=np.full(12, np.nan, dtype), B=np.full(20, np.nan, dtype), **changes)
-    gemm(**call)
-    np.testing.assert_array_equal(target.get(call["C"]), expected)
+def test_an_array_that_cannot_be_written_is_not():
+    b = np.broadcast_to(np.float32(1), (3, 2))
+    np.testing.assert_array_equal(blas.trsm(2, A, b, overwrite_b=True), 2 * B)
 
 
-@on_every_engine
-@both_precisions
-def test_c_is_not_read_when_beta_is_zero(target, gemm, dtype):
-    call = arguments(target, dtype, C=np.full(15, np.nan, dtype), beta=0)
-    gemm(**call)
-    np.testing.assert_array_equal(target.get(call["C"]), 4)
-
-
-@on_every_engine
-@both_precisions
-def test_zeros_are_not_skipped(target, gemm, dtype):
-    call = arguments(target, dtype, A=np.full(12, np.inf, dtype), B=np.zeros(20, dtype))
-    gemm(**call)
-    assert np.isnan(target.get(call["C"])).all()
-
-
-MISTAKES = [
-    ("handle", {"handle": None}, TypeError),
-    ("transa", {"transa": "X"}, ValueError),
-    ("transb", {"transb": 1}, ValueError),
-    ("m", {"m": -1}, ValueError),
-    ("n", {"n": -1}, ValueError),
-    ("k", {"k": -1}, ValueError),
-    ("m", {"m": 3.0}, TypeError),
-    ("k", {"k": True}, TypeError),
-    ("lda", {"lda": 2}, ValueError),
-    ("lda", {"transa": "T"}, ValueError),
-    ("ldb", {"ldb": 3}, ValueError),
-    ("ldb", {"transb": "T"}, ValueError),
-    ("ldc", {"ldc": 2}, ValueError),
-    ("lda", {"m": 0, "lda": 0}, ValueError),
-    ("ldb", {"k": 0, "ldb": 0}, ValueError),
-    ("ldc", {"n": 0, "ldc": 2}, ValueError),
-    ("lda", {"alpha": 0, "lda": 2}, ValueError),
-    ("A", {"A": np.ones(11, np.float32)}, ValueError),
-    ("B", {"ldb": 5}, ValueError),
-    ("C", {"C": np.ones(14, np.float32)}, ValueError),
-    ("A", {"A": np.ones((3, 4), np.float32)}, ValueError),
-    ("B", {"B": np.ones((4, 5, 1), np.float32)}, ValueError),
-    ("A", {"A": np.ones(12)}, TypeError),
-    ("C", {"C": np.ones(15)}, TypeError),
-    ("B", {"B": [1.0] * 20}, TypeError),
-    ("alpha", {"alpha": "1"}, TypeError),
-    ("beta", {"beta": None}, TypeError),
-    ("algo", {"algo": "fp33"}, ValueError),
+WRONG = [
+    (TypeError, "`a` is int64. Cast", lambda c: blas.symm(1, A.astype(int), B, 1, c, overwrite_c=1)),
+    (TypeError, "`b` is float64", lambda c: blas.symm(1, A, B.astype(float), 1, c, overwrite_c=1)),
+    (ValueError, "takes matrices, but `b`", lambda c: blas.trsm(1, A, c[:, 0], overwrite_b=1)),
+    (ValueError, "`a` must be square", lambda c: blas.trmm(1, B, c, overwrite_b=1)),
+    (ValueError, "`side` is 1, so `b` needs 3 columns", lambda c: blas.trsm(1, A, c, side=1, overwrite_b=1)),
+    (ValueError, "`c` has shape", lambda c: blas.syrk(1, B, 1, c, overwrite_c=1)),
+    (ValueError, "`b` has shape", lambda c: blas.syr2k(1, A, B)),
+    (TypeError, "`side` must be", lambda c: blas.trsm(1, A, c, side="L", overwrite_b=1)),
+    (TypeError, "`lower` must be", lambda c: blas.symm(1, A, B, 1, c, lower=2, overwrite_c=1)),
+    (TypeError, "`diag` must be", lambda c: blas.trmm(1, A, c, diag=None, overwrite_b=1)),
+    (TypeError, "`overwrite_b` must be", lambda c: blas.trmm(2, A, c, overwrite_b="yes")),
+    (ValueError, "`trans_a` must be 0, 1", lambda c: blas.trmm(1, A, c, trans_a=3, overwrite_b=1)),
+    (TypeError, "`trans_b` must be 0, 1", lambda c: blas.gemm(1, A, B, 1, c, trans_b="T", overwrite_c=1)),
+    (ValueError, "`trans` must be 0 or 2", lambda c: blas.herk(1, A.astype("F"), trans=1)),
+    (ValueError, "`trans` must be 0 or 1", lambda c: blas.syrk(1, A.astype("F"), trans=2)),
+    (TypeError, "`alpha` must be a real", lambda c: blas.herk(1j, A.astype("F"))),
+    (TypeError, "`beta` must be a real", lambda c: blas.her2k(1, *[A.astype("F")] * 2, 1j)),
+    (ValueError, "'fp64r' cannot multiply float32", lambda c: blas.trsm(2, A, c, overwrite_b=1, algo="fp64r")),
 ]
 
 
-@on(NUMPY, CUBLAS)
-@pytest.mark.parametrize(("name", "changes", "error"), MISTAKES, ids=[f"{x[0]}-{'-'.join(x[1])}" for x in MISTAKES])
-def test_a_wrong_argument(target, name, changes, error):
-    call = arguments(target, **changes)
-    with refused(error, f"`{name}`"):
-        ape.apeGemmFP32(**call)
-    np.testing.assert_array_equal(target.get(call["C"]), 1)
+@pytest.mark.parametrize(("kind", "message", "call"), WRONG, ids=[x[1] for x in WRONG])
+def test_a_wrong_argument_is_named_and_nothing_is_written(kind, message, call):
+    c = B.copy()
+    with refused(kind, message):
+        call(c)
+    np.testing.assert_array_equal(c, B)
 
 
-def test_arguments_are_checked_in_the_reference_order():
-    wrong = {"transa": "X", "transb": "X", "m": -1, "n": -1, "k": -1, "lda": 0, "ldb": 0, "ldc": 0}
-    for name in list(wrong):
-        with refused(ValueError, f"^`{name}`"):
-            ape.apeGemmFP32(**arguments(**wrong))
-        del wrong[name]
-
-
-@pytest.mark.parametrize(
-    ("name", "buffer"),
-    [
-        ("A", np.ones(24, np.float32)[::2]),
-        ("A", np.ones(12, np.float32)[::-1]),
-        ("lda", np.ones((9, 4), np.float32, order="F")[:3]),
-    ],
-)
-def test_other_views_are_refused(name, buffer):
-    with refused(ValueError, f"`{name}`"):
-        ape.apeGemmFP32(**{**arguments(), "A": buffer})
-
-
-def test_a_read_only_c():
-    call = arguments()
-    call["C"].flags.writeable = False
-    with refused(ValueError, "`C` is read-only"):
-        ape.apeGemmFP32(**call)
-
-
-def test_fp64_takes_neither_float32_nor_its_schemes():
-    with refused(TypeError, "`A` is float32"):
-        ape.apeGemmFP64(**arguments())
-    with refused(ValueError, "`algo`"):
-        ape.apeGemmFP64(**arguments(dtype=np.float64, algo=ape.APE_ALGO_FP32F))
-
-
-def test_a_handle_checks_its_engine():
-    with refused(ValueError, "`engine`"):
-        ape.APEHandler(engine="tpu")
+def test_a_limit_that_nothing_fits():
+    ape.set_workspace_limit(16)
+    with refused(MemoryError, "set_workspace_limit"):
+        blas.symm(1, A, B, algo="fp32f")

@@ -31,7 +31,7 @@ GENERAL = {
 
 def residual(a, x, b):
     """The normwise backward error."""
-    a, x, b = (np.asarray(y, np.longdouble) for y in (a, x, b))
+    a, x, b = (np.asarray(y, np.result_type(y, np.longdouble)) for y in (a, x, b))
     return float(np.linalg.norm(b - a @ x) / (np.linalg.norm(a) * np.linalg.norm(x) + np.linalg.norm(b)))
 
 

@@ -7,8 +7,7 @@ import pytest
 import scipy.linalg
 
 import ape
-from ape.arrays import view_of
-from ape.linalg import blocked, cholesky, diagonal, method, solve, solve_triangular
+from ape.linalg import cholesky, method, solve, solve_triangular
 from ape.linalg.routines import routines_of
 from tests.linalg.matrices import GENERAL, N, componentwise, conditioned, grades, normal, residual
 from tests.support.errors import refused
@@ -165,7 +164,7 @@ def test_numpys_shapes(kit, algo, batch, n, sides):
 @every_kit
 def test_auto_leaves_a_small_matrix_and_a_named_algo_does_not(kit):
     a = conditioned(10, is_positive=True).astype("float32")
-    with mock.patch.object(blocked, "syrk", wraps=ape.syrk) as syrk:
+    with mock.patch.object(ape.blas, "herk", wraps=ape.blas.herk) as syrk:
         x = kit.put(a)
         own = routines_of(type(x).__module__.partition(".")[0]).library.linalg.cholesky(x)
         np.testing.assert_array_equal(run(kit, cholesky, a), kit.get(own))
@@ -193,21 +192,50 @@ def test_on_a_side_stream(kit):
 @pytest.mark.parametrize(("n", "columns"), [(1, 2), (64, 64), (65, 3), (333, 131), (512, 65)])
 @pytest.mark.parametrize(("lower", "unit"), [(True, False), (False, False), (False, True)])
 @pytest.mark.parametrize("orders", ["CC", "CF", "FC"])
-def test_the_kernel_for_diagonal_blocks(target, n, columns, lower, unit, orders):
+def test_the_kernel_for_diagonal_blocks(target, n, columns, lower, unit, orders, monkeypatch):
+    monkeypatch.undo()
     given = (normal(n, n) / n**0.5 + 3 * np.eye(n)).astype("float32")
     is_used = np.tri(n, k=-unit, dtype=bool)[:: 1 if lower else -1, :: 1 if lower else -1]
     a, b = np.where(is_used, given, np.eye(n, dtype="float32")), normal(n, columns).astype("float32")
     with unpooled(target):
         triangle, x = map(target.put, map(np.asarray, (np.where(is_used, given, np.nan), b), (None, None), orders))
-        diagonal.substitute(view_of(triangle, "a"), view_of(x, "x"), lower, unit)
+        ape.blas.trsm(1, triangle, x, lower=lower, diag=unit, overwrite_b=True, algo="fp32f")
         assert_as_good(a, x.get(), scipy.linalg.solve_triangular(a, b, lower=lower), b)
+
+
+@every_kit
+@pytest.mark.parametrize(
+    ("dtype", "algo"),
+    [("complex64", "fp32f"), ("complex64", "auto"), ("complex128", "fp64r")],
+)
+def test_complex_matrices(kit, dtype, algo):
+    g, b = (normal(N, x) + 1j * normal(N, x, seed=1) for x in (N, 5))
+    hermitian = g @ g.conj().T / N + np.eye(N)
+    g, b, a = (x.astype(dtype) for x in (g, b, (hermitian + hermitian.conj().T) / 2))
+    triangle, eps = scipy.linalg.cholesky(a, lower=True), np.finfo(dtype).eps
+
+    def residuals(algo):
+        for factor in run(kit, cholesky, a, algo=algo), run(kit, cholesky, a, upper=True, algo=algo).conj().T:
+            assert not np.triu(factor, 1).any()
+            yield residual(factor, factor.conj().T, a)
+        yield residual(g, run(kit, solve, g, b, algo=algo), b)
+        yield residual(a, run(kit, solve, a, b, assume_a="pos", algo=algo), b)
+        yield residual(triangle.T, run(kit, solve_triangular, triangle, b, lower=True, trans=True, algo=algo), b)
+
+    systems = [residual(x, lapack(x, b), b) for x in (g, a, triangle.T)]
+    lapacks = [residual(triangle, triangle.conj().T, a)] * 2 + systems
+    for ours, frameworks, peer in zip(residuals(algo), residuals("native"), lapacks, strict=True):
+        assert ours <= 2 * max(frameworks, peer, eps / 50)
+        assert frameworks <= 8 * peer  # cuSOLVER's and cuBLAS's are up to four times LAPACK's
+    with refused(np.linalg.LinAlgError, "Hermitian"):
+        run(kit, solve, np.tril(a) + np.tril(a, -1).T, b, assume_a="pos", algo=algo)
 
 
 def test_wrong_arguments():
     a = np.eye(3, dtype="float32")
     for kind, message, call in [
         (TypeError, "`a` is int64. Cast", lambda: cholesky(a.astype(int))),
-        (TypeError, "framework's own", lambda: cholesky(a.astype(complex))),
+        (ValueError, "'fp32f' is not for complex128", lambda: solve(*[a.astype(complex)] * 2, algo="fp32f")),
         (ValueError, "square", lambda: cholesky(a[:2])),
         (ValueError, "square", lambda: solve(a[0], a[0])),
         (TypeError, "`b` is float64", lambda: solve(a, np.ones(3))),

@@ -66,6 +66,8 @@ OF_CUBLAS = {
     **{x: f"CUDA_{x}" for x in ("R_32F", "R_64F", "C_32F", "C_64F", "R_16I")},
     **{f"COMPUTE_{x}": f"CUBLAS_COMPUTE_{x}" for x in ("32F_PEDANTIC", "64F", "64F_PEDANTIC", "32I")},
     **{f"APE_OP_{x}": f"CUBLAS_OP_{x}" for x in "NTC"},
+    **{f"APE_{x}": f"CUBLAS_{x}" for x in ("SIDE_RIGHT", "FILL_MODE_LOWER", "FILL_MODE_UPPER", "DIAG_UNIT")},
+    "PEDANTIC": "CUBLAS_PEDANTIC_MATH",
     "ALLOC_FAILED": "CUBLAS_STATUS_ALLOC_FAILED",
     "DISALLOW_REDUCED_PRECISION_REDUCTION": "CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION",
     "DEFAULT_ALGO": "CUBLAS_GEMM_DEFAULT",
@@ -178,7 +180,7 @@ def test_the_interposers_constants(tmp_path):
 
 # The names that each letter of a signature has in the headers, in lower case.
 LETTERS = {
-    **{"T": "transa", "U": "transb", "s": "side", "g": "group_count"},
+    **{"T": "transa?", "U": "transb", "s": "side", "u": "uplo", "d": "diag", "g": "group_count"},
     **{"m": "m(_array)?", "n": "n(_array)?", "k": "k(_array)?", "z": "batchcount|batchsize|group_size"},
     **{"t": "computetype", "x": "alpha", "y": "beta", **{x: f"{x}(array)?" for x in "abc"}},
     **{"A": "atype|datatypea", "B": "btype", "C": "ctype", "p": "lda", "q": "ldb", "r": "ldc"},

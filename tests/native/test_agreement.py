@@ -17,6 +17,7 @@ from ape.costs.cards import MAX_CLUSTER_SIZE, SHARED_BYTES
 from ape.costs.host import LEAST_ROUTED_FLOPS
 from ape.cuda.runtime import Kernel, Program, compiler, cublas, device, encoding
 from ape.dispatch import products, questions
+from ape.dispatch.checks import level3
 from ape.native import build, library
 from ape.native.words import words
 from ape.planner import catalogue
@@ -58,13 +59,6 @@ class Host:
         return self.gpu.during(lambda: library.check(function(self.handle, *arguments)))
 
 
-@pytest.fixture
-def host(install, request):
-    made = Host(install, getattr(request, "param", (9, 0)))
-    yield made
-    made.library.apeDestroy(made.handle)
-
-
 on_each_card = pytest.mark.parametrize("host", [(9, 0), (8, 0)], indirect=True, ids=["H100", "A100"])
 
 
@@ -86,7 +80,11 @@ def constants():
     statuses = {error.__name__: status for status, error in library.ERRORS.items()}
     in_shape = questions.Key._fields[1:13]
     in_finish = questions.Key._fields[19:23]
-    fields = ["shape." * (x in in_shape) + "finish." * (x in in_finish) + x for x in questions.Key._fields]
+    in_form = questions.Key._fields[-4:]
+    fields = [
+        "shape." * (x in in_shape) + "finish." * (x in in_finish) + "form." * (x in in_form) + x
+        for x in questions.Key._fields
+    ]
     types = {dtype.name: number for number, dtype in questions.DTYPES.items()}
     return {
         **slots,
@@ -97,6 +95,7 @@ def constants():
         "sizeof(Key)": questions.KEY.size,
         **{f"offsetof(Card, {x})": getattr(device.RawCard, x).offset for x, _ in device.RawCard._fields_},
         "sizeof(Card)": ctypes.sizeof(device.RawCard),
+        **{x.upper(): at for at, x in enumerate(level3.ROUTINES)},
         "MOST_CLUSTER_SIZE": MAX_CLUSTER_SIZE,
         "APE_STATUS_INVALID_VALUE": statuses["ApeValueError"],
         "APE_STATUS_UNAVAILABLE": statuses["UnavailableError"],
@@ -107,7 +106,10 @@ def constants():
         "ASK_FOR_PROGRAM": questions.FOR_A_PROGRAM,
         "ASK_FOR_KERNELS": questions.FOR_KERNELS,
         "ASK_FOR_CUBLAS": questions.FOR_CUBLAS,
-        **{x: getattr(encoding, f"_{x}") for x in ("LAUNCH", "GEMMS", "FILL", "CHECK_OVERFLOW", "ENTER", "NO_SLOT")},
+        **{
+            x: getattr(encoding, f"_{x}")
+            for x in ("LAUNCH", "GEMMS", "BLAS_CALL", "FILL", "CHECK_OVERFLOW", "ENTER", "NO_SLOT")
+        },
         **{f"APE_OP_{x}": getattr(questions, f"_{x}") for x in "NTC"},
         **{"R_32F": types["float32"], "R_64F": types["float64"], "R_16I": types["int16"]},
         **{"C_32F": types["complex64"], "C_64F": types["complex128"]},
@@ -167,8 +169,8 @@ def test_scalars_have_the_same_forms_and_classes(host, keys, dtype):
         (launch,) = host.gemm(dtype, (5, 6, 7), alpha=alpha, beta=beta, algo="auto_strict")
         expected = Operands.of_scalars(alpha, beta)._replace(a=B, b=A, c=OUT if beta else 0, out=OUT, scale=0)
         assert canonical(launch.call.values()) == canonical(expected)
-        assert keys[-1].alpha == products._bound(alpha)
-        assert keys[-1].beta == (products._bound(beta) if dtype == "h" else bool(beta))
+        assert keys[-1].alpha == products.bound(alpha)
+        assert keys[-1].beta == (products.bound(beta) if dtype == "h" else bool(beta))
         assert bool(keys[-1].alpha_imaginary) == bool(alpha.imag)
 
 

@@ -13,11 +13,11 @@ import ape
 from ape.algos import Algo
 from ape.arrays import Geometry
 from ape.costs import host as costs
-from ape.dispatch import products, questions, settings
+from ape.dispatch import interposition, products, questions, settings
 from ape.native import build
 from ape.routing import interposer, verdict
-from tests.native.test_agreement import OUT, A, B, C, Host, N, T, comparable, transposed_matrix
-from tests.support.front import LEFT, LETTERS, Front
+from tests.native.test_agreement import OUT, A, B, C, N, T, comparable, transposed_matrix
+from tests.support.front import LEFT, LETTERS
 from tests.support.paper import Array, array
 
 ADDEND, BIAS = (array(1).address for _ in range(2))
@@ -34,13 +34,6 @@ FORMS = [
 ]
 
 on_each_card = pytest.mark.parametrize("front", [(9, 0), (8, 0)], indirect=True, ids=["H100", "A100"])
-
-
-@pytest.fixture
-def front(install, request):
-    host = Host(install, getattr(request, "param", (9, 0)))
-    host.library.apeDestroy(host.handle)
-    return Front(host.gpu)
 
 
 def call(m=4096, n=4096, k=4096, transa=N, transb=N, **changes):
@@ -65,7 +58,8 @@ def assert_queued_as_in_python(front, monkeypatch, dtype, x, algo, addend=None, 
     a, b, out = matrix("a", "m", "k", x["transa"]), matrix("b", "k", "n", x["transb"]), matrix("c", "m", "n")
     added = addend and matrix(addend, "m", "n")
     views = products.views_of(b, a, None if epilogue else added, out)
-    options = {"conjugates": (x["transb"] == C, x["transa"] == C), "limit": settings.ROUTED_LIMIT}
+    limit = settings.routed_limit_for_doubles(80 << 30) if dtype in "dD" else settings.ROUTED_LIMIT
+    options = {"conjugates": (x["transb"] == C, x["transa"] == C), "limit": limit}
     options |= epilogue and {"residual": added, **epilogue}
     planned = products.planned(questions.MATMUL, views, algo, None, x["alpha"], x["beta"], **options)
     allocated = next((x.call[0] for x in from_c if x.name == "allocate"), -1 << 50)
@@ -305,9 +299,8 @@ def test_what_only_float32_has_is_left_in_other_types(front, dtype, changes):
 @pytest.mark.parametrize(
     ("name", "arguments", "operation", "flops"),
     [
-        ("cublasStrsm_v2", (0, 0, 0, 0, 30, 20), "trsm", 30 * 30 * 20),
-        ("cublasZtrsm_v2_64", (1, 0, 0, 0, 30, 20), "trsm", 4 * 30 * 20 * 20),
-        ("cublasDsyrk_v2", (0, 0, 30, 20), "syrk", 30 * 30 * 20),
+        ("cublasStrsmBatched", (0, 0, 0, 0, 30, 20, *[0] * 5, 2), "trsmBatched", 2 * 30 * 30 * 20),
+        ("cublasZtrsmBatched_64", (1, 0, 0, 0, 30, 20, *[0] * 5, 1), "trsmBatched", 4 * 30 * 20 * 20),
         ("cusolverDnSgesvd", (0, 0, 30, 20), "svd", 14 * 30 * 20 * 20),
         ("cusolverDnXsyevd", (0, 0, 0, 30, 1), "eigh", 4 * 30**3),
     ],
@@ -321,9 +314,9 @@ def test_with_routing_off_or_paused_nothing_is_judged(front, monkeypatch):
     front.route(None)
     assert (sgemm(front), front.status) == ("uncounted", LEFT)
     front.route("auto")
-    monkeypatch.setattr(interposer, "_attached", [front.library])
-    monkeypatch.setattr(interposer, "_depth", interposer._depth.__wrapped__)
-    with interposer.paused():
+    monkeypatch.setattr(interposition, "ATTACHED", [front.library])
+    monkeypatch.setattr(interposition, "_depth", interposition._depth.__wrapped__)
+    with interposition.paused():
         assert (sgemm(front), front.status) == ("uncounted", LEFT)
     assert sgemm(front) is None
 
@@ -449,7 +442,7 @@ def test_a_graphs_buffer_serves_its_whole_capture_and_no_other_until_it_dies(fro
     for graph in second, third:
         front.stubs.driver.cuGraphDestroy(graph)
     assert sgemm(front) is None
-    assert front.stubs["KEPT_BYTES"] == 8 * 256  # the counters
+    assert front.stubs["KEPT_BYTES"] == 8 * 1024  # the counters
 
 
 def test_graphs_hold_a_bounded_amount(front):

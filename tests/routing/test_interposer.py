@@ -212,7 +212,7 @@ def test_cusolver_gains_and_what_has_no_route_has_a_row():
         torch.linalg.eigh(a[:600, :600])
         torch.linalg.solve_triangular(r[:600, :600], a[:600, :600], upper=True)
     assert calls("eigh", verdict.NO_ROUTE) == 1
-    assert calls("strsm", verdict.NO_ROUTE)
+    assert calls("strsm", verdict.NO_GAIN)
     assert (q.double() @ (r.double() @ probe) - a.double() @ probe).norm() < 3e-6 * (a.double() @ probe).norm()
 
 

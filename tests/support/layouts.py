@@ -56,7 +56,7 @@ class Framed:
         frame = self._target.get(self._frame).copy()
         inside = self._layout.view(frame, self.view.shape)
         values = inside.copy()
-        inside.view(f"i{frame.itemsize}")[...] = -1
+        inside[...] = np.full(frame.itemsize, _FILLER, np.uint8).view(frame.dtype)
         stray_bytes = np.count_nonzero(frame.view(np.uint8) != _FILLER)
         assert stray_bytes == 0
         return values

@@ -2,7 +2,7 @@
 
 table                     which lowering serves which kinds of problem and recipe
 product, convolution      those lowerings
-attention, substitution   the fused kernels of attention, and the solvers' diagonal blocks
+attention, level3         the fused kernels of attention, and what the rest of BLAS needs beside products
 passes                    copies, and the other passes over one array
 packing                   where the pieces of matrices go
 arguments                 the kernels' argument structs

@@ -15,6 +15,7 @@ from ape.arrays import Geometry
 from ape.cuda.runtime import Kernel, Launch
 from ape.cuda.runtime.structs import Arguments
 from ape.epilogue import ACTIVATIONS
+from ape.formats import DOUBLES
 from ape.problem import Problem
 
 BATCH_AXES = 4
@@ -44,6 +45,11 @@ def type_code(x: Geometry | np.dtype | None) -> int:
 def last_axes(batch: Sequence[int], filler: int) -> tuple[int, ...]:
     """Return the last BATCH_AXES values, padded in front. The planner's panels leave any earlier axes length 1."""
     return (*[filler] * BATCH_AXES, *batch)[-BATCH_AXES:]
+
+
+def number_defines(dtype: np.dtype) -> dict[str, object]:
+    """Return the parameters of a kernel that serves each of BLAS's four types."""
+    return {"REAL": "double" if dtype in DOUBLES else "float", "PARTS": 1 + (dtype.kind == "c")}
 
 
 class Strides(NamedTuple):
@@ -120,11 +126,6 @@ class CopyArgs(ResultArgs):
 class ExpandArgs(ResultArgs):
     is_transposed: bool
     conjugates: _Conjugates
-
-
-@dataclass(frozen=True, kw_only=True)
-class SubstitutionArgs(ResultArgs):
-    has_unit_diagonal: bool
 
 
 @dataclass(frozen=True, kw_only=True)

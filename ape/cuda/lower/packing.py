@@ -105,7 +105,7 @@ def in_one_cluster_size(a: Operand, b: Operand) -> list[Operand]:
 
 def is_triangular(problem: Problem) -> bool:
     """Whether there are squares above the diagonal to leave out."""
-    return problem.symmetric and problem.n > SQUARE
+    return problem.owes_a_triangle and problem.n > SQUARE
 
 
 def shares_pieces(problem: Problem, scheme: Scheme | IntegerScheme) -> bool:
@@ -116,7 +116,7 @@ def shares_pieces(problem: Problem, scheme: Scheme | IntegerScheme) -> bool:
 def lay_out(problem: Problem, packing: Packing, card: Card, arena: Arena) -> dict[str, object]:
     """Make room for both operands' pieces and scans, and return the fields of `PackedArgs` that describe them."""
     lines, triangular = packing.lines(problem.k), is_triangular(problem)
-    if problem.symmetric:
+    if problem.owes_a_triangle:
         unit = SQUARE if triangular else max(packing.row_units)
         packing = replace(packing, row_units=(unit, unit))
     a = operand(problem.a, 0, lines, packing, card, arena)

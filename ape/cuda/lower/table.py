@@ -35,7 +35,8 @@ def calls_cublas(problem: Problem, recipe: AnyRecipe, loops: MainLoops) -> bool:
 
 
 def lower(problem: Problem, recipe: AnyRecipe, card: Card, loops: MainLoops) -> Draft:
-    if scaled_sum.is_needed(problem):
+    lowering = _LOWERINGS[problem.kind, recipe.kind]
+    if scaled_sum.is_needed(problem) and not (lowering is complexes.draft and complexes.adds_by_itself(problem)):
         keeps_order = recipe is NATIVE and any(problem.conjugates)  # which decides what cuBLAS can conjugate
         return scaled_sum.after(problem, partial(lower, recipe=recipe, card=card, loops=loops), card, keeps_order)
-    return _LOWERINGS[problem.kind, recipe.kind](problem, recipe, card, loops)
+    return lowering(problem, recipe, card, loops)

@@ -6,7 +6,7 @@ from enum import IntEnum
 from functools import cache
 from typing import NamedTuple
 
-from ape.cuda import INSTALL_HINT
+from ape.cuda import FORCED_TF32, INSTALL_HINT
 from ape.errors import UnavailableError
 
 
@@ -38,6 +38,7 @@ _TYPES = {
 }
 
 MAX_DIMENSION = 2**31 - 1
+LOW_WORKSPACE = 128 << 20  # under a lower limit, saving memory is worth some time
 
 
 @cache
@@ -92,8 +93,13 @@ class Gemm:
     matrices: int
 
 
+def may_round(is_double: bool) -> bool:
+    """Whether one of NVIDIA's variables lowers the precision of a call that is not pedantic."""
+    emulates = os.environ.get(f"CUBLAS_EMULATE_{'DOUBLE' if is_double else 'SINGLE'}_PRECISION", "0") != "0"
+    return emulates or (not is_double and FORCED_TF32 is True)
+
+
 def types_for(name: str) -> tuple[DataType, DataType, Compute]:
     """Return the first three fields of a `Gemm` of this format."""
     inputs, result, compute = _TYPES[name]
-    is_emulated = compute is Compute.FP64 and os.environ.get("CUBLAS_EMULATE_DOUBLE_PRECISION", "0") != "0"
-    return inputs, result, Compute.FP64_PEDANTIC if is_emulated else compute
+    return inputs, result, Compute.FP64_PEDANTIC if compute is Compute.FP64 and may_round(True) else compute

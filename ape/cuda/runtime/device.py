@@ -66,7 +66,7 @@ class RawCard(ctypes.Structure):
     _fields_ = (
         ("name", ctypes.c_char * 128),
         *((name, ctypes.c_int64) for name in ("major", "minor", "sms", "clock_khz", "memory_clock_khz", "bus_bits")),
-        *((name, ctypes.c_int64) for name in ("has_memory_pools", "most_shared_bytes")),
+        *((name, ctypes.c_int64) for name in ("has_memory_pools", "most_shared_bytes", "memory_bytes")),
         ("resident_clusters", ctypes.c_int64 * MAX_CLUSTER_SIZE),
     )
 
@@ -79,6 +79,7 @@ class RawCard(ctypes.Structure):
             bandwidth=2e3 * self.memory_clock_khz * self.bus_bits / 8 or Card.bandwidth,
             has_memory_pools=bool(self.has_memory_pools),
             counted_clusters=tuple(self.resident_clusters) if self.resident_clusters[0] else (),
+            memory=self.memory_bytes,
         )
 
 
@@ -92,9 +93,12 @@ def card(ordinal: int) -> Card:
 
 def images(kernels: list[Kernel], card: Card) -> bytes:
     """Compile kernels, and return the words from which libape loads them."""
-    compiled = zip(kernels, compiler.cubins(kernels, compiler.target(card)), strict=True)
-    may_start_early = words(card.has_clusters)  # each then waits for its predecessor by itself
-    return b"".join([words(len(kernels)), *(text(x.description) + may_start_early + text(y) for x, y in compiled)])
+
+    def entry(kernel: Kernel, image: bytes) -> bytes:
+        may_start_early = card.has_clusters and "STARTS_LATE" not in dict(kernel.defines)
+        return text(kernel.description) + words(may_start_early) + text(image)
+
+    return b"".join([words(len(kernels)), *map(entry, kernels, compiler.cubins(kernels, compiler.target(card)))])
 
 
 class Event:

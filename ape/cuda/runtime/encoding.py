@@ -13,12 +13,24 @@ import numpy as np
 
 from ape.cuda.runtime import cublas, structs
 from ape.cuda.runtime.compiler import Kernel
-from ape.cuda.runtime.program import CheckOverflow, Fill, GemmCall, Gemms, Launch, Program, Rebound, Ref, Repeat, Step
+from ape.cuda.runtime.program import (
+    BlasCall,
+    CheckOverflow,
+    Fill,
+    GemmCall,
+    Gemms,
+    Launch,
+    Program,
+    Rebound,
+    Ref,
+    Repeat,
+    Step,
+)
 from ape.epilogue import overflow_error
 from ape.native.words import bits, text, words
 from ape.problem import CODES, SLOTS
 
-_LAUNCH, _GEMMS, _FILL, _CHECK_OVERFLOW, _ENTER = range(5)
+_LAUNCH, _GEMMS, _BLAS_CALL, _FILL, _CHECK_OVERFLOW, _ENTER = range(6)
 _NO_SLOT = -1
 _N, _T, _C = range(3)
 
@@ -52,9 +64,11 @@ class _Encoder:
                 counts = -1 if step.piece_counts is None else step.piece_counts
                 head = words(_GEMMS, step.scratch, step.scratch_bytes, counts, len(step.calls))
                 return b"".join([head, *map(_gemm_call, step.calls)])
+            case BlasCall():
+                head = words(_BLAS_CALL, step.is_double, step.is_pedantic, step.scratch_bytes, len(step.arguments))
+                return b"".join([head, *map(_ref, step.arguments), text(step.function.encode())])
             case Fill():
-                operand, offset = step.source or Ref(None)
-                return words(_FILL, step.offset, step.words, SLOTS[operand] if operand else _NO_SLOT, offset)
+                return words(_FILL, step.offset, step.words) + _ref(step.source or Ref(None))
             case CheckOverflow():
                 return words(_CHECK_OVERFLOW, step.offset) + text(str(overflow_error(np.dtype(step.dtype))).encode())
             case Rebound():
@@ -65,6 +79,10 @@ class _Encoder:
             case Program():
                 return words(_ENTER, self.block(step.steps), 1, False, 0, 0)
         raise TypeError("A step on host arrays has no encoding.")
+
+
+def _ref(x: Ref) -> bytes:
+    return words(SLOTS[x.operand] if x.operand else _NO_SLOT, x.offset)
 
 
 @cache

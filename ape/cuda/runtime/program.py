@@ -60,6 +60,17 @@ class Gemms:
 
 
 @dataclass(frozen=True)
+class BlasCall:
+    """A call of any other of cuBLAS's routines, whose own workspace starts where the program's does."""
+
+    function: str
+    arguments: tuple[Ref, ...]  # after the handle. `alpha` and `beta` stand for pointers to those scalars.
+    is_double: bool
+    is_pedantic: bool
+    scratch_bytes: int
+
+
+@dataclass(frozen=True)
 class Fill:
     """Set some 32-bit words of the workspace to a copy of others, or to zero."""
 
@@ -128,7 +139,7 @@ class Program:
                     yield from self.launches(step.steps)
 
 
-Step = Launch | Gemms | Fill | CheckOverflow | Rebound | Repeat | Program | HostStep
+Step = Launch | Gemms | BlasCall | Fill | CheckOverflow | Rebound | Repeat | Program | HostStep
 
 
 def rebound(*steps: Step, **bindings: Ref) -> Rebound:

@@ -1,6 +1,7 @@
 """Argument checks. Those in this file are shared.
 
 products, convolution, heads   from a call of a product, a convolution or attention to a validated operation
+level3                         the same for the other routines of BLAS
 signatures, shapes, windows    the rules for dtypes, for a product's shapes, and for a convolution's
 """
 

@@ -31,9 +31,9 @@ static bool query(const Call *call, Index index, void *answer) {
 static void read_sizes(Arguments x, Shape *shape) {
   shape->n = size(x, 'n', 0);
   shape->m = size(x, 'm', shape->n);
-  shape->k = size(x, 'k', -1);
+  shape->k = size(x, 'k', 0);
   shape->batch = size(x, 'z', 1);
-  if (x.entry->kind != COUNTED || shape->k >= 0) return;
+  if (strchr(x.entry->signature, 'k')) return;
   const bool is_right = code(x, 's', shape->n < shape->m);
   shape->k = is_right ? shape->n : shape->m;
 }
@@ -53,6 +53,14 @@ static double flops_of_groups(Arguments x, i64 type) {
   return total;
 }
 
+static Routine routine_of(const Entry *entry) {
+  static const char *const names[] = {"gemm",  "symm",  "hemm",  "syrk", "herk", "syrkx",
+                                      "herkx", "syr2k", "her2k", "trmm", "trsm"};
+  Routine routine = TRSM;
+  while (routine && strcmp(names[routine], entry->operation)) routine--;
+  return routine;
+}
+
 static void read_matrices(Arguments x, Product *product) {
   Shape *shape = &product->shape;
   shape->transa = code(x, 'T', 0);
@@ -70,7 +78,8 @@ static void read_matrices(Arguments x, Product *product) {
   product->c = pointer(x, 'c');
   product->is_by_pointers = x.entry->kind == BY_POINTERS;
   product->is_3m = !strcmp(x.entry->operation, "gemm3m");
-  *product = in_place(*product);
+  product->form = (Form){routine_of(x.entry), code(x, 's', 0), code(x, 'u', 0), code(x, 'd', 0)};
+  *product = completed(*product);
 }
 
 static Reason by_handle(const Call *call, Arguments x, Stream *stream) {
@@ -90,7 +99,7 @@ void judge_blas(Call *call) {
   Reason reason = by_size(call, code(x, 'B', type), code(x, 'C', type));
   if (!reason && x.entry->type != ANY_TYPE && x.entry->type != type) reason = ODD_ARGUMENTS;
   if (x.entry->kind == COUNTED || x.entry->kind == GROUPED) {
-    call->flops = x.entry->kind == GROUPED ? flops_of_groups(x, type) : call->flops * x.entry->factor / 2;
+    if (x.entry->kind == GROUPED) call->flops = flops_of_groups(x, type);
     if (reason != NARROW_TYPE) reason = NO_ROUTE;
   }
   Stream stream = NULL;

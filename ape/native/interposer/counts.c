@@ -60,7 +60,7 @@ SHARED const Counts *ape_counts(size_t *bytes) {
   Counts *own = counts;
   *bytes = sizeof *own;
   if (own) ape_collect_counters(totals);
-  for (int i = 0; i < COUNTER_COUNT; i++)
+  for (int i = 0; i < COUNTER_COUNT && i / TYPE_COUNT < ENTRY_COUNT; i++)
     if (totals[i]) own->entries[i / TYPE_COUNT].rows[i % TYPE_COUNT][TAKEN].redone += totals[i];
   return own;
 }

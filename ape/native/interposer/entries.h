@@ -3,14 +3,14 @@
 // A signature has a letter for each argument after the handle, as far as they matter:
 //   T U  transa, transb     m n k  sizes       z  batch count      s  side       t  compute type     .  any other
 //   a b c  matrices         A B C  their types     p q r  their leading dimensions     P Q R  their strides
-//   x y  alpha, beta     g  the count of groups, each of which has its own sizes in arrays
+//   x y  alpha, beta     u  uplo     d  diag     g  the count of groups, each of which has its own sizes in arrays
 // FLOPs are `factor` * m * n * k * z, and four times that in a complex type. A missing m is n. A missing k is the side
 // of the square operand if there is an `s`, and otherwise the lesser of m and n.
 #pragma once
 
-#define GEMM "TUmnkxapbqycr"
+#define PLAIN "TUmnkxapbqycr"
 #define STRIDED "TUmnkxapPbqQycrRz"
-#define GEMM_EX "TUmnkxaApbBqycCr"
+#define PLAIN_EX "TUmnkxaApbBqycCr"
 #define STRIDED_EX "TUmnkxaApPbBqQycCrRzt"
 
 // X(name, library, kind, operation, type, integer bits, signature, factor)
@@ -18,48 +18,58 @@
   X(name, CUBLAS, kind, operation, type, 32, signature, factor)        \
   X(name##_64, CUBLAS, kind, operation, type, 64, signature, factor)
 
-#define GEMMS(X, letter, type)                                           \
-  BOTH_WIDTHS(X, cublas##letter##gemm_v2, ROUTED, "gemm", type, GEMM, 2) \
+#define GEMMS(X, letter, type)                                            \
+  BOTH_WIDTHS(X, cublas##letter##gemm_v2, ROUTED, "gemm", type, PLAIN, 2) \
   BOTH_WIDTHS(X, cublas##letter##gemmStridedBatched, ROUTED, "gemm", type, STRIDED, 2)
 
-#define ROUTED_ENTRIES(X)                                                             \
-  X(cublasLtMatmul, CUBLASLT, ROUTED, "gemm", ANY_TYPE, 64, "", 2)                    \
-  GEMMS(X, S, R_32F)                                                                  \
-  GEMMS(X, D, R_64F)                                                                  \
-  GEMMS(X, C, C_32F)                                                                  \
-  GEMMS(X, Z, C_64F)                                                                  \
-  BOTH_WIDTHS(X, cublasSgemmEx, ROUTED, "gemm", R_32F, GEMM_EX, 2)                    \
-  BOTH_WIDTHS(X, cublasCgemmEx, ROUTED, "gemm", C_32F, GEMM_EX, 2)                    \
-  BOTH_WIDTHS(X, cublasGemmEx, ROUTED, "gemm", ANY_TYPE, GEMM_EX "t", 2)              \
-  BOTH_WIDTHS(X, cublasGemmStridedBatchedEx, ROUTED, "gemm", ANY_TYPE, STRIDED_EX, 2) \
-  BOTH_WIDTHS(X, cublasCgemm3m, ROUTED, "gemm3m", C_32F, GEMM, 2)                     \
-  BOTH_WIDTHS(X, cublasZgemm3m, ROUTED, "gemm3m", C_64F, GEMM, 2)                     \
-  BOTH_WIDTHS(X, cublasCgemm3mEx, ROUTED, "gemm3m", C_32F, GEMM_EX, 2)                \
-  BOTH_WIDTHS(X, cublasCgemm3mStridedBatched, ROUTED, "gemm3m", C_32F, STRIDED, 2)    \
-  BOTH_WIDTHS(X, cublasCgemm3mBatched, BY_POINTERS, "gemm3m", C_32F, GEMM "z", 2)     \
-  BOTH_WIDTHS(X, cublasSgemmBatched, BY_POINTERS, "gemmBatched", R_32F, GEMM "z", 2)  \
-  BOTH_WIDTHS(X, cublasDgemmBatched, BY_POINTERS, "gemmBatched", R_64F, GEMM "z", 2)  \
-  BOTH_WIDTHS(X, cublasCgemmBatched, BY_POINTERS, "gemmBatched", C_32F, GEMM "z", 2)  \
-  BOTH_WIDTHS(X, cublasZgemmBatched, BY_POINTERS, "gemmBatched", C_64F, GEMM "z", 2)  \
-  BOTH_WIDTHS(X, cublasGemmBatchedEx, BY_POINTERS, "gemmBatched", ANY_TYPE, GEMM_EX "zt", 2)
+#define SYMMETRIC(X, letter, prefix, type) \
+  BOTH_WIDTHS(X, cublas##letter##prefix##mm_v2, ROUTED, #prefix "mm", type, "sumnxapbqycr", 2)
 
-#define OF_EVERY_TYPE(X, letter, type)                                                  \
-  BOTH_WIDTHS(X, cublas##letter##symm_v2, COUNTED, "symm", type, "s.mn", 2)             \
-  BOTH_WIDTHS(X, cublas##letter##syrk_v2, COUNTED, "syrk", type, "..nk", 1)             \
-  BOTH_WIDTHS(X, cublas##letter##syrkx, COUNTED, "syrk", type, "..nk", 1)               \
-  BOTH_WIDTHS(X, cublas##letter##syr2k_v2, COUNTED, "syr2k", type, "..nk", 2)           \
-  BOTH_WIDTHS(X, cublas##letter##trmm_v2, COUNTED, "trmm", type, "s...mn", 1)           \
-  BOTH_WIDTHS(X, cublas##letter##trsm_v2, COUNTED, "trsm", type, "s...mn", 1)           \
-  BOTH_WIDTHS(X, cublas##letter##trsmBatched, COUNTED, "trsm", type, "s...mn.....z", 1) \
-  X(cusolverDn##letter##gesvd, CUSOLVER, COUNTED, "svd", type, 32, "..mn", 14)          \
-  X(cusolverDn##letter##gesvdj, CUSOLVER, COUNTED, "svd", type, 32, "..mn", 14)         \
+#define UPDATES(X, letter, prefix, type)                                                    \
+  BOTH_WIDTHS(X, cublas##letter##prefix##k_v2, ROUTED, #prefix "k", type, "uTnkxapycr", 1)  \
+  BOTH_WIDTHS(X, cublas##letter##prefix##kx, ROUTED, #prefix "kx", type, "uTnkxapbqycr", 1) \
+  BOTH_WIDTHS(X, cublas##letter##prefix##2k_v2, ROUTED, #prefix "2k", type, "uTnkxapbqycr", 2)
+
+#define LEVEL_3(X, letter, type)                                                    \
+  SYMMETRIC(X, letter, sy, type)                                                    \
+  UPDATES(X, letter, syr, type)                                                     \
+  BOTH_WIDTHS(X, cublas##letter##trmm_v2, ROUTED, "trmm", type, "suTdmnxapbqcr", 1) \
+  BOTH_WIDTHS(X, cublas##letter##trsm_v2, ROUTED, "trsm", type, "suTdmnxapbq", 1)
+
+#define ROUTED_ENTRIES(X)                                                                     \
+  X(cublasLtMatmul, CUBLASLT, ROUTED, "gemm", ANY_TYPE, 64, "", 2)                            \
+  GEMMS(X, S, R_32F)                                                                          \
+  GEMMS(X, D, R_64F)                                                                          \
+  GEMMS(X, C, C_32F)                                                                          \
+  GEMMS(X, Z, C_64F)                                                                          \
+  BOTH_WIDTHS(X, cublasSgemmEx, ROUTED, "gemm", R_32F, PLAIN_EX, 2)                           \
+  BOTH_WIDTHS(X, cublasCgemmEx, ROUTED, "gemm", C_32F, PLAIN_EX, 2)                           \
+  BOTH_WIDTHS(X, cublasGemmEx, ROUTED, "gemm", ANY_TYPE, PLAIN_EX "t", 2)                     \
+  BOTH_WIDTHS(X, cublasGemmStridedBatchedEx, ROUTED, "gemm", ANY_TYPE, STRIDED_EX, 2)         \
+  BOTH_WIDTHS(X, cublasCgemm3m, ROUTED, "gemm3m", C_32F, PLAIN, 2)                            \
+  BOTH_WIDTHS(X, cublasZgemm3m, ROUTED, "gemm3m", C_64F, PLAIN, 2)                            \
+  BOTH_WIDTHS(X, cublasCgemm3mEx, ROUTED, "gemm3m", C_32F, PLAIN_EX, 2)                       \
+  BOTH_WIDTHS(X, cublasCgemm3mStridedBatched, ROUTED, "gemm3m", C_32F, STRIDED, 2)            \
+  BOTH_WIDTHS(X, cublasCgemm3mBatched, BY_POINTERS, "gemm3m", C_32F, PLAIN "z", 2)            \
+  BOTH_WIDTHS(X, cublasSgemmBatched, BY_POINTERS, "gemmBatched", R_32F, PLAIN "z", 2)         \
+  BOTH_WIDTHS(X, cublasDgemmBatched, BY_POINTERS, "gemmBatched", R_64F, PLAIN "z", 2)         \
+  BOTH_WIDTHS(X, cublasCgemmBatched, BY_POINTERS, "gemmBatched", C_32F, PLAIN "z", 2)         \
+  BOTH_WIDTHS(X, cublasZgemmBatched, BY_POINTERS, "gemmBatched", C_64F, PLAIN "z", 2)         \
+  BOTH_WIDTHS(X, cublasGemmBatchedEx, BY_POINTERS, "gemmBatched", ANY_TYPE, PLAIN_EX "zt", 2) \
+  LEVEL_3(X, S, R_32F)                                                                        \
+  LEVEL_3(X, D, R_64F)                                                                        \
+  LEVEL_3(X, C, C_32F)                                                                        \
+  LEVEL_3(X, Z, C_64F)                                                                        \
+  SYMMETRIC(X, C, he, C_32F)                                                                  \
+  SYMMETRIC(X, Z, he, C_64F)                                                                  \
+  UPDATES(X, C, her, C_32F)                                                                   \
+  UPDATES(X, Z, her, C_64F)
+
+#define OF_EVERY_TYPE(X, letter, type)                                                         \
+  BOTH_WIDTHS(X, cublas##letter##trsmBatched, COUNTED, "trsmBatched", type, "s...mn.....z", 1) \
+  X(cusolverDn##letter##gesvd, CUSOLVER, COUNTED, "svd", type, 32, "..mn", 14)                 \
+  X(cusolverDn##letter##gesvdj, CUSOLVER, COUNTED, "svd", type, 32, "..mn", 14)                \
   X(cusolverDn##letter##gesvdjBatched, CUSOLVER, COUNTED, "svd", type, 32, ".mn...........z", 14)
-
-#define OF_COMPLEX_TYPES(X, letter, type)                                   \
-  BOTH_WIDTHS(X, cublas##letter##hemm_v2, COUNTED, "hemm", type, "s.mn", 2) \
-  BOTH_WIDTHS(X, cublas##letter##herk_v2, COUNTED, "herk", type, "..nk", 1) \
-  BOTH_WIDTHS(X, cublas##letter##herkx, COUNTED, "herk", type, "..nk", 1)   \
-  BOTH_WIDTHS(X, cublas##letter##her2k_v2, COUNTED, "her2k", type, "..nk", 2)
 
 #define EIGENSOLVERS(X, prefix, type)                                       \
   X(cusolverDn##prefix##evd, CUSOLVER, COUNTED, "eigh", type, 32, "..n", 4) \
@@ -72,8 +82,6 @@
   OF_EVERY_TYPE(X, D, R_64F)                                                                            \
   OF_EVERY_TYPE(X, C, C_32F)                                                                            \
   OF_EVERY_TYPE(X, Z, C_64F)                                                                            \
-  OF_COMPLEX_TYPES(X, C, C_32F)                                                                         \
-  OF_COMPLEX_TYPES(X, Z, C_64F)                                                                         \
   EIGENSOLVERS(X, Ssy, R_32F)                                                                           \
   EIGENSOLVERS(X, Dsy, R_64F)                                                                           \
   EIGENSOLVERS(X, Che, C_32F)                                                                           \

@@ -35,14 +35,6 @@ typedef struct {
 
 extern const Entry ENTRY[FUNCTION_COUNT];
 
-// Every argument of these functions is an integer or a pointer, and on x86-64 and aarch64 each then takes one word, in a
-// register or on the stack. So one type serves them all. The words past a function's last are read and never used.
-#define EACH_WORD(X)                                                                                                  \
-  X(0), X(1), X(2), X(3), X(4), X(5), X(6), X(7), X(8), X(9), X(10), X(11), X(12), X(13), X(14), X(15), X(16), X(17), \
-      X(18), X(19), X(20), X(21), X(22), X(23)
-#define AS_PARAMETER(i) i64 word##i
-typedef int (*Function)(EACH_WORD(AS_PARAMETER));
-
 // One call of a hook.
 typedef struct {
   Index index;

@@ -89,7 +89,7 @@ static bool read_epilogue(Product *product, Descriptor how) {
   static const float one = 1;
   static const double wide_one = 1;
   const i64 epilogue = narrow(how, EPILOGUE), activation = epilogue & ~BIAS;
-  const Complex beta = ape_scalar_at(product->beta, product->type);
+  const Complex beta = beta_of(product);
   if (!is_zero(beta) && !is_an_array(product->addend, product->type)) return false;
   if (epilogue == NO_EPILOGUE) return true;
   if (is_complex(product->type)) return false;

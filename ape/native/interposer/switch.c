@@ -13,17 +13,22 @@ static const char *const ALGOS[] = {"auto",  "auto_strict", "native", "fp32f",  
                                     "fp32t", "int16",       "fp64r",  "fp16x2", "tf32"};
 
 static _Atomic i64 algo;  // 0 while routing is off
+static _Thread_local i64 threads_algo;
 
 // What NVIDIA's variables say, as cuBLAS reads them once.
 static bool is_tf32_forced, is_tf32_forbidden, emulates[2];
 
-// Turn routing on with the algo of this name, or off with any other name.
-SHARED void ape_route(const char *name) {
-  i64 found = 0;
+static i64 algo_named(const char *name) {
   for (size_t i = 0; name && i < LENGTH(ALGOS); i++)
-    if (!strcmp(name, ALGOS[i])) found = (i64)i + 1;
-  algo = found;
+    if (!strcmp(name, ALGOS[i])) return (i64)i + 1;
+  return 0;
 }
+
+// Turn routing on with the algo of this name, or off with any other name.
+SHARED void ape_route(const char *name) { algo = algo_named(name); }
+
+// The same for this thread alone, whatever the process does. Its calls are then ape's own, and are not counted.
+SHARED void ape_route_this_thread(const char *name) { threads_algo = algo_named(name); }
 
 static bool is_set_to(const char *variable, const char *value) {
   const char *found = getenv(variable);
@@ -41,7 +46,7 @@ static void read_variables(void) {
 
 Reason by_size(Call *call, i64 b_type, i64 c_type) {
   const i64 type = call->product.type;
-  call->flops = flops_of(&call->product.shape, type);
+  call->flops = flops_of(&call->product.shape, type) * ENTRY[call->index].factor / 2;
   if (kind_of(type) == OTHER_TYPE) return NARROW_TYPE;
   if (b_type != type || c_type != type) return ODD_ARGUMENTS;
   return is_automatic(call->algo) && call->flops < LEAST_PLANNED_FLOPS ? TOO_SMALL : TAKEN;
@@ -65,23 +70,21 @@ Reason by_precision(const Call *call, i64 compute, i64 math_mode) {
 }
 
 void offer(Call *call, Stream stream) {
-  call->verdict =
-      ape_offer(&call->product, call->algo, stream, (int)call->index * TYPE_COUNT + kind_of(call->product.type));
+  const int counter = threads_algo ? UNCOUNTED : (int)call->index * TYPE_COUNT + kind_of(call->product.type);
+  call->verdict = ape_offer(&call->product, call->algo, stream, counter);
 }
-
-#define AS_WORD(i) words[i]
 
 int intercept(Index index, Release release, const i64 words[]) {
   const Function real = (Function)(uintptr_t)real_function(index, release);
   int *depth = ape_depth();
-  Call call = {.index = index, .release = release, .words = words, .algo = algo};
+  Call call = {.index = index, .release = release, .words = words, .algo = threads_algo ? threads_algo : algo};
   if (!real) return CUBLAS_NOT_INITIALIZED;
   if (!call.algo || *depth) return real(EACH_WORD(AS_WORD));
   ++*depth;  // for what the planner calls, and since cuBLAS calls cuBLASLt
   (index == AT_cublasLtMatmul ? judge_lt : judge_blas)(&call);
   const bool is_half_done = call.verdict.reason == HALF_DONE, is_a_solver = ENTRY[index].library == CUSOLVER;
   if (is_half_done) call.verdict.reason = FAILED;
-  count(&call);
+  if (!threads_algo) count(&call);
   *depth -= is_a_solver;  // whose own products may gain
   const int status = is_half_done ? CUBLAS_EXECUTION_FAILED : call.verdict.reason ? real(EACH_WORD(AS_WORD)) : 0;
   *depth -= !is_a_solver;

@@ -13,6 +13,7 @@ typedef struct {
   Finish finish;
   i64 is_offered;  // by the interposer, which wants a verdict too
   i64 is_by_pointers, is_3m;
+  Form form;
 } Key;
 
 Key key_of(const Product *product, i64 algo, bool is_captured);

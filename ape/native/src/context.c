@@ -20,7 +20,10 @@ static int describe(int device, Card *card) {
                     {115, &card->has_memory_pools},
                     {97, &card->most_shared_bytes}};
   *card = (Card){0};
+  size_t memory_bytes = 0;
   int result = driver.cuDeviceGetName(card->name, sizeof card->name - 1, device);
+  if (!result) result = driver.cuDeviceTotalMem_v2(&memory_bytes, device);
+  card->memory_bytes = (i64)memory_bytes;
   for (size_t i = 0; !result && i < LENGTH(attributes); i++) {
     int value = 0;
     result = driver.cuDeviceGetAttribute(&value, attributes[i].code, device);

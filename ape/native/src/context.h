@@ -10,7 +10,7 @@ enum { MOST_CLUSTER_SIZE = 8 };
 // What the planner is told of a GPU. `RawCard` in ape/cuda/runtime/device.py has the same fields.
 typedef struct {
   char name[128];
-  i64 major, minor, sms, clock_khz, memory_clock_khz, bus_bits, has_memory_pools, most_shared_bytes;
+  i64 major, minor, sms, clock_khz, memory_clock_khz, bus_bits, has_memory_pools, most_shared_bytes, memory_bytes;
   i64 resident_clusters[MOST_CLUSTER_SIZE];  // of each size from 1 on, or zeros if they have not been counted
 } Card;
 

@@ -30,6 +30,7 @@ static void create(Context *context) {
 }
 
 Address counter_address(Context *context, int counter) {
+  if (counter == UNCOUNTED) return 0;
   if (!context->counters) {
     lock(COUNTERS_LOCK);
     if (!context->counters) create(context);

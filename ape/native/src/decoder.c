@@ -36,6 +36,17 @@ static void read_gemms(Reader *reader, Gemms *gemms) {
   }
 }
 
+static void read_blas_call(Reader *reader, BlasCall *call) {
+  call->is_double = read_word(reader, 0, 1);
+  call->is_pedantic = read_word(reader, 0, 1);
+  call->scratch_bytes = read_size(reader);
+  call->arguments = read_list(reader, sizeof(Ref), &call->count);
+  call->name = read_text(reader);
+  reader->is_damaged |= call->count >= WORD_COUNT || strncmp(call->name.bytes, "cublas", strlen("cublas"));
+  for (i64 i = 0; i < call->count; i++)
+    reader->is_damaged |= !is_slot(call->arguments[i].slot) && call->arguments[i].slot != NO_SLOT;
+}
+
 static void read_fill(Reader *reader, Fill *fill) {
   fill->offset = read_size(reader);
   fill->words = read_word(reader, 0, INT64_MAX / 4);
@@ -71,6 +82,10 @@ static void read_step(Reader *reader, Program *program, Block *block, Step *step
     break;
   case GEMMS:
     read_gemms(reader, &step->gemms);
+    program->calls_cublas = true;
+    break;
+  case BLAS_CALL:
+    read_blas_call(reader, &step->call);
     program->calls_cublas = true;
     break;
   case FILL:

@@ -32,6 +32,7 @@ typedef struct {
   X(cuDriverGetVersion, (int *version))                                                                              \
   X(cuGetErrorName, (int result, const char **name))                                                                 \
   X(cuDeviceGet, (int *device, int ordinal))                                                                         \
+  X(cuDeviceTotalMem_v2, (size_t *bytes, int device))                                                                \
   X(cuDeviceGetName, (char *name, int size, int device))                                                             \
   X(cuDeviceGetAttribute, (int *value, int attribute, int device))                                                   \
   X(cuDevicePrimaryCtxRetain, (void **context, int device))                                                          \

@@ -40,10 +40,10 @@ static Status run_launch(const Run *run, const Launch *x, const Operands *operan
   return driver_status(driver.cuLaunchKernelEx(&config, kernel->function, arguments, NULL));
 }
 
-// A real scalar of any type that cuBLAS computes in. An imaginary part is zero, and cuBLAS may load both at once.
+// A scalar of any type that cuBLAS computes in. cuBLAS may load both parts at once.
 typedef union {
   _Alignas(16) double f64[2];
-  float f32;
+  float f32[2];
   int32_t i32;
 } Scalar;
 
@@ -54,7 +54,7 @@ static Scalar scalar_for(const Gemm *gemm, double value) {
   else if (gemm->compute == COMPUTE_32I)
     scalar.i32 = value >= INT32_MIN && value <= INT32_MAX ? (int32_t)value : 0;
   else
-    scalar.f32 = (float)value;
+    scalar.f32[0] = (float)value;
   return scalar;
 }
 
@@ -105,6 +105,25 @@ static Status run_gemms(const Run *run, const Gemms *step, const Operands *opera
   return status;
 }
 
+static Scalar scalar_at(const Operands *operands, Slot real, Slot imaginary, bool is_double) {
+  const double parts[] = {operands->at[real].real, operands->at[imaginary].real};
+  return is_double ? (Scalar){{parts[0], parts[1]}} : (Scalar){.f32 = {(float)parts[0], (float)parts[1]}};
+}
+
+static Status run_blas_call(const Run *run, const BlasCall *call, const Operands *operands) {
+  const Scalar alpha = scalar_at(operands, SLOT_ALPHA, SLOT_ALPHA_IMAGINARY, call->is_double);
+  const Scalar beta = scalar_at(operands, SLOT_BETA, SLOT_BETA_IMAGINARY, call->is_double);
+  i64 words[WORD_COUNT] = {0};
+  for (i64 i = 0; i < call->count; i++) {
+    const Ref x = call->arguments[i];
+    words[1 + i] = x.slot == SLOT_ALPHA  ? (intptr_t)&alpha
+                   : x.slot == SLOT_BETA ? (intptr_t)&beta
+                                         : value_of(x, operands);
+  }
+  const Status status = aim_handle(run->handle, run->stream, in_workspace(0, operands), call->scratch_bytes);
+  return status ? status : queue_routine(run->handle, call->function, words, call->is_pedantic);
+}
+
 static Status run_fill(const Run *run, const Fill *step, const Operands *operands) {
   const Address target = in_workspace(step->offset, operands);
   const size_t words = (size_t)step->words;
@@ -143,6 +162,8 @@ static Status run_step(const Run *run, const Step *step, const Operands *operand
     return run_launch(run, &step->launch, operands);
   case GEMMS:
     return run_gemms(run, &step->gemms, operands);
+  case BLAS_CALL:
+    return run_blas_call(run, &step->call, operands);
   case FILL:
     return run_fill(run, &step->fill, operands);
   case CHECK_OVERFLOW:

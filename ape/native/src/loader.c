@@ -1,11 +1,13 @@
 // From a decoded program to one that can run.
 #include "program.h"
 
-static Status allow_launches(const Program *program, const Block *block) {
+static Status prepare_steps(const Program *program, const Block *block) {
   Status status = APE_STATUS_SUCCESS;
-  for (const Step *step = block->steps; !status && step < block->steps + block->count; step++)
+  for (Step *step = block->steps; !status && step < block->steps + block->count; step++) {
     if (step->kind == LAUNCH)
       status = allow_shared_bytes(program->kernels[step->launch.kernel], step->launch.shared_bytes);
+    if (step->kind == BLAS_CALL) status = find_routine(step->call.name.bytes, &step->call.function);
+  }
   return status;
 }
 
@@ -13,7 +15,7 @@ static Status bind_to(Context *context, Program *program) {
   Handle *handle = NULL;
   program->context = context;
   Status status = find_kernels(context, program->descriptions, program->kernel_count, program->kernels);
-  for (i64 i = 0; !status && i < program->block_count; i++) status = allow_launches(program, &program->blocks[i]);
+  for (i64 i = 0; !status && i < program->block_count; i++) status = prepare_steps(program, &program->blocks[i]);
   if (!status && program->calls_cublas) status = borrow_handle(context, &handle);
   give_back_handle(context, handle);
   return status;

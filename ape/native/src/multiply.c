@@ -16,7 +16,8 @@ static bool goes_straight_to_cublas(const Product *product, Complex alpha, apeAl
   const bool is_small = x->k && flops_of(x, product->type) < LEAST_PLANNED_FLOPS;
   const bool has_plain_alpha =
       is_double(product->type) ? !is_zero(alpha) : fabs(alpha.real) == 1 && alpha.imaginary == 0;
-  if (algo != APE_ALGO_AUTO || product->type == R_16I || !is_small || !has_plain_alpha) return false;
+  if (product->form.routine || algo != APE_ALGO_AUTO || product->type == R_16I || !is_small || !has_plain_alpha)
+    return false;
   if (x->lda > INT_MAX || x->ldb > INT_MAX || x->ldc > INT_MAX) return false;
   return x->batch == 1 || (x->stride_a >= 0 && x->stride_b >= 0 && x->stride_c >= x->ldc * (x->n - 1) + x->m);
 }
@@ -78,8 +79,7 @@ static Status by_program(Context *context, const Product *product, apeAlgo_t alg
 
 Status multiply(const Product *product, apeAlgo_t algo, Stream stream) {
   const Shape *x = &product->shape;
-  const Complex alpha = ape_scalar_at(product->alpha, product->type),
-                beta = ape_scalar_at(product->beta, product->type);
+  const Complex alpha = alpha_of(product), beta = beta_of(product);
   const bool changes_nothing = (!x->k || is_zero(alpha)) && beta.real == 1 && beta.imaginary == 0;
   if (!x->m || !x->n || !x->batch || changes_nothing) return APE_STATUS_SUCCESS;
   Context *context = NULL;

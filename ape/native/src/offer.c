@@ -9,6 +9,8 @@
 #define FAILURE_PRICE 1000000000
 #define PLANNING_PER_FLOP (0.02 / 5e13 * 1e9)
 
+enum { PLANS_OF_A_ROUTINE = 4 };  // other than gemm, roughly
+
 #define GRAPH_LIMIT ((i64)2 << 30)
 
 // A failed allocation is slow, so after one, these many others that are as large are not tried.
@@ -25,10 +27,11 @@ void ape_renew_allowance(void) {
 }
 
 static Reason plan_if_affordable(Context *context, const Key *key, Program **program) {
+  const i64 price = PLANNING_PRICE * (key->form.routine ? PLANS_OF_A_ROUTINE : 1);
   if (is_automatic(key->algo) || has_failed) {
-    if ((credit += (i64)(PLANNING_PER_FLOP * flops_of(&key->shape, key->type))) < PLANNING_PRICE)
+    if ((credit += (i64)(PLANNING_PER_FLOP * flops_of(&key->shape, key->type))) < price)
       return has_failed ? FAILED : NEW_SHAPE;
-    credit -= PLANNING_PRICE;
+    credit -= price;
   }
   const Status status = plan_program(context, key, program);
   has_failed = status;
@@ -51,8 +54,10 @@ static Reason find_room(Workspace *workspace, i64 bytes) {
 static Reason run(const Program *program, const Product *product, Workspace *workspace, int counter) {
   const Reason reason = find_room(workspace, program->workspace);
   if (reason) return reason;
+  const bool is_in_place = is_triangular(product->form) ? product->b == product->c
+                                                        : product->addend == product->c && !is_zero(beta_of(product));
   if (run_product(program, product, workspace, counter_address(workspace->context, counter)))
-    return product->addend == product->c && !is_zero(ape_scalar_at(product->beta, product->type)) ? HALF_DONE : FAILED;
+    return is_in_place ? HALF_DONE : FAILED;
   credit += program->verdict.saved_nanoseconds;
   return TAKEN;
 }
@@ -77,7 +82,7 @@ static bool belongs_to(const Context *context, Stream stream) {
 Verdict ape_offer(const Product *product, i64 algo, Stream stream, int counter) {
   Workspace workspace = {.stream = stream, .graph_limit = GRAPH_LIMIT};
   if (check_product(product, APE_ALGO_AUTO)) return (Verdict){.reason = ODD_ARGUMENTS};
-  if (flops_of(&product->shape, product->type) == 0 || is_zero(ape_scalar_at(product->alpha, product->type)))
+  if (flops_of(&product->shape, product->type) == 0 || is_zero(alpha_of(product)))
     return (Verdict){.reason = TOO_SMALL};
   if (current_context(&workspace.context) || is_capturing(stream, &workspace.is_captured))
     return (Verdict){.reason = FAILED};

@@ -22,7 +22,7 @@ typedef enum {
   HALF_DONE  // it failed, and may have overwritten an input, so cuBLAS cannot do it either
 } Reason;
 
-enum { COUNTER_COUNT = 256 };
+enum { COUNTER_COUNT = 1024, UNCOUNTED = -1 };
 
 static inline bool is_automatic(i64 algo) { return algo == APE_ALGO_AUTO || algo == APE_ALGO_AUTO_STRICT; }
 

@@ -31,23 +31,27 @@ static void set_scalars(Operands *operands, Complex alpha, Complex beta, i64 typ
 }
 
 Key key_of(const Product *x, i64 algo, bool is_captured) {
-  const Complex alpha = ape_scalar_at(x->alpha, x->type), beta = ape_scalar_at(x->beta, x->type);
-  const double size = bound(alpha, x->type), adds = x->type == R_16I ? bound(beta, x->type) : !is_zero(beta);
-  return (Key){x->type, x->shape,  algo,  is_captured,       0,       size, alpha.imaginary != 0 ? size : 0,
-               adds,    x->finish, false, x->is_by_pointers, x->is_3m};
+  const Complex alpha = alpha_of(x), beta = beta_of(x);
+  // Substitution needs no pass over B if alpha is exactly 1.
+  const bool scales = x->form.routine == TRSM && !is_zero(alpha) && (alpha.real != 1 || alpha.imaginary != 0);
+  const double size = scales ? 2 : bound(alpha, x->type),
+               adds = x->type == R_16I ? bound(beta, x->type) : !is_zero(beta);
+  return (Key){x->type, x->shape,  algo,  is_captured,       0,        size,   alpha.imaginary != 0 ? size : 0,
+               adds,    x->finish, false, x->is_by_pointers, x->is_3m, x->form};
 }
 
 Status run_product(const Program *program, const Product *x, Workspace *workspace, Address counter) {
-  const Complex beta = ape_scalar_at(x->beta, x->type);
-  // A program is row-major, so it computes the transpose of C, as that of op(B) times that of op(A).
-  Operands operands = {{[SLOT_A] = {(Address)x->b},
-                        [SLOT_B] = {(Address)x->a},
-                        [SLOT_C] = {is_zero(beta) ? 0 : (Address)x->addend},
+  const Complex beta = beta_of(x);
+  // The program of gemm is row-major, so it computes the transpose of C, as that of op(B) times that of op(A).
+  const bool swaps = x->form.routine == GEMM;
+  Operands operands = {{[SLOT_A] = {(Address)(swaps ? x->b : x->a)},
+                        [SLOT_B] = {(Address)(swaps ? x->a : x->b)},
+                        [SLOT_C] = {is_zero(beta) && !is_an_update(x->form) ? 0 : (Address)x->addend},
                         [SLOT_OUT] = {(Address)x->c},
                         [SLOT_WORKSPACE] = {workspace->address},
                         [SLOT_COUNTER] = {counter},
                         [SLOT_BIAS] = {(Address)x->bias}}};
-  set_scalars(&operands, ape_scalar_at(x->alpha, x->type), beta, x->type);
+  set_scalars(&operands, alpha_of(x), beta, x->type);
   const Status status = ape_run(program, &operands, workspace->stream), freeing = give_back_workspace(workspace);
   return status ? status : freeing;
 }

@@ -44,6 +44,15 @@ typedef struct {
   i64 count;
 } Gemms;
 
+// Any other routine of cuBLAS's. The slots of alpha and beta stand for pointers to those scalars.
+typedef struct {
+  bool is_double, is_pedantic;
+  i64 scratch_bytes, count;
+  const Ref *arguments;
+  Text name;
+  Function function;  // once it is loaded
+} BlasCall;
+
 typedef struct {
   i64 offset, words;
   Ref source;  // NO_SLOT fills with zeros
@@ -61,13 +70,14 @@ typedef struct {
   Bindings first, advances;
 } Enter;
 
-typedef enum { LAUNCH, GEMMS, FILL, CHECK_OVERFLOW, ENTER } StepKind;
+typedef enum { LAUNCH, GEMMS, BLAS_CALL, FILL, CHECK_OVERFLOW, ENTER } StepKind;
 
 typedef struct {
   StepKind kind;
   union {
     Launch launch;
     Gemms gemms;
+    BlasCall call;
     Fill fill;
     CheckOverflow check;
     Enter enter;

@@ -10,7 +10,7 @@
 #define CUBLAS_LIBRARY "libcublas.so"
 #endif
 
-enum { ALLOC_FAILED = 3, DISALLOW_REDUCED_PRECISION_REDUCTION = 16, DEFAULT_ALGO = -1 };
+enum { ALLOC_FAILED = 3, PEDANTIC = 2, DISALLOW_REDUCED_PRECISION_REDUCTION = 16, DEFAULT_ALGO = -1 };
 
 #define CUBLAS_FUNCTIONS(X)                                                                                        \
   X(cublasCreate_v2, (void **handle))                                                                              \
@@ -28,6 +28,7 @@ enum { ALLOC_FAILED = 3, DISALLOW_REDUCED_PRECISION_REDUCTION = 16, DEFAULT_ALGO
 typedef struct {
   CUBLAS_FUNCTIONS(AS_POINTER)
   const char *(*cublasGetStatusName)(int result);
+  void *library;
 } Cublas;
 
 struct Handle {
@@ -70,7 +71,7 @@ static Status load_cublas(void) {
   if (!library && !is_inside_python()) library = open_by_name(0);
   const Status status = library ? APE_STATUS_SUCCESS : open_the_packages(&library);
   if (status) return status;
-  Cublas found;
+  Cublas found = {.library = library};
   const char *missing = look_up(library, names, LENGTH(names), &found);
   if (missing) return fail(APE_STATUS_UNAVAILABLE, "cuBLAS lacks %s. Install release 12 or 13.", missing);
   lock(LIBRARIES_LOCK);
@@ -153,4 +154,20 @@ Status queue_gemm(Handle *handle, const Gemm *gemm, const void *alpha, Address a
   const Status status = call_gemm(handle, gemm, alpha, a, b, beta, c);
   --*ape_depth();
   return status;
+}
+
+Status find_routine(const char *name, Function *function) {
+  const Status status = load_cublas();
+  if (status || !look_up(cublas.library, &name, 1, function)) return status;
+  return fail(APE_STATUS_UNAVAILABLE, "cuBLAS lacks %s. Install release 12 or 13.", name);
+}
+
+Status queue_routine(Handle *handle, Function function, i64 words[WORD_COUNT], bool is_pedantic) {
+  words[0] = (intptr_t)handle->raw;
+  ++*ape_depth();
+  int result = is_pedantic ? cublas.cublasSetMathMode(handle->raw, PEDANTIC) : 0;
+  if (!result) result = function(EACH_WORD(AS_WORD));
+  if (is_pedantic) cublas.cublasSetMathMode(handle->raw, DISALLOW_REDUCED_PRECISION_REDUCTION);
+  --*ape_depth();
+  return cublas_status(result);
 }

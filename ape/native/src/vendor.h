@@ -30,5 +30,21 @@ Status aim_handle(Handle *handle, Stream stream, Address scratch, i64 scratch_by
 Status queue_gemm(Handle *handle, const Gemm *gemm, const void *alpha, Address a, Address b, const void *beta,
                   Address c);
 
+// Every argument of cuBLAS's routines is an integer or a pointer, and on x86-64 and aarch64 each then takes one word, in a
+// register or on the stack. So one type serves them all. The words past a function's last are read and never used.
+#define EACH_WORD(X)                                                                                                  \
+  X(0), X(1), X(2), X(3), X(4), X(5), X(6), X(7), X(8), X(9), X(10), X(11), X(12), X(13), X(14), X(15), X(16), X(17), \
+      X(18), X(19), X(20), X(21), X(22), X(23)
+#define AS_PARAMETER(i) i64 word##i
+#define AS_WORD(i) words[i]
+typedef int (*Function)(EACH_WORD(AS_PARAMETER));
+
+enum { WORD_COUNT = 24 };
+
+Status find_routine(const char *name, Function *function);
+
+// Call a routine with these words, of which the first is set to the handle.
+Status queue_routine(Handle *handle, Function function, i64 words[WORD_COUNT], bool is_pedantic);
+
 // While this count of the thread's is not 0, the interposer passes calls on as they are: they have been judged already.
 SHARED int *ape_depth(void);

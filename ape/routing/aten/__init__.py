@@ -22,7 +22,8 @@ import torch
 
 from ape.algos import AUTOMATIC, Algo
 from ape.arrays.of_torch import private
-from ape.routing import interposer, switch
+from ape.dispatch import interposition
+from ape.routing import switch
 from ape.routing.aten import (
     attention,
     checkpoints,
@@ -71,7 +72,7 @@ def install() -> None:
 def _keep_libraries_precise() -> None:
     """The interposer cannot tell whether cuSOLVER or cuDNN works for a scope, so it must then use no rough algo."""
     if _for_scopes in _installed and switch.algo in scopes.ROUGH:
-        interposer.route(Algo.AUTO)
+        interposition.route(Algo.AUTO)
 
 
 def _install(wanted: Callable[[], _Wanted]) -> None:

@@ -13,7 +13,7 @@ from ape.algos import Algo
 from ape.arrays import View
 from ape.arrays.of_torch import IN_A_KERNEL, private
 from ape.cuda import FORCED_TF32
-from ape.dispatch import fast_path, gain
+from ape.dispatch import fast_path, gain, interposition
 from ape.dispatch.checks import windows
 from ape.dispatch.checks.convolution import OPERANDS, ConvPass, pass_for
 from ape.dispatch.checks.windows import ConvOptions
@@ -22,7 +22,7 @@ from ape.dispatch.execute import PlannedCall
 from ape.dispatch.gain import Gain
 from ape.dispatch.settings import ROUTED_LIMIT
 from ape.errors import ApeValueError
-from ape.routing import interposer, verdict
+from ape.routing import verdict
 from ape.routing.aten import gate, kernels
 from ape.routing.aten.flags import allows_tf32
 from ape.routing.aten.kernels import AtenCandidate, AtenKernel, Maker, algo_for
@@ -167,7 +167,7 @@ def _forward(original: AtenKernel, keys: Any, is_cuda: bool) -> AtenKernel:
         if (result := attempt(algo, is_scoped, kind, (x, weight, bias), candidate)) is not None:
             return result
         gate.keep_if_left(algo, is_scoped, [kind])
-        with interposer.paused():
+        with interposition.paused():
             return original(keys, *args[:-1], allow_tf32 and not (is_scoped and _has_a_route(x)))
 
     return kernel
@@ -189,7 +189,7 @@ def _backward(original: AtenKernel, keys: Any, is_cuda: bool) -> AtenKernel:
         if not ours:
             gate.keep_if_left(algo, is_scoped, [(role, flags, geometry) for role in compress(("x", "weight"), wanted)])
         if not ours or len(ours) < sum(wanted[:2]):
-            with interposer.paused():
+            with interposition.paused():
                 theirs = original(keys, *args[:-1], [is_asked and at not in ours for at, is_asked in enumerate(wanted)])
         else:
             theirs = None, None, y.sum((0, *range(2, y.ndim))) if wanted[2] else None

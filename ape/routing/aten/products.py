@@ -9,7 +9,7 @@ from torch import Tensor
 from ape.algos import AUTOMATIC, Algo
 from ape.arrays import View
 from ape.arrays.of_torch import IN_A_KERNEL, private
-from ape.dispatch import fast_path, gain
+from ape.dispatch import fast_path, gain, interposition
 from ape.dispatch.checks import shapes
 from ape.dispatch.checks.signatures import MATMUL
 from ape.dispatch.execute import PlannedCall
@@ -17,7 +17,7 @@ from ape.dispatch.gain import Gain
 from ape.dispatch.products import planned
 from ape.dispatch.settings import ROUTED_LIMIT
 from ape.errors import ApeValueError
-from ape.routing import interposer, switch, tally, verdict
+from ape.routing import switch, tally, verdict
 from ape.routing.aten import kernels, scopes
 from ape.routing.aten.flags import allows_tf32
 from ape.routing.aten.kernels import AtenCandidate, AtenKernel, Maker, algo_for
@@ -109,7 +109,7 @@ def _kernel(form: _Form, original: AtenKernel, keys: Any, is_cuda: bool) -> Aten
     def hand_back(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if not (is_cuda and switch.algo):
             return original(keys, *args, **kwargs)
-        with interposer.paused():
+        with interposition.paused():
             return original(keys, *args, **kwargs)
 
     def kernel(*args: Any, **kwargs: Any) -> Any:

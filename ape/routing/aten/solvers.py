@@ -1,6 +1,5 @@
-"""The kernels of the solvers. They follow `enable` alone, and their results are column-major, as PyTorch's are."""
+"""The kernels of Cholesky and `solve`. They follow `enable` alone, and give column-major results, as PyTorch does."""
 
-import math
 import threading
 from collections.abc import Callable
 from functools import partial
@@ -15,13 +14,10 @@ from ape.errors import ApeTypeError, ApeValueError
 from ape.linalg.blocked import Blocked
 from ape.routing import solver_calls
 from ape.routing.aten import scopes, unrouted
-from ape.routing.aten.flags import allows_tf32
 from ape.routing.aten.kernels import AtenKernel, Maker
 from ape.routing.solver_calls import SolverCall
 
 COMPOSITE = "linalg_solve"  # only there can ape know that no gradient will need the factors
-
-_CHOLESKY, _LU = SolverCall("cholesky", "cholesky"), SolverCall("lu_factor", "lu")
 
 CHECKED_CHOLESKY = "linalg_cholesky"  # which calls `cholesky_ex`, and then waits to look for an error
 
@@ -47,57 +43,33 @@ def _on_a_matrix(attempt: Callable[[View], Any], a: Tensor, b: Tensor | None) ->
         return attempt(matrix)
 
 
-def _attempt(call: SolverCall, run: Callable[[Blocked], Any], a: Tensor, b: Tensor | None = None) -> Any:
-    if solver_calls.is_left_by_its_shape(call, a.shape):
-        return None
-    return _on_a_matrix(lambda matrix: solver_calls.attempt(call, matrix, run), a, b)
-
-
-def _substitution(name: str, b: Tensor, times: int = 1) -> SolverCall:
-    return SolverCall(name, "triangular", math.prod(b.shape[-1:]), times, allows_tf32("matmul", b.is_cuda))
-
-
 def _transposed_if(x: Tensor, condition: bool) -> Tensor:
     return x.mT if condition and x.ndim > 1 else x
-
-
-def _zero_info(a: Tensor) -> Tensor:
-    return a.new_zeros((), dtype=torch.int32)
 
 
 def _cholesky(a: Tensor, *, upper: bool = False, check_errors: bool = False) -> Any:
     def run(blocked: Blocked) -> tuple[Tensor, Tensor]:
         factor = blocked.routines.empty(a, by_columns=True)
-        blocked.factorise(_transposed_if(a, upper), _transposed_if(factor, upper))
-        return factor, _zero_info(a)
+        solver_calls.factorise(blocked, _transposed_if(a, upper), _transposed_if(factor, upper))
+        return factor, a.new_zeros((), dtype=torch.int32)
 
-    return _attempt(_CHOLESKY._replace(may_wait=check_errors or _thread.checks_errors), run, a)
-
-
-def _lu(a: Tensor, *, pivot: bool = True, check_errors: bool = False) -> Any:
-    def run(blocked: Blocked) -> tuple[Tensor, Tensor, Tensor]:
-        factors = blocked.routines.copy(a)
-        pivots = torch.tensor(blocked.lu(factors), dtype=torch.int32, device=a.device) + 1
-        return blocked.routines.copy(factors, by_columns=True), pivots, _zero_info(a)
-
-    return _attempt(_LU, run, a) if pivot else None
+    call = SolverCall("cholesky", "cholesky", may_wait=check_errors or _thread.checks_errors)
+    if solver_calls.is_left_by_its_shape(call, a.shape):
+        return None
+    return _on_a_matrix(lambda matrix: solver_calls.attempt(call, matrix, run), a, None)
 
 
-def _triangular(a: Tensor, b: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False) -> Any:
-    a, b = _transposed_if(a, not left), _transposed_if(b, not left)
-
-    def run(blocked: Blocked) -> Tensor:
-        x = blocked.solve_triangular(a, b, upper != left, unitriangular, by_columns=left)
-        return x if left else x.mT.detach()
-
-    return _attempt(_substitution("solve_triangular", b), run, a, b)
-
-
-def _with_cholesky(b: Tensor, factor: Tensor, upper: bool = False) -> Any:
-    def run(blocked: Blocked) -> Tensor:
-        return blocked.solve_with_cholesky(_transposed_if(factor, upper), b, by_columns=True)
-
-    return _attempt(_substitution("cholesky_solve", b, times=2), run, factor, b)
+def _cholesky_into(a: Tensor, **options: Any) -> Any:
+    """The `out=` form, if each output has the right type, and is empty or has the right size."""
+    outs = options.pop("L"), options.pop("info")
+    for out, shape, dtype in zip(outs, (a.shape, a.shape[:-2]), (a.dtype, torch.int32), strict=True):
+        if out.dtype != dtype or out.device != a.device or out.shape not in (shape, (0,)):
+            return None
+    if (results := _cholesky(a, **options)) is None:
+        return None
+    for out, result in zip(outs, results, strict=True):
+        (out if out.numel() else out.resize_(result.shape).as_strided_(result.shape, result.stride())).copy_(result)
+    return outs
 
 
 def _kernel(solver: Callable[..., Any], original: AtenKernel, keys: Any, is_cuda: bool) -> AtenKernel:
@@ -108,21 +80,6 @@ def _kernel(solver: Callable[..., Any], original: AtenKernel, keys: Any, is_cuda
         return original(keys, *args, **kwargs) if result is None else result
 
     return kernel
-
-
-def _with_outputs(factorise: Callable[..., Any], names: tuple[str, ...], a: Tensor, **options: Any) -> Any:
-    """The `out=` form of a factorisation, if each output has the right type, and is empty or has the right size."""
-    outs = tuple(options.pop(name) for name in names)
-    pivots = [(a.shape[:-1], torch.int32)] if "pivots" in names else []
-    wanted = [(a.shape, a.dtype), *pivots, (a.shape[:-2], torch.int32)]
-    for out, (shape, dtype) in zip(outs, wanted, strict=True):
-        if out.dtype != dtype or out.device != a.device or out.shape not in (shape, (0,)):
-            return None
-    if (results := factorise(a, **options)) is None:
-        return None
-    for out, result in zip(outs, results, strict=True):
-        (out if out.numel() else out.resize_(result.shape).as_strided_(result.shape, result.stride())).copy_(result)
-    return outs
 
 
 def above_autograd(original: AtenKernel, backend: Any) -> AtenKernel:
@@ -156,9 +113,5 @@ def around_cholesky(original: AtenKernel, backend: Any) -> AtenKernel:
 
 KERNELS: dict[str, Maker] = {
     "linalg_cholesky_ex": partial(_kernel, _cholesky),
-    "linalg_cholesky_ex.L": partial(_kernel, partial(_with_outputs, _cholesky, ("L", "info"))),
-    "linalg_lu_factor_ex": partial(_kernel, _lu),
-    "linalg_lu_factor_ex.out": partial(_kernel, partial(_with_outputs, _lu, ("LU", "pivots", "info"))),
-    "linalg_solve_triangular": partial(_kernel, _triangular),
-    private.CHOLESKY_SOLVE: partial(_kernel, _with_cholesky),
+    "linalg_cholesky_ex.L": partial(_kernel, _cholesky_into),
 }

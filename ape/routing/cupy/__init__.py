@@ -1,8 +1,7 @@
-"""The adapter for CuPy's solvers, which replaces their functions. The interposer takes its products.
+"""The adapter for CuPy's solvers, which replaces their functions. The interposer takes all else.
 
 replacing    putting them in place, and back
-solvers      `cholesky` and `solve`
-triangular   `solve_triangular`, which is adapted only once its own module has been imported
+solvers      `cholesky`, and `solve` in float64
 """
 
 import cupy

@@ -5,6 +5,7 @@ from typing import Any
 import cupy
 
 from ape.arrays import View, view_of
+from ape.linalg.blocked import Blocked
 from ape.routing import solver_calls
 from ape.routing.solver_calls import SolverCall
 
@@ -15,7 +16,7 @@ def _are_plain(a: Any, b: Any) -> bool:
     return is_plain and a.data.device_id == b.data.device_id == cupy.cuda.runtime.getDevice()
 
 
-def matrix_of(a: Any, b: Any) -> View | None:
+def _matrix_of(a: Any, b: Any) -> View | None:
     """Return the matrix, or None if the call is ape's own, wrong or unusual."""
     if not (solver_calls.is_on() and _are_plain(a, b) and a.ndim >= 2 and a.shape[-1] == a.shape[-2] and b.size):
         return None
@@ -23,11 +24,13 @@ def matrix_of(a: Any, b: Any) -> View | None:
 
 
 def cholesky(a: Any = None, *others: Any, **options: Any) -> Any:
-    matrix = None if others or options else matrix_of(a, a)
-    return matrix and solver_calls.attempt(
-        SolverCall("cholesky", "cholesky"), matrix, lambda blocked: blocked.cholesky(a)
-    )
+    def run(blocked: Blocked) -> Any:
+        solver_calls.factorise(blocked, a, factor := blocked.routines.empty(a))
+        return factor
+
+    matrix = None if others or options else _matrix_of(a, a)
+    return matrix and solver_calls.attempt(SolverCall("cholesky", "cholesky"), matrix, run)
 
 
 def solve(a: Any = None, b: Any = None, *others: Any, **options: Any) -> Any:
-    return (matrix := None if others or options else matrix_of(a, b)) and solver_calls.attempt_solve(matrix, b)
+    return (matrix := None if others or options else _matrix_of(a, b)) and solver_calls.attempt_solve(matrix, b)

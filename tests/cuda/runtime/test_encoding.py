@@ -16,7 +16,7 @@ from ape.cuda.runtime.program import ONE, ZERO, CheckOverflow, GemmCall, Gemms, 
 from ape.dispatch.checks.convolution import convolution_for, options_of
 from ape.epilogue import Epilogue
 from ape.planner.plan import plan
-from ape.problem import CODES, Attention, Operands, Product, Substitution
+from ape.problem import CODES, Attention, Operands, Product, Triangular
 from tests.support.errors import refused
 from tests.support.paper import SHOW_THE_TABLE, Blas, Queued, call_of
 from tests.support.problems import H100, dense, problem
@@ -52,7 +52,19 @@ CASES = {
     "complex scalars": (product("F", 70, 50, 300, "fp32f", rotates=True, adds=True), ROOMY),
     "convolution": (convolution((8, 64, 28, 28), (64, 64, 3, 3)), 2 << 20),
     "transposed": (convolution((8, 64, 28, 28), (64, 32, 3, 3), transposed=True, stride=2), ROOMY),
-    "substitution": (Substitution(dense(64, 64), dense(64, 500), False, True), 0),
+    "substitution": (
+        Triangular(
+            a=dense(600, 600),
+            b=dense(600, 500),
+            out=dense(600, 500),
+            algo=Algo.FP32F,
+            solves=True,
+            is_lower=False,
+            is_conjugated=False,
+            has_unit_diagonal=True,
+        ),
+        1 << 30,
+    ),
     "attention": (Attention(HEADS, HEADS, HEADS, None, HEADS), 3 << 20),
     "attention's gradients": (Attention(HEADS, HEADS, HEADS, None, *[HEADS] * 5, has_dropout=True), ROOMY),
 }
@@ -259,7 +271,7 @@ def test_a_handle_that_does_not_fit_is_tried_again_with_the_frameworks_memory(pa
 
 
 def test_the_bytes_tell_programs_apart():
-    assert len({encode(plan(*case, H100).program) for case in CASES.values() if case[0].algo != "native"}) == 13
+    assert len({encode(plan(*case, H100).program) for case in CASES.values() if case[0].algo != "native"}) == 14
 
 
 def test_the_text_shows_the_loops_and_each_launch():

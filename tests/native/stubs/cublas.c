@@ -2,6 +2,7 @@
 #include <sched.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "stub.h"
 
@@ -195,6 +196,35 @@ int cublasGemmStridedBatchedEx(Handle *handle, int transa, int transb, int m, in
   const Matrix result = {c, c_type, OP_N, m, n, ldc, stride_c};
   return leave(handle, gemm(handle, (Address)alpha, left, right, (Address)beta, result, batch, arithmetic));
 }
+
+#ifndef cublasGemmEx  // or else vendor.c has the other routines
+// These compute nothing. They tell their name, and then alpha, the state of the handle, and their other words.
+static int routine(const char *name, const i64 given[16]) {
+  Handle *handle = (Handle *)given[0];
+  if (enter(handle)) return INVALID_VALUE;
+  const char *kind = name + strlen("cublasS");
+  const i64 *alpha = (i64 *)given[kind[0] == 't' ? 7 : 5];
+  i64 words[20] = {alpha[0], alpha[1], handle->math_mode, (i64)handle->stream, handle->workspace};
+  memcpy(words + 5, given + 1, 15 * sizeof *given);
+  stub_tell(name, words, LENGTH(words));
+  return leave(handle, stub_check_stream(handle->stream) ? INVALID_VALUE : 0);
+}
+
+#define ROUTINE(name)                                                                                               \
+  int name(i64 a, i64 b, i64 c, i64 d, i64 e, i64 f, i64 g, i64 h, i64 i, i64 j, i64 k, i64 l, i64 m, i64 n, i64 o, \
+           i64 p) {                                                                                                 \
+    return routine(#name, (const i64[]){a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p});                           \
+  }
+#define KINDS(prefix, mm, k) \
+  ROUTINE(prefix##mm##mm_v2_64) ROUTINE(prefix##k##k_v2_64) ROUTINE(prefix##k##2k_v2_64) ROUTINE(prefix##k##kx_64)
+#define OF_A_TYPE(prefix) KINDS(prefix, sy, syr) ROUTINE(prefix##trmm_v2_64) ROUTINE(prefix##trsm_v2_64)
+OF_A_TYPE(cublasS)
+OF_A_TYPE(cublasD)
+OF_A_TYPE(cublasC)
+OF_A_TYPE(cublasZ)
+KINDS(cublasC, he, her)
+KINDS(cublasZ, he, her)
+#endif
 
 int cublasGemmEx(Handle *handle, int transa, int transb, int m, int n, int k, const void *alpha, Address a, int a_type,
                  int lda, Address b, int b_type, int ldb, const void *beta, Address c, int c_type, int ldc,

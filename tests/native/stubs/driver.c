@@ -151,6 +151,11 @@ int cuDeviceGet(int *device, int ordinal) {
   return check_device(ordinal);
 }
 
+int cuDeviceTotalMem_v2(size_t *bytes, int device) {
+  *bytes = (size_t)80 << 30;
+  return check_device(device);
+}
+
 int cuDeviceGetName(char *name, int size, int device) {
   snprintf(name, (size_t)size, "%s",
            is_hopper()                   ? "NVIDIA H100"

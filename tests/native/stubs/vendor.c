@@ -6,7 +6,6 @@
 enum { NOT_INITIALIZED = 1, INVALID_VALUE = 7 };
 
 #define AS_ARGUMENT(i) word##i
-#define AS_WORD(i) words[i]
 
 #pragma GCC visibility push(default)
 

@@ -18,8 +18,9 @@ pytestmark = pytest.mark.skipif(not build.IS_SUPPORTED, reason="the gate is part
 
 from torch.multiprocessing.reductions import StorageWeakRef  # noqa: E402
 
+from ape.dispatch import interposition  # noqa: E402
 from ape.routing import aten as adapter  # noqa: E402
-from ape.routing import interposer, router, verdict  # noqa: E402
+from ape.routing import router, verdict  # noqa: E402
 from ape.routing.aten import convolutions, gate  # noqa: E402
 from ape.routing.aten.replacing import Replacement  # noqa: E402
 
@@ -382,7 +383,7 @@ def test_the_interposer_is_paused_inside_a_left_call_and_no_longer(device):
         return found.call_boxed(*args)
 
     layer, depths, must_fail = Layer(device, **VARIANTS["signal"]), [], False
-    depth, found = interposer._depth()().contents, torch.library.get_kernel("aten::unsqueeze", device.upper())
+    depth, found = interposition._depth()().contents, torch.library.get_kernel("aten::unsqueeze", device.upper())
     ape.enable()
     with torch.library._scoped_library("aten", "IMPL") as other:
         other.impl("unsqueeze", unsqueeze, device.upper(), with_keyset=True)

@@ -1,13 +1,11 @@
 """PyTorch's solvers under `enable`."""
 
-import contextlib
 from functools import partial
 from unittest import mock
 
 import pytest
 
 import ape
-from ape.linalg.blocked import Blocked
 from ape.routing import solver_calls, verdict
 from tests.linalg.conftest import _small_leaves  # noqa: F401
 from tests.linalg.matrices import N, conditioned, normal
@@ -26,6 +24,8 @@ CALLS = {
     ),
     "cholesky_solve": lambda a, b: torch.cholesky_solve(b, a),
     "cholesky_solve, upper": lambda a, b: torch.cholesky_solve(b, a, upper=True),
+    "cholesky_inverse": lambda a, b: torch.cholesky_inverse(a),
+    "inv": lambda a, b: linalg.inv(a.flip(0)),
     "lu_factor": lambda a, b: linalg.lu_solve(*linalg.lu_factor(a.flip(0)), b),
     "solve": lambda a, b: linalg.solve(a.flip(0), b),
     "solve, vector": lambda a, b: linalg.solve(a, b[:, 0]),
@@ -43,10 +43,7 @@ def assert_alike(ours, theirs):
     assert (ours - theirs).norm() <= 50 * torch.finfo(ours.dtype).eps * theirs.norm()
 
 
-@devices
-@pytest.mark.parametrize(("dtype", "algo"), [(torch.float32, "fp32f"), (torch.float64, "fp64r")])
-@pytest.mark.parametrize("name", CALLS)
-def test_values_strides_and_gradients(device, dtype, algo, name):
+def assert_routed_alike(name, device, dtype, algo):
     def with_gradient():
         a, b = system(device, dtype)
         x = CALLS[name](a.requires_grad_(), b)
@@ -54,10 +51,27 @@ def test_values_strides_and_gradients(device, dtype, algo, name):
 
     expected = CALLS[name](*system(device, dtype)), *with_gradient()
     with enabled(algo):
-        plain = CALLS[name](*system(device, dtype))
-        assert outcomes()[name.partition(",")[0]] is None
+        plain, seen = CALLS[name](*system(device, dtype)), {x.operation for x in ape.report().rows if not x.reason}
         for ours, theirs in zip((plain, *with_gradient()), expected, strict=True):
             assert_alike(ours, theirs)
+    return seen
+
+
+@devices
+@pytest.mark.parametrize("name", ["cholesky", "cholesky, upper"])
+@pytest.mark.parametrize(("dtype", "algo"), [(torch.float32, "fp32f"), (torch.float64, "fp64r")])
+def test_values_strides_and_gradients(device, dtype, algo, name):
+    assert "cholesky" in assert_routed_alike(name, device, dtype, algo)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("dtype", "algo"), [(torch.float32, "fp32f"), (torch.complex64, "fp32f"), (torch.float64, "fp64r")]
+)
+@pytest.mark.parametrize("name", [*CALLS][2:])
+def test_the_other_solvers_reach_ape_through_cublas(dtype, algo, name):
+    seen = assert_routed_alike(name, "cuda", dtype, algo)
+    assert name == "solve, vector" or any(x.endswith("trsm") for x in seen)
 
 
 @devices
@@ -83,19 +97,18 @@ def test_a_failure_is_pytorchs_own(device):
         assert not isinstance(caught.value, ape.ApeError)
         with pytest.raises(RuntimeError, match="square"):
             linalg.cholesky(b)
-    assert outcomes() == dict.fromkeys(("cholesky", "solve"), verdict.FAILED)
+    assert outcomes()["cholesky"] == verdict.FAILED
 
 
 @devices
-@pytest.mark.parametrize(("dtype", "algo"), [(torch.float32, "fp32f"), (torch.float64, "fp64r")])
 @pytest.mark.parametrize("value", [torch.nan, torch.inf])
-@pytest.mark.parametrize("name", [name for name in CALLS if name != "cholesky, upper"])
-def test_a_matrix_that_is_not_finite_gets_no_finite_answer(device, dtype, algo, value, name):
-    for i, j in [(N - 1, 2), *[(N - 1, N - 1)] * (name != "solve_triangular, right")]:
-        a, b = system(device, dtype)
-        a[i, j] = a[j, i] = value
-        with enabled(algo), contextlib.suppress(*[linalg.LinAlgError] * (name == "cholesky")):
-            assert not CALLS[name](a, b).isfinite().all()
+def test_a_matrix_that_is_not_finite_is_left_to_pytorchs_cholesky(device, value):
+    a, _ = system(device)
+    a[N - 1, 2] = a[2, N - 1] = value
+    with enabled("fp32f"):
+        factor, info = linalg.cholesky_ex(a)
+    assert outcomes()["cholesky"] == verdict.FAILED
+    assert info or not factor.isfinite().all()
 
 
 @devices
@@ -106,19 +119,7 @@ def test_nans_in_the_other_triangle_are_not_read(device):
         for name in "cholesky, upper", "solve_triangular", "cholesky_solve, upper":
             for sides in b, b[:, :1]:
                 assert torch.equal(CALLS[name](given, sides), CALLS[name](a, sides))
-    assert set(outcomes().values()) == {None}
-
-
-@pytest.mark.parametrize("needs_gradient", [False, True])
-def test_a_singular_system_is_factorised_and_counted_once(needs_gradient):
-    a, b = system("cpu")
-    a[200] = 0
-    with mock.patch.object(Blocked, "lu", autospec=True, side_effect=Blocked.lu) as lu, enabled("fp32f"):
-        with pytest.raises(linalg.LinAlgError, match="singular") as caught:
-            linalg.solve(a, b.requires_grad_(needs_gradient))
-        assert caught.value.__context__ is None
-        assert lu.call_count == 1
-    assert [(row.reason, row.calls) for row in ape.report().rows] == [(verdict.FAILED, 1)]
+    assert outcomes()["cholesky"] is None
 
 
 @devices
@@ -128,7 +129,7 @@ def test_batches_small_matrices_and_apes_own_blocks_are_left(device):
         ape.linalg.cholesky(a, algo="fp32f")
         assert not outcomes()
         linalg.cholesky(torch.stack([a, a]))
-        assert outcomes() == {"cholesky": verdict.BATCHED}
+        assert outcomes()["cholesky"] == verdict.BATCHED
     expected = linalg.cholesky(a)
     with enabled("auto"):
         assert torch.equal(linalg.cholesky(a), expected)
@@ -136,7 +137,7 @@ def test_batches_small_matrices_and_apes_own_blocks_are_left(device):
 
 
 @pytest.mark.gpu
-def test_a_call_that_is_being_captured_is_left():
+def test_a_solver_can_be_captured():
     a, b = system("cuda")
     solve = partial(linalg.solve_triangular, a, b, upper=True)
     with TORCH_CUDA.side_stream():
@@ -144,7 +145,7 @@ def test_a_call_that_is_being_captured_is_left():
         with enabled("fp32f"):
             x, replay = TORCH_CUDA.capture(solve)
         replay()
-    assert outcomes() == {"solve_triangular": verdict.CAPTURED}
+    assert {x.operation: x.reason for x in ape.report().rows} == {"strsm": None}
     assert_alike(x, expected)
 
 
@@ -169,7 +170,7 @@ def test_auto_refines_a_large_float64_system_unless_a_gradient_needs_the_factors
         x = linalg.solve(a, b)
         assert outcomes() == {"solve": None}
         linalg.solve(a, b.requires_grad_())
-    assert outcomes()["lu_factor"] == verdict.INTERPOSED
+    assert [row.calls for row in ape.report().rows if row.operation == "solve"] == [1]
     assert (a @ x - b).norm() <= (a @ expected - b).norm()
 
 

@@ -19,7 +19,7 @@ from ape.cuda.engines.hopper.packed_tiles import (
 )
 from ape.cuda.lower.arguments import FloatArgs, IntegerArgs, PackedArgs
 from ape.cuda.lower.main_loops import FloatLoop, IntegerLoop
-from ape.cuda.lower.packing import Packer, Packing, line_count, shares_pieces
+from ape.cuda.lower.packing import Packer, Packing, is_triangular, line_count, shares_pieces
 from ape.cuda.lower.product.float_kernels import CERTIFICATE, format_name, term_list
 from ape.cuda.lower.product.integers import longest_slice
 from ape.cuda.runtime import Kernel, Launch
@@ -83,7 +83,7 @@ def _estimate(
     in_b = 0 if is_b_ready or shares_pieces(problem, scheme) else round_up(problem.n, columns) * problem.k
     sides = zip((packer.new_values(rows), in_b), scheme.operands, scheme.counts, strict=True)
     pack_bytes = problem.matrices * sum(values * (x.itemsize + count * scheme.itemsize) for values, x, count in sides)
-    entries = problem.out.size
+    entries = problem.out.size // (1 + is_triangular(problem))
     seconds = costs.packed(
         card.rates, pack_bytes=pack_bytes, work=tiling.work, k=problem.k, entries=entries, has_fallback=has_fallback
     )

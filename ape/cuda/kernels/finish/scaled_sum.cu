@@ -4,15 +4,7 @@
 // Mirror      If it MIRRORS, x is `out`, of which only the lower triangle is read, and it stands for both.
 // Parameters  REAL, the type of a part; PARTS; MIRRORS.
 #include "common/arguments.cuh"
-
-DEVICE double2 load(const char *from) {
-  return {((const REAL *)from)[0], PARTS == 2 ? ((const REAL *)from)[PARTS - 1] : 0};
-}
-
-DEVICE double2 times(double real, double imaginary, double2 x) {
-  if (imaginary == 0) return {real * x.x, real * x.y};
-  return {fma(real, x.x, -imaginary * x.y), fma(real, x.y, imaginary * x.x)};
-}
+#include "common/numbers.cuh"
 
 // A warp takes 8 x 4 entries, so that it fills whole sectors along both axes.
 extern "C" __global__ void __launch_bounds__(256) scaled_sum(KERNEL_ARGUMENTS) {
@@ -24,17 +16,15 @@ extern "C" __global__ void __launch_bounds__(256) scaled_sum(KERNEL_ARGUMENTS) {
     const i64 i = patch / across % down * 8 + threadIdx.x % 32 / 4;
     const i64 j = patch % across * 32 + threadIdx.x / 32 * 4 + threadIdx.x % 4;
     if (i >= args.m || j >= args.n || (MIRRORS && j > i)) continue;
-    const double2 scaled =
-        times(call.turn_real, call.turn_imaginary, load(call.a + offset_of(args, args.x, matrix, i, j)));
-    const auto store = [&](i64 row, i64 column) {
+    const double turn_imaginary = args.turns_back ? -call.turn_imaginary : call.turn_imaginary;
+    const double2 scaled = times(call.turn_real, turn_imaginary, load(call.a + offset_of(args, args.x, matrix, i, j)));
+    const auto add_at = [&](i64 row, i64 column) {
       const double2 added = args.c_type ? times(call.beta.real, call.beta_imaginary,
                                                 load(call.c + offset_of(args, args.c, matrix, row, column)))
                                         : double2{-0., -0.};
-      REAL *to = (REAL *)(call.out + offset_of(args, args.out, matrix, row, column));
-      to[0] = scaled.x + added.x;
-      if (PARTS == 2) to[PARTS - 1] = scaled.y + added.y;
+      store(call.out + offset_of(args, args.out, matrix, row, column), {scaled.x + added.x, scaled.y + added.y});
     };
-    store(i, j);
-    if (MIRRORS && j < i) store(j, i);
+    add_at(i, j);
+    if (MIRRORS && j < i) add_at(j, i);
   }
 }

@@ -16,7 +16,7 @@ from ape.cuda.lower.main_loops import Draft, MainLoops
 from ape.cuda.lower.product import floats
 from ape.cuda.runtime import Arena, Kernel, Launch, Program, Ref, in_workspace, rebound
 from ape.formats import COMPLEX64, FLOAT32
-from ape.problem import Product
+from ape.problem import Problem, Product
 
 _EXPAND = Kernel.of("expand", ExpandArgs)
 _THREADS = 256
@@ -26,6 +26,12 @@ KERNELS = (_EXPAND, passes.copy_kernel(COMPLEX64))
 
 def _has_parts_in_rows(x: Geometry) -> bool:
     return x.dtype == COMPLEX64 and x.strides[-1] == COMPLEX64.itemsize
+
+
+def adds_by_itself(problem: Problem) -> bool:
+    """Whether the real product can add beta * c, so that no pass has to."""
+    has_real_scalars = problem.has_real_beta and not problem.rotates
+    return has_real_scalars and all(x and _has_parts_in_rows(x) for x in (problem.c, problem.out))
 
 
 def _row_major(x: Geometry, rows: int = 1) -> Geometry:
@@ -43,8 +49,8 @@ def _real_problem(problem: Product) -> Product:
     a, out = (_real(x if _has_parts_in_rows(x) else _row_major(x)) for x in (problem.a, problem.out))
     b = problem.b
     b = _real(_row_major(b.transposed(), 2)).transposed() if b.is_column_major else _real(_row_major(b, 2))
-    real = replace(problem, a=a, b=b, out=out, whole_n=2 * problem.whole_n)
-    return replace(real, prepared=None, symmetric=False, conjugates=(False, False))
+    real = replace(problem, a=a, b=b, c=problem.c and _real(problem.c), out=out, whole_n=2 * problem.whole_n)
+    return replace(real, prepared=None, symmetric=False, is_triangle=False, conjugates=(False, False))
 
 
 def _once(x: Geometry, like: Geometry) -> Geometry:

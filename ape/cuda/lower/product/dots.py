@@ -13,7 +13,7 @@ from ape.arrays import ceil_div
 from ape.costs import Card, Estimate
 from ape.costs import device as costs
 from ape.cuda.lower import passes
-from ape.cuda.lower.arguments import DotArgs, Strides, type_code
+from ape.cuda.lower.arguments import DotArgs, Strides, number_defines, type_code
 from ape.cuda.lower.main_loops import Draft
 from ape.cuda.lower.packing import power_of_two_below
 from ape.cuda.runtime import Arena, Kernel, Program
@@ -47,8 +47,7 @@ def kernels(a: np.dtype, b: np.dtype) -> list[Kernel]:
 
 
 def wide_kernel(dtype: np.dtype) -> Kernel:
-    real = "double" if dtype in DOUBLES else "float"
-    return Kernel.of("wide_dots", DotArgs, REAL=real, PARTS=1 + (dtype.kind == "c"))
+    return Kernel.of("wide_dots", DotArgs, **number_defines(dtype))
 
 
 def _is_wide(problem: Product) -> bool:

@@ -20,7 +20,7 @@ from ape.formats import BFLOAT16, DOUBLES, FLOAT16, FLOAT32, FLOAT64
 from ape.problem import Product
 
 _FORMATS = {FLOAT16: "fp16", BFLOAT16: "bf16"}
-_ORDERS = (False, True)  # as `Matrix.transposed` has them: row-major, and column-major
+ORDERS = (False, True)  # as `Matrix.transposed` has them: row-major, and column-major
 
 
 def _as_blas_matrix(x: Geometry, dtype: np.dtype, transposed: bool) -> cublas.Matrix | None:
@@ -39,7 +39,7 @@ def _as_blas_matrix(x: Geometry, dtype: np.dtype, transposed: bool) -> cublas.Ma
     return None
 
 
-class _Place(NamedTuple):
+class Place(NamedTuple):
     """Where cuBLAS finds a matrix: in the caller's array, or in a dense copy in the workspace."""
 
     geometry: Geometry
@@ -49,7 +49,7 @@ class _Place(NamedTuple):
     @classmethod
     def of(
         cls, x: Geometry, name: str, dtype: np.dtype, arena: Arena, orders: Sequence[bool], of_a_copy: bool = False
-    ) -> "_Place":
+    ) -> "Place":
         """Take `x` where it is, in the first of these orders that serves, or else a copy. True is column-major."""
         for transposed in orders:
             if matrix := _as_blas_matrix(x, dtype, transposed):
@@ -58,7 +58,7 @@ class _Place(NamedTuple):
         return cls.of(dense, name, dtype, arena, [of_a_copy])._replace(address=in_workspace(arena.take(dense.nbytes)))
 
     @classmethod
-    def of_conjugate(cls, x: Geometry, name: str, dtype: np.dtype, arena: Arena, of_result: bool) -> "_Place":
+    def of_conjugate(cls, x: Geometry, name: str, dtype: np.dtype, arena: Arena, of_result: bool) -> "Place":
         """cuBLAS conjugates only an operand whose order is not the result's. Any other is conjugated by its copy."""
         place = cls.of(x, name, dtype, arena, [not of_result], x.is_column_major)
         return place._replace(matrix=place.matrix._replace(conjugated=place.address == Ref(name)))
@@ -72,7 +72,7 @@ def _conjugated_copies(problem: Product, of_result: bool) -> list[int]:
 
 def _order_of_result(problem: Product) -> bool:
     """Whether cuBLAS takes `out` as column-major. Where it has the choice, that spares the most copying."""
-    orders = [order for order in _ORDERS if _as_blas_matrix(problem.out, problem.dtype, order)]
+    orders = [order for order in ORDERS if _as_blas_matrix(problem.out, problem.dtype, order)]
     return min(orders, key=lambda order: sum(_conjugated_copies(problem, order)), default=False)
 
 
@@ -99,12 +99,12 @@ def _program(problem: Product, card: Card) -> Program:
     arena = Arena(scratch_bytes := cublas.scratch_bytes(problem.low_workspace))
     order, conjugates = _order_of_result(problem), dict(zip("ab", problem.conjugates, strict=True))
     a, b = (
-        _Place.of_conjugate(x, name, inputs, arena, order)
+        Place.of_conjugate(x, name, inputs, arena, order)
         if conjugates[name]
-        else _Place.of(x, name, inputs, arena, _ORDERS)
+        else Place.of(x, name, inputs, arena, ORDERS)
         for name, x in (("a", problem.a), ("b", problem.b))
     )
-    out = _Place.of(problem.out, "out", sums, arena, [] if is_apart else [order], order and any(problem.conjugates))
+    out = Place.of(problem.out, "out", sums, arena, [] if is_apart else [order], order and any(problem.conjugates))
     name = _FORMATS.get(inputs, inputs.name)
     types = cublas.types_for(f"{name} to {name}" if sums.itemsize == 2 else name)
     gemm = cublas.Gemm(*types, problem.m, problem.n, problem.k, a.matrix, b.matrix, out.matrix, problem.matrices)

@@ -98,7 +98,7 @@ def _reuses_b(problem: Product, recipe: ResidueRecipe, loops: MainLoops) -> bool
 def _part_width(problem: Product) -> int:
     """Return how many columns of B are packed at a time. In a panel the workspace is short, so they are fewer."""
     padded = round_up(problem.n, SQUARE)
-    if problem.matrices > 1 or problem.symmetric:
+    if problem.matrices > 1 or problem.owes_a_triangle:
         return padded
     wanted = problem.m // 4 if problem.whole_n else max(_PART_ENTRIES // problem.m, 2 * _LEAST_PART)
     return round_up(ceil_div(padded, max(padded // max(wanted, _LEAST_PART), 1)), SQUARE)
@@ -108,7 +108,7 @@ def _estimate(problem: Product, recipe: ResidueRecipe, card: Card, loops: MainLo
     scheme, count = recipe.scheme, ceil_div(problem.n, _part_width(problem))
     m, n = round_up(problem.m, SQUARE), round_up(problem.n, SQUARE)
     rows = m if problem.symmetric or _reuses_b(problem, recipe, loops) else m + n
-    squares = problem.matrices * ((m * (m + SQUARE) // 2 if problem.symmetric else m * n) // SQUARE**2)
+    squares = problem.matrices * ((m * (m + SQUARE) // 2 if problem.owes_a_triangle else m * n) // SQUARE**2)
     each = loops.estimate_residues(scheme, ceil_div(squares, count), round_up(problem.k, STEP), card)
     launches = 2 + count * (3 + each.launches)
     around = costs.around_residues(

@@ -7,8 +7,9 @@ import numpy as np
 
 from ape.arrays import Geometry, ceil_div
 from ape.costs import Card
+from ape.costs import device as costs
 from ape.cuda.lower import passes
-from ape.cuda.lower.arguments import ResultArgs, Strides
+from ape.cuda.lower.arguments import ResultArgs, Strides, number_defines
 from ape.cuda.lower.main_loops import Draft
 from ape.cuda.runtime import Arena, Kernel, Program, Ref, Step, in_workspace, rebound
 from ape.cuda.runtime.program import ZERO
@@ -26,17 +27,17 @@ class SumArgs(ResultArgs):
     OPERANDS = "a", "c", "out", "turn_real", "turn_imaginary", "beta", "beta_imaginary"
 
     x: Strides
+    turns_back: bool
 
 
 def kernel(dtype: np.dtype, mirrors: bool) -> Kernel:
-    real = "double" if np.finfo(dtype).bits == 64 else "float"
-    return Kernel.of("scaled_sum", SumArgs, REAL=real, PARTS=1 + (dtype.kind == "c"), MIRRORS=int(mirrors))
+    return Kernel.of("scaled_sum", SumArgs, **number_defines(dtype), MIRRORS=int(mirrors))
 
 
 def _sum(problem: Problem, x: Geometry, place: Ref, card: Card, mirrors: bool = False) -> Step:
     """Return the step that sets out = turn * x + beta * c."""
     patches = problem.matrices * ceil_div(problem.m, 8) * ceil_div(problem.n, 32)
-    args = SumArgs.of(problem, x=Strides.of(x))
+    args = SumArgs.of(problem, x=Strides.of(x), turns_back=problem.turns_back)
     return rebound(args.launch(kernel(problem.dtype, mirrors), (min(patches, 64 * card.sms), 1), _THREADS), a=place)
 
 
@@ -53,7 +54,7 @@ def after(problem: Problem, lower: Callable[[Problem], Draft], card: Card, keeps
     """
     out = problem.out
     target = passes.dense(out, out.dtype, keeps_order and out.is_column_major) if problem.c else out
-    product = lower(replace(problem, c=None, out=target, rotates=False))
+    product = lower(replace(problem, c=None, out=target, rotates=False, turns_back=False))
 
     def program() -> Program:
         first = product.program()
@@ -62,7 +63,8 @@ def after(problem: Problem, lower: Callable[[Problem], Draft], card: Card, keeps
         multiply = rebound(first, c=ZERO, out=place, alpha=Ref("alpha_size"), beta=ZERO)
         return Program((multiply, _sum(problem, target, place, card)), arena.size)
 
-    return Draft(product.estimate, program)
+    seconds = costs.scaled_sum(card.rates, (3 if problem.c else 2) * out.nbytes)
+    return Draft(product.estimate.after(seconds), program)
 
 
 def mirror(problem: Problem, card: Card) -> Step:

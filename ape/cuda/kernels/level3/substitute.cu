@@ -3,6 +3,7 @@
 // Work   A block takes SIDE columns, and goes down them SIDE rows at a time. Of those, a warp takes ROWS rows, and a
 //        thread two columns. It reads the rows that it has solved back from `out`.
 // Order  A row's products are summed from zero, and subtracted once. Nothing above the diagonal is used.
+// Pivots Each row would wait long for a division. A reciprocal in FP64 is as accurate, and is never out of range.
 #include "common/arguments.cuh"
 #include "common/async_copies.cuh"
 
@@ -51,15 +52,16 @@ DEVICE void add_column(float2 (&sums)[ROWS], const float *column, float2 x, int 
 
 extern "C" __global__ void __launch_bounds__(THREADS, 4) substitute(KERNEL_ARGUMENTS) {
   __shared__ __align__(16) float columns[SIDE * PITCH], sides[SIDE * PITCH];
+  __shared__ double reciprocals[SIDE];
   grid_dependency_wait();
   const i64 first_column = (i64)blockIdx.x * SIDE;
-  const int warp = threadIdx.x / 32, m = args.m;
+  const int warp = threadIdx.x / 32, lane = threadIdx.x % 32, m = args.m;
   const auto rows_from = [&](int k) {
     return Tile(call.out + k * args.out.row + first_column * args.out.column, args.out.row, args.out.column, m - k,
                 min(args.n - first_column, (i64)SIDE));
   };
   const auto column = [&](int j) { return columns + j * PITCH + warp * ROWS; };
-  const auto own = [&](int j) -> float2 & { return *(float2 *)(sides + j * PITCH + threadIdx.x % 32 * 2); };
+  const auto own = [&](int j) -> float2 & { return *(float2 *)(sides + j * PITCH + lane * 2); };
 
   ROLLED for (int row = 0; row < m; row += SIDE) {
     float2 sums[ROWS] = {};
@@ -73,17 +75,23 @@ extern "C" __global__ void __launch_bounds__(THREADS, 4) substitute(KERNEL_ARGUM
       if (k == row) break;
       _Pragma("unroll 4") for (int j = 0; j < SIDE; ++j) add_column(sums, column(j), own(j));
     }
+    if (const int j = warp * ROWS + lane; lane < ROWS)
+      reciprocals[j] = args.has_unit_diagonal || row + j >= m ? 1 : 1. / column(j)[lane];
+    __syncwarp();
     ROLLED for (int turn = 0; turn < WARPS; ++turn) {
-      UNROLLED for (int i = 0; i < ROWS && turn == warp; ++i) {
-        const int j = turn * ROWS + i;
-        const float pivot = args.has_unit_diagonal || row + j >= m ? 1 : column(j)[i];
-        const float2 b = own(j), x = {(b.x - sums[i].x) / pivot, (b.y - sums[i].y) / pivot};
-        own(j) = x;
-        add_column(sums, column(j), x, i + 1);
+      if (turn == warp) {  // each sum becomes a solution, and is stored last so that no load waits for that
+        UNROLLED for (int i = 0, j = warp * ROWS; i < ROWS; ++i, ++j) {
+          const float2 b = own(j);
+          sums[i] = {float((b.x - sums[i].x) * reciprocals[j]), float((b.y - sums[i].y) * reciprocals[j])};
+          add_column(sums, column(j), sums[i], i + 1);
+        }
+        UNROLLED for (int i = 0; i < ROWS; ++i)
+          own(warp * ROWS + i) = sums[i];
       }
       __syncthreads();
       if (turn >= warp) continue;
-      _Pragma("unroll 4") for (int j = turn * ROWS; j < (turn + 1) * ROWS; ++j) add_column(sums, column(j), own(j));
+      UNROLLED for (int i = 0, j = turn * ROWS; i < ROWS; ++i, ++j)
+        add_column(sums, column(j), own(j));
     }
     rows_from(row).store(sides);
   }
