@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 
-from benchmarks.publish.figures import Run, Table, errors, one, ratio, where
+from benchmarks.publish.figures import Run, Table, errors, extremes, mean, one, ratio, where
 
 _CALLERS = {"c": "From C", "torch": "From PyTorch", "cupy": "From CuPy", "jax": "From JAX"}
+_TYPES = {"s": "float32", "c": "complex64", "d": "float64", "z": "complex128"}
 _ROUTINES = {"gemm": "`cublasSgemm`", "lu": "cuSOLVER's LU", "qr": "cuSOLVER's QR"}
 
 
@@ -14,6 +15,32 @@ def unchanged(run: Run) -> Table:
         rows = where(run["unchanged"], problem=problem)
         cells = {row["caller"]: ratio(row) for row in rows}
         yield f"{title}, n = {rows[0]['n']}", *(cells.get(caller, "") for caller in _CALLERS)
+
+
+def level3(run: Run) -> Table:
+    yield "Call", "n", "Speed-up"
+    for row in where(run["level3"], group="large"):
+        conjugate = ", with a conjugate" if row["routine"].endswith("gemm") else ""
+        yield f"`cublas{row['routine'].capitalize()}`{conjugate}", str(row["n"]), ratio(row)
+    for row in where(run["level3"], group="torch"):
+        yield f"PyTorch's `{row['routine']}`, {row['dtype']}", str(row["n"]), ratio(row)
+
+
+def updates(run: Run) -> Table:
+    rows = where(run["level3"], group="updates")
+    yield f"In place, n = {rows[0]['n']}", *(f"k = {k}" for k in dict.fromkeys(row["other"] for row in rows))
+    for routine in dict.fromkeys(row["routine"] for row in rows):
+        yield f"`cublas{routine.capitalize()}`", *map(ratio, where(rows, routine=routine))
+
+
+def survey(run: Run) -> Table:
+    """ape has taken a call if its bits differ from cuBLAS's."""
+    yield "Type", "Calls taken", "Their mean", "Lowest", "Highest", "Calls left", "Lowest", "Highest"
+    for letter, name in _TYPES.items():
+        rows = [row for row in where(run["level3"], group="survey") if row["routine"][0] == letter]
+        taken, left = [row for row in rows if row["difference"]], where(rows, difference=0)
+        gains = [mean(taken), *extremes(taken)] if taken else [""] * 3
+        yield name, str(len(taken)), *gains, str(len(left)), *extremes(left)
 
 
 def from_c(run: Run) -> Table:
@@ -37,5 +64,5 @@ def first_from_c(run: Run) -> str:
 
 
 TABLES: dict[str, Callable[[Run], Table | str]] = {
-    x.__name__: x for x in (unchanged, from_c, host_from_c, first_from_c)
+    x.__name__: x for x in (unchanged, level3, updates, survey, from_c, host_from_c, first_from_c)
 }
