@@ -113,7 +113,8 @@ def plain_reading(step, table, stream, gpu):
     match step:
         case Launch(kernel, operands, args, grid, threads, shared_bytes, cluster_size):
             words = structs.encoded(args)
-            config = kernel.description, *grid, threads, shared_bytes, cluster_size, gpu.card.has_clusters, stream
+            starts_early = gpu.card.has_clusters and kernel.name != "substitute"
+            config = kernel.description, *grid, threads, shared_bytes, cluster_size, starts_early, stream
             given = b"".join(struct.pack(CODES[x], table[x]) for x in operands)
             yield Queued(kernel.name, call_of(kernel, given), struct.pack(f"{len(words)}q", *words), config)
         case Gemms():

@@ -50,7 +50,7 @@ DEVICE void add_column(float2 (&sums)[ROWS], const float *column, float2 x, int 
     sums[i] = {fmaf(values[i], x.x, sums[i].x), fmaf(values[i], x.y, sums[i].y)};
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 4) substitute(KERNEL_ARGUMENTS) {
+extern "C" __global__ void __launch_bounds__(THREADS, 3) substitute(KERNEL_ARGUMENTS) {
   __shared__ __align__(16) float columns[SIDE * PITCH], sides[SIDE * PITCH];
   __shared__ double reciprocals[SIDE];
   grid_dependency_wait();
