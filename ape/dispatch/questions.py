@@ -138,12 +138,10 @@ def _on_an_offer(key: Key, card: Card) -> bytes:
     limit = min(settings.workspace_limit, routed)
     try:
         problem = problem_of(key._replace(batch=1) if key.is_by_pointers else key)
-        if isinstance(problem, Product):
-            chosen = (
-                plan_by_pointers(problem, key.batch, limit, card) if key.is_by_pointers else plan(problem, limit, card)
-            )
-        elif problem.algo in AUTOMATIC and is_too_small(problem, card):
+        if isinstance(problem, Routine) and problem.algo in AUTOMATIC and is_too_small(problem, card):
             return verdict(_NO_GAIN)
+        if isinstance(problem, Product) and key.is_by_pointers:
+            chosen = plan_by_pointers(problem, key.batch, limit, card)
         else:
             chosen = plan(problem, limit, card)
     except (ApeTypeError, ApeValueError):

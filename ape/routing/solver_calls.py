@@ -5,7 +5,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from ape.algos import AUTOMATIC, FLOAT32_ALGOS, FLOAT64_ALGOS, Algo
+from ape.algos import AUTOMATIC, Algo
+from ape.algos.recipes import float_algos
 from ape.arrays import HOST, Geometry, View
 from ape.costs import host, solvers
 from ape.dispatch import gain, interposition, settings
@@ -120,7 +121,7 @@ def _is_captured(a: View) -> bool:
 def _refusal(call: SolverCall, matrix: Geometry, algo: Algo) -> str | None:
     if matrix.dtype not in (FLOAT32, FLOAT64):
         return verdict.no_route(str(matrix.dtype))
-    if algo is Algo.NATIVE or algo not in (FLOAT32_ALGOS if matrix.dtype == FLOAT32 else FLOAT64_ALGOS):
+    if algo is Algo.NATIVE or algo not in float_algos(matrix.dtype == FLOAT64):
         return f"algo '{algo}' is not for this solver in {matrix.dtype}"
     if len(matrix.shape) > 2:
         return verdict.BATCHED
