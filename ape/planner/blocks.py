@@ -270,4 +270,5 @@ class Composer:
             b = self._temporary(given.geometry, arena := Arena(first.size))
             self._pass(self.own.spread(given.geometry, b.geometry, Spreading(is_whole=True)), c=given, out=b)
             self._multiply(a, b, None, out, {}, arena.size)
-            self._pass(self.own.mend(replace(problem, a=a.geometry, b=b.geometry, out=out.geometry)), a=a, b=b, out=out)
+            of_the_copies = replace(problem, a=a.geometry, b=b.geometry, out=out.geometry, is_conjugated=False)
+            self._pass(self.own.mend(of_the_copies), a=a, b=b, out=out)

@@ -23,7 +23,7 @@ GPU_ENGINES = {engine.name: engine for engine in (HOPPER, CUBLAS)}
 ENGINES = (*GPU_ENGINES, reference.NAME)
 
 _MANY_ROWS = 1024
-_MAX_K = 2**31 - 2**16  # the kernels count along k in 32 bits, a little past its end
+MAX_K = 2**31 - 2**16  # the kernels count along k in 32 bits, a little past its end
 
 
 @dataclass
@@ -59,7 +59,7 @@ class OnAGpu:
         problem = self.problem
         if reason := self.loops.refusal(self.card):
             return reason
-        if problem.k > (most := _MAX_K // (1 + problem.is_complex)):
+        if problem.k > (most := MAX_K // (1 + problem.is_complex)):
             return f"k is {problem.k}, and the most is {most}"
         return cublas.refusal() if table.calls_cublas(problem, self.recipe, self.loops) else None
 

@@ -1,5 +1,6 @@
 """Whether a routine of level 3 runs in blocks, or is left to the vendor's BLAS."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,9 +10,10 @@ from ape.costs import Card, Estimate, host, level3
 from ape.cuda.lower.level3 import triangles
 from ape.cuda.lower.main_loops import Draft
 from ape.cuda.runtime import Program, cublas
+from ape.errors import ApeValueError
 from ape.formats import DOUBLES
 from ape.planner.blocks import Composer, Steps
-from ape.planner.choice import CUBLAS, refusal
+from ape.planner.choice import CUBLAS, MAX_K, choices, refusal
 from ape.planner.panels import LimitTooLowError
 from ape.problem import Product, RankUpdate, Routine, Spreading, Triangular
 from ape.reference import level3 as reference
@@ -62,8 +64,17 @@ def _may_be_left(problem: Routine) -> bool:
     return problem.algo in AUTOMATIC and is_free and keeps_the_contract
 
 
+def _require_a_way(problem: Routine, card: Card | None) -> None:
+    """Refuse what a product would, since a routine may have none."""
+    if card and (side := max(*problem.a.shape, *problem.out.shape)) > MAX_K:
+        raise ApeValueError(f"A matrix has a side of {side}, and on a GPU the most is {MAX_K}. Work in parts.")
+    if problem.engine:
+        next(choices(problem.as_much_work(), card))
+
+
 def way_for(problem: Routine, limit: int, card: Card | None, plan: Callable[[Product, int], Any]) -> Way:
     """`plan` plans a product within a limit. `card` is None for host arrays."""
+    _require_a_way(problem, card)
     own: Steps = triangles.OnAGpu(card) if card else _OnTheHost()
     if problem.is_void:
         return _in_blocks(Composer(problem, limit, own, plan), card)
@@ -79,7 +90,9 @@ def way_for(problem: Routine, limit: int, card: Card | None, plan: Callable[[Pro
         return _left(problem, limit, card, own)
     theirs = own.by_the_vendor(problem, limit).estimate
     pays = host.emulation_pays(problem.as_much_work(), way.estimate, theirs, card) if card else way.engine != NAME
-    return way if pays else _left(problem, limit, card, own)
+    with contextlib.suppress(LimitTooLowError):  # cuBLAS may need a copy of a whole matrix
+        return way if pays else _left(problem, limit, card, own)
+    return way
 
 
 def _left(problem: Routine, limit: int, card: Card | None, own: Steps) -> Way:

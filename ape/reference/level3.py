@@ -60,13 +60,17 @@ def add_triangle(problem: RankUpdate, operands: Operands) -> None:
 
 
 def mend(problem: Triangular, operands: Operands) -> None:
+    _mend(problem, operands, problem.out.at(operands.out))
+
+
+def _mend(problem: Triangular, operands: Operands, out: Matrix) -> None:
     """Compute each NaN of a triangular product again, without the terms that lie outside the triangle."""
-    a, b, out = problem.a.at(operands.a), problem.b.at(operands.b), problem.out.at(operands.out)
+    a, b = problem.a.at(operands.a), problem.b.at(operands.b)
     spoilt, skipped = np.isnan(out), int(problem.has_unit_diagonal)
     for i in np.flatnonzero(spoilt.any(axis=1)):
         terms = slice(i + 1 - skipped) if problem.is_lower else slice(i + skipped, None)
-        columns = _times(1, b[:, spoilt[i]])
-        total = (a[i, terms, None] * columns[terms]).sum(axis=0) + (columns[i] if skipped else 0)
+        row, columns = a[i].conj() if problem.is_conjugated else a[i], _times(1, b[:, spoilt[i]])
+        total = (row[terms, None] * columns[terms]).sum(axis=0) + (columns[i] if skipped else 0)
         out[i, spoilt[i]] = _times(operands.scalars(False)[0], total)
 
 
@@ -91,4 +95,7 @@ def by_the_vendor(problem: Routine, operands: Operands) -> None:
             turns = problem.is_conjugated or not problem.a.is_column_major
             is_lower, a = problem.is_lower != turns, a.T if turns else a
             flags = {"lower": is_lower, "trans_a": turns + problem.is_conjugated, "diag": problem.has_unit_diagonal}
-            out[...] = call("trsm" if problem.solves else "trmm", a, b, **flags)
+            result = call("trsm" if problem.solves else "trmm", a, b, **flags)
+            if not problem.solves:  # OpenBLAS pads a triangle with zeros too
+                _mend(problem, operands, result)
+            out[...] = result

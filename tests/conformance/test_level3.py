@@ -170,6 +170,33 @@ def test_the_other_triangle_is_not_multiplied_as_zeros(target, dtype, value, nam
             np.testing.assert_array_equal(result[is_reached], np.inf * signs[is_reached[:, 3]])
 
 
+@on(NUMPY)
+@pytest.mark.parametrize("dtype", "fdFD")
+@pytest.mark.parametrize("name", ["trmm", "trsm"])
+def test_nor_does_the_hosts_blas_multiply_the_other_triangle(target, name, dtype):
+    for flags in flags_of(name, dtype):
+        case = Case.of(name, dtype, flags, 1, 0, n=9, other=9)
+        function = partial(case.call, getattr(ape.blas, name))
+        expected = function(case.arrays)
+        case.b[4, 4] = np.inf
+        is_reached = np.zeros(case.b.shape, bool)
+        goes_on = (flags["lower"] != bool(flags["trans_a"])) != flags["side"]
+        (is_reached.T if flags["side"] else is_reached)[slice(4, None) if goes_on else slice(5), 4] = True
+        result = function(case.arrays)
+        assert not np.isfinite(result[is_reached]).any()
+        np.testing.assert_allclose(result[~is_reached], expected[~is_reached], atol=50 * np.finfo(dtype).eps)
+
+
+@on(NUMPY, DEFAULT)
+@every_routine()
+@pytest.mark.parametrize("orders", ["CC", "CF", "FC", "FF"])
+@pytest.mark.parametrize("other", [1, 2])
+def test_the_vendor_takes_a_thin_matrix_in_either_order(target, name, dtype, orders, other):
+    for case in cases(name, dtype, n=40, other=other):
+        arrays = {key: target.put(x.copy(orders[key == "a"])) for key, x in case.arrays.items()}
+        case.check(target.get(case.call(getattr(ape.blas, name), arrays, algo="native")), is_native=True)
+
+
 @on(DEFAULT)
 def test_substitution_is_exact_where_a_pivots_reciprocal_would_not_fit_float32(target):
     pivots = np.float32([3 * 2.0**-140, 3 * 2.0**126, 41, 0])

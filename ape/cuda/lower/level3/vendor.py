@@ -1,4 +1,4 @@
-"""cuBLAS's own routine, on matrices of any strides. Where `out` is row-major, cuBLAS computes its transpose."""
+"""cuBLAS's own routine, on matrices of any strides. For a row-major result, cuBLAS computes the transpose."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -23,11 +23,9 @@ _Words = tuple[int | Ref, ...]
 class _Call:
     """Collects the copies that a call needs. cuBLAS's flags are 0 for the left side and for the lower triangle."""
 
-    def __init__(self, problem: Routine, card: Card, scratch_bytes: int) -> None:
+    def __init__(self, problem: Routine, card: Card, scratch_bytes: int, order: bool) -> None:
         self.problem, self.card, self.arena, self.before = problem, card, Arena(scratch_bytes), list[Step]()
-        orders = ORDERS[::-1] if problem.out.shape[1] == 1 else ORDERS  # one column stays one for cuBLAS
-        self.out = Place.of(problem.out, "out", problem.dtype, self.arena, orders)
-        self.order = self.out.matrix.transposed
+        self.order, self.out = order, Place.of(problem.out, "out", problem.dtype, self.arena, [order], order)
         self.sides = problem.out.shape if self.order else problem.out.shape[::-1]
         self.result = self.out.address, self.out.matrix.leading
 
@@ -81,10 +79,16 @@ def draft(problem: Routine, card: Card, limit: int) -> Draft:
 
 
 def _program(problem: Routine, card: Card, limit: int) -> Program:
+    """The result takes the order that needs the least copying, since it decides that of a conjugated matrix."""
+    orders = ORDERS[::-1] if problem.out.shape[1] == 1 else ORDERS  # in a tie, one column stays one for cuBLAS
+    return min((_in_order(problem, card, limit, order) for order in orders), key=lambda x: x.workspace)
+
+
+def _in_order(problem: Routine, card: Card, limit: int, order: bool) -> Program:
     scratch_bytes = cublas.scratch_bytes(limit < cublas.LOW_WORKSPACE)
     if scratch_bytes > limit:
         scratch_bytes = 0  # cuBLAS then uses its own
-    call = _Call(problem, card, scratch_bytes)
+    call = _Call(problem, card, scratch_bytes, order)
     match problem:
         case SymmetricProduct():
             name, words = _symmetric(problem, call)
