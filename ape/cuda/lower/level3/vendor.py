@@ -80,14 +80,18 @@ def draft(problem: Routine, card: Card, limit: int) -> Draft:
 
 def _program(problem: Routine, card: Card, limit: int) -> Program:
     """The result takes the order that needs the least copying, since it decides that of a conjugated matrix."""
-    orders = ORDERS[::-1] if problem.out.shape[1] == 1 else ORDERS  # in a tie, one column stays one for cuBLAS
-    return min((_in_order(problem, card, limit, order) for order in orders), key=lambda x: x.workspace)
-
-
-def _in_order(problem: Routine, card: Card, limit: int, order: bool) -> Program:
     scratch_bytes = cublas.scratch_bytes(limit < cublas.LOW_WORKSPACE)
     if scratch_bytes > limit:
         scratch_bytes = 0  # cuBLAS then uses its own
+    orders = ORDERS[::-1] if problem.out.shape[1] == 1 else ORDERS  # in a tie, one column stays one for cuBLAS
+    order = Place.of(problem.out, "out", problem.dtype, Arena(), orders).matrix.transposed
+    program = _in_order(problem, card, scratch_bytes, order)
+    if program.workspace == scratch_bytes:  # nothing is copied
+        return program
+    return min(program, _in_order(problem, card, scratch_bytes, not order), key=lambda x: x.workspace)
+
+
+def _in_order(problem: Routine, card: Card, scratch_bytes: int, order: bool) -> Program:
     call = _Call(problem, card, scratch_bytes, order)
     match problem:
         case SymmetricProduct():
