@@ -34,6 +34,14 @@ def test_cublas_conjugates_a_square_matrix_without_a_copy_of_it(paper, name, low
     assert calls_of_cublas(queued) == [f"cublasZ{name}_v2_64"]
 
 
+@pytest.mark.parametrize("stride", [16, -16])
+def test_cublas_solves_for_one_column_from_the_left(paper, stride):
+    b = Array(Geometry((64, 1), (stride, 16), np.dtype("D"), 0))
+    queued = paper.during(blas.trsm, 1, array(64, 64, dtype="D"), b, overwrite_b=1, algo="native")
+    (solve,) = (x for x in queued if x.name == "cublasZtrsm_v2_64")
+    assert solve.call[9:11] == (64, 1)  # m and n
+
+
 def test_blocks_run_where_the_copies_for_cublas_do_not_fit(paper):
     gapped, b = Array(Geometry((N, N), (32 * N, 32), np.dtype("D"), 0)), array(N, 8, dtype="D")
     with refused(MemoryError, "cuBLAS, with copies"):

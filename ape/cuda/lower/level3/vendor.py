@@ -84,7 +84,7 @@ def _program(problem: Routine, card: Card, limit: int) -> Program:
     if scratch_bytes > limit:
         scratch_bytes = 0  # cuBLAS then uses its own
     orders = ORDERS[::-1] if problem.out.shape[1] == 1 else ORDERS  # in a tie, one column stays one for cuBLAS
-    order = Place.of(problem.out, "out", problem.dtype, Arena(), orders).matrix.transposed
+    order = Place.of(problem.out, "out", problem.dtype, Arena(), orders, orders[0]).matrix.transposed
     program = _in_order(problem, card, scratch_bytes, order)
     if program.workspace == scratch_bytes:  # nothing is copied
         return program
