@@ -1,8 +1,8 @@
 // A program that knows nothing of ape, which benchmarks/level3.py runs with and without it.
 //
-//   level3 CALL ...   prints for each call a sample of its result, and then its best time
+//   level3   reads calls from its input, and prints for each a sample of its result, and then its best time
 //
-// A call is one word: "ssyrk,0,1,0,4096,256,1" gives the routine; side, uplo and trans as cuBLAS numbers them; the side
+// A call is one line: "ssyrk,0,1,0,4096,256,1" gives the routine; side, uplo and trans as cuBLAS numbers them; the side
 // of the square matrix; the other size; and beta. Where beta is not 0, alpha is -1, as in a solver's update.
 #include <cublas_v2.h>
 #include <math.h>
@@ -11,8 +11,8 @@
 
 #include "c_programs.h"
 
-enum { TURNS = 4, MOST_CALLS = 16, SAMPLES = 64, PERIOD = 1000003 };
-static const double TURN_SECONDS = 2e-3;
+enum { TURNS = 3, MOST_CALLS = 16, SAMPLES = 64, PERIOD = 1000003 };
+static const double TURN_SECONDS = 2e-3, LEAST_SECONDS = 1e-2;
 
 typedef struct {
   char type, name[8];
@@ -125,19 +125,20 @@ static void measure(Call call) {
   timed(call, a, b, c, 1);  // which plans
   double best = timed(call, a, b, c, 1);
   print_sample(call, c);
-  for (int turn = 1; turn < TURNS; turn++)
+  const double start = after_waiting();
+  for (int turn = 1; turn < TURNS || after_waiting() - start < LEAST_SECONDS; turn++)
     best = fmin(best, timed(call, a, b, c, fmin(MOST_CALLS, ceil(TURN_SECONDS / best))));
   printf(" %g\n", best);
   require(cudaFree(a.values) || cudaFree(b.values) || cudaFree(c.values), "cudaFree");
 }
 
-int main(int count, char **arguments) {
+int main(void) {
   require(cublasCreate(&handle), "Making a handle");
   draw_values();
-  for (int i = 1; i < count; i++) {
+  for (char line[80]; fgets(line, sizeof line, stdin); fflush(stdout)) {
     Call x;
-    const int fields = sscanf(arguments[i], "%c%7[^,],%d,%d,%d,%d,%d,%lf", &x.type, x.name, &x.side, &x.uplo, &x.trans,
-                              &x.n, &x.other, &x.beta);
+    const int fields = sscanf(line, "%c%7[^,],%d,%d,%d,%d,%d,%lf", &x.type, x.name, &x.side, &x.uplo, &x.trans, &x.n,
+                              &x.other, &x.beta);
     require(fields != 8, "Reading a call");
     measure(x);
   }

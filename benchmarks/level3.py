@@ -1,8 +1,8 @@
 """cuBLAS's level 3, with and without the interposer: `python -m benchmarks.level3 [WORD ...]`.
 
 A C program runs as it is and under `ape run`, which takes nvcc. It has large calls, the updates that solvers make, and
-a survey of shapes. PyTorch's inverses run as they are and under `enable`. Each keeps its best turn. The exit status is
-1 if a target is missed or the results differ.
+a survey of shapes. PyTorch's inverses run as they are and under `enable`. The two sides take turns, and each
+keeps its best. The exit status is 1 if a target is missed or the results differ.
 """
 
 import itertools
@@ -10,6 +10,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,12 +20,12 @@ from torch import Tensor
 
 from ape.measure.accuracy import relative_error
 from ape.measure.timing import wall_seconds
-from benchmarks.c_programs import compiled, printed
+from benchmarks.c_programs import answer, compiled, running
 from benchmarks.command import Words, exit_with, parse_with_words, parser_for
 from benchmarks.report import Line, compared, report
 from benchmarks.setting import enabled, place_to_measure
 
-_LEAST, _TURNS, _SHRINK = 0.95, 3, 4
+_LEAST, _TURNS, _ROUNDS, _SHRINK = 0.95, 3, 2, 4
 _AGREEMENT = {"s": 2e-5, "c": 2e-5, "d": 1e-13, "z": 1e-13}
 
 
@@ -89,8 +90,10 @@ INVERSES = [
 def _from_c(calls: list[Call]) -> Iterator[Line]:
     with tempfile.TemporaryDirectory() as folder:
         program = compiled(Path(__file__).with_suffix(".c"), folder, ("cublas",), with_ape=False)
-        runs = [printed(*first, program, *calls) for first in ((sys.executable, "-m", "ape", "run"), ())]
-    for call, (*values, ours), (*expected, theirs) in zip(calls, *runs, strict=True):
+        with running(sys.executable, "-m", "ape", "run", program) as routed, running(program) as plain:
+            turns = [[(answer(routed, x), answer(plain, x)) for x in calls] for _ in range(_ROUNDS)]
+    for call, *pairs in zip(calls, *turns, strict=True):
+        (*values, ours), (*expected, theirs) = (min(side, key=itemgetter(-1)) for side in zip(*pairs, strict=True))
         difference = relative_error(np.array(values), np.array(expected))
         is_right, bits = difference <= _AGREEMENT[call.routine[0]], "other" if difference else "the same"
         text = f"{call.group:<7} {call!s:<28} {theirs / ours:.2f}x of {1e3 * theirs:7.3f} ms, with {bits} bits"

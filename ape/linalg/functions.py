@@ -68,6 +68,8 @@ def solve_triangular(
         return solver.solve_triangular(a.swapaxes(-1, -2) if trans else a, b, lower != trans, unit)
 
     with _checked("solve_triangular", algo, engine, a=a, b=b) as (method, (a, b)):
+        if values.is_plainly_regular(a):
+            return _on_matrices(substitute, method, a, b)
         if not unit and not a.diagonal(0, -2, -1).all():
             raise ApeLinAlgError("`a` is singular: its diagonal has a zero.")
         return _on_matrices(partial(_where_finite, substitute, lower=lower, unit=unit), method, a, b)

@@ -3,6 +3,7 @@
 They take batches, and work on strips of rows, so that their temporaries stay small.
 """
 
+import cmath
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -34,8 +35,13 @@ def finite_matrices(library: Any, a: Any, lower: bool | None = None, unit: bool 
 
 
 def is_finite(library: Any, a: Any, lower: bool | None = None, unit: bool = False) -> bool:
-    """Return whether all the matrices are finite. Finite sums of the rows prove that in one pass."""
-    return bool(library.isfinite(a.sum(-1)).all() or finite_matrices(library, a, lower, unit).all())
+    """Return whether all the matrices are finite. A finite sum proves that in one pass."""
+    return cmath.isfinite(a.sum(-1).sum().item()) or bool(finite_matrices(library, a, lower, unit).all())
+
+
+def is_plainly_regular(a: Any) -> bool:
+    """Return whether one pass, and one wait for the GPU, prove that `a` is finite and has no zero on its diagonal."""
+    return cmath.isfinite((a.sum(-1) / a.diagonal(0, -2, -1)).sum().item())
 
 
 def require_finite(library: Any, a: Any, lower: bool | None = None) -> None:

@@ -170,20 +170,25 @@ def test_the_other_triangle_is_not_multiplied_as_zeros(target, dtype, value, nam
             np.testing.assert_array_equal(result[is_reached], np.inf * signs[is_reached[:, 3]])
 
 
-@on(NUMPY)
+@on(NUMPY, DEFAULT)
 @pytest.mark.parametrize("dtype", "fdFD")
-@pytest.mark.parametrize("name", ["trmm", "trsm"])
-def test_nor_does_the_hosts_blas_multiply_the_other_triangle(target, name, dtype):
+@pytest.mark.parametrize(("name", "overwrites"), [("trmm", 0), ("trmm", 1), ("trsm", 0)])
+def test_nor_is_it_in_a_call_that_goes_to_the_vendor(target, name, overwrites, dtype):
+    def run(case):
+        arrays = {key: target.put(x.copy()) for key, x in case.arrays.items()}
+        return target.get(case.call(getattr(ape.blas, name), arrays, overwrite_b=overwrites))
+
     for flags in flags_of(name, dtype):
         case = Case.of(name, dtype, flags, 1, 0, n=9, other=9)
-        function = partial(case.call, getattr(ape.blas, name))
-        expected = function(case.arrays)
+        expected = run(case)
         case.b[4, 4] = np.inf
         is_reached = np.zeros(case.b.shape, bool)
         goes_on = (flags["lower"] != bool(flags["trans_a"])) != flags["side"]
         (is_reached.T if flags["side"] else is_reached)[slice(4, None) if goes_on else slice(5), 4] = True
-        result = function(case.arrays)
+        result = run(case)
         assert not np.isfinite(result[is_reached]).any()
+        if name == "trsm" and target.on_gpu:  # cuBLAS may spoil more of that one right-hand side
+            (is_reached.T if flags["side"] else is_reached)[:, 4] = True
         np.testing.assert_allclose(result[~is_reached], expected[~is_reached], atol=50 * np.finfo(dtype).eps)
 
 

@@ -10,7 +10,8 @@ DEVICE double2 by_definition(const Call &call, const Args &args, i64 i, i64 j) {
   double2 sum = skipped ? of_b(i) : double2{};
   ROLLED for (i64 k = args.is_lower ? 0 : i + skipped; k < end && !(isnan(sum.x) && (PARTS == 1 || isnan(sum.y)));
               ++k) {
-    const double2 x = load(call.a + i * args.a.row + k * args.a.column), y = of_b(k);
+    const double2 stored = load(call.a + i * args.a.row + k * args.a.column), y = of_b(k);
+    const double2 x = {stored.x, args.is_conjugated ? -stored.y : stored.y};
     sum.x = fma(x.x, y.x, sum.x);
     if (PARTS == 2) sum = {fma(-x.y, y.y, sum.x), fma(x.y, y.x, fma(x.x, y.y, sum.y))};
   }

@@ -1,16 +1,18 @@
 """The passes over a triangle, and substitution with a small one."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ape.algos import Algo
 from ape.arrays import Geometry, ceil_div
 from ape.costs import Card, Estimate
 from ape.costs import level3 as costs
 from ape.cuda.lower.arguments import ResultArgs, Strides, number_defines
 from ape.cuda.lower.level3 import vendor
 from ape.cuda.lower.main_loops import Draft
-from ape.cuda.runtime import Kernel, Program, Ref, Step, rebound
+from ape.cuda.lower.passes import dense
+from ape.cuda.runtime import Kernel, Program, Ref, Step, in_workspace, rebound
 from ape.formats import FLOAT32
 from ape.problem import RankUpdate, Routine, Spreading, Triangular
 
@@ -40,6 +42,7 @@ class MendArgs(ResultArgs):
     a: Strides
     b: Strides
     is_lower: bool
+    is_conjugated: bool
     has_unit_diagonal: bool
 
 
@@ -89,7 +92,7 @@ class OnAGpu:
         return self._over(args, problem.out, side * (side + 1) // 2, (2 + problem.adds + problem.is_doubled) / 2)
 
     def mend(self, problem: Triangular) -> Draft:
-        flags = {"is_lower": problem.is_lower, "has_unit_diagonal": problem.has_unit_diagonal}
+        flags = {name: getattr(problem, name) for name in ("is_lower", "is_conjugated", "has_unit_diagonal")}
         args = MendArgs.of_result(None, problem.out, a=Strides.of(problem.a), b=Strides.of(problem.b), **flags)
         return self._over(args, problem.out, _squares(problem.out), 1)
 
@@ -109,4 +112,20 @@ class OnAGpu:
         return _one_launch(rebound(launch, **starts), seconds)
 
     def by_the_vendor(self, problem: Routine, limit: int) -> Draft:
+        if isinstance(problem, Triangular) and not problem.solves and problem.algo is not Algo.NATIVE:
+            return self._mended(problem, limit)
         return vendor.draft(problem, self.card, limit)
+
+    def _mended(self, problem: Triangular, limit: int) -> Draft:
+        """cuBLAS's `trmm` pads the triangle with zeros too. `b` is kept for the mending, since it may be `out`."""
+        b = dense(problem.b, problem.dtype, problem.b.is_column_major)
+        keeping, mending = self.spread(problem.b, b, Spreading(is_whole=True)), self.mend(replace(problem, b=b))
+        theirs = vendor.draft(problem, self.card, limit - b.nbytes)
+
+        def program() -> Program:
+            middle = theirs.program()
+            kept = in_workspace(middle.workspace)
+            steps = rebound(keeping.program(), c=Ref("b"), out=kept), middle, rebound(mending.program(), b=kept)
+            return Program(steps, middle.workspace + b.nbytes)
+
+        return Draft(Estimate.total(x.estimate for x in (keeping, theirs, mending)), program)
