@@ -2,5 +2,5 @@
 
 NAMES = (
     *("switch", "verdicts", "unchanged", "level3", "from_c", "attention", "fp32", "real_data", "shapes"),
-    *("calls", "convolutions", "programs", "fp64", "solvers", "science", "integers", "narrow", "host"),
+    *("calls", "convolutions", "programs", "fp64", "science_data", "solvers", "science", "integers", "narrow", "host"),
 )

@@ -52,8 +52,8 @@ ROWS = (
     *(Row("hard", 3.6, kind=kind) for kind in ("lognormal2", "softmax", "triangular")),
     Row("hard", 1.2, kind="lognormal4"),
     *(
-        Row("any", 0.5, engine=engine, kind=kind)
-        for kind in ("nan", "inf", "lognormal4", "opposed", "blocks")
+        Row("any", 0.5 if engine == "cublas" else 0.85, engine=engine, kind=kind)
+        for kind in ("nan", "inf", "lognormal4", "opposed", "extreme", "blocks")
         for engine in ("hopper", "cublas")
     ),
 )

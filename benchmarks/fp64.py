@@ -42,7 +42,8 @@ _SHAPES = (
     (512, 1024, 2048, 3000, 3600),
     ((8192, 8192, 512), (8192, 8192, 2048), (1024, 1024, 65536), (20000, 1500, 5000)),
 )
-_HARD = ("lognormal2", "lognormal4", "opposed", "softmax", "rbf", "triangular", "sparse", "banded", "inf")
+_HARD = ("lognormal2", "lognormal4", "opposed", "softmax", "rbf", "rbf_pair", "triangular", "sparse", "banded", "inf")
+_GAINING, _ANY = ("softmax", "rbf", "triangular"), 0.93
 
 ROWS = [
     *(Row("large", "fp64", _cube(4096), kind, 1.35) for kind in ("normal", "uniform")),
@@ -51,8 +52,8 @@ ROWS = [
     Row("large", "complex128", _cube(8192), "normal", 2.3),
     *(Row("sizes", "fp64", x, "normal", 0.9) for x in (*map(_cube, _SHAPES[0]), *map(Size._make, _SHAPES[1]))),
     *(Row("sizes", "complex128", _cube(n), "normal", 0.9) for n in (512, 1024, 2048)),
-    *(Row("hard", "fp64", _cube(8192), kind, 0.6) for kind in _HARD),
-    *(Row("hard", types, _cube(n), "opposed", 0.6) for types, n in (("fp64", 3584), ("complex128", 4096))),
+    *(Row("hard", "fp64", _cube(8192), kind, 1.25 if kind in _GAINING else _ANY) for kind in _HARD),
+    *(Row("hard", types, _cube(n), "opposed", _ANY) for types, n in (("fp64", 4096), ("complex128", 4096))),
     Row("cublas", "fp64", _cube(8192), "normal", 0.9, engine="cublas"),
 ]
 
@@ -68,7 +69,9 @@ def lines(rows: list[Row], place: Place, is_tiny: bool) -> Iterator[Line]:
         ours, peer, *emulated = (min(each, key=lambda x: x.seconds) for each in zip(*turns, strict=True))
         speedup, explanation = peer.seconds / ours.seconds, trial.explain(algo, engine)
         is_right = validation.passes(ours.error, validation.limits(types, algo, size, row.kind))
-        is_as_good = row.group == "hard" or ours.error.frobenius <= max(1.01 * peer.error.frobenius, 4e-16)
+        is_as_good = row.kind not in ("normal", "uniform") or ours.error.frobenius <= max(
+            1.01 * peer.error.frobenius, 4e-16
+        )
         labels = row._asdict() | {"ran": explanation.algo, "repaired": explanation.repaired}
         for x in emulated:
             labels |= {"emulated_seconds": x.seconds, "emulated_error": x.error.frobenius}

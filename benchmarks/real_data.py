@@ -25,11 +25,11 @@ from benchmarks.report import Line, report
 from benchmarks.setting import Setting, place_to_measure
 
 # Times cuBLAS's speed.
-TARGETS = {"real": 1.0, "any": 0.5, "syrk": 0.5, "training": 1.0}
+TARGETS = {"real": 1.0, "any": 0.85, "syrk": 0.85, "training": 1.0}
 
 KINDS = {
     "real": ("softmax", "lognormal2", "rbf", "rbf_pair", "banded", "sparse"),
-    "any": ("lognormal4", "triangular", "masked", "opposed", "blocks", "inf", "nan"),
+    "any": ("lognormal4", "triangular", "masked", "opposed", "extreme", "blocks", "inf", "nan"),
 }
 SHAPES = (
     Shape(64, 16, 802816),

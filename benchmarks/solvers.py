@@ -23,6 +23,7 @@ from benchmarks.setting import enabled, place_to_measure
 
 _LARGEST, _LEAST = 32768, 0.9
 _TARGETS = {"cholesky": 2.6, "kernel": _LEAST, "triangular": 3.1, "solve": 1.5, "pos64": 2, "solve64": _LEAST}
+_SHORT, _SHORT_TURNS = 2048, 3  # up to this n the host's noise matters, and each side keeps its best turn
 _PROBES = 8  # vectors, on which a residual is measured
 
 
@@ -102,9 +103,12 @@ def lines(rows: list[Row], is_tiny: bool) -> Iterator[Line]:
         residual, peer = (
             _residual(torch.as_tensor(step(), device=tensors[0].device), *tensors) for step in (ours, theirs)
         )
-        plain, direct = seconds(theirs), seconds(ours)
-        with enabled(algo):
-            routed = seconds(theirs)
+        turns = []
+        for _ in range(_SHORT_TURNS if n <= _SHORT and not is_tiny else 1):
+            both = seconds(theirs), seconds(ours)
+            with enabled(algo):
+                turns.append((*both, seconds(theirs)))
+        plain, direct, routed = map(min, zip(*turns, strict=True))
         target = _TARGETS[problem] if n == _LARGEST else _LEAST
         labels = {"framework": framework, "problem": problem, "n": n, "routed_seconds": routed}
         for routine in ("ds_gesv", "dx_gesv") if (framework, problem) == ("cupy", "solve64") else ():

@@ -97,7 +97,13 @@ def test_the_benchmark_of_convolutions():
 
 def test_the_benchmark_of_fp64():
     output = python("-m", "benchmarks.fp64", "--tiny")
-    assert (output.count("fp64r on numpy"), output.count("WRONG")) == (33, 0)
+    assert (output.count("fp64r on numpy"), output.count("WRONG")) == (34, 0)
+
+
+def test_the_benchmark_of_matrices_from_real_computations():
+    pytest.importorskip("torch")
+    output = python("-m", "benchmarks.science_data", "--tiny")
+    assert (output.count(" on numpy"), output.count("WRONG")) == (16, 0)
 
 
 def test_the_benchmark_of_narrow_types():

@@ -12,9 +12,16 @@ ALLOWANCE = 7 * U
 # many that holds its row's largest value, and the one that holds its column's.
 PEAK_TERMS = 8
 
-# If those terms fall short for over this share of SAMPLES entries, AUTO starts with its fallback scheme.
-HARD_SHARE = 0.1
-SAMPLES = 384
+# AUTO's forecast takes SAMPLES entries. Where those terms fall short, it adds a run of PROBED_TERMS others, which
+# stands for all of k. If that falls short too for over HARD_SHARE of them, it starts with its fallback scheme. On
+# heavy-tailed data, that share is about twice that of the entries that failed.
+SAMPLES, PROBED_TERMS = 384, 32
+HARD_SHARE = 0.01
+
+# It goes straight to FP64 if over FP64_SHARE fall short with no fallback, or by more than a fallback makes up for: the
+# wide schemes lose 2^-118 of what fp32f does. So it does if the terms are all zero for over EMPTY_SHARE.
+FP64_SHARE, EMPTY_SHARE = 0.05, 0.75
+WIDE_REACH = 2.0**-110
 
 
 def loss_weight(scheme: Scheme, side: int = 0) -> float:

@@ -21,8 +21,9 @@ _HIGH_BITS, _MIDDLE_BITS = 41, 42  # the widths of a weight's first two limbs
 _FLOAT_BITS, _FLOAT_VALUE = 0x4B000000, 2**23  # the float32 from which neighbouring values are 1 apart
 _ROOM = 2**20  # added to a weighted sum of bytes, which may be negative
 
-MAGNITUDE_LIMIT = 127  # the certificate holds each value's magnitude in an int8
-MEAN_MAGNITUDE_BITS = 4  # a row's mean is 16 to 32 units of magnitude
+# A product takes one more modulus if a sampled entry would fail the certificate with this many times its loss. Gaussian
+# data has a margin of 50 at k = 512, and of 170 at k = 8192.
+WIDENING_MARGIN = 24
 LONGEST_SUM = 2**16  # products of bytes in one sum. 32 bits hold two such sums.
 
 # An integer as a sum of three floats, largest first. They are short enough that sums of them do not round.
@@ -114,7 +115,13 @@ class ResidueScheme:
 class ResidueRecipe:
     kind: ClassVar[str] = "residues"
 
-    scheme: ResidueScheme
+    narrow: ResidueScheme
+    wide: ResidueScheme  # with one more modulus
+    starts_wide: bool
+
+    @property
+    def scheme(self) -> ResidueScheme:
+        return self.wide if self.starts_wide else self.narrow
 
     @property
     def split(self) -> tuple[object, ...]:
@@ -124,7 +131,7 @@ class ResidueRecipe:
 @cache
 def _recipe(parts: int, is_long: bool) -> ResidueRecipe:
     moduli = _REAL if parts == 1 else _COMPLEX
-    return ResidueRecipe(ResidueScheme(moduli if is_long else moduli[:-1], parts))
+    return ResidueRecipe(ResidueScheme(moduli[:-1], parts), ResidueScheme(moduli, parts), is_long)
 
 
 def residue_recipe(is_complex: bool, k: int) -> ResidueRecipe:

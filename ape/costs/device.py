@@ -19,7 +19,8 @@ POINTWISE_MARGIN = 1.25  # the streamed kernel's estimate is this much too low f
 LEAST_SLICE_LINES = 16  # the fewest lines of k for which a split-k slice repays its plane
 INVARIANT_PLANES_K = 32768  # under batch invariance a shorter k gets no planes, which are slow for many rows
 BUSY_THREADS = 1 << 18  # enough threads to keep a large GPU busy
-LEAST_WORK_FOR_FALLBACK = 1 << 34  # terms. From here on, the fallback's idle launches take under 3% of the time.
+LEAST_WORK_FOR_FALLBACK = 3 << 30  # terms. From here on, the fallback's idle launches take under 2% of the time.
+FORESEEN_K = 512  # of a long k, that is packed first for a forecast
 FALLBACK_OVER_REPAIR = 0.6  # the time of fp32b, with its packing, over that of FP64
 LEAST_K_FOR_FALLBACK = 64  # below it, writing the result takes longer than multiplying in FP64
 
@@ -67,6 +68,11 @@ def packed(rates: Rates, *, pack_bytes: int, work: float, k: int, entries: int, 
     launches = 8 + 4.5 * has_fallback + 0.25e-3 * min(k, 8192)
     moving = (0.45e-6 * pack_bytes + 2.55e-6 * entries) / rates.memory
     return (launches + moving + 8.3e-6 * work / rates.tensor_per_sm) * _US
+
+
+def is_worth_foreseeing(rates: Rates, problem: Problem) -> bool:
+    """Whether packing takes some twenty times as long as the two launches that could find it needless."""
+    return problem.k >= 16 * FORESEEN_K and problem.matrices * (problem.m + problem.n) * problem.k >= 4e7 * rates.memory
 
 
 def gathering(rates: Rates, *, in_windows: int, skipping: int, filter_bytes: int, interleaved: int) -> float:
@@ -128,22 +134,6 @@ def dgemm(rates: Rates, problem: Problem) -> float:
     m, n, k, parts = problem.m, problem.n, problem.k, 1 + problem.is_complex
     summing = 2 * parts**2 * problem.matrices * m * n * k / (57e12 * rates.fp64)
     return 3e-6 + max(summing, 8 * parts * problem.matrices * ((m + n) * k + m * n) / (4e12 * rates.memory))
-
-
-def around_residues(rates: Rates, *, values: int, entries: int, k: int, pieces: int, launches: int) -> float:
-    """Return the time to scan and pack `values` and to combine `entries`. A complex number counts as two."""
-    packing = values * max((16 + pieces) / (3.5e12 * rates.memory), 8 / (15e12 * rates.fp64))
-    combining = entries * max((8 + pieces) / (3.4e12 * rates.memory), 50 / (15e12 * rates.fp64))
-    return launches * 2e-6 + 4e-9 * k + packing + combining
-
-
-def residue_products(rates: Rates, *, waves: int, k: int) -> float:
-    """Return the time of waves of blocks that each multiply a tile of one plane."""
-    return waves * (1e-6 + 5.9e-9 * k / rates.tensor_per_sm)
-
-
-def residues_on_cublas(rates: Rates, *, entries: int, k: int, products: int) -> float:
-    return products * (8e-6 + 2 * entries * k / (1.1e15 * rates.int8) + 9 * entries / (3.5e12 * rates.memory))
 
 
 def dots(rates: Rates, problem: Problem, *, loads: int, serial: int, is_scattered: bool) -> float:

@@ -134,8 +134,7 @@ def _on_an_offer(key: Key, card: Card) -> bytes:
     if ALGOS[key.algo] not in float_algos(DTYPES[key.type] in DOUBLES):
         return verdict(_WRONG_ALGO)
     needs_room = DTYPES[key.type] in DOUBLES and not key.is_captured  # a graph would keep its workspace
-    routed = settings.routed_limit_for_doubles(card.memory) if needs_room else settings.ROUTED_LIMIT
-    limit = min(settings.workspace_limit, routed)
+    limit = settings.routed_limit(card.memory if needs_room else 0)
     try:
         problem = problem_of(key._replace(batch=1) if key.is_by_pointers else key)
         if isinstance(problem, Routine) and problem.algo in AUTOMATIC and is_too_small(problem, card):

@@ -6,21 +6,26 @@ from ape.native import library
 from ape.problem import Override
 
 _DEFAULT_LIMIT = 4 << 30
-ROUTED_LIMIT = 960 << 20  # for a program's own calls, so that each adds less than 1 GiB to its peak memory
+_ROUTED_LIMIT = 960 << 20  # for a program's own calls, so that each adds less than 1 GiB to its peak memory
 
 workspace_limit = _DEFAULT_LIMIT
 override: Override | None = None  # private, for tests and measurements
 
 
-def routed_limit_for_doubles(memory: int) -> int:
-    """They may take a share of the card's memory instead, since residues are four times as large as pieces."""
-    return max(ROUTED_LIMIT, memory // 32)
+def routed_limit(memory: int = 0) -> int:
+    """Return the limit for a program's own calls: the user's, if one is set.
+
+    A double-precision call passes its card's `memory`, and may take a share of that. Residues are over four times as
+    large as pieces, and in small panels they would gain nothing.
+    """
+    return max(_ROUTED_LIMIT, memory // 16) if workspace_limit == _DEFAULT_LIMIT else workspace_limit
 
 
 def set_workspace_limit(n_bytes: int | None) -> int:
     """Limit the scratch memory of each call, in every thread, and return the previous limit.
 
-    A product that would need more runs in panels. None restores the default, 4 GiB.
+    A product that would need more runs in panels. None restores the default: 4 GiB, and for routed
+    calls a limit of their own.
     """
     global workspace_limit
     limit = _DEFAULT_LIMIT if n_bytes is None else checks.integer(n_bytes, "n_bytes")

@@ -138,10 +138,10 @@ def _masked(source: _Source) -> Pair:
     return source.xp.where(_below_diagonal(a, source.xp) < np.float32(0), np.float32(-np.inf), a), b
 
 
-def _opposed(source: _Source) -> Pair:
-    """Along k, A is scaled by 2^60 or 2^-60 and B by the inverse: every term matters, and no one scale fits."""
+def _opposed(exponent: int, source: _Source) -> Pair:
+    """Along k, A is scaled by 2^exponent or its inverse, and B the other way: every term matters."""
     a, b = _normal(source)
-    scales = np.random.default_rng(0).choice(np.array([2.0**-60, 2.0**60], np.float32), source.size.k)
+    scales = np.random.default_rng(0).choice(np.array([2.0**-exponent, 2.0**exponent], np.float32), source.size.k)
     return a * source.xp.asarray(scales), b * source.xp.asarray(1 / scales)[:, None]
 
 
@@ -192,7 +192,8 @@ KINDS: dict[str, Callable[[_Source], Pair]] = {
     "banded": _banded,
     "sparse": _sparse,
     "masked": _masked,
-    "opposed": _opposed,
+    "opposed": partial(_opposed, 60),
+    "extreme": partial(_opposed, 100),
     "blocks": _blocks,
     "nan": partial(_constant, np.nan),
     "inf": partial(_constant, np.inf),

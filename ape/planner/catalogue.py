@@ -15,8 +15,6 @@ from ape.cuda.runtime import Kernel
 from ape.cuda.runtime.device import EMPTY
 from ape.formats import COMPLEX64, DOUBLES, FLOAT32
 
-_SHORT_K, _LONG_K = 1, 2**30  # a long sum takes one more modulus
-
 
 def of_products(engine: MainLoops, algo: Algo) -> list[Kernel]:
     """Return the kernels of products, convolutions and the rest of BLAS, for every type but the 16-bit floats."""
@@ -47,8 +45,8 @@ def _of_doubles(engine: MainLoops, algo: Algo) -> list[Kernel]:
         kernels += triangles.kernels(dtype)
         if is_complex:
             kernels.append(scaled_sum.kernel(dtype, mirrors=False))
-        for k in () if algo is Algo.NATIVE else (_SHORT_K, _LONG_K):
-            kernels += residues.kernels(residue_recipe(is_complex, k), engine)
+        if algo is not Algo.NATIVE:
+            kernels += residues.kernels(residue_recipe(is_complex, 1), engine)
     return kernels
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ape.algos import IntegerRecipe, IntegerScheme, Recipe, ResidueScheme
+from ape.algos import Algo, IntegerRecipe, IntegerScheme, Recipe, ResidueScheme
 
 
 @dataclass(frozen=True)
@@ -25,8 +25,13 @@ class Outcome:
         return cls(first.name, len(first.terms), repaired, note)
 
     @classmethod
+    def abandoned(cls, entries: int) -> "Outcome":
+        note = "too many entries would have failed the certificate, so ape multiplied in FP64 with its own kernel"
+        return cls(Algo.NATIVE, 1, entries, note)
+
+    @classmethod
     def of_residues(cls, scheme: ResidueScheme, redone: int) -> "Outcome":
-        note = "the squares whose values span too much, or are not finite, were multiplied in FP64" if redone else ""
+        note = "the entries whose terms span too much, or are not finite, were computed in FP64" if redone else ""
         return cls(scheme.name, len(scheme.terms), redone, note)
 
     @classmethod

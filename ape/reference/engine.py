@@ -103,7 +103,7 @@ def _integers(problem: Product, recipe: IntegerRecipe) -> _Matrices:
 def _residues(problem: Product, recipe: ResidueRecipe) -> _Matrices:
     split = recipe.split if problem.b.dtype == problem.dtype else None
     workspace = 3 * recipe.scheme.parts * _workspace(problem)
-    return _Matrices(problem, partial(residues.multiply, recipe.scheme), workspace, split)
+    return _Matrices(problem, partial(residues.multiply, recipe), workspace, split)
 
 
 def _native(problem: Product, recipe: AnyRecipe) -> _Matrices:

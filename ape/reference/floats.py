@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ape.algos import Recipe, Scheme
-from ape.algos.certificate import HARD_SHARE, PEAK_TERMS, SAMPLES, loss_weight
+from ape.algos.certificate import HARD_SHARE, PEAK_TERMS, PROBED_TERMS, SAMPLES, loss_weight
 from ape.arrays import ceil_div
 from ape.formats import BF16, BFLOAT16, FLOAT16, FLOAT32, FP16, Doubles, Floats
 from ape.problem import Outcome
@@ -125,11 +125,18 @@ def _partial_bound(a: Split, b: Split, batch: tuple[int, ...], at: tuple[NDArray
 
 
 def _expects_many_failures(a: Split, b: Split, batch: tuple[int, ...]) -> bool:
-    """Whether the partial bound is too little, though not zero, for over HARD_SHARE of a sample of the first matrix."""
-    sample = np.arange(SAMPLES)
+    """Whether an estimate of |a||b| falls short, though not zero, for many in a sample of the first matrix."""
+    sample, k = np.arange(SAMPLES), a.values.shape[-1]
     i, j = sample * a.top.shape[-2] // SAMPLES, sample * 149 % SAMPLES * b.top.shape[-2] // SAMPLES
     (a_lost, a_top), (b_lost, b_top) = ((x.lost.flat[rows], x.top.flat[rows]) for x, rows in ((a, i), (b, j)))
-    reached = _partial_bound(a, b, batch, (*[0 * sample] * len(batch), i, j))
+    probed = (sample * 53 % SAMPLES * k // SAMPLES // PROBED_TERMS * PROBED_TERMS)[:, None] + np.arange(PROBED_TERMS)
+    left, right = (
+        x.values[(0,) * (x.values.ndim - 2)][rows[:, None], probed.clip(0, k - 1)] for x, rows in ((a, i), (b, j))
+    )
+    others = np.where(probed < k, abs(left.astype(np.float64) * right), 0).sum(1) * ceil_div(k, PROBED_TERMS)
+    reached = _partial_bound(a, b, batch, (*[0 * sample] * len(batch), i, j)) + np.ldexp(
+        others, a.shift.flat[i] + b.shift.flat[j]
+    )
     return bool(np.mean((reached > 0) & (reached < a_lost * b_top + b_lost * a_top)) > HARD_SHARE)
 
 

@@ -1,4 +1,4 @@
-"""FP64 products from residues, in NumPy. It certifies entry by entry, where the kernels certify whole squares."""
+"""FP64 products from residues, in NumPy. It widens by every entry, where the kernels go by a sample."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ape.algos import ResidueScheme
-from ape.algos.residues import MAGNITUDE_LIMIT, MEAN_MAGNITUDE_BITS, tolerance
+from ape.algos import ResidueRecipe, ResidueScheme
+from ape.algos.residues import WIDENING_MARGIN, tolerance
 from ape.epilogue import Finish, larger_part
 from ape.formats import Doubles
 from ape.problem import Outcome
@@ -16,11 +16,11 @@ from ape.reference.views import once
 
 @dataclass(frozen=True)
 class Split:
-    """An operand's rows as integers, with real and imaginary parts first. The last three are in units of magnitude."""
+    """An operand's rows as integers, with real and imaginary parts first. The last three are in their units."""
 
     exponent: NDArray[np.intc]  # a row is scaled by two to this, and then rounded. Its parts share it.
     integers: NDArray[np.int64]
-    magnitudes: Doubles
+    magnitudes: Doubles  # rounded down to four bits, but at least 1 unless the value is zero
     loss: Doubles  # the most that rounding moves a value. It is infinite in a row that must fail.
     size: Doubles  # at least the sum of the magnitudes, rounded or not
 
@@ -37,23 +37,26 @@ def split(rows: NDArray[Any], scheme: ResidueScheme) -> Split:
     norm = np.sqrt(np.square(np.ldexp(values, -top)).sum((0, -1)))[..., None]
     exponent = _exponent(scheme.root / norm.clip(1)) - top
     integers = np.rint(np.ldexp(values, exponent))
-    sizes = abs(integers)
-    mean = sizes.sum((0, -1)) / np.count_nonzero(values, (0, -1)).clip(1)
-    unit = np.ldexp(1.0, _exponent(mean) - MEAN_MAGNITUDE_BITS)[..., None]
+    fractions, exponents = np.frexp(np.maximum(abs(np.ldexp(values, exponent)), values != 0))
+    magnitudes = np.ldexp(np.floor(fractions * 16), exponents - 4)
     is_lossy = (np.ldexp(integers, -exponent) != values).any(-1, keepdims=True)
 
     # With steps this short, whole numbers could be certified and yet be inexact.
     must_be_exact = (exponent < 0) & (np.ldexp(0.5, -exponent) <= tolerance(scheme.parts * k))
-    loss = np.where(~is_finite | is_lossy & must_be_exact, np.inf, is_lossy / (2 * unit))
-    size = (sizes.sum(-1, keepdims=True) + k * is_lossy / 2) / unit
-    return Split(exponent, integers.astype(np.int64), np.floor(sizes / unit).clip(0, MAGNITUDE_LIMIT), loss, size)
+    loss = np.where(~is_finite | is_lossy & must_be_exact, np.inf, is_lossy / 2)
+    size = abs(integers).sum(-1, keepdims=True) + k * is_lossy / 2
+    return Split(exponent, integers.astype(np.int64), magnitudes, loss, size)
 
 
-def _certified(a: Split, b: Split, part: int) -> Any:
-    pairs = [(i, i ^ part) for i in range(len(a.integers))]
-    loss = sum(a.loss[i] * b.size[j].mT + a.size[i] * b.loss[j].mT for i, j in pairs)
-    bound = sum(a.magnitudes[i] @ b.magnitudes[j].mT for i, j in pairs)
-    return loss <= 0.999 * tolerance(len(pairs) * a.integers.shape[-1]) * 2.0**-53 * bound
+def _failed(a: Split, b: Split, margin: float = 1) -> NDArray[np.bool_]:
+    """Return where some part fails the certificate. One whose bound is zero has no terms, and so is exactly zero."""
+    failed, parts = [], range(len(a.integers))
+    for part in parts:
+        loss = sum(a.loss[i] * b.size[i ^ part].mT + a.size[i] * b.loss[i ^ part].mT for i in parts)
+        bound = sum(a.magnitudes[i] @ b.magnitudes[i ^ part].mT for i in parts)
+        allowed = 0.99 * tolerance(len(parts) * a.integers.shape[-1]) * 2.0**-53 * bound
+        failed.append(~(np.isfinite(loss) & ((margin * loss <= allowed) | (bound == 0))))
+    return np.asarray(np.logical_or.reduce(failed))
 
 
 def _nearest(x: NDArray[np.int64], p: int) -> Doubles:
@@ -76,14 +79,18 @@ def _integer_products(a: Split, b: Split, scheme: ResidueScheme) -> Doubles:
 
 
 def multiply(
-    scheme: ResidueScheme, a: NDArray[Any], b: NDArray[Any], prepared: Split | None, finish: Finish
+    recipe: ResidueRecipe, a: NDArray[Any], b: NDArray[Any], prepared: Split | None, finish: Finish
 ) -> Outcome:
     """Multiply by residues. Only `alpha`'s exponent joins the scales, so nothing overflows or underflows early."""
-    a, b, shape = once(a), once(b), finish.out.shape
+    a, b, shape, scheme = once(a), once(b), finish.out.shape, recipe.scheme
     left, right = split(a, scheme), prepared or split(b.mT, scheme)
+    if (failed := _failed(left, right, WIDENING_MARGIN)).any():
+        if not (prepared or recipe.starts_wide):
+            scheme = recipe.wide
+            left, right = split(a, scheme), split(b.mT, scheme)
+        failed = _failed(left, right)
     of_alpha = int(np.frexp(larger_part(finish.alpha))[1]) - 1
     parts = np.ldexp(_integer_products(left, right, scheme), of_alpha - left.exponent - right.exponent.mT)
-    failed = ~np.logical_and.reduce([_certified(left, right, part) for part in range(scheme.parts)])
     if failed.any():
         parts = np.where(failed, np.ldexp(_plain(a, b, scheme.parts), of_alpha), parts)
     total = np.ascontiguousarray(np.moveaxis(parts, 0, -1)).view(finish.out.dtype)[..., 0]

@@ -102,7 +102,7 @@ def test_a_result_that_takes_b_in_parts(target, dtype, is_prepared):
     right = target.call(ape.prepare, right, algo="fp64r") if is_prepared else right
     result = target.get(target.call(ape.gemm_fp64, left, right, c, algo="fp64r"))
     assert_contract(result[::131], a[::131], b, beta=1, c=np.ones_like(result[::131]))
-    assert target.call(ape.explain, left, right, algo="fp64r").repaired == 8200 * (4500 - 4352)
+    assert target.call(ape.explain, left, right, algo="fp64r").repaired == 8192 * (4500 - 4352) + 8
 
 
 @on_every_engine

@@ -141,8 +141,62 @@ def test_a_far_smaller_part_keeps_its_own_bound(target, ratio, turn):
 def test_only_the_squares_with_hard_data_are_redone(target):
     a, b = draw("normal", 520, 300, 64)
     a[300, 0], b[0, :] = 1e30, 1e-30
-    assert 300 <= redone(target, a, b) <= 256 * 300
+    assert 300 <= redone(target, a, b) <= 256 * 256 + 44
     check(target, a, b)
+
+
+@both_types
+@pytest.mark.ragged
+@pytest.mark.parametrize("layout", ["row_major", "column_major"])
+def test_single_entries_are_repaired_singly_and_in_place(target, dtype, layout):
+    (a, b), c = draw("normal", 300, 520, 130, dtype), draw("normal", 300, 1, 520, dtype)[0]
+    a[:, 0], b[0] = 0, 1
+    a[[3, 290], 0], b[0, [0, 200, 519]] = 1e12 + 1e12j if dtype is np.complex128 else 1e12, 1e-12
+    assert redone(target, a, b) == 6
+    out = Framed(target, c, LAYOUTS[layout])
+    target.call(ape.gemm_fp64, *map(target.put, (a, b)), out.view, alpha=3, beta=-2, out=out.view, algo="fp64r")
+    assert_contract(target.get(out.view), a, b, 3, -2, c)
+
+
+@both_types
+def test_an_entry_with_no_terms_is_an_exact_zero_and_costs_nothing(target, dtype):
+    a, b = draw("normal", 300, 280, 600, dtype)
+    a[:150, 0::2], a[150:, 1::2], b[0::2, :99], b[1::2, 99:] = 0, 0, 0, 0
+    assert redone(target, a, b) == 0
+    np.testing.assert_array_equal(gemm(target, a, b) == 0, a @ b == 0)
+    check(target, a, b)
+
+
+@both_types
+@pytest.mark.parametrize("size", [1e-30, 1e-200, 1e-320])
+def test_one_term_that_rounding_loses_is_still_a_term(target, dtype, size):
+    a, b = draw("normal", 20, 30, 200, dtype)
+    a[:, 100:], b[:100] = 0, 0
+    a[4, 177] = size
+    assert gemm(target, a, b)[4].all()
+    check(target, a, b)
+
+
+@both_types
+@pytest.mark.parametrize("kind", ["softmax", "kernels", "triangular"])
+def test_data_of_real_computations_is_certified_but_for_a_few_entries(target, dtype, kind):
+    (a, b), (x, y, z) = draw("normal", 260, 260, 4096, dtype), np.random.default_rng(0).standard_normal((3, 4096, 4))
+    if kind == "softmax":
+        a = np.exp(4 * a.real).astype(dtype)
+    elif kind == "kernels":
+        a, b = (w * np.exp(-np.square(p[:, None] - q).sum(-1) / 2) for w, p, q in ((a, x[:260], z), (b, z, y[:260])))
+    else:
+        a, b = np.triu(a), np.tril(b)
+    if target.engine != "cublas" or kind == "triangular":  # which takes no further modulus
+        assert redone(target, a, b) <= 260**2 / 500
+    check(target, a, b)
+
+
+@both_types
+def test_one_more_modulus_is_taken_only_where_the_values_need_it(target, dtype):
+    easy, hard = (target.explain(*draw(x, 64, 64, 2048, dtype), algo="fp64r") for x in ("normal", "lognormal2.5"))
+    extra = 0 if target.engine == "cublas" else 1 + (dtype is np.complex128)
+    assert (easy.products, hard.products) == (15 if dtype is np.float64 else 32, easy.products + extra)
 
 
 def test_a_triangle_is_certified_by_all_of_k_where_a_sample_misses(target):

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import ape
+from ape.algos.certificate import SAMPLES
+from ape.reference import floats
 from tests.support import data
 from tests.support.contract import assert_contract, assert_same_bits, exact
 from tests.support.layouts import LAYOUTS, Framed
@@ -53,7 +55,9 @@ def test_just_the_failed_entries_are_repaired(target, algo, failures):
     rows, columns = FAILURES[failures]
     for k in (2, 75, 4099) if target.on_gpu else (2, 19):
         a, b = data.needles(67, 131, k, rows, columns)
-        assert check_in_place(target, algo, a, b).repaired == len(rows) * len(columns), k
+        explanation = check_in_place(target, algo, a, b)
+        is_abandoned = (failures, algo, explanation.algo) == ("dense", "auto", "native")
+        assert explanation.repaired == (67 * 131 if is_abandoned else len(rows) * len(columns)), k
 
 
 @on_every_target
@@ -88,8 +92,11 @@ class TestFallback:
         explanation = check_in_place(target, "auto", *data.operands("lognormal8", *fallback_shape(target)), layout)
         assert (explanation.algo, explanation.repaired) == ("fp32b", 0)
 
-    def test_tile_by_tile(self, target, layout):
+    def test_tile_by_tile(self, target, layout, monkeypatch):
         a, b = data.operands("hidden_failures", *fallback_shape(target))
+        if target.on_gpu:  # the forecast finds only easy rows
+            a[np.arange(SAMPLES) * len(a) // SAMPLES] = 1
+        monkeypatch.setattr(floats, "HARD_SHARE", 1)
         explanation = check_in_place(target, "auto", a, b, layout)
         assert explanation.algo == "fp32f"
         assert "fp32b redid" in explanation.reason

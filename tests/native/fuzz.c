@@ -38,6 +38,7 @@ static double work_of(const Program *program) {
   for (i64 i = 0; i < program->block_count; last = work[i++]) {
     const Block *block = &program->blocks[i];
     for (const Step *x = block->steps; x < block->steps + block->count; x++) {
+      if (x->kind == SKIPPABLE) work[i] += work[x->skippable.block];
       if (x->kind == ENTER) work[i] += (double)x->enter.turns * (1 + work[x->enter.block]);
       for (i64 j = 0; x->kind == GEMMS && j < x->gemms.count; j++) work[i] += (double)x->gemms.calls[j].repeats;
       work[i] = work[i] < MOST_WORK ? work[i] + 1 : MOST_WORK;

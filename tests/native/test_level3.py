@@ -138,7 +138,7 @@ def test_auto_takes_a_large_call_and_no_small_one(front, name, dtype, width):
     share = 2 if name[-2:] == "2k" or name in ("symm", "hemm") else 1
     assert front.counts[0][:1] == (name,)
     assert front.counts[0].flops == share * 8192**3 * (4 if dtype in "FD" else 1)
-    limit = settings.routed_limit_for_doubles(80 << 30) if dtype in "dD" else settings.ROUTED_LIMIT
+    limit = settings.routed_limit(80 << 30 if dtype in "dD" else 0)
     assert all(x.call[1] <= limit for x in front.queued if x.name == "allocate")
 
 

@@ -58,8 +58,9 @@ def assert_queued_as_in_python(front, monkeypatch, dtype, x, algo, addend=None, 
     a, b, out = matrix("a", "m", "k", x["transa"]), matrix("b", "k", "n", x["transb"]), matrix("c", "m", "n")
     added = addend and matrix(addend, "m", "n")
     views = products.views_of(b, a, None if epilogue else added, out)
-    limit = settings.routed_limit_for_doubles(80 << 30) if dtype in "dD" else settings.ROUTED_LIMIT
-    options = {"conjugates": (x["transb"] == C, x["transa"] == C), "limit": limit}
+    limit = settings.routed_limit(80 << 30 if dtype in "dD" else 0)
+    monkeypatch.setattr(settings, "workspace_limit", limit)
+    options = {"conjugates": (x["transb"] == C, x["transa"] == C)}
     options |= epilogue and {"residual": added, **epilogue}
     planned = products.planned(questions.MATMUL, views, algo, None, x["alpha"], x["beta"], **options)
     allocated = next((x.call[0] for x in from_c if x.name == "allocate"), -1 << 50)

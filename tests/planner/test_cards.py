@@ -59,7 +59,7 @@ def test_a_card_with_little_fp64_does_not_sum_in_that_for_an_alpha_above_1(insta
 
 def test_with_little_fp64_the_fallback_takes_over_from_the_repair_sooner():
     assert [kernel_names(schedule(1024, 1024, 256, card=card)).count("packed") for card in (H200, H800)] == [1, 2]
-    assert "finish" in kernel_names(schedule(512, 512, 65536, card=H800))  # a sliced product has one pass
+    assert "finish" in kernel_names(schedule(512, 512, 65536, card=H800))  # a sliced product packs once
 
 
 @on(PACKED)

@@ -10,7 +10,7 @@ from ape.cuda.runtime import device
 from ape.dispatch import gain, plans
 from ape.dispatch.checks.convolution import ConvPass, pass_for
 from ape.dispatch.gain import Gain
-from ape.dispatch.settings import ROUTED_LIMIT
+from ape.dispatch.settings import routed_limit
 from ape.errors import ApeMemoryError, DeviceError
 from ape.planner.plan import plan
 from ape.routing import router, verdict
@@ -20,7 +20,7 @@ from tests.support.problems import H100, dense
 pytestmark = pytest.mark.usefixtures("paper")
 
 
-def saved(m, n, k, copied=(), limit=ROUTED_LIMIT):
+def saved(m, n, k, copied=(), limit=960 << 20):
     return gain.of_product(dense(m, k), dense(k, n), Algo.AUTO, list(copied), limit).saves
 
 
@@ -63,7 +63,7 @@ class Doubles(router.Candidate):
 
     def gain(self, algo):
         x = array(8192, 8192, dtype="d").geometry
-        return gain.of_product(x, x, algo, [], ROUTED_LIMIT)
+        return gain.of_product(x, x, algo, [], routed_limit())
 
     def runner(self, algo):
         return lambda: "taken"
@@ -89,7 +89,7 @@ def test_a_card_that_cannot_be_described_is_a_reason(monkeypatch, error, reason)
     assert Doubles().verdict(Algo.AUTO) == verdict.Verdict(reason)
 
 
-def passes_taken(channels, taps, groups=1, images=64, side=28, axes=2, limit=ROUTED_LIMIT, is_last=False):
+def passes_taken(channels, taps, groups=1, images=64, side=28, axes=2, limit=960 << 20, is_last=False):
     arrays = {
         "x": dense(images, channels, *[side] * axes),
         "weight": dense(channels, channels // groups, *[taps] * axes),

@@ -38,11 +38,11 @@ def schedule(m, n, k, algo="auto", card=H100):
 
 
 def kernel_names(plan):
-    return [launch.kernel.name for launch in plan.steps]
+    return [launch.kernel.name for launch in plan.launches()]
 
 
 def first_tile(plan):
-    defines = dict(next(launch for launch in plan.steps if launch.kernel.name == "packed").kernel.defines)
+    defines = dict(next(launch for launch in plan.launches() if launch.kernel.name == "packed").kernel.defines)
     return defines["TILE_ROWS"], defines["TILE_COLUMNS"]
 
 

@@ -5,11 +5,12 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
-from ape.algos import IntegerScheme, ResidueScheme, Scheme, Term
+from ape.algos import IntegerScheme, ResidueRecipe, ResidueScheme, Scheme, Term
 from ape.algos.residues import LONGEST_SUM
 from ape.arrays import ceil_div, round_up
 from ape.costs import Card, Estimate
 from ape.costs import device as costs
+from ape.costs import residues as residue_costs
 from ape.cuda.lower.arguments import LINE_BYTES, SQUARE, FloatArgs, IntegerArgs, Operand, PackedArgs, ResidueArgs
 from ape.cuda.lower.main_loops import FloatLoop, IntegerLoop, MainLoops
 from ape.cuda.lower.packing import MAX_STRIP, Packer, Packing, line_count
@@ -126,29 +127,33 @@ class CublasEngine(MainLoops):
 
         return IntegerLoop(self.packing(scheme), ceil_div(lines, length), False, step)
 
-    def residue_kernels(self, scheme: ResidueScheme) -> list[Kernel]:
-        return [residues.kernel("take_sums", scheme)]
+    def residue_kernels(self, recipe: ResidueRecipe) -> list[Kernel]:
+        return [residues.kernel("take_sums", recipe)]
 
-    def estimate_residues(self, scheme: ResidueScheme, squares: int, k: int, card: Card) -> Estimate:
-        products = len(scheme.terms) + scheme.parts**2
-        seconds = costs.residues_on_cublas(card.rates, entries=squares * SQUARE**2, k=k, products=products)
-        return Estimate(seconds, launches=products, gemms=products)
+    def estimate_residues(self, scheme: ResidueScheme, squares: float, k: float, card: Card) -> Estimate:
+        planes, bounds = len(scheme.terms), scheme.parts**2
+        seconds = residue_costs.on_cublas(card.rates, entries=squares * SQUARE**2, k=k, planes=planes, bounds=bounds)
+        return Estimate(seconds, launches=planes + scheme.parts, gemms=planes + 2 * bounds)
 
     def multiply_residues(
-        self, problem: Product, scheme: ResidueScheme, args: ResidueArgs, card: Card, arena: Arena
+        self, problem: Product, recipe: ResidueRecipe, args: ResidueArgs, card: Card, arena: Arena
     ) -> list[Step]:
         """Multiply each product in turn into one plane of sums. cuBLAS cannot skip the squares that fail."""
-        args, longest = replace(args, planes=arena.take(args.plane_bytes)), LONGEST_SUM // LINE_BYTES
+        longest, scheme = LONGEST_SUM // LINE_BYTES, recipe.scheme
+        args = replace(args, planes=arena.take(args.plane_bytes), is_partial=args.lines > longest)
 
-        def product(piece: int, terms: list[Term], start: int = 0) -> list[Step]:
+        def product(taking: ResidueArgs, name: str, itemsize: int, terms: list[Term], start: int = 0) -> list[Step]:
             parts = (Part(term, start, min(args.lines - start, longest)) for term in terms)
-            calls = [call for part in parts for call in _calls(args, "int8", 1, part)]
-            taking = replace(args, piece=piece, continues=start > 0)
-            return [_multiply(problem, args, calls, Arena(scratch)), residues.over_words("take_sums", scheme, taking)]
+            calls = [call for part in parts for call in _calls(args, name, itemsize, part)]
+            return [_multiply(problem, args, calls, Arena(scratch)), residues.over_words("take_sums", recipe, taking)]
 
-        scratch, first, steps = arena.take(cublas.scratch_bytes(problem.low_workspace)), len(scheme.terms), []
+        scratch, first = arena.take(cublas.scratch_bytes(problem.low_workspace)), residues.magnitude_pieces(scheme)
+        steps = []
         for part in range(scheme.parts):
-            steps += product(first + part, [Term(first + i, first + (i ^ part)) for i in range(scheme.parts)])
-        for term, start in itertools.product(scheme.terms, range(0, args.lines, longest)):
-            steps += product(term.a, [term], start)
+            steps += product(
+                replace(args, level=1, piece=part), "bf16", 2, [Term(i, i ^ 2 * part) for i in range(first)]
+            )
+        for plane, start in itertools.product(range(len(scheme.terms)), range(0, args.lines, longest)):
+            taking = replace(args, piece=plane, continues=start > 0)
+            steps += product(taking, "int8", 1, [Term(first + plane, first + plane)], start)
         return steps

@@ -183,6 +183,8 @@ class Role(IntEnum):
 class FloatArgs(PackedArgs):
     strict: bool = False  # whether any lost value fails its row or column
     invariant: bool = False  # whether an entry's treatment must not depend on other rows
+    may_abandon: bool = False  # whether a sample may send the whole product to FP64
+    is_foreseen: bool = False  # whether one has been taken already, before packing
     role: Role = Role.ONLY
     fallback_threshold: int = 0  # a second pass runs if more blocks than this need it
     failure_counts: int = 0  # workspace offset of the FailureCounts
@@ -209,13 +211,23 @@ class ResidueArgs(PackedArgs):
     """The arguments of a product by residues. `planes` holds cuBLAS's sums of one product at a time."""
 
     tolerance: int
+    starts_wide: bool  # whether it uses the last modulus whatever the values
+    may_widen: bool = False
     first_side: int = 0  # of the operands that are scanned or packed: 0 for A, and 1 for B
-    residues: int = 0  # workspace offset of their planes
-    failures: Annotated[tuple[int, ...], 2] = (0, 0)  # workspace offsets of a word for each square, by level
-    squares_across: int = 0  # in the whole result, of which this may be some columns
+    first_column: int = 0  # in the whole result, of which this may be some columns
+    squares_across: int = 0  # likewise
+    residues: int = 0  # this and the next four are workspace offsets: of their planes,
+    survey: int = 0  # of the Survey,
+    failures: Annotated[tuple[int, ...], 2] = (0, 0)  # of a word for each square, by level,
+    failed_entries: int = 0  # and of the two lists
+    failed_squares: int = 0
+    sparse_limit: int = 0  # the most failures in a square that are repaired singly
+    most_hard_samples: int = 0  # with more than this or the next, the product is abandoned
+    most_listed: int = 0
     level: int = 0
     sample_spacing: int = 1  # between the steps of k that a lower bound takes
-    piece: int = 0  # whose product cuBLAS's sums are. The pieces of residues come before those of magnitudes.
+    is_partial: bool = False  # whether cuBLAS's bound leaves out some of k
+    piece: int = 0  # whose product cuBLAS's sums are
     continues: bool = False  # whether they add to those of an earlier slice of k
     conjugates: _Conjugates = (False, False)
 
@@ -246,6 +258,7 @@ class StreamedArgs(PlanesArgs):
     k: int
     strict: bool
     invariant: bool
+    may_abandon: bool  # whether a tile may end its loop early, and go to FP64
     cluster_size: int  # blocks that share a tile, each with a slice of k
     first_row: int  # these two bound the rows of W that one launch takes
     end_row: int

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ape.algos import IntegerScheme, Recipe, ResidueScheme, Scheme
+from ape.algos import IntegerScheme, Recipe, ResidueRecipe, ResidueScheme, Scheme
 from ape.costs import Card, Estimate
 from ape.cuda.lower.arguments import FloatArgs, IntegerArgs, ResidueArgs
 from ape.cuda.lower.packing import Packer, Packing
@@ -72,12 +72,12 @@ class MainLoops(ABC):
 
     @abstractmethod
     def multiply_residues(
-        self, problem: Product, scheme: ResidueScheme, args: ResidueArgs, card: Card, arena: Arena
+        self, problem: Product, recipe: ResidueRecipe, args: ResidueArgs, card: Card, arena: Arena
     ) -> list[Step]:
-        """From packed operands, mark the squares that fail, and fill the planes of residues for the others."""
+        """From packed operands, record the entries that fail, and fill the planes of residues."""
 
     @abstractmethod
-    def estimate_residues(self, scheme: ResidueScheme, squares: int, k: int, card: Card) -> Estimate: ...
+    def estimate_residues(self, scheme: ResidueScheme, squares: float, k: float, card: Card) -> Estimate: ...
 
     def float_kernels(self, scheme: Scheme, has_taps: bool = False) -> list[Kernel]:
         """Return the kernels that `float_loop` can launch, at any shape. The next three do so for the other loops."""
@@ -90,4 +90,4 @@ class MainLoops(ABC):
         return []
 
     @abstractmethod
-    def residue_kernels(self, scheme: ResidueScheme) -> list[Kernel]: ...
+    def residue_kernels(self, recipe: ResidueRecipe) -> list[Kernel]: ...

@@ -24,13 +24,14 @@ from ape.cuda.runtime.program import (
     Rebound,
     Ref,
     Repeat,
+    Skippable,
     Step,
 )
 from ape.epilogue import overflow_error
 from ape.native.words import bits, text, words
 from ape.problem import CODES, SLOTS
 
-_LAUNCH, _GEMMS, _BLAS_CALL, _FILL, _CHECK_OVERFLOW, _ENTER = range(6)
+_LAUNCH, _GEMMS, _BLAS_CALL, _FILL, _CHECK_OVERFLOW, _SKIPPABLE, _ENTER = range(7)
 _NO_SLOT = -1
 _N, _T, _C = range(3)
 
@@ -71,6 +72,8 @@ class _Encoder:
                 return words(_FILL, step.offset, step.words) + _ref(step.source or Ref(None))
             case CheckOverflow():
                 return words(_CHECK_OVERFLOW, step.offset) + text(str(overflow_error(np.dtype(step.dtype))).encode())
+            case Skippable():
+                return words(_SKIPPABLE, step.offset, self.block(step.steps))
             case Rebound():
                 return words(_ENTER, self.block(step.steps), 1, step.unless_in_place, *_bindings(step.bindings), 0)
             case Repeat():

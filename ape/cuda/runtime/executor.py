@@ -12,7 +12,19 @@ import numpy as np
 from ape.arrays import HOST
 from ape.cuda.runtime import device
 from ape.cuda.runtime.encoding import encode
-from ape.cuda.runtime.program import BlasCall, CheckOverflow, Fill, Gemms, Launch, Program, Rebound, Ref, Repeat, Step
+from ape.cuda.runtime.program import (
+    BlasCall,
+    CheckOverflow,
+    Fill,
+    Gemms,
+    Launch,
+    Program,
+    Rebound,
+    Ref,
+    Repeat,
+    Skippable,
+    Step,
+)
 from ape.native import library
 from ape.problem import SLOTS, TABLE, Operands, Outcome, Table
 
@@ -44,7 +56,7 @@ class Executable:
             match step:
                 case Program():
                     self._read(step, operands, stream, log)
-                case Launch() | Gemms() | BlasCall() | Fill() | CheckOverflow():
+                case Launch() | Gemms() | BlasCall() | Fill() | CheckOverflow() | Skippable():
                     self._part(step)(operands, stream, None)
                 case _:
                     step.run(operands, log)  # type: ignore[union-attr]

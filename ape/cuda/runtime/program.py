@@ -105,6 +105,14 @@ class Repeat:
     steps: tuple["Step", ...]
 
 
+@dataclass(frozen=True)
+class Skippable:
+    """Steps that are needless, but harmless, if this word of the workspace is set. The host may wait to find out."""
+
+    offset: int
+    steps: tuple["Step", ...]
+
+
 class HostStep(Protocol):
     """Work on host arrays. Only Python has those, so a program with such a step has no encoding."""
 
@@ -135,11 +143,11 @@ class Program:
             match step:
                 case Launch():
                     yield step
-                case Rebound() | Repeat() | Program():
+                case Rebound() | Repeat() | Skippable() | Program():
                     yield from self.launches(step.steps)
 
 
-Step = Launch | Gemms | BlasCall | Fill | CheckOverflow | Rebound | Repeat | Program | HostStep
+Step = Launch | Gemms | BlasCall | Fill | CheckOverflow | Rebound | Repeat | Skippable | Program | HostStep
 
 
 def rebound(*steps: Step, **bindings: Ref) -> Rebound:

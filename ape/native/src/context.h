@@ -27,6 +27,7 @@ typedef struct Context {
   void *_Atomic pool;                         // of workspace
   struct GraphBuffer *_Atomic graph_buffers;  // under WORKSPACE_LOCK
   struct Counters *_Atomic counters;
+  volatile uint32_t *_Atomic hints;  // pinned, for skipping.c
 } Context;
 
 // Return the thread's context. As in CUDA's runtime, a thread that has none gets the primary context of device 0.

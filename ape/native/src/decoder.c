@@ -63,15 +63,19 @@ static void read_bindings(Reader *reader, Bindings *bindings) {
 }
 
 // A block enters only earlier ones, so every program ends, and its depth bounds the executor's stack.
+static i64 read_block(Reader *reader, const Program *program, Block *block) {
+  const i64 index = read_word(reader, 0, block - program->blocks - 1), depth = program->blocks[index].depth + 1;
+  if (depth > block->depth) block->depth = depth;
+  reader->is_damaged |= depth > MOST_DEPTH;
+  return index;
+}
+
 static void read_enter(Reader *reader, const Program *program, Block *block, Enter *enter) {
-  enter->block = read_word(reader, 0, block - program->blocks - 1);
+  enter->block = read_block(reader, program, block);
   enter->turns = read_size(reader);
   enter->unless_in_place = read_word(reader, 0, 1);
   read_bindings(reader, &enter->first);
   read_bindings(reader, &enter->advances);
-  const i64 depth = program->blocks[enter->block].depth + 1;
-  if (depth > block->depth) block->depth = depth;
-  reader->is_damaged |= depth > MOST_DEPTH;
 }
 
 static void read_step(Reader *reader, Program *program, Block *block, Step *step) {
@@ -94,6 +98,11 @@ static void read_step(Reader *reader, Program *program, Block *block, Step *step
   case CHECK_OVERFLOW:
     step->check.offset = read_size(reader);
     step->check.message = read_text(reader);
+    break;
+  case SKIPPABLE:
+    step->skippable.offset = read_size(reader);
+    step->skippable.block = read_block(reader, program, block);
+    program->may_skip = true;
     break;
   case ENTER:
     read_enter(reader, program, block, &step->enter);

@@ -52,6 +52,8 @@ typedef struct {
   X(cuGraphRetainUserObject, (void *graph, void *object, unsigned references, unsigned flags))                       \
   X(cuUserObjectRelease, (void *object, unsigned references))                                                        \
   X(cuMemAlloc_v2, (Address * address, size_t bytes))                                                                \
+  X(cuMemHostAlloc, (void **address, size_t bytes, unsigned flags))                                                  \
+  X(cuStreamQuery, (Stream stream))                                                                                  \
   X(cuStreamSynchronize, (Stream stream))                                                                            \
   X(cuModuleLoadData, (void **module, const void *image))                                                            \
   X(cuModuleUnload, (void *module))                                                                                  \

@@ -1,10 +1,12 @@
 // The one executor of programs, for Python and for C.
 #include "program.h"
+#include "skipping.h"
 
 typedef struct {
   const Program *program;
   Stream stream;
   Handle *handle;  // if the program calls cuBLAS
+  bool was_idle;   // its stream, if the program may skip
 } Run;
 
 static Status run_block(const Run *run, const Block *block, const Operands *operands);
@@ -156,6 +158,13 @@ static Status run_enter(const Run *run, const Enter *step, const Operands *opera
   return status;
 }
 
+static Status run_skippable(const Run *run, const Skippable *step, const Operands *operands) {
+  bool skips = false;
+  const Address word = in_workspace(step->offset, operands);
+  const Status status = is_needless(run->program->context, step, word, run->stream, run->was_idle, &skips);
+  return status || skips ? status : run_block(run, &run->program->blocks[step->block], operands);
+}
+
 static Status run_step(const Run *run, const Step *step, const Operands *operands) {
   switch (step->kind) {
   case LAUNCH:
@@ -168,6 +177,8 @@ static Status run_step(const Run *run, const Step *step, const Operands *operand
     return run_fill(run, &step->fill, operands);
   case CHECK_OVERFLOW:
     return run_check(run, &step->check, operands);
+  case SKIPPABLE:
+    return run_skippable(run, &step->skippable, operands);
   default:
     return run_enter(run, &step->enter, operands);
   }
@@ -180,7 +191,7 @@ static Status run_block(const Run *run, const Block *block, const Operands *oper
 }
 
 Status ape_run(const Program *program, const Operands *operands, Stream stream) {
-  Run run = {program, stream, NULL};
+  Run run = {program, stream, NULL, program->may_skip && is_idle(stream)};
   Status status = program->calls_cublas ? borrow_handle(program->context, &run.handle) : APE_STATUS_SUCCESS;
   if (!status) status = run_block(&run, &program->blocks[program->block_count - 1], operands);
   give_back_handle(program->context, run.handle);

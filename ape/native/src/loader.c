@@ -1,5 +1,6 @@
 // From a decoded program to one that can run.
 #include "program.h"
+#include "skipping.h"
 
 static Status prepare_steps(const Program *program, const Block *block) {
   Status status = APE_STATUS_SUCCESS;
@@ -16,6 +17,7 @@ static Status bind_to(Context *context, Program *program) {
   program->context = context;
   Status status = find_kernels(context, program->descriptions, program->kernel_count, program->kernels);
   for (i64 i = 0; !status && i < program->block_count; i++) status = prepare_steps(program, &program->blocks[i]);
+  if (!status && program->may_skip) status = prepare_to_skip(context);
   if (!status && program->calls_cublas) status = borrow_handle(context, &handle);
   give_back_handle(context, handle);
   return status;

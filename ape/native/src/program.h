@@ -70,7 +70,12 @@ typedef struct {
   Bindings first, advances;
 } Enter;
 
-typedef enum { LAUNCH, GEMMS, BLAS_CALL, FILL, CHECK_OVERFLOW, ENTER } StepKind;
+// An earlier block, which is needless if this word of the workspace is set.
+typedef struct {
+  i64 offset, block;
+} Skippable;
+
+typedef enum { LAUNCH, GEMMS, BLAS_CALL, FILL, CHECK_OVERFLOW, SKIPPABLE, ENTER } StepKind;
 
 typedef struct {
   StepKind kind;
@@ -80,6 +85,7 @@ typedef struct {
     BlasCall call;
     Fill fill;
     CheckOverflow check;
+    Skippable skippable;
     Enter enter;
   };
 } Step;
@@ -103,7 +109,7 @@ typedef struct {
   i64 workspace, kernel_count, block_count;
   Text *descriptions;
   Block *blocks;  // the last is the whole program
-  bool calls_cublas;
+  bool calls_cublas, may_skip;
   Context *context;  // this and the kernels are set once it is loaded
   Kernel **kernels;
 } Program;

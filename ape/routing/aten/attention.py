@@ -18,11 +18,10 @@ from ape.arrays.of_torch import is_traced, private
 from ape.costs import host as costs
 from ape.cuda.lower.attention import WIDTHS, is_narrow
 from ape.dispatch import gain
-from ape.dispatch import settings as limits
 from ape.dispatch.attention import AttentionOptions
 from ape.dispatch.checks import heads
 from ape.dispatch.gain import Gain
-from ape.dispatch.settings import ROUTED_LIMIT
+from ape.dispatch.settings import routed_limit
 from ape.errors import ApeMemoryError, ApeValueError
 from ape.formats import FLOAT32
 from ape.planner.attention import why_composed
@@ -107,7 +106,7 @@ class AttentionCall(AtenCandidate):
         if not private.is_efficient_attention_enabled():
             return Verdict(verdict.BACKEND_CHOSEN)
         problem = self._problem(algo)
-        if reason := why_composed(problem, min(limits.workspace_limit, ROUTED_LIMIT)):
+        if reason := why_composed(problem, routed_limit()):
             return Verdict(reason)
         if is_narrow(problem):
             return Verdict(verdict.NO_GAIN)
@@ -116,7 +115,7 @@ class AttentionCall(AtenCandidate):
         return Verdict.by(self.gain(algo))  # whatever came before, so that equal calls get one verdict
 
     def gain(self, algo: Algo) -> Gain:
-        return gain.of_attention(self._problem(algo), self.backend == MATH, ROUTED_LIMIT)
+        return gain.of_attention(self._problem(algo), self.backend == MATH, routed_limit())
 
     def flops_if_left(self) -> int | None:
         """Return the FLOPs to count here. The fused kernel counts its own, and so do products of whole matrices."""
@@ -184,7 +183,7 @@ class AttentionCall(AtenCandidate):
     def options(self, algo: Algo) -> AttentionOptions:
         settings = self.settings
         scale = None if settings.scale is None else heads.finite_number(settings.scale, "scale")
-        return AttentionOptions(scale, settings.is_causal, settings.dropout, algo, None, ROUTED_LIMIT)
+        return AttentionOptions(scale, settings.is_causal, settings.dropout, algo, None, routed_limit())
 
     def _problem(self, algo: Algo) -> Attention:
         """Return the call's backward pass, which needs the most workspace. No estimate depends on a stride."""

@@ -20,7 +20,7 @@ from ape.dispatch.checks.windows import ConvOptions
 from ape.dispatch.convolutions import planned_pass
 from ape.dispatch.execute import PlannedCall
 from ape.dispatch.gain import Gain
-from ape.dispatch.settings import ROUTED_LIMIT
+from ape.dispatch.settings import routed_limit
 from ape.errors import ApeValueError
 from ape.routing import verdict
 from ape.routing.aten import gate, kernels
@@ -126,10 +126,10 @@ class _Pass(AtenCandidate):
         problem, given[how.role] = pass_for(first, second, None, how, algo, None)
         plain = how._replace(role="y", size=given["y"].shape[2:])
         forward, _ = pass_for(given["x"], given["weight"], None, plain, algo, None)
-        return gain.of_convolution(problem, forward, how.role, ROUTED_LIMIT)
+        return gain.of_convolution(problem, forward, how.role, routed_limit())
 
     def runner(self, algo: Algo) -> Runner:
-        run = partial(convolved, self._how()[0], algo, ROUTED_LIMIT)
+        run = partial(convolved, self._how()[0], algo, routed_limit())
         return (lambda x, y, bias: run(y, x, bias)) if self.layer.transposed and self.role == "weight" else run
 
     def _how(self) -> tuple[ConvPass, dict[str, Tensor]]:

@@ -16,7 +16,6 @@ from ape.algos import AUTOMATIC, Algo
 from ape.costs import host
 from ape.dispatch import gain
 from ape.dispatch.gain import Gain
-from ape.dispatch.settings import ROUTED_LIMIT
 from ape.errors import UnavailableError
 from ape.routing import router, switch, tally, verdict
 from ape.routing.jax.callback import Dot
@@ -146,7 +145,7 @@ class _Product(router.Candidate):
             self.unrouted = verdict.no_route(self.dtype)
 
     def gain(self, algo: Algo) -> Gain:
-        found = gain.of_product(self.dot.a, self.dot.b, algo, self.dot.copied, ROUTED_LIMIT)
+        found = gain.of_product(self.dot.a, self.dot.b, algo, self.dot.copied, self.dot.limit)
         return found._replace(saves=found.saves - host.CALLBACK)
 
     def runner(self, algo: Algo) -> router.Runner:

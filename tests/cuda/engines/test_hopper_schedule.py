@@ -41,8 +41,8 @@ def test_a_small_result_with_long_sums_is_sliced():
 
 
 def test_only_a_product_that_dwarfs_its_launches_has_a_second_pass():
-    assert kernel_names(schedule(2048, 2048, 2048)) == ["pack", "packed", "repair"]
-    assert kernel_names(schedule(256, 256, 2**20)) == ["pack", "packed", "finish", "repair"]
+    assert kernel_names(schedule(1536, 1536, 1536)) == ["pack", "packed", "repair"]
+    assert kernel_names(schedule(256, 256, 2**20)) == ["pack", "foresee", "pack", "packed", "finish", "repair"]
     plan = schedule(4096, 4096, 4096)
     assert kernel_names(plan) == ["pack", "packed", "pack", "packed", "repair"]
     assert [launch.args.role for launch in plan.steps[:4]] == [Role.FIRST] * 2 + [Role.SECOND] * 2
@@ -57,13 +57,12 @@ def test_strict_in_one_pass_takes_the_wide_scheme():
 @given(shape=shapes)
 def test_every_launch_is_valid(algo, shape):
     plan = schedule(*shape, algo)
-    for launch in plan.steps:
+    for launch in plan.launches():
         assert launch.kernel in floats.kernels(recipe(algo), HOPPER)
         assert min(launch.grid) > 0
         assert launch.grid[0] % launch.cluster_size == 0
-        assert launch.args.plane_count <= launch.args.lines
-        assert launch.args.role == Role.ONLY or launch.args.plane_count == 0
         if launch.kernel.name == "packed":
+            assert launch.args.plane_count <= launch.args.lines * (launch.args.role != Role.SECOND)
             assert launch.grid[0] % dict(launch.kernel.defines)["CLUSTER"] == 0
             assert launch.grid[0] <= H100.sms
 

@@ -45,4 +45,4 @@ def test_the_compiler_finds_every_field_where_the_host_puts_it(name, monkeypatch
 )
 def test_the_host_reads_the_counts_in_the_kernels_order(file, names):
     source = compiler._sources()[f"common/{file}.cuh"].decode()
-    assert tuple(re.findall(r"(?m)^  u32 (\w+)", source)) == names
+    assert tuple(re.findall(r"(?m)^  (?:u32|Forecast) (\w+)", source)) == names

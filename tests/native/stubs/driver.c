@@ -8,7 +8,7 @@
 #include "stub.h"
 
 enum { INVALID_VALUE = 1, NO_DEVICE = 100, INVALID_DEVICE = 101, INVALID_IMAGE = 200, NOT_FOUND = 500 };
-enum { DESTROYED = 709, LAUNCH_FAILED = 719, NOT_SUPPORTED = 801 };
+enum { NOT_READY = 600, DESTROYED = 709, LAUNCH_FAILED = 719, NOT_SUPPORTED = 801 };
 enum { RELAXED = 2, PLAIN_SHARED_BYTES = 48 << 10, MOST_STREAMS = 4096, MOST_GRAPHS = 4096 };
 enum { MOST_ALLOCATIONS = 4096, ALLOCATION_BITS = 40 };
 
@@ -306,6 +306,17 @@ int cuGraphRetainUserObject(void *graph, void *object, unsigned references, unsi
 int cuGraphDestroy(void *graph) {
   for (UserObject **first = &((Graph *)graph)->objects, *x; (x = *first); cuUserObjectRelease(x, 1)) *first = x->next;
   return 0;
+}
+
+int cuStreamQuery(Stream stream) {
+  if (stub_check_stream(stream) || stub_check_set_up()) return INVALID_VALUE;
+  if (!is_default(stream) && stream->is_capturing) return stub_fault("a query of a stream that is being captured");
+  return stub[STUB_IS_BUSY] ? NOT_READY : 0;
+}
+
+int cuMemHostAlloc(void **address, size_t bytes, unsigned flags) {
+  if (flags || stub_check_set_up()) return INVALID_VALUE;
+  return (*address = malloc(bytes)) ? 0 : CUDA_OUT_OF_MEMORY;
 }
 
 int cuStreamSynchronize(Stream stream) {

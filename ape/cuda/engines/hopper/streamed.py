@@ -109,6 +109,7 @@ def _program(problem: Product, recipe: Recipe, tiling: Tiling, card: Card) -> Pr
         k=problem.k,
         strict=recipe.strict,
         invariant=problem.batch_invariant,
+        may_abandon=float_kernels.may_abandon(problem, recipe),
         cluster_size=tiling.cluster_size,
         first_row=0,
         end_row=rows - tiling.tail * HEIGHT,

@@ -10,11 +10,14 @@ constexpr u32 SPARSE_LIMIT = 16;
 
 enum Role { ONLY, FIRST, SECOND };
 
+// What a sample predicts: that the first pass will do, that a scheme of wider range will, or that only FP64 will.
+enum Forecast : u32 { FEW_FAILURES, NEEDS_RANGE, NEEDS_FP64 };
+
 // The counts of a product's failures. The first launch of pack.cu clears them, or else join_lanes.cu.
 struct FailureCounts {
-  u32 listed;        // blocks in which an entry has failed
-  u32 for_fallback;  // blocks that a second pass would help
-  u32 predicted;     // whether the first pass exited early, and left every tile to the second
+  u32 listed;         // blocks in which an entry has failed
+  u32 for_fallback;   // blocks that a second pass would help
+  Forecast forecast;  // if not FEW_FAILURES, the first pass has exited early
   // A count for each block. Low half: entries still unwritten. High half: those that first failed through underflow
   // alone. A second pass chooses its tiles by the high half, and changes only the low one.
   u32 blocks[1];
@@ -34,7 +37,7 @@ DEVICE u32 *failed_blocks_of(const Call &call, const Args &args) {
 
 DEVICE bool is_idle_second_pass(const Call &call, const Args &args) {
   const FailureCounts &counts = failure_counts_of(call, args);
-  return args.role == SECOND && !counts.predicted && counts.for_fallback <= args.fallback_threshold;
+  return args.role == SECOND && counts.forecast != NEEDS_RANGE && counts.for_fallback <= args.fallback_threshold;
 }
 
 template <int ROWS, int COLUMNS> DEVICE i64 cell_index(const Args &args, int matrix, u32 i, u32 j) {

@@ -5,6 +5,7 @@
 #include "finish/repair_slices.cuh"
 
 constexpr int REPAIR_BLOCKS = 1;
+constexpr bool HAS_EVEN_ROWS = false;
 
 template <int SIDE, int ROWS> struct FeedSource {
   const char *base;

@@ -1,6 +1,6 @@
 // The certificate: which entries of an emulated product can be trusted, and storing those.
 //
-// Parameters  PEAK_TERMS, SAMPLES and HARD_SHARE, from ape/algos/certificate.py.
+// Parameters  Those that float_kernels.py takes from ape/algos/certificate.py.
 #pragma once
 #include "common/failure_counts.cuh"
 #include "common/scan.cuh"
@@ -30,10 +30,11 @@ DEVICE float late_alpha(const Call &call) { return !HAS_EPILOGUE && call.c ? sig
 
 static_assert(PEAK_TERMS % READS_AHEAD == 0, "the terms about a peak are read in whole rounds");
 
-enum Reach { NOTHING, TOO_LITTLE, ENOUGH };
+enum Reach { NOTHING, TOO_LITTLE_FOR_ANY_SCHEME, TOO_LITTLE, ENOUGH };
 
 // How far the terms of |a||b| about the peaks of an entry's row and column go towards its loss bound.
-DEVICE Reach partial_bound(const Call &call, const Args &args, int matrix, int i, int j) {
+// With a `probe`, the terms from there on stand for all the others, and the answer is only an estimate.
+DEVICE Reach partial_bound(const Call &call, const Args &args, int matrix, int i, int j, int probe = -1) {
   const Scan x = scans_of<Scan>(call, args.a, matrix)[i], y = scans_of<Scan>(call, args.b, matrix)[j];
   const Row a(call, args, 0, matrix, i), b(call, args, 1, matrix, j);
   const double bound = loss_bound(x, y) * x.factor() * y.factor();
@@ -41,8 +42,11 @@ DEVICE Reach partial_bound(const Call &call, const Args &args, int matrix, int i
   double sum = 0;
   const auto add_terms = [&](int a_type, int b_type) {
     const int count = x.peak / PEAK_TERMS == y.peak / PEAK_TERMS ? PEAK_TERMS : 2 * PEAK_TERMS;
-    ROLLED for (int done = 0; done < count && sum < bound; done += READS_AHEAD) {
-      const int first = (done < PEAK_TERMS ? x.peak : y.peak) / PEAK_TERMS * PEAK_TERMS + done % PEAK_TERMS;
+    ROLLED for (int done = 0; done < count + (probe >= 0) * PROBED_TERMS && sum < bound; done += READS_AHEAD) {
+      const bool probes = probe >= 0 && done >= count;
+      const int first = probes ? probe + done - count
+                               : (done < PEAK_TERMS ? x.peak : y.peak) / PEAK_TERMS * PEAK_TERMS + done % PEAK_TERMS;
+      const double weight = probes ? ceil_div(args.k, PROBED_TERMS) : 1;
       float left[READS_AHEAD], right[READS_AHEAD];
       UNROLLED for (int t = 0; t < READS_AHEAD; ++t) {
         const int k = unpacked_k(args, first + t);
@@ -50,22 +54,33 @@ DEVICE Reach partial_bound(const Call &call, const Args &args, int matrix, int i
         right[t] = k < args.k ? b.at(k, b_type) : 0;
       }
       UNROLLED for (int t = 0; t < READS_AHEAD; ++t)
-        sum = fma((double)fabsf(left[t]), (double)fabsf(right[t]), sum);
+        sum = fma(weight * fabsf(left[t]), (double)fabsf(right[t]), sum);
     }
   };
   // The loads overlap only if their types are constants.
   IS_ALL_FLOAT32 || (args.a.type == FLOAT32 && args.b.type == FLOAT32) ? add_terms(FLOAT32, FLOAT32)
                                                                        : add_terms(args.a.type, args.b.type);
-  return sum >= bound ? ENOUGH : sum > 0 ? TOO_LITTLE : NOTHING;
+  if (!(bound > 0)) return ENOUGH;
+  return sum >= bound               ? ENOUGH
+         : !(sum > 0)               ? NOTHING
+         : sum < bound * WIDE_REACH ? TOO_LITTLE_FOR_ANY_SCHEME
+                                    : TOO_LITTLE;
 }
 
-// Whether the partial bound is too little for more than HARD_SHARE of some entries. Terms that are all zero say nothing
-// about the rest. Every block of SAMPLES threads comes to the same answer.
-DEVICE bool expects_many_failures(const Call &call, const Args &args) {
+// Goes by the partial bounds of some entries. Terms that are all zero say little about the rest, so far more entries
+// must have those. Every block of SAMPLES threads comes to the same answer.
+DEVICE Forecast forecast(const Call &call, const Args &args) {
   const int matrix = threadIdx.x * 101 % SAMPLES * args.matrices / SAMPLES;
   const int i = threadIdx.x * args.m / SAMPLES, j = threadIdx.x * 149 % SAMPLES * args.n / SAMPLES;
-  return __syncthreads_count(has_row(args, i) && partial_bound(call, args, matrix, i, j) == TOO_LITTLE) >
-         (float)HARD_SHARE * SAMPLES;
+  const int probe = threadIdx.x * 53 % SAMPLES * args.k / SAMPLES / PROBED_TERMS * PROBED_TERMS;
+  const Reach reach = has_row(args, i) ? partial_bound(call, args, matrix, i, j, probe) : ENOUGH;
+  const auto are_over = [](float share, bool counts) { return __syncthreads_count(counts) > share * SAMPLES; };
+  if (!are_over(HARD_SHARE, reach != ENOUGH)) return FEW_FAILURES;
+  const Reach hopeless = args.role == FIRST ? TOO_LITTLE_FOR_ANY_SCHEME : TOO_LITTLE;
+  if (args.may_abandon &&
+      (are_over(FP64_SHARE, reach != NOTHING && reach <= hopeless) || are_over(EMPTY_SHARE, reach <= hopeless)))
+    return NEEDS_FP64;
+  return args.role == FIRST && are_over(HARD_SHARE, reach != NOTHING && reach != ENOUGH) ? NEEDS_RANGE : FEW_FAILURES;
 }
 
 DEVICE void count_failures(const Call &call, const Args &args, u32 &count, u32 failures, u32 underflows) {

@@ -10,6 +10,7 @@ constexpr int WARPS = 4;
 extern "C" __global__ void __launch_bounds__(32 * WARPS) finish(KERNEL_ARGUMENTS) {
   __shared__ __align__(16) float patches[WARPS][PATCH_FLOATS];
   grid_dependency_wait();
+  if (args.may_abandon && failure_counts_of(call, args).forecast) return;
   const int warp = threadIdx.x / 32, r = threadIdx.x % 32 / 8, c = threadIdx.x % 8 * 4;
   const u32 down = ceil_div(args.m, PATCH_ROWS), across = ceil_div(args.n, PATCH_COLUMNS);
   float *patch = patches[warp];

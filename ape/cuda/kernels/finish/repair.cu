@@ -6,13 +6,14 @@
 // Dense   Otherwise its patches with failures are multiplied on the FP64 tensor cores, and the marked entries stored.
 //         So it always is under batch invariance, since the two ways add in different orders.
 // Types   A_TYPE and B_TYPE are the operands'.
-// Whole   With no failure counts, every entry is computed this way.
+// Whole   With no failure counts, or a forecast of NEEDS_FP64, every entry is computed this way.
 // Range   FP64 holds every product of two floats exactly, so nothing overflows or underflows, and infinities and
 //         NaNs go where they would in an FP64 product.
 // Hooks   Those of repair_hooks.cuh feed the dense way, and may correct the sums of either.
-#include "common/doubles.cuh"
+#include "common/triangle.cuh"
 #include "finish/repair_slices.cuh"
 #include "finish/store.cuh"
+#include "finish/sweep.cuh"
 #include STRINGIZE(HOOKS/matrix_hooks.cuh)
 #include STRINGIZE(HOOKS/repair_hooks.cuh)
 
@@ -33,8 +34,15 @@ struct Patches {
     UNROLLED for (int p = 0; p < 2; ++p) {
       const int i = job.row + row + p * PATCH_ROWS, j = job.column + column;
       if (i < args.m && j < args.n)
-        marks |= (args.failure_words ? mask_at(call, args, job.matrix, i, j)[threadIdx.x % 32] : 0xFFFFu) << 16 * p;
+        marks |= (job.takes_all ? within_result(args, i, j) : mask_at(call, args, job.matrix, i, j)[threadIdx.x % 32])
+                 << 16 * p;
     }
+  }
+
+  // This lane's bits of a patch that starts in the result.
+  static DEVICE u32 within_result(const Args &args, int i, int j) {
+    const int rows = args.m - i - entry(args, 0).x, columns = args.n - j - entry(args, 0).y;
+    return min(rows, columns) > 0 ? (1u << min(is_column_major(args.out) ? columns : rows, 16)) - 1 : 0;
   }
 
   // The row and column, within the two, that a bit of `marks` stands for.
@@ -131,15 +139,15 @@ template <int SIDE, int ROWS, int TYPE> struct Feed {
   }
 };
 
-DEVICE void repair_dense(const Call &call, const Args &args, const Job &job, double *buffers) {
+using Sums = double[2][4][4];  // [patch][8 columns][the instruction's four]
+
+DEVICE void sum_from_feeds(const Call &call, const Args &args, const Job &job, const Patches &own, bool is_active,
+                           double *buffers, Sums &sums) {
   Feed<0, BLOCK_ROWS, A_TYPE> a(call, args, job);
   Feed<1, BLOCK_COLUMNS, B_TYPE> b(call, args, job);
   a.fetch(args, job);
   b.fetch(args, job);
-  const Patches own(call, args, job);
-  const bool is_active = __any_sync(ALL_LANES, own.marks);
   const int group = threadIdx.x % 32 / 4, member = threadIdx.x % 4;
-  double sums[32] = {};  // [patch][8 columns][the instruction's four]
   const auto feed = [&](int step) {
     a.deliver(buffers + step % 2 * BUFFER);
     b.deliver(buffers + step % 2 * BUFFER + BLOCK_ROWS * STRIDE);
@@ -160,42 +168,81 @@ DEVICE void repair_dense(const Call &call, const Args &args, const Job &job, dou
       UNROLLED for (int q = 0; q < 4; ++q) {
         const double column = right[8 * q * STRIDE + k];
         UNROLLED for (int p = 0; p < 2; ++p)
-          multiply_add(sums + 16 * p + 4 * q, rows[p], column);
+          multiply_add(sums[p][q], rows[p], column);
       }
     }
     if (!feeds_first) feed(step + 1);
   }
   __syncthreads();
+}
+
+DEVICE void sum_by_sweep(const Call &call, const Args &args, const Job &job, const Patches &own, bool is_active,
+                         double *buffers, Sums &sums) {
+  const auto rows_of = [&](const char *base, const Strides &strides, int first, int count) {
+    return Rows{base + offset_of(args, strides, job.matrix, first, job.first_k), strides.row, strides.column,
+                count - first, job.end_k - job.first_k};
+  };
+  const Rows a = rows_of(call.a, args.a.strides, job.row, args.m),
+             b = rows_of(call.b, args.b.strides, job.column, args.n);
+  ((Sweep<BLOCK_ROWS, BLOCK_COLUMNS, 2 * DEPTH> *)buffers)
+      ->run(a, b, {own.row / 8, own.column / 8, is_active}, sums, [] { __syncthreads(); });
+}
+
+DEVICE void repair_dense(const Call &call, const Args &args, const Job &job, double *buffers) {
+  const Patches own(call, args, job);
+  const bool is_active = __any_sync(ALL_LANES, own.marks);
+  double sums[32] = {};
+  if constexpr (HAS_EVEN_ROWS && A_TYPE == FLOAT32 && B_TYPE == FLOAT32) {
+    sum_by_sweep(call, args, job, own, is_active, buffers, (Sums &)sums);
+  } else {
+    sum_from_feeds(call, args, job, own, is_active, buffers, (Sums &)sums);
+  }
   if (!join_slices(call, args, job, sums, is_active)) return;
 
   // The sums pass through shared memory, a patch at a time, to the lanes that hold their marks.
+  const int lane = kept(threadIdx.x % 32), group = lane / 4, member = lane % 4;
   double *patch = buffers + threadIdx.x / 32 * PATCH_ROWS * PITCH;
   UNROLLED for (int p = 0; p < 2; ++p) {
     UNROLLED for (int e = 0; e < 16; ++e)
       patch[(group + e / 2 % 2 * 8) * PITCH + e / 4 * 8 + 2 * member + e % 2] = sums[16 * p + e];
     __syncwarp();
     correct_patch<PITCH>(call, args, job.matrix, job.row + own.row + p * PATCH_ROWS, job.column + own.column, patch);
-    ROLLED for (u32 left = own.marks & 0xFFFFu << 16 * p; left; left &= left - 1) {
-      const int2 at = Patches::entry(args, __ffs(left) - 1);
-      const int i = job.row + own.row + at.x, j = job.column + own.column + at.y;
-      if (i < args.m && j < args.n) store_entry(call, args, job.matrix, i, j, patch[at.x % PATCH_ROWS * PITCH + at.y]);
+    const bool down = is_column_major(args.out);
+    const int2 at = Patches::entry(args, 16 * p);
+    const double *first = patch + at.x % PATCH_ROWS * PITCH + at.y;
+    ROLLED for (int s = 0; s < 16; s += 4) {
+      const Run run = {job.matrix, job.row + own.row + at.x + !down * s, job.column + own.column + at.y + down * s,
+                       !down, own.marks >> 16 * p + s & 15};
+      if (!run.wanted) continue;
+      store_run<4>(call, args, run, [&](auto take) {
+        UNROLLED for (int i = 0; i < 4; ++i)
+          take(i, call.alpha.real * first[(s + i) * (down ? 1 : PITCH)]);
+      });
     }
     __syncwarp();
   }
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, REPAIR_BLOCKS) repair(KERNEL_ARGUMENTS) {
-  extern __shared__ double buffers[];  // two of BUFFER
+  extern __shared__ __align__(128) double buffers[];  // two of BUFFER, or a Sweep
   grid_dependency_wait();
-  const u32 down = ceil_div(args.m, BLOCK_ROWS), across = ceil_div(args.n, BLOCK_COLUMNS);
-  const u32 listed = args.failure_words ? failure_counts_of(call, args).listed : args.matrices * down * across;
-  if (!listed) return;
-  const u32 slices = max(min((u32)args.slot_count / listed, (u32)args.k / LEAST_DENSE_SLICE), 1);
-  ROLLED for (u32 item = blockIdx.x; item < listed * slices; item += gridDim.x) {
-    const u32 index = args.failure_words ? failed_blocks_of(call, args)[item % listed] : item, band = index / across;
-    Job job = {int(band / down), int(band % down * BLOCK_ROWS), int(index % across * BLOCK_COLUMNS)};
-    const u32 failures = args.failure_words ? unwritten(count_at(call, args, job.matrix, job.row, job.column)) : ~0u;
-    const bool is_dense = failures > (args.invariant ? 0 : SPARSE_LIMIT);
+  if (args.failure_words && !(failure_counts_of(call, args).listed | failure_counts_of(call, args).forecast)) return;
+  ROLLED for (u32 item = blockIdx.x;;
+              item += gridDim.x) {  // all is found anew, or it would take registers from the sums
+    const u32 down = ceil_div(args.m, BLOCK_ROWS), across = ceil_div(args.n, BLOCK_COLUMNS);
+    const volatile FailureCounts &counts = failure_counts_of(call, args);
+    const bool takes_all = !args.failure_words || counts.forecast == NEEDS_FP64;
+    const u32 listed = takes_all ? args.matrices * down * across : counts.listed;
+    if (!listed) return;
+    const u32 slices = max(min((u32)args.slot_count / listed, (u32)args.k / LEAST_DENSE_SLICE), 1);
+    if (item >= listed * slices) return;
+    const u32 index = takes_all ? item % listed : failed_blocks_of(call, args)[item % listed], band = index / across;
+    Job job = {int(band / down), int(band % down * BLOCK_ROWS), int(index % across * BLOCK_COLUMNS), takes_all};
+    if (is_triangular(args) && job.column / SQUARE > job.row / SQUARE) continue;
+    const u32 failures = takes_all
+                             ? min(int(args.m) - job.row, BLOCK_ROWS) * min(int(args.n) - job.column, BLOCK_COLUMNS)
+                             : unwritten(count_at(call, args, job.matrix, job.row, job.column));
+    const bool is_dense = takes_all || failures > (args.invariant ? 0 : SPARSE_LIMIT);
     job.slices = is_dense ? slices : min(slices, ceil_div(args.k, LEAST_SPARSE_SLICE));
     job.slice = item / listed;
     job.first_slot = item % listed * slices;

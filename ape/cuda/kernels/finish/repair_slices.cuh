@@ -14,6 +14,7 @@ struct Job {
   int matrix;
   int row;
   int column;
+  bool takes_all;  // of its entries, and not only those that are marked
   int slice;
   int slices;
   int first_slot;

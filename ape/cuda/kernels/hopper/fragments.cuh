@@ -4,7 +4,7 @@
 // orientation in shared memory, swizzled so that both ways of reading it are free of bank conflicts. Either way, lane
 // 4g + t gets rows 2g and 2g + 1.
 #pragma once
-#include "hopper/rows.cuh"
+#include "common/rows.cuh"
 
 constexpr int FRAGMENT_K = 32;
 constexpr int FRAGMENT_BYTES = FRAGMENT_ROWS * FRAGMENT_K * 4;

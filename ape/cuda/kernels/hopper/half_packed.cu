@@ -6,6 +6,7 @@
 // Barriers    landed[s]: slot s is filled. vacant[s]: every warp has read it, and so has left the step before.
 //             full[s]: stage s has landed.
 // Rounding    A step's terms of one weight are summed in the tensor core, and then added to a round-to-nearest total.
+// Hard data   If both operands lose values in many rows, the loop ends after DEPTH steps, and the tile is redone in FP64.
 // Parameters  Those of step_split.cuh and streamed_job.cuh; TERMS, of two weights; PEAK_TERMS; DEPTH slots and STAGES
 //             stages.
 #include "common/scan.cuh"
@@ -19,7 +20,7 @@ static_assert(SLICE_K == STEP_K, "a step must not meet another slice's pieces, w
 
 struct Loop {
   char stages[STAGES][2][PIECES][PIECE_BYTES];  // two lines of X
-  Slot<HEIGHT> slots[DEPTH];
+  Slot<HEIGHT, STEP_K> slots[DEPTH];
 };
 
 struct Memory : SharedWith<Loop> {
@@ -35,16 +36,17 @@ DEVICE i64 packed_matrix(const Args &args, const Job &job) { return args.packed_
 // X runs LAG steps behind W, so that its stage is free as soon as W's slot is.
 template <bool DOWN> DEVICE void load(const Call &call, const Args &args, const Rows &w, Memory &shared) {
   constexpr int LAG = DEPTH + 1 - STAGES;
-  static_assert(LAG >= 0 && STAGES >= 2, "a stage is refilled while another is read");
+  static_assert(LAG >= 1 && STAGES >= 2, "a stage is refilled while another is read");
   const Operand &x = args.packed_x;
   const Job &job = shared.job;
   const char *from = call.workspace + x.pieces + packed_matrix(args, job) * x.matrix_bytes;
   from += job.first_k / (STEP_K / 2) * x.line_bytes + (i64)job.column * LINE_BYTES;
-  const int steps = ceil_div(w.k, STEP_K), is_first_warp = uniform(threadIdx.x / 32 == WARPS);
+  const int is_first_warp = uniform(threadIdx.x / 32 == WARPS);
   Ring<DEPTH> slot;
   Ring<STAGES> stage;
-  ROLLED for (int step = 0; step < steps + LAG; ++step, slot.advance()) {
+  ROLLED for (int step = 0, steps = ceil_div(w.k, STEP_K); step < steps + LAG; ++step, slot.advance()) {
     barrier_wait(shared_address(shared.vacant + slot.stage), slot.phase ^ 1);
+    if (step == DEPTH && uniform((int)*(volatile bool *)&shared.is_abandoned)) steps = DEPTH;
     if (is_first_warp && step >= LAG) {
       const u32 to = shared_address(shared.loop().stages[stage.stage]),
                 full = shared_address(shared.full + stage.stage);
@@ -62,11 +64,14 @@ template <bool DOWN> DEVICE void load(const Call &call, const Args &args, const 
   }
 }
 
+DEVICE const Scan &scan_of(const Call &call, const Args &args, const Job &job, int row) {
+  const Scan *scans = (const Scan *)(call.workspace + args.packed_x.scans);
+  return scans[packed_matrix(args, job) * args.packed_x.padded_rows + job.column + row];
+}
+
 // The totals are multiples of 2^-97 unless W reports a loss, so only a smaller factor than 2^-52 can round one.
 DEVICE void read_scan(const Call &call, const Args &args, Memory &shared, int row) {
-  const Scan *scans = (const Scan *)(call.workspace + args.packed_x.scans) +
-                      packed_matrix(args, shared.job) * args.packed_x.padded_rows;
-  const Scan scan = scans[shared.job.column + row];
+  const Scan scan = scan_of(call, args, shared.job, row);
   const double factor = scan.factor(),
                lost = scan.lost * factor + (factor < 0x1p-52 ? args.k * UNSCALED_LOSS_WEIGHT : 0);
   shared.factors[row] = factor;
@@ -117,10 +122,19 @@ DEVICE void multiply(const u32 (&w)[4][PIECES][4], const float (&unscale)[2], u3
   }
 }
 
+// Whether a tenth of the lanes have lost values in W's first step, and half of X's rows have lost some. Many entries then
+// fail, which they seldom do where only one operand loses values.
+DEVICE bool looks_hard(const Call &call, const Args &args, const Job &job, const Range (&rows)[2]) {
+  if (count_votes<FINISHERS>(rows[0].lost + rows[1].lost > 0) <= FINISHERS / 10 || !args.may_abandon) return false;
+  const int columns = min((int)args.n - job.column, WIDTH);
+  return 2 * count_votes<FINISHERS>(scan_of(call, args, job, threadIdx.x % columns).lost > 0) > FINISHERS;
+}
+
 // Each step is read and scanned while the one before it is multiplied.
-DEVICE void multiply_long(const Rows &w, Memory &shared, int warp, float (&totals)[WIDTH / 2]) {
+DEVICE void multiply_long(const Call &call, const Args &args, const Rows &w, Memory &shared, int warp,
+                          float (&totals)[WIDTH / 2]) {
   constexpr int PART = WIDTH <= 80 ? WIDTH : WIDTH / 2;  // two sums of more would not fit
-  const Slot<HEIGHT>::Reader reader(w);
+  const Slot<HEIGHT, STEP_K>::Reader reader(w);
   const u32 first_stage = uniform(descriptor(shared_address(shared.loop().stages)));
   Splitter splitter;
   Ring<DEPTH> slot;
@@ -131,7 +145,9 @@ DEVICE void multiply_long(const Rows &w, Memory &shared, int warp, float (&total
   };
   read();
   splitter.scan();
-  ROLLED for (int left = w.k; left > 0; left -= STEP_K, ring.advance()) {
+  const bool abandons = w.k > DEPTH * STEP_K && looks_hard(call, args, shared.job, splitter.ranges);
+  shared.is_abandoned = abandons;
+  ROLLED for (int left = abandons ? DEPTH * STEP_K : w.k; left > 0; left -= STEP_K, ring.advance()) {
     __syncwarp();
     if (threadIdx.x % 32 == 0) barrier_arrive(shared_address(shared.vacant + slot.stage));
     slot.advance();
@@ -197,7 +213,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) half_packed(KERNEL_ARGU
   } else {
     claim_registers<224>();
     float totals[WIDTH / 2] = {};
-    multiply_long(w, shared, warp, totals);
+    multiply_long(call, args, w, shared, warp, totals);
     asm volatile("bar.sync 1, %0;" ::"n"(THREADS) : "memory");  // the main loop's memory is free, and the ranges are in
     share_totals(shared, is_column_major(args.out), totals);
     finish(call, args, Job(shared.job), shared, [&](int w, int x) { return peak_terms(call, args, shared, w, x); });

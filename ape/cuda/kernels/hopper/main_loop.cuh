@@ -171,10 +171,9 @@ template <class Hook> struct alignas(16) Pipeline {
     }
   }
 
-  // Adds the job's steps to the totals.
-  template <class Sum>
+  // Adds the job's steps to the totals. Floats that need only be a lower bound can do without promotion.
+  template <class Sum, bool PROMOTES = Sum(0.5) != 0>
   DEVICE void multiply(const Args &args, Ring<STAGES> &ring, const Job &job, Sum (&totals)[WAVES][SUMS]) {
-    constexpr bool PROMOTES = Sum(0.5) != 0;
     constexpr Term terms[] = {TERMS};
     const int group = uniform(threadIdx.x / 128), lane = threadIdx.x % 32;
     const u32 base = uniform(shared_address(stages)), first_stage = descriptor(base);

@@ -4,7 +4,7 @@
 // Loop        main_loop.cuh, with one line of every piece in a stage's slots, or two in a scheme of few terms.
 // Output      Certified entries; or, if k is cut into slices, one plane of scaled sums for each.
 // Passes      A first pass exits early if a sample predicts that many entries would fail the certificate. A second
-//             pass then does every tile, and otherwise only those where many entries failed.
+//             pass then does every tile, or the repair does. Otherwise it does only those where many entries failed.
 // Parameters  Those of main_loop.cuh and certify.cuh, HAS_EPILOGUE for epilogue.cuh, and HOOKS.
 #include "hopper/quick_finish.cuh"
 #include STRINGIZE(HOOKS/tile_hooks.cuh)
@@ -17,7 +17,7 @@ struct Shared {
 };
 
 DEVICE bool redoes_marked(const Call &call, const Args &args) {
-  return args.role == SECOND && !uniform(failure_counts_of(call, args).predicted);
+  return args.role == SECOND && !uniform((u32)failure_counts_of(call, args).forecast);
 }
 
 // Whether a second pass has no need of the tiles of either block of the cluster.
@@ -77,9 +77,13 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTE
   shared.pipeline.open();
   grid_dependency_wait();
 
-  if (args.role == FIRST && uniform(expects_many_failures(call, args))) {
-    if (blockIdx.x == 0 && threadIdx.x == 0) failure_counts_of(call, args).predicted = 1;
-    return;
+  if (args.role == FIRST || (args.role == ONLY && args.may_abandon)) {
+    // Another block may be writing the forecast just now, but only what this one would find.
+    const bool is_known = args.is_foreseen && __syncthreads_or(failure_counts_of(call, args).forecast);
+    if (const u32 found = uniform((u32)(is_known ? NEEDS_FP64 : forecast(call, args)))) {
+      if (blockIdx.x == 0 && threadIdx.x == 0) failure_counts_of(call, args).forecast = Forecast(found);
+      return;
+    }
   }
   if (args.role == SECOND && uniform(is_idle_second_pass(call, args))) return;
 

@@ -1,10 +1,10 @@
-// The planes of residues: one exact int8 product for each, in the squares that were certified.
+// The planes of residues: one exact int8 product for each, in the squares that are not done whole.
 //
 // Input       Pieces from pack_residues.cu. A job's slice is its plane.
 // Output      The sums are reduced in registers, as often as they could overflow, and stored as bytes.
 // Parameters  Those of main_loop.cuh and of residues.cuh; MOST_STEPS, in one sum.
 #include "hopper/main_loop.cuh"
-#include "residues/residues.cuh"
+#include "residues/certificate.cuh"
 
 static_assert(TILE_ROWS == SQUARE && CLUSTER * TILE_COLUMNS == SQUARE,
               "both blocks of a cluster must skip the same jobs");
@@ -14,17 +14,20 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTE
   auto &pipeline = aligned_shared_memory<Pipeline<PlainHook>>();
   pipeline.open();
   grid_dependency_wait();
+  if (uniform(is_abandoned(call, args))) return;
   const int steps = args.lines / LINES;
   const auto for_each_certified = [&](auto visit) {
     for_each_job(args, steps, [&](const Job &job) {
-      if (!uniform(has_failed(call, args, 1, job.matrix, job.row, job.column))) visit(job);
+      if (job.slice >= plane_count(false) && !uniform(is_wide(call, args))) return;
+      if (!uniform(is_done_whole(call, args, job.matrix, job.row, job.column))) visit(job);
     });
   };
 
   const auto load = [&](Ring<STAGES> &ring) {
     for_each_certified([&](const Job &job) {
       const auto source = [&](const Operand &x) {
-        return Source{pieces_of(call, x, job.matrix) + job.slice * x.piece_bytes, x.line_bytes, LINES * x.line_bytes};
+        return Source{pieces_of(call, x, job.matrix) + (MAGNITUDES + job.slice) * x.piece_bytes, x.line_bytes,
+                      LINES * x.line_bytes};
       };
       pipeline.load(call, args, ring, {job.matrix, job.row, job.column, 0, 0, steps}, source(args.a), source(args.b));
     });

@@ -9,6 +9,7 @@
 // Rounding    32 of k are summed in the tensor core, and then added to a round-to-nearest total. The blocks' totals
 //             are added in order, through the cluster's shared memory.
 // Repair      streamed_finish.cuh certifies each entry, and streamed_repair.cuh redoes those that fail.
+//             A tile whose first values lie at the ends of FP32's range goes straight there.
 // Parameters  Those of streamed_job.cuh; FORMAT, PIECES, TERMS, UNSCALED_FLOOR and UNSCALED_LOSS_WEIGHT; STAGES,
 //             W_DEPTH and X_DEPTH.
 #include "common/pieces.cuh"
@@ -60,18 +61,38 @@ DEVICE u32 take_piece(int piece, float &rest) {
   return piece + 1 < PIECES ? FORMAT::take_by_multiplying(rest) : __float_as_uint(rest);
 }
 
+// Whether a fragment holds many values so large, or only values so small, that its entries should fail the certificate.
+template <bool DOWN> DEVICE bool looks_hard(u32 fragment) {
+  float values[8][2], top = 0;
+  read_spread<DOWN>(values, fragment);
+  UNROLLED for (int i = 0; i < 16; ++i)
+    top = fmaxf(top, fabsf(values[i / 2][i % 2]));
+  const float most = __uint_as_float(__reduce_max_sync(ALL_LANES, __float_as_uint(top)));
+  return __popc(__ballot_sync(ALL_LANES, top >= 0x1p80f)) >= 8 || (most > 0 && most < 0x1p-85f);
+}
+
+// Every thread calls this once. It returns how much of k the main loop takes.
+DEVICE int agreed_length(const Args &args, Memory &shared, int k, bool is_hard) {
+  const bool abandons = count_votes<THREADS>(is_hard && args.may_abandon);
+  shared.is_abandoned = abandons;
+  return abandons ? 0 : k;
+}
+
 // Each splitting warp keeps to one fragment's rows of X, and takes every INTERLEAVED-th step. Row 2g + h of a fragment
 // goes to row g + 8h of the tile, as W's do.
-template <class A> DEVICE void split_short(const Rows &x, Memory &shared, int warp) {
+template <class A> DEVICE void split_short(const Args &args, const Rows &x, Memory &shared, int warp) {
   constexpr int INTERLEAVED = SPLITTERS / FRAGMENTS < STAGES ? SPLITTERS / FRAGMENTS : STAGES;
   static_assert(STAGES % INTERLEAVED == 0, "a warp must see every phase of the barriers that it waits on");
-  if (warp >= INTERLEAVED * FRAGMENTS) return;
-  const int row = warp % FRAGMENTS * FRAGMENT_ROWS, lane = threadIdx.x % 32, steps = ceil_div(x.k, FRAGMENT_K);
+  if (warp >= INTERLEAVED * FRAGMENTS) return void(agreed_length(args, shared, x.k, false));
+  const int row = warp % FRAGMENTS * FRAGMENT_ROWS, lane = threadIdx.x % 32;
   const u32 fragments = shared_address(shared.loop().x_fragments[warp]);
   char *tile = shared.loop().pieces[0][0][0] + (row + lane / 4) * LINE_BYTES + 16 * (lane % 4 ^ lane / 8);
   Feed<A> feed(x, row, warp / FRAGMENTS * FRAGMENT_K, INTERLEAVED * FRAGMENT_K);
   ROLLED for (int slot = 0; slot < X_DEPTH; ++slot)
     feed.fetch(fragments + slot * FRAGMENT_BYTES);
+  await_copies<X_DEPTH - 1>();
+  const bool is_hard = warp < FRAGMENTS && looks_hard<A::DOWN>(fragments);
+  const int steps = ceil_div(agreed_length(args, shared, x.k, is_hard), FRAGMENT_K);
   Ranges<false> ranges;
   Ring<X_DEPTH> ring;
   ROLLED for (u32 step = warp / FRAGMENTS; step < steps; step += INTERLEAVED, ring.advance()) {
@@ -97,19 +118,23 @@ template <class A> DEVICE void split_short(const Rows &x, Memory &shared, int wa
     if (lane == 0) barrier_arrive(shared_address(shared.full + stage));
     feed.fetch(fragments + ring.stage * FRAGMENT_BYTES);
   }
+  await_copy_groups<0>();
   ranges.record(shared.ranges + HEIGHT + row, x.k);
 }
 
-template <class A> DEVICE void multiply_long(const Rows &w, Memory &shared, int warp, float (&totals)[WIDTH / 2]) {
+template <class A>
+DEVICE void multiply_long(const Args &args, const Rows &w, Memory &shared, int warp, float (&totals)[WIDTH / 2]) {
   constexpr Term terms[] = {TERMS};
   const u32 fragments = shared_address(shared.loop().w_fragments[warp]);
   Feed<A> feed(w, warp * FRAGMENT_ROWS, 0, FRAGMENT_K);
   ROLLED for (int slot = 0; slot < W_DEPTH; ++slot)
     feed.fetch(fragments + slot * FRAGMENT_BYTES);
+  await_copies<W_DEPTH - 1>();
+  const int length = agreed_length(args, shared, w.k, looks_hard<A::DOWN>(fragments));
   Ranges<true> ranges;
   Ring<W_DEPTH> slots;
   Ring<STAGES> ring;
-  ROLLED for (int k = 0; k < w.k; k += FRAGMENT_K, slots.advance(), ring.advance()) {
+  ROLLED for (int k = 0; k < length; k += FRAGMENT_K, slots.advance(), ring.advance()) {
     float values[8][2], sums[WIDTH / 2];
     u32 pieces[PIECES][4][4];
     await_copies<W_DEPTH - 1>();
@@ -140,6 +165,7 @@ template <class A> DEVICE void multiply_long(const Rows &w, Memory &shared, int 
     UNROLLED for (int i = 0; i < WIDTH / 2; ++i)
       totals[i] += sums[i];
   }
+  await_copy_groups<0>();
   ranges.record(shared.ranges + warp * FRAGMENT_ROWS, w.k);
 }
 
@@ -174,14 +200,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) streamed(KERNEL_ARGUMEN
   if (warp >= WARPS) {
     give_up_registers<64>();
     const Rows x = job.short_rows(call, args);
-    with_access(x, [&](auto access) { split_short<decltype(access)>(x, shared, warp - WARPS); });
+    with_access(x, [&](auto access) { split_short<decltype(access)>(args, x, shared, warp - WARPS); });
     __threadfence_block();
     asm volatile("bar.arrive 1, %0;" ::"n"(THREADS) : "memory");
   } else {
     claim_registers<192>();
     const Rows w = job.long_rows(call, args);
     float totals[WIDTH / 2] = {};
-    with_access(w, [&](auto access) { multiply_long<decltype(access)>(w, shared, warp, totals); });
+    with_access(w, [&](auto access) { multiply_long<decltype(access)>(args, w, shared, warp, totals); });
     asm volatile("bar.sync 1, %0;" ::"n"(THREADS) : "memory");  // the main loop's memory is free, and the ranges are in
     share_totals(shared, is_column_major(args.out), totals);
     finish(call, args, Job(shared.job), shared, [](int, int) { return 0.f; });

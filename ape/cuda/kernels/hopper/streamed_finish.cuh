@@ -9,6 +9,7 @@
 #include "hopper/streamed_repair.cuh"
 
 constexpr float SAFE_TOP = 0x1p47f;  // no sum of products of smaller values overflows
+constexpr int PATIENCE = 2;  // a thread with these many failures is on hard data, where peak terms only cost time
 
 // The run at this place in the order of Job::index_of.
 DEVICE float4 &run_at(Shared &shared, bool along_w, u32 index) {
@@ -129,11 +130,14 @@ DEVICE u32 store_quickly(const Call &call, const Args &args, const Job &job, Sha
 template <class PeakTerms>
 DEVICE void finish(const Call &call, const Args &args, const Job &job, Shared &shared, PeakTerms peak_terms) {
   const bool along_w = is_column_major(args.out);
+  if (threadIdx.x == 0 && shared.is_abandoned) shared.ranges[0].lost = -INFINITY;  // which tells the cluster
   cluster_sync();
   add_up_cluster<1>(args, job, shared);
   sync_finishers();
 
-  const float least = args.k * (float)UNSCALED_LOSS_WEIGHT, bound = bound_of_tile(args, shared, least);
+  const bool is_abandoned = !(shared.bounds[0].lost >= 0);
+  const float least = args.k * (float)UNSCALED_LOSS_WEIGHT,
+              bound = is_abandoned ? INFINITY : bound_of_tile(args, shared, least);
   u32 left;
   if (!HAS_EPILOGUE && call.c) {
     left = along_w ? store_quickly<true, true>(call, args, job, shared, bound)
@@ -149,16 +153,17 @@ DEVICE void finish(const Call &call, const Args &args, const Job &job, Shared &s
     const float4 run = run_at(shared, along_w, job.index_of(args, first));
     const float sums[RUN] = {run.x, run.y, run.z, run.w};
     const u32 wanted = (1 << min((int)(along_w ? args.m - job.row - at.x : args.n - job.column - at.y), RUN)) - 1;
-    u32 passed = wanted;
-    ROLLED for (u32 unsure = wanted; unsure; unsure &= unsure - 1) {
+    u32 passed = is_abandoned ? 0 : wanted;
+    ROLLED for (u32 unsure = passed; unsure; unsure &= unsure - 1) {
       const int i = __ffs(unsure) - 1, w = at.x + along_w * i, x = at.y + !along_w * i;
       const float sum = shared.total_at(along_w, w, x);
       if (fabsf(sum) >= bound && is_finite(sum)) continue;
       if (!is_certified(args, shared.bounds[w], shared.bounds[HEIGHT + x], least, sum,
-                        [&] { return peak_terms(w, x); }))
+                        [&] { return __popcll(failed) < PATIENCE ? peak_terms(w, x) : 0; }))
         passed ^= 1 << i;
     }
     failed |= u64(wanted ^ passed) << first;
+    if (!passed) continue;
     if (args.plane_count) {
       double2 *to = (double2 *)&partial_sum(call, args, job.plane, job.matrix, job.row + at.x, job.column + at.y);
       to[0] = {sums[0], sums[1]};

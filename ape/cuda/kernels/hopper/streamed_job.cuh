@@ -3,14 +3,14 @@
 // Parameters  WIDTH; SLICE_K, the unit in which k is cut among blocks; SHARED_BYTES.
 #pragma once
 #include "common/arguments.cuh"
-#include "hopper/slots.cuh"
+#include "finish/sweep.cuh"
 #include "hopper/wgmma.cuh"
 
 constexpr int WARPS = 8;  // that multiply and finish
 constexpr int FINISHERS = 32 * WARPS;
 constexpr int HEIGHT = WARPS * FRAGMENT_ROWS;
 constexpr int FRAGMENTS = WIDTH / FRAGMENT_ROWS;  // of X
-constexpr int REPAIR_DEPTH = 3;                   // slots
+constexpr int STEP_K = 64;                        // of a slot
 constexpr int FEW = 16;                           // failures in a cluster, that are redone one by one
 constexpr int MAX_CLUSTER_SIZE = 8;
 constexpr int RUN = 4;  // entries that a thread finishes together
@@ -79,11 +79,8 @@ struct Shared {
   union {
     char main_loop[SHARED_BYTES - 7 * 1024];
     float totals[(HEIGHT + 4) * (WIDTH + 8)];
-    struct {
-      Slot<HEIGHT> w[REPAIR_DEPTH];
-      Slot<WIDTH> x[REPAIR_DEPTH];
-    } sweep;
-    double repairs[WIDTH][HEIGHT + 4];
+    Sweep<HEIGHT, WIDTH, STEP_K> sweep;
+    double repairs[(HEIGHT + 2) * (WIDTH + 2)];
   };
   Range ranges[HEIGHT + WIDTH];    // the block's: W's rows, then X's
   Range bounds[HEIGHT + WIDTH];    // the cluster's
@@ -92,10 +89,15 @@ struct Shared {
   u32 failures;                    // in the whole cluster
   u32 assigned;                    // of those, to a block so far: the first block counts
   u32 to_repair[FEW];              // the entries that are assigned to this block
+  bool is_abandoned;  // whether the first values have shown that the tile needs FP64, and ended its main loop
 
   // The totals lie along the same axis as `out`.
   DEVICE float &total_at(bool along_w, int w, int x) {
     return totals[along_w ? x * (HEIGHT + 4) + w : w * (WIDTH + 8) + x];
+  }
+
+  DEVICE double &repair_at(bool along_w, int w, int x) {
+    return repairs[along_w ? x * (HEIGHT + 2) + w : w * (WIDTH + 2) + x];
   }
 };
 
@@ -111,8 +113,20 @@ template <class Memory> DEVICE Memory &memory_of_block(const Args &args) {
   if (threadIdx.x == 32) {
     shared.failures = shared.assigned = 0;
     shared.job = Job(args);
+    shared.is_abandoned = false;
   }
   return shared;
 }
 
 DEVICE void sync_finishers() { asm volatile("bar.sync 2, %0;" ::"n"(FINISHERS) : "memory"); }
+
+// Waits for the first COUNT threads, and returns how many of them vote. It comes before a main loop, which any such
+// test inside it would slow by a few percent.
+template <int COUNT> DEVICE int count_votes(bool vote) {
+  int count;
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %1, 0; barrier.red.popc.u32 %0, 3, %2, p; }"
+               : "=r"(count)
+               : "r"((int)vote), "n"(COUNT)
+               : "memory");
+  return uniform(count);
+}

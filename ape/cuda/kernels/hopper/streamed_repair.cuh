@@ -32,9 +32,7 @@ DEVICE double sum_in_doubles(const Call &call, const Args &args, Job job, int w,
     UNROLLED for (int t = 0; t < AHEAD; ++t)
       sum = fma((double)values[t][0], (double)values[t][1], sum);
   }
-  UNROLLED for (int bit = 16; bit; bit /= 2)
-    sum += __shfl_xor_sync(ALL_LANES, sum, bit);
-  return sum;
+  return sum_over_warp(sum);
 }
 
 DEVICE void repair_few(const Call &call, const Args &args, const Job &job, Shared &shared, u64 failed) {
@@ -59,53 +57,55 @@ DEVICE void repair_few(const Call &call, const Args &args, const Job &job, Share
   }
 }
 
-// Multiplies this block's slice of k again, into shared.repairs.
-DEVICE void sweep_in_doubles(const Rows &w, const Rows &x, Shared &shared) {
-  const int warp = threadIdx.x / 32, lane = threadIdx.x % 32, steps = ceil_div(w.k, STEP_K);
-  const Slot<HEIGHT>::Reader w_reader(w);
-  const Slot<WIDTH>::Reader x_reader(x);
-  double sums[2 * FRAGMENTS][4] = {};
-  ROLLED for (int step = 1 - REPAIR_DEPTH; step < steps; ++step) {
-    await_copy_groups<REPAIR_DEPTH - 2>();
-    sync_finishers();
-    if (const u32 next = step + REPAIR_DEPTH - 1; next < steps) {
-      threadIdx.x < LOADERS ? shared.sweep.w[next % REPAIR_DEPTH].fill(w, next * STEP_K)
-                            : shared.sweep.x[next % REPAIR_DEPTH].fill(x, next * STEP_K);
-    }
-    end_copy_group();
-    if (step < 0) continue;
-    const u32 slot = (u32)step % REPAIR_DEPTH;
-    _Pragma("unroll 4") for (int j = 0; j < STEP_K / 4; ++j) {
-      const double left[2] = {w_reader.at(shared.sweep.w[slot], 2 * warp, j),
-                              w_reader.at(shared.sweep.w[slot], 2 * warp + 1, j)};
-      UNROLLED for (int h = 0; h < 2 * FRAGMENTS; ++h)
-        multiply_add(sums[h], left, x_reader.at(shared.sweep.x[slot], h, j));
-    }
-  }
-  sync_finishers();
+// Multiplies this block's slice of k again, into shared.repairs. A warp takes 32 rows of W by half of X.
+DEVICE void sweep_in_doubles(const Call &call, const Args &args, const Job &job, Shared &shared) {
+  const int lane = threadIdx.x % 32, w = threadIdx.x / 32 % 4 * 32, x = threadIdx.x / 128 * (WIDTH / 2);
+  const bool is_wanted = job.row + w < args.m && job.column + x < args.n;
+  double sums[2][WIDTH / 16][4] = {};
+  shared.sweep.run(job.long_rows(call, args), job.short_rows(call, args), {w / 8, x / 8, is_wanted}, sums,
+                   sync_finishers);
+  const bool along_w = is_column_major(args.out);
   UNROLLED for (int i = 0; i < WIDTH / 2; ++i) {
-    shared.repairs[i / 4 * 8 + lane % 4 * 2 + i % 2][warp * FRAGMENT_ROWS + i / 2 % 2 * 8 + lane / 4] =
-        sums[i / 4][i % 4];
+    const int p = i / 4 % 2, q = i / 8;
+    shared.repair_at(along_w, w + 16 * p + i / 2 % 2 * 8 + lane / 4, x + 8 * q + lane % 4 * 2 + i % 2) =
+        sums[p][q][i % 4];
   }
+}
+
+// Adds up the blocks' sums of a run, in order, and stores those that are wanted.
+DEVICE void store_repaired_run(const Call &call, const Args &args, const Job &job, Shared &shared, int2 at,
+                               u32 wanted) {
+  const bool along_w = is_column_major(args.out);
+  const float4 *pairs = (const float4 *)&shared.repair_at(along_w, at.x, at.y);
+  double sums[RUN] = {};
+  _Pragma("unroll 2") for (int member = 0; member < args.cluster_size; ++member) {
+    UNROLLED for (int i = 0; i < RUN; i += 2) {
+      const float4 pair = member == job.member ? pairs[i / 2] : load_from_block(pairs[i / 2], member);
+      sums[i] += __hiloint2double(__float_as_int(pair.y), __float_as_int(pair.x));
+      sums[i + 1] += __hiloint2double(__float_as_int(pair.w), __float_as_int(pair.z));
+    }
+  }
+  if (args.plane_count) {
+    double *to = &partial_sum(call, args, job.plane, job.matrix, job.row + at.x, job.column + at.y);
+    UNROLLED for (int i = 0; i < RUN; ++i) {
+      if (wanted >> i & 1) to[i] = sums[i];
+    }
+    return;
+  }
+  store_run<RUN>(call, args, {job.matrix, job.row + at.x, job.column + at.y, along_w, wanted}, [&](auto take) {
+    UNROLLED for (int i = 0; i < RUN; ++i)
+      take(i, call.alpha.real * sums[i]);
+  });
 }
 
 // `failed` has four bits for each of this thread's runs.
 DEVICE void repair(const Call &call, const Args &args, const Job &job, Shared &shared, u64 failed) {
   if (call.counter && failed) atomicAdd(call.counter, (u64)__popcll(failed));
   if (shared.failures <= FEW && !args.invariant) return repair_few(call, args, job, shared, failed);
-  sweep_in_doubles(job.long_rows(call, args), job.short_rows(call, args), shared);
+  sweep_in_doubles(call, args, job, shared);
   cluster_sync();
-  ROLLED for (u64 left = failed; left; left &= left - 1) {
-    const int2 at = shared.job.entry_of(args, __ffsll(left) - 1);
-    const double &part = shared.repairs[at.y][at.x];
-    double parts[MAX_CLUSTER_SIZE], sum = 0;
-    UNROLLED for (int member = 0; member < MAX_CLUSTER_SIZE; ++member) {
-      parts[member] =
-          member < args.cluster_size ? __longlong_as_double(load_from_block(*(const u64 *)&part, member)) : 0;
-    }
-    UNROLLED for (double one : parts)
-      sum += one;
-    store_sum(call, args, shared.job, at.x, at.y, sum);
+  ROLLED for (int first = 0; failed; first += RUN, failed >>= RUN) {
+    if (failed & 15) store_repaired_run(call, args, shared.job, shared, shared.job.entry_of(args, first), failed & 15);
   }
   cluster_meet();
 }

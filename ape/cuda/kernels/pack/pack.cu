@@ -122,6 +122,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, ARE_NARROW ? 3 : PACK_BLOC
   grid_dependency_wait();
   if (args.role == SECOND) {
     if (is_idle_second_pass(call, args)) return;
+  } else if (args.is_foreseen) {
+    if (failure_counts_of(call, args).forecast) return;
   } else if (blockIdx.y == 0) {
     u32 *words = (u32 *)&failure_counts_of(call, args);
     for (int i = blockIdx.x * THREADS + threadIdx.x; i < args.failure_words; i += gridDim.x * THREADS) words[i] = 0;

@@ -3,7 +3,8 @@
 #include "common/elements.cuh"
 #include "finish/repair_slices.cuh"
 
-constexpr int REPAIR_BLOCKS = 2;  // that share a multiprocessor
+constexpr int REPAIR_BLOCKS = 2;      // that share a multiprocessor
+constexpr bool HAS_EVEN_ROWS = true;  // whether strides alone describe the operands, so that floats need no Feed
 
 // Where one thread of a Feed reads, among a block's ROWS rows of A (0) or B (1).
 template <int SIDE, int ROWS> struct FeedSource {

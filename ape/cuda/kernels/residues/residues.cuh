@@ -1,6 +1,7 @@
-// What the kernels of FP64 products share: the moduli, the rows' scans, the planes of residues and the failed squares.
+// What the kernels of FP64 products share: the moduli, the rows' scans and the planes of residues.
 //
-// A packed operand has a piece for each of the PLANES, and then one of magnitudes for each of the PARTS.
+// A packed operand has MAGNITUDES pieces of magnitudes, and then a piece for each plane. A product is narrow or wide,
+// and only a wide one uses the last modulus.
 // Parameters  PARTS, 1 or for complex numbers 2; MODULI, rows of ape/algos/residues.py's table.
 #pragma once
 #include "common/packed_operands.cuh"
@@ -16,7 +17,9 @@ struct Modulus {
 
 constexpr Modulus ALL_MODULI[] = {MODULI};
 constexpr int MODULUS_COUNT = sizeof(ALL_MODULI) / sizeof(Modulus);
-constexpr int PLANES = PARTS * MODULUS_COUNT;
+constexpr int MAGNITUDES = 2 * PARTS;  // in bfloat16, so that a piece holds every other four values of a part
+
+DEVICE constexpr int plane_count(bool is_wide) { return PARTS * (MODULUS_COUNT - !is_wide); }
 
 // In the low byte, the residue nearest to zero. The FMA rounds the quotient to a whole number.
 DEVICE u32 residue(u32 bits, u32 p, float reciprocal) {
@@ -41,30 +44,22 @@ struct Reducer {
   DEVICE u32 operator()(int sum) const { return residue(__dp4a(sum ^ 1u << 31, powers, offset), p, reciprocal); }
 };
 
-// A row times 2^exponent is rounded to integers. The sizes are in units of 2^shift, as its magnitudes are.
-struct alignas(32) RowScan {
+// A row times 2^exponent is rounded to integers, in whose units the rest is given.
+struct alignas(16) RowScan {
   int exponent;
-  int shift;
-  float loss[2];  // by part: the most that rounding moves a value. It is infinite in a row that must fail.
-  float size[2];  // at least the sum of the magnitudes, rounded or not
+  float loss[PARTS];  // the most that rounding moves a value. It is infinite in a row that must fail.
+  float size[PARTS];  // at least the sum of the magnitudes, rounded or not
 };
 
-// Whether rounding costs a part of an entry no more than the tolerance. `bound` is a sum of products of magnitudes.
-DEVICE bool is_certified(const Args &args, const RowScan &a, const RowScan &b, int part, int bound) {
-  float loss = 0;
-  UNROLLED for (int i = 0; i < PARTS; ++i) {
-    const bool is_imaginary = PARTS == 2 && i != part;
-    loss = fmaf(a.loss[i], is_imaginary ? b.size[1] : b.size[0],
-                fmaf(is_imaginary ? b.loss[1] : b.loss[0], a.size[i], loss));
-  }
-  return loss <= (args.tolerance * 0.999f) * 0x1p-53f * bound;
-}
+struct RowScans {
+  RowScan by_width[2];
+};
 
-// Set where a square of the result fails: at level 0 by a sample of k, and at level 1 for good.
-DEVICE u32 &has_failed(const Call &call, const Args &args, int level, int matrix, int row, int column) {
-  const i64 square =
-      ((i64)matrix * (args.a.padded_rows / SQUARE) + row / SQUARE) * args.squares_across + column / SQUARE;
-  return ((u32 *)(call.workspace + args.failures[level]))[square];
+// The bits of a bfloat16 that is at most a scaled value's magnitude, but at least 1 unless the value is zero.
+// Four significant bits are enough, and take the tensor cores less power than eight.
+DEVICE u32 magnitude(double value, double scaled) {
+  const bool is_zero = !(__double2hiint(value) << 1 | __double2loint(value));
+  return is_zero ? 0 : max(__double2hiint(scaled) >> 13 & 0x3FFF0u, 1023u << 7) - (1023 - 127 << 7);
 }
 
 DEVICE bool is_left_out(const Args &args, int row, int column) {
@@ -119,6 +114,10 @@ DEVICE double times_two_to(double x, int exponent) {
   return x * two_to(exponent / 2) * two_to(exponent - exponent / 2);
 }
 
+DEVICE const char *row_of(const Call &call, const Args &args, int side, int matrix, int row) {
+  return (side ? call.b : call.a) + offset_of(args, (side ? args.b : args.a).strides, matrix, row, 0);
+}
+
 // One matrix of out = alpha * sum + beta * c. A complex product has no `c`.
 struct Result {
   const Call &call;
@@ -130,11 +129,16 @@ struct Result {
       : call(call), args(args), c(call.c + batch_offset(args, args.c, matrix)),
         out(call.out + batch_offset(args, args.out, matrix)) {}
 
-  DEVICE void store(int i, int j, int part, double scaled) const {
-    if (PARTS == 1 && args.c_type)
-      scaled = fma(call.beta.real, *(const double *)(c + i * args.c.row + j * args.c.column), scaled);
+  DEVICE double addend(int i, int j) const {
+    return PARTS == 1 && args.c_type ? *(const double *)(c + i * args.c.row + j * args.c.column) : 0;
+  }
+
+  DEVICE void store(int i, int j, int part, double scaled, double added) const {
+    if (PARTS == 1 && args.c_type) scaled = fma(call.beta.real, added, scaled);
     ((double *)(out + i * args.out.row + j * args.out.column))[part] = scaled;
   }
+
+  DEVICE void store(int i, int j, int part, double scaled) const { store(i, j, part, scaled, addend(i, j)); }
 
   // Columns j and j + 1, as far as they exist.
   DEVICE void store_two(int i, int j, const double (&scaled)[2 * PARTS]) const {

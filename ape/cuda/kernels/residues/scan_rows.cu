@@ -1,8 +1,7 @@
 // Finds the scale of each row of A and each column of B, and what rounding it to integers will lose.
 //
 // Grid        x for each ROWS rows, and y for the operand. PHASES threads share a row, and take its values in turn.
-// Parameters  Those of residues.cuh; ROOT, which a scaled row's 2-norm may not pass; MEAN_MAGNITUDE_BITS, of a row's
-//             mean.
+// Parameters  Those of residues.cuh; ROOTS, which a scaled row's 2-norm may not pass in a narrow product and a wide one.
 #include "residues/residues.cuh"
 
 constexpr int ROWS = 16;
@@ -16,7 +15,6 @@ struct Sums {
   double sizes[PARTS];
   int top;               // the largest exponent field, or 1
   int least_bit[PARTS];  // the lowest that is set in any value, with 0 for 2^-1075
-  u32 count;             // of the values that are not zero
 
   DEVICE double scale() const { return two_to(1023 - min(top, 2045)); }
 
@@ -36,14 +34,12 @@ struct Sums {
     const int field = __double2hiint(x) >> 20 & 0x7FF;
     const int bit = max(field, 1) + __ffsll(__double_as_longlong(x) | 1ll << 52) - 1;
     least_bit[part] = x == 0 ? least_bit[part] : min(least_bit[part], bit);
-    count += x != 0;
   }
 
   DEVICE void add(Sums other) {
     raise_top(other.top);
     other.raise_top(top);
     squares += other.squares;
-    count += other.count;
     UNROLLED for (int part = 0; part < PARTS; ++part) {
       sizes[part] += other.sizes[part];
       least_bit[part] = min(least_bit[part], other.least_bit[part]);
@@ -53,19 +49,23 @@ struct Sums {
 
 DEVICE int exponent_of(double x) { return (__double2hiint(x) >> 20 & 0x7FF) - 1023; }
 
-DEVICE RowScan scan_of(const Sums &sums, const Args &args) {
-  if (sums.count == 0) return {};
-  if (sums.top == 0x7FF) return {0, 0, {INFINITY, INFINITY}};
-  const int gain = exponent_of(ROOT * rsqrt(sums.squares));
-  const double mean = (sums.sizes[0] + (PARTS == 2 ? sums.sizes[PARTS - 1] : 0)) / sums.count;
-  RowScan scan = {gain + 1023 - min(sums.top, 2045), gain + exponent_of(mean) - MEAN_MAGNITUDE_BITS};
+DEVICE RowScan scan_of(const Sums &sums, const Args &args, double root) {
+  RowScan scan = {};
+  if (sums.squares == 0) return scan;
+  if (sums.top == 0x7FF) {
+    UNROLLED for (float &loss : scan.loss)
+      loss = INFINITY;
+    return scan;
+  }
+  const int gain = exponent_of(root * rsqrt(sums.squares));
+  scan.exponent = gain + 1023 - min(sums.top, 2045);
 
   // With steps this short, whole numbers could be certified and yet be inexact.
   const bool must_be_exact = scan.exponent < 0 && two_to(min(-scan.exponent - 1, 64)) <= args.tolerance;
   UNROLLED for (int part = 0; part < PARTS; ++part) {
-    const double loss = sums.least_bit[part] - 1075 + scan.exponent < 0 ? two_to(-1 - scan.shift) : 0;
+    const double loss = sums.least_bit[part] - 1075 + scan.exponent < 0 ? 0.5 : 0;
     scan.loss[part] = loss && must_be_exact ? INFINITY : (float)loss;
-    scan.size[part] = __double2float_ru(sums.sizes[part] * two_to(gain - scan.shift) + loss * args.k);
+    scan.size[part] = __double2float_ru(sums.sizes[part] * two_to(gain) + loss * args.k);
   }
   return scan;
 }
@@ -106,6 +106,10 @@ extern "C" __global__ void __launch_bounds__(ROWS *PHASES) scan_rows(KERNEL_ARGU
     if (threadIdx.x < half * ROWS)
       of_threads[threadIdx.x / ROWS][threadIdx.x % ROWS].add(of_threads[threadIdx.x / ROWS + half][threadIdx.x % ROWS]);
   }
-  if (threadIdx.x < ROWS)
-    scans_of<RowScan>(call, x, matrix)[first_row + threadIdx.x] = scan_of(of_threads[0][threadIdx.x], args);
+  __syncwarp();
+  constexpr double roots[] = {ROOTS};
+  if (const int row = threadIdx.x % ROWS, width = threadIdx.x / ROWS; width < 2) {
+    scans_of<RowScans>(call, x, matrix)[first_row + row].by_width[width] =
+        scan_of(of_threads[0][row], args, width ? roots[1] : roots[0]);
+  }
 }

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import TypeVar
 
-from ape.algos import Recipe, Scheme, Term, certificate
+from ape.algos import AUTOMATIC, Recipe, Scheme, Term, certificate
 from ape.arrays import ceil_div
 from ape.costs import Card
 from ape.cuda.lower.arguments import FloatArgs, Role, type_code
@@ -15,18 +15,26 @@ from ape.problem import Outcome, Problem
 
 _Args = TypeVar("_Args", bound=FloatArgs)
 
-CERTIFICATE = {name: getattr(certificate, name) for name in ("PEAK_TERMS", "SAMPLES", "HARD_SHARE")}
+_CONSTANTS = "PEAK_TERMS", "SAMPLES", "PROBED_TERMS", "HARD_SHARE", "FP64_SHARE", "EMPTY_SHARE", "WIDE_REACH"
+CERTIFICATE = {name: getattr(certificate, name) for name in _CONSTANTS}
+FORESEE = Kernel.of("foresee", FloatArgs, **CERTIFICATE)
 FINISH = Kernel.of("finish", FloatArgs, **CERTIFICATE)
 
 # As in failure_counts.cuh.
 _PATCH = (16, 32)  # the part of the result that one warp finishes at a time
 _BLOCK = (64, 128)  # the part of the result that has one count of failures, and is repaired together
-HEAD_WORDS = ("listed", "for_fallback", "predicted")  # that precede the blocks' counts
+HEAD_WORDS = ("listed", "for_fallback", "forecast")  # that precede the blocks' counts
+_NEEDS_RANGE, _NEEDS_FP64 = 1, 2  # a Forecast
 
 _FINISH_WARPS = 4
 _REPAIR_THREADS = 256
-_REPAIR_SHARED_BYTES = 2 * sum(_BLOCK) * 20 * 8  # two buffers of 20 doubles for each row and column
+_REPAIR_SHARED_BYTES = 3 * sum(_BLOCK) * 36 * 4 + 128  # a Sweep: three slots of 36 floats for each row and column
 SLOT_BYTES = 8 * _BLOCK[0] * _BLOCK[1]
+
+
+def may_abandon(problem: Problem, recipe: Recipe) -> bool:
+    """Whether a kernel may go by a sample, and leave the rest of its work to FP64. A strict loss has no size."""
+    return problem.algo in AUTOMATIC and not (problem.batch_invariant or recipe.strict)
 
 
 def format_name(scheme: Scheme) -> str:
@@ -119,9 +127,11 @@ class FailureReader:
 
     @property
     def place(self) -> tuple[int, int]:
-        return self.args.failure_counts, len(HEAD_WORDS) + _cells(self.args, _BLOCK)
+        return self.args.failure_counts, len(HEAD_WORDS)
 
     def outcome(self, words: list[int], counted: int) -> Outcome:
-        _, for_fallback, predicted, *blocks = words
+        _, for_fallback, forecast = words
+        if forecast == _NEEDS_FP64:
+            return Outcome.abandoned(counted)
         redone = self.args.role != Role.ONLY and for_fallback > self.args.fallback_threshold
-        return Outcome.of(self.recipe, sum(x & 0xFFFF for x in blocks), predicted=bool(predicted), redone=redone)
+        return Outcome.of(self.recipe, counted, predicted=forecast == _NEEDS_RANGE, redone=redone)

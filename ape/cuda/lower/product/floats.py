@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import cache, partial
 
-from ape.algos import AUTOMATIC, Algo, Recipe, Scheme
+from ape.algos import AUTOMATIC, Algo, Recipe, Scheme, certificate
 from ape.costs import Card
 from ape.costs import device as costs
 from ape.cuda.lower.arguments import FloatArgs, Operand, Role, Strides
@@ -11,10 +11,12 @@ from ape.cuda.lower.main_loops import UNKNOWN, Draft, FloatLoop, MainLoops
 from ape.cuda.lower.packing import Packer
 from ape.cuda.lower.product.float_kernels import (
     FINISH,
+    FORESEE,
     SLOT_BYTES,
     FailureReader,
     block_count,
     finish_launch,
+    may_abandon,
     pack_kernel,
     records,
     repair_kernel,
@@ -22,7 +24,7 @@ from ape.cuda.lower.product.float_kernels import (
     repair_wave,
     with_planes,
 )
-from ape.cuda.runtime import Arena, Kernel, Program, Step
+from ape.cuda.runtime import Arena, Kernel, Launch, Program, Step
 from ape.problem import Outcome, Pieces, Product
 
 
@@ -55,7 +57,7 @@ def packed_kernels(recipe: Recipe, loops: MainLoops, has_taps: bool = False) -> 
 
 def kernels(recipe: Recipe, loops: MainLoops) -> list[Kernel]:
     """Return every kernel that the recipe can need, at any shape."""
-    return packed_kernels(recipe, loops) + loops.streamed_kernels(recipe)
+    return packed_kernels(recipe, loops) + loops.streamed_kernels(recipe) + [FORESEE] * (not loops.calls_cublas)
 
 
 def draft(problem: Product, recipe: Recipe, card: Card, loops: MainLoops) -> Draft:
@@ -97,6 +99,15 @@ def _fallback_threshold(problem: Product, card: Card) -> int:
     return round(blocks * card.rates.fp64_per_sm)
 
 
+def _foreseeing(
+    problem: Product, scheme: Scheme, card: Card, loop: FloatLoop, arena: Arena, fields: dict[str, object]
+) -> list[Launch]:
+    """Return the launches that pack the start of k, in the room of the whole, and forecast from that."""
+    start = Packer(replace(problem.with_k(costs.FORESEEN_K), prepared=None))
+    packs, args = start.pack(pack_kernel(scheme), loop.packing, card, arena, fields)
+    return [*packs, args.launch(FORESEE, (1, 1), certificate.SAMPLES)]
+
+
 def _passes(packer: Packer, recipe: Recipe, card: Card, loops: MainLoops, first: FloatLoop) -> Program:
     problem, shared = packer.product, packer.arena(first.packing, card)
     passes, fields = {Role.ONLY: (recipe.scheme, first)}, records(problem, recipe, card, shared)
@@ -105,6 +116,11 @@ def _passes(packer: Packer, recipe: Recipe, card: Card, loops: MainLoops, first:
         passes = {Role.FIRST: (recipe.scheme, first), Role.SECOND: (recipe.fallback, second)}
         fields["fallback_threshold"] = _fallback_threshold(problem, card)
     steps, arguments, workspace = list[Step](), [], 0
+    abandons = type(packer) is Packer and not loops.calls_cublas and may_abandon(problem, recipe)
+    fields["may_abandon"] = abandons
+    if abandons and first.planes and costs.is_worth_foreseeing(card.rates, problem):
+        steps += _foreseeing(problem, recipe.scheme, card, first, arena := Arena(shared.size), fields)
+        fields["is_foreseen"], workspace = True, arena.size
     for role, (scheme, loop) in passes.items():
         arena = Arena(shared.size)  # the second pass's pieces replace the first's
         reuses_b = problem.prepared == Pieces(loops.name, Recipe(scheme, strict=recipe.strict).split)

@@ -1,28 +1,30 @@
-"""The kernels around an engine's products of residues: scan, pack, combine, and FP64 for the squares that fail."""
+"""The kernels around an engine's products of residues: scan, sample, pack, combine, and FP64 for what fails."""
 
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
-import numpy as np
-
-from ape.algos import ResidueRecipe, ResidueScheme
-from ape.algos.residues import MAGNITUDE_LIMIT, MEAN_MAGNITUDE_BITS, tolerance
+from ape.algos import AUTOMATIC, ResidueRecipe, ResidueScheme
+from ape.algos.residues import WIDENING_MARGIN, tolerance
 from ape.arrays import Geometry, ceil_div, round_up
 from ape.costs import Card, Estimate
-from ape.costs import device as costs
+from ape.costs import residues as costs
 from ape.cuda.lower import passes
 from ape.cuda.lower.arguments import LINE_BYTES, SQUARE, Operand, ResidueArgs, Strides
 from ape.cuda.lower.main_loops import Draft, MainLoops
 from ape.cuda.lower.packing import is_triangular
 from ape.cuda.runtime import Arena, Fill, Kernel, Launch, Program, Ref, Step, in_workspace, rebound
+from ape.cuda.runtime.program import Skippable
 from ape.problem import Outcome, Product
 
 STEP = 2 * LINE_BYTES  # k is padded to a multiple
 
-_SCAN_BYTES = 32
+_SCAN_BYTES, _FAILURE_BYTES = 32, 24  # of RowScans for each part, and of a FailedEntry
+_SURVEY = "sample_gave_up", "bounds_gave_up", "widens"  # the first words of a Survey
+_SURVEY_BYTES = 256
+_NEVER = 2**32  # a count that is not reached
 _SCANNED_ROWS, _SCAN_THREADS, _PACKED_ROWS = 16, 512, 32
 _COMBINED_WORDS = 4
-_REDO_SIDE, _REDO_SHARED_BYTES = 128, 80 << 10
+_REPAIRED_TILES, _REPAIR_SHARED_BYTES = 8, 90 << 10  # for each part of a square
 _PART_ENTRIES, _LEAST_PART = 1 << 24, 1024  # of a part of the result, and its columns
 
 
@@ -33,25 +35,32 @@ def _in_cuda(x: object) -> str:
 
 
 @cache
-def kernel(name: str, scheme: ResidueScheme, **others: object) -> Kernel:
-    tables = {"PARTS": scheme.parts, "MODULI": _in_cuda(scheme.table)[1:-1]}
+def kernel(name: str, recipe: ResidueRecipe, **others: object) -> Kernel:
+    narrow, wide = recipe.narrow, recipe.wide
+    tables: dict[str, object] = {"MODULI": wide.table}
     if name == "scan_rows":
-        tables |= {"ROOT": _in_cuda(scheme.root), "MEAN_MAGNITUDE_BITS": MEAN_MAGNITUDE_BITS}
-    if name == "pack_residues":
-        tables["MAGNITUDE_LIMIT"] = MAGNITUDE_LIMIT
+        tables["ROOTS"] = narrow.root, wide.root
+    if name == "sample_entries":
+        others |= {"WIDENING_MARGIN": WIDENING_MARGIN, "ABANDONING_MARGIN": costs.ABANDONING_MARGIN}
     if name == "combine_residues":
-        tables |= {"WEIGHTS": _in_cuda(sum(scheme.weights, ()))[1:-1], "PRODUCT": _in_cuda(scheme.product_limbs)[1:-1]}
-    return Kernel.of(name, ResidueArgs, **tables, **others)
+        for prefix, scheme in ("", narrow), ("WIDE_", wide):
+            tables |= {f"{prefix}WEIGHTS": sum(scheme.weights, ()), f"{prefix}PRODUCT": scheme.product_limbs}
+    return Kernel.of(name, ResidueArgs, PARTS=wide.parts, **{x: _in_cuda(y)[1:-1] for x, y in tables.items()}, **others)
 
 
 def kernels(recipe: ResidueRecipe, loops: MainLoops) -> list[Kernel]:
-    own = (kernel(name, recipe.scheme) for name in ("scan_rows", "pack_residues", "combine_residues", "redo_squares"))
-    return [*own, *loops.residue_kernels(recipe.scheme)]
+    names = "scan_rows", "sample_entries", "pack_residues", "combine_residues", "repair_doubles"
+    return [*(kernel(name, recipe) for name in names), *loops.residue_kernels(recipe)]
 
 
-def over_words(name: str, scheme: ResidueScheme, args: ResidueArgs, words: int = 1) -> Launch:
+def over_words(name: str, recipe: ResidueRecipe, args: ResidueArgs, words: int = 1) -> Launch:
     """Return a launch with a thread for each `words` words of four entries."""
-    return args.launch(kernel(name, scheme), (args.plane_bytes // (16 * words * 256), 1), 256)
+    return args.launch(kernel(name, recipe), (args.plane_bytes // (16 * words * 256), 1), 256)
+
+
+def magnitude_pieces(scheme: ResidueScheme) -> int:
+    """Return how many pieces precede an operand's residues."""
+    return 2 * scheme.parts
 
 
 def _operand(x: Geometry, scheme: ResidueScheme, is_swizzled: bool, arena: Arena, rows_at_once: int = 0) -> Operand:
@@ -59,36 +68,33 @@ def _operand(x: Geometry, scheme: ResidueScheme, is_swizzled: bool, arena: Arena
     *_, rows, k = x.shape
     padded, length = round_up(rows, SQUARE), round_up(k, STEP)
     matrices, held = x.size // (rows * k) if any(x.strides[:-2]) else 1, rows_at_once or padded
-    matrix_bytes = (len(scheme.terms) + scheme.parts) * held * length
-    places = arena.take(matrices * padded * _SCAN_BYTES), arena.take(matrices * matrix_bytes)
+    matrix_bytes = (magnitude_pieces(scheme) + len(scheme.terms)) * held * length
+    places = arena.take(matrices * padded * scheme.parts * _SCAN_BYTES), arena.take(matrices * matrix_bytes)
     distances = (held * LINE_BYTES, LINE_BYTES) if is_swizzled else (LINE_BYTES, length)
     return Operand(Strides.of(x), rows, padded, matrices, 1, 1, *places, matrix_bytes, held * length, *distances)
 
 
-def _on_operands(name: str, scheme: ResidueScheme, args: ResidueArgs, sides: list[int]) -> list[Step]:
+def _on_operands(name: str, recipe: ResidueRecipe, args: ResidueArgs, sides: list[int]) -> list[Step]:
     """Scan or pack A (0), B (1), both or neither."""
     rows = max((x.matrices * x.padded_rows for x in ((args.a, args.b)[side] for side in sides)), default=0)
     blocks, threads = rows // _PACKED_ROWS * (args.lines * LINE_BYTES // STEP), 256
     if name == "scan_rows":
         blocks, threads = rows // _SCANNED_ROWS, _SCAN_THREADS
-    return [replace(args, first_side=x).launch(kernel(name, scheme), (blocks, len(sides)), threads) for x in sides[:1]]
+    return [replace(args, first_side=x).launch(kernel(name, recipe), (blocks, len(sides)), threads) for x in sides[:1]]
 
 
-def _arguments(problem: Product, scheme: ResidueScheme, a: Operand, b: Operand, is_swizzled: bool) -> ResidueArgs:
+def _arguments(problem: Product, recipe: ResidueRecipe, a: Operand, b: Operand, is_swizzled: bool) -> ResidueArgs:
     sizes = {"k": problem.k, "lines": round_up(problem.k, STEP) // LINE_BYTES, "triangular": is_triangular(problem)}
-    allowed = tolerance(scheme.parts * problem.k)
-    return ResidueArgs.of(
-        problem, a=a, b=b, swizzle=is_swizzled, tolerance=allowed, conjugates=problem.conjugates, **sizes
-    )
+    own = {"tolerance": tolerance(recipe.scheme.parts * problem.k), "starts_wide": recipe.starts_wide}
+    return ResidueArgs.of(problem, a=a, b=b, swizzle=is_swizzled, conjugates=problem.conjugates, **sizes, **own)
 
 
 def presplit(problem: Product, recipe: ResidueRecipe, loops: MainLoops) -> Program:
     """Scan and pack B alone, into a workspace that outlives the call."""
-    scheme, arena = recipe.scheme, Arena()
-    b = _operand(problem.b.transposed(), scheme, loops.swizzles, arena)
-    args = _arguments(problem, scheme, Operand(), b, loops.swizzles)
-    steps = (step for name in ("scan_rows", "pack_residues") for step in _on_operands(name, scheme, args, [1]))
-    return Program(tuple(steps), arena.size)
+    b = _operand(problem.b.transposed(), recipe.scheme, loops.swizzles, arena := Arena(_SURVEY_BYTES))
+    args = _arguments(problem, recipe, Operand(), b, loops.swizzles)
+    steps = (step for name in ("scan_rows", "pack_residues") for step in _on_operands(name, recipe, args, [1]))
+    return Program((Fill(0, len(_SURVEY)), *steps), arena.size)
 
 
 def _reuses_b(problem: Product, recipe: ResidueRecipe, loops: MainLoops) -> bool:
@@ -105,21 +111,15 @@ def _part_width(problem: Product) -> int:
 
 
 def _estimate(problem: Product, recipe: ResidueRecipe, card: Card, loops: MainLoops) -> Estimate:
+    """It grows smoothly with the sides, as if each left half a square empty, so that a choice by it has no holes."""
     scheme, count = recipe.scheme, ceil_div(problem.n, _part_width(problem))
-    m, n = round_up(problem.m, SQUARE), round_up(problem.n, SQUARE)
+    (m, n), k = (max(side + SQUARE / 2, SQUARE) for side in (problem.m, problem.n)), max(problem.k + STEP / 2, STEP)
     rows = m if problem.symmetric or _reuses_b(problem, recipe, loops) else m + n
-    squares = problem.matrices * ((m * (m + SQUARE) // 2 if problem.owes_a_triangle else m * n) // SQUARE**2)
-    each = loops.estimate_residues(scheme, ceil_div(squares, count), round_up(problem.k, STEP), card)
-    launches = 2 + count * (3 + each.launches)
-    around = costs.around_residues(
-        card.rates,
-        values=scheme.parts * problem.matrices * rows * round_up(problem.k, STEP),
-        entries=scheme.parts * squares * SQUARE**2,
-        k=problem.k,
-        pieces=len(scheme.moduli) + 1,
-        launches=launches,
-    )
-    return Estimate(count * each.device + around, launches, count * each.gemms)
+    squares = problem.matrices * (m * (m + SQUARE) / 2 if problem.owes_a_triangle else m * n) / SQUARE**2
+    main = loops.estimate_residues(scheme, squares, k, card)
+    values, entries = scheme.parts * problem.matrices * rows * k, scheme.parts * squares * SQUARE**2
+    around = costs.around(card.rates, values=values, entries=entries, k=k, pieces=len(scheme.moduli) + 2)
+    return Estimate(main.device + around, 4 + count * (2 + main.launches), count * main.gemms)
 
 
 def draft(problem: Product, recipe: ResidueRecipe, card: Card, loops: MainLoops) -> Draft:
@@ -127,15 +127,15 @@ def draft(problem: Product, recipe: ResidueRecipe, card: Card, loops: MainLoops)
 
 
 @dataclass(frozen=True)
-class _SquareReader:
-    scheme: ResidueScheme
-    sides: tuple[int, int]  # of the result
+class _SurveyReader:
+    recipe: ResidueRecipe
     place: tuple[int, int]
 
     def outcome(self, words: list[int], counted: int) -> Outcome:
-        heights, widths = (np.diff([*range(0, side, SQUARE), side]) for side in self.sides)
-        entries = np.reshape(words, (-1, len(heights), len(widths))) * np.outer(heights, widths)
-        return Outcome.of_residues(self.scheme, int(entries.sum()))
+        *gave_up, widens = words
+        scheme = self.recipe.wide if widens else self.recipe.scheme
+        redone = ceil_div(counted, scheme.parts)
+        return Outcome.abandoned(redone) if any(gave_up) else Outcome.of_residues(scheme, redone)
 
 
 def _program(problem: Product, recipe: ResidueRecipe, card: Card, loops: MainLoops) -> Program:
@@ -151,36 +151,61 @@ def _program(problem: Product, recipe: ResidueRecipe, card: Card, loops: MainLoo
     return Program((*casts, rebound(*steps, **places)) if places else tuple(steps), arena.size, reader)
 
 
+def _records(problem: Product, args: ResidueArgs, card: Card, arena: Arena, ours: float) -> tuple[Fill, ResidueArgs]:
+    """Make room for the record of failures, and set the limits on them. The emulation should take `ours` seconds."""
+    across, down = args.b.padded_rows // SQUARE, args.a.padded_rows // SQUARE
+    squares, limit = problem.matrices * down * across, costs.sparse_limit(card.rates, 1 + problem.is_complex)
+    survey = arena.take(_SURVEY_BYTES + 2 * 4 * squares)
+    failures = survey + _SURVEY_BYTES, survey + _SURVEY_BYTES + 4 * squares
+    lists = arena.take(squares * limit * _FAILURE_BYTES), arena.take(4 * squares)
+    args = replace(args, survey=survey, failures=failures, failed_entries=lists[0], failed_squares=lists[1])
+    args = replace(args, squares_across=across, sparse_limit=limit, most_hard_samples=_NEVER, most_listed=_NEVER)
+    if problem.algo in AUTOMATIC:
+        first = problem.matrices * down * ((down + 1) / 2 if args.triangular else _part_width(problem) // SQUARE)
+        most_listed = round(first * limit * costs.worst_share(card.rates, problem, ours))
+        args = replace(args, most_hard_samples=costs.most_hard_samples(limit / SQUARE**2), most_listed=most_listed)
+    return Fill(survey, _SURVEY_BYTES // 4 + 2 * squares), args
+
+
+def _part(
+    problem: Product, recipe: ResidueRecipe, card: Card, loops: MainLoops, whole: ResidueArgs, first: int, arena: Arena
+) -> list[Step]:
+    """Return the steps for the columns from `first` on. Those of the first part pack A too."""
+    b, n = whole.b, min(_part_width(problem), problem.n - first)
+    sides = [0] * (first == 0) + [1] * (not (problem.symmetric or b.is_prepared))
+    scans = b.scans + first * recipe.scheme.parts * _SCAN_BYTES
+    pieces = b.pieces + (first * b.row_bytes if b.is_prepared else 0)
+    columns = b._replace(rows=n, padded_rows=round_up(n, SQUARE), scans=scans, pieces=pieces)
+    args = replace(whole, n=n, b=columns, first_column=first)
+    steps = _on_operands("pack_residues", recipe, args, sides)
+    steps += loops.multiply_residues(problem, recipe, args, card, arena)
+    steps.append(over_words("combine_residues", recipe, args, _COMBINED_WORDS))
+    moved = {name: Ref(name, first * x.strides[-1]) for name in ("b", "c", "out") if (x := getattr(problem, name))}
+    return [rebound(*steps, **moved)] if first else steps
+
+
 def _steps(
     problem: Product, recipe: ResidueRecipe, card: Card, loops: MainLoops, arena: Arena
-) -> tuple[list[Step], _SquareReader]:
-    scheme, width = recipe.scheme, _part_width(problem)
-    a = b = _operand(problem.a, scheme, loops.swizzles, arena)
-    if _reuses_b(problem, recipe, loops):
-        b = _operand(problem.b.transposed(), scheme, loops.swizzles, Arena())._replace(is_prepared=True)
+) -> tuple[list[Step], _SurveyReader]:
+    """A prepared B has no room for one more modulus, and cuBLAS would multiply that one whether or not it is used."""
+    is_prepared, width = _reuses_b(problem, recipe, loops), _part_width(problem)
+    may_widen = not (recipe.starts_wide or is_prepared or loops.calls_cublas)
+    held, ours = recipe.wide if may_widen else recipe.scheme, _estimate(problem, recipe, card, loops).device
+    a = b = _operand(problem.a, held, loops.swizzles, arena)
+    if is_prepared:
+        b = _operand(problem.b.transposed(), held, loops.swizzles, Arena(_SURVEY_BYTES))._replace(is_prepared=True)
     elif not problem.symmetric:
-        b = _operand(problem.b.transposed(), scheme, loops.swizzles, arena, width)
-    of_b = [] if b is a or b.is_prepared else [1]
-    across, entries = b.padded_rows // SQUARE, problem.matrices * a.padded_rows * width
-    squares = problem.matrices * a.padded_rows // SQUARE * across
-    failures = arena.take(2 * 4 * squares)
-    whole = _arguments(problem, scheme, a, b, loops.swizzles)
-    whole = replace(whole, residues=arena.take(len(scheme.terms) * entries), squares_across=across)
-    steps, spare = [Fill(failures, 2 * squares), *_on_operands("scan_rows", scheme, whole, [0, *of_b])], arena.size
+        b = _operand(problem.b.transposed(), held, loops.swizzles, arena, width)
+    clear, args = _records(problem, _arguments(problem, recipe, a, b, loops.swizzles), card, arena, ours)
+    planes = arena.take(len(held.terms) * problem.matrices * a.padded_rows * width)
+    args, spare, parts = replace(args, residues=planes, may_widen=may_widen), arena.size, list[Step]()
     for first in range(0, problem.n, width):
-        n, at, own = min(width, problem.n - first), failures + 4 * (first // SQUARE), Arena(spare)
-        scans, pieces = b.scans + first * _SCAN_BYTES, b.pieces + (first * b.row_bytes if b.is_prepared else 0)
-        columns = b._replace(rows=n, padded_rows=round_up(n, SQUARE), scans=scans, pieces=pieces)
-        args = replace(whole, n=n, b=columns, failures=(at, at + 4 * squares))
-        part = _on_operands("pack_residues", scheme, args, of_b if first else [0, *of_b])
-        part += loops.multiply_residues(problem, scheme, args, card, own)
-        part += [over_words("combine_residues", scheme, args, _COMBINED_WORDS), _redo(scheme, args, card)]
-        moved = {name: Ref(name, first * x.strides[-1]) for name in ("b", "c", "out") if (x := getattr(problem, name))}
-        steps += [rebound(*part, **moved)] if first else part
+        parts += _part(problem, recipe, card, loops, args, first, own := Arena(spare))
         arena.size = max(arena.size, own.size)
-    return steps, _SquareReader(scheme, (problem.m, problem.n), (failures + 4 * squares, squares))
-
-
-def _redo(scheme: ResidueScheme, args: ResidueArgs, card: Card) -> Launch:
-    tiles = args.matrices * ceil_div(args.m, _REDO_SIDE) * ceil_div(scheme.parts * args.n, _REDO_SIDE)
-    return args.launch(kernel("redo_squares", scheme), (min(tiles, card.sms), 1), 256, _REDO_SHARED_BYTES)
+    if loops.calls_cublas and problem.algo in AUTOMATIC and ours >= costs.LEAST_WORTH_A_WAIT:
+        parts = [Skippable(args.survey, tuple(parts))]
+    scan = _on_operands("scan_rows", recipe, args, [0] if b is a or is_prepared else [0, 1])
+    sample = args.launch(kernel("sample_entries", recipe), (costs.SAMPLES, 1), 128)
+    tiles = args.matrices * a.padded_rows // SQUARE * args.squares_across * held.parts * _REPAIRED_TILES
+    repair = args.launch(kernel("repair_doubles", recipe), (min(tiles, 2 * card.sms), 1), 128, _REPAIR_SHARED_BYTES)
+    return [clear, *scan, sample, *parts, repair], _SurveyReader(recipe, (args.survey, len(_SURVEY)))

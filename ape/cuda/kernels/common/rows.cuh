@@ -1,4 +1,4 @@
-// FP32 operands as the streaming kernels see them.
+// FP32 operands as the streaming kernels and the repair see them.
 #pragma once
 #include "common/async_copies.cuh"
 

@@ -6,12 +6,11 @@
 //            place. Single values would pass through L1, which is too small to hold enough of them in flight.
 // Edges      Copies are asynchronous, and fill what lies past the operand with zeros.
 #pragma once
-#include "hopper/rows.cuh"
+#include "common/rows.cuh"
 
-constexpr int STEP_K = 64;
 constexpr int LOADERS = 128;  // threads that copy a slot together
 
-template <int ROWS> struct alignas(128) Slot {
+template <int ROWS, int STEP_K> struct alignas(128) Slot {
   static constexpr int ROW_PITCH = 4 * STEP_K + 16, K_PITCH = 4 * ROWS + 32;
   char bytes[ROWS * ROW_PITCH > STEP_K *K_PITCH ? ROWS * ROW_PITCH : STEP_K * K_PITCH];
 
@@ -79,9 +78,9 @@ template <int ROWS> struct alignas(128) Slot {
     }
 
     // Row g + 8h of the slot, at k = 4j + t.
-    DEVICE float at(const Slot &slot, int h, int j) const {
-      return __uint_as_float(load_shared(shared_address(slot.bytes) + own + h * (is_down ? 32 : 8 * ROW_PITCH) +
-                                         j * (is_down ? 4 * K_PITCH : 16)));
+    template <bool DOWN> DEVICE float at(const Slot &slot, int h, int j) const {
+      return __uint_as_float(load_shared(shared_address(slot.bytes) + own + h * (DOWN ? 32 : 8 * ROW_PITCH) +
+                                         j * (DOWN ? 4 * K_PITCH : 16)));
     }
   };
 };
