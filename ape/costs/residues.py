@@ -44,3 +44,8 @@ def worst_share(rates: Rates, problem: Problem, ours: float) -> float:
     """Return the share of the squares in FP64 at which the rest no longer repays the bounds and the packing."""
     theirs = dgemm(rates, problem) / (1 + problem.owes_a_triangle)
     return min(max((theirs - 1.15 * ours) / max(theirs - 0.85 * ours, 1e-9), 0.25), 1)
+
+
+def patience(rates: Rates, problem: Problem) -> float:
+    """Return how long the host may wait for a sample: long enough for the last call to be computed in FP64."""
+    return 3 * dgemm(rates, problem)

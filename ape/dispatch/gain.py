@@ -4,7 +4,7 @@ import sys
 from typing import NamedTuple
 
 from ape.algos import Algo
-from ape.arrays import Geometry
+from ape.arrays import HOST, Geometry
 from ape.costs import Card, Estimate, attention, host, level3, solvers, vendor
 from ape.costs import device as costs
 from ape.cuda.lower.convolution import depthwise
@@ -23,6 +23,12 @@ class Gain(NamedTuple):
     saves: float = 0  # after the host's time and every margin. A loss is 0 or less.
     ours: float = 0  # the device's time, as is the next
     theirs: float = 0
+
+
+def limit_for(operand: Geometry) -> int:
+    """Return the workspace limit of a routed product of such operands."""
+    needs_room = operand.device != HOST and operand.dtype in DOUBLES
+    return settings.routed_limit(device.card(operand.device).memory if needs_room else 0)
 
 
 def _plan(problem: Problem, limit: int) -> CachedPlan:

@@ -25,6 +25,16 @@ _DATA = {
     "inf": "All infinite",
     "nan": "All NaN",
 }
+_COMPUTATIONS = {
+    "kernels": "Two covariance matrices of a Gaussian process",
+    "factor": "Its Cholesky factor, times the transpose",
+    "inverse": "That factor's inverse, times the transpose",
+    "posterior": "That inverse, times a covariance matrix",
+    "transfer": "Two rows of the Ising model's tensor network",
+    "ground": "The reduced density matrix of a spin chain near its ground state",
+    "quench": "The same after a quench",
+    "thermal": "The square of a thermal density matrix on a lattice",
+}
 _SINGLE_SHAPES = {
     "calls": "Plain calls",
     "replay": "Replays",
@@ -122,8 +132,27 @@ def fp64_rates(run: Run) -> Table:
 def fp64_others(run: Run) -> Table:
     yield "Product", "Data", "What ran", "Entries redone in FP64", "Speed-up"
     for row in where(run["fp64"], group=("sizes", "hard")):
-        redone = "" if row["ran"] == "native" else repaired(row, row["size"][0] * row["size"][1])
+        redone = (
+            "" if (row["ran"], row["repaired"]) == ("native", 0) else repaired(row, row["size"][0] * row["size"][1])
+        )
         yield _doubles(row), _DATA[row["kind"]], f"`{row['ran']}`", redone, ratio(row)
+
+
+def science_data(run: Run) -> Table:
+    yield "Product", "Double precision", "What ran", "Single precision", "What ran"
+    for name, rows in grouped(where(run["science_data"], group="real"), "data").items():
+        title = f"{_COMPUTATIONS[name]}, n = {rows[0]['n']}{', complex' * ('complex' in rows[0]['dtype'])}"
+        yield title, *(cell for row in rows for cell in (ratio(row), _what_ran(row)))
+
+
+def _what_ran(row: Row) -> str:
+    return "FP64" if row["ran"] == "native" else f"`{row['ran']}`"
+
+
+def routed_doubles(run: Run) -> Table:
+    rows = where(run["science_data"], group="sizes")
+    yield "Float64 under `enable`, on N(0,1), at n =", *(str(row["n"]) for row in rows)
+    yield "Speed-up", *map(ratio, rows)
 
 
 def integers(run: Run) -> Table:
@@ -151,5 +180,6 @@ def start_up(run: Run) -> Table:
 
 TABLES: dict[str, Callable[[Run], Table]] = {
     **{x.__name__: x for x in (fp32, fp32_data, real_data, shapes, single_shapes, calls, complex_and_symmetric)},
-    **{x.__name__: x for x in (fp64, fp64_rates, fp64_others, integers, narrow, host, start_up)},
+    **{x.__name__: x for x in (fp64, fp64_rates, fp64_others, science_data, routed_doubles)},
+    **{x.__name__: x for x in (integers, narrow, host, start_up)},
 }

@@ -44,7 +44,9 @@ def test_the_routed_limit_follows_the_cards_memory_in_double_precision():
 
 def test_a_limit_of_the_users_raises_or_lowers_it():
     assert 0 < offered("float32", 16384, H200)[1] <= settings.routed_limit() == 960 << 20
-    previous = ape.set_workspace_limit(3 << 30)
+    previous = ape.set_workspace_limit(4 << 30)
+    assert 0 < offered("float64", 16384, H200)[1] <= settings.routed_limit() == 4 << 30
+    ape.set_workspace_limit(3 << 30)
     assert 2 << 30 < offered("float32", 16384, H200)[1] <= 3 << 30
     assert 0 < offered("float64", 16384, H200)[1] <= 3 << 30
     ape.set_workspace_limit(previous)

@@ -73,7 +73,7 @@ class _Encoder:
             case CheckOverflow():
                 return words(_CHECK_OVERFLOW, step.offset) + text(str(overflow_error(np.dtype(step.dtype))).encode())
             case Skippable():
-                return words(_SKIPPABLE, step.offset, self.block(step.steps))
+                return words(_SKIPPABLE, step.offset, round(1e9 * step.patience), self.block(step.steps))
             case Rebound():
                 return words(_ENTER, self.block(step.steps), 1, step.unless_in_place, *_bindings(step.bindings), 0)
             case Repeat():

@@ -110,6 +110,7 @@ class Skippable:
     """Steps that are needless, but harmless, if this word of the workspace is set. The host may wait to find out."""
 
     offset: int
+    patience: float  # the longest wait, in seconds
     steps: tuple["Step", ...]
 
 

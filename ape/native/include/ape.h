@@ -1,8 +1,8 @@
 /* ape: full-precision matrix products on tensor cores.
  *
  * The functions take cuBLAS's arguments in its order, with 64-bit sizes. Matrices are column-major and on the current
- * device, and scalars are on the host. A call queues its work on the handle's stream, and returns without waiting.
- * This header is C99 and C++11, and needs none of CUDA's.
+ * device, and scalars are on the host. A call queues its work on the handle's stream, and returns without waiting,
+ * but for the cases that docs/c.md names. This header is C99 and C++11, and needs none of CUDA's.
  */
 #ifndef APE_H
 #define APE_H

@@ -101,6 +101,7 @@ static void read_step(Reader *reader, Program *program, Block *block, Step *step
     break;
   case SKIPPABLE:
     step->skippable.offset = read_size(reader);
+    step->skippable.patience = read_word(reader, 0, INT64_MAX / 2);
     step->skippable.block = read_block(reader, program, block);
     program->may_skip = true;
     break;

@@ -160,8 +160,8 @@ static Status run_enter(const Run *run, const Enter *step, const Operands *opera
 
 static Status run_skippable(const Run *run, const Skippable *step, const Operands *operands) {
   bool skips = false;
-  const Address word = in_workspace(step->offset, operands);
-  const Status status = is_needless(run->program->context, step, word, run->stream, run->was_idle, &skips);
+  const Question question = {step, in_workspace(step->offset, operands), step->patience, run->was_idle};
+  const Status status = is_needless(run->program->context, question, run->stream, &skips);
   return status || skips ? status : run_block(run, &run->program->blocks[step->block], operands);
 }
 

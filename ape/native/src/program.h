@@ -72,7 +72,7 @@ typedef struct {
 
 // An earlier block, which is needless if this word of the workspace is set.
 typedef struct {
-  i64 offset, block;
+  i64 offset, patience, block;  // the longest wait is in nanoseconds
 } Skippable;
 
 typedef enum { LAUNCH, GEMMS, BLAS_CALL, FILL, CHECK_OVERFLOW, SKIPPABLE, ENTER } StepKind;

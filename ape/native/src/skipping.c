@@ -1,6 +1,8 @@
 #include "skipping.h"
 
+#include <sched.h>
 #include <string.h>
+#include <time.h>
 
 #include "locks.h"
 
@@ -26,18 +28,30 @@ bool is_idle(Stream stream) {
   return !result;
 }
 
-Status is_needless(Context *context, const void *step, Address word, Stream stream, bool was_idle, bool *answer) {
+static i64 now(void) {
+  struct timespec time;
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return (i64)time.tv_sec * 1000000000 + time.tv_nsec;
+}
+
+static bool falls_idle(Stream stream, i64 patience) {
+  for (const i64 end = now() + patience; !is_idle(stream); sched_yield())
+    if (now() > end) return false;
+  return true;
+}
+
+Status is_needless(Context *context, Question question, Stream stream, bool *answer) {
   bool is_captured = false;
   *answer = false;
   const Status status = is_capturing(stream, &is_captured);
   if (status || is_captured) return status;
-  volatile uint32_t *hint = context->hints + (uintptr_t)step % HINTS;
-  const bool waits = was_idle || *hint;
+  volatile uint32_t *hint = context->hints + (uintptr_t)question.step % HINTS;
+  const bool reads = (question.was_idle || *hint) && falls_idle(stream, question.patience);
   const int mode = relax_capture();
   uint32_t value = 0;
-  int result = driver.cuMemcpyDtoHAsync_v2((void *)hint, word, sizeof value, stream);
-  if (!result && waits) result = driver.cuMemcpyDtoHAsync_v2(&value, word, sizeof value, stream);
-  if (!result && waits) result = driver.cuStreamSynchronize(stream);
+  int result = driver.cuMemcpyDtoHAsync_v2((void *)hint, question.word, sizeof value, stream);
+  if (!result && reads) result = driver.cuMemcpyDtoHAsync_v2(&value, question.word, sizeof value, stream);
+  if (!result && reads) result = driver.cuStreamSynchronize(stream);
   restore_capture(mode);
   *answer = value;
   return driver_status(result);

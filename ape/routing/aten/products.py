@@ -15,7 +15,6 @@ from ape.dispatch.checks.signatures import MATMUL
 from ape.dispatch.execute import PlannedCall
 from ape.dispatch.gain import Gain
 from ape.dispatch.products import planned
-from ape.dispatch.settings import routed_limit
 from ape.errors import ApeValueError
 from ape.routing import switch, tally, verdict
 from ape.routing.aten import kernels, scopes
@@ -59,7 +58,8 @@ def _views(tensors: tuple[Tensor | None, ...], axes: tuple[int, int]) -> tuple[V
 def _planned(
     a: Tensor, b: Tensor, c: Any, out: Any, axes: tuple[int, int], algo: Algo, alpha: complex, beta: complex
 ) -> PlannedCall:
-    return planned(MATMUL, _views((a, b, c, out), axes), algo=algo, alpha=alpha, beta=beta, limit=routed_limit())
+    views = _views((a, b, c, out), axes)
+    return planned(MATMUL, views, algo=algo, alpha=alpha, beta=beta, limit=gain.limit_for(views[0].geometry))
 
 
 def _run(form: _Form, algo: Algo, args: tuple[Any, ...], options: dict[str, Any]) -> Tensor:
@@ -90,7 +90,7 @@ class _Product(AtenCandidate):
     def gain(self, algo: Algo) -> Gain:
         a, b, _, _ = _views((self.a, self.b, None, None), self.form.axes)
         copied = [x.geometry.nbytes for x in (a, b) if x.is_lazy]
-        return gain.of_product(a.geometry, b.geometry, algo, copied, routed_limit())
+        return gain.of_product(a.geometry, b.geometry, algo, copied, gain.limit_for(a.geometry))
 
     def runner(self, algo: Algo) -> Runner:
         return partial(_run, self.form, algo)

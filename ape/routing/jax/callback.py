@@ -15,10 +15,9 @@ from ape.arrays.of_numpy import FRAMEWORK
 from ape.cuda.runtime import device
 from ape.cuda.runtime.executor import Executable
 from ape.dispatch.checks.signatures import MATMUL
+from ape.dispatch.gain import limit_for
 from ape.dispatch.plans import CachedPlan
 from ape.dispatch.products import planned
-from ape.dispatch.settings import routed_limit
-from ape.formats import DOUBLES
 from ape.problem import Operands
 from ape.routing import verdict
 
@@ -70,16 +69,11 @@ class Dot(NamedTuple):
         """The bytes of each operand that XLA must transpose."""
         return [x.matrices.nbytes for x in (self.left, self.right) if list(x.order) != sorted(x.order)]
 
-    @property
-    def limit(self) -> int:
-        needs_room = self.is_on_a_gpu and self.out.dtype in DOUBLES
-        return routed_limit(device.card(self.out.device).memory if needs_room else 0)
-
     def through_ape(self, algo: Algo) -> Callable[[Any, Any], Any]:
         """Return a function for JAX to trace. The workspace is a second result, so that XLA's allocator provides it."""
         from jax.experimental.buffer_callback import buffer_callback
 
-        plan = self._plan(algo, self.out.device, self.limit) if self.is_on_a_gpu else None
+        plan = self._plan(algo, self.out.device, limit_for(self.out)) if self.is_on_a_gpu else None
         workspace = plan.workspace if plan else 0
         results = jax.ShapeDtypeStruct(self.out.shape, self.out.dtype), jax.ShapeDtypeStruct((workspace + 1,), np.uint8)
         run = self._on_a_gpu(algo, plan) if plan else partial(self._on_the_host, algo)

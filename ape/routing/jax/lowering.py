@@ -145,7 +145,7 @@ class _Product(router.Candidate):
             self.unrouted = verdict.no_route(self.dtype)
 
     def gain(self, algo: Algo) -> Gain:
-        found = gain.of_product(self.dot.a, self.dot.b, algo, self.dot.copied, self.dot.limit)
+        found = gain.of_product(self.dot.a, self.dot.b, algo, self.dot.copied, gain.limit_for(self.dot.out))
         return found._replace(saves=found.saves - host.CALLBACK)
 
     def runner(self, algo: Algo) -> router.Runner:

@@ -12,7 +12,7 @@ from tests.support.paper import array
 def run(paper):
     """Return a function that runs one program, and says whether it waited and whether it skipped."""
     executable, operands = (
-        executor.Executable(Program((Skippable(0, (Fill(4, 1),)),), 256), 0),
+        executor.Executable(Program((Skippable(0, 0.05, (Fill(4, 1),)),), 256), 0),
         Operands(workspace=array(64).address),
     )
 
@@ -32,6 +32,10 @@ def test_on_an_idle_stream_it_waits_and_goes_by_the_word(run):
 def test_on_a_busy_stream_it_waits_only_after_a_needless_call(run):
     found = [run(word, is_busy=True) for word in (0, 1, 1, 0, 0)]
     assert found == [(False, False), (False, False), (True, True), (True, False), (False, False)]
+
+
+def test_it_gives_up_on_a_stream_that_never_falls_idle(run):
+    assert [run(1), run(1, is_busy=2**60)] == [(True, True), (False, False)]
 
 
 def test_a_graph_keeps_every_call(run, paper):

@@ -311,7 +311,7 @@ int cuGraphDestroy(void *graph) {
 int cuStreamQuery(Stream stream) {
   if (stub_check_stream(stream) || stub_check_set_up()) return INVALID_VALUE;
   if (!is_default(stream) && stream->is_capturing) return stub_fault("a query of a stream that is being captured");
-  return stub[STUB_IS_BUSY] ? NOT_READY : 0;
+  return stub[STUB_IS_BUSY] && stub[STUB_IS_BUSY]-- ? NOT_READY : 0;
 }
 
 int cuMemHostAlloc(void **address, size_t bytes, unsigned flags) {

@@ -19,7 +19,7 @@
   X(HAS_POOLS, 1)              /* of memory */                           \
   X(HAS_MEMORY, 1)             /* with 0, every address is nowhere */    \
   X(FREE_BYTES, (i64)80 << 30) /* before any workspace is taken */       \
-  X(IS_BUSY, 0)                /* whether a stream has work left */      \
+  X(IS_BUSY, 0)                /* for these many more queries */         \
   X(DOWNLOADED_WORD, 0)        /* that a copy from nowhere brings */     \
   X(FAILING_LAUNCH, 0)         /* the nth from now fails */              \
   X(FAILING_LOAD, 0)           /* the same, of a module */               \

@@ -5,7 +5,7 @@
 // Sparse  A part with few failures: all threads share each dot product.
 // Dense   Otherwise its patches with failures are multiplied on the FP64 tensor cores, and the marked entries stored.
 //         So it always is under batch invariance, since the two ways add in different orders.
-// Types   A_TYPE and B_TYPE are the operands'.
+// Types   A_TYPE and B_TYPE are the operands'. SHARED_BYTES is the launch's.
 // Whole   With no failure counts, or a forecast of NEEDS_FP64, every entry is computed this way.
 // Range   FP64 holds every product of two floats exactly, so nothing overflows or underflows, and infinities and
 //         NaNs go where they would in an FP64 product.
@@ -21,6 +21,9 @@ constexpr int STRIDE = DEPTH + 4;  // doubles between a buffer's rows: no bank c
 constexpr int BUFFER = (BLOCK_ROWS + BLOCK_COLUMNS) * STRIDE;
 constexpr int PITCH = PATCH_COLUMNS + 1;                           // and between a patch's
 constexpr int LEAST_DENSE_SLICE = 128, LEAST_SPARSE_SLICE = 2048;  // of k, that repay adding up
+
+using BlockSweep = Sweep<BLOCK_ROWS, BLOCK_COLUMNS, 2 * DEPTH>;
+static_assert(sizeof(BlockSweep) <= SHARED_BYTES && 2 * BUFFER * 8 <= SHARED_BYTES, "the host asks for enough");
 
 // A warp has two patches, one above the other. Those of a row, or of a column, go to different schedulers.
 struct Patches {
@@ -184,8 +187,7 @@ DEVICE void sum_by_sweep(const Call &call, const Args &args, const Job &job, con
   };
   const Rows a = rows_of(call.a, args.a.strides, job.row, args.m),
              b = rows_of(call.b, args.b.strides, job.column, args.n);
-  ((Sweep<BLOCK_ROWS, BLOCK_COLUMNS, 2 * DEPTH> *)buffers)
-      ->run(a, b, {own.row / 8, own.column / 8, is_active}, sums, [] { __syncthreads(); });
+  ((BlockSweep *)buffers)->run(a, b, {own.row / 8, own.column / 8, is_active}, sums, [] { __syncthreads(); });
 }
 
 DEVICE void repair_dense(const Call &call, const Args &args, const Job &job, double *buffers) {

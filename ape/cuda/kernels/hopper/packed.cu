@@ -78,7 +78,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTE
   grid_dependency_wait();
 
   if (args.role == FIRST || (args.role == ONLY && args.may_abandon)) {
-    // Another block may be writing the forecast just now, but only what this one would find.
+    // The first block may be writing the forecast just now, but only if this one would exit too.
     const bool is_known = args.is_foreseen && __syncthreads_or(failure_counts_of(call, args).forecast);
     if (const u32 found = uniform((u32)(is_known ? NEEDS_FP64 : forecast(call, args)))) {
       if (blockIdx.x == 0 && threadIdx.x == 0) failure_counts_of(call, args).forecast = Forecast(found);

@@ -16,7 +16,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTE
   grid_dependency_wait();
   if (uniform(is_abandoned(call, args))) return;
   const int steps = args.lines / LINES;
-  const auto for_each_certified = [&](auto visit) {
+  const auto for_each_needed = [&](auto visit) {
     for_each_job(args, steps, [&](const Job &job) {
       if (job.slice >= plane_count(false) && !uniform(is_wide(call, args))) return;
       if (!uniform(is_done_whole(call, args, job.matrix, job.row, job.column))) visit(job);
@@ -24,7 +24,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTE
   };
 
   const auto load = [&](Ring<STAGES> &ring) {
-    for_each_certified([&](const Job &job) {
+    for_each_needed([&](const Job &job) {
       const auto source = [&](const Operand &x) {
         return Source{pieces_of(call, x, job.matrix) + (MAGNITUDES + job.slice) * x.piece_bytes, x.line_bytes,
                       LINES * x.line_bytes};
@@ -33,7 +33,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTE
     });
   };
   const auto multiply = [&](Ring<STAGES> &ring) {
-    for_each_certified([&](const Job &job) {
+    for_each_needed([&](const Job &job) {
       int totals[WAVES][SUMS] = {};
       ROLLED for (int left = steps;;) {
         UNROLLED for (int wave = 0; wave < WAVES; ++wave)

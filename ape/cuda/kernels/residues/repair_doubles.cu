@@ -1,9 +1,11 @@
 // Computes in plain FP64 what the residues could not: single entries, whole squares, or all of an abandoned product.
 // Always launched, and usually idle.
 //
-// Parameters  Those of residues.cuh.
+// Parameters  Those of residues.cuh; SHARED_BYTES.
 #include "residues/certificate.cuh"
 #include "residues/fp64_tile.cuh"
+
+static_assert(STAGES * sizeof(Stage) <= SHARED_BYTES, "the host asks for enough");
 
 constexpr int AT_ONCE = 16 / PARTS;
 constexpr int TILES_DOWN = SQUARE / HEIGHT, TILES = TILES_DOWN * SQUARE * PARTS / WIDTH;  // in a square

@@ -65,7 +65,7 @@ def pack_kernel(scheme: Scheme, interleaves: bool = False) -> Kernel:
 @cache
 def repair_kernel(scheme: Scheme) -> Kernel:
     a, b = map(type_code, scheme.operands)
-    return Kernel.of("repair", FloatArgs, A_TYPE=a, B_TYPE=b)
+    return Kernel.of("repair", FloatArgs, A_TYPE=a, B_TYPE=b, SHARED_BYTES=_REPAIR_SHARED_BYTES)
 
 
 def _cells(x: Problem | FloatArgs, cell: tuple[int, int]) -> int:

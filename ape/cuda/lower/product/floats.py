@@ -103,7 +103,7 @@ def _foreseeing(
     problem: Product, scheme: Scheme, card: Card, loop: FloatLoop, arena: Arena, fields: dict[str, object]
 ) -> list[Launch]:
     """Return the launches that pack the start of k, in the room of the whole, and forecast from that."""
-    start = Packer(replace(problem.with_k(costs.FORESEEN_K), prepared=None))
+    start = Packer(problem.with_k(costs.FORESEEN_K))
     packs, args = start.pack(pack_kernel(scheme), loop.packing, card, arena, fields)
     return [*packs, args.launch(FORESEE, (1, 1), certificate.SAMPLES)]
 

@@ -24,7 +24,8 @@ _SURVEY_BYTES = 256
 _NEVER = 2**32  # a count that is not reached
 _SCANNED_ROWS, _SCAN_THREADS, _PACKED_ROWS = 16, 512, 32
 _COMBINED_WORDS = 4
-_REPAIRED_TILES, _REPAIR_SHARED_BYTES = 8, 90 << 10  # for each part of a square
+_REPAIRED_TILES = 8  # for each part of a square
+_REPAIR_SHARED_BYTES = 90 << 10
 _PART_ENTRIES, _LEAST_PART = 1 << 24, 1024  # of a part of the result, and its columns
 
 
@@ -42,6 +43,8 @@ def kernel(name: str, recipe: ResidueRecipe, **others: object) -> Kernel:
         tables["ROOTS"] = narrow.root, wide.root
     if name == "sample_entries":
         others |= {"WIDENING_MARGIN": WIDENING_MARGIN, "ABANDONING_MARGIN": costs.ABANDONING_MARGIN}
+    if name == "repair_doubles":
+        others["SHARED_BYTES"] = _REPAIR_SHARED_BYTES
     if name == "combine_residues":
         for prefix, scheme in ("", narrow), ("WIDE_", wide):
             tables |= {f"{prefix}WEIGHTS": sum(scheme.weights, ()), f"{prefix}PRODUCT": scheme.product_limbs}
@@ -203,9 +206,10 @@ def _steps(
         parts += _part(problem, recipe, card, loops, args, first, own := Arena(spare))
         arena.size = max(arena.size, own.size)
     if loops.calls_cublas and problem.algo in AUTOMATIC and ours >= costs.LEAST_WORTH_A_WAIT:
-        parts = [Skippable(args.survey, tuple(parts))]
+        parts = [Skippable(args.survey, costs.patience(card.rates, problem), tuple(parts))]
     scan = _on_operands("scan_rows", recipe, args, [0] if b is a or is_prepared else [0, 1])
-    sample = args.launch(kernel("sample_entries", recipe), (costs.SAMPLES, 1), 128)
+    if may_widen or problem.algo in AUTOMATIC:
+        scan.append(args.launch(kernel("sample_entries", recipe), (costs.SAMPLES, 1), 128))
     tiles = args.matrices * a.padded_rows // SQUARE * args.squares_across * held.parts * _REPAIRED_TILES
     repair = args.launch(kernel("repair_doubles", recipe), (min(tiles, 2 * card.sms), 1), 128, _REPAIR_SHARED_BYTES)
-    return [clear, *scan, sample, *parts, repair], _SurveyReader(recipe, (args.survey, len(_SURVEY)))
+    return [clear, *scan, *parts, repair], _SurveyReader(recipe, (args.survey, len(_SURVEY)))
