@@ -19,7 +19,7 @@ def test_every_row_runs_and_keeps_the_contract():
     assert all(" kept; " in row for row in rows)
     assert total.startswith(f"{len(rows)} rows")
     groups = [row.split()[1] for row in rows]
-    assert [groups.count(name) for name in ("real", "any", "syrk")] == [60, 70, 2]
+    assert [groups.count(name) for name in ("real", "any", "syrk")] == [60, 80, 2]
     assert {row.split()[3] for row in rows if " training " in row} == set(training.PROGRAMS)
 
 

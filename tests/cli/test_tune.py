@@ -29,7 +29,7 @@ def test_every_candidate_can_be_saved_and_planned(size):
         assert tuning.override_of(tuning.fields_of(override)) == override
         if override.tile:
             plan = packed_program(replace(problem(*size), override=override))
-            assert max(plan.steps[1].args.plane_count, 1) == override.slices
+            assert max(next(x for x in plan.steps if x.kernel.name == "packed").args.plane_count, 1) == override.slices
 
 
 @pytest.mark.parametrize(

@@ -93,13 +93,13 @@ def _engines(architecture: str) -> list[MainLoops]:
 
 
 def kernels(architecture: str) -> list[Kernel]:
-    """The kernels that the engines run on this architecture, less the fallbacks of narrow types."""
+    """The kernels that the engines run on this architecture, less the fallbacks of narrow types and the forecast."""
     recipes = [problem.recipe for problem in (*_products(), *map(_problem, FLOAT32_ALGOS))]
     found = [*passes.KERNELS, passes.copy_kernel(FLOAT64)]
     for engine in _engines(architecture):
         found += [kernel for x in recipes if isinstance(x, Recipe) for kernel in floats.kernels(x, engine)]
         found += [*engine.integer_kernels(), *integers.KERNELS]
-    return sorted(dict.fromkeys(found), key=lambda kernel: kernel.name)
+    return sorted((x for x in dict.fromkeys(found) if x.name != "foresee"), key=lambda kernel: kernel.name)
 
 
 def cases(architecture: str, sms: int) -> Iterator[Case]:

@@ -41,7 +41,7 @@ def test_a_small_result_with_long_sums_is_sliced():
 
 
 def test_only_a_product_that_dwarfs_its_launches_has_a_second_pass():
-    assert kernel_names(schedule(1536, 1536, 1536)) == ["pack", "packed", "repair"]
+    assert kernel_names(schedule(1280, 1280, 1280)) == ["pack", "packed", "repair"]
     assert kernel_names(schedule(256, 256, 2**20)) == ["pack", "foresee", "pack", "packed", "finish", "repair"]
     plan = schedule(4096, 4096, 4096)
     assert kernel_names(plan) == ["pack", "packed", "pack", "packed", "repair"]
