@@ -1,4 +1,4 @@
-"""NVIDIA's own ways to FP64 results from narrower arithmetic, as peers. They take CuPy's arrays."""
+"""NVIDIA's own emulation, refinement and polar SVD, as peers. They take CuPy's arrays."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -51,3 +51,21 @@ def refining_cusolver(routine: str, a: Any, b: Any) -> tuple[Any, int]:
     arguments = handle, n, columns, a.data.ptr, n, pivots.data.ptr, b.data.ptr, n, x.data.ptr, n
     workspace = cupy.empty(getattr(cusolverDn, f"{routine}_buffer_size")(*arguments, 0), "uint8")
     return x, getattr(cusolverDn, routine)(*arguments, workspace.data.ptr, workspace.size, info.data.ptr)
+
+
+def polar_svd(a: Any) -> tuple[Any, Any, Any]:
+    """Return U, S and Vh of a float32 matrix that is not wide, by cuSOLVER's `gesvdp`."""
+    import cupy
+    from nvmath import CudaDataType
+    from nvmath.bindings import cusolverDn
+
+    (m, n), parameters, single = a.shape, cusolverDn.create_params(), CudaDataType.CUDA_R_32F
+    a, u, v = a.copy(order="F"), cupy.empty((m, n), "f", "F"), cupy.empty((n, n), "f", "F")  # it overwrites `a`
+    s, info, with_vectors, is_thin = cupy.empty(n, "f"), cupy.empty(1, "int32"), 1, 1
+    arguments = [cupy.cuda.device.get_cusolver_handle(), parameters, with_vectors, is_thin, m, n]
+    arguments += [single, a.data.ptr, m, single, s.data.ptr, single, u.data.ptr, m, single, v.data.ptr, n, single]
+    device_bytes, host_bytes = cusolverDn.xgesvdp_buffer_size(*arguments)
+    on_device, on_host = cupy.empty(device_bytes, "uint8"), np.empty(host_bytes, "uint8")
+    cusolverDn.xgesvdp(*arguments, on_device.data.ptr, device_bytes, on_host.ctypes.data, host_bytes, info.data.ptr)
+    cusolverDn.destroy_params(parameters)
+    return u, s, v.T

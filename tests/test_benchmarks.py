@@ -68,6 +68,13 @@ def test_the_benchmark_of_solvers():
     assert all(float(ours) < 3 * float(theirs) for ours, theirs in residuals)
 
 
+def test_the_benchmark_of_decompositions():
+    pytest.importorskip("torch")
+    output = python("-m", "benchmarks.decompositions", "--tiny")
+    assert len(errors := re.findall(r"(\S+); \S+$", output, re.M)) == 10
+    assert max(map(float, errors)) < 1e-5
+
+
 def test_the_benchmark_of_scientific_programs():
     pytest.importorskip("torch"), pytest.importorskip("jax")
     output = python("-m", "benchmarks.science", "--tiny")

@@ -30,6 +30,7 @@ class Algo(StrEnum):
 
 
 AUTOMATIC = (Algo.AUTO, Algo.AUTO_STRICT)
+ROUGH = (Algo.FP16X2, Algo.TF32)  # less accurate than FP32
 
 
 @dataclass(frozen=True)

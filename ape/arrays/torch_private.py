@@ -148,10 +148,11 @@ class PrivateNames:
         self.FUSED_LAYERS = operator("_transformer_encoder_layer_fwd"), operator("_native_multi_head_attention")
         self.CONVOLUTION = operator("_convolution")
         self.CHOLESKY_SOLVE = operator("_cholesky_solve_helper")
+        self.SVD = operator("_linalg_svd")
         self.CUDNN_RNN, self.CUDNN_RNN_BACKWARD = operator("_cudnn_rnn"), operator("_cudnn_rnn_backward")
         self.EFFICIENT_ATTENTION = operator("_scaled_dot_product_efficient_attention")
         self.EFFICIENT_ATTENTION_BACKWARD = operator("_scaled_dot_product_efficient_attention_backward")
-        solvers = "_linalg_solve_ex", "_linalg_det", "_linalg_slogdet", "_linalg_svd", "_linalg_eigh"
+        solvers = "_linalg_solve_ex", "_linalg_det", "_linalg_slogdet", self.SVD, "_linalg_eigh"
         others = self.GROUPED_MM, self.ADDMM_ACTIVATION, "_trilinear", "_sparse_addmm"
         distances = "_euclidean_dist", "_cdist_backward", "_pdist_backward"
         self.WITH_PRODUCTS = tuple(map(operator, (*solvers, *others, *distances)))  # they or their derivatives multiply

@@ -7,6 +7,7 @@ attention attention's time, ours and PyTorch's
 residues  the time of FP64 products by residues, and the failures that they can afford
 level3    the blocks of the other routines of BLAS, and their times
 solvers   the sizes of the solvers' blocks, and from which size they pay
+decompositions   from which size the SVD and QR pay
 host      the time of queueing those, and of a product on the CPU; and how the two times combine
 """
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ape.algos import Algo
 from ape.arrays import HOST, Geometry
-from ape.costs import Card, Estimate, attention, host, level3, solvers, vendor
+from ape.costs import Card, Estimate, attention, decompositions, host, level3, solvers, vendor
 from ape.costs import device as costs
 from ape.cuda.lower.convolution import depthwise
 from ape.cuda.runtime import device
@@ -76,6 +76,19 @@ def of_solver(operation: str, matrix: Geometry, columns: int) -> Gain:
     count = solvers.flops(operation, n, columns) / (2 * block.size * block.shape[0])
     saves = each.saves * count / 2  # the panels gain nothing
     return Gain(saves, each.theirs * count - saves, each.theirs * count)
+
+
+def of_decomposition(operation: str, matrix: Geometry) -> Gain:
+    """Weigh one of `decompositions.OPERATIONS`. In single precision, a large product says whether this card gains."""
+    if not decompositions.is_large_enough(operation, matrix.dtype, *matrix.shape):
+        return Gain()
+    rates, block = device.card(matrix.device).rates, Geometry.dense((4096, 4096), matrix.dtype, matrix.device)
+    if matrix.dtype in DOUBLES:
+        pays = rates.fp64 >= decompositions.LEAST_FP64
+    else:
+        pays = of_product(block, block, Algo.AUTO, [], sys.maxsize).saves > 0
+    ours, theirs = decompositions.seconds(rates, operation, *matrix.shape)
+    return Gain(pays * (theirs - ours), ours, theirs)
 
 
 def of_convolution(problem: Problem, forward: Sliding, role: str, limit: int) -> Gain:

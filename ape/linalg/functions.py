@@ -1,25 +1,19 @@
-"""The public solvers, and their checks."""
+"""The public solvers."""
 
-import contextlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ape.algos import FLOAT32_ALGOS, Algo
-from ape.algos.recipes import float_algos
-from ape.arrays import Geometry, View, view_of
+from ape.algos import Algo
 from ape.dispatch import checks
-from ape.dispatch.checks.level3 import require_blas_type
-from ape.dispatch.execute import framework_context, require_room
 from ape.dispatch.uncompiled import uncompiled
-from ape.errors import ApeLinAlgError, ApeTypeError, ApeValueError
-from ape.formats import DOUBLES, FLOAT64
+from ape.errors import ApeLinAlgError, ApeValueError
 from ape.linalg import values
+from ape.linalg.checking import checked
 from ape.linalg.method import Method
-from ape.linalg.routines import routines_of, unrouted
 
 _Solver = Callable[[Method, Any, Any], Any]
 
@@ -36,7 +30,7 @@ def cholesky(a: Any, *, upper: bool = False, algo: Algo | str = "auto", engine: 
         numpy.linalg.LinAlgError: If `a` is not finite and positive definite. The call waits for the GPU to find out.
     """
     upper = checks.flag(upper, "upper")
-    with _checked("cholesky", algo, engine, a=a) as (method, (a,)):
+    with checked("cholesky", algo, engine, a=a) as (method, (a,)):
         if 0 in a.shape:
             return method.routines.empty(a)
         values.require_finite(method.routines.library, a, lower=not upper)
@@ -67,7 +61,7 @@ def solve_triangular(
         solver = method.substituting()
         return solver.solve_triangular(a.swapaxes(-1, -2) if trans else a, b, lower != trans, unit)
 
-    with _checked("solve_triangular", algo, engine, a=a, b=b) as (method, (a, b)):
+    with checked("solve_triangular", algo, engine, a=a, b=b) as (method, (a, b)):
         if values.is_plainly_regular(a):
             return _on_matrices(substitute, method, a, b)
         if not unit and not a.diagonal(0, -2, -1).all():
@@ -97,69 +91,13 @@ def solve(a: Any, b: Any, *, assume_a: str = "gen", algo: Algo | str = "auto", e
     """
     if not (isinstance(assume_a, str) and assume_a in ("gen", "pos")):
         raise ApeValueError(f"Unknown `assume_a` {assume_a!r}. Choose from gen, pos.")
-    with _checked("solve", algo, engine, a=a, b=b) as (method, (a, b)):
+    with checked("solve", algo, engine, a=a, b=b) as (method, (a, b)):
         if assume_a == "gen":
             return _on_matrices(partial(_where_finite, partial(Method.solve, is_positive=False)), method, a, b)
         if 0 not in a.shape:
             values.require_finite(method.routines.library, a)
             values.require_symmetric(method.routines.library, a)
         return _on_matrices(partial(Method.solve, is_positive=True), method, a, b)
-
-
-@contextlib.contextmanager
-def _checked(function: str, algo: str, engine: str | None, **arrays: Any) -> Iterator[tuple[Method, list[Any]]]:
-    algo, engine = checks.algo_option(algo), checks.engine_option(engine)
-    a, *others = views = [view_of(x, name) for name, x in arrays.items()]
-    _check_matrix(function, a.geometry, algo)
-    for b in others:
-        _check_sides(a, b)
-    library = a.framework.library
-    with framework_context(a.framework, a) as joined, joined(views, None), unrouted():
-        _check_sizes(a, *others)
-        plain = [np.asarray(x.array) if library is np else x.array for x in views]
-        yield Method(routines_of(library.__name__), a.geometry, algo, engine), plain
-
-
-def _check_matrix(function: str, a: Geometry, algo: Algo) -> None:
-    require_blas_type(function, a.dtype)
-    if len(a.shape) < 2 or a.shape[-1] != a.shape[-2]:
-        raise ApeValueError(f"`a` must be a square matrix, or a batch of them, but has shape {a.shape}.")
-    choices = float_algos(a.dtype in DOUBLES)
-    if function == "solve" and a.dtype == FLOAT64:  # which may be factorised in float32
-        choices += FLOAT32_ALGOS
-    if algo not in choices:
-        raise ApeValueError(f"`algo` '{algo}' is not for {a.dtype}. Choose from {', '.join(dict.fromkeys(choices))}.")
-
-
-def _check_sides(a: View, b: View) -> None:
-    matrix, sides = a.geometry, b.geometry
-    checks.on_one_device(a=matrix, b=sides)
-    if b.framework is not a.framework:
-        kinds = [x.framework.library.__name__ for x in (a, b)]
-        raise ApeTypeError("`a` is read as an array of {}, and `b` of {}. Convert one of them.".format(*kinds))
-    if sides.dtype != matrix.dtype:
-        raise ApeTypeError(f"`a` is {matrix.dtype}, but `b` is {sides.dtype}. Cast one of them.")
-    if sides.shape[-2:][:1] != matrix.shape[-1:]:
-        raise ApeValueError(
-            f"`a` has shape {matrix.shape}, so `b` needs {matrix.shape[-1]} rows, not shape {sides.shape}."
-        )
-    try:
-        np.broadcast_shapes(matrix.shape[:-2], sides.shape[:-2])
-    except ValueError:
-        raise ApeValueError(
-            f"The batch axes do not broadcast: `a` has shape {matrix.shape}, and `b` {sides.shape}."
-        ) from None
-
-
-def _check_sizes(a: View, b: View | None = None) -> None:
-    """Refuse what broadcasting has made too large to solve, before any pass over its values."""
-    (shape, _, dtype, device), (low, high) = a.geometry, a.geometry.extent()
-    if a.geometry.nbytes > high - low:
-        is_in_turn = b and a.framework.library is np  # NumPy copies one matrix at a time, and the others a whole batch
-        require_room(a.framework, Geometry.dense(shape[-2:] if is_in_turn else shape, dtype, device))
-    if b:
-        batch = np.broadcast_shapes(shape[:-2], b.geometry.shape[:-2])
-        require_room(a.framework, Geometry.dense((*batch, *b.geometry.shape[-2:]), dtype, device))
 
 
 def _where_finite(

@@ -1,16 +1,20 @@
-"""Whether a solver's call is blocked, refined, or left to the framework."""
+"""Whether a call is blocked, refined, made of products, or left to the framework."""
 
 import copy
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from ape.algos import AUTOMATIC, FLOAT64_ALGOS, Algo
+from ape.api.matmul import matmul
 from ape.arrays import HOST, Geometry
-from ape.costs import solvers
+from ape.costs import decompositions, solvers
 from ape.cuda.runtime import device
 from ape.dispatch import gain
 from ape.errors import ApeMemoryError, DeviceError, UnavailableError
 from ape.formats import DOUBLES, FLOAT64
 from ape.linalg.blocked import Blocked
+from ape.linalg.orthogonal import Orthogonal
 from ape.linalg.refinement import refined
 from ape.linalg.routines import Routines
 from ape.linalg.widening import Widening, without_tf32
@@ -33,16 +37,16 @@ class Method:
         algo = algo or self.algo
         if len(self.matrix.shape) > 2 or algo is Algo.NATIVE:
             return None
-        try:
-            if (
-                algo in AUTOMATIC
-                and not (self.engine or (columns > 1 and self._would_widen()))
-                and (self.matrix.device == HOST or gain.of_solver(operation, self.matrix, columns).saves <= 0)
-            ):
-                return None
-        except (ApeMemoryError, DeviceError, UnavailableError):
+        is_free = algo in AUTOMATIC and not (self.engine or (columns > 1 and self._would_widen()))
+        if is_free and not self._pays(partial(gain.of_solver, operation, self.matrix, columns)):
             return None
         return Blocked(self.routines, self.matrix.device, algo, self.engine)
+
+    def _pays(self, weigh: Callable[[], gain.Gain]) -> bool:
+        try:
+            return self.matrix.device != HOST and weigh().saves > 0
+        except (ApeMemoryError, DeviceError, UnavailableError):
+            return False
 
     def substituting(self) -> Blocked | Routines:
         """Return what solves with a triangle. On a GPU, `trsm` itself leaves to cuBLAS what would not pay."""
@@ -74,3 +78,36 @@ class Method:
         if blocked := self.blocked(method, columns, algo):
             return blocked.solver(a, is_positive)(b)
         return (self.routines.solve_positive if is_positive else self.routines.solve)(a, b)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {"algo": self.algo, "engine": self.engine}
+
+    def _orthogonal(self, operation: str) -> Orthogonal | None:
+        """Return the decompositions by products if they pay, or if the call names an engine or a scheme."""
+        if len(self.matrix.shape) > 2 or not self.matrix.size or self.algo is Algo.NATIVE:
+            return None
+        is_free = self.algo in AUTOMATIC and not self.engine
+        if is_free and not self._pays(partial(gain.of_decomposition, operation, self.matrix)):
+            return None
+        return Orthogonal(self.routines, self.algo, self.engine)
+
+    def qr(self, a: Any, mode: str) -> Any:
+        suits = mode != "complete" and decompositions.is_tall(*a.shape[-2:])
+        if suits and (own := self._orthogonal("r" if mode == "r" else "qr")) and (found := own.qr(a)):
+            return found[1] if mode == "r" else found
+        return self.routines.qr(a, mode)
+
+    def singular_values(self, a: Any) -> Any:
+        found = (own := self._orthogonal("values")) and own.singular_values(a)
+        return self.routines.singular_values(a) if found is None else found
+
+    def svd(self, a: Any, is_full: bool) -> Any:
+        return ((own := self._orthogonal("svd")) and own.svd(a, is_full)) or self.routines.svd(a, is_full)
+
+    def polar(self, a: Any) -> Any:
+        """Return the factor with orthonormal columns or rows."""
+        if (own := self._orthogonal("svd")) and (found := own.polar(a)) is not None:
+            return found
+        u, _, vh = self.routines.svd(a, is_full=False)
+        return matmul(u, vh, **self.options)

@@ -30,6 +30,10 @@ def _raising(error: ApeLinAlgError) -> Iterator[None]:
 class CuPy(Routines):
     library = cupy
 
+    def eigvalsh(self, a: Any) -> Any:
+        with cupyx.errstate(linalg="raise"):  # no residual checks these
+            return cupy.linalg.eigvalsh(a)
+
     def cholesky(self, a: Any) -> Any:
         with _raising(indefinite()):
             return cupy.linalg.cholesky(a)

@@ -7,6 +7,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from ape.errors import ApeLinAlgError
 
 
@@ -14,12 +16,39 @@ class Routines(ABC):
     """A framework's solvers. None changes its arguments, all but `lu` take equal batches, and errors are as below."""
 
     library: Any
+    failure: type[Exception] = np.linalg.LinAlgError  # of an eigensolver that has not converged
 
     def empty(self, like: Any, dtype: Any = None, by_columns: bool = False) -> Any:
         return self.library.empty(like.shape, dtype or like.dtype, "F" if by_columns else "C")
 
     def indices(self, values: Sequence[int], like: Any) -> Any:
         return self.library.asarray(values)
+
+    def like(self, values: Any, like: Any) -> Any:
+        """Return host values with the dtype and the device of an array."""
+        return self.library.asarray(values, like.dtype)
+
+    def eye(self, like: Any) -> Any:
+        return self.library.eye(like.shape[-1], dtype=like.dtype)
+
+    def adjoint(self, x: Any) -> Any:
+        return x.swapaxes(-1, -2).conj()
+
+    def qr(self, a: Any, mode: str) -> Any:
+        """Householder's, with NumPy's modes."""
+        return self.library.linalg.qr(a, mode)
+
+    def svd(self, a: Any, is_full: bool) -> Any:
+        return self.library.linalg.svd(a, is_full)
+
+    def singular_values(self, a: Any) -> Any:
+        return self.library.linalg.svd(a, compute_uv=False)
+
+    def eigh(self, a: Any) -> Any:
+        return self.library.linalg.eigh(a)
+
+    def eigvalsh(self, a: Any) -> Any:
+        return self.library.linalg.eigvalsh(a)
 
     @abstractmethod
     def cholesky(self, a: Any) -> Any:

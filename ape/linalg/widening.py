@@ -17,13 +17,48 @@ class Widening(Routines):
     """A framework's routines while TF32 is allowed."""
 
     def __init__(self, own: Routines) -> None:
-        self.own, self.library = own, own.library
+        self.own, self.library, self.failure = own, own.library, own.failure
 
     def empty(self, like: Any, dtype: Any = None, by_columns: bool = False) -> Any:
         return self.own.empty(like, dtype, by_columns)
 
     def indices(self, values: Sequence[int], like: Any) -> Any:
         return self.own.indices(values, like)
+
+    def like(self, values: Any, like: Any) -> Any:
+        return self.own.like(values, like)
+
+    def eye(self, like: Any) -> Any:
+        return self.own.eye(like)
+
+    def adjoint(self, x: Any) -> Any:
+        return self.own.adjoint(x)
+
+    def qr(self, a: Any, mode: str) -> Any:
+        return self._factors(partial(self.own.qr, mode=mode), a, bool(FORCED_TF32) or a.ndim > 2)
+
+    def svd(self, a: Any, is_full: bool) -> Any:
+        return self._factors(partial(self.own.svd, is_full=is_full), a, bool(FORCED_TF32))
+
+    def singular_values(self, a: Any) -> Any:
+        return self._factors(self.own.singular_values, a, bool(FORCED_TF32))
+
+    def eigh(self, a: Any) -> Any:
+        return self._factors(self.own.eigh, a, bool(FORCED_TF32))
+
+    def eigvalsh(self, a: Any) -> Any:
+        return self._factors(self.own.eigvalsh, a, bool(FORCED_TF32))
+
+    def _factors(self, routine: Callable[[Any], Any], a: Any, is_exposed: bool) -> Any:
+        """Call a routine that returns one array or several, of which some may be real."""
+        if not is_exposed:
+            return routine(a)
+        found = routine(wide := self._widened(a))
+
+        def narrowed(x: Any) -> Any:
+            return self._cast(x, a.dtype if x.dtype == wide.dtype else a.real.dtype)
+
+        return tuple(map(narrowed, found)) if isinstance(found, tuple) else narrowed(found)
 
     def cholesky(self, a: Any) -> Any:
         return self._in_float64(self.own.cholesky, a) if FORCED_TF32 else self.own.cholesky(a)

@@ -1,9 +1,11 @@
-"""The verdict on a framework's Cholesky or float64 system, and running it. The interposer serves all other solvers."""
+"""The verdict on a framework's solver that ape has too, and running it. The interposer serves the other solvers."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from ape.algos import AUTOMATIC, Algo
 from ape.algos.recipes import float_algos
@@ -13,7 +15,7 @@ from ape.dispatch import gain, interposition, settings
 from ape.dispatch.cache import CACHE
 from ape.dispatch.execute import framework_context, on_device
 from ape.errors import ApeLinAlgError, ApeMemoryError, ApeTypeError, ApeValueError
-from ape.formats import FLOAT32, FLOAT64
+from ape.formats import DOUBLES, FLOAT32, FLOAT64
 from ape.linalg import method, values
 from ape.linalg.blocked import Blocked
 from ape.linalg.refinement import refined
@@ -33,6 +35,22 @@ class SolverCall(NamedTuple):
 
     def flops(self, shape: Shape) -> int:
         return math.prod(shape[:-2]) * solvers.flops(self.operation, shape[-1], self.columns)
+
+    def takes(self, dtype: np.dtype) -> bool:
+        return dtype in (FLOAT32, FLOAT64)
+
+    def algos(self, dtype: np.dtype) -> Sequence[Algo]:
+        return float_algos(dtype in DOUBLES)
+
+    def is_large_enough(self, matrix: Geometry) -> bool:
+        return solvers.is_large_enough(self.operation, matrix.dtype, matrix.shape[0], self.columns)
+
+    def estimate(self, matrix: Geometry) -> gain.Gain:
+        return gain.of_solver(self.operation, matrix, self.columns)
+
+
+class LeftError(Exception):
+    """The matrix's values leave this call to the framework. The argument is the reason."""
 
 
 def is_on() -> bool:
@@ -76,7 +94,9 @@ def attempt(
                 result = run(blocked)
             verdict.PLANNING.credit += estimate.saves
             if result is None:  # the program's next matrix of this size is likely to be as hard
-                CACHE.keep((call, matrix, settings.workspace_limit), verdict.Verdict(reason := verdict.NOT_REFINED))
+                CACHE.keep((call, matrix, settings.workspace_limit), verdict.Verdict(reason := verdict.NOT_CONVERGED))
+        except LeftError as left:
+            (reason,) = left.args
         except ApeLinAlgError:
             reason = verdict.FAILED
         except ApeMemoryError:
@@ -119,9 +139,9 @@ def _is_captured(a: View) -> bool:
 
 
 def _refusal(call: SolverCall, matrix: Geometry, algo: Algo) -> str | None:
-    if matrix.dtype not in (FLOAT32, FLOAT64):
+    if not call.takes(matrix.dtype):
         return verdict.no_route(str(matrix.dtype))
-    if algo is Algo.NATIVE or algo not in float_algos(matrix.dtype == FLOAT64):
+    if algo is Algo.NATIVE or algo not in call.algos(matrix.dtype):
         return f"algo '{algo}' is not for this solver in {matrix.dtype}"
     if len(matrix.shape) > 2:
         return verdict.BATCHED
@@ -129,7 +149,7 @@ def _refusal(call: SolverCall, matrix: Geometry, algo: Algo) -> str | None:
         return verdict.ON_THE_CPU
     if algo in AUTOMATIC and not call.may_wait:
         return verdict.INTERPOSED
-    if algo in AUTOMATIC and not solvers.is_large_enough(call.operation, matrix.dtype, matrix.shape[0], call.columns):
+    if algo in AUTOMATIC and not call.is_large_enough(matrix):
         return verdict.NO_GAIN
     return None if matrix.size else verdict.TOO_SMALL
 
@@ -138,8 +158,7 @@ def _weighed(call: SolverCall, matrix: Geometry, flops: int) -> verdict.Verdict:
     """Only the first call of each kind is charged for its planning."""
     decision: verdict.Verdict | None = CACHE[key := (call, matrix, settings.workspace_limit)]
     if not decision:
-        saves = partial(gain.of_solver, call.operation, matrix, call.columns)
-        decision = verdict.PLANNING.weighed(flops, saves, solvers.PLANS * host.PLANNING)
+        decision = verdict.PLANNING.weighed(flops, partial(call.estimate, matrix), solvers.PLANS * host.PLANNING)
         if decision.reason != verdict.NEW_SHAPE:
             CACHE.keep(key, decision)
     return decision

@@ -14,7 +14,7 @@ from typing import Any, TypeVar, cast
 import torch
 from torch import Tensor
 
-from ape.algos import FLOAT32_ALGOS, Algo
+from ape.algos import FLOAT32_ALGOS, ROUGH, Algo
 from ape.arrays.of_torch import private
 from ape.errors import ApeTypeError
 from ape.routing import aten
@@ -151,7 +151,7 @@ class _Mode(scopes.Mode):
         # any `algo` that they would have had, if it has FP32's accuracy.
         if kwargs.get("out") is not None or func is torch.convolution or tracing.NAMES[func].startswith("aten"):
             outer, _ = kernels.algo_for(torch.float32)
-            algo = outer if outer and outer in FLOAT32_ALGOS and outer not in scopes.ROUGH else Algo.AUTO
+            algo = outer if outer and outer in FLOAT32_ALGOS and outer not in ROUGH else Algo.AUTO
         return tracing.call_in_a_scope(algo, func, args, kwargs)
 
 

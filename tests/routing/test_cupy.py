@@ -9,6 +9,7 @@ import ape
 from ape.costs import solvers
 from ape.routing import verdict
 from tests.linalg.matrices import N, conditioned, normal
+from tests.linalg.spectra import matrix
 from tests.support.process import run_python
 from tests.support.targets import CUBLAS
 
@@ -105,6 +106,41 @@ def test_a_matrix_that_is_not_finite_gets_no_finite_answer(cupy, dtype, algo, va
     assert not cupy.isfinite(cupy.linalg.cholesky(a)).all()
 
 
+def _thin(u, s, vh):
+    return u[:, : len(s)] * s @ vh[: len(s)]
+
+
+# Each has a function of its results that does not depend on their signs.
+DECOMPOSITIONS = {
+    "svd": (lambda linalg, a: linalg.svd(a, full_matrices=False), _thin),
+    "svd, full": (lambda linalg, a: linalg.svd(a), _thin),
+    "svd, values": (lambda linalg, a: [linalg.svd(a, compute_uv=False)], lambda s: s),
+    "svd, in lstsq": (lambda linalg, a: linalg.lstsq(a, a[:, :2] ** 2)[:1], lambda x: x),
+    "pinv": (lambda linalg, a: [linalg.pinv(a, rcond=1e-6)], lambda x: x),
+    "qr": (lambda linalg, a: linalg.qr(a), lambda q, r: q @ r),
+    "qr, r": (lambda linalg, a: [linalg.qr(a, mode="r")], abs),
+}
+
+
+@pytest.mark.parametrize(("dtype", "algo"), [("f", "fp32f"), ("F", "fp32b"), ("d", "fp64r")])
+@pytest.mark.parametrize("name", DECOMPOSITIONS)
+def test_decompositions(cupy, dtype, algo, name):
+    def layouts(results):
+        return [(x.shape, x.dtype, np.argsort(x.strides).tolist()) for x in results]
+
+    function, invariant = DECOMPOSITIONS[name]
+    for shape in [(60, 20)] if "qr" in name else [(60, 20), (20, 60), (30, 24)]:
+        a = cupy.asarray(matrix("normal", *shape, dtype))
+        theirs = function(cupy.linalg, a)
+        ape.enable(algo)
+        ours = function(cupy.linalg, a)
+        ape.disable()
+        assert (name.split(",")[0], None) in {(row.operation, row.reason) for row in ape.report().rows}
+        assert layouts(ours) == layouts(theirs)
+        found, expected = invariant(*ours).get(), invariant(*theirs).get()
+        assert np.linalg.norm(found - expected) <= 300 * np.finfo(dtype).eps * np.linalg.norm(expected)
+
+
 @pytest.mark.parametrize("order", "CF")
 def test_overwrite_b_is_as_in_cupy(cupy, order):
     a = cupy.asarray(conditioned(3, is_positive=True), "float32")
@@ -155,6 +191,10 @@ def test_unusual_and_wrong_calls_are_cupys_own(cupy):
         lambda: cupy.linalg.cholesky(-cupy.eye(4, dtype="float32")),
         lambda: cupy.linalg.solve(a, a[:3]),
         lambda: cupy.linalg.solve(0 * a, a),
+        lambda: cupy.linalg.svd(a, hermitian=True),
+        lambda: cupy.linalg.svd(a.astype(int))[1],
+        lambda: cupy.linalg.qr(a, "full"),
+        lambda: cupy.linalg.pinv(a=a),
     ]
     expected = [*map(outcome, calls)]
     ape.enable()
@@ -182,5 +222,5 @@ def test_it_may_be_imported_later_and_tf32_is_left():
 
 def test_the_solvers_can_be_pickled(cupy):
     ape.enable()
-    for function in cupy.linalg.solve, cupy.linalg.cholesky:
+    for function in cupy.linalg.solve, cupy.linalg.cholesky, cupy.linalg.svd:
         assert pickle.loads(pickle.dumps(function)) is function

@@ -3,6 +3,7 @@
 It is apart from `ape.torch`, because that imports the compiler, which takes seconds.
 
 products, convolutions, solvers   kernels that run a call through ape, or hand it to the kernel that they replaced
+decompositions                    such kernels for the SVD, QR and least squares
 gate                              kernels in C over some of those, so that a call that is left never enters Python
 attention, fused_attention        such kernels for attention, whose passes and derivatives are in `attention_passes`
 checkpoints                       which calls of attention ape took, for their recomputation
@@ -20,7 +21,7 @@ from typing import Any
 
 import torch
 
-from ape.algos import AUTOMATIC, Algo
+from ape.algos import AUTOMATIC, ROUGH, Algo
 from ape.arrays.of_torch import private
 from ape.dispatch import interposition
 from ape.routing import switch
@@ -28,6 +29,7 @@ from ape.routing.aten import (
     attention,
     checkpoints,
     convolutions,
+    decompositions,
     fused_attention,
     gate,
     marking,
@@ -41,7 +43,9 @@ from ape.routing.aten.kernels import AtenKernel, Maker
 from ape.routing.aten.replacing import LOCK, Replacement
 
 # Under an automatic algo only these and the gate's products are replaced. The interposer takes the float products.
-_BEYOND_CUBLAS: Mapping[str, Maker] = convolutions.KERNELS | fused_attention.KERNELS | solvers.KERNELS
+_BEYOND_CUBLAS: Mapping[str, Maker] = (
+    convolutions.KERNELS | fused_attention.KERNELS | solvers.KERNELS | decompositions.KERNELS
+)
 _COMPOSITES = {
     attention.COMPOSITE: attention.above_autograd,
     solvers.COMPOSITE: solvers.above_autograd,
@@ -71,7 +75,7 @@ def install() -> None:
 
 def _keep_libraries_precise() -> None:
     """The interposer cannot tell whether cuSOLVER or cuDNN works for a scope, so it must then use no rough algo."""
-    if _for_scopes in _installed and switch.algo in scopes.ROUGH:
+    if _for_scopes in _installed and switch.algo in ROUGH:
         interposition.route(Algo.AUTO)
 
 

@@ -12,14 +12,12 @@ from typing import Any
 
 import torch
 
-from ape.algos import Algo
+from ape.algos import ROUGH, Algo
 from ape.arrays.of_torch import private
 
 MARK = "ape_scope"  # a key of a node's metadata, or an attribute of a custom function's node
 
 Tracer = Callable[[], AbstractContextManager[object]]
-
-ROUGH = (Algo.FP16X2, Algo.TF32)  # less accurate than FP32
 
 
 class Scope:

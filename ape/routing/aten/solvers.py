@@ -1,7 +1,7 @@
 """The kernels of Cholesky and `solve`. They follow `enable` alone, and give column-major results, as PyTorch does."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -29,9 +29,9 @@ class _Thread(threading.local):
 _thread = _Thread()
 
 
-def _on_a_matrix(attempt: Callable[[View], Any], a: Tensor, b: Tensor | None) -> Any:
+def on_a_matrix(attempt: Callable[[View], Any], a: Tensor, b: Tensor | None = None) -> Any:
     """Return the attempt's result, or None to leave the call. PyTorch deals with a wrong or unusual one."""
-    if a.ndim < 2 or a.shape[-1] != a.shape[-2] or a.is_conj() or a.is_neg():
+    if a.is_conj() or a.is_neg():
         return None
     if b is not None and ((b.dtype, b.device, b.shape[:-1]) != (a.dtype, a.device, a.shape[:-1]) or not b.numel()):
         return None
@@ -54,25 +54,34 @@ def _cholesky(a: Tensor, *, upper: bool = False, check_errors: bool = False) -> 
         return factor, a.new_zeros((), dtype=torch.int32)
 
     call = SolverCall("cholesky", "cholesky", may_wait=check_errors or _thread.checks_errors)
-    if solver_calls.is_left_by_its_shape(call, a.shape):
+    if solver_calls.is_left_by_its_shape(call, a.shape) or a.ndim < 2 or a.shape[-1] != a.shape[-2]:
         return None
-    return _on_a_matrix(lambda matrix: solver_calls.attempt(call, matrix, run), a, None)
+    return on_a_matrix(lambda matrix: solver_calls.attempt(call, matrix, run), a)
 
 
-def _cholesky_into(a: Tensor, **options: Any) -> Any:
-    """The `out=` form, if each output has the right type, and is empty or has the right size."""
-    outs = options.pop("L"), options.pop("info")
-    for out, shape, dtype in zip(outs, (a.shape, a.shape[:-2]), (a.dtype, torch.int32), strict=True):
-        if out.dtype != dtype or out.device != a.device or out.shape not in (shape, (0,)):
-            return None
-    if (results := _cholesky(a, **options)) is None:
+def fit(outs: Sequence[Tensor], a: Tensor, shapes: Sequence[Sequence[int]], dtypes: Sequence[torch.dtype]) -> bool:
+    """Whether each output of an `out=` form has the right type, and is empty or has the right size."""
+    return all(
+        (out.dtype, out.device) == (dtype, a.device) and out.shape in (shape, (0,))
+        for out, shape, dtype in zip(outs, shapes, dtypes, strict=True)
+    )
+
+
+def filled(outs: Sequence[Tensor], results: Sequence[Tensor] | None) -> tuple[Tensor, ...] | None:
+    if results is None:
         return None
     for out, result in zip(outs, results, strict=True):
         (out if out.numel() else out.resize_(result.shape).as_strided_(result.shape, result.stride())).copy_(result)
-    return outs
+    return tuple(outs)
 
 
-def _kernel(solver: Callable[..., Any], original: AtenKernel, keys: Any, is_cuda: bool) -> AtenKernel:
+def _cholesky_into(a: Tensor, **options: Any) -> Any:
+    outs = options.pop("L"), options.pop("info")
+    is_fit = fit(outs, a, (a.shape, a.shape[:-2]), (a.dtype, torch.int32))
+    return filled(outs, _cholesky(a, **options)) if is_fit else None
+
+
+def kernel_for(solver: Callable[..., Any], original: AtenKernel, keys: Any, is_cuda: bool) -> AtenKernel:
     def kernel(*args: Any, **kwargs: Any) -> Any:
         result = solver(*args, **kwargs) if solver_calls.is_on() else None
         if result is None and is_cuda and scopes.were_used:
@@ -86,12 +95,12 @@ def above_autograd(original: AtenKernel, backend: Any) -> AtenKernel:
     is_idle = private.idle_test(backend)
 
     def attempt(keys: Any, a: Tensor, b: Tensor, left: bool = True) -> Any:
-        if not (left and is_idle(keys)) or a.ndim != 2 or solver_calls.is_small(a.shape):
+        if not (left and is_idle(keys)) or a.ndim != 2 or solver_calls.is_small(a.shape) or len(a) != a.shape[1]:
             return None
         if torch.is_grad_enabled() and (a.requires_grad or b.requires_grad):
             return None
         solve = partial(solver_calls.attempt_solve, b=b, composite=partial(original, keys, a, b))
-        return _on_a_matrix(solve, a, b[:, None] if b.ndim == 1 else b)
+        return on_a_matrix(solve, a, b[:, None] if b.ndim == 1 else b)
 
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
         result = attempt(keys, *args, **kwargs) if solver_calls.is_on() else None
@@ -112,6 +121,6 @@ def around_cholesky(original: AtenKernel, backend: Any) -> AtenKernel:
 
 
 KERNELS: dict[str, Maker] = {
-    "linalg_cholesky_ex": partial(_kernel, _cholesky),
-    "linalg_cholesky_ex.L": partial(_kernel, _cholesky_into),
+    "linalg_cholesky_ex": partial(kernel_for, _cholesky),
+    "linalg_cholesky_ex.L": partial(kernel_for, _cholesky_into),
 }

@@ -46,12 +46,12 @@ def _fused_convolution(before_relu: AtenKernel, original: AtenKernel, keys: Any,
     return kernel
 
 
-# With `solvers.KERNELS`, these are all that reach cuBLAS's own solvers. `inv`, `solve` and `det` call them.
+# With the routed solvers, these are all that reach cuBLAS's own solvers. `inv`, `solve` and `det` call them.
 _SOLVERS = (
     *("linalg_lu_factor_ex", "linalg_lu_factor_ex.out", "linalg_solve_triangular", private.CHOLESKY_SOLVE),
-    *("linalg_solve_triangular.out", "triangular_solve", "triangular_solve.X", "linalg_lstsq.out"),
+    *("linalg_solve_triangular.out", "triangular_solve", "triangular_solve.X"),
     *("linalg_lu_solve", "linalg_lu_solve.out", "cholesky_inverse", "cholesky_inverse.out"),
-    *("geqrf", "geqrf.a", "linalg_qr", "linalg_qr.out"),
+    *("geqrf", "geqrf.a"),
 )
 
 KERNELS: dict[str, Maker] = {

@@ -10,7 +10,7 @@ from ape.routing import solver_calls
 from ape.routing.solver_calls import SolverCall
 
 
-def _are_plain(a: Any, b: Any) -> bool:
+def are_plain(a: Any, b: Any) -> bool:
     """Whether both are plain arrays of one dtype, on the current device, where CuPy puts its result."""
     is_plain = type(a) is type(b) is cupy.ndarray and a.dtype == b.dtype
     return is_plain and a.data.device_id == b.data.device_id == cupy.cuda.runtime.getDevice()
@@ -18,7 +18,7 @@ def _are_plain(a: Any, b: Any) -> bool:
 
 def _matrix_of(a: Any, b: Any) -> View | None:
     """Return the matrix, or None if the call is ape's own, wrong or unusual."""
-    if not (solver_calls.is_on() and _are_plain(a, b) and a.ndim >= 2 and a.shape[-1] == a.shape[-2] and b.size):
+    if not (solver_calls.is_on() and are_plain(a, b) and a.ndim >= 2 and a.shape[-1] == a.shape[-2] and b.size):
         return None
     return view_of(a, "a") if a.shape[:-1] in (b.shape, b.shape[:-1]) else None
 

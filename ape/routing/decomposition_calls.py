@@ -1,0 +1,132 @@
+"""A framework's SVD, QR, `pinv` or least squares. Each function returns None to leave the call to it."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ape.algos import AUTOMATIC, ROUGH, Algo
+from ape.arrays import Geometry, View
+from ape.costs import decompositions as costs
+from ape.dispatch import gain
+from ape.errors import ApeLinAlgError
+from ape.formats import COMPLEX64, DOUBLES, FLOAT32
+from ape.linalg import scaling
+from ape.linalg.blocked import Blocked
+from ape.linalg.orthogonal import Orthogonal, inverse_from
+from ape.problem import Shape
+from ape.routing import solver_calls, switch, tally, verdict
+from ape.routing.solver_calls import LeftError, SolverCall
+
+_WIDEST_GRADING = 1000  # between the norms of columns. The smallest singular values then keep about four digits.
+
+
+class _Call(SolverCall):
+    """Its `operation` is one of `decompositions.OPERATIONS`."""
+
+    def flops(self, shape: Shape) -> int:
+        return costs.flops(self.operation, *shape)
+
+    def takes(self, dtype: np.dtype) -> bool:
+        return dtype in (FLOAT32, COMPLEX64, *DOUBLES)
+
+    def algos(self, dtype: np.dtype) -> Sequence[Algo]:
+        return [x for x in super().algos(dtype) if x not in ROUGH]  # whose iterations would not converge
+
+    def is_large_enough(self, matrix: Geometry) -> bool:
+        return costs.is_large_enough(self.operation, matrix.dtype, *matrix.shape)
+
+    def estimate(self, matrix: Geometry) -> gain.Gain:
+        return gain.of_decomposition(self.operation, matrix)
+
+
+def is_left_by_its_shape(name: str, shape: Shape) -> bool:
+    """If so, count it. As for the other solvers, this comes before all else."""
+    if len(shape) != 2:
+        reason = verdict.BATCHED if shape[2:] else verdict.ODD_ARGUMENTS
+    elif (min(shape) < costs.LEAST_SIDE and switch.algo in AUTOMATIC) or (
+        name in ("qr", "lstsq") and not costs.is_tall(*shape)
+    ):
+        reason = verdict.NO_GAIN
+    else:
+        return False
+    tally.count(name, reason, 0)
+    return True
+
+
+def _attempt(
+    call: _Call,
+    a: View,
+    decompose: Callable[[Orthogonal, Any], Any],
+    degrees: Sequence[int],
+    by_columns: Sequence[bool],
+) -> Any:
+    """The results grow with these powers of the matrix's scale, and are dense in these orders."""
+
+    def run(blocked: Blocked) -> Any:
+        routines = blocked.routines
+        own = Orthogonal(routines, blocked.algo, None)
+        try:
+            found = scaling.at_any_scale(routines.library, a.array, partial(decompose, own), degrees)
+        except ApeLinAlgError:
+            raise LeftError(verdict.NOT_FINITE) from None
+        return found and tuple(routines.copy(x, None, order) for x, order in zip(found, by_columns, strict=True))
+
+    return solver_calls.attempt(call, a, run)
+
+
+def _ungraded(own: Orthogonal, a: Any) -> Any:
+    """Return `a`, unless too few of its columns or rows are large for all its singular values to be.
+
+    The framework may get the small singular values of such a matrix right to many digits, and ape's would be rounding.
+    """
+    for axis in 0, 1:
+        norms = own.routines.library.linalg.norm(a, None, axis)
+        if (norms * _WIDEST_GRADING >= norms.max()).sum() < min(a.shape):
+            raise LeftError(verdict.GRADED)
+    return a
+
+
+def svd(a: View, is_full: bool, by_columns: tuple[bool, bool]) -> Any:
+    """Return U, S and Vh. `by_columns` gives the orders of the two matrices."""
+    orders = by_columns[0], False, by_columns[1]
+    return _attempt(_Call("svd", "svd"), a, lambda own, x: own.svd(_ungraded(own, x), is_full), (0, 1, 0), orders)
+
+
+def singular_values(a: View) -> Any:
+    def decompose(own: Orthogonal, x: Any) -> Any:
+        return None if (values := own.singular_values(_ungraded(own, x))) is None else (values,)
+
+    return (found := _attempt(_Call("svd", "values"), a, decompose, (1,), (False,))) and found[0]
+
+
+def pinv(a: View, share: float) -> Any:
+    """Return the row-major pseudo-inverse, without the singular values of at most this share of the largest."""
+
+    def decompose(own: Orthogonal, x: Any) -> Any:
+        found, routines = own.svd(_ungraded(own, x), is_full=False), own.routines
+        return found and (inverse_from(routines, found, routines.like(share, x.real), algo=own.algo),)
+
+    return (found := _attempt(_Call("pinv", "svd"), a, decompose, (-1,), (False,))) and found[0]
+
+
+def qr(a: View) -> Any:
+    """Return Q and R, column-major."""
+    return _attempt(_Call("qr", "qr"), a, Orthogonal.qr, (0, 1), (True, True))
+
+
+def r_factor(a: View) -> Any:
+    def decompose(own: Orthogonal, x: Any) -> Any:
+        return (both := own.qr(x)) and both[1:]
+
+    return (found := _attempt(_Call("qr", "r"), a, decompose, (1,), (True,))) and found[0]
+
+
+def least_squares(a: View, b: Any) -> Any:
+    """Return the solution for a matrix `b`, and the squared norm of each column of its residual."""
+
+    def solve(own: Orthogonal, x: Any) -> Any:
+        return (found := own.least_squares(x, b)) and (found[0], (abs(found[1]) ** 2).sum(0))
+
+    return _attempt(_Call("lstsq", "r"), a, solve, (-1, 0), (True, False))
