@@ -31,12 +31,13 @@ _LARGE = {  # the targets at those conditions
     ("qr", 100000, 256): (2.3, 2.3),
 }
 _ROUTED = (
-    *(("svd", "float32", n, n) for n in (8, 64, 300, 700)),
-    *(("svd", dtype, 900, 700) for dtype in ("complex64", "float64", "complex128")),
-    *((call, "float32", 3000, 700) for call in ("svdvals", "pinv")),
-    *(("qr", "float32", m, n) for m, n in ((16, 8), (3000, 100), (20000, 700))),
-    *(("qr", dtype, 20000, 700) for dtype in ("complex64", "float64")),
-    ("lstsq", "float32", 50000, 700),
+    *(("svd", "float32", m, n) for m, n in ((8, 8), (320, 320), (5000, 320))),
+    *(("svd", dtype, 640, 640) for dtype in ("complex64", "float64", "complex128")),
+    *((call, "float32", 3000, 500) for call in ("svdvals", "pinv")),
+    *(("qr", "float32", m, n) for m, n in ((16, 8), (3000, 100), (16384, 430))),
+    ("qr", "complex64", 16384, 430),
+    ("qr", "float64", 14000, 2048),
+    ("lstsq", "float32", 50000, 400),
 )
 _CALLS: dict[str, Callable[[Any, Any], Any]] = {
     "svd": lambda linalg, a: linalg.svd(a, False),
@@ -46,7 +47,7 @@ _CALLS: dict[str, Callable[[Any, Any], Any]] = {
     "lstsq": lambda linalg, a: linalg.lstsq(a, a[:, :1]),
 }
 _TOLERANCE, _LEAST = 1e-5, 0.95
-_BUDGET, _LONG, _TURNS = 0.01, 0.05, 3  # a call that takes the peer _LONG seconds or more gets a single turn
+_BUDGET, _LONG, _TURNS = 0.01, 0.005, 3  # a call that takes the peer _LONG seconds or more gets a single turn
 ROWS: list[Words] = [
     *(("large", call, f"{m}x{n}") for call, m, n in _LARGE),
     *(("routed", call, f"{m}x{n}", dtype) for call, dtype, m, n in _ROUTED),

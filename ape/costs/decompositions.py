@@ -1,30 +1,18 @@
-"""From which sizes the decompositions that are made of products beat the frameworks' own, as measured on an H200."""
-
-from typing import NamedTuple
+"""From which sizes the decompositions that are made of products beat the frameworks' own, on an H200."""
 
 import numpy as np
 
 from ape.costs.cards import Rates
+from ape.formats import DOUBLES
 
+# For each: LAPACK's FLOPs over long * short * short, the frameworks' rate in those, and roughly our speed-up.
+OPERATIONS = {"svd": (14, 1e12, 6), "singular values": (4, 0.3e12, 6), "qr": (4, 15e12, 3)}
 
-class _Costs(NamedTuple):
-    work: int  # the FLOPs of LAPACK's method, over those of long * short * short
-    rate: float  # the frameworks', in those FLOPs a second
-    speedup: float  # ours on a large matrix
-    least_side: int
-    least_aspect: float = 1
-    least_volume: float = 0  # long * short * short
-
-
-# "values" is an SVD without vectors, and "r" a QR for which the framework would form no Q.
-OPERATIONS = {
-    "svd": _Costs(14, 1e12, 6, 256),
-    "values": _Costs(4, 1e12, 3, 256),
-    "qr": _Costs(4, 15e12, 4, 64, 4, 1e9),
-    "r": _Costs(2, 10e12, 3, 64, 4, 1e9),
-}
-LEAST_SIDE = min(x.least_side for x in OPERATIONS.values())
+LEAST_SIDE = 64
 LEAST_FP64 = 0.25  # of an H200's rate, for double precision. The iteration does ten times LAPACK's arithmetic.
+
+# The least size in single and in double precision. These leave room for ill-conditioned matrices, and for CuPy's host.
+_LEAST_SVD_SIDE, _LEAST_QR_SECONDS = (320, 640), (7e-3, 28e-3)
 
 
 def is_tall(m: int, n: int) -> bool:
@@ -32,17 +20,25 @@ def is_tall(m: int, n: int) -> bool:
     return m > 1.5 * n
 
 
+def _householders_panels(m: int, n: int) -> float:
+    """Return a lower bound on cuSOLVER's seconds, which depend on the number of columns more than on the FLOPs."""
+    return 1e-6 * n * min(m / 1000, 16 + m / 6500)
+
+
 def is_large_enough(operation: str, dtype: np.dtype, m: int, n: int) -> bool:
-    costs, (short, long) = OPERATIONS[operation], sorted((m, n))
-    return short >= costs.least_side and long >= costs.least_aspect * short and long * short**2 >= costs.least_volume
+    is_double = dtype in DOUBLES
+    if operation != "qr":
+        return min(m, n) >= _LEAST_SVD_SIDE[is_double]
+    has_blocks = n >= (2048 if is_double else LEAST_SIDE)  # in double, enough for cuBLAS's `herk` to fill the card
+    return is_tall(m, n) and has_blocks and _householders_panels(m, n) >= _LEAST_QR_SECONDS[is_double]
 
 
 def flops(operation: str, m: int, n: int) -> int:
-    return OPERATIONS[operation].work * m * n * min(m, n)
+    return OPERATIONS[operation][0] * m * n * min(m, n)
 
 
 def seconds(rates: Rates, operation: str, m: int, n: int) -> tuple[float, float]:
     """Return roughly our time, and the framework's."""
-    costs = OPERATIONS[operation]
-    theirs = flops(operation, m, n) / (costs.rate * rates.memory)
-    return theirs / costs.speedup, theirs
+    _, rate, speedup = OPERATIONS[operation]
+    theirs = flops(operation, m, n) / (rate * rates.memory)
+    return theirs / speedup, theirs

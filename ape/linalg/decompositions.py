@@ -11,10 +11,9 @@ from ape.api.matmul import matmul
 from ape.dispatch import checks
 from ape.dispatch.uncompiled import uncompiled
 from ape.errors import ApeLinAlgError, ApeTypeError, ApeValueError
-from ape.linalg import scaling, values
+from ape.linalg import by_iteration, scaling, values
 from ape.linalg.checking import checked
 from ape.linalg.method import Method
-from ape.linalg.orthogonal import inverse_from
 
 _MODES = "reduced", "complete", "r", "raw"
 _UNSET: Any = object()
@@ -91,7 +90,7 @@ def polar(a: Any, side: str = "right", *, algo: Algo | str = "auto", engine: str
 
     def both(method: Method, a: Any) -> tuple[Any, Any]:
         u, adjoint = method.polar(a), method.routines.adjoint
-        p = matmul(*((adjoint(u), a) if side == "right" else (a, adjoint(u))), **method.options)
+        p = matmul(*((adjoint(u), a) if side == "right" else (a, adjoint(u))), **method.products.options)
         return u, (p + adjoint(p)) / 2
 
     with checked("polar", algo, engine, is_square=False, a=a) as (method, (a,)):
@@ -126,11 +125,7 @@ def pinv(
             return method.routines.empty(a.swapaxes(-1, -2))
 
         def inverse(method: Method, a: Any, shares: Any) -> tuple[Any]:
-            return (
-                inverse_from(
-                    method.routines, method.svd(a, False), method.routines.like(shares, a.real), **method.options
-                ),
-            )
+            return (by_iteration.inverse(method.products, method.svd(a, is_full=False), shares),)
 
         return _at_any_scale(method, _mirrored(method, a) if hermitian else a, inverse, (-1,), shares)[0]
 

@@ -13,8 +13,9 @@ from ape.cuda.runtime import device
 from ape.dispatch import gain
 from ape.errors import ApeMemoryError, DeviceError, UnavailableError
 from ape.formats import DOUBLES, FLOAT64
+from ape.linalg import by_cholesky, by_iteration
 from ape.linalg.blocked import Blocked
-from ape.linalg.orthogonal import Orthogonal
+from ape.linalg.products import Products
 from ape.linalg.refinement import refined
 from ape.linalg.routines import Routines
 from ape.linalg.widening import Widening, without_tf32
@@ -80,34 +81,31 @@ class Method:
         return (self.routines.solve_positive if is_positive else self.routines.solve)(a, b)
 
     @property
-    def options(self) -> dict[str, Any]:
-        return {"algo": self.algo, "engine": self.engine}
+    def products(self) -> Products:
+        return Products(self.routines, self.algo, self.engine)
 
-    def _orthogonal(self, operation: str) -> Orthogonal | None:
-        """Return the decompositions by products if they pay, or if the call names an engine or a scheme."""
+    def _takes(self, operation: str) -> bool:
+        """Whether to decompose by products: if that pays, or if the call names an engine or a scheme."""
         if len(self.matrix.shape) > 2 or not self.matrix.size or self.algo is Algo.NATIVE:
-            return None
-        is_free = self.algo in AUTOMATIC and not self.engine
-        if is_free and not self._pays(partial(gain.of_decomposition, operation, self.matrix)):
-            return None
-        return Orthogonal(self.routines, self.algo, self.engine)
+            return False
+        return not self.products.is_free or self._pays(partial(gain.of_decomposition, operation, self.matrix))
 
     def qr(self, a: Any, mode: str) -> Any:
         suits = mode != "complete" and decompositions.is_tall(*a.shape[-2:])
-        if suits and (own := self._orthogonal("r" if mode == "r" else "qr")) and (found := own.qr(a)):
+        if suits and self._takes("qr") and (found := by_cholesky.qr(self.products, a)):
             return found[1] if mode == "r" else found
-        return self.routines.qr(a, mode)
+        return self.routines.qr(a, mode) if mode == "r" else by_cholesky.householder(self.products, a, mode)
 
     def singular_values(self, a: Any) -> Any:
-        found = (own := self._orthogonal("values")) and own.singular_values(a)
+        found = by_iteration.singular_values(self.products, a) if self._takes("singular values") else None
         return self.routines.singular_values(a) if found is None else found
 
     def svd(self, a: Any, is_full: bool) -> Any:
-        return ((own := self._orthogonal("svd")) and own.svd(a, is_full)) or self.routines.svd(a, is_full)
+        return (self._takes("svd") and by_iteration.svd(self.products, a, is_full)) or self.routines.svd(a, is_full)
 
     def polar(self, a: Any) -> Any:
         """Return the factor with orthonormal columns or rows."""
-        if (own := self._orthogonal("svd")) and (found := own.polar(a)) is not None:
+        if self._takes("svd") and (found := by_iteration.polar(self.products, a)) is not None:
             return found
         u, _, vh = self.routines.svd(a, is_full=False)
-        return matmul(u, vh, **self.options)
+        return matmul(u, vh, **self.products.options)

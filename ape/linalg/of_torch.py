@@ -7,12 +7,7 @@ import torch
 
 from ape.linalg.routines import Routines, indefinite, singular
 
-_LARGEST_FOR_JACOBI = 512  # the side up to which PyTorch's `eigh` may use that method. Its SVD always does.
-
-
-def _for_jacobi(a: torch.Tensor) -> torch.Tensor:
-    """In single precision, cuSOLVER's Jacobi methods leave errors of 1e-4 and more."""
-    return a.to(torch.promote_types(a.dtype, torch.float64)) if a.is_cuda else a
+_LARGEST_FOR_JACOBI = 512  # the side up to which PyTorch's `eigh` may use that method, which is too rough in single
 
 
 class Torch(Routines):
@@ -42,19 +37,15 @@ class Torch(Routines):
         q, r = torch.linalg.qr(a, mode)
         return r if mode == "r" else (q, r)
 
-    def svd(self, a: Any, is_full: bool) -> Any:
-        u, s, vh = torch.linalg.svd(_for_jacobi(a), is_full)
-        return u.to(a.dtype), s.to(a.real.dtype), vh.to(a.dtype).resolve_conj()
-
     def singular_values(self, a: Any) -> Any:
-        return torch.linalg.svdvals(_for_jacobi(a)).to(a.real.dtype)
+        return torch.linalg.svdvals(self.widened(a)).to(a.real.dtype)
 
     def eigh(self, a: Any) -> Any:
-        values, vectors = torch.linalg.eigh(_for_jacobi(a) if len(a) <= _LARGEST_FOR_JACOBI else a)
+        values, vectors = torch.linalg.eigh(self.widened(a) if len(a) <= _LARGEST_FOR_JACOBI else a)
         return values.to(a.real.dtype), vectors.to(a.dtype)
 
     def eigvalsh(self, a: Any) -> Any:
-        return torch.linalg.eigvalsh(_for_jacobi(a) if len(a) <= _LARGEST_FOR_JACOBI else a).to(a.real.dtype)
+        return torch.linalg.eigvalsh(self.widened(a) if len(a) <= _LARGEST_FOR_JACOBI else a).to(a.real.dtype)
 
     def cholesky(self, a: Any) -> Any:
         factor, info = torch.linalg.cholesky_ex(a)

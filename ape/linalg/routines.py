@@ -39,10 +39,12 @@ class Routines(ABC):
         return self.library.linalg.qr(a, mode)
 
     def svd(self, a: Any, is_full: bool) -> Any:
-        return self.library.linalg.svd(a, is_full)
+        """It runs in double precision, as NumPy's does. In single, cuSOLVER's Jacobi method leaves errors of 1e-4."""
+        u, s, vh = self.library.linalg.svd(self.widened(a), is_full)
+        return self.copy(u, a.dtype), self.copy(s, a.real.dtype), self.copy(vh, a.dtype)
 
     def singular_values(self, a: Any) -> Any:
-        return self.library.linalg.svd(a, compute_uv=False)
+        return self.copy(self.library.linalg.svd(self.widened(a), compute_uv=False), a.real.dtype)
 
     def eigh(self, a: Any) -> Any:
         return self.library.linalg.eigh(a)
@@ -73,6 +75,11 @@ class Routines(ABC):
         factor = self.cholesky(a)
         y = self.solve_triangular(factor, b, lower=True, unit=False)
         return self.solve_triangular(factor.swapaxes(-1, -2).conj(), y, lower=False, unit=False)
+
+    def widened(self, x: Any) -> Any:
+        """Return `x` in double precision."""
+        double = self.library.promote_types(x.dtype, self.library.float64)
+        return x if x.dtype == double else self.copy(x, double)
 
     def copy(self, x: Any, dtype: Any = None, by_columns: bool = False) -> Any:
         result = self.empty(x, dtype, by_columns)

@@ -38,10 +38,10 @@ class Widening(Routines):
         return self._factors(partial(self.own.qr, mode=mode), a, bool(FORCED_TF32) or a.ndim > 2)
 
     def svd(self, a: Any, is_full: bool) -> Any:
-        return self._factors(partial(self.own.svd, is_full=is_full), a, bool(FORCED_TF32))
+        return self.own.svd(a, is_full)
 
     def singular_values(self, a: Any) -> Any:
-        return self._factors(self.own.singular_values, a, bool(FORCED_TF32))
+        return self.own.singular_values(a)
 
     def eigh(self, a: Any) -> Any:
         return self._factors(self.own.eigh, a, bool(FORCED_TF32))
@@ -53,7 +53,7 @@ class Widening(Routines):
         """Call a routine that returns one array or several, of which some may be real."""
         if not is_exposed:
             return routine(a)
-        found = routine(wide := self._widened(a))
+        found = routine(wide := self.widened(a))
 
         def narrowed(x: Any) -> Any:
             return self._cast(x, a.dtype if x.dtype == wide.dtype else a.real.dtype)
@@ -64,7 +64,7 @@ class Widening(Routines):
         return self._in_float64(self.own.cholesky, a) if FORCED_TF32 else self.own.cholesky(a)
 
     def lu(self, a: Any) -> tuple[Any, list[int]]:
-        factors, pivots = self.own.lu(self._widened(a) if FORCED_TF32 else a)
+        factors, pivots = self.own.lu(self.widened(a) if FORCED_TF32 else a)
         return self._cast(factors, a.dtype), pivots
 
     def solve_triangular(self, a: Any, b: Any, lower: bool, unit: bool) -> Any:
@@ -78,10 +78,7 @@ class Widening(Routines):
         return self._in_float64(solve, a, b) if is_exposed else solve(a, b)
 
     def _in_float64(self, routine: Callable[..., Any], *arrays: Any) -> Any:
-        return self._cast(routine(*map(self._widened, arrays)), arrays[0].dtype)
-
-    def _widened(self, x: Any) -> Any:
-        return self._cast(x, self.library.promote_types(x.dtype, self.library.float64))
+        return self._cast(routine(*map(self.widened, arrays)), arrays[0].dtype)
 
     def _cast(self, x: Any, dtype: Any) -> Any:
         return x if x.dtype == dtype else self.copy(x, dtype)

@@ -12,9 +12,9 @@ from ape.costs import decompositions as costs
 from ape.dispatch import gain
 from ape.errors import ApeLinAlgError
 from ape.formats import COMPLEX64, DOUBLES, FLOAT32
-from ape.linalg import scaling
+from ape.linalg import by_cholesky, by_iteration, scaling
 from ape.linalg.blocked import Blocked
-from ape.linalg.orthogonal import Orthogonal, inverse_from
+from ape.linalg.products import Products
 from ape.problem import Shape
 from ape.routing import solver_calls, switch, tally, verdict
 from ape.routing.solver_calls import LeftError, SolverCall
@@ -58,7 +58,7 @@ def is_left_by_its_shape(name: str, shape: Shape) -> bool:
 def _attempt(
     call: _Call,
     a: View,
-    decompose: Callable[[Orthogonal, Any], Any],
+    decompose: Callable[[Products, Any], Any],
     degrees: Sequence[int],
     by_columns: Sequence[bool],
 ) -> Any:
@@ -66,9 +66,9 @@ def _attempt(
 
     def run(blocked: Blocked) -> Any:
         routines = blocked.routines
-        own = Orthogonal(routines, blocked.algo, None)
+        by = Products(routines, blocked.algo)
         try:
-            found = scaling.at_any_scale(routines.library, a.array, partial(decompose, own), degrees)
+            found = scaling.at_any_scale(routines.library, a.array, partial(decompose, by), degrees)
         except ApeLinAlgError:
             raise LeftError(verdict.NOT_FINITE) from None
         return found and tuple(routines.copy(x, None, order) for x, order in zip(found, by_columns, strict=True))
@@ -76,13 +76,13 @@ def _attempt(
     return solver_calls.attempt(call, a, run)
 
 
-def _ungraded(own: Orthogonal, a: Any) -> Any:
+def _ungraded(by: Products, a: Any) -> Any:
     """Return `a`, unless too few of its columns or rows are large for all its singular values to be.
 
     The framework may get the small singular values of such a matrix right to many digits, and ape's would be rounding.
     """
     for axis in 0, 1:
-        norms = own.routines.library.linalg.norm(a, None, axis)
+        norms = by.routines.library.linalg.norm(a, None, axis)
         if (norms * _WIDEST_GRADING >= norms.max()).sum() < min(a.shape):
             raise LeftError(verdict.GRADED)
     return a
@@ -91,42 +91,44 @@ def _ungraded(own: Orthogonal, a: Any) -> Any:
 def svd(a: View, is_full: bool, by_columns: tuple[bool, bool]) -> Any:
     """Return U, S and Vh. `by_columns` gives the orders of the two matrices."""
     orders = by_columns[0], False, by_columns[1]
-    return _attempt(_Call("svd", "svd"), a, lambda own, x: own.svd(_ungraded(own, x), is_full), (0, 1, 0), orders)
+    return _attempt(
+        _Call("svd", "svd"), a, lambda by, x: by_iteration.svd(by, _ungraded(by, x), is_full), (0, 1, 0), orders
+    )
 
 
 def singular_values(a: View) -> Any:
-    def decompose(own: Orthogonal, x: Any) -> Any:
-        return None if (values := own.singular_values(_ungraded(own, x))) is None else (values,)
+    def decompose(by: Products, x: Any) -> Any:
+        return None if (values := by_iteration.singular_values(by, _ungraded(by, x))) is None else (values,)
 
-    return (found := _attempt(_Call("svd", "values"), a, decompose, (1,), (False,))) and found[0]
+    return (found := _attempt(_Call("svd", "singular values"), a, decompose, (1,), (False,))) and found[0]
 
 
 def pinv(a: View, share: float) -> Any:
     """Return the row-major pseudo-inverse, without the singular values of at most this share of the largest."""
 
-    def decompose(own: Orthogonal, x: Any) -> Any:
-        found, routines = own.svd(_ungraded(own, x), is_full=False), own.routines
-        return found and (inverse_from(routines, found, routines.like(share, x.real), algo=own.algo),)
+    def decompose(by: Products, x: Any) -> Any:
+        found = by_iteration.svd(by, _ungraded(by, x), is_full=False)
+        return found and (by_iteration.inverse(by, found, share),)
 
     return (found := _attempt(_Call("pinv", "svd"), a, decompose, (-1,), (False,))) and found[0]
 
 
 def qr(a: View) -> Any:
     """Return Q and R, column-major."""
-    return _attempt(_Call("qr", "qr"), a, Orthogonal.qr, (0, 1), (True, True))
+    return _attempt(_Call("qr", "qr"), a, by_cholesky.qr, (0, 1), (True, True))
 
 
 def r_factor(a: View) -> Any:
-    def decompose(own: Orthogonal, x: Any) -> Any:
-        return (both := own.qr(x)) and both[1:]
+    def decompose(by: Products, x: Any) -> Any:
+        return (both := by_cholesky.qr(by, x)) and both[1:]
 
-    return (found := _attempt(_Call("qr", "r"), a, decompose, (1,), (True,))) and found[0]
+    return (found := _attempt(_Call("qr", "qr"), a, decompose, (1,), (True,))) and found[0]
 
 
 def least_squares(a: View, b: Any) -> Any:
     """Return the solution for a matrix `b`, and the squared norm of each column of its residual."""
 
-    def solve(own: Orthogonal, x: Any) -> Any:
-        return (found := own.least_squares(x, b)) and (found[0], (abs(found[1]) ** 2).sum(0))
+    def solve(by: Products, x: Any) -> Any:
+        return (found := by_cholesky.least_squares(by, x, b)) and (found[0], (abs(found[1]) ** 2).sum(0))
 
-    return _attempt(_Call("lstsq", "r"), a, solve, (-1, 0), (True, False))
+    return _attempt(_Call("lstsq", "qr"), a, solve, (-1, 0), (True, False))

@@ -49,5 +49,7 @@ def headlines(run: Run) -> Table:
     yield _line("`syrk`, n = 8192, against SSYRK", "complex-and-symmetric-products", [ratio(syrk)], [syrk])
     yield _line("A float64; a complex128 product, n = 8192", "fp64", [*map(ratio, doubles)], doubles)
     yield _line("Cholesky; triangular; general systems, float32, n = 32768", "solvers", [*map(ratio, solvers)])
+    factors = [one(run["decompositions"], call=x, n=4096, condition=1) for x in ("svd", "qr")]
+    yield _line("The SVD of 4096 x 4096; the QR of 32768 x 4096", "svd-and-qr", [*map(ratio, factors)], factors)
     int16 = one(run["integers"], title="int16 to int64, against a cast and DGEMM")
     yield _line("An exact int16 product, n = 8192, against a cast and DGEMM", "integers", [ratio(int16)])

@@ -184,6 +184,23 @@ def refinement(run: Run) -> Table:
         yield title, *cells, error(rows[-1], field=f"{prefix}error")
 
 
+def decompositions(run: Run) -> Table:
+    yield "Call", "Matrix", "Speed-up", "Under `enable`", "`gesvdp`", "Error", "PyTorch's error", "That of `gesvdp`"
+    for row in where(run["decompositions"], group="large"):
+        title = f"`{row['call']}`, {row['m']} x {row['n']}", "Gaussian" if row["condition"] == 1 else "Ill-conditioned"
+        is_svd = row["call"] == "svd"
+        rival, wrong = (ratio(row, "gesvdp_seconds"), error(row, field="gesvdp_error")) if is_svd else ("", "")
+        yield *title, ratio(row), ratio(row, "routed_seconds"), rival, *errors(row), wrong
+
+
+def routed_decompositions(run: Run) -> Table:
+    yield "Call", "Taken", "PyTorch", "CuPy"
+    for row in where(run["decompositions"], group="routed", framework="torch"):
+        other = one(run["decompositions"], framework="cupy", **{x: row[x] for x in ("call", "dtype", "m", "n")})
+        title = f"`{row['call']}`, {row['dtype']}, {row['m']} x {row['n']}"
+        yield title, "Yes" if row["taken"] else "No", ratio(row), ratio(other)
+
+
 def science(run: Run) -> Table:
     yield "Program", "Speed-up", "Error", "The peer's error"
     yield from ((row["title"], ratio(row), *errors(row)) for row in run["science"])
@@ -194,4 +211,5 @@ TABLES: dict[str, Callable[[Run], Table]] = {
     "routed_solvers": lambda run: _solvers(run, "routed_seconds"),
     **{x.__name__: x for x in (setting, programs, peak_memory, model_errors, handed_back, verdicts, attention)},
     **{x.__name__: x for x in (attention_cases, convolutions, slowest_convolutions, refinement, science)},
+    **{x.__name__: x for x in (decompositions, routed_decompositions)},
 }

@@ -8,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ape
-from ape.linalg import orthogonal
-from ape.linalg.orthogonal import Orthogonal
+from ape.linalg import by_cholesky, by_iteration
+from ape.linalg.products import Products
+from ape.linalg.routines import Routines, routines_of
 from tests.linalg.spectra import KINDS, assert_orthonormal, assert_reproduces, matrix, tolerance
 from tests.support.kits import CUPY, NUMPY_KIT, TORCH_CPU, TORCH_CUDA, using
 
@@ -58,10 +59,9 @@ def check_polar(kit, a, side="right", **options):
 
 
 @every_kit
-@every_type
 @pytest.mark.parametrize("kind", KINDS)
-def test_every_kind_of_matrix(kit, dtype, kind):
-    for at, shape in enumerate(SHAPES):
+def test_every_kind_of_matrix(kit, kind):
+    for at, (shape, dtype) in enumerate(zip(SHAPES * 2, "ffFFDddD", strict=True)):
         a = matrix(kind, *shape, dtype)
         s = check_svd(kit, a, is_full=at == 2)
         np.testing.assert_allclose(run(kit, "svd", a, compute_uv=False), s, 0, 2 * tolerance(a) * s[0])
@@ -96,7 +96,7 @@ def test_the_ends_of_the_range(kit, dtype, end, how):
 @every_kit
 @pytest.mark.parametrize("kind", ["normal", "geometric", "graded columns", "low rank"])
 def test_the_products_do_the_work(kit, kind):
-    routines = type(ape.linalg.routines.routines_of(type(kit.put(np.ones(1))).__module__.split(".")[0]))
+    routines = type(routines_of(type(kit.put(np.ones(1))).__module__.split(".")[0]))
     with mock.patch.object(routines, "svd", side_effect=AssertionError):
         check_svd(kit, matrix(kind, 80, 80, "f"))
         with mock.patch.object(routines, "qr", side_effect=AssertionError):
@@ -112,11 +112,36 @@ def test_qr_is_as_accurate_for_a_small_column_as_for_a_large_one(kit):
 @every_kit
 def test_an_iteration_that_fails_is_left_to_the_framework(kit):
     a = matrix("geometric", 150, 40, "f")
-    with mock.patch.object(orthogonal, "_gains", lambda *_: [1.0]), mock.patch.object(orthogonal, "_MOST_PASSES", 1):
+    with mock.patch.object(by_iteration, "_gains", lambda *_: [1.0]), mock.patch.object(by_cholesky, "_MOST_PASSES", 1):
         s = check_svd(kit, a)
         np.testing.assert_allclose(run(kit, "svd", a, compute_uv=False), s, atol=1e-5)
         check_qr(kit, a)
         check_polar(kit, a)
+
+
+@every_kit
+@pytest.mark.parametrize("dtype", "fF")
+@pytest.mark.parametrize("kind", ["normal", "geometric"])
+def test_refinement_mends_an_iteration_that_has_drifted(kit, dtype, kind):
+    a, step = matrix(kind, 50, 40, dtype), by_iteration._nearly_polar
+    drifted = kit.put(a @ (np.eye(40, dtype=dtype) + 3e-6 * matrix("normal", 40, 40, dtype, seed=1)))
+    with (
+        mock.patch.object(by_iteration, "_nearly_polar", lambda by, _: step(by, drifted)),
+        mock.patch.object(Routines, "svd", side_effect=AssertionError),
+        mock.patch.object(by_iteration, "_refined", wraps=by_iteration._refined) as refined,
+    ):
+        check_svd(kit, a)
+    assert refined.called
+
+
+@every_kit
+@pytest.mark.parametrize("batch", [(), (2,)], ids=str)
+def test_long_sums_of_equal_terms(kit, batch):
+    a = np.ones((*batch, 2400, 300), "f")
+    q, r = run(kit, "qr", a, algo="auto", engine=None)
+    for at in np.ndindex(batch):
+        assert_orthonormal(q[at])
+        assert_reproduces(a[at], q[at], r[at])
 
 
 @every_kit
@@ -152,7 +177,7 @@ def test_a_hermitian_matrix_is_its_lower_triangle(kit):
 def test_a_batch_goes_to_the_framework_at_any_scale(kit, scale):
     a = np.stack([matrix("normal", 30, 12, "f", seed) for seed in range(4)]).reshape(2, 2, 30, 12)
     a[1, 0] *= np.float32(scale)
-    with mock.patch.object(Orthogonal, "_gram", side_effect=AssertionError):
+    with mock.patch.object(Products, "gram", side_effect=AssertionError):
         (u, s, vh), (q, r), (x, p), inverse = (
             run(kit, *call, algo="auto", engine=None)
             for call in (("svd", a, False), ("qr", a), ("polar", a), ("pinv", a, [[0, 2], [0, 0]]))

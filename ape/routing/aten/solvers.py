@@ -76,6 +76,8 @@ def filled(outs: Sequence[Tensor], results: Sequence[Tensor] | None) -> tuple[Te
 
 
 def _cholesky_into(a: Tensor, **options: Any) -> Any:
+    if solver_calls.is_left_by_its_shape(SolverCall("cholesky", "cholesky"), a.shape):
+        return None
     outs = options.pop("L"), options.pop("info")
     is_fit = fit(outs, a, (a.shape, a.shape[:-2]), (a.dtype, torch.int32))
     return filled(outs, _cholesky(a, **options)) if is_fit else None

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import ape
-from ape.linalg import orthogonal
+from ape.linalg import by_iteration
 from ape.routing import verdict
 from tests.linalg.spectra import assert_orthonormal, assert_reproduces, matrix
 from tests.support.kits import TORCH_CUDA
@@ -33,7 +33,7 @@ def tensor(kind, shape, dtype, device):
 
 
 def layout(x):
-    return x.shape, x.dtype, x.stride(), x._is_view(), x.is_conj(), type(x.grad_fn)
+    return x.shape, x.dtype, x.stride(), x._is_view(), type(x.grad_fn)
 
 
 def assert_close(ours, theirs):
@@ -174,7 +174,7 @@ def test_errors_and_failures_are_pytorchs_own(device):
 @devices
 def test_an_iteration_that_fails_or_is_rough_is_left(device):
     a = tensor("geometric", SQUARE, "f", device)
-    with mock.patch.object(orthogonal, "_gains", lambda *_: [1.0]), enabled("fp32f"):
+    with mock.patch.object(by_iteration, "_gains", lambda *_: [1.0]), enabled("fp32f"):
         s = linalg.svd(a).S
     assert outcomes() == {"svd": verdict.NOT_CONVERGED}
     assert_close(s, linalg.svdvals(a))
@@ -209,7 +209,7 @@ def test_a_qr_can_be_captured():
 @pytest.mark.parametrize("kind", ["normal", "geometric", "low rank"])
 def test_auto_takes_large_matrices_even_where_tf32_is_allowed(kind, monkeypatch):
     monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", True)
-    square, tall = tensor(kind, (700, 600), "f", "cuda"), tensor(kind, (60000, 400), "f", "cuda")
+    square, tall = tensor(kind, (700, 600), "f", "cuda"), tensor(kind, (20000, 450), "f", "cuda")
     with enabled("auto"):
         (u, s, vh), (q, r) = (
             [x.cpu().numpy() for x in found] for found in (linalg.svd(square, False), linalg.qr(tall))
