@@ -47,7 +47,7 @@ _CALLS: dict[str, Callable[[Any, Any], Any]] = {
     "lstsq": lambda linalg, a: linalg.lstsq(a, a[:, :1]),
 }
 _TOLERANCE, _LEAST = 1e-5, 0.95
-_BUDGET, _LONG, _TURNS = 0.01, 0.005, 3  # a call that takes the peer _LONG seconds or more gets a single turn
+_BUDGET, _LONG, _TURNS = 0.01, 0.03, 3  # a call that takes the peer _LONG seconds or more gets a single turn
 ROWS: list[Words] = [
     *(("large", call, f"{m}x{n}") for call, m, n in _LARGE),
     *(("routed", call, f"{m}x{n}", dtype) for call, dtype, m, n in _ROUTED),

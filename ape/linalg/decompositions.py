@@ -16,7 +16,6 @@ from ape.linalg.checking import checked
 from ape.linalg.method import Method
 
 _MODES = "reduced", "complete", "r", "raw"
-_UNSET: Any = object()
 
 
 class SVDResult(NamedTuple):
@@ -104,7 +103,7 @@ def pinv(
     rcond: Any = None,
     hermitian: bool = False,
     *,
-    rtol: Any = _UNSET,
+    rtol: Any = ...,
     algo: Algo | str = "auto",
     engine: str | None = None,
 ) -> Any:
@@ -114,12 +113,12 @@ def pinv(
     matrix of a batch. The default is 1e-15, and `rtol=None` means max(m, n) times the dtype's eps. The other arguments
     and the errors are those of `svd`.
     """
-    if rcond is not None and rtol is not _UNSET:
+    if rcond is not None and rtol is not ...:
         raise ApeValueError("Pass `rcond` or `rtol`, and not both.")
     hermitian = checks.flag(hermitian, "hermitian")
     with checked("pinv", algo, engine, is_square=hermitian, a=a) as (method, (a,)):
         eps = method.routines.library.finfo(a.dtype).eps
-        given = rtol if rtol is not _UNSET else 1e-15 if rcond is None else rcond
+        given = rtol if rtol is not ... else 1e-15 if rcond is None else rcond
         shares = _tolerances(max(a.shape[-2:]) * eps if given is None else given, a.shape[:-2])
         if 0 in a.shape:
             return method.routines.empty(a.swapaxes(-1, -2))
