@@ -33,7 +33,7 @@ _LARGE = {  # the targets at those conditions
 _ROUTED = (
     *(("svd", "float32", m, n) for m, n in ((8, 8), (320, 320), (5000, 320))),
     *(("svd", dtype, 640, 640) for dtype in ("complex64", "float64", "complex128")),
-    *((call, "float32", 3000, 500) for call in ("svdvals", "pinv")),
+    *((call, "float32", 3000, 500) for call in ("full_svd", "svdvals", "pinv")),
     *(("qr", "float32", m, n) for m, n in ((16, 8), (3000, 100), (16384, 430))),
     ("qr", "complex64", 16384, 430),
     ("qr", "float64", 14000, 2048),
@@ -41,6 +41,7 @@ _ROUTED = (
 )
 _CALLS: dict[str, Callable[[Any, Any], Any]] = {
     "svd": lambda linalg, a: linalg.svd(a, False),
+    "full_svd": lambda linalg, a: linalg.svd(a),
     "svdvals": lambda linalg, a: linalg.svdvals(a) if isinstance(a, Tensor) else linalg.svd(a, compute_uv=False),
     "pinv": lambda linalg, a: linalg.pinv(a),
     "qr": lambda linalg, a: linalg.qr(a),
@@ -91,17 +92,17 @@ def _large(at: Setting, call: str, m: int, n: int) -> Iterator[Line]:
         errors = _error(a, factors), _error(a, peers)
         with enabled(algo):
             routed, factors = _timed(at, theirs)
-        is_right, rival, beside = max(errors[0], _error(a, factors)) <= _TOLERANCE, math.inf, ""
+        is_right, routed_error, rival, beside = errors[0] <= _TOLERANCE, _error(a, factors), math.inf, ""
         labels = {"group": "large", "call": call, "m": m, "n": n, "condition": condition, "routed_seconds": routed}
         if call == "svd" and at.place.is_gpu:
             rival, factors = _timed(at, partial(vendors.polar_svd, at.place.xp.asarray(a)))
             labels |= {"gesvdp_seconds": rival, "gesvdp_error": (error := _error(a, factors))}
             beside = f"gesvdp {plain / rival:.2f}x with {error:.0e}, "
         yield Line(
-            is_right and plain / direct >= target and direct < rival,
+            is_right and routed_error <= _TOLERANCE and plain / direct >= target and direct < rival,
             f"{call:<3} {m:6} x {n:4} condition {condition:.0e} {plain / direct:5.2f}x {plain / routed:5.2f}x of "
             f"{1e3 * plain:7.1f} ms, {beside}target {target}  {errors[0]:.1e}; {errors[1]:.1e}",
-            compared((direct, plain), errors, is_right, **labels),
+            compared((direct, plain), errors, is_right, **labels, routed_error=routed_error),
         )
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from ape import blas
 from ape.dispatch.checks.level3 import ADJOINT
 from ape.errors import ApeLinAlgError
+from ape.linalg import values
 from ape.linalg.products import TOLERANCE, Products
 
 _MOST_PASSES, _MOST_SHIFTS = 6, 4
@@ -13,7 +14,6 @@ _LARGEST_GROWTH = (
     16  # of a column's norm in a pass. Beyond it a pivot was tiny by chance, and would spoil the residual.
 )
 _NEAR = 0.7  # a Gram matrix this near to the identity needs just one more pass
-_SHORT = 64  # Householder's sums of this many terms stay within the tolerance
 
 
 def qr(by: Products, a: Any) -> tuple[Any, Any] | None:
@@ -60,21 +60,20 @@ def _shifted_cholesky(by: Products, gram: Any) -> Any:
 
 
 def householder(by: Products, a: Any, mode: str = "reduced") -> Any:
-    """Return the framework's Q and R. Long sums of equal terms can spoil them, and then it takes double precision."""
-    routines, may_be_spoilt = by.routines, a.real.itemsize == 4 and a.shape[-2] > _SHORT and 0 not in a.shape
-    if not may_be_spoilt:
+    """Return the framework's Q and R, or in mode "r" only R.
+
+    Equal rows can spoil those: their long sums round badly, and what is left of the last columns underflows to NaNs.
+    """
+    routines, library, k = by.routines, by.routines.library, min(a.shape[-2:])
+    if 0 in a.shape:
         return routines.qr(a, mode)
-    if a.ndim == 2:
+    if a.ndim == 2 and a.real.itemsize == 4 and mode != "r":
         q, r = routines.qr(a, mode)
-        if by.is_orthonormal(q) and by.reproduces(a, q, r):
+        if by.is_orthonormal(q[:, :k]) and by.reproduces(a, q[:, :k], r[:k]):
             return q, r
-    return tuple(routines.copy(x, a.dtype) for x in routines.qr(routines.widened(a), mode))
-
-
-def least_squares(by: Products, a: Any, b: Any) -> tuple[Any, Any] | None:
-    """Return the x that makes b - a @ x least, for an `a` of full rank, and that difference."""
-    if not (found := qr(by, a)):
-        return None
-    q, r = found
-    along = by.adjoint_times(q, b)
-    return blas.trsm(1, r, along, **by.options), by.times(q, along, b, -1)
+    found = routines.qr(wide := routines.widened(a), mode)
+    if not values.is_finite(library, found if mode == "r" else found[0]):
+        wide, diagonal = routines.copy(wide), routines.indices(range(k), a)
+        wide[..., diagonal, diagonal] += by.eps(wide) * library.amax(abs(wide), -2)[..., :k]
+        found = routines.qr(wide, mode)
+    return routines.cast(found, a.dtype) if mode == "r" else tuple(routines.cast(x, a.dtype) for x in found)

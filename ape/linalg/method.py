@@ -94,7 +94,7 @@ class Method:
         suits = mode != "complete" and decompositions.is_tall(*a.shape[-2:])
         if suits and self._takes("qr") and (found := by_cholesky.qr(self.products, a)):
             return found[1] if mode == "r" else found
-        return self.routines.qr(a, mode) if mode == "r" else by_cholesky.householder(self.products, a, mode)
+        return by_cholesky.householder(self.products, a, mode)
 
     def singular_values(self, a: Any) -> Any:
         found = by_iteration.singular_values(self.products, a) if self._takes("singular values") else None

@@ -78,8 +78,10 @@ class Routines(ABC):
 
     def widened(self, x: Any) -> Any:
         """Return `x` in double precision."""
-        double = self.library.promote_types(x.dtype, self.library.float64)
-        return x if x.dtype == double else self.copy(x, double)
+        return self.cast(x, self.library.promote_types(x.dtype, self.library.float64))
+
+    def cast(self, x: Any, dtype: Any) -> Any:
+        return x if x.dtype == dtype else self.copy(x, dtype)
 
     def copy(self, x: Any, dtype: Any = None, by_columns: bool = False) -> Any:
         result = self.empty(x, dtype, by_columns)

@@ -56,7 +56,7 @@ class Widening(Routines):
         found = routine(wide := self.widened(a))
 
         def narrowed(x: Any) -> Any:
-            return self._cast(x, a.dtype if x.dtype == wide.dtype else a.real.dtype)
+            return self.cast(x, a.dtype if x.dtype == wide.dtype else a.real.dtype)
 
         return tuple(map(narrowed, found)) if isinstance(found, tuple) else narrowed(found)
 
@@ -65,7 +65,7 @@ class Widening(Routines):
 
     def lu(self, a: Any) -> tuple[Any, list[int]]:
         factors, pivots = self.own.lu(self.widened(a) if FORCED_TF32 else a)
-        return self._cast(factors, a.dtype), pivots
+        return self.cast(factors, a.dtype), pivots
 
     def solve_triangular(self, a: Any, b: Any, lower: bool, unit: bool) -> Any:
         return self._solution(partial(self.own.solve_triangular, lower=lower, unit=unit), a, b)
@@ -78,10 +78,7 @@ class Widening(Routines):
         return self._in_float64(solve, a, b) if is_exposed else solve(a, b)
 
     def _in_float64(self, routine: Callable[..., Any], *arrays: Any) -> Any:
-        return self._cast(routine(*map(self.widened, arrays)), arrays[0].dtype)
-
-    def _cast(self, x: Any, dtype: Any) -> Any:
-        return x if x.dtype == dtype else self.copy(x, dtype)
+        return self.cast(routine(*map(self.widened, arrays)), arrays[0].dtype)
 
 
 def without_tf32(routines: Routines, device: int) -> Routines:

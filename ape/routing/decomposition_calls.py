@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ape import blas
 from ape.algos import AUTOMATIC, ROUGH, Algo
 from ape.arrays import Geometry, View
 from ape.costs import decompositions as costs
@@ -113,14 +114,21 @@ def pinv(a: View, share: float) -> Any:
     return (found := _attempt(_Call("pinv", "svd"), a, decompose, (-1,), (False,))) and found[0]
 
 
+def _factors(by: Products, a: Any) -> Any:
+    """A column of zeros stops Cholesky QR at once, which says nothing about the program's next matrix."""
+    if not (found := by_cholesky.qr(by, a)) and not by.routines.library.linalg.norm(a, None, 0).all():
+        raise LeftError(verdict.GRADED)
+    return found
+
+
 def qr(a: View) -> Any:
     """Return Q and R, column-major."""
-    return _attempt(_Call("qr", "qr"), a, by_cholesky.qr, (0, 1), (True, True))
+    return _attempt(_Call("qr", "qr"), a, _factors, (0, 1), (True, True))
 
 
 def r_factor(a: View) -> Any:
     def decompose(by: Products, x: Any) -> Any:
-        return (both := by_cholesky.qr(by, x)) and both[1:]
+        return (both := _factors(by, x)) and both[1:]
 
     return (found := _attempt(_Call("qr", "qr"), a, decompose, (1,), (True,))) and found[0]
 
@@ -129,6 +137,10 @@ def least_squares(a: View, b: Any) -> Any:
     """Return the solution for a matrix `b`, and the squared norm of each column of its residual."""
 
     def solve(by: Products, x: Any) -> Any:
-        return (found := by_cholesky.least_squares(by, x, b)) and (found[0], (abs(found[1]) ** 2).sum(0))
+        if not (found := _factors(by, x)):
+            return None
+        q, r = found
+        along = by.adjoint_times(q, b)
+        return blas.trsm(1, r, along, **by.options), (abs(by.times(q, along, b, -1)) ** 2).sum(0)
 
     return _attempt(_Call("lstsq", "qr"), a, solve, (-1, 0), (True, False))

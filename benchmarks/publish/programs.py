@@ -197,7 +197,8 @@ def routed_decompositions(run: Run) -> Table:
     yield "Call", "Taken", "PyTorch", "CuPy"
     for row in where(run["decompositions"], group="routed", framework="torch"):
         other = one(run["decompositions"], framework="cupy", **{x: row[x] for x in ("call", "dtype", "m", "n")})
-        title = f"`{row['call']}`, {row['dtype']}, {row['m']} x {row['n']}"
+        call = "`svd` with square factors" if row["call"] == "full_svd" else f"`{row['call']}`"
+        title = f"{call}, {row['dtype']}, {row['m']} x {row['n']}"
         yield title, "Yes" if row["taken"] else "No", ratio(row), ratio(other)
 
 

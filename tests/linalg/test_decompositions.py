@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 
 import ape
 from ape.linalg import by_cholesky, by_iteration
-from ape.linalg.products import Products
 from ape.linalg.routines import Routines, routines_of
 from tests.linalg.spectra import KINDS, assert_orthonormal, assert_reproduces, matrix, tolerance
 from tests.support.kits import CUPY, NUMPY_KIT, TORCH_CPU, TORCH_CUDA, using
@@ -145,6 +144,23 @@ def test_long_sums_of_equal_terms(kit, batch):
 
 
 @every_kit
+@pytest.mark.parametrize("dtype", "FD")
+@pytest.mark.parametrize("shape", [(9, 8), (20, 16), (60, 50)], ids=str)
+def test_equal_complex_rows_make_no_nans(kit, dtype, shape):
+    for a in np.ones(shape, dtype), matrix("normal", 1, shape[1], dtype).repeat(shape[0], 0):
+        check_svd(kit, a, is_full=True)
+        check_qr(kit, a)
+        assert np.isfinite(run(kit, "qr", a, "r")).all()
+
+
+@using(TORCH_CPU)
+def test_they_make_none_even_if_the_wider_type_underflows_too(kit):
+    a = np.ones((20, 16), "F")
+    with mock.patch.object(Routines, "widened", lambda _, x: x):
+        check_qr(kit, a)
+
+
+@every_kit
 def test_the_other_modes_of_qr(kit):
     _, r = check_qr(kit, a := matrix("normal", 90, 20, "F"))
     np.testing.assert_array_equal(run(kit, "qr", a, "r"), r)
@@ -177,7 +193,7 @@ def test_a_hermitian_matrix_is_its_lower_triangle(kit):
 def test_a_batch_goes_to_the_framework_at_any_scale(kit, scale):
     a = np.stack([matrix("normal", 30, 12, "f", seed) for seed in range(4)]).reshape(2, 2, 30, 12)
     a[1, 0] *= np.float32(scale)
-    with mock.patch.object(Products, "gram", side_effect=AssertionError):
+    with mock.patch.object(by_cholesky, "qr", None), mock.patch.object(by_iteration, "_nearly_polar", None):
         (u, s, vh), (q, r), (x, p), inverse = (
             run(kit, *call, algo="auto", engine=None)
             for call in (("svd", a, False), ("qr", a), ("polar", a), ("pinv", a, [[0, 2], [0, 0]]))

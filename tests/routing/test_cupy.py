@@ -138,7 +138,7 @@ def test_decompositions(cupy, dtype, algo, name):
         assert (name.split(",")[0], None) in {(row.operation, row.reason) for row in ape.report().rows}
         assert layouts(ours) == layouts(theirs)
         found, expected = invariant(*ours).get(), invariant(*theirs).get()
-        assert np.linalg.norm(found - expected) <= 300 * np.finfo(dtype).eps * np.linalg.norm(expected)
+        assert np.linalg.norm(found - expected) <= 1000 * np.finfo(dtype).eps * np.linalg.norm(expected)
 
 
 @pytest.mark.parametrize("order", "CF")

@@ -129,6 +129,14 @@ def test_the_small_singular_values_of_a_graded_matrix_are_pytorchs(device, kind,
 
 
 @devices
+def test_a_column_of_zeros_is_no_failure_of_qr(device):
+    (a := tensor("normal", TALL, "f", device))[:, 3] = 0
+    with enabled("fp32f"):
+        linalg.qr(a)
+    assert outcomes() == {"qr": verdict.GRADED}
+
+
+@devices
 def test_some_small_rows_of_a_tall_matrix_do_not_matter(device):
     (a := tensor("normal", TALL, "f", device))[::3] = 0
     with enabled("fp32f"):
