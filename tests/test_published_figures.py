@@ -12,7 +12,7 @@ from benchmarks.publish.figures import Run
 from benchmarks.saved import ResultError
 from tests.support.process import ROOT
 
-PAGES = "README.md", "docs/performance.md"
+PAGES = "README.md", "docs/performance.md", "docs/benchmarks.md"
 
 
 @pytest.fixture
@@ -50,7 +50,7 @@ def test_the_pages_have_the_figures_of_the_saved_results():
 
 
 def test_the_headlines_by_arithmetic_of_their_own():
-    speedups, (readme, _) = [row["native_seconds"] / row["seconds"] for row in rows_of("switch")], texts(ROOT)
+    speedups, (readme, *_) = [row["native_seconds"] / row["seconds"] for row in rows_of("switch")], texts(ROOT)
     assert f"{statistics.geometric_mean(speedups):.2f}x; {min(speedups):.2f}x; {max(speedups):.2f}x" in readme
     square = rows_of("fp32")[0]
     assert "four times faster than cuBLAS SGEMM" in readme
@@ -65,7 +65,7 @@ def test_no_speed_up_is_typed_by_hand(page):
     )
 
 
-def test_new_results_reach_both_pages_and_the_plots(root, publish):
+def test_new_results_reach_the_pages_and_the_plots(root, publish):
     def all_at_one_speed(document):
         for row in document["rows"]:
             row["seconds"] = row["native_seconds"] / 7.77
@@ -74,7 +74,8 @@ def test_new_results_reach_both_pages_and_the_plots(root, publish):
     for package in "benchmarks", "paper_repro":
         (root / package / "results/h200").rename(root / package / "results/mine")
     publish(root, "mine")
-    readme, performance = texts(root)
+    readme, *manual = texts(root)
+    performance = "".join(manual)
     assert "7.77x; 7.77x; 7.77x" in readme
     assert "**7.77**" in performance
     assert "results/h200" not in readme + performance

@@ -3,7 +3,7 @@
 figures     reading the results of one run, and writing their numbers
 pages       putting figures in their places
 headlines   the README's figures
-programs    the tables of docs/performance.md on whole programs, attention, convolutions and solvers
+programs    the manual's tables on whole programs, attention, convolutions and solvers
 products    those on single products
 plots       whole programs, attention, FP64 and the solvers
 """

@@ -1,4 +1,4 @@
-"""Rewrite the figures in README.md and docs/performance.md from the saved results, and draw their plots."""
+"""Rewrite the figures of the README and the manual from the saved results, and draw their plots."""
 
 import argparse
 from pathlib import Path
@@ -25,7 +25,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.publish", description=__doc__)
     parser.add_argument("card", nargs="?", default="h200", help="the name of the results' folders (default: h200)")
     publish(Path(__file__).parents[2], parser.parse_args().card)
-    print("README.md, docs/performance.md and the plots now have these results.")
+    print("The README, the manual and the plots now have these results.")
     return 0
 
 

@@ -1,15 +1,14 @@
-"""The README's figures. Each is one of docs/performance.md's."""
+"""The README's figures. Each is one of the manual's."""
 
 from benchmarks.publish.figures import Run, Table, errors, extremes, mean, one, ratio, where
 from benchmarks.publish.programs import BOTH_PASSES
 from benchmarks.saved import Rows
 
-_SSYRK = "`syrk`, n = 8192, against SSYRK, which writes one triangle"
-
 
 def _line(title: str, section: str, speedups: list[str], checked: Rows | None = None) -> tuple[str, ...]:
     accuracy = "{}, against {}".format(*errors(*checked)) if checked else ""
-    return f"[{title}](docs/performance.md#{section})", "; ".join(f"{x}x" for x in speedups), accuracy
+    page = "benchmarks" if section.startswith("other-") else "performance"
+    return f"[{title}](docs/{page}.md#{section})", "; ".join(f"{x}x" for x in speedups), accuracy
 
 
 def summary(run: Run) -> str:
@@ -25,7 +24,7 @@ def summary(run: Run) -> str:
 def headlines(run: Run) -> Table:
     programs, sweep = run["switch"], where(run["attention"], group="sweep")
     square = one(run["fp32"], group="square", n=8192, layout="NN")
-    layers, syrk = run.passes("networks"), one(run["programs"], title=_SSYRK)
+    layers = run.passes("networks")
     doubles = [one(run["fp64"], group="large", types=x, size=[8192] * 3, kind="normal") for x in ("fp64", "complex128")]
     solvers = where(run["solvers"], framework="torch", n=32768, problem=("cholesky", "triangular", "solve"))
     scripts = [one(run["science"], title=name) for name in ("A CuPy script", "A JAX MLP")]
@@ -34,22 +33,25 @@ def headlines(run: Run) -> Table:
     yield _line(title, "whole-programs", [mean(programs), *extremes(programs)])
     yield _line(
         "A CuPy script; a JAX MLP at the highest precision",
-        "cupy-jax-and-tensor-networks",
+        "whole-programs",
         [*map(ratio, scripts)],
         scripts,
     )
     from_c = [one(run["unchanged"], caller="c", problem=problem) for problem in ("gemm", "lu", "qr")]
-    yield _line("An unchanged C program: SGEMM; LU; QR", "cublas-and-cusolver-unchanged", [*map(ratio, from_c)])
-    yield _line("A float32 product, n = 8192", "large-fp32-products", [ratio(square)], [square])
+    yield _line("An unchanged C program: SGEMM; LU; QR", "compiled-programs", [*map(ratio, from_c)])
+    yield _line("A float32 product, n = 8192", "large-products", [ratio(square)], [square])
     yield _line(
         "DeepBench's shapes, replayed in a CUDA graph: geometric mean", "other-shapes", [mean(run["deepbench"])]
     )
     yield _line("Attention: forward; both passes", "attention", [mean(sweep), mean(sweep, *BOTH_PASSES)], sweep)
     yield _line("The convolutions of ResNet-50 and VGG-16, with gradients", "convolutions", [mean(layers)], layers)
-    yield _line("`syrk`, n = 8192, against SSYRK", "complex-and-symmetric-products", [ratio(syrk)], [syrk])
-    yield _line("A float64; a complex128 product, n = 8192", "fp64", [*map(ratio, doubles)], doubles)
-    yield _line("Cholesky; triangular; general systems, float32, n = 32768", "solvers", [*map(ratio, solvers)])
+    yield _line("A float64; a complex128 product, n = 8192", "large-products", [*map(ratio, doubles)], doubles)
+    yield _line(
+        "Cholesky; triangular; general systems, float32, n = 32768",
+        "solvers",
+        [ratio(x, "routed_seconds") for x in solvers],
+    )
     factors = [one(run["decompositions"], call=x, n=4096, condition=1) for x in ("svd", "qr")]
     yield _line("The SVD of 4096 x 4096; the QR of 32768 x 4096", "svd-and-qr", [*map(ratio, factors)], factors)
     int16 = one(run["integers"], title="int16 to int64, against a cast and DGEMM")
-    yield _line("An exact int16 product, n = 8192, against a cast and DGEMM", "integers", [ratio(int16)])
+    yield _line("An exact int16 product, n = 8192, against a cast and DGEMM", "other-types", [ratio(int16)])

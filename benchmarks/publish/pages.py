@@ -10,9 +10,15 @@ from benchmarks.saved import ResultError, reading
 
 _Makers = Mapping[str, Callable[[Run], Table | str]]
 
+_TABLES: _Makers = {**programs.TABLES, **compiled.TABLES, **products.TABLES}
+_MAIN = (
+    *("setting", "programs", "science", "unchanged", "level3", "fp32", "fp64", "science_data", "attention"),
+    *("convolutions", "routed_solvers", "decompositions"),
+)
 _PAGES: dict[str, _Makers] = {
     "README.md": {"summary": headlines.summary, "headlines": headlines.headlines},
-    "docs/performance.md": {**programs.TABLES, **compiled.TABLES, **products.TABLES},
+    "docs/performance.md": {name: _TABLES[name] for name in _MAIN},
+    "docs/benchmarks.md": {name: maker for name, maker in _TABLES.items() if name not in _MAIN},
 }
 BLOCK = re.compile(r"^(<!-- (\w+) -->\n).*?^(<!-- end -->)$", re.M | re.S)
 
