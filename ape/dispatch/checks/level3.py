@@ -7,7 +7,6 @@ import numpy as np
 from ape.algos import Algo
 from ape.algos.recipes import require_fit
 from ape.arrays import Geometry
-from ape.cuda.lower.passes import dense
 from ape.dispatch import checks
 from ape.errors import ApeTypeError, ApeValueError
 from ape.formats import COMPLEX64, DOUBLES, FLOAT32
@@ -71,7 +70,7 @@ def routine_for(request: Request) -> tuple[Routine, Geometry]:
     if c:
         checks.has_shape("c", c, shape)
     like = c or (None if form.is_an_update else b)
-    result = dense(like, a.dtype, like.is_column_major) if like else Geometry.dense(shape, a.dtype, a.device)
+    result = like.dense_copy(like.is_column_major) if like else Geometry.dense(shape, a.dtype, a.device)
     out, bound = request.out or result, request.alpha_bound
     common: dict[str, Any] = {name: getattr(request, name) for name in ("algo", "engine", "override", "rotates")}
     common |= {"amplifies": bound > 1, "attenuates": bound < 1, "is_void": not (bound and a.size)}

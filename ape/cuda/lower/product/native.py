@@ -54,7 +54,7 @@ class Place(NamedTuple):
         for transposed in orders:
             if matrix := _as_blas_matrix(x, dtype, transposed):
                 return cls(x, matrix, Ref(name))
-        dense = passes.dense(x, dtype, of_a_copy)
+        dense = x._replace(dtype=dtype).dense_copy(of_a_copy)
         return cls.of(dense, name, dtype, arena, [of_a_copy])._replace(address=in_workspace(arena.take(dense.nbytes)))
 
     @classmethod
