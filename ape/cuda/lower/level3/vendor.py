@@ -7,7 +7,7 @@ from ape.costs import Card, Estimate
 from ape.costs import level3 as costs
 from ape.cuda.lower import passes
 from ape.cuda.lower.main_loops import Draft
-from ape.cuda.lower.product.native import ORDERS, Place
+from ape.cuda.lower.places import ORDERS, Place
 from ape.cuda.runtime import Arena, Program, Ref, Step, cublas, rebound
 from ape.cuda.runtime.program import ZERO, BlasCall
 from ape.formats import DOUBLES
