@@ -54,6 +54,13 @@ class Request(NamedTuple):
     override: Override | None
 
 
+def operation(value: object, name: str) -> int:
+    if isinstance(value, int | np.integer | np.bool_) and value in (0, TRANSPOSE, ADJOINT):
+        return int(value)
+    kind = ApeValueError if isinstance(value, int | np.integer) else ApeTypeError
+    raise kind(f"`{name}` must be 0, 1 for the transpose or 2 for the conjugate transpose, not {value!r}.")
+
+
 def require_blas_type(function: str, dtype: np.dtype) -> None:
     if dtype not in (FLOAT32, COMPLEX64, *DOUBLES):
         kinds = "float32, float64, complex64 and complex128"
