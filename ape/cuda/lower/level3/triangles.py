@@ -60,7 +60,8 @@ def _kernel(family: type, dtype: np.dtype) -> Kernel:
 
 
 def kernels(dtype: np.dtype) -> list[Kernel]:
-    return [*(_kernel(family, dtype) for family in _NAMES), *[_SUBSTITUTE] * (dtype == FLOAT32)]
+    found = [_kernel(family, dtype) for family in _NAMES]
+    return [*found, _SUBSTITUTE] if dtype == FLOAT32 else found
 
 
 def _squares(x: Geometry) -> int:
