@@ -101,6 +101,10 @@ def indefinite() -> ApeLinAlgError:
     return ApeLinAlgError("`a` is not positive definite, to the precision of its dtype.")
 
 
+def not_finite() -> ApeLinAlgError:
+    return ApeLinAlgError("`a` holds a NaN or an infinity.")
+
+
 class _Thread(threading.local):
     is_solving = False
 
