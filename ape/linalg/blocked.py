@@ -49,7 +49,7 @@ class Blocked:
         self.factorise(a, factor)
         return factor
 
-    def solve_triangular(self, a: Any, b: Any, lower: bool, unit: bool, **flags: int) -> Any:
+    def solve_triangular(self, a: Any, b: Any, lower: bool, unit: bool, **flags: Any) -> Any:
         return blas.trsm(1, a, b, lower=lower, diag=unit, **flags, **self.options)
 
     def solver(self, a: Any, is_positive: bool) -> Solver:

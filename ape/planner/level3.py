@@ -103,9 +103,8 @@ def _left(problem: Routine, limit: int, card: Card | None, own: Steps) -> Routin
         raise LimitTooLowError.of(
             "cuBLAS, with copies of the matrices that it cannot address, needs", program.workspace, limit
         )
-    return RoutinePlan(
-        CUBLAS.name if card else NAME, Algo.NATIVE, "it is the vendor's routine", program, 1, draft.estimate, 0
-    )
+    engine = CUBLAS.name if card else NAME
+    return RoutinePlan(engine, Algo.NATIVE, "it is the vendor's routine", program, 1, draft.estimate, 0)
 
 
 def _in_blocks(done: Composer, card: Card | None) -> RoutinePlan:
@@ -113,7 +112,5 @@ def _in_blocks(done: Composer, card: Card | None) -> RoutinePlan:
     _, largest = max(done.products, key=lambda x: x[0].out.size * x[0].k, default=(None, None))
     engine = largest.engine if largest else CUBLAS.name if card else NAME
     program, estimate = Program(tuple(done.steps), done.workspace), Estimate.total(done.estimates)
-    entries = sum(plan.entries for _, plan in done.products)
-    return RoutinePlan(
-        engine, done.problem.algo, "it runs in blocks", program, len(done.products) or 1, estimate, entries
-    )
+    panels, entries = len(done.products) or 1, sum(plan.entries for _, plan in done.products)
+    return RoutinePlan(engine, done.problem.algo, "it runs in blocks", program, panels, estimate, entries)
