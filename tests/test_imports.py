@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import re
 from pathlib import Path
 
 import pytest
@@ -83,6 +84,18 @@ def test_the_runtime_never_imports_a_lowering():
     imported = {".".join(name[:3]) for module, name in IMPORTS if module[1:3] == ("cuda", "runtime")}
     assert "ape.cuda.runtime" in imported
     assert imported.isdisjoint({"ape.cuda.lower", "ape.cuda.engines"})
+
+
+def test_each_map_of_a_package_lists_its_files():
+    maps = 0
+    for path in ROOT.rglob("__init__.py"):
+        rows = re.findall(r"^(\w+(?:, \w+)*)   +(?=\S)", ast.get_docstring(ast.parse(path.read_bytes())), re.MULTILINE)
+        if listed := {name for row in rows for name in row.split(", ")}:
+            maps += 1
+            modules = {x.stem for x in path.parent.glob("*.py")} - {"__init__"}
+            modules |= {x.parent.name for x in path.parent.glob("*/__init__.py")}
+            assert modules <= listed <= {x.stem for x in path.parent.iterdir()}, path
+    assert maps
 
 
 def test_only_the_compiler_calls_nvrtc():

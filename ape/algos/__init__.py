@@ -1,4 +1,10 @@
-"""The mathematics as frozen data. Every engine reads it, and none branches on a scheme's name."""
+"""The mathematics as frozen data. Every engine reads it, and none branches on a scheme's name.
+
+recipes                       the names that `algo` takes, and the schemes that each stands for
+schemes, integers, residues   those schemes, for FP32, for integers and for FP64
+certificate                   the constants of certify-and-repair
+dropout                       the hash of attention's dropout
+"""
 
 from ape.algos.integers import IntegerScheme
 from ape.algos.recipes import (

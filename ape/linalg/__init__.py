@@ -1,4 +1,4 @@
-"""Factorisations and linear solves, over ape's level 3.
+"""Solvers and decompositions, over ape's level 3.
 
 functions, decompositions     the public functions
 checking                      the checks of their arguments

@@ -1,4 +1,4 @@
-"""What the solvers need of a framework, beyond the indexing and arithmetic that all of them share."""
+"""What `ape.linalg` needs of a framework, beyond the indexing and arithmetic that all of them share."""
 
 import contextlib
 import importlib

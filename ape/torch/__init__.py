@@ -3,7 +3,8 @@
 The names in `__all__` are the public interface. Every submodule is private, and so are the operators behind them.
 
 functions, layers, attention, checks   the public functions, and the checks of their arguments
-product, convolution                   the operators, to which `bilinear` gives derivatives and `sharding` DTensors
+product, convolution                   the operators
+bilinear, sharding                     their derivatives, and their rules for DTensors
 blocks, tracing, checkpoints           `precision`, and how it reaches compiled graphs and recomputed checkpoints
 """
 

@@ -5,7 +5,8 @@ It is apart from `ape.torch`, because that imports the compiler, which takes sec
 products, convolutions, solvers   kernels that run a call through ape, or hand it to the kernel that they replaced
 decompositions                    such kernels for the SVD, QR and least squares
 gate                              kernels in C over some of those, so that a call that is left never enters Python
-attention, fused_attention        such kernels for attention, whose passes and derivatives are in `attention_passes`
+attention, fused_attention        such kernels for attention
+attention_passes                  its two passes, and their derivatives
 checkpoints                       which calls of attention ape took, for their recomputation
 recurrent                         kernels that count recurrent layers, and keep TF32 out of those in a scope
 unrouted                          kernels that keep TF32 out of the other operators in a scope
