@@ -37,7 +37,7 @@ LAYERS = [
     "cli",
 ]
 ENGINES = {"cublas", "hopper"}
-GPU_LIBRARIES = {"cuda", "cupy", "jax", "nvmath", "scipy", "torch"}
+GPU_LIBRARIES = {"cuda", "cupy", "jax", "scipy", "torch"}
 
 ROOT = Path(ape.__file__).parent
 

@@ -23,7 +23,7 @@ ON_THE_CPU = """
 
 @pytest.mark.parametrize(
     "missing",
-    [{"CUDA_VISIBLE_DEVICES": ""}, {"without": ("cuda", "cuda.bindings", "cupy", "nvmath", "torch")}],
+    [{"CUDA_VISIBLE_DEVICES": ""}, {"without": ("cuda", "cuda.bindings", "cupy", "torch")}],
     ids=["gpu", "libraries"],
 )
 def test_the_cpu_takes_over(missing):

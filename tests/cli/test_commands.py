@@ -9,17 +9,11 @@ import pytest
 import ape
 from ape.algos import FLOAT32_ALGOS
 from ape.cli.main import main
-from ape.cuda.runtime import device
 from ape.measure import data
 from tests.support.process import ROOT
 from tests.support.targets import ALGOS
 
 QUICK = ["--seconds", "0.001"]
-
-
-@pytest.fixture
-def no_gpu(monkeypatch):
-    monkeypatch.setattr(device, "refusal", lambda ordinal: "the GPU is hidden")
 
 
 def table(output):

@@ -41,11 +41,6 @@ def nvrtc():
         pytest.skip(str(error))
 
 
-@pytest.fixture
-def no_gpu(monkeypatch):
-    monkeypatch.setattr(device, "refusal", lambda ordinal: "the GPU is hidden")
-
-
 def probe(capsys, *arguments):
     assert main(["probe", "--json", *arguments]) == 0
     return json.loads(capsys.readouterr().out)

@@ -74,7 +74,7 @@ def geometries(draw, widths=(1, 2, 7, 8, 32, 33, 64, 80, 96, 100, 127, 128)):
         draw(st.integers(1, 2)),
         draw(st.integers(1, 3)),
     )
-    queries, keys, width = draw(lengths), draw(lengths), draw(st.sampled_from(widths))
+    queries, keys, width = draw(lengths), draw(lengths), draw(widths)
     value_width = draw(st.one_of(st.just(width), st.sampled_from(widths)))
     scores = [draw(st.sampled_from([x, 1])) for x in (*batch, heads * group, queries, keys)]
     sides = (group, queries, width), (1, keys, width), (1, keys, value_width), (group, queries, value_width)
@@ -97,13 +97,13 @@ def _scales(draw, shape):
 
 
 @st.composite
-def scaled_operands(draw, widths=(2, 7, 16, 24, 32, 64, 100, 128)):
+def scaled_operands(draw):
     """q, k, v and the output's gradient, with independent scales by row, by channel and by single value.
 
     They come with a `scale` under which the scores' terms add up to at most 6, so that no score is ill-conditioned.
     """
-    lengths = st.sampled_from([1, 2, 3, 9, 70, 131, 200])
-    queries, keys, group, width = draw(lengths), draw(lengths), draw(st.integers(1, 2)), draw(st.sampled_from(widths))
+    lengths, widths = st.sampled_from([1, 2, 3, 9, 70, 131, 200]), st.sampled_from([2, 7, 16, 24, 32, 64, 100, 128])
+    queries, keys, group, width = draw(lengths), draw(lengths), draw(st.integers(1, 2)), draw(widths)
     shapes = (group, queries, width), (1, keys, width), (1, keys, width), (group, queries, width)
     arrays = normal(*shapes, seed=draw(st.integers(0, 999)))
     for x in arrays:
