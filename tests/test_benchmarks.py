@@ -82,6 +82,45 @@ def test_the_benchmark_of_scientific_programs():
     assert max(map(float, errors)) < 2e-6
 
 
+@pytest.mark.parametrize(
+    ("library", "names"),
+    [
+        ("torch", ["soap", "tebd", "lstsq", "matrix_exp"]),
+        ("sklearn", ["sklearn"]),
+        ("gpytorch", ["gpytorch"]),
+        ("jax", ["jax_ode"]),
+    ],
+)
+def test_the_benchmark_of_jobs_from_libraries(library, names, tmp_path):
+    pytest.importorskip("torch"), pytest.importorskip(library)
+    python("-m", "benchmarks.jobs", "--tiny", *names, "--out", tmp_path)
+    rows = json.loads((tmp_path / "jobs.json").read_bytes())["rows"]
+    assert [row["name"] for row in rows] == names
+    for row in rows:
+        assert 0 < row["error"] < (1e-4 if row["dtype"] == "float32" else 1e-12)
+        assert row["share"] > 0.9 or row["name"] == "lstsq"  # which ape takes only on a GPU
+        assert ("tf32_error" in row) == (row["name"] == "matrix_exp")
+
+
+def test_a_job_that_is_absent_broken_or_wrong_loses_no_other():
+    torch = pytest.importorskip("torch")
+    from ape.measure.machine import CPU
+    from ape.routing import switch
+    from benchmarks.jobs import Job, lines
+    from benchmarks.setting import Setting
+
+    def job(under_ape):
+        return Job(lambda at, dtype: lambda: (torch.tensor([under_ape() if switch.algo else 1], dtype=dtype),))
+
+    jobs = {"absent": lambda: __import__("nonesuch"), "broken": lambda: 1 / 0, "off": lambda: 1.001}
+    jobs |= {"nan": lambda: math.nan, "right": lambda: 1}
+    absent, broken, *others = lines({name: job(x) for name, x in jobs.items()}, Setting(CPU))
+    assert "needs nonesuch" in absent.text
+    assert "ZeroDivisionError" in broken.text
+    assert [(line.met, line.row) for line in (absent, broken)] == [(False, None)] * 2
+    assert [line.row["right"] for line in others] == [False, False, True]
+
+
 def test_the_benchmark_of_verdicts():
     pytest.importorskip("torch")
     output = python("-m", "benchmarks.verdicts", "--tiny")
