@@ -243,6 +243,7 @@ def test_other_platforms_get_jaxs_own_product_at_the_highest_precision(platforms
 )
 def test_presets_on_a_gpu_where_every_product_gains(monkeypatch, algo, dtype, precision, is_taken):
     monkeypatch.setattr(gain, "of_product", lambda *_: gain.Gain(1))
+    monkeypatch.setattr(gain, "limit_for", lambda _: 1 << 30)  # which would ask the card for its memory
     monkeypatch.setattr(Dot, "through_ape", lambda *_: jnp.add)
     x = jax.ShapeDtypeStruct((512, 512), dtype)
     ape.enable(algo)

@@ -74,7 +74,7 @@ def geometries(draw, widths=(1, 2, 7, 8, 32, 33, 64, 80, 96, 100, 127, 128)):
         draw(st.integers(1, 2)),
         draw(st.integers(1, 3)),
     )
-    queries, keys, width = draw(lengths), draw(lengths), draw(widths)
+    queries, keys, width = draw(lengths), draw(lengths), draw(st.sampled_from(widths))
     value_width = draw(st.one_of(st.just(width), st.sampled_from(widths)))
     scores = [draw(st.sampled_from([x, 1])) for x in (*batch, heads * group, queries, keys)]
     sides = (group, queries, width), (1, keys, width), (1, keys, value_width), (group, queries, value_width)
