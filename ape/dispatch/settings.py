@@ -1,4 +1,4 @@
-"""The workspace limit, which is ape's one setting, and the override for measurements."""
+"""The library's one setting."""
 
 from ape.dispatch import checks
 from ape.dispatch.cache import CACHE
