@@ -68,11 +68,11 @@ def _matrix(at: Setting, m: int, n: int, dtype: str = "float32", condition: floa
 
 def _timed(at: Setting, step: Callable[[], Any], is_warm: bool = False) -> tuple[float, Any]:
     """Return a call's seconds, and its result."""
-    wait, results = torch.cuda.synchronize if at.place.is_gpu else torch.cpu.synchronize, []
+    results = []
     if not is_warm:
         step()
-    once = wall_seconds(lambda: results.append(step()), wait)
-    return wall_seconds(step, wait, round(_BUDGET / once)) if once < _BUDGET / 2 else once, results[0]
+    once = wall_seconds(lambda: results.append(step()), at.wait)
+    return wall_seconds(step, at.wait, round(_BUDGET / once)) if once < _BUDGET / 2 else once, results[0]
 
 
 def _error(a: Tensor, factors: Any) -> float:
@@ -83,7 +83,7 @@ def _error(a: Tensor, factors: Any) -> float:
 
 
 def _large(at: Setting, call: str, m: int, n: int) -> Iterator[Line]:
-    algo = "auto" if at.place.is_gpu else "fp32f"
+    algo = at.algo()
     for condition, target in zip(_CONDITIONS, _LARGE[call, m, n], strict=True):
         a = _matrix(at, m, n, condition=condition)
         ours = partial(getattr(ape.linalg, call), a, *(False,)[: call == "svd"], algo=algo)

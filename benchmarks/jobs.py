@@ -76,8 +76,7 @@ def _race(job: Job, at: Setting) -> tuple[dict[str, Outcome], int, Report]:
     exact = _answers(_prepared(job, at, torch.float64))
     if not all(x.isfinite().all() for x in exact):
         raise ArithmeticError("the answer in float64 is not finite")
-    run, wait = _prepared(job, at, job.dtype), torch.cuda.synchronize if at.place.is_gpu else torch.cpu.synchronize
-    algo = "auto" if at.place.is_gpu else "fp64r" if job.dtype == torch.float64 else "fp32f"
+    run, algo = _prepared(job, at, job.dtype), at.algo(job.dtype)
     contenders: dict[str, Callable[[], AbstractContextManager[object]]]
     contenders = {"plain": contextlib.nullcontext, "ape": lambda: enabled(algo)}
     if job.tries_tf32:
@@ -88,7 +87,7 @@ def _race(job: Job, at: Setting) -> tuple[dict[str, Outcome], int, Report]:
         for name, context in contenders.items():
             with context():
                 answers = _answers(run)  # which also warms up: JAX compiles again after each switch
-                seconds = wall_seconds(run, wait)
+                seconds = wall_seconds(run, at.wait)
             errors = (relative_error(*pair) for pair in zip(answers, exact, strict=True))
             outcomes[name] = Outcome(min(outcomes[name].seconds, seconds), max(outcomes[name].error, *errors))
         turns += 1

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 import ape
+from ape.arrays import ceil_div
 from ape.measure.timing import sustained_seconds
 from ape.measure.trial import summary
 from benchmarks.command import Words, exit_with, parse_with_words, parser_for
@@ -38,24 +39,29 @@ def _kernels(at: Setting, bits: int) -> Pair:
     return _kernel(x, z), _kernel(z, y)
 
 
-def _factor(at: Setting, bits: int) -> Pair:
-    x = at.normal(1 << bits, 4, dtype=torch.float64)
+def _cholesky(x: Tensor) -> Tensor:
     (covariance := _kernel(x, x)).diagonal().add_(_NOISE)
-    return (factor := torch.linalg.cholesky(covariance)), factor.T
+    return torch.linalg.cholesky(covariance)
+
+
+def _inverse_cholesky(x: Tensor) -> Tensor:
+    return torch.linalg.solve_triangular(_cholesky(x), torch.eye(len(x)).to(x), upper=False)
+
+
+def _factor(at: Setting, bits: int) -> Pair:
+    factor = _cholesky(at.normal(1 << bits, 4, dtype=torch.float64))
+    return factor, factor.T
 
 
 def _inverse_factor(at: Setting, bits: int) -> Pair:
-    factor, _ = _factor(at, bits)
-    inverse = torch.linalg.solve_triangular(factor, torch.eye(len(factor)).to(factor), upper=False)
+    inverse = _inverse_cholesky(at.normal(1 << bits, 4, dtype=torch.float64))
     return inverse.T, inverse
 
 
 def _posterior(at: Setting, bits: int) -> Pair:
     """The inverse factor, times the covariances with new points."""
     x, new = at.normal(2, 1 << bits, 4, dtype=torch.float64)
-    (covariance := _kernel(x, x)).diagonal().add_(_NOISE)
-    factor = torch.linalg.cholesky(covariance)
-    return torch.linalg.solve_triangular(factor, torch.eye(len(x)).to(x), upper=False), _kernel(x, new)
+    return _inverse_cholesky(x), _kernel(x, new)
 
 
 def _spins(at: Setting, bits: int) -> Tensor:
@@ -112,21 +118,17 @@ ROWS: list[Words] = [*(("real", name) for name in PAIRS), *(("sizes", str(n)) fo
 
 
 def _is_right(result: Tensor, a: Tensor, b: Tensor) -> bool:
-    rows, wide, limits = (
-        slice(None, None, -(-len(a) // _CHECKED_ROWS)),
-        torch.promote_types(a.dtype, torch.float64),
-        torch.finfo(a.dtype),
-    )
+    rows = slice(None, None, ceil_div(len(a), _CHECKED_ROWS))
+    wide, limits = torch.promote_types(a.dtype, torch.float64), torch.finfo(a.dtype)
     left, right, terms = a[rows].to(wide), b.to(wide), 2 * len(b) + 22
     allowed = terms * limits.eps * (left.abs() @ right.abs() + limits.smallest_normal)
     return bool(((result[rows] - left @ right).abs() <= allowed).all())
 
 
 def _line(at: Setting, a: Tensor, b: Tensor, target: float, **labels: object) -> Line:
-    wait, budget = (torch.cuda.synchronize, _BUDGET) if at.place.is_gpu else (torch.cpu.synchronize, 0)
-    algo = "auto" if at.place.is_gpu else "fp64r" if a.real.itemsize == 8 else "fp32f"
+    algo, budget = at.algo(a.dtype), _BUDGET if at.place.is_gpu else 0
     out, turns = a.new_empty(len(a), b.shape[1]), []
-    seconds = partial(sustained_seconds, partial(torch.mm, a, b, out=out), wait, budget, fewest=1)
+    seconds = partial(sustained_seconds, partial(torch.mm, a, b, out=out), at.wait, budget, fewest=1)
     for _ in range(_TURNS):
         plain = seconds()
         with enabled(algo):

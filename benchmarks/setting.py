@@ -32,6 +32,13 @@ class Setting:
         """The engine to name, since on a CPU `auto` emulates only under a named one."""
         return None if self.place.is_gpu else "numpy"
 
+    def algo(self, dtype: torch.dtype = torch.float32) -> str:
+        """The algo to enable, since on a CPU `auto` takes nothing."""
+        return "auto" if self.place.is_gpu else "fp64r" if dtype.to_real() == torch.float64 else "fp32f"
+
+    def wait(self) -> None:
+        (torch.cuda if self.place.is_gpu else torch.cpu).synchronize()
+
     def size(self, full: int, small: int) -> int:
         return small if self.is_small else full
 

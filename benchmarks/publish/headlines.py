@@ -5,9 +5,10 @@ from benchmarks.publish.programs import BOTH_PASSES
 from benchmarks.saved import Rows
 
 
-def _line(title: str, section: str, speedups: list[str], checked: Rows | None = None) -> tuple[str, ...]:
+def _line(
+    title: str, section: str, speedups: list[str], checked: Rows | None = None, page: str = "performance"
+) -> tuple[str, ...]:
     accuracy = "{}, against {}".format(*errors(*checked)) if checked else ""
-    page = "benchmarks" if section.startswith("other-") else "performance"
     return f"[{title}](docs/{page}.md#{section})", "; ".join(f"{x}x" for x in speedups), accuracy
 
 
@@ -41,7 +42,10 @@ def headlines(run: Run) -> Table:
     yield _line("An unchanged C program: SGEMM; LU; QR", "compiled-programs", [*map(ratio, from_c)])
     yield _line("A float32 product, n = 8192", "large-products", [ratio(square)], [square])
     yield _line(
-        "DeepBench's shapes, replayed in a CUDA graph: geometric mean", "other-shapes", [mean(run["deepbench"])]
+        "DeepBench's shapes, replayed in a CUDA graph: geometric mean",
+        "other-shapes",
+        [mean(run["deepbench"])],
+        page="benchmarks",
     )
     yield _line("Attention: forward; both passes", "attention", [mean(sweep), mean(sweep, *BOTH_PASSES)], sweep)
     yield _line("The convolutions of ResNet-50 and VGG-16, with gradients", "convolutions", [mean(layers)], layers)
@@ -54,4 +58,6 @@ def headlines(run: Run) -> Table:
     factors = [one(run["decompositions"], call=x, n=4096, condition=1) for x in ("svd", "qr")]
     yield _line("The SVD of 4096 x 4096; the QR of 32768 x 4096", "svd-and-qr", [*map(ratio, factors)], factors)
     int16 = one(run["integers"], title="int16 to int64, against a cast and DGEMM")
-    yield _line("An exact int16 product, n = 8192, against a cast and DGEMM", "other-types", [ratio(int16)])
+    yield _line(
+        "An exact int16 product, n = 8192, against a cast and DGEMM", "other-types", [ratio(int16)], page="benchmarks"
+    )

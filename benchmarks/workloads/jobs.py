@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from benchmarks.setting import Setting
+from benchmarks.workloads.science import gp_model
 from benchmarks.workloads.soap import PERIOD, Soap
 
 Run = Callable[[], tuple[Any, ...]]  # which returns the answers to compare, as arrays of PyTorch or JAX
@@ -46,22 +47,12 @@ def gaussian_process(at: Setting, dtype: torch.dtype) -> Run:
     Its iterative approximations are off, so it solves by Cholesky. The program `exact_gp` leaves them on.
     """
     import gpytorch
-    from gpytorch import kernels
 
     x, new = (at.uniform(count, 8).to(dtype) for count in (at.size(10000, 48), at.size(2000, 16)))
     y = x.sum(1).sin() + 0.1 * at.normal(len(x))
 
-    class Model(gpytorch.models.ExactGP):  # type: ignore[misc]
-        def __init__(self) -> None:
-            super().__init__(x, y, gpytorch.likelihoods.GaussianLikelihood())
-            self.mean = gpytorch.means.ConstantMean()
-            self.kernel = kernels.ScaleKernel(kernels.MaternKernel(ard_num_dims=8))
-
-        def forward(self, points: Tensor) -> gpytorch.distributions.MultivariateNormal:
-            return gpytorch.distributions.MultivariateNormal(self.mean(points), self.kernel(points))
-
     def run() -> tuple[Tensor, ...]:
-        model = Model().to(at.device, dtype)
+        model = gp_model(x, y, gpytorch.kernels.MaternKernel(ard_num_dims=8)).to(at.device, dtype)
         optimiser = torch.optim.Adam(model.parameters(), lr=0.1)
         likelihood = gpytorch.mlls.ExactMarginalLogLikelihood(model.likelihood, model)
         with gpytorch.settings.fast_computations(covar_root_decomposition=False, log_prob=False, solves=False):

@@ -1,5 +1,7 @@
 """Programs from physics, statistics and search."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -45,24 +47,29 @@ def graphsage(at: Setting) -> Step:
     return training(model, lambda: model(x, edges).square().mean())
 
 
-def exact_gp(at: Setting) -> Step:
-    """The marginal likelihood of a Gaussian process on 16000 points."""
+def gp_model(x: Tensor, y: Tensor, kernel: Any) -> Any:
+    """Return GPyTorch's exact Gaussian process, with a constant mean and a multiple of this kernel."""
     import gpytorch
-    from gpytorch import kernels
-
-    x = at.normal(at.size(16000, 900), 8)
-    y = x.sum(1).sin()
 
     class Model(gpytorch.models.ExactGP):  # type: ignore[misc]
         def __init__(self) -> None:
             super().__init__(x, y, gpytorch.likelihoods.GaussianLikelihood())
             self.mean = gpytorch.means.ConstantMean()
-            self.kernel = kernels.ScaleKernel(kernels.RBFKernel(ard_num_dims=8))
+            self.kernel = gpytorch.kernels.ScaleKernel(kernel)
 
         def forward(self, points: Tensor) -> gpytorch.distributions.MultivariateNormal:
             return gpytorch.distributions.MultivariateNormal(self.mean(points), self.kernel(points))
 
-    model = Model().to(at.device)
+    return Model()
+
+
+def exact_gp(at: Setting) -> Step:
+    """The marginal likelihood of a Gaussian process on 16000 points."""
+    import gpytorch
+
+    x = at.normal(at.size(16000, 900), 8)
+    y = x.sum(1).sin()
+    model = gp_model(x, y, gpytorch.kernels.RBFKernel(ard_num_dims=8)).to(at.device)
     return training(model, lambda: -gpytorch.mlls.ExactMarginalLogLikelihood(model.likelihood, model)(model(x), y))
 
 
