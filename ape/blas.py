@@ -14,8 +14,7 @@ from typing import Any
 from ape.algos import Algo
 from ape.dispatch import fast_path, level3
 from ape.dispatch.checks import flag
-from ape.dispatch.checks.level3 import Form
-from ape.dispatch.level3 import operation
+from ape.dispatch.checks.level3 import Form, operation
 
 __all__ = ["gemm", "hemm", "her2k", "herk", "symm", "syr2k", "syrk", "trmm", "trsm"]
 

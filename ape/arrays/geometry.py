@@ -86,6 +86,12 @@ class Geometry(NamedTuple):
         strides = (nested[order.index(axis)] if own.shape[axis] == x else 0 for axis, x in enumerate(self.shape))
         return Geometry(self.shape, tuple(strides), dtype, device)
 
+    def dense_copy(self, is_column_major: bool) -> "Geometry":
+        """The geometry of a copy of its matrices, in this order and with no gaps. It is not broadcast."""
+        if is_column_major:
+            return self.transposed().dense_copy(False).transposed()
+        return Geometry.dense(self.shape, self.dtype, self.device)
+
     def extent(self) -> tuple[int, int]:
         """The offsets of the lowest byte and of the one after the highest."""
         if self.size == 0:

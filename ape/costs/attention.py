@@ -4,10 +4,9 @@ The backward passes are in about the same proportion.
 """
 
 from ape.arrays import ceil_div, round_up
-from ape.costs.cards import Card
+from ape.costs.cards import H200, Card
 from ape.problem import Attention
 
-_SMS = 132  # the H200's multiprocessors: the rates here are that card's
 _LAUNCHES = 6e-6
 _JOB = 3e-6  # starting and finishing 128 queries
 
@@ -31,7 +30,7 @@ def fused(card: Card, problem: Attention) -> float:
 def vendors_fused(card: Card, problem: Attention) -> float:
     """Return the time of PyTorch's memory-efficient kernel, which pads a head to 64 or to 128."""
     width, rate = (64, 36e12) if problem.width <= 64 else (128, 46e12)
-    per_key = 4 * 64 * width / (rate / _SMS * card.rates.tensor_per_sm)
+    per_key = 4 * 64 * width / (rate / H200.sms * card.rates.tensor_per_sm)
     return _sweeps(problem, 64, card.sms, per_key, 0.3e-6)
 
 

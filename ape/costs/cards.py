@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-# The figures of the H200, on which the cost models were fitted.
-_SMS, _CLOCK, _BANDWIDTH = 132, 1.98e9, 4.8e12
+_CLOCK, _BANDWIDTH = 1.98e9, 4.8e12  # those of `H200`
 
 SHARED_BYTES = 227 << 10  # the most shared memory that a block can have on Hopper
 MAX_CLUSTER_SIZE = 8  # the largest portable cluster
@@ -85,10 +84,13 @@ class Card:
 
     @cached_property
     def rates(self) -> Rates:
-        share, clock = self.sms / _SMS, self.clock / _CLOCK
+        share, clock = self.sms / H200.sms, self.clock / _CLOCK
         named = (_BY_NAME[word] for word in re.findall(r"\w+", self.name) if word in _BY_NAME)
         own = next(named, _BY_CAPABILITY.get(self.capability, _GEFORCE))
         fp32, tensor, int8, fp64 = (share * clock * rate for rate in own)
         # A MIG slice may report the whole card's bus, but a multiprocessor draws at most twice its usual share.
         memory = min(round(self.bandwidth / _BANDWIDTH, 2), 2 * share)
         return Rates(fp32, tensor, int8, fp64, memory, clock * own.tensor, own.fp64)
+
+
+H200 = Card("H200", (9, 0), 132)  # on which the cost models were fitted

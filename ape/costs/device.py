@@ -12,6 +12,7 @@ from ape.costs.cards import Rates
 from ape.problem import Problem
 
 _US = 1e-6
+DGEMM_RATE = 57e12  # cuBLAS's best, in FLOP/s
 
 # The packed main loop's rate, relative to the largest tile's, by the tile's rows and columns and the cluster's size.
 TILE_EFFICIENCY = {(256, 128, 2): 1.0, (128, 128, 2): 0.95, (128, 64, 2): 0.85, (256, 128, 1): 0.9, (256, 64, 1): 0.7}
@@ -132,7 +133,7 @@ def sgemm(rates: Rates, problem: Problem) -> float:
 def dgemm(rates: Rates, problem: Problem) -> float:
     """Return cuBLAS's time in FP64 at its best, since the emulation that it is weighed against varies less."""
     m, n, k, parts = problem.m, problem.n, problem.k, 1 + problem.is_complex
-    summing = 2 * parts**2 * problem.matrices * m * n * k / (57e12 * rates.fp64)
+    summing = 2 * parts**2 * problem.matrices * m * n * k / (DGEMM_RATE * rates.fp64)
     return 3e-6 + max(summing, 8 * parts * problem.matrices * ((m + n) * k + m * n) / (4e12 * rates.memory))
 
 

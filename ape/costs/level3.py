@@ -2,7 +2,7 @@
 
 from ape.arrays import ceil_div
 from ape.costs import device
-from ape.costs.cards import Card, Rates
+from ape.costs.cards import H200, Card, Rates
 from ape.formats import DOUBLES, FLOAT32
 from ape.problem import RankUpdate, Routine, Triangular
 
@@ -39,5 +39,5 @@ def over_squares(rates: Rates, n_bytes: float) -> float:
 
 def substitute(card: Card, *, tiles: int, blocks: int) -> float:
     """Return the time of blocks that each go down these many tiles, and share the multiprocessors."""
-    sharing = ceil_div(blocks, card.sms) * card.sms / (132 * card.rates.fp32)
+    sharing = ceil_div(blocks, card.sms) * card.sms / (H200.sms * card.rates.fp32)
     return 1e-6 * (4 + tiles * (3.6 + 1.85 * sharing) + tiles * (tiles - 1) / 2 * (0.8 + 2.35 * sharing))

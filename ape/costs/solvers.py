@@ -3,6 +3,7 @@
 import numpy as np
 
 from ape.costs.cards import Rates
+from ape.costs.device import DGEMM_RATE
 from ape.formats import DOUBLES
 
 LEAF_ON_A_GPU, LEAF_ON_THE_HOST = 4096, 128  # the most rows for the framework's own Cholesky
@@ -25,7 +26,7 @@ def is_large_enough(operation: str, dtype: np.dtype, n: int, columns: int) -> bo
 
 def is_slow_in_float64(rates: Rates, n: int, columns: int) -> bool:
     """Whether one system of a batch would take longer in float64 than queueing it by itself in float32 does."""
-    return flops("lu", n, columns) / (57e12 * rates.fp64) > 2e-3
+    return flops("lu", n, columns) / (DGEMM_RATE * rates.fp64) > 2e-3
 
 
 def flops(operation: str, n: int, columns: int) -> int:

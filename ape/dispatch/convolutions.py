@@ -7,8 +7,7 @@ from ape.arrays import View, view_of
 from ape.dispatch import checks, settings
 from ape.dispatch.checks.convolution import ConvPass, convolution_for, pass_for
 from ape.dispatch.checks.windows import ConvOptions
-from ape.dispatch.execute import PlannedCall
-from ape.dispatch.products import USUAL_SCALARS, checked_plan
+from ape.dispatch.execute import USUAL_SCALARS, PlannedCall, checked_plan
 
 
 def planned(

@@ -12,11 +12,13 @@ from ape.arrays import HOST, Framework, Geometry, View, device_name
 from ape.cuda.runtime import Gpu, device
 from ape.cuda.runtime.executor import Log
 from ape.dispatch import checks, streams
-from ape.dispatch.plans import CachedPlan
+from ape.dispatch.cache import cached
+from ape.dispatch.plans import CachedPlan, plan_for_calls
 from ape.errors import ApeError, ApeMemoryError, ApeValueError
-from ape.problem import SLOTS, Operands, Outcome, Problem
+from ape.problem import SLOTS, Operands, Outcome, Problem, Routine
 
 _LARGE_RESULT = 16 << 30  # in bytes
+USUAL_SCALARS = {beta: Operands.of_scalars(1, beta) for beta in (0, 1)}  # by beta
 COPYING = Operands.of_scalars(alpha=0, beta=1)  # the scalars of a `Product.copying`
 
 
@@ -117,6 +119,17 @@ def framework_context(framework: Framework, first: View) -> Iterator[Callable[..
         raise
     except first.framework.memory_errors as error:
         raise ApeMemoryError(f"Out of memory on {device_name(ordinal)}: {error}") from error
+
+
+@cached
+def checked_plan(
+    check: Callable[..., tuple[Problem | Routine, Geometry]], maker: Framework | None, limit: int, *arguments: Any
+) -> tuple[CachedPlan, Geometry]:
+    """Check and plan a call. `maker` is the framework that will allocate the result, unless the caller gives `out`."""
+    problem, result = check(*arguments)
+    if maker:
+        require_room(maker, result)
+    return plan_for_calls(problem, limit), result
 
 
 def require_room(framework: Framework, result: Geometry) -> None:

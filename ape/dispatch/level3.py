@@ -8,18 +8,11 @@ from ape.arrays import View, view_of
 from ape.dispatch import checks, products, settings
 from ape.dispatch.checks.level3 import ADJOINT, TRANSPOSE, Form, Request, require_blas_type, routine_for
 from ape.dispatch.checks.signatures import GEMM_FP32, GEMM_FP64
-from ape.dispatch.execute import PlannedCall
+from ape.dispatch.execute import PlannedCall, checked_plan
 from ape.epilogue import scalar
 from ape.errors import ApeTypeError, ApeValueError
 from ape.formats import DOUBLES
 from ape.problem import Operands
-
-
-def operation(value: object, name: str) -> int:
-    if isinstance(value, int | np.integer | np.bool_) and value in (0, TRANSPOSE, ADJOINT):
-        return int(value)
-    kind = ApeValueError if isinstance(value, int | np.integer) else ApeTypeError
-    raise kind(f"`{name}` must be 0, 1 for the transpose or 2 for the conjugate transpose, not {value!r}.")
 
 
 def _views(function: str, a: Any, b: Any, c: Any, out: Any) -> tuple[View, View, View | None, View | None]:
@@ -64,7 +57,7 @@ def planned(a: Any, b: Any, c: Any, out: Any, form: Form, alpha: Any, beta: Any,
         (form, *(x and x.geometry for x in views), bound, beta != 0, type(alpha) is complex, *options)
     )
     maker = None if views[3] else views[0].framework
-    plan, result = products.checked_plan(routine_for, maker, settings.workspace_limit, request)
+    plan, result = checked_plan(routine_for, maker, settings.workspace_limit, request)
     arrays = dict(zip(("a", "b", "c", "out"), views, strict=True))
     return PlannedCall(plan, arrays, {} if views[3] else {"out": result}, Operands.of_scalars(alpha, beta))
 

@@ -1,28 +1,23 @@
 """From the arguments of a product to its planned call."""
 
 import sys
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ape.algos import Algo
-from ape.arrays import Framework, Geometry, View, view_of
+from ape.arrays import View, view_of
 from ape.dispatch import checks, settings
-from ape.dispatch.cache import cached
 from ape.dispatch.checks.products import Request, problem_for
 from ape.dispatch.checks.signatures import MATMUL, Signature, dtype_option, is_integer
-from ape.dispatch.execute import PlannedCall, require_room
-from ape.dispatch.plans import CachedPlan, plan_for_calls
+from ape.dispatch.execute import USUAL_SCALARS, PlannedCall, checked_plan
 from ape.dispatch.prepared import Prepared
 from ape.epilogue import Epilogue, larger_part
 from ape.errors import ApeValueError
 from ape.formats import FLOAT32
-from ape.problem import Operands, Problem, Routine
+from ape.problem import Operands
 
 Views = tuple[View, View | Prepared, View | None, View | None]
-
-USUAL_SCALARS = {beta: Operands.of_scalars(1, beta) for beta in (0, 1)}
 
 
 def views_of(a: Any, b: Any, c: Any, out: Any, is_symmetric: bool = False) -> Views:
@@ -106,17 +101,6 @@ def bound(x: complex) -> float:
     if isinstance(x, int):
         return 1 << (abs(x) - 1).bit_length()
     return 0.5 if (size := larger_part(x)) < 1 else 1 if size == 1 else 2
-
-
-@cached
-def checked_plan(
-    check: Callable[..., tuple[Problem | Routine, Geometry]], maker: Framework | None, limit: int, *arguments: Any
-) -> tuple[CachedPlan, Geometry]:
-    """Check and plan a call. `maker` is the framework that will allocate the result, unless the caller gives `out`."""
-    problem, result = check(*arguments)
-    if maker:
-        require_room(maker, result)
-    return plan_for_calls(problem, limit), result
 
 
 def planned_matmul(a: Any, b: Any, residual: Any, out: Any, bias: Any, grad_at: Any, *options: Any) -> PlannedCall:

@@ -15,6 +15,7 @@ from ape.algos.recipes import float_algos
 from ape.arrays import Geometry
 from ape.costs import Card
 from ape.cuda.runtime import Kernel, Program, cublas, device, in_workspace, rebound
+from ape.cuda.runtime.cublas import OP_C, OP_N
 from ape.cuda.runtime.device import RawCard
 from ape.cuda.runtime.encoding import encode
 from ape.cuda.runtime.program import ONE, ZERO, Gemms
@@ -44,7 +45,6 @@ ALGOS = dict(enumerate(map(Algo, _NAMES), 1))
 _TAKEN, _NO_GAIN, _WRONG_ALGO, _ODD_ARGUMENTS, _NO_MEMORY = range(5)  # the first values of `Reason`
 _BIAS, _ACTIVATIONS = 4, {0: None, 2: "relu", 32: "gelu_tanh"}  # in a cublasLtEpilogue_t
 
-_N, _T, _C = range(3)
 _ANY_GPU = 0  # the card's description says all that matters
 
 
@@ -182,7 +182,7 @@ def _product_of(key: Key) -> Product:
     result = INT32 if dtype == INT16 else dtype
 
     def matrices(rows: int, columns: int, leading: int, stride: int, operation: int, dtype: np.dtype) -> Geometry:
-        steps = (stride, leading, 1) if operation == _N else (stride, 1, leading)
+        steps = (stride, leading, 1) if operation == OP_N else (stride, 1, leading)
         lengths, first = (key.batch, rows, columns), key.batch == 1
         # The stride of an axis that holds at most one element may be any number.
         strides = (
@@ -193,15 +193,15 @@ def _product_of(key: Key) -> Product:
     k = key.k if key.alpha else 0
     a = matrices(key.n, k, key.ldb, key.stride_b, key.transb, dtype)
     b = matrices(k, key.m, key.lda, key.stride_a, key.transa, dtype)
-    out = matrices(key.n, key.m, key.ldc, key.stride_c, _N, result)
+    out = matrices(key.n, key.m, key.ldc, key.stride_c, OP_N, result)
     if out.repeats_elements():
         raise ApeValueError(f"`strideC` is {key.stride_c}, so the matrices of `C` overlap.")
-    bias = matrices(key.n, key.m, 0, key.bias_stride, _N, result) if key.epilogue & _BIAS else None
+    bias = matrices(key.n, key.m, 0, key.bias_stride, OP_N, result) if key.epilogue & _BIAS else None
     request = Request(
         GEMM_INT16 if dtype == INT16 else MATMUL,
         a,
         b,
-        matrices(key.n, key.m, key.addend_leading, key.addend_stride, _N, result) if key.beta else None,
+        matrices(key.n, key.m, key.addend_leading, key.addend_stride, OP_N, result) if key.beta else None,
         out,
         trans_a=False,
         trans_b=False,
@@ -215,7 +215,7 @@ def _product_of(key: Key) -> Product:
         epilogue=Epilogue(bias, None, _ACTIVATIONS[key.epilogue & ~_BIAS], False) if key.epilogue else None,
         prepared=None,
         override=settings.override,
-        conjugates=(key.transb == _C, key.transa == _C),
+        conjugates=(key.transb == OP_C, key.transa == OP_C),
     )
     return problem_for(request)[0]
 

@@ -1,4 +1,4 @@
-"""The library's one setting."""
+"""The workspace limit, which is ape's one setting, and the override for measurements."""
 
 from ape.dispatch import checks
 from ape.dispatch.cache import CACHE

@@ -40,13 +40,17 @@ class Blocked:
         """The most rows of a block that the framework's Cholesky gets."""
         return solvers.LEAF_ON_THE_HOST if self.device == HOST else solvers.LEAF_ON_A_GPU
 
+    @property
+    def options(self) -> dict[str, Any]:
+        return {"algo": self.algo, "engine": self.engine}
+
     def cholesky(self, a: Any) -> Any:
         factor = self.routines.empty(a)
         self.factorise(a, factor)
         return factor
 
-    def solve_triangular(self, a: Any, b: Any, lower: bool, unit: bool, **flags: int) -> Any:
-        return blas.trsm(1, a, b, lower=lower, diag=unit, **flags, algo=self.algo, engine=self.engine)
+    def solve_triangular(self, a: Any, b: Any, lower: bool, unit: bool, **flags: Any) -> Any:
+        return blas.trsm(1, a, b, lower=lower, diag=unit, **flags, **self.options)
 
     def solver(self, a: Any, is_positive: bool) -> Solver:
         if is_positive:
@@ -70,9 +74,9 @@ class Blocked:
             factor[...] = self.routines.cholesky(a)
             return
         half = round_up(len(a) // 2, min(self.leaf // 2, 256))  # whole tiles of a product
-        corner, below, options = factor[:half, :half], factor[half:, :half], {"algo": self.algo, "engine": self.engine}
+        corner, below = factor[:half, :half], factor[half:, :half]
         self.factorise(a[:half, :half], corner, may_overwrite)
         factor[:half, half:], below[...] = 0, a[half:, :half]
         self.solve_triangular(corner, below, True, False, side=1, trans_a=ADJOINT, overwrite_b=True)
-        rest = blas.herk(-1, below, 1, a[half:, half:], lower=True, overwrite_c=may_overwrite, **options)  # type: ignore[arg-type]
+        rest = blas.herk(-1, below, 1, a[half:, half:], lower=True, overwrite_c=may_overwrite, **self.options)
         self.factorise(rest, factor[half:, half:], may_overwrite=True)

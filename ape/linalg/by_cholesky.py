@@ -10,9 +10,8 @@ from ape.linalg import values
 from ape.linalg.products import TOLERANCE, Products
 
 _MOST_PASSES, _MOST_SHIFTS = 6, 4
-_LARGEST_GROWTH = (
-    16  # of a column's norm in a pass. Beyond it a pivot was tiny by chance, and would spoil the residual.
-)
+# Of a column's norm in a pass. Beyond it a pivot was tiny by chance, and would spoil the residual.
+_LARGEST_GROWTH = 16
 _NEAR = 0.7  # a Gram matrix this near to the identity needs just one more pass
 
 

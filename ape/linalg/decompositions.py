@@ -10,10 +10,11 @@ from ape.algos import Algo
 from ape.api.matmul import matmul
 from ape.dispatch import checks
 from ape.dispatch.uncompiled import uncompiled
-from ape.errors import ApeLinAlgError, ApeTypeError, ApeValueError
+from ape.errors import ApeTypeError, ApeValueError
 from ape.linalg import by_iteration, scaling, values
 from ape.linalg.checking import checked
 from ape.linalg.method import Method
+from ape.linalg.routines import not_finite
 
 _MODES = "reduced", "complete", "r", "raw"
 
@@ -148,7 +149,7 @@ def _mirrored(method: Method, a: Any) -> Any:
 
 def _require_finite(method: Method, a: Any) -> None:
     if 0 not in a.shape and not values.is_finite(method.routines.library, a):
-        raise ApeLinAlgError("`a` holds a NaN or an infinity.")
+        raise not_finite()
 
 
 def _at_any_scale(method: Method, a: Any, function: Callable[..., Any], degrees: tuple[int, ...], *each: Any) -> Any:

@@ -51,7 +51,7 @@ class Method:
 
     def substituting(self) -> Blocked | Routines:
         """Return what solves with a triangle. On a GPU, `trsm` itself leaves to cuBLAS what would not pay."""
-        stays_on_the_host = self.matrix.device == HOST and self.algo in AUTOMATIC and not self.engine
+        stays_on_the_host = self.matrix.device == HOST and self.products.is_free
         if len(self.matrix.shape) > 2 or self.algo is Algo.NATIVE or stays_on_the_host:
             return self.routines
         return Blocked(self.routines, self.matrix.device, self.algo, self.engine)

@@ -1,4 +1,4 @@
-"""What the solvers need of a framework, beyond the indexing and arithmetic that all of them share."""
+"""What `ape.linalg` needs of a framework, beyond the indexing and arithmetic that all of them share."""
 
 import contextlib
 import importlib
@@ -99,6 +99,10 @@ def singular() -> ApeLinAlgError:
 
 def indefinite() -> ApeLinAlgError:
     return ApeLinAlgError("`a` is not positive definite, to the precision of its dtype.")
+
+
+def not_finite() -> ApeLinAlgError:
+    return ApeLinAlgError("`a` holds a NaN or an infinity.")
 
 
 class _Thread(threading.local):

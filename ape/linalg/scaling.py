@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ape import blas
-from ape.errors import ApeLinAlgError
+from ape.linalg.routines import not_finite
 
 _MODERATE = 12  # the exponent of the largest value may be this far from 0
 _LONGEST_STEP = 100
@@ -36,7 +36,7 @@ def _moderated(library: Any, a: Any) -> tuple[Any, int]:
     """Return a matrix of moderate scale, or of zeros, and the power of two that turns it into `a`."""
     peak, exponent = float(peaks(library, a)), 0
     if not math.isfinite(peak):
-        raise ApeLinAlgError("`a` holds a NaN or an infinity.")
+        raise not_finite()
     if is_moderate(peak):
         return a, 0
     if peak == 0:  # or subnormal, and flushed

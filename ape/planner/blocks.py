@@ -15,7 +15,6 @@ from typing import Any, NamedTuple, Protocol
 from ape.arrays import Geometry, ceil_div, round_up
 from ape.costs import Estimate, level3
 from ape.cuda.lower.main_loops import Draft
-from ape.cuda.lower.passes import dense
 from ape.cuda.runtime import Arena, Program, Ref, Step, in_workspace
 from ape.cuda.runtime.program import ONE, ZERO, Rebound
 from ape.planner.panels import LimitTooLowError, require_few
@@ -130,7 +129,7 @@ class Composer:
         self._add(draft.program(), draft.estimate, addresses | (scalars or {}), held)
 
     def _temporary(self, like: Geometry, arena: Arena) -> _Block:
-        return _Block(dense(like, like.dtype, like.is_column_major), in_workspace(arena.take(like.nbytes)))
+        return _Block(like.dense_copy(like.is_column_major), in_workspace(arena.take(like.nbytes)))
 
     def _multiply(
         self, a: _Block, b: _Block, c: _Block | None, out: _Block, scalars: dict[str, Ref], held: int = 0, **how: Any

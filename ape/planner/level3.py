@@ -20,7 +20,7 @@ from ape.reference import level3 as reference
 from ape.reference.engine import NAME
 
 
-class Way(NamedTuple):
+class RoutinePlan(NamedTuple):
     """The fields of a `Plan` that follow its problem and its limit."""
 
     engine: str
@@ -72,7 +72,7 @@ def _require_a_way(problem: Routine, card: Card | None) -> None:
         next(choices(problem.as_much_work(), card))
 
 
-def way_for(problem: Routine, limit: int, card: Card | None, plan: Callable[[Product, int], Any]) -> Way:
+def plan_routine(problem: Routine, limit: int, card: Card | None, plan: Callable[[Product, int], Any]) -> RoutinePlan:
     """`plan` plans a product within a limit. `card` is None for host arrays."""
     _require_a_way(problem, card)
     own: Steps = triangles.OnAGpu(card) if card else _OnTheHost()
@@ -95,7 +95,7 @@ def way_for(problem: Routine, limit: int, card: Card | None, plan: Callable[[Pro
     return way
 
 
-def _left(problem: Routine, limit: int, card: Card | None, own: Steps) -> Way:
+def _left(problem: Routine, limit: int, card: Card | None, own: Steps) -> RoutinePlan:
     if card and (reason := cublas.refusal()):
         raise refusal(problem.engine, reason)
     draft = own.by_the_vendor(problem, limit)
@@ -103,13 +103,14 @@ def _left(problem: Routine, limit: int, card: Card | None, own: Steps) -> Way:
         raise LimitTooLowError.of(
             "cuBLAS, with copies of the matrices that it cannot address, needs", program.workspace, limit
         )
-    return Way(CUBLAS.name if card else NAME, Algo.NATIVE, "it is the vendor's routine", program, 1, draft.estimate, 0)
+    engine = CUBLAS.name if card else NAME
+    return RoutinePlan(engine, Algo.NATIVE, "it is the vendor's routine", program, 1, draft.estimate, 0)
 
 
-def _in_blocks(done: Composer, card: Card | None) -> Way:
+def _in_blocks(done: Composer, card: Card | None) -> RoutinePlan:
     """The largest product names the engine."""
     _, largest = max(done.products, key=lambda x: x[0].out.size * x[0].k, default=(None, None))
     engine = largest.engine if largest else CUBLAS.name if card else NAME
     program, estimate = Program(tuple(done.steps), done.workspace), Estimate.total(done.estimates)
-    entries = sum(plan.entries for _, plan in done.products)
-    return Way(engine, done.problem.algo, "it runs in blocks", program, len(done.products) or 1, estimate, entries)
+    panels, entries = len(done.products) or 1, sum(plan.entries for _, plan in done.products)
+    return RoutinePlan(engine, done.problem.algo, "it runs in blocks", program, panels, estimate, entries)

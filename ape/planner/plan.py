@@ -80,7 +80,7 @@ def _of_a_routine(problem: Routine, limit: int, card: Card | None) -> Plan:
     if not problem.out.size:
         return Plan(problem, limit, problem.engine or "", problem.algo, "the result is empty", None)
     require_short_sums(problem.a.shape[1])
-    return Plan(problem, limit, *level3.way_for(problem, limit, card, partial(plan, card=card)))
+    return Plan(problem, limit, *level3.plan_routine(problem, limit, card, partial(plan, card=card)))
 
 
 def _of_attention(problem: Attention, limit: int, card: Card | None) -> Plan:

@@ -1,4 +1,4 @@
-"""The tuning file: overrides that `python -m ape tune` measured to beat the cost model, by card and shape."""
+"""The tuning file: overrides that `ape tune` measured to beat the cost model, by card and shape."""
 
 import json
 import os

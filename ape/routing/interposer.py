@@ -55,10 +55,8 @@ def environment(algo: Algo) -> dict[str, str]:
         return variables
     path = str(build.INTERPOSER)
     if " " in path:  # which separates the names in LD_PRELOAD, and cannot be escaped
-        path, variables["LD_LIBRARY_PATH"] = (
-            build.INTERPOSER.name,
-            _first(str(build.INTERPOSER.parent), "LD_LIBRARY_PATH"),
-        )
+        path = build.INTERPOSER.name
+        variables["LD_LIBRARY_PATH"] = _first(str(build.INTERPOSER.parent), "LD_LIBRARY_PATH")
     return variables | {"LD_PRELOAD": _first(path, "LD_PRELOAD"), "APE_PYTHON": sys.executable}
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ape.costs import vendor
-from ape.costs.cards import Card, Rates
+from ape.costs.cards import H200, Rates
 from ape.cuda.runtime import device
 from ape.errors import DeviceError, UnavailableError
 from ape.routing import interposer, tally, verdict
@@ -78,7 +78,7 @@ def _rates() -> Rates:
     """Return those of the first GPU, or an H200's if the driver describes none."""
     with contextlib.suppress(UnavailableError, DeviceError):
         return device.card(0).rates
-    return Card("H200", (9, 0), 132).rates
+    return H200.rates
 
 
 def _arithmetic(operation: str, reason: str | None, is_double: bool) -> str:

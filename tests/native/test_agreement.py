@@ -110,7 +110,7 @@ def constants():
             x: getattr(encoding, f"_{x}")
             for x in ("LAUNCH", "GEMMS", "BLAS_CALL", "FILL", "CHECK_OVERFLOW", "ENTER", "NO_SLOT")
         },
-        **{f"APE_OP_{x}": getattr(questions, f"_{x}") for x in "NTC"},
+        **{f"APE_OP_{x}": getattr(cublas, f"OP_{x}") for x in "NTC"},
         **{"R_32F": types["float32"], "R_64F": types["float64"], "R_16I": types["int16"]},
         **{"C_32F": types["complex64"], "C_64F": types["complex128"]},
         "COMPUTE_32F_PEDANTIC": cublas.Compute.FP32_PEDANTIC.value,

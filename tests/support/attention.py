@@ -97,13 +97,13 @@ def _scales(draw, shape):
 
 
 @st.composite
-def scaled_operands(draw, widths=(2, 7, 16, 24, 32, 64, 100, 128)):
+def scaled_operands(draw):
     """q, k, v and the output's gradient, with independent scales by row, by channel and by single value.
 
     They come with a `scale` under which the scores' terms add up to at most 6, so that no score is ill-conditioned.
     """
-    lengths = st.sampled_from([1, 2, 3, 9, 70, 131, 200])
-    queries, keys, group, width = draw(lengths), draw(lengths), draw(st.integers(1, 2)), draw(st.sampled_from(widths))
+    lengths, widths = st.sampled_from([1, 2, 3, 9, 70, 131, 200]), st.sampled_from([2, 7, 16, 24, 32, 64, 100, 128])
+    queries, keys, group, width = draw(lengths), draw(lengths), draw(st.integers(1, 2)), draw(widths)
     shapes = (group, queries, width), (1, keys, width), (1, keys, width), (group, queries, width)
     arrays = normal(*shapes, seed=draw(st.integers(0, 999)))
     for x in arrays:

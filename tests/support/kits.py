@@ -110,8 +110,10 @@ class TorchKit:
 NUMPY_KIT, CUPY, TORCH_CPU, TORCH_CUDA = NumPyKit(), CuPyKit(), TorchKit("cpu"), TorchKit("cuda")
 
 
-def using(*kits, name="kit"):
-    return pytest.mark.parametrize(name, [pytest.param(x, id=x.name, marks=[pytest.mark.gpu] * x.on_gpu) for x in kits])
+def using(*kits):
+    return pytest.mark.parametrize(
+        "kit", [pytest.param(x, id=x.name, marks=[pytest.mark.gpu] * x.on_gpu) for x in kits]
+    )
 
 
 class Foreign:

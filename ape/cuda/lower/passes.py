@@ -34,13 +34,6 @@ def copy_kernel(dtype: np.dtype) -> Kernel:
 KERNELS = (copy_kernel(FLOAT16), copy_kernel(FLOAT32), with_epilogue(APPLY_EPILOGUE))
 
 
-def dense(x: Geometry, dtype: np.dtype, is_column_major: bool) -> Geometry:
-    """Return the geometry of a copy of `x` with no gaps."""
-    if is_column_major:
-        return Geometry.dense(x.transposed().shape, dtype, x.device).transposed()
-    return Geometry.dense(x.shape, dtype, x.device)
-
-
 def scaled_copy(card: Card, source: Geometry | None, target: Geometry, is_conjugated: bool = False) -> Launch:
     """Return the launch that sets out = beta * c, or zeros."""
     if target.is_column_major:  # threads run along the last axis

@@ -37,6 +37,7 @@ _TYPES = {
     "int8": (DataType.R_8I, DataType.R_32I, Compute.INT32),
 }
 
+OP_N, OP_T, OP_C = range(3)  # the values of cublasOperation_t
 MAX_DIMENSION = 2**31 - 1
 LOW_WORKSPACE = 128 << 20  # under a lower limit, saving memory is worth some time
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from ape.cuda.runtime import cublas, structs
 from ape.cuda.runtime.compiler import Kernel
+from ape.cuda.runtime.cublas import OP_C, OP_N, OP_T
 from ape.cuda.runtime.program import (
     BlasCall,
     CheckOverflow,
@@ -33,7 +34,6 @@ from ape.problem import CODES, SLOTS
 
 _LAUNCH, _GEMMS, _BLAS_CALL, _FILL, _CHECK_OVERFLOW, _SKIPPABLE, _ENTER = range(7)
 _NO_SLOT = -1
-_N, _T, _C = range(3)
 
 
 def encode(program: Program) -> bytes:
@@ -108,7 +108,7 @@ def _gemm_call(call: GemmCall) -> bytes:
 
     def operation(x: cublas.Matrix) -> int:
         assert not x.conjugated or x.transposed != gemm.out.transposed
-        return _C if x.conjugated else _T if x.transposed != gemm.out.transposed else _N
+        return OP_C if x.conjugated else OP_T if x.transposed != gemm.out.transposed else OP_N
 
     matrices = left, right, gemm.out
     fields: list[Any] = [gemm.input_type, gemm.result_type, gemm.compute, operation(left), operation(right)]

@@ -7,7 +7,6 @@ import numpy as np
 from ape.algos import Algo
 from ape.algos.recipes import require_fit
 from ape.arrays import Geometry
-from ape.cuda.lower.passes import dense
 from ape.dispatch import checks
 from ape.errors import ApeTypeError, ApeValueError
 from ape.formats import COMPLEX64, DOUBLES, FLOAT32
@@ -55,6 +54,13 @@ class Request(NamedTuple):
     override: Override | None
 
 
+def operation(value: object, name: str) -> int:
+    if isinstance(value, int | np.integer | np.bool_) and value in (0, TRANSPOSE, ADJOINT):
+        return int(value)
+    kind = ApeValueError if isinstance(value, int | np.integer) else ApeTypeError
+    raise kind(f"`{name}` must be 0, 1 for the transpose or 2 for the conjugate transpose, not {value!r}.")
+
+
 def require_blas_type(function: str, dtype: np.dtype) -> None:
     if dtype not in (FLOAT32, COMPLEX64, *DOUBLES):
         kinds = "float32, float64, complex64 and complex128"
@@ -71,7 +77,7 @@ def routine_for(request: Request) -> tuple[Routine, Geometry]:
     if c:
         checks.has_shape("c", c, shape)
     like = c or (None if form.is_an_update else b)
-    result = dense(like, a.dtype, like.is_column_major) if like else Geometry.dense(shape, a.dtype, a.device)
+    result = like.dense_copy(like.is_column_major) if like else Geometry.dense(shape, a.dtype, a.device)
     out, bound = request.out or result, request.alpha_bound
     common: dict[str, Any] = {name: getattr(request, name) for name in ("algo", "engine", "override", "rotates")}
     common |= {"amplifies": bound > 1, "attenuates": bound < 1, "is_void": not (bound and a.size)}

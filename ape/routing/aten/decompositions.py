@@ -16,9 +16,8 @@ from ape.routing.aten.solvers import filled, fit, kernel_for, on_a_matrix
 def _is_left(name: str, a: Tensor, driver: str | None = None) -> bool:
     if calls.is_left_by_its_shape(name, a.shape):
         return True
-    if is_chosen := driver is not None or (
-        a.is_cuda and torch.backends.cuda.preferred_linalg_library().name == "Magma"
-    ):
+    is_chosen = driver is not None or (a.is_cuda and torch.backends.cuda.preferred_linalg_library().name == "Magma")
+    if is_chosen:
         tally.count(name, verdict.BACKEND_CHOSEN, 0)
     return is_chosen
 

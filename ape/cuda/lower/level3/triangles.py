@@ -11,7 +11,6 @@ from ape.costs import level3 as costs
 from ape.cuda.lower.arguments import ResultArgs, Strides, number_defines
 from ape.cuda.lower.level3 import vendor
 from ape.cuda.lower.main_loops import Draft
-from ape.cuda.lower.passes import dense
 from ape.cuda.runtime import Kernel, Program, Ref, Step, in_workspace, rebound
 from ape.formats import FLOAT32
 from ape.problem import RankUpdate, Routine, Spreading, Triangular
@@ -61,7 +60,8 @@ def _kernel(family: type, dtype: np.dtype) -> Kernel:
 
 
 def kernels(dtype: np.dtype) -> list[Kernel]:
-    return [*(_kernel(family, dtype) for family in _NAMES), *[_SUBSTITUTE] * (dtype == FLOAT32)]
+    found = [_kernel(family, dtype) for family in _NAMES]
+    return [*found, _SUBSTITUTE] if dtype == FLOAT32 else found
 
 
 def _squares(x: Geometry) -> int:
@@ -118,7 +118,7 @@ class OnAGpu:
 
     def _mended(self, problem: Triangular, limit: int) -> Draft:
         """cuBLAS's `trmm` pads the triangle with zeros too. `b` is kept for the mending, since it may be `out`."""
-        b = dense(problem.b, problem.dtype, problem.b.is_column_major)
+        b = problem.b.dense_copy(problem.b.is_column_major)
         keeping, mending = self.spread(problem.b, b, Spreading(is_whole=True)), self.mend(replace(problem, b=b))
         theirs = vendor.draft(problem, self.card, limit - b.nbytes)
 

@@ -7,14 +7,14 @@ from ape.costs import Card, Estimate
 from ape.costs import level3 as costs
 from ape.cuda.lower import passes
 from ape.cuda.lower.main_loops import Draft
-from ape.cuda.lower.product.native import ORDERS, Place
+from ape.cuda.lower.places import ORDERS, Place
 from ape.cuda.runtime import Arena, Program, Ref, Step, cublas, rebound
+from ape.cuda.runtime.cublas import OP_C, OP_N, OP_T
 from ape.cuda.runtime.program import ZERO, BlasCall
 from ape.formats import DOUBLES
 from ape.problem import RankUpdate, Routine, SymmetricProduct, Triangular
 
 _LETTERS = {"f": "S", "d": "D", "F": "C", "D": "Z"}
-_N, _T, _C = range(3)
 _ALPHA, _BETA = Ref("alpha"), Ref("beta")
 
 _Words = tuple[int | Ref, ...]
@@ -58,7 +58,7 @@ def _update(problem: RankUpdate, call: _Call) -> tuple[str, _Words]:
     order, a = call.operand(first, [problem.conjugates[call.order]] if problem.is_hermitian else ORDERS)
     b = () if problem.is_b_a else call.operand(second, [order])[1]
     call.start_from("c")
-    operation = _N if order else _C if problem.is_hermitian else _T
+    operation = OP_N if order else OP_C if problem.is_hermitian else OP_T
     words = problem.is_lower != call.order, operation, *problem.a.shape, _ALPHA, *a, *b, _BETA, *call.result
     ending = "k_v2" if problem.is_b_a else "2k_v2" if problem.is_doubled else "kx"
     return f"{'her' if problem.is_hermitian else 'syr'}{ending}", words
@@ -66,7 +66,7 @@ def _update(problem: RankUpdate, call: _Call) -> tuple[str, _Words]:
 
 def _triangular(problem: Triangular, call: _Call) -> tuple[str, _Words]:
     order, a = call.operand("a", [not call.order] if problem.is_conjugated else ORDERS)
-    operation = _N if order == call.order else _C if problem.is_conjugated else _T
+    operation = OP_N if order == call.order else OP_C if problem.is_conjugated else OP_T
     words = not call.order, problem.is_lower != order, operation, problem.has_unit_diagonal, *call.sides, _ALPHA, *a
     if not problem.solves:
         return "trmm_v2", (*words, *call.operand("b", [call.order])[1], *call.result)

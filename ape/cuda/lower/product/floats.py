@@ -57,7 +57,8 @@ def packed_kernels(recipe: Recipe, loops: MainLoops, has_taps: bool = False) -> 
 
 def kernels(recipe: Recipe, loops: MainLoops) -> list[Kernel]:
     """Return every kernel that the recipe can need, at any shape."""
-    return packed_kernels(recipe, loops) + loops.streamed_kernels(recipe) + [FORESEE] * (not loops.calls_cublas)
+    found = packed_kernels(recipe, loops) + loops.streamed_kernels(recipe)
+    return found if loops.calls_cublas else [*found, FORESEE]
 
 
 def draft(problem: Product, recipe: Recipe, card: Card, loops: MainLoops) -> Draft:

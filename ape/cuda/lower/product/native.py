@@ -1,78 +1,32 @@
 """The vendor's own GEMM on operands of any stride, or plain sums where that is slower or breaks the contract."""
 
-from collections.abc import Sequence
 from functools import partial
 from itertools import compress
-from typing import NamedTuple
-
-import numpy as np
 
 from ape.algos import AUTOMATIC, AnyRecipe
-from ape.arrays import Geometry
 from ape.costs import Card, Estimate
 from ape.costs import device as costs
 from ape.cuda.lower import passes
 from ape.cuda.lower.main_loops import Draft, MainLoops
+from ape.cuda.lower.places import ORDERS, Place, as_blas_matrix
 from ape.cuda.lower.product import dots
-from ape.cuda.runtime import Arena, Program, Ref, Step, cublas, in_workspace, rebound
+from ape.cuda.runtime import Arena, Program, Ref, Step, cublas, rebound
 from ape.cuda.runtime.program import ONE, ZERO, GemmCall, Gemms
 from ape.formats import BFLOAT16, DOUBLES, FLOAT16, FLOAT32, FLOAT64
 from ape.problem import Product
 
 _FORMATS = {FLOAT16: "fp16", BFLOAT16: "bf16"}
-ORDERS = (False, True)  # as `Matrix.transposed` has them: row-major, and column-major
-
-
-def _as_blas_matrix(x: Geometry, dtype: np.dtype, transposed: bool) -> cublas.Matrix | None:
-    """How cuBLAS can address `x` in this type and order, if it can. With a side of 1, both orders may serve."""
-    x = x.transposed() if transposed else x
-    *batch, rows, columns = x.shape
-    if x.dtype != dtype or any(stride % x.dtype.itemsize for stride in x.strides):
-        return None
-    *batch_strides, row_stride, column_stride = (stride // x.dtype.itemsize for stride in x.strides)
-    batch_stride = batch_strides[-1] if batch else 0
-    if batch_stride < 0 or any(batch_strides[i] != batch_strides[i + 1] * batch[i + 1] for i in range(len(batch) - 1)):
-        return None
-    leading = row_stride if rows > 1 else columns
-    if (column_stride == 1 or columns == 1) and columns <= leading <= cublas.MAX_DIMENSION:
-        return cublas.Matrix(transposed, leading, batch_stride)
-    return None
-
-
-class Place(NamedTuple):
-    """Where cuBLAS finds a matrix: in the caller's array, or in a dense copy in the workspace."""
-
-    geometry: Geometry
-    matrix: cublas.Matrix
-    address: Ref
-
-    @classmethod
-    def of(
-        cls, x: Geometry, name: str, dtype: np.dtype, arena: Arena, orders: Sequence[bool], of_a_copy: bool = False
-    ) -> "Place":
-        """Take `x` where it is, in the first of these orders that serves, or else a copy. True is column-major."""
-        for transposed in orders:
-            if matrix := _as_blas_matrix(x, dtype, transposed):
-                return cls(x, matrix, Ref(name))
-        dense = passes.dense(x, dtype, of_a_copy)
-        return cls.of(dense, name, dtype, arena, [of_a_copy])._replace(address=in_workspace(arena.take(dense.nbytes)))
-
-    @classmethod
-    def of_conjugate(cls, x: Geometry, name: str, dtype: np.dtype, arena: Arena, of_result: bool) -> "Place":
-        """cuBLAS conjugates only an operand whose order is not the result's. Any other is conjugated by its copy."""
-        place = cls.of(x, name, dtype, arena, [not of_result], x.is_column_major)
-        return place._replace(matrix=place.matrix._replace(conjugated=place.address == Ref(name)))
 
 
 def _conjugated_copies(problem: Product, of_result: bool) -> list[int]:
     """Return the bytes of each operand that cuBLAS cannot conjugate, for a result in this order."""
     conjugated = compress((problem.a, problem.b), problem.conjugates)
-    return [x.nbytes for x in conjugated if not _as_blas_matrix(x, problem.dtype, not of_result)]
+    return [x.nbytes for x in conjugated if not as_blas_matrix(x, problem.dtype, not of_result)]
 
 
 def _order_of_result(problem: Product) -> bool:
     """Whether cuBLAS takes `out` as column-major. Where it has the choice, that spares the most copying."""
-    orders = [order for order in ORDERS if _as_blas_matrix(problem.out, problem.dtype, order)]
+    orders = [order for order in ORDERS if as_blas_matrix(problem.out, problem.dtype, order)]
     return min(orders, key=lambda order: sum(_conjugated_copies(problem, order)), default=False)
 
 

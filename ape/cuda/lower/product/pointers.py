@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 
 from ape.arrays import Geometry, ceil_div
 from ape.costs import Card
-from ape.cuda.lower import passes
 from ape.cuda.lower.arguments import ResultArgs
 from ape.cuda.runtime import Arena, Kernel, Program, Ref, Step, in_workspace, rebound
 from ape.formats import FLOAT32
@@ -30,7 +29,7 @@ def _is_by_columns(x: Geometry) -> bool:
 
 def _copies(x: Geometry, count: int) -> Geometry:
     """Return dense copies of a matrix that has a stride of one element. They keep its order."""
-    return passes.dense(Geometry.dense((count, *x.shape), x.dtype, x.device), x.dtype, _is_by_columns(x))
+    return Geometry.dense((count, *x.shape), x.dtype, x.device).dense_copy(_is_by_columns(x))
 
 
 def of_copies(one: Product, count: int) -> Product:

@@ -175,7 +175,9 @@ def _part(
 ) -> list[Step]:
     """Return the steps for the columns from `first` on. Those of the first part pack A too."""
     b, n = whole.b, min(_part_width(problem), problem.n - first)
-    sides = [0] * (first == 0) + [1] * (not (problem.symmetric or b.is_prepared))
+    sides = [] if first else [0]
+    if not (problem.symmetric or b.is_prepared):
+        sides.append(1)
     scans = b.scans + first * recipe.scheme.parts * _SCAN_BYTES
     pieces = b.pieces + (first * b.row_bytes if b.is_prepared else 0)
     columns = b._replace(rows=n, padded_rows=round_up(n, SQUARE), scans=scans, pieces=pieces)

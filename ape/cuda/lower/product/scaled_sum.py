@@ -8,7 +8,6 @@ import numpy as np
 from ape.arrays import Geometry, ceil_div
 from ape.costs import Card
 from ape.costs import device as costs
-from ape.cuda.lower import passes
 from ape.cuda.lower.arguments import ResultArgs, Strides, number_defines
 from ape.cuda.lower.main_loops import Draft
 from ape.cuda.runtime import Arena, Kernel, Program, Ref, Step, in_workspace, rebound
@@ -53,7 +52,7 @@ def after(problem: Problem, lower: Callable[[Problem], Draft], card: Card, keeps
     With a `c`, the product goes to a temporary. That is row-major, unless it `keeps_order` from `out`.
     """
     out = problem.out
-    target = passes.dense(out, out.dtype, keeps_order and out.is_column_major) if problem.c else out
+    target = out.dense_copy(keeps_order and out.is_column_major) if problem.c else out
     product = lower(replace(problem, c=None, out=target, rotates=False, turns_back=False))
 
     def program() -> Program:
