@@ -1,4 +1,26 @@
-"""The constants of certify-and-repair. docs/accuracy.md derives the bound that they keep."""
+"""The constants of certify-and-repair, and why they keep the contract of docs/accuracy.md.
+
+Rounding    Two 11-bit pieces hold a value to within 2u. Both operands lose that, and the dropped product of the low
+            pieces is at most 4u, which makes 8u. fp32b loses less.
+Underflow   A scaled, nonzero value under the scheme's floor is lost. In fp32f it moves an entry by at most 2^-34 top,
+            where top is the largest scaled magnitude in the other operand's row. That is the sum of three parts:
+            - 2^-36: its low piece is rounded to a subnormal, and those are 2^-35 apart once the gain is undone.
+            - 2^-36: low * low is dropped. A subnormal high piece leaves 2^-25, and the other low piece is 2^-11 top.
+            - 2^-35: a tensor core aligns the other summands as if a subnormal high piece were 2^-14. Each of 16 then
+              loses 2^-39 on Hopper, and each of 8 loses 2^-38 on an A100.
+            So entry (i, j) loses at most 2^-34 (lost_i top_j + lost_j top_i), which must be within the ALLOWANCE. With
+            no low piece, a 16-bit operand has 2^-25. Aligning the low pieces' products costs a second-order 2^-45 top.
+Infinities  `Scheme.keeps_infinities` has the usual case. A NaN entry is repaired if an infinity may have met a value
+            that underflowed to zero, or has no piece of its own: in streamed.cu, under fp16x2, and in a 16-bit operand
+            times a float32 one.
+Streaming   These kernels do not know where the long operand's peaks lie, so its losses must pass against the entry
+            itself. The faster split of streamed.cu costs up to 10u. But one value under the floor counts for a whole
+            slice, which overstates underflow at least 32 times, so the total stays under 16u. Neither kernel scales its
+            totals, so both repair any sum that may have overflowed.
+Sums        A tensor core truncates. On Hopper a sum of 16 loses at most about 11u, where the bound's k allows 16u. An
+            A100 can lose 9u in a sum of 8, which `cuda/engines/cublas.py` allows for. Truncation is biased, so these
+            sums are short, and join a total that rounds to nearest.
+"""
 
 from ape.algos.schemes import Scheme
 

@@ -11,7 +11,8 @@ class IntegerScheme:
     """A value is its row's offset plus signed digits, lowest first.
 
     The offset centres the row's range on what its digits can hold, so every value of a type is exact, and a row that
-    spans little needs few digits. The offsets come back in the epilogue, through the sums of rows and columns.
+    spans little needs few digits. Without it, two signed digits could not hold 32640 to 32767. The offsets come back in
+    the epilogue, through the sums of rows and columns. Nothing is rounded, so there is no certificate.
     """
 
     kind: ClassVar[str] = "integers"

@@ -2,6 +2,14 @@
 
 Each row is scaled and rounded to integers, whose products stay under half the product of the moduli. They are
 multiplied modulo each modulus, and the Chinese remainder theorem gives them back exactly. Rounding is the only loss.
+
+It changes entry (i, j) by at most (step_i |b_j| + step_j |a_i|) / 2. Here |x| is the 1-norm, and a row's step is the
+spacing that it is rounded to, or 0 if rounding changes nothing. The certificate holds that to the `tolerance`, against
+a lower bound on |A||B|: a product of the magnitudes, rounded down to four bits. A nonzero magnitude counts as at least
+one step. That overstates the bound by at most four times the loss, which a spare 1% covers along with the sum's
+rounding. So only an entry with no terms has a bound of zero. It is exact, and passes if the bound covers all of k.
+
+A wide product has one more modulus, which makes the rounding about 14 times finer.
 """
 
 import math

@@ -106,7 +106,7 @@ class Scheme:
 # Below 2**-2 a plain low piece runs out of subnormals, whose spacing is 2**-24.
 _HALF_RANGE = ExponentRange(top=15, floor=-2, loss=-25)
 
-# What remains of a value under 2**15 is at most 8, so the low piece has room for this gain. docs/accuracy.md derives
+# What remains of a value under 2**15 is at most 8, so the low piece has room for this gain. certificate.py derives
 # the loss.
 _LIFT = 2**11
 _LIFTED_RANGE = ExponentRange(top=15, floor=-13, loss=-34)
