@@ -1,11 +1,15 @@
 """Level-3 BLAS with the arguments of `scipy.linalg.blas`, for float32, float64, complex64 and complex128.
 
 The matrices are NumPy, CuPy, PyTorch or DLPack arrays of one dtype on one device, with any strides. Each function
-returns a new array, unless its `overwrite` flag lets it write to `c` or `b`. `algo` and `engine` are as for `matmul`.
+returns a new array, unless its `overwrite` flag lets it write to `c` or `b`, and that is not read-only. `algo` and
+`engine` are as for `matmul`. If `alpha` is 0 the operands are not read, and if `beta` is 0 the values of `c` do not
+reach the entries that are written. On real matrices, each Hermitian routine is the symmetric one.
 
 side    0 if `a` stands on the left, and 1 if on the right.
-lower   1 for the lower triangle, and 0 for the upper one. The other triangle is never used.
-trans   0 for the matrix, 1 for its transpose, and 2 for its conjugate transpose.
+lower   1 for the lower triangle, and 0 for the upper one. The other triangle is never used. It is a triangle of `a`,
+        or in an update, of the result.
+trans   0 for the matrix, 1 for its transpose, and 2 for its conjugate transpose. A complex `syrk` or `syr2k` takes 0
+        and 1, and a complex `herk` or `her2k` takes 0 and 2.
 diag    1 if the diagonal counts as ones.
 """
 
@@ -83,7 +87,10 @@ def syrk(
     algo: Algo | str = "auto",
     engine: str | None = None,
 ) -> Any:
-    """Return one triangle of alpha * op(a) @ op(a).T + beta * c. The other is that of `c`, or zeros."""
+    """Return one triangle of alpha * op(a) @ op(a).T + beta * c. The other is that of `c`, or zeros.
+
+    For a whole symmetric result, use `ape.syrk`.
+    """
     return _update("syrk", a, a, c, trans, lower, overwrite_c, alpha, beta, algo, engine)
 
 
