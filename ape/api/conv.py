@@ -31,11 +31,12 @@ def conv(
             of shape (channels, output channels / groups, *taps).
         bias: One value for each output channel.
         stride, dilation: An integer, or one for each spatial axis.
-        padding: The zeros on each side, given like `stride`; or "valid" for none, or "same" to keep the size. If
-            `transposed`, the entries that are dropped from each side of the result.
+        padding: The zeros on each side, given like `stride`; or "valid" for none, or "same" to keep the size with a
+            stride of 1. If `transposed`, the entries that are dropped from each side of the result.
         groups: How many equal parts the channels are cut into, each convolved by itself.
         transposed: Whether each pixel adds a filter to the result, as in `torch.nn.functional.conv_transpose2d`.
-        output_padding: If `transposed`, how many entries the far side of each axis gains.
+        output_padding: If `transposed`, how many entries the far side of each axis gains. It must be less than the
+            stride or the dilation.
         algo, engine, out: As for `gemm_fp32`.
 
     Returns:

@@ -3,6 +3,9 @@
 Entries a stride apart meet the same taps, so each such phase is a plain convolution with those taps reversed. Phases
 with equally many taps read the same windows, so they make one convolution, with the channels of them all. Its
 windows may reach outside the image, where the operation has no terms: see `Convolution.skips_padding`.
+
+With a stride of 2, a 2 x 2 or 4 x 4 filter makes one convolution, and a 3 x 3 filter makes four. If the dilation does
+not divide the stride, each phase runs by itself.
 """
 
 import itertools

@@ -1,5 +1,27 @@
 """The bounds of docs/attention.md, in NumPy: which heads are hard, and how far an entry of any other may be off.
 
+A row's unit is its largest magnitude, rounded down to a power of two. A nonzero value under 2^-17 units is faint: its
+pieces may keep fewer than 22 bits, and it loses up to 2^-39 units. For one input x of a head, top(x) is its largest
+magnitude, and lost(x) the most that the faint values of one row lose together. g is the output's gradient, and A the
+ALLOWANCE. Heads of queries that share their keys count as one head, which is hard if any of these fails.
+
+Scores     |scale| (lost(q) top(k) + lost(k) top(q)) is at most A.
+Channels   Each result is a weighted sum of one input's rows, so v is summed going forward, and all four going backward.
+           The weights are split too, after they are multiplied by their rows' units, and each loses up to 2^-39 of the
+           largest in its tile of at most 128 rows. Charged to that row, this is n times what its own pieces may lose,
+           where n is the tile's sum of the channel's magnitudes in their rows' units. So 2^-39 top(x) (1 + n) is at
+           most A times the channel's largest magnitude.
+Medians    In a summed input, the median nonzero magnitude of a row is not faint. Nor is that of a channel in a block of
+           64 rows, each in its row's units, if it has two or more faint values there.
+Gradients  dS loses D = 2 |scale| (lost(g) top(v) + lost(v) top(g)) in g @ v.T, once directly and once through its mean
+           over the keys. D top(k) is at most A times the largest entry of dq, and D top(q) likewise for dk.
+FP32       The steps between the products can underflow before a large factor is applied. So these bounds include 2^-110
+           for each term, times each of its factors that is over 1. That keeps the scores clear of overflow too.
+Range      Inputs and results are finite, and no nonzero row of a summed q, k or v is under 2^-56 throughout. Without a
+           mask, no query's largest score is over 2^24 in magnitude.
+
+A head that is hard going forward is hard going backward.
+
 The arrays are (heads, length, width), and consecutive heads of queries share one of keys.
 """
 
