@@ -8,6 +8,7 @@ plans, cache                          the planner's results, and the one cache t
 execute, streams                      running a planned call on the caller's arrays, in their streams' order
 composed                              attention where the fused kernels cannot run
 questions, helper                     planning for libape, in this process or in one of its own
+blas_keys                             from the key of such a call to its problem
 interposition                         attaching the interposer, and turning it on and off
 gain                                  what a plan would save a framework
 settings, prepared, uncompiled        the workspace limit, `Prepared`, and keeping torch.compile out of all this

@@ -6,7 +6,7 @@ import numpy as np
 
 from ape.arrays import View, view_of
 from ape.dispatch import checks, products, settings
-from ape.dispatch.checks.level3 import ADJOINT, TRANSPOSE, Form, Request, require_blas_type, routine_for
+from ape.dispatch.checks.level3 import ADJOINT, TRANSPOSE, Form, RoutineRequest, require_blas_type, routine_for
 from ape.dispatch.checks.signatures import GEMM_FP32, GEMM_FP64
 from ape.dispatch.execute import PlannedCall, checked_plan
 from ape.epilogue import scalar
@@ -53,7 +53,7 @@ def planned(a: Any, b: Any, c: Any, out: Any, form: Form, alpha: Any, beta: Any,
     beta = 0 if c is None else beta
     bound = 2 if form.name == "trsm" and alpha not in (0, 1) else products.bound(alpha)
     options = checks.algo_option(algo), checks.engine_option(engine), settings.override
-    request = Request._make(
+    request = RoutineRequest._make(
         (form, *(x and x.geometry for x in views), bound, beta != 0, type(alpha) is complex, *options)
     )
     maker = None if views[3] else views[0].framework

@@ -37,7 +37,7 @@ def _precision(algo: Algo | str, operands: dict[str, Any]) -> Any:
         if not isinstance(x, jax.Array | np.ndarray | np.generic | int | float | complex):
             raise ApeTypeError(f"`{name}` must be a JAX or NumPy array, not {type(x).__name__}.")
     dtype = jnp.result_type(*operands.values())
-    if dtype.name in verdict.SINGLES + verdict.DOUBLES:
+    if dtype.name in verdict.SINGLE_NAMES + verdict.DOUBLE_NAMES:
         require_fit(algo, dtype)
         return lowering.marker(algo)
     if algo not in AUTOMATIC:

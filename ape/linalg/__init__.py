@@ -7,7 +7,7 @@ values                        whether a matrix is finite, and symmetric
 method                        whether a call is blocked, refined, or left to the framework
 blocked                       the solvers' algorithms
 by_cholesky, by_iteration     those of a tall QR; and of the polar decomposition and the SVD
-products                      what those two are made of, and checked with
+products                      what those three are made of, and checked with
 refinement                    float64 solutions from float32 factors
 routines                      what those need of a framework
 of_numpy, of_cupy, of_torch   the three that have it

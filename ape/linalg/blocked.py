@@ -6,16 +6,14 @@ block is ever inverted, so these are LAPACK's algorithms with the sums in anothe
 
 import contextlib
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from ape import blas
-from ape.algos import Algo
 from ape.arrays import HOST, round_up
 from ape.costs import solvers
 from ape.dispatch import interposition
 from ape.dispatch.checks.level3 import ADJOINT
-from ape.linalg.routines import Routines
+from ape.linalg.products import Products
 
 Solver = Callable[[Any], Any]  # from b to a new x
 
@@ -28,21 +26,13 @@ def _order(pivots: list[int]) -> list[int]:
     return rows
 
 
-@dataclass(frozen=True)
-class Blocked:
-    routines: Routines
-    device: int
-    algo: Algo
-    engine: str | None
+class Blocked(Products):
+    """Adds the solvers, under the names that `Routines` has for them."""
 
     @property
     def leaf(self) -> int:
         """The most rows of a block that the framework's Cholesky gets."""
         return solvers.LEAF_ON_THE_HOST if self.device == HOST else solvers.LEAF_ON_A_GPU
-
-    @property
-    def options(self) -> dict[str, Any]:
-        return {"algo": self.algo, "engine": self.engine}
 
     def cholesky(self, a: Any) -> Any:
         factor = self.routines.empty(a)

@@ -81,16 +81,19 @@ def _gains(least: float, eps: float) -> Iterator[float]:
         least = gain * least * (3 - (gain * least) ** 2) / 2
 
 
-def _step(by: Products, x: Any, gain: float = 1) -> Any:
-    return blas.hemm(-(gain**3) / 2, by.gram(x), x, 1.5 * gain, x, side=True, lower=True, **by.options)
+def _step(by: Products, x: Any, gain: float = 1, gram: Any = None) -> Any:
+    gram = by.gram(x) if gram is None else gram
+    return blas.hemm(-(gain**3) / 2, gram, x, 1.5 * gain, x, side=True, lower=True, **by.options)
 
 
 def _nearly_polar(by: Products, a: Any) -> tuple[Any, Any]:
     """Return x and a Hermitian h with a = x @ h. Each singular value of x is 1, unless that of `a` is mere rounding."""
-    top, eps = math.sqrt(math.sqrt(2) * by.norm(by.gram(a))), by.eps(a)  # no singular value is larger
-    x, typical = a / (top or 1), by.norm(a) / math.sqrt(a.shape[1])
-    for gain in _gains(2 * eps * typical / top, eps) if top else ():
-        x = _step(by, x, gain)
+    gram, eps, x = by.gram(a), by.eps(a), a
+    if bound := math.sqrt(math.sqrt(2) * by.norm(gram)):  # no singular value is larger
+        typical = by.norm(a) / math.sqrt(a.shape[1])
+        x, gram = a / bound, gram / bound**2
+        for gain in _gains(2 * eps * typical / bound, eps):
+            x, gram = _step(by, x, gain, gram), None
     h = by.adjoint_times(x, a)
     return x, (h + by.routines.adjoint(h)) / 2
 

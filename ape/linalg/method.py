@@ -82,7 +82,7 @@ class Method:
 
     @property
     def products(self) -> Products:
-        return Products(self.routines, self.algo, self.engine)
+        return Products(self.routines, self.matrix.device, self.algo, self.engine)
 
     def _takes(self, operation: str) -> bool:
         """Whether to decompose by products: if that pays, or if the call names an engine or a scheme."""

@@ -1,4 +1,4 @@
-"""The products that the decompositions are made of, and the checks of their results."""
+"""The products that the solvers and the decompositions are made of, and the checks of their results."""
 
 import math
 from dataclasses import dataclass
@@ -17,6 +17,7 @@ class Products:
     """A framework's routines, and ape's level 3 with one call's options. They take single matrices."""
 
     routines: Routines
+    device: int
     algo: Algo
     engine: str | None = None
 

@@ -41,10 +41,10 @@ class Routines(ABC):
     def svd(self, a: Any, is_full: bool) -> Any:
         """It runs in double precision, as NumPy's does. In single, cuSOLVER's Jacobi method leaves errors of 1e-4."""
         u, s, vh = self.library.linalg.svd(self.widened(a), is_full)
-        return self.copy(u, a.dtype), self.copy(s, a.real.dtype), self.copy(vh, a.dtype)
+        return self.cast(u, a.dtype), self.cast(s, a.real.dtype), self.cast(vh, a.dtype)
 
     def singular_values(self, a: Any) -> Any:
-        return self.copy(self.library.linalg.svd(self.widened(a), compute_uv=False), a.real.dtype)
+        return self.cast(self.library.linalg.svd(self.widened(a), compute_uv=False), a.real.dtype)
 
     def eigh(self, a: Any) -> Any:
         return self.library.linalg.eigh(a)
@@ -74,7 +74,7 @@ class Routines(ABC):
     def solve_positive(self, a: Any, b: Any) -> Any:
         factor = self.cholesky(a)
         y = self.solve_triangular(factor, b, lower=True, unit=False)
-        return self.solve_triangular(factor.swapaxes(-1, -2).conj(), y, lower=False, unit=False)
+        return self.solve_triangular(self.adjoint(factor), y, lower=False, unit=False)
 
     def widened(self, x: Any) -> Any:
         """Return `x` in double precision."""

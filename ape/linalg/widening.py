@@ -4,7 +4,7 @@ The settings that allow TF32 belong to the whole process, so they cannot be turn
 reaches what it solves with cuBLAS: batches, and several right-hand sides. NVIDIA_TF32_OVERRIDE=1 reaches cuSOLVER too.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -12,36 +12,19 @@ from ape.arrays import HOST
 from ape.cuda import FORCED_TF32
 from ape.linalg.routines import Routines
 
+_UNAFFECTED = "library", "failure", "empty", "indices", "like", "eye", "adjoint", "svd", "singular_values"
+
 
 class Widening(Routines):
     """A framework's routines while TF32 is allowed."""
 
     def __init__(self, own: Routines) -> None:
-        self.own, self.library, self.failure = own, own.library, own.failure
-
-    def empty(self, like: Any, dtype: Any = None, by_columns: bool = False) -> Any:
-        return self.own.empty(like, dtype, by_columns)
-
-    def indices(self, values: Sequence[int], like: Any) -> Any:
-        return self.own.indices(values, like)
-
-    def like(self, values: Any, like: Any) -> Any:
-        return self.own.like(values, like)
-
-    def eye(self, like: Any) -> Any:
-        return self.own.eye(like)
-
-    def adjoint(self, x: Any) -> Any:
-        return self.own.adjoint(x)
+        self.own = own
+        for name in _UNAFFECTED:
+            setattr(self, name, getattr(own, name))
 
     def qr(self, a: Any, mode: str) -> Any:
         return self._factors(partial(self.own.qr, mode=mode), a, bool(FORCED_TF32) or a.ndim > 2)
-
-    def svd(self, a: Any, is_full: bool) -> Any:
-        return self.own.svd(a, is_full)
-
-    def singular_values(self, a: Any) -> Any:
-        return self.own.singular_values(a)
 
     def eigh(self, a: Any) -> Any:
         return self._factors(self.own.eigh, a, bool(FORCED_TF32))

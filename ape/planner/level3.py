@@ -36,7 +36,7 @@ def _on_the_host(function: Callable[..., None], *arguments: object) -> Draft:
     return Draft(Estimate(0), lambda: Program((reference.Pass(function, arguments),)))
 
 
-class _OnTheHost:
+class _HostSteps:
     def spread(self, source: Geometry, target: Geometry, how: Spreading) -> Draft:
         return _on_the_host(reference.spread, source, target, how)
 
@@ -75,7 +75,7 @@ def _require_a_way(problem: Routine, card: Card | None) -> None:
 def plan_routine(problem: Routine, limit: int, card: Card | None, plan: Callable[[Product, int], Any]) -> RoutinePlan:
     """`plan` plans a product within a limit. `card` is None for host arrays."""
     _require_a_way(problem, card)
-    own: Steps = triangles.OnAGpu(card) if card else _OnTheHost()
+    own: Steps = triangles.GpuSteps(card) if card else _HostSteps()
     if problem.is_void:
         return _in_blocks(Composer(problem, limit, own, plan), card)
     if problem.algo is Algo.NATIVE:

@@ -4,42 +4,40 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from ape import blas
 from ape.algos import AUTOMATIC, ROUGH, Algo
-from ape.arrays import Geometry, View
+from ape.arrays import View
 from ape.costs import decompositions as costs
 from ape.dispatch import gain
+from ape.dispatch.gain import Gain
 from ape.errors import ApeLinAlgError
 from ape.formats import COMPLEX64, DOUBLES, FLOAT32
 from ape.linalg import by_cholesky, by_iteration, scaling
-from ape.linalg.blocked import Blocked
 from ape.linalg.products import Products
 from ape.problem import Shape
 from ape.routing import solver_calls, switch, tally, verdict
-from ape.routing.solver_calls import LeftError, SolverCall
+from ape.routing.router import LeftError
+from ape.routing.solver_calls import SolverCall
 
 _WIDEST_GRADING = 1000  # between the norms of columns. The smallest singular values then keep about four digits.
 
 
-class _Call(SolverCall):
-    """Its `operation` is one of `decompositions.OPERATIONS`."""
+class _Decomposition(SolverCall):
+    """Its `method` is one of `decompositions.OPERATIONS`."""
 
-    def flops(self, shape: Shape) -> int:
-        return costs.flops(self.operation, *shape)
+    dtypes = FLOAT32, COMPLEX64, *DOUBLES
 
-    def takes(self, dtype: np.dtype) -> bool:
-        return dtype in (FLOAT32, COMPLEX64, *DOUBLES)
+    def work(self) -> int:
+        return costs.flops(self.method, *self.matrix.shape)
 
-    def algos(self, dtype: np.dtype) -> Sequence[Algo]:
-        return [x for x in super().algos(dtype) if x not in ROUGH]  # whose iterations would not converge
+    def algos(self) -> Sequence[Algo]:
+        return [x for x in super().algos() if x not in ROUGH]  # whose iterations would not converge
 
-    def is_large_enough(self, matrix: Geometry) -> bool:
-        return costs.is_large_enough(self.operation, matrix.dtype, *matrix.shape)
+    def is_large_enough(self) -> bool:
+        return costs.is_large_enough(self.method, self.matrix.dtype, *self.matrix.shape)
 
-    def estimate(self, matrix: Geometry) -> gain.Gain:
-        return gain.of_decomposition(self.operation, matrix)
+    def gain(self, algo: Algo) -> Gain:
+        return gain.of_decomposition(self.method, self.matrix)
 
 
 def is_left_by_its_shape(name: str, shape: Shape) -> bool:
@@ -57,7 +55,8 @@ def is_left_by_its_shape(name: str, shape: Shape) -> bool:
 
 
 def _attempt(
-    call: _Call,
+    operation: str,
+    method: str,
     a: View,
     decompose: Callable[[Products, Any], Any],
     degrees: Sequence[int],
@@ -65,16 +64,15 @@ def _attempt(
 ) -> Any:
     """The results grow with these powers of the matrix's scale, and are dense in these orders."""
 
-    def run(blocked: Blocked) -> Any:
-        routines = blocked.routines
-        by = Products(routines, blocked.algo)
+    def run(by: Products) -> Any:
+        routines = by.routines
         try:
             found = scaling.at_any_scale(routines.library, a.array, partial(decompose, by), degrees)
         except ApeLinAlgError:
             raise LeftError(verdict.NOT_FINITE) from None
         return found and tuple(routines.copy(x, None, order) for x, order in zip(found, by_columns, strict=True))
 
-    return solver_calls.attempt(call, a, run)
+    return solver_calls.attempt(_Decomposition(operation, method, a.geometry), a, run)
 
 
 def _ungraded(by: Products, a: Any) -> Any:
@@ -92,16 +90,14 @@ def _ungraded(by: Products, a: Any) -> Any:
 def svd(a: View, is_full: bool, by_columns: tuple[bool, bool]) -> Any:
     """Return U, S and Vh. `by_columns` gives the orders of the two matrices."""
     orders = by_columns[0], False, by_columns[1]
-    return _attempt(
-        _Call("svd", "svd"), a, lambda by, x: by_iteration.svd(by, _ungraded(by, x), is_full), (0, 1, 0), orders
-    )
+    return _attempt("svd", "svd", a, lambda by, x: by_iteration.svd(by, _ungraded(by, x), is_full), (0, 1, 0), orders)
 
 
 def singular_values(a: View) -> Any:
     def decompose(by: Products, x: Any) -> Any:
         return None if (values := by_iteration.singular_values(by, _ungraded(by, x))) is None else (values,)
 
-    return (found := _attempt(_Call("svd", "singular values"), a, decompose, (1,), (False,))) and found[0]
+    return (found := _attempt("svd", "singular values", a, decompose, (1,), (False,))) and found[0]
 
 
 def pinv(a: View, share: float) -> Any:
@@ -111,7 +107,7 @@ def pinv(a: View, share: float) -> Any:
         found = by_iteration.svd(by, _ungraded(by, x), is_full=False)
         return found and (by_iteration.inverse(by, found, share),)
 
-    return (found := _attempt(_Call("pinv", "svd"), a, decompose, (-1,), (False,))) and found[0]
+    return (found := _attempt("pinv", "svd", a, decompose, (-1,), (False,))) and found[0]
 
 
 def _factors(by: Products, a: Any) -> Any:
@@ -123,14 +119,14 @@ def _factors(by: Products, a: Any) -> Any:
 
 def qr(a: View) -> Any:
     """Return Q and R, column-major."""
-    return _attempt(_Call("qr", "qr"), a, _factors, (0, 1), (True, True))
+    return _attempt("qr", "qr", a, _factors, (0, 1), (True, True))
 
 
 def r_factor(a: View) -> Any:
     def decompose(by: Products, x: Any) -> Any:
         return (both := _factors(by, x)) and both[1:]
 
-    return (found := _attempt(_Call("qr", "qr"), a, decompose, (1,), (True,))) and found[0]
+    return (found := _attempt("qr", "qr", a, decompose, (1,), (True,))) and found[0]
 
 
 def least_squares(a: View, b: Any) -> Any:
@@ -143,4 +139,4 @@ def least_squares(a: View, b: Any) -> Any:
         along = by.adjoint_times(q, b)
         return blas.trsm(1, r, along, **by.options), (abs(by.times(q, along, b, -1)) ** 2).sum(0)
 
-    return _attempt(_Call("lstsq", "qr"), a, solve, (-1, 0), (True, False))
+    return _attempt("lstsq", "qr", a, solve, (-1, 0), (True, False))

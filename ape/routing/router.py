@@ -18,6 +18,13 @@ from ape.routing.verdict import Cutoff, Verdict
 Runner = Callable[..., Any]
 
 
+class LeftError(Exception):
+    """A runner leaves its call to the framework after all. If that is `for_good`, the calls like it are left too."""
+
+    def __init__(self, reason: str, for_good: bool = False) -> None:
+        self.reason, self.for_good = reason, for_good
+
+
 class Candidate(ABC):
     """A call that ape may take. If it is wrong or unusual, the methods raise ape's TypeError or ValueError."""
 
@@ -52,9 +59,9 @@ class Candidate(ABC):
             return Verdict(self.unrouted)
         if self.flops < (below := self.cutoff(algo)).flops:
             return Verdict(below.reason)
-        if algo not in AUTOMATIC or self.dtype in verdict.INTEGERS:
+        if algo not in AUTOMATIC or self.dtype in verdict.INTEGER_NAMES:
             return Verdict(None)
-        if self.may_round and not is_scoped and self.dtype in verdict.SINGLES:
+        if self.may_round and not is_scoped and self.dtype in verdict.SINGLE_NAMES:
             return Verdict(verdict.TF32_ALLOWED)
         return self.weighed(algo)
 
@@ -86,6 +93,10 @@ def attempt(
         try:
             result = run(*operands)
             verdict.PLANNING.credit += gain.saves
+        except LeftError as left:
+            counts, flops, gain = *_count_of(candidate(), left.reason), Gain()
+            if left.for_good:
+                CACHE.keep(key, _Decision(None, counts, flops))
         except (ApeOverflowError, ApeTypeError, ApeValueError):
             counts = tally.tally_of(candidate().operation, verdict.ODD_ARGUMENTS)
         except ApeMemoryError as error:
@@ -112,17 +123,21 @@ def frameworks_own(error: ApeMemoryError, kind: type[BaseException]) -> BaseExce
     return error.__cause__ if isinstance(error.__cause__, kind) else kind(str(error))
 
 
+def _count_of(call: Candidate, reason: str | None) -> tuple[Tally, int]:
+    flops = call.flops_if_left() if reason else call.flops
+    return (Tally(), 0) if flops is None else (tally.tally_of(call.operation, reason), flops)
+
+
 def _decide(key: Hashable, call: Candidate, algo: Algo, is_scoped: bool) -> _Decision:
-    is_exact = call.dtype in verdict.INTEGERS
+    is_exact = call.dtype in verdict.INTEGER_NAMES
     try:
         must_run = call.is_promised or bool(is_scoped and call.flops and not call.unrouted and call.loses_if_left())
         reason, gain = Verdict(None) if must_run else call.verdict(algo, is_scoped)
         run = None if reason else call.runner(Algo.AUTO if is_exact else algo)
-        flops = call.flops_if_left() if reason else call.flops
+        counts, flops = _count_of(call, reason)
     except (ApeTypeError, ApeValueError):  # which may be for something that the key leaves out
         return _Decision(None, tally.tally_of(call.operation, verdict.ODD_ARGUMENTS), call.flops)
-    counts = Tally() if flops is None else tally.tally_of(call.operation, reason)
-    decision = _Decision(run, counts, flops or 0, gain, must_run or call.must_run or is_exact)
+    decision = _Decision(run, counts, flops, gain, must_run or call.must_run or is_exact)
     if reason != verdict.NEW_SHAPE:  # which only waits for its turn to be planned
         CACHE.keep(key, decision)
     return decision

@@ -35,8 +35,8 @@ CAPTURED = "a graph is being captured"
 SHARDED = "sharded automatically, or exported"
 NO_MEMORY = "no memory for ape's workspace"
 
-SINGLES, DOUBLES = ("float32", "complex64"), ("float64", "complex128")
-INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
+SINGLE_NAMES, DOUBLE_NAMES = ("float32", "complex64"), ("float64", "complex128")
+INTEGER_NAMES = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
 
 
 class Verdict(NamedTuple):
@@ -68,11 +68,11 @@ class Cutoff(NamedTuple):
 
 
 def cutoff(algo: Algo, dtype: str, is_on_a_gpu: bool) -> Cutoff:
-    if dtype in INTEGERS:
+    if dtype in INTEGER_NAMES:
         return Cutoff(ON_THE_CPU, 0 if is_on_a_gpu or algo is Algo.INT16 else math.inf)
-    if dtype not in SINGLES + DOUBLES:
+    if dtype not in SINGLE_NAMES + DOUBLE_NAMES:
         return Cutoff(no_route(dtype))
-    if algo not in float_algos(dtype in DOUBLES):
+    if algo not in float_algos(dtype in DOUBLE_NAMES):
         return Cutoff(f"algo '{algo}' is not for {dtype}")
     if algo not in AUTOMATIC:
         return Cutoff(TOO_SMALL, 1)

@@ -16,8 +16,8 @@ from ape.arrays import Geometry
 from ape.costs.cards import MAX_CLUSTER_SIZE, SHARED_BYTES
 from ape.costs.host import LEAST_ROUTED_FLOPS
 from ape.cuda.runtime import Kernel, Program, compiler, cublas, device, encoding
-from ape.dispatch import products, questions
-from ape.dispatch.checks import level3
+from ape.dispatch import blas_keys, products, questions
+from ape.dispatch.checks import level3, signatures
 from ape.native import build, library
 from ape.native.words import words
 from ape.planner import catalogue
@@ -28,7 +28,7 @@ from tests.support.paper import SHOW_THE_TABLE, Array, array
 from tests.support.process import run_python
 
 N, T, C = range(3)
-ALGOS = {algo: number for number, algo in questions.ALGOS.items()}
+ALGOS = {algo: number for number, algo in blas_keys.ALGOS.items()}
 FUNCTIONS = {"f": "apeSgemm", "d": "apeDgemm", "F": "apeCgemm", "D": "apeZgemm", "h": "apeGemmInt16"}
 A, B, OUT = (array(1).address for _ in range(3))
 
@@ -78,21 +78,21 @@ def constants():
     del algos["APE_ALGO_FP16X2"], algos["APE_ALGO_TF32"]  # which only the interposer takes
     assert set(algos) == set(re.findall(r"(APE_ALGO_\w+) =", headers))
     statuses = {error.__name__: status for status, error in library.ERRORS.items()}
-    in_shape = questions.Key._fields[1:13]
-    in_finish = questions.Key._fields[19:23]
-    in_form = questions.Key._fields[-4:]
+    in_shape = blas_keys.Key._fields[1:13]
+    in_finish = blas_keys.Key._fields[19:23]
+    in_form = blas_keys.Key._fields[-4:]
     fields = [
         "shape." * (x in in_shape) + "finish." * (x in in_finish) + "form." * (x in in_form) + x
-        for x in questions.Key._fields
+        for x in blas_keys.Key._fields
     ]
-    types = {dtype.name: number for number, dtype in questions.DTYPES.items()}
+    types = {dtype.name: number for number, dtype in blas_keys.DTYPES.items()}
     return {
         **slots,
         **algos,
         "SLOT_COUNT": len(SLOTS),
         "sizeof(Operands)": TABLE.size,
         **{f"offsetof(Key, {x})": 8 * at for at, x in enumerate(fields)},
-        "sizeof(Key)": questions.KEY.size,
+        "sizeof(Key)": blas_keys.KEY.size,
         **{f"offsetof(Card, {x})": getattr(device.RawCard, x).offset for x, _ in device.RawCard._fields_},
         "sizeof(Card)": ctypes.sizeof(device.RawCard),
         **{x.upper(): at for at, x in enumerate(level3.ROUTINES)},
@@ -250,7 +250,7 @@ def test_a_call_queues_what_the_same_call_in_python_does(host, dtype, algo, size
         a = transposed_matrix(A, dtype, m, k, leading[0], transa, batch[0::3])
         b = transposed_matrix(B, dtype, k, n, leading[1], transb, batch[1::2])
         out = transposed_matrix(OUT, "i" if dtype == "h" else dtype, m, n, leading[2], N, batch[2:])
-        signature = questions.GEMM_INT16 if dtype == "h" else questions.MATMUL
+        signature = signatures.GEMM_INT16 if dtype == "h" else signatures.MATMUL
         views, conjugates = products.views_of(b, a, out, out), (transb == C, transa == C)
         call = products.planned(signature, views, algo, None, alpha, beta, conjugates=conjugates)
         allocated = next((x.call[0] for x in from_c if x.name == "allocate"), -1 << 50)

@@ -13,7 +13,8 @@ import ape
 from ape.algos import Algo
 from ape.arrays import Geometry
 from ape.costs import host as costs
-from ape.dispatch import interposition, products, questions, settings
+from ape.dispatch import blas_keys, interposition, products, questions, settings
+from ape.dispatch.checks import signatures
 from ape.native import build
 from ape.routing import interposer, verdict
 from tests.native.test_agreement import OUT, A, B, C, N, T, comparable, transposed_matrix
@@ -62,7 +63,7 @@ def assert_queued_as_in_python(front, monkeypatch, dtype, x, algo, addend=None, 
     monkeypatch.setattr(settings, "workspace_limit", limit)
     options = {"conjugates": (x["transb"] == C, x["transa"] == C)}
     options |= epilogue and {"residual": added, **epilogue}
-    planned = products.planned(questions.MATMUL, views, algo, None, x["alpha"], x["beta"], **options)
+    planned = products.planned(signatures.MATMUL, views, algo, None, x["alpha"], x["beta"], **options)
     allocated = next((x.call[0] for x in from_c if x.name == "allocate"), -1 << 50)
     for launch in from_c:
         if launch.args and "counter" in launch.call:
@@ -361,7 +362,7 @@ def test_planning_keeps_to_its_budget(front, monkeypatch):
 
     really, hook, one = questions._on_an_offer, front.hook(SGEMM), np.ones(1, "f").ctypes
     answer = really(
-        questions.Key(0, N, N, *[400] * 6, 0, 0, 0, 1, 1, 0, 0, 1, 0, 0, 400, 0, 0, 0, 1, 0, 0), front.gpu.card
+        blas_keys.Key(0, N, N, *[400] * 6, 0, 0, 0, 1, 1, 0, 0, 1, 0, 0, 400, 0, 0, 0, 1, 0, 0), front.gpu.card
     )
     keys, python = planner_that(monkeypatch, lambda key, card: answer), verdict.Planning()
     sides = range(800, 3000)

@@ -7,19 +7,19 @@ import pytest
 import ape
 from ape.costs import Card
 from ape.cuda.runtime import cublas
-from ape.dispatch import questions, settings
+from ape.dispatch import blas_keys, questions, settings
 
 H200 = Card("NVIDIA H200", (9, 0), 132, memory=140 << 30)
 H100 = Card("NVIDIA H100", (9, 0), 132, bandwidth=3.35e12)
 RTX_4090 = Card("NVIDIA GeForce RTX 4090", (8, 9), 128, 2.5e9, 1e12, memory=24 << 30)
-TYPES = {dtype.name: code for code, dtype in questions.DTYPES.items()}
+TYPES = {dtype.name: code for code, dtype in blas_keys.DTYPES.items()}
 
 
 def offered(dtype, n, card):
     """Return whether the interposer takes the product, and its workspace."""
     sizes = dict.fromkeys(("m", "n", "k", "lda", "ldb", "ldc"), n)
     given = {"type": TYPES[dtype], "batch": 1, "algo": 1, "alpha": 1.0, "is_offered": 1, **sizes}
-    key = questions.Key(**dict.fromkeys(questions.Key._fields, 0) | given)
+    key = blas_keys.Key(**dict.fromkeys(blas_keys.Key._fields, 0) | given)
     reason, *_, workspace = struct.unpack_from("6q", questions._on_an_offer(key, card))
     return reason == 0, workspace
 

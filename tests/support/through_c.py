@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 import ape
-from ape.dispatch.questions import ALGOS
+from ape.dispatch.blas_keys import ALGOS
 from ape.native import library
 from tests.support.targets import Target
 

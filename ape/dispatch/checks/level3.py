@@ -38,7 +38,7 @@ class Form(NamedTuple):
         return "k" in self.name
 
 
-class Request(NamedTuple):
+class RoutineRequest(NamedTuple):
     """All that a routine's problem depends on. A routine without a `b` has `a` in its place."""
 
     form: Form
@@ -67,7 +67,7 @@ def require_blas_type(function: str, dtype: np.dtype) -> None:
         raise ApeTypeError(f"{function} takes {kinds}, but `a` is {dtype}. Cast it to one of those.")
 
 
-def routine_for(request: Request) -> tuple[Routine, Geometry]:
+def routine_for(request: RoutineRequest) -> tuple[Routine, Geometry]:
     """Return the problem, and the geometry of a new result, which has the order of the matrix that it stands for."""
     form, a, b, c = request[:4]
     require_fit(request.algo, a.dtype)

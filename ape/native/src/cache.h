@@ -3,7 +3,7 @@
 
 #include "product.h"
 
-// `Key` in ape/dispatch/questions.py has the same fields. A scalar stands for all that would be planned alike.
+// `Key` in ape/dispatch/blas_keys.py has the same fields. A scalar stands for all that would be planned alike.
 typedef struct {
   i64 type;  // of A and B, as a cudaDataType
   Shape shape;

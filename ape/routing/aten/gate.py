@@ -41,7 +41,7 @@ def _names() -> GateNames | None:
     """Return PyTorch's symbols, once the library has been given them, or None if there can be no gate."""
     try:
         native = library.loaded()
-        names = GateNames(_BACKENDS[: 1 + torch.backends.cuda.is_built()], verdict.INTEGERS)
+        names = GateNames(_BACKENDS[: 1 + torch.backends.cuda.is_built()], verdict.INTEGER_NAMES)
     except UnavailableError:
         return None
     native.ape_gate_set_up(_words(names.table))

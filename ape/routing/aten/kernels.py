@@ -15,8 +15,8 @@ AtenKernel = Callable[..., Any]
 # Makes a kernel from the one that it replaces, the keys to call that with, and whether it is for CUDA.
 Maker = Callable[[AtenKernel, Any, bool], AtenKernel]
 
-SINGLES = tuple(getattr(torch, name) for name in verdict.SINGLES)  # the types that scopes and TF32 affect
-FLOATS = SINGLES + tuple(getattr(torch, name) for name in verdict.DOUBLES)
+SINGLES = tuple(getattr(torch, name) for name in verdict.SINGLE_NAMES)  # the types that scopes and TF32 affect
+FLOATS = SINGLES + tuple(getattr(torch, name) for name in verdict.DOUBLE_NAMES)
 
 
 def algo_for(dtype: torch.dtype) -> tuple[Algo | None, bool]:

@@ -23,7 +23,7 @@ from ape.routing.aten.kernels import AtenCandidate, AtenKernel, Maker, algo_for
 from ape.routing.router import Runner, attempt
 from ape.routing.tally import Tally
 
-_INTEGERS = frozenset(getattr(torch, name) for name in verdict.INTEGERS)
+_INTEGERS = frozenset(getattr(torch, name) for name in verdict.INTEGER_NAMES)
 
 
 class _Form(NamedTuple):

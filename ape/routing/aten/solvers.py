@@ -47,16 +47,22 @@ def _transposed_if(x: Tensor, condition: bool) -> Tensor:
     return x.mT if condition and x.ndim > 1 else x
 
 
-def _cholesky(a: Tensor, *, upper: bool = False, check_errors: bool = False) -> Any:
+def _cholesky(a: Tensor, *, upper: bool = False, check_errors: bool = False, **outs: Tensor) -> Any:
     def run(blocked: Blocked) -> tuple[Tensor, Tensor]:
         factor = blocked.routines.empty(a, by_columns=True)
         solver_calls.factorise(blocked, _transposed_if(a, upper), _transposed_if(factor, upper))
         return factor, a.new_zeros((), dtype=torch.int32)
 
-    call = SolverCall("cholesky", "cholesky", may_wait=check_errors or _thread.checks_errors)
-    if solver_calls.is_left_by_its_shape(call, a.shape) or a.ndim < 2 or a.shape[-1] != a.shape[-2]:
+    def attempt(matrix: View) -> Any:
+        call = SolverCall("cholesky", "cholesky", matrix.geometry, may_wait=check_errors or _thread.checks_errors)
+        return solver_calls.attempt(call, matrix, run)
+
+    if solver_calls.is_left_by_its_shape("cholesky", a.shape) or a.ndim < 2 or a.shape[-1] != a.shape[-2]:
         return None
-    return on_a_matrix(lambda matrix: solver_calls.attempt(call, matrix, run), a)
+    if not outs:
+        return on_a_matrix(attempt, a)
+    both, shapes = (outs["L"], outs["info"]), (a.shape, a.shape[:-2])
+    return filled(both, on_a_matrix(attempt, a)) if fit(both, a, shapes, (a.dtype, torch.int32)) else None
 
 
 def fit(outs: Sequence[Tensor], a: Tensor, shapes: Sequence[Sequence[int]], dtypes: Sequence[torch.dtype]) -> bool:
@@ -73,14 +79,6 @@ def filled(outs: Sequence[Tensor], results: Sequence[Tensor] | None) -> tuple[Te
     for out, result in zip(outs, results, strict=True):
         (out if out.numel() else out.resize_(result.shape).as_strided_(result.shape, result.stride())).copy_(result)
     return tuple(outs)
-
-
-def _cholesky_into(a: Tensor, **options: Any) -> Any:
-    if solver_calls.is_left_by_its_shape(SolverCall("cholesky", "cholesky"), a.shape):
-        return None
-    outs = options.pop("L"), options.pop("info")
-    is_fit = fit(outs, a, (a.shape, a.shape[:-2]), (a.dtype, torch.int32))
-    return filled(outs, _cholesky(a, **options)) if is_fit else None
 
 
 def kernel_for(solver: Callable[..., Any], original: AtenKernel, keys: Any, is_cuda: bool) -> AtenKernel:
@@ -122,7 +120,6 @@ def around_cholesky(original: AtenKernel, backend: Any) -> AtenKernel:
     return kernel
 
 
-KERNELS: dict[str, Maker] = {
-    "linalg_cholesky_ex": partial(kernel_for, _cholesky),
-    "linalg_cholesky_ex.L": partial(kernel_for, _cholesky_into),
-}
+KERNELS: dict[str, Maker] = dict.fromkeys(
+    ("linalg_cholesky_ex", "linalg_cholesky_ex.L"), partial(kernel_for, _cholesky)
+)

@@ -9,8 +9,6 @@ from ape.linalg.blocked import Blocked
 from ape.routing import solver_calls
 from ape.routing.solver_calls import SolverCall
 
-_CHOLESKY = SolverCall("cholesky", "cholesky")
-
 
 def are_plain(a: Any, b: Any) -> bool:
     """Whether both are plain arrays of one dtype, on the current device, where CuPy puts its result."""
@@ -32,8 +30,8 @@ def cholesky(a: Any = None, *others: Any, **options: Any) -> Any:
 
     if others or options or not (solver_calls.is_on() and type(a) is cupy.ndarray):
         return None
-    matrix = None if solver_calls.is_left_by_its_shape(_CHOLESKY, a.shape) else _matrix_of(a, a)
-    return matrix and solver_calls.attempt(_CHOLESKY, matrix, run)
+    matrix = None if solver_calls.is_left_by_its_shape("cholesky", a.shape) else _matrix_of(a, a)
+    return matrix and solver_calls.attempt(SolverCall("cholesky", "cholesky", matrix.geometry), matrix, run)
 
 
 def solve(a: Any = None, b: Any = None, *others: Any, **options: Any) -> Any:

@@ -141,7 +141,7 @@ class _Product(router.Candidate):
             self.unrouted = verdict.SHARDED
         elif not _is_allowed(precision, dot.a.dtype, algo):
             self.unrouted = verdict.ODD_ARGUMENTS
-        elif self.dtype in verdict.INTEGERS:  # which XLA multiplies itself
+        elif self.dtype in verdict.INTEGER_NAMES:  # which XLA multiplies itself
             self.unrouted = verdict.no_route(self.dtype)
 
     def gain(self, algo: Algo) -> Gain:
@@ -159,7 +159,7 @@ def _is_allowed(precision: Any, dtype: np.dtype, algo: Algo) -> bool:
     """
     if not isinstance(precision, lax.DotAlgorithm | _PRESETS) or precision is _PRESETS.DEFAULT:
         return True
-    if dtype.name in verdict.DOUBLES:
+    if dtype.name in verdict.DOUBLE_NAMES:
         return precision is _PRESETS.F64_F64_F64 or algo not in AUTOMATIC
     return precision.accumulation_type is None or np.dtype(precision.accumulation_type).itemsize <= 4
 

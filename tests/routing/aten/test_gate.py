@@ -489,7 +489,11 @@ def test_only_integer_products_reach_python(device, name):
     floats = [
         torch.randn(5, 5, device=device, dtype=x).T for x in (torch.half, torch.float, torch.double, torch.cfloat)
     ]
-    expected, seen, integers = [product(name, x) for x in floats], [], [getattr(torch, x) for x in verdict.INTEGERS]
+    expected, seen, integers = (
+        [product(name, x) for x in floats],
+        [],
+        [getattr(torch, x) for x in verdict.INTEGER_NAMES],
+    )
     wrong = error_of(lambda: product(name, floats[1][:2]))
     with gated(device, name, kernel):
         same([product(name, x) for x in floats], expected)

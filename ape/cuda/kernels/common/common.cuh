@@ -37,6 +37,12 @@ template <class T> DEVICE T uniform(T value) { return __shfl_sync(ALL_LANES, val
 // that are slow to read, and in the main loop that leaves the tensor cores waiting.
 DEVICE u32 kept(u32 value) { return __shfl_sync(ALL_LANES, value, threadIdx.x % 32); }
 
+template <class T> DEVICE T sum_over_warp(T sum) {
+  UNROLLED for (int bit = 16; bit; bit /= 2)
+    sum += __shfl_xor_sync(ALL_LANES, sum, bit);
+  return sum;
+}
+
 DEVICE u32 load_shared(u32 address) {
   u32 value;
   asm volatile("ld.shared.u32 %0, [%1];" : "=r"(value) : "r"(address) : "memory");

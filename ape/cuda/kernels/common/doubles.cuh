@@ -32,9 +32,3 @@ template <int J> DEVICE void multiply_add(double *d, const double (&a)[2 * J], c
 }
 
 DEVICE void multiply_add(double *d, const double (&a)[2], double b) { multiply_add<1>(d, a, {b}); }
-
-DEVICE double sum_over_warp(double sum) {
-  UNROLLED for (int bit = 16; bit; bit /= 2)
-    sum += __shfl_xor_sync(ALL_LANES, sum, bit);
-  return sum;
-}

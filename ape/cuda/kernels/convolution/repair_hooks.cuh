@@ -1,6 +1,5 @@
 // The hooks with which repair.cu reads a convolution's operands, and redoes the sums that padding has spoilt.
 #pragma once
-#include "common/doubles.cuh"
 #include "convolution/skip_padding.cuh"
 #include "finish/repair_slices.cuh"
 

@@ -4,7 +4,6 @@
 // Many  Each block sweeps its slice of k again on the FP64 tensor cores. So it always does under batch invariance,
 //       since the two ways add in different orders.
 #pragma once
-#include "common/doubles.cuh"
 #include "common/planes.cuh"
 #include "finish/store.cuh"
 #include "hopper/streamed_job.cuh"

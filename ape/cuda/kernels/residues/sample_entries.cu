@@ -48,9 +48,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) sample_entries(KERNEL_A
       UNROLLED for (int i = 0; i < AT_ONCE * PARTS; ++i)
         sum += magnitude_of(x[i / PARTS][i % PARTS], a.exponent) *
                magnitude_of(y[i / PARTS][i % PARTS ^ part], b.exponent);
-      UNROLLED for (int bit = 16; bit; bit /= 2)
-        sum += __shfl_xor_sync(ALL_LANES, sum, bit);
-      of_warps[turn][part][threadIdx.x / 32] = sum;
+      of_warps[turn][part][threadIdx.x / 32] = sum_over_warp(sum);
     }
     __syncthreads();
     UNROLLED for (int i = 0; i < PARTS * WARPS; ++i)

@@ -73,7 +73,7 @@ def _one_launch(step: Step, seconds: float) -> Draft:
 
 
 @dataclass(frozen=True)
-class OnAGpu:
+class GpuSteps:
     """The steps that `planner.blocks.Steps` describes."""
 
     card: Card
