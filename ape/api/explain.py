@@ -39,14 +39,25 @@ _PRODUCTS = {matmul: MATMUL, gemm_fp32: GEMM_FP32, gemm_fp64: GEMM_FP64, gemm_in
 
 @dataclass(frozen=True, kw_only=True)
 class Explanation:
-    """What one call did. `print` it for a summary."""
+    """What one call did. `print` it for a summary.
 
-    algo: Algo  # what ran: a scheme, or native
+    Attributes:
+        algo: What ran: a scheme, or "native", which includes a product that was abandoned to FP64. It compares equal
+            to its name.
+        engine: Where it ran.
+        reason: Why, for people. Its wording may change.
+        products: How many times the whole product was multiplied in a narrow type.
+        repaired: The entries that were redone in FP64. In fused attention, those are the outputs of hard heads.
+        workspace: Bytes of scratch memory. For attention that is composed of products it is 0, since it leaves out
+            their temporary arrays, and the other attributes describe those products.
+    """
+
+    algo: Algo
     engine: str
-    reason: str  # for people; its wording may change
-    products: int  # how many times the whole product was multiplied in a narrow type
-    repaired: int  # entries redone in FP64
-    workspace: int  # bytes of scratch memory
+    reason: str
+    products: int
+    repaired: int
+    workspace: int
 
     def __str__(self) -> str:
         return (
@@ -115,8 +126,11 @@ def explain(a: Any, b: Any = None, *arguments: Any, **options: Any) -> Explanati
     """Run a call, wait for it, and say what ran and why. No argument is written, not even `out`.
 
     Given two arrays, the options are those of `gemm_fp32`, `gemm_fp64` or `gemm_int16` for operands of their types,
-    with `c` given by name, and those of `matmul` for the rest. Or give one of those functions, `syrk`, `conv`, `conv2d`
-    or `attention` first, and then its own arguments: `explain(ape.conv, x, weight, stride=2)`.
+    with `c` given by name, and those of `matmul` for the rest. Int16 matrices follow `gemm_int16` only if there is no
+    epilogue, and the result is int32 or int64, as it is by default.
+
+    Or give one of those functions, `syrk`, `conv`, `conv2d` or `attention` first, and then its own arguments:
+    `explain(ape.conv, x, weight, stride=2)`. Arrays named `a` and `b` must then be given by position.
     """
     if inspect.isroutine(a):
         call = _of_a_function(a, () if b is None and not arguments else (b, *arguments), options)

@@ -25,12 +25,14 @@ def gemm_fp32(
 
     Args:
         a, b: NumPy, CuPy, PyTorch or DLPack matrices on one device, with any strides. Not read if `alpha` is 0.
-        c: A matrix of the result's shape. Not read if `beta` is 0, and not written unless it is `out`.
+        c: A matrix of the result's shape. Not read if `beta` is 0, and not written unless it is `out`. For a bias,
+            pass a broadcast view.
         alpha, beta: Rounded to the matrices' type. `beta` has no effect without `c`.
         trans_a, trans_b: Whether op transposes that operand. It never conjugates.
         algo: "auto", "auto_strict", "fp32f", "fp32b", "fp32t" or "native"; or, with fewer bits, "fp16x2" or "tf32".
+            Any letter case will do, and so will an `ape.Algo` or an `APE_ALGO_*` constant.
         engine: "hopper", "cublas" or "numpy". None takes the best one present.
-        out: Where to write the result. It may be `c`, and may overlap any operand.
+        out: Where to write the result. It may be `c`. Any other overlap with an input costs a temporary.
 
     Returns:
         `out`, or a new array of `a`'s kind on its device. On a GPU the work is queued on the current stream.
@@ -107,9 +109,9 @@ def syrk(
 ) -> Any:
     """Return alpha * a @ a.T + beta * c, or alpha * a.T @ a + beta * c with `trans`.
 
-    `a` is a matrix of float32, float64, complex64 or complex128, and is never conjugated.
-    Only one triangle is multiplied. Both are returned, and have the same bits wherever those of `c` do. The other
-    arguments are those of `gemm_fp32`.
+    `a` is a matrix of float32, float64, complex64 or complex128, and is never conjugated. Emulation packs it once and,
+    except in complex64, multiplies only one triangle. Both are returned, and have the same bits wherever those of `c`
+    do. The other arguments are those of `gemm_fp32`, but here an `out` that is `c` costs a temporary too.
     """
     trans = checks.flag(trans, "trans")
     return fast_path.run(planned_gemm, (a, a, c, out), (SYRK, algo, engine, alpha, beta, trans, not trans))

@@ -67,7 +67,14 @@ def apeGemmFP32(
 ) -> None:
     """Set C = alpha * op(A) @ op(B) + beta * C, where op(A) is m by k and op(B) is k by n, as SGEMM does.
 
-    A, B and C are float32 buffers, flat or column-major, whose columns start lda, ldb and ldc elements apart.
+    The rules for the arguments, and the quick returns, are BLAS's. On a GPU the work goes on the current stream.
+
+    Args:
+        transa, transb: APE_TRANS_N or APE_TRANS_T, or BLAS's "N", "T" and "C" in either case.
+        A, B, C: Float32 arrays of NumPy, CuPy or PyTorch, whose columns start lda, ldb and ldc elements apart. Each is
+            flat and contiguous, a column-major matrix, or a block of one. For other layouts, use `gemm_fp32`.
+        algo: APE_ALGO_AUTO, APE_ALGO_AUTO_STRICT, APE_ALGO_FP32F, APE_ALGO_FP32B, APE_ALGO_FP32T, or APE_ALGO_CUBLAS,
+            which is "native".
     """
     _gemm("apeGemmFP32", handle, (transa, transb), (m, n, k), alpha, (A, B, C), (lda, ldb, ldc), beta, algo)
 
@@ -112,8 +119,8 @@ def apeGemmINT16(
 ) -> None:
     """Set C as `apeGemmFP32` does, but exactly, with int16 A and B and an int32 C.
 
-    APE_ALGO_AUTO waits for the GPU, and raises OverflowError with C unchanged if an entry does not fit.
-    APE_ALGO_INT16 wraps, and does not wait.
+    APE_ALGO_AUTO and APE_ALGO_AUTO_STRICT wait for the GPU, and raise OverflowError with C unchanged if an entry does
+    not fit. APE_ALGO_INT16 wraps, and does not wait.
     """
     _gemm("apeGemmINT16", handle, (transa, transb), (m, n, k), alpha, (A, B, C), (lda, ldb, ldc), beta, algo)
 

@@ -38,6 +38,24 @@ def precision(algo: Algo | str = "auto") -> "_Mode":
 
     Their derivatives use it too, wherever they are taken. Under "auto", a call that ape would not speed up stays with
     PyTorch, unless a flag would make it less accurate than FP32 there. No global flag changes.
+
+    The block reaches into these:
+
+    - Custom autograd functions, checkpoints, compiled graphs, TorchScript and nested tensors run their backward passes
+      and recomputations under the block that they began in.
+    - The bodies of `torch.cond`, `while_loop`, `map`, `scan` and `nested_compile_region` follow it. In a compiled block
+      a region is inlined, so it is compiled anew at each call, and without its own options.
+    - In a compiled block, Inductor's CUDA kernel for `flex_attention` is told to use no TF32.
+    - Compiled autograd makes one graph of a backward pass. Its products follow the blocks' `algo` if there is only one
+      and it has FP32's accuracy, and otherwise "auto".
+
+    These follow `enable` instead:
+
+    - Solvers. Those that stay with PyTorch use no TF32, and on Windows a CUDA one raises while the flag for products
+      allows it. Once a block has been used, the interposer runs "auto" in place of "tf32" or "fp16x2".
+    - PyTorch's fused attention inside a compiled function. It has FP32's accuracy whatever the flags say.
+    - `torch.convolution`, `torch.ops.aten` and calls with `out=`, between two compiled graphs. They take "auto" if
+      `enable` is off or less accurate.
     """
     name = checks.algo_name(algo)
     _prepare(torch.compiler.is_compiling())

@@ -22,6 +22,10 @@ def einsum(
 ) -> Any:
     """Return `numpy.einsum` of the operands, as a chain of products in the order that opt_einsum finds.
 
+    An operand is read in place if it can be viewed as a batch of matrices. It is copied if its dtype is not the
+    result's, if the summed axes are not adjacent in memory, or if those matrices would have under 64 rows each. The
+    operands' framework computes sums over an axis that only one operand has, and products with no sum.
+
     Args:
         subscripts: As for NumPy, whose other form, with a list of integers after each operand, works too.
         operands: Arrays of booleans, integers, floats or complex numbers, in any mixture.
