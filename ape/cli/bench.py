@@ -38,14 +38,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     several = partial(arguments.add_several, parser)
     several("--dtype", TYPES, "types, as OPERANDS, OPERANDS:RESULT or AxB", "fp32")
     usual = f"all but {NAIVE} for fp32, auto and fp64r for fp64 and complex128, else auto"
-    several("--algo", [*Algo, NAIVE], "algorithms", usual)
+    several("--algo", [*Algo, NAIVE], f"algorithms, where {NAIVE} has one GPU thread for each entry", usual)
     several("--engine", ENGINES, "engines", "the best one present")
     several("--data", data.KINDS, "kinds of data", "normal")
     length = parser.add_mutually_exclusive_group()
     length.add_argument(
         "--seconds", type=arguments.seconds, default=timing.BUDGET, help="time spent on each row (default: %(default)s)"
     )
-    length.add_argument("--iterations", type=arguments.count, help="timed calls for each row")
+    length.add_argument("--iterations", type=arguments.count, help="timed calls for each row, after an untimed one")
     parser.add_argument(
         "--timing",
         type=str.lower,
@@ -64,7 +64,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         f"Every combination is measured, by default at size {_GPU_SIZE} on a GPU and {_CPU_SIZE} on a CPU. Errors are "
         "against FP64: `error` is the relative Frobenius error, and `worst` the largest of any entry, in units of "
         "2^-24 |A||B|. In FP64 both are against a better product, and the unit is 2^-53 |A||B|. "
-        "For integers, `error` is the share of wrong entries."
+        "For integers, `error` is the share of wrong entries. Each algo runs for the types that it takes. `random` "
+        "data is `normal`. Random integers span their type. `pattern` is fixed, from -3 to 3, and the kinds after it "
+        "are hard floats."
     )
 
 

@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     algos = [algo.value for algo in Algo]
     several = partial(parser.add_argument, nargs="+", action="extend")
     several("--algo", type=str.lower, choices=algos, metavar="ALGO", help="the algos to compile for (default: auto)")
-    several("--architecture", type=architecture_named, help="such as sm_90a (default: the GPUs')")
+    several("--architecture", type=architecture_named, help="from sm_80 on, such as sm_90a (default: the GPUs')")
 
 
 def run(options: argparse.Namespace) -> None:

@@ -10,10 +10,14 @@ from ape.native import build
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--cflags", action="store_true", help="the compiler's flags")
-    parser.add_argument("--libs", action="store_true", help="the linker's flags, with the run path")
+    parser.add_argument("--libs", action="store_true", help="the linker's flags, with the run path, for nvcc too")
     parser.add_argument("--cmake-dir", action="store_true", help="the folder to give CMake as ape_DIR")
     parser.add_argument("--pkg-config-dir", action="store_true", help="the folder to add to PKG_CONFIG_PATH")
     parser.set_defaults(refuse=parser.error)
+    parser.epilog = (
+        "These may be combined. The flags share the first line, and are quoted for a shell, so if the package's path "
+        "holds a space, use them in a Makefile or through `eval`. Each folder has a line of its own, and is not quoted."
+    )
 
 
 def run(options: argparse.Namespace) -> None:

@@ -13,7 +13,7 @@ from ape.problem import Override
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("tile overrides, for the hopper engine")
+    group = parser.add_argument_group("tile overrides, for the hopper engine and the algos that can use the kernel")
     kernels = [*tuning.FIELDS, tuning.UNTUNED.kernel]
     group.add_argument("--kernel", type=str.lower, choices=kernels, help="`model` plans as for a graph, untuned")
     group.add_argument("--tile", type=arguments.tile, help="packed: ROWSxCOLUMNS of a block's tile")

@@ -31,6 +31,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         kinds.add_argument(flag, dest="python_flag", action="store_const", const=flag, help=about)
     parser.add_argument("program", nargs=argparse.REMAINDER, help="the program, and its own arguments")
     parser.set_defaults(refuse=parser.error)
+    parser.epilog = (
+        "ape's own Python, with any options given before `-m ape`, runs -m, -c, a folder, and a .py, .pyc or zip file. "
+        "It also runs a text file with no #! line or one that names Python, unless that ends in .sh or .bash, or is a "
+        "command that lies beside its environment's `python`. Anything else runs as from a shell: the status is 127 if "
+        "it is not found, and 126 if it cannot be executed. With --report, ape stays as the program's parent, and ends "
+        "with the same status or signal. On Linux it passes on signals, except those that stop and continue a job, and "
+        "killing it kills the program. Inside another `ape run --report`, the counts go to the outer report."
+    )
 
 
 def run(options: argparse.Namespace) -> NoReturn:

@@ -38,7 +38,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--seconds", type=arguments.seconds, default=_BUDGET, help="time spent on each timing (default: %(default)s)"
     )
     parser.add_argument("--dry-run", action="store_true", help="save nothing")
-    parser.epilog = "The file is APE_TUNING_FILE, or else ape/tuning.json in the user's configuration folder."
+    parser.epilog = (
+        "For each shape it tries SGEMM and up to about 40 tilings, without the host's time. One entry serves all "
+        "layouts, so their mean time decides. A choice is saved if it keeps the accuracy contract on N(0,1) and U(0,1) "
+        f"data, and if its median speed in {_ROUNDS} further rounds is over {_LEAST_SPEEDUP} times that of the cost "
+        "model's choice. Otherwise the shape's entry is removed. The last column has the flags that make `bench` run "
+        "the choice. The file is APE_TUNING_FILE, or else ape/tuning.json in the user's configuration folder."
+    )
 
 
 def run(options: argparse.Namespace) -> None:

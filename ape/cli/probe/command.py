@@ -21,6 +21,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=architecture_named,
         help=f"measure nothing, and compile for this one (default: the GPU's, or else {_DEFAULT_ARCHITECTURE})",
     )
+    parser.epilog = (
+        "Ceilings are medians of short bursts on random operands, each after the cache has been emptied. Under "
+        "sustained load a card may reach its power limit and run slower, which `bench` shows. Rounding is inferred "
+        "from single instructions, and is `unrecognised` if no rule fits. The kernels are those of float32, of "
+        "integers, and of what `auto` tries first for 16-bit floats. They are timed inside real plans, without "
+        "overlapping each other. A kernel's `share` is the rate of the work that the product needs, over the ceiling "
+        "that it comes nearest to, and can pass 100 percent if part of the input is still in the cache. Registers and "
+        "spills are per thread, at launch, and spills count all local memory. The instruction mix counts the code, and "
+        "not how often it runs. It needs nvdisasm: on the PATH, under CUDA_HOME, or from the nvidia-cuda-nvdisasm "
+        "package. The JSON is in seconds, bytes and operations, and has every kernel's parameters and opcodes."
+    )
 
 
 def run(options: argparse.Namespace) -> None:

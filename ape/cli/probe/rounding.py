@@ -1,4 +1,8 @@
-"""How a tensor core rounds, inferred from the results of single instructions. Pure: nothing here touches a device."""
+"""How a tensor core rounds, inferred from the results of single instructions. Pure: nothing here touches a device.
+
+It adds products in blocks: it aligns a block's summands to the largest exponent, drops their low bits, and rounds the
+sum.
+"""
 
 import math
 from collections.abc import Callable, Mapping
