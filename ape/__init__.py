@@ -35,7 +35,7 @@ from ape.errors import ApeError
 from ape.routing.report import report
 from ape.routing.switch import disable, enable
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "APE_ALGO_AUTO",

@@ -1,5 +1,5 @@
 // Bounds what the fused kernels have lost in each head, and marks the head as hard if that is over the allowance.
-// docs/attention.md derives the bounds.
+// tests/support/attention_bounds.py derives the bounds.
 //
 // Work        One warp takes one head of keys.
 // Input       The scans that pack_heads.cu made of the inputs, and attend.cu of the results.
