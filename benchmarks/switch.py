@@ -1,13 +1,17 @@
-"""Whole PyTorch programs under `ape.enable`, on a Hopper GPU: `python -m benchmarks.switch [PROGRAM ...]`.
+"""Whole PyTorch programs under `ape run`, on a Hopper GPU: `python -m benchmarks.switch [PROGRAM ...]`.
 
-Four contenders take turns: PyTorch in FP32, `enable`, `precision`, and PyTorch with TF32. Each keeps its best turn,
+The script starts itself again under `ape run`, and turns routing off for the peers. Four contenders take turns, in a
+new order in each round: PyTorch in FP32, ape, a `precision` block, and PyTorch with TF32. Each keeps its best turn,
 because programs that are bound by the host vary a lot. The turns go on until every contender's best three agree, or
 time is up. The exit status is 1 if a target is missed or a program fails.
 """
 
 import contextlib
 import gc
+import os
+import random
 import statistics
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
@@ -35,7 +39,7 @@ from benchmarks.workloads.steps import Step
 _AGREEMENT, _SECONDS = 1.01, 20.0  # of the best three turns, and the time after which no round begins
 _TARGETS = {"gpt2": 2.3, "vit_b": 2.4, "whisper": 2.6, "llama": 3, "llama_ckpt": 3, "cdist_knn": 1.8}
 _TARGETS |= {"resnet50": 1.3, "unet3d": 2, "lstm": 2.1}
-_MEAN, _LEAST, _LEAST_UNDER_PRECISION = 1.78, 0.97, 0.85
+_MEAN, _LEAST, _LEAST_UNDER_PRECISION = 1.8, 0.97, 0.85
 _MOST_EXTRA_BYTES = 1 << 30
 _NEGLIGIBLE = 1e-5
 _ATTENTION = torch.nn.functional.scaled_dot_product_attention
@@ -63,7 +67,7 @@ def _contenders(algo: str) -> dict[str, Callable[[], AbstractContextManager[obje
             gc.collect()
         ape.disable()  # so that the others run on PyTorch's own kernels
 
-    return {"FP32": contextlib.nullcontext, "enable": lambda: enabled(algo), "precision": precision, "TF32": tf32}
+    return {"FP32": contextlib.nullcontext, "ape": lambda: enabled(algo), "precision": precision, "TF32": tf32}
 
 
 def _without_dropout(*arguments: Any, **options: Any) -> torch.Tensor:
@@ -94,18 +98,19 @@ def _first_turn(step: Step, is_tiny: bool) -> Turns:
 
 
 def race(step: Step, is_tiny: bool) -> tuple[dict[str, Turns], Report]:
-    """Return each contender's turns, and the report of one step under `enable`."""
+    """Return each contender's turns, and the report of one step under ape."""
     contenders, turns = _contenders("fp32f" if is_tiny else "auto"), {}
     wait = torch.cpu.synchronize if is_tiny else torch.cuda.synchronize
     for name, context in contenders.items():
         with context():
             turns[name] = _first_turn(step, is_tiny)
-        if name == "enable":
+        if name == "ape":
             seen = ape.report()
     deadline = time.perf_counter() + (0 if is_tiny else _SECONDS)
+    order = random.Random(0)
     while True:
-        for name, context in contenders.items():
-            with context():
+        for name in order.sample([*contenders], len(contenders)):
+            with contenders[name]():
                 seconds = wall_seconds(step, wait)
                 calls = 0 if is_tiny else int(0.1 / seconds)
                 turns[name].seconds.append(wall_seconds(step, wait, calls) if calls else seconds)
@@ -163,7 +168,9 @@ def lines(names: list[str], at: Setting, is_verbose: bool) -> Iterator[Line]:
     if speedups:
         ours, scoped, rough = map(statistics.geometric_mean, zip(*speedups, strict=True))
         is_whole = len(speedups) == len(PROGRAMS) and not torch.backends.cudnn.allow_tf32
-        yield Line(ours >= _MEAN if is_whole else None, f"{'mean':<13} {ours:6.2f} {scoped:9.2f} {rough:5.2f}")
+        yield Line(
+            ours >= max(_MEAN, rough) if is_whole else None, f"{'mean':<13} {ours:6.2f} {scoped:9.2f} {rough:5.2f}"
+        )
 
 
 def main() -> int:
@@ -171,12 +178,15 @@ def main() -> int:
     parser.add_argument("--report", action="store_true", help="print each program's ape.report()")
     parser.add_argument("--default-flags", action="store_true", help="let cuDNN use TF32, as PyTorch does by default")
     options, rows = parse_with_words(parser, [(name,) for name in PROGRAMS])
+    if "APE_ALGO" not in os.environ:
+        os.execv(sys.executable, [sys.executable, "-m", "ape", "run", sys.executable, *sys.orig_argv[1:]])
+    ape.disable()
     place = place_to_measure(options.tiny)
     if options.default_flags:
         print("But cuDNN has its default flags: TF32 is on, and the autotuner is off.")
         torch.backends.cudnn.allow_tf32, torch.backends.cudnn.benchmark, options.name = True, False, "default_flags"
     print("Speeds are over FP32's, with their geometric mean. The differences are from FP32's result: ape's; TF32's.")
-    print(f"{'':<18} enable precision  TF32  FP32 ms  taken medians     MiB    more  differences")
+    print(f"{'':<18}    ape precision  TF32  FP32 ms  taken medians     MiB    more  differences")
     return report(lines([name for (name,) in rows], Setting(place), options.report), options, place.name)
 
 
