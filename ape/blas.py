@@ -3,7 +3,8 @@
 The matrices are NumPy, CuPy, PyTorch or DLPack arrays of one dtype on one device, with any strides. Each function
 returns a new array, unless its `overwrite` flag lets it write to `c` or `b`, and that is not read-only. `algo` and
 `engine` are as for `matmul`. If `alpha` is 0 the operands are not read, and if `beta` is 0 the values of `c` do not
-reach the entries that are written. On real matrices, each Hermitian routine is the symmetric one.
+reach the entries that are written. On real matrices, each Hermitian routine is the symmetric one. The
+diagonal of a Hermitian matrix counts as real, and is made real in a result.
 
 side    0 if `a` stands on the left, and 1 if on the right.
 lower   1 for the lower triangle, and 0 for the upper one. The other triangle is never used. It is a triangle of `a`,

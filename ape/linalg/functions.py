@@ -79,7 +79,7 @@ def solve(a: Any, b: Any, *, assume_a: str = "gen", algo: Algo | str = "auto", e
     Args:
         a, b: Of one dtype that `cholesky` takes, with the shapes that `numpy.linalg.solve` takes.
         assume_a: "gen" for LU with partial pivoting, or "pos" for Cholesky, if `a` is Hermitian positive definite.
-            Its lower triangle is then used, and the upper one must agree with that to within rounding.
+            Its lower triangle is then used, and the upper one must agree with that in half its digits.
         algo, engine: As for `cholesky`. For float64, a scheme for float32 names that of the first factorisation.
 
     Returns:

@@ -41,7 +41,8 @@ class Routines(ABC):
     def svd(self, a: Any, is_full: bool) -> Any:
         """It runs in double precision, as NumPy's does. In single, cuSOLVER's Jacobi method leaves errors of 1e-4."""
         u, s, vh = self.library.linalg.svd(self.widened(a), is_full)
-        return self.cast(u, a.dtype), self.cast(s, a.real.dtype), self.cast(vh, a.dtype)
+        # The copies are row-major in every type. PyTorch's own Vh may also be conjugated lazily.
+        return self.copy(u, a.dtype), self.cast(s, a.real.dtype), self.copy(vh, a.dtype)
 
     def singular_values(self, a: Any) -> Any:
         return self.cast(self.library.linalg.svd(self.widened(a), compute_uv=False), a.real.dtype)

@@ -64,7 +64,7 @@ def _may_be_left(problem: Routine) -> bool:
     return problem.algo in AUTOMATIC and is_free and keeps_the_contract
 
 
-def _require_a_way(problem: Routine, card: Card | None) -> None:
+def _require_support(problem: Routine, card: Card | None) -> None:
     """Refuse what a product would, since a routine may have none."""
     if card and (side := max(*problem.a.shape, *problem.out.shape)) > MAX_K:
         raise ApeValueError(f"A matrix has a side of {side}, and on a GPU the most is {MAX_K}. Work in parts.")
@@ -74,7 +74,7 @@ def _require_a_way(problem: Routine, card: Card | None) -> None:
 
 def plan_routine(problem: Routine, limit: int, card: Card | None, plan: Callable[[Product, int], Any]) -> RoutinePlan:
     """`plan` plans a product within a limit. `card` is None for host arrays."""
-    _require_a_way(problem, card)
+    _require_support(problem, card)
     own: Steps = triangles.GpuSteps(card) if card else _HostSteps()
     if problem.is_void:
         return _in_blocks(Composer(problem, limit, own, plan), card)
@@ -85,14 +85,14 @@ def plan_routine(problem: Routine, limit: int, card: Card | None, plan: Callable
     if problem.override or (card and is_too_small(problem, card)):
         return _left(problem, limit, card, own)
     try:
-        way = _in_blocks(Composer(problem, limit, own, plan), card)
+        ours = _in_blocks(Composer(problem, limit, own, plan), card)
     except LimitTooLowError:
         return _left(problem, limit, card, own)
     theirs = own.by_the_vendor(problem, limit).estimate
-    pays = host.emulation_pays(problem.as_much_work(), way.estimate, theirs, card) if card else way.engine != NAME
+    pays = host.emulation_pays(problem.as_much_work(), ours.estimate, theirs, card) if card else ours.engine != NAME
     with contextlib.suppress(LimitTooLowError):  # cuBLAS may need a copy of a whole matrix
-        return way if pays else _left(problem, limit, card, own)
-    return way
+        return ours if pays else _left(problem, limit, card, own)
+    return ours
 
 
 def _left(problem: Routine, limit: int, card: Card | None, own: Steps) -> RoutinePlan:

@@ -94,7 +94,7 @@ def attempt(
             result = run(*operands)
             verdict.PLANNING.credit += gain.saves
         except LeftError as left:
-            counts, flops, gain = *_count_of(candidate(), left.reason), Gain()
+            counts, flops = _count_of(candidate(), left.reason)
             if left.for_good:
                 CACHE.keep(key, _Decision(None, counts, flops))
         except (ApeOverflowError, ApeTypeError, ApeValueError):

@@ -53,7 +53,11 @@ def _turn_on(wanted: Algo) -> None:
 
 
 def disable() -> None:
-    """Undo `enable`: the frameworks get their own kernels back. `report` keeps its counts."""
+    """Undo `enable`: the frameworks get their own kernels back. `report` keeps its counts.
+
+    PyTorch's kernels for attention stay replaced while a backward pass may need them. After dropout in compiled code,
+    or without gradients, that is for good.
+    """
     global algo
     with _lock:
         algo = None

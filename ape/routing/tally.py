@@ -35,6 +35,7 @@ class Tally:
         """Count some alike calls, each of these many FLOPs."""
         self.calls += calls
         self.flops += calls * flops
+        gain = gain if flops else _UNWEIGHED  # with no FLOPs, the work and its time are in other rows
         weighed, seconds = flops if gain.theirs else 0, gain.theirs if self.reason else gain.ours
         if weighed:
             self.weighed_flops += calls * weighed

@@ -45,6 +45,8 @@ def precision(algo: Algo | str = "auto") -> "_Mode":
       and recomputations under the block that they began in.
     - The bodies of `torch.cond`, `while_loop`, `map`, `scan` and `nested_compile_region` follow it. In a compiled block
       a region is inlined, so it is compiled anew at each call, and without its own options.
+    - Recurrent layers use no TF32. One with dropout between its layers raises an error in its backward pass, if cuDNN's
+      TF32 has been turned on since the forward pass.
     - In a compiled block, Inductor's CUDA kernel for `flex_attention` is told to use no TF32.
     - Compiled autograd makes one graph of a backward pass. Its products follow the blocks' `algo` if there is only one
       and it has FP32's accuracy, and otherwise "auto".

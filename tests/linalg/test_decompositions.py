@@ -242,3 +242,11 @@ def test_a_nan_is_an_error(kit, name, value, shape):
 def test_a_bad_argument_is_named(name, options, message):
     with pytest.raises(ape.ApeError, match=message):
         getattr(ape.linalg, name)(**{"a": np.ones((3, 2))} | options)
+
+
+@using(TORCH_CPU, TORCH_CUDA)
+@every_type
+def test_the_frameworks_own_svd_gives_plain_row_major_tensors_in_every_type(kit, dtype):
+    for factor in ape.linalg.svd(kit.put(np.arange(24).reshape(6, 4).astype(dtype)), algo="native"):
+        assert factor.is_contiguous()
+        assert not factor.is_conj()

@@ -30,6 +30,16 @@ def test_the_rows_add_up_their_calls_estimates_and_come_by_time():
     )
 
 
+def test_a_call_whose_work_is_in_other_rows_has_no_time_in_the_saved_counts_either(tmp_path, monkeypatch):
+    monkeypatch.setattr(tally, "_FOLDER", str(tmp_path))
+    monkeypatch.setattr(tally, "_FILES", {})
+    left, taken = tally.Tally("svd", verdict.NO_GAIN), tally.Tally("svd")
+    left.add(0, Gain(-1, ours=9, theirs=7))
+    taken.add(10, Gain(1, ours=2, theirs=5))
+    assert (left.calls, left.seconds, taken.seconds) == (1, 0, 2)
+    assert sorted(tally.saved_in(tmp_path), key=lambda x: x.flops) == [left, taken]
+
+
 def test_the_switch_needs_no_framework():
     code = """
         import ape

@@ -7,13 +7,14 @@ import numpy as np
 from ape.algos import Algo
 from ape.algos.recipes import require_fit
 from ape.arrays import Geometry
+from ape.cuda.runtime.cublas import OP_C, OP_T
 from ape.dispatch import checks
 from ape.errors import ApeTypeError, ApeValueError
 from ape.formats import COMPLEX64, DOUBLES, FLOAT32
 from ape.problem import Override, RankUpdate, Routine, SymmetricProduct, Triangular
 
 ROUTINES = "gemm", "symm", "hemm", "syrk", "herk", "syrkx", "herkx", "syr2k", "her2k", "trmm", "trsm"
-TRANSPOSE, ADJOINT = 1, 2
+TRANSPOSE, ADJOINT = OP_T, OP_C  # SciPy's flags have cuBLAS's values
 
 
 class Form(NamedTuple):
