@@ -150,6 +150,7 @@ def _squares(benchmark: Benchmark, verbose: bool) -> Iterator[Line]:
         ("replay", 2.0, benchmark.replayed, Shape(1024, 1024, 1024)),
         ("calls", 0.9, benchmark.called, Shape(1024, 1024, 1024)),
         ("batch", 2.5, benchmark.called, Shape(1024, 1024, 1024, batch=(64,))),
+        ("batch", 1, benchmark.called, Shape(4, 4, 4, batch=(100_000,))),
         ("prepared", 3.7, partial(benchmark.called, prepared=True), Shape(4096, 4096, 4096)),
         ("update", 3.9, partial(benchmark.scaled, alpha=-1, in_place=True), Shape(8192, 8192, 1024)),
         ("alpha", 0.7, partial(benchmark.scaled, alpha=2), Shape(4, 4, 4, batch=(100_000,))),

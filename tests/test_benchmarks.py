@@ -34,8 +34,8 @@ def test_the_integer_benchmark_runs_its_rows():
 def test_the_shapes_benchmark_runs_every_group():
     pytest.importorskip("torch")
     output = python("-m", "benchmarks.shapes", "--tiny", "--verbose")
-    assert output.count("kept;") == 60 + 10 + 300
-    assert output.splitlines()[-1].startswith("15 rows")
+    assert output.count("kept;") == 60 + 11 + 300
+    assert output.splitlines()[-1].startswith("16 rows")
 
 
 def test_the_calls_benchmark_checks_every_shape_against_both_peers():

@@ -39,6 +39,9 @@ def flops(operation: str, m: int, n: int) -> int:
 
 def seconds(rates: Rates, operation: str, m: int, n: int) -> tuple[float, float]:
     """Return roughly our time, and the framework's."""
+    if operation != "qr" and is_tall(long := max(m, n), short := min(m, n)):  # both begin with a QR
+        first, then = seconds(rates, "qr", long, short), seconds(rates, operation, short, short)
+        return first[0] + then[0], first[1] + then[1]
     _, rate, speedup = OPERATIONS[operation]
     theirs = flops(operation, m, n) / (rate * rates.memory)
     return theirs / speedup, theirs

@@ -7,7 +7,7 @@ depends on strides or addresses, so a view takes the same path as its copy.
 
 from typing import NamedTuple
 
-from ape.arrays import round_up
+from ape.arrays import ceil_div, round_up
 from ape.costs.cards import Rates
 from ape.problem import Problem
 
@@ -17,6 +17,8 @@ DGEMM_RATE = 57e12  # cuBLAS's best, in FLOP/s
 # The packed main loop's rate, relative to the largest tile's, by the tile's rows and columns and the cluster's size.
 TILE_EFFICIENCY = {(256, 128, 2): 1.0, (128, 128, 2): 0.95, (128, 64, 2): 0.85, (256, 128, 1): 0.9, (256, 64, 1): 0.7}
 POINTWISE_MARGIN = 1.25  # the streamed kernel's estimate is this much too low for a short k
+DOTS_MARGIN = 2.5  # of plain sums over cuBLAS on a batch. Their estimate is this much too low in the worst layouts.
+LEAST_PADDED_SECONDS = 10e-6  # a batch that cuBLAS finishes sooner is bound by the host
 LEAST_SLICE_LINES = 16  # the fewest lines of k for which a split-k slice repays its plane
 INVARIANT_PLANES_K = 32768  # under batch invariance a shorter k gets no planes, which are slow for many rows
 BUSY_THREADS = 1 << 18  # enough threads to keep a large GPU busy
@@ -127,7 +129,15 @@ def sgemm(rates: Rates, problem: Problem) -> float:
     if min(m, n) == 1:
         return (2.3 + 0.6 * min(k / 128, 1) + 0.6 * min(k / 2048, 1) + 0.25 * megabytes) * _US
     megaflops = 2e-6 * parts**2 * problem.matrices * round_up(m, 16) * round_up(n, 16) * k / rates.fp32
-    return (2.7 + 2.0 * min(k / 128, 1) + 4.4 * min(k / 2048, 1) + 0.02 * megaflops + 0.34 * megabytes) * _US
+    seconds = (2.7 + 2.0 * min(k / 128, 1) + 4.4 * min(k / 2048, 1) + 0.02 * megaflops + 0.34 * megabytes) * _US
+    return max(seconds, sgemm_by_tiles(rates, problem))
+
+
+def sgemm_by_tiles(rates: Rates, problem: Problem) -> float:
+    """Return the least time of a real batch with a short side, where each matrix gets whole tiles, or else 0."""
+    if problem.is_complex or problem.matrices == 1 or not 1 < min(problem.m, problem.n) <= 32:
+        return 0
+    return 1e-9 * problem.matrices * ceil_div(max(problem.m, problem.n), 32) * (1.5 + 0.01 * problem.k) / rates.fp32
 
 
 def dgemm(rates: Rates, problem: Problem) -> float:

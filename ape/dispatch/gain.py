@@ -8,6 +8,7 @@ from ape.arrays import HOST, Geometry
 from ape.costs import Card, Estimate, attention, decompositions, host, level3, solvers, vendor
 from ape.costs import device as costs
 from ape.cuda.lower.convolution import depthwise
+from ape.cuda.lower.product import dots
 from ape.cuda.runtime import device
 from ape.dispatch import settings
 from ape.dispatch.checks import shapes
@@ -46,12 +47,14 @@ def of_product(a: Geometry, b: Geometry, algo: Algo, copied: list[int], limit: i
 def of_planned_product(plan: Plan, card: Card, route: str, copied: list[int], share: float = 1) -> Gain:
     """`route` is as for `host.routing_gain`, and cuBLAS would do this `share` of the usual work."""
     problem, ours = plan.problem, plan.estimate
+    may_gain = plan.algo != Algo.NATIVE
     if isinstance(problem, Routine):
         theirs, problem = level3.by_cublas(card.rates, problem), problem.as_much_work()
     else:
         assert isinstance(problem, Product)
         theirs = share * (costs.dgemm if problem.dtype in DOUBLES else costs.sgemm)(card.rates, problem)
-    if plan.algo == Algo.NATIVE:
+        may_gain |= not ours.gemms and dots.beats_tiles(problem, card)
+    if not may_gain:
         return Gain(0, theirs, theirs)
     if problem.dtype in DOUBLES:
         return Gain(theirs - ours.device, ours.device, theirs)

@@ -44,7 +44,8 @@ def scikit_learn(at: Setting, dtype: torch.dtype) -> Run:
 def gaussian_process(at: Setting, dtype: torch.dtype) -> Run:
     """Train GPyTorch's exact GP on 10000 points for two steps, and predict means and variances at 2000 more.
 
-    Its iterative approximations are off, so it solves by Cholesky. The program `exact_gp` leaves them on.
+    Its iterative approximations are off, so it solves by Cholesky. The program `exact_gp` leaves them on. The
+    answers include the last gradient, since Adam's first steps hardly depend on its size.
     """
     import gpytorch
 
@@ -62,7 +63,7 @@ def gaussian_process(at: Setting, dtype: torch.dtype) -> Run:
                 optimiser.step()
             with torch.no_grad():
                 posterior = model.eval()(new)
-                return posterior.mean, posterior.variance
+                return posterior.mean, posterior.variance, model.kernel.base_kernel.raw_lengthscale.grad
 
     return run
 

@@ -181,6 +181,12 @@ def test_a_call_is_planned_from_the_size_at_which_routing_takes_one(host, keys, 
     assert [x.name for x in host.gemm(dtype, (100, 100, k))] == ["show"]
 
 
+def test_a_large_batch_is_planned_however_small_its_matrices_are(host, keys):
+    host.gemm("f", (4, 4, 4), batch=(16, 16, 16, 8191))
+    assert not keys
+    assert [x.name for x in host.gemm("f", (4, 4, 4), batch=(16, 16, 16, 8192))] == ["show"]
+
+
 @pytest.mark.parametrize("emulates", ["0", "1"])
 @pytest.mark.parametrize("dtype", "fdFD")
 def test_a_small_call_has_the_arithmetic_of_a_planned_one(host, dtype, emulates, monkeypatch):

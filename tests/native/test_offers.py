@@ -106,6 +106,15 @@ def test_the_groups_of_a_batch_are_counted(front, width, dtype):
     assert (front.counts[0].operation, front.counts[0].flops) == ("gemmGrouped", 2 * (6000 * 5 + 6 * 7))
 
 
+@on_each_card
+def test_a_large_batch_of_tiny_float32_matrices_is_taken_for_all_its_few_flops(front, monkeypatch):
+    name, x = "cublasGemmStridedBatchedEx", call(3, 5, 4, batch=30_000, stride_a=32, stride_b=64, stride_c=80)
+    assert front.gemm(name, "f", x) is None
+    assert [launch.name for launch in front.queued if launch.args] == ["dots"]
+    assert_queued_as_in_python(front, monkeypatch, "f", x, "auto")
+    assert front.gemm(name, "f", x | {"batch": 8191}) == front.gemm(name, "d", x) == verdict.TOO_SMALL
+
+
 def test_sizes_of_64_bits_stay_whole(front, monkeypatch):
     x = call(k=512, lda=2**32 + 4096)
     assert front.gemm("cublasSgemm_v2_64", "f", x) is None

@@ -100,6 +100,17 @@ def test_pytorchs_products_are_taken_once_and_disable_restores_the_bits(name, le
 
 
 @pytest.mark.hopper
+@pytest.mark.parametrize("shape", [(4, 4, 4), (3, 70, 2), (5, 3, 19)], ids=str)
+def test_a_large_batch_of_tiny_matrices_is_taken(shape):
+    (m, n, k), count = shape, 70_001
+    a, b, c = normal(count, k, m).mT, normal(count, k, n), normal(count, m, n)
+    with enabled("auto"):
+        ours = torch.baddbmm(c, a, b, beta=0.5, alpha=-1)
+    assert [(row.operation, row.reason) for row in ape.report().rows] == [("sgemm", None)]
+    assert_close(ours, 0.5 * c.double() - a.double() @ b.double())
+
+
+@pytest.mark.hopper
 @pytest.mark.parametrize("use_gelu", [False, True])
 def test_a_bias_and_an_activation(use_gelu):
     a, b, bias = normal(2048, 1024) / 32, normal(1024, 1536), normal(1536)

@@ -49,7 +49,7 @@ Reason by_size(Call *call, i64 b_type, i64 c_type) {
   call->flops = flops_of(&call->product.shape, type) * ENTRY[call->index].factor / 2;
   if (kind_of(type) == OTHER_TYPE) return NARROW_TYPE;
   if (b_type != type || c_type != type) return ODD_ARGUMENTS;
-  return is_automatic(call->algo) && call->flops < LEAST_PLANNED_FLOPS ? TOO_SMALL : TAKEN;
+  return is_automatic(call->algo) && !is_worth_planning(&call->product, call->flops) ? TOO_SMALL : TAKEN;
 }
 
 // A named algo takes a call whatever precision that asks for. Old callers give a data type in place of a compute type.

@@ -13,7 +13,7 @@ static const i64 LEAST_CUT_WORKSPACE = 32 << 20;  // panels for less would be fa
 // -1 could make an operand underflow, or magnify an underflow of the sum.
 static bool goes_straight_to_cublas(const Product *product, Complex alpha, apeAlgo_t algo) {
   const Shape *x = &product->shape;
-  const bool is_small = x->k && flops_of(x, product->type) < LEAST_PLANNED_FLOPS;
+  const bool is_small = x->k && !is_worth_planning(product, flops_of(x, product->type));
   const bool has_plain_alpha =
       is_double(product->type) ? !is_zero(alpha) : fabs(alpha.real) == 1 && alpha.imaginary == 0;
   if (product->form.routine || algo != APE_ALGO_AUTO || product->type == R_16I || !is_small || !has_plain_alpha)

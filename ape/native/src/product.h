@@ -71,7 +71,10 @@ static inline double flops_of(const Shape *x, i64 type) {
   return (is_complex(type) ? 8 : 2) * (double)x->m * (double)x->n * (double)x->k * (double)x->batch;
 }
 
-#define LEAST_PLANNED_FLOPS 1e8  // a smaller call takes the device less time than it takes the host
+// A smaller call takes the device less time than it takes the host, unless cuBLAS pads many matrices to whole tiles.
+static inline bool is_worth_planning(const Product *x, double flops) {
+  return flops >= 1e8 || (x->type == R_32F && !x->form.routine && x->shape.batch >= 8192);
+}
 
 SHARED Complex ape_scalar_at(const void *scalar, i64 type);
 

@@ -1,4 +1,4 @@
-"""The plain FP64 sums that stand in for cuBLAS when |alpha| > 1."""
+"""The plain FP64 sums that stand in for cuBLAS when |alpha| > 1, and for large batches of tiny matrices."""
 
 from dataclasses import replace
 
@@ -59,6 +59,35 @@ def test_auto_takes_them_for_tiny_batches_and_dot_products(target, shape):
     a, b = data.normal(count, m, k), data.normal(count, k, n, seed=1)
     assert "plain FP64" in target.explain(a, b, alpha=2).reason
     assert_contract(target.run(ape.matmul, a, b, alpha=2), a, b, alpha=2)
+
+
+@pytest.mark.parametrize(
+    ("count", "shape", "algo", "is_taken"),
+    [
+        (20_000, (4, 4, 4), "auto", True),
+        (20_000, (3, 100, 2), "auto", True),
+        (20_000, (4, 4, 4), "native", False),
+        (1000, (4, 4, 4), "auto", False),
+        (20_000, (32, 32, 32), "auto", False),
+        (20_000, (4, 2, 400), "auto", False),
+        (20_000, (1, 4, 4), "auto", False),
+    ],
+    ids=str,
+)
+def test_with_any_alpha_they_take_only_the_batches_that_cublas_mostly_pads(count, shape, algo, is_taken):
+    m, n, k = shape
+    a, b, out = (problems.dense(count, *sides) for sides in ((m, k), (k, n), (m, n)))
+    assert dots.takes(replace(problems.problem(m, n, k, algo), a=a, b=b, out=out), problems.H100) == is_taken
+
+
+@on(DEFAULT)
+@pytest.mark.parametrize("alpha", [1, 2.0**-30])
+@pytest.mark.parametrize("kind", ["normal", "subnormal_results", "special", "opposite_scales"])
+def test_a_large_batch_of_tiny_matrices_keeps_the_contract(target, kind, alpha):
+    a, b = data.operands(kind, 30_011 * 3, 5, 4)
+    a, b = a.reshape(-1, 3, 4), np.tile(b, (30_011, 1, 1))
+    assert "plain FP64" in target.explain(a, b, alpha=alpha).reason
+    assert_contract(target.run(ape.matmul, a, b, alpha=alpha), a, b, alpha=alpha)
 
 
 @pytest.mark.ragged

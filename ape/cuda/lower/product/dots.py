@@ -1,6 +1,7 @@
 """A product as plain sums in FP64.
 
-`auto` has it for small results where |alpha| > 1 rules cuBLAS out, and where calling cuBLAS takes the host longer.
+`auto` has it for small results where |alpha| > 1 rules cuBLAS out, for batches of matrices that fill little of
+cuBLAS's tiles, and where calling cuBLAS takes the host longer.
 """
 
 from functools import partial
@@ -17,8 +18,8 @@ from ape.cuda.lower.arguments import DotArgs, Strides, number_defines, type_code
 from ape.cuda.lower.main_loops import Draft
 from ape.cuda.lower.packing import power_of_two_below
 from ape.cuda.runtime import Arena, Kernel, Program
-from ape.formats import DOUBLES
-from ape.problem import Problem, Product
+from ape.formats import DOUBLES, FLOAT32
+from ape.problem import Product
 
 _SIDES = (1, 4)
 _THREADS = 512
@@ -33,9 +34,17 @@ class _Shares(NamedTuple):
     planes: int
 
 
-def takes(problem: Problem) -> bool:
+def takes(problem: Product, card: Card) -> bool:
     is_real_product = problem.kind == "product" and not problem.is_integer and problem.dtype not in DOUBLES
-    return problem.amplifies and problem.algo in AUTOMATIC and is_real_product
+    return problem.algo in AUTOMATIC and is_real_product and (problem.amplifies or beats_tiles(problem, card))
+
+
+def beats_tiles(problem: Product, card: Card) -> bool:
+    """Whether this is a batch of float32 matrices on which cuBLAS is clearly slower, because it pads each one."""
+    theirs = costs.sgemm_by_tiles(card.rates, problem)
+    if theirs < costs.LEAST_PADDED_SECONDS or not problem.a.dtype == problem.b.dtype == FLOAT32:
+        return False
+    return costs.DOTS_MARGIN * draft(problem, card).estimate.device < theirs
 
 
 def _kernel(a: np.dtype, b: np.dtype, side: int) -> Kernel:

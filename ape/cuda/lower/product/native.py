@@ -40,7 +40,7 @@ def _finishes_apart(problem: Product) -> bool:
 
 
 def draft(problem: Product, recipe: AnyRecipe, card: Card, loops: MainLoops) -> Draft:
-    if dots.takes(problem):
+    if dots.takes(problem, card):
         return dots.draft(problem, card)
     return dots.if_quicker(problem, card) or Draft(_estimate(problem, card), partial(_program, problem, card))
 
