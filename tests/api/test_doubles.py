@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import ape
+from ape.costs.residues import sparse_limit
+from ape.cuda.runtime import device
 from tests.support.doubles import assert_contract, draw
 from tests.support.errors import refused
 from tests.support.kits import CUPY, TORCH_CUDA, using
@@ -102,7 +104,10 @@ def test_a_result_that_takes_b_in_parts(target, dtype, is_prepared):
     right = target.call(ape.prepare, right, algo="fp64r") if is_prepared else right
     result = target.get(target.call(ape.gemm_fp64, left, right, c, algo="fp64r"))
     assert_contract(result[::131], a[::131], b, beta=1, c=np.ones_like(result[::131]))
-    assert target.call(ape.explain, left, right, algo="fp64r").repaired == 8192 * (4500 - 4352) + 8
+    parts = 1 + np.iscomplexobj(a)
+    redoes_squares = 256 * parts > sparse_limit(device.card(0).rates, parts)  # the column's entries, in one square
+    expected = 8192 * (4500 - 4352) + 8 if redoes_squares else 8200
+    assert target.call(ape.explain, left, right, algo="fp64r").repaired == expected
 
 
 @on_every_engine

@@ -95,7 +95,7 @@ def test_many_bands_and_the_second_pass(target, kind):
 )
 def test_every_tile(target):
     a = matrix("special", 531, 203)
-    with unpooled(target):
+    with unpooled(target, 16):
         check(target.run(ape.syrk, a), a)
 
 

@@ -34,13 +34,13 @@ def unpooled(target, unit=1):
     """Each array is an allocation of its own, so that a memory checker sees any step outside it.
 
     The checker takes an asynchronous copy of a vector's first bytes for a read of all 16, so the kernels that make
-    such copies need a `unit` of 16.
+    such copies need a `unit` of 16. Those are the streaming kernels, and the repair of many entries.
     """
     cuda = target.xp.cuda
     return cuda.using_allocator(lambda size: cuda.MemoryPointer(cuda.Memory(round_up(size, unit)), 0))
 
 
-def check_unframed(target, algo, a, b, unit=1):
+def check_unframed(target, algo, a, b):
     c = data.normal(len(a), b.shape[1])
-    with unpooled(target, unit):
+    with unpooled(target, 16):
         assert_contract(target.gemm(a, b, c, algo=algo), a, b, c, algo=algo)

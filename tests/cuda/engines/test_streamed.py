@@ -263,8 +263,8 @@ def test_each_product_of_a_chain_sees_the_one_before(target):
 @pytest.mark.parametrize("edge", [3, 4], ids=["unaligned", "aligned"])
 def test_ragged(target, long, edge):
     a, b = with_failures(*sides(long, 128 + edge, target.override.width - edge), 1536 + edge)
-    check_unframed(target, "auto", a, b, unit=16)
-    check_unframed(target, "auto", np.asfortranarray(a), np.asfortranarray(b), unit=16)
+    check_unframed(target, "auto", a, b)
+    check_unframed(target, "auto", np.asfortranarray(a), np.asfortranarray(b))
 
 
 @pytest.mark.parametrize("form", kernels.FORMS)
