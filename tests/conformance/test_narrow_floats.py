@@ -212,7 +212,7 @@ class TestTf32Results:
     [(*x, "auto") for x in (*SAME, (BF16, FP32))] + [(FP32, FP32, "fp16x2"), (FP32, FP32, "tf32")],
 )
 def test_ragged(target, left, right, algo):
-    with unpooled(target):
+    with unpooled(target, 16):
         a, b = operands(left, right, kind="special")
         check(target, a, b, algo=algo)
         check(target, np.asfortranarray(a), np.asfortranarray(b), algo=algo, **narrow.epilogue(*RAGGED, dtype=left))

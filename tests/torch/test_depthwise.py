@@ -35,11 +35,14 @@ def on_the_gpu(x):
     return x.cuda().contiguous(memory_format=torch.channels_last)
 
 
-def launches_the_kernel(step):
+@pytest.mark.parametrize("name", LAYERS)
+def test_each_layer_reaches_the_kernel(name):
+    """This is apart from the next test, because the profiler sees nothing under a memory checker."""
+    images, taps, options = LAYERS[name]
+    x, y = map(on_the_gpu, operands(images, taps, options))
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-        result = step().cpu()
+        gradient(ape_torch.conv2d, x, taps, y, algo="native", **options).cpu()
     assert any(event.name == "sum_by_channels" for event in profile.events())
-    return result
 
 
 @pytest.mark.ragged
@@ -51,7 +54,7 @@ def test_every_entry(name, has_infinities):
     if has_infinities:
         x[0, 0, -1, -1], x[0, 1, 4, 0], y[0, 2, 0, -1] = torch.inf, torch.nan, -torch.inf
     arguments = on_the_gpu(x), taps, on_the_gpu(y)
-    found = launches_the_kernel(lambda: gradient(ape_torch.conv2d, *arguments, algo="native", **options))
+    found = gradient(ape_torch.conv2d, *arguments, algo="native", **options).cpu()
     exact = gradient(torch.conv2d, x.double(), taps, y.double(), **options)
     size = gradient(torch.conv2d, x.double().abs(), taps, y.double().abs(), **options)
     is_finite = exact.isfinite()
