@@ -3,5 +3,5 @@
 NAMES = (
     *("switch", "verdicts", "unchanged", "level3", "from_c", "attention", "fp32", "real_data", "shapes"),
     *("calls", "convolutions", "programs", "fp64", "science_data", "solvers", "decompositions", "science"),
-    *("integers", "narrow", "host"),
+    *("jobs", "integers", "narrow", "host"),
 )

@@ -1,4 +1,4 @@
-"""Measure every figure of the manual on this GPU, in about a quarter of an hour: `python -m benchmarks`.
+"""Measure every figure of the manual on this GPU, in about 20 minutes: `python -m benchmarks`.
 
 Each benchmark runs in a process of its own and saves its rows to benchmarks/results/<card>/, and paper_repro saves its
 own. `python -m benchmarks.publish` then writes the tables. The exit status is 1 if one misses a target or fails.

@@ -4,17 +4,17 @@ from collections.abc import Callable
 
 from benchmarks.publish.figures import Run, Table, errors, extremes, mean, one, ratio, where
 
-_CALLERS = {"c": "From C", "torch": "From PyTorch", "cupy": "From CuPy", "jax": "From JAX"}
+CALLERS = {"c": "C", "torch": "PyTorch", "cupy": "CuPy", "jax": "JAX"}
 _TYPES = {"s": "float32", "c": "complex64", "d": "float64", "z": "complex128"}
-_ROUTINES = {"gemm": "`cublasSgemm`", "lu": "cuSOLVER's LU", "qr": "cuSOLVER's QR"}
+ROUTINES = {"gemm": "`cublasSgemm`", "lu": "cuSOLVER's LU", "qr": "cuSOLVER's QR"}
 
 
 def unchanged(run: Run) -> Table:
-    yield "Routine, in float32", *_CALLERS.values()
-    for problem, title in _ROUTINES.items():
+    yield "Routine, in float32", *(f"From {name}" for name in CALLERS.values())
+    for problem, title in ROUTINES.items():
         rows = where(run["unchanged"], problem=problem)
         cells = {row["caller"]: ratio(row) for row in rows}
-        yield f"{title}, n = {rows[0]['n']}", *(cells.get(caller, "") for caller in _CALLERS)
+        yield f"{title}, n = {rows[0]['n']}", *(cells.get(caller, "") for caller in CALLERS)
 
 
 def level3(run: Run) -> Table:

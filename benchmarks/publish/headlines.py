@@ -22,6 +22,16 @@ def summary(run: Run) -> str:
     )
 
 
+def accuracy(run: Run) -> str:
+    row = one(run["jobs"], name="matrix_exp")
+    ours, theirs = errors(row)
+    return (
+        "Where rounding errors compound, the accuracy shows. PyTorch's "
+        f"[`matrix_exp` at n = 6144](docs/performance.md#scientific-libraries) is off\nby {theirs} in plain FP32. "
+        f"Under ape it is off by {ours}, and runs {ratio(row)} times as fast."
+    )
+
+
 def headlines(run: Run) -> Table:
     programs, sweep = run["switch"], where(run["attention"], group="sweep")
     square = one(run["fp32"], group="square", n=8192, layout="NN")
@@ -30,7 +40,7 @@ def headlines(run: Run) -> Table:
     solvers = where(run["solvers"], framework="torch", n=32768, problem=("cholesky", "triangular", "solve"))
     scripts = [one(run["science"], title=name) for name in ("A CuPy script", "A JAX MLP")]
     yield "What", "Speed-up", "Largest relative error: ours, and the peer's"
-    title = f"{len(programs)} PyTorch programs under `enable`: geometric mean; slowest; fastest"
+    title = f"{len(programs)} PyTorch programs under `ape run`: geometric mean; slowest; fastest"
     yield _line(title, "whole-programs", [mean(programs), *extremes(programs)])
     yield _line(
         "A CuPy script; a JAX MLP at the highest precision",
@@ -38,6 +48,9 @@ def headlines(run: Run) -> Table:
         [*map(ratio, scripts)],
         scripts,
     )
+    jobs = [x for x in run["jobs"] if x["name"] != "matrix_exp"]
+    title = f"{len(jobs)} jobs from scientific libraries: geometric mean; slowest; fastest"
+    yield _line(title, "scientific-libraries", [mean(jobs), *extremes(jobs)])
     from_c = [one(run["unchanged"], caller="c", problem=problem) for problem in ("gemm", "lu", "qr")]
     yield _line("An unchanged C program: SGEMM; LU; QR", "compiled-programs", [*map(ratio, from_c)])
     yield _line("A float32 product, n = 8192", "large-products", [ratio(square)], [square])

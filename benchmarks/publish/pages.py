@@ -13,10 +13,10 @@ _Makers = Mapping[str, Callable[[Run], Table | str]]
 _TABLES: _Makers = {**programs.TABLES, **compiled.TABLES, **products.TABLES}
 _MAIN = (
     *("setting", "programs", "science", "unchanged", "level3", "fp32", "fp64", "science_data", "attention"),
-    *("convolutions", "routed_solvers", "decompositions"),
+    *("convolutions", "routed_solvers", "decompositions", "jobs"),
 )
 _PAGES: dict[str, _Makers] = {
-    "README.md": {"summary": headlines.summary, "headlines": headlines.headlines},
+    "README.md": {x.__name__: x for x in (headlines.summary, headlines.accuracy, headlines.headlines)},
     "docs/performance.md": {name: _TABLES[name] for name in _MAIN},
     "docs/benchmarks.md": {name: maker for name, maker in _TABLES.items() if name not in _MAIN},
 }

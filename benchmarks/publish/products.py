@@ -5,7 +5,7 @@ from collections.abc import Callable
 from benchmarks.publish.figures import Run, Table, error, errors, extremes, mean, one, ratio, repaired, where
 from benchmarks.saved import Row, Rows, grouped, speedup
 
-_DATA = {
+DATA = {
     "normal": "N(0,1)",
     "uniform": "U(0,1)",
     "relu": "ReLU outputs",
@@ -69,14 +69,14 @@ def fp32_data(run: Run) -> Table:
     yield "Data", "Speed-up", "Scheme", "Entries redone in FP64", "Speed-up on `cublas`"
     for kind, rows in grouped(where(run["fp32"], group=("network", "hard", "any")), "kind").items():
         row, on_cublas = rows[0], [ratio(x) for x in rows if x["engine"] == "cublas"]
-        yield _DATA[kind], ratio(row), f"`{row['ran']}`", repaired(row, row["n"] ** 2), "".join(on_cublas)
+        yield DATA[kind], ratio(row), f"`{row['ran']}`", repaired(row, row["n"] ** 2), "".join(on_cublas)
 
 
 def real_data(run: Run) -> Table:
     rows = run["real_data"]
     yield "Data", *_SUMMARY
     for kind, own in grouped(where(rows, group=("real", "any")), "data").items():
-        yield _DATA[kind], mean(own), *extremes(own)
+        yield DATA[kind], mean(own), *extremes(own)
     captured = where(rows, group="training")
     yield _summary(f"products from training steps, of which {sum(speedup(x) > 1 for x in captured)} gain", captured)
 
@@ -119,7 +119,7 @@ def fp64(run: Run) -> Table:
     yield "Product", "Speed-up", "That of cuBLAS's emulation", "Error", "Native error", "The emulation's error"
     for row in where(run["fp64"], group="large"):
         emulation = ratio(row, "emulated_seconds"), error(row, field="emulated_error")
-        yield f"{_doubles(row)}, {_DATA[row['kind']]}", ratio(row), emulation[0], *errors(row), emulation[1]
+        yield f"{_doubles(row)}, {DATA[row['kind']]}", ratio(row), emulation[0], *errors(row), emulation[1]
 
 
 def fp64_rates(run: Run) -> Table:
@@ -135,7 +135,7 @@ def fp64_others(run: Run) -> Table:
         redone = (
             "" if (row["ran"], row["repaired"]) == ("native", 0) else repaired(row, row["size"][0] * row["size"][1])
         )
-        yield _doubles(row), _DATA[row["kind"]], f"`{row['ran']}`", redone, ratio(row)
+        yield _doubles(row), DATA[row["kind"]], f"`{row['ran']}`", redone, ratio(row)
 
 
 def science_data(run: Run) -> Table:
@@ -175,7 +175,7 @@ def start_up(run: Run) -> Table:
     yield "What", "Measured"
     yield "The workspace at n = 8192", f"{one(run['fp32'], group='workspace', n=8192)['bytes'] / 2**20:.0f} MiB"
     for row in where(run["fp32"], group="first"):
-        yield f"The first call, with a {row['cache']} kernel cache and {row['cores']} cores", f"{row['seconds']:.1f} s"
+        yield f"The first call, with a {row['cache']} kernel cache and {row['cores']} cores", f"{row['seconds']:.2f} s"
 
 
 TABLES: dict[str, Callable[[Run], Table]] = {

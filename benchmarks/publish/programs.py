@@ -35,6 +35,15 @@ _PROGRAMS = {
     "fno": "A Fourier neural operator, training",
     "cdist_knn": "Nearest neighbours by `cdist`",
 }
+JOBS = {
+    "sklearn": "scikit-learn's PCA and ridge regression, on a tensor of 50000 x 2048",
+    "gpytorch": "GPyTorch's exact Gaussian process on 10000 points, by Cholesky",
+    "soap": "Training an MLP of width 2048 with the SOAP optimiser",
+    "tebd": "A tensor network: TEBD on a chain of qubits, with complex bonds of 512",
+    "jax_ode": "JAX's `odeint`, on 4096 coupled neurons",
+    "lstsq": "PyTorch's `lstsq`, on 100000 x 2048",
+    "matrix_exp": "PyTorch's `matrix_exp` of a skew-symmetric matrix, n = 6144",
+}
 _FEATURES = {
     "full": "ViT-B's, not causal",
     "grouped": "Causal, with four heads of queries for each head of keys",
@@ -77,7 +86,7 @@ def setting(run: Run) -> Table:
 
 def programs(run: Run) -> Table:
     rows, clocks = run["switch"], (("seconds",), MEDIANS, ("precision_seconds",), ("tf32_seconds",))
-    yield "Program", "What it is", "`enable`", "The same, by medians", "`precision`", "TF32", "FLOPs that ape took"
+    yield "Program", "What it is", "`ape run`", "The same, by medians", "`precision`", "TF32", "FLOPs that ape took"
     for name, title in _PROGRAMS.items():
         row = one(rows, name=name)
         yield f"`{name}`", title, *(ratio(row, *x) for x in clocks), f"{row['share']:.0%}"
@@ -86,7 +95,7 @@ def programs(run: Run) -> Table:
 
 def peak_memory(run: Run) -> Table:
     ranked = sorted(run["switch"], key=lambda row: row["bytes"] - row["native_bytes"])
-    yield "Peak memory", "Under `enable`", "In FP32"
+    yield "Peak memory", "Under `ape run`", "In FP32"
     for title, row in ("The largest rise", ranked[-1]), ("The largest fall", ranked[0]):
         yield f"{title}: `{row['name']}`", *(f"{row[x] / 2**30:.2f} GiB" for x in ("bytes", "native_bytes"))
 
@@ -207,10 +216,18 @@ def science(run: Run) -> Table:
     yield from ((row["title"], ratio(row), *errors(row)) for row in run["science"])
 
 
+def jobs(run: Run) -> Table:
+    yield "Job", "What it is", "Precision", "Speed-up", "Error", "Error without ape"
+    for name, title in JOBS.items():
+        row = one(run["jobs"], name=name)
+        accuracy = errors(row) if row["dtype"] == "float32" else (error(row), "")
+        yield f"`{name}`", title, row["dtype"], ratio(row), *accuracy
+
+
 TABLES: dict[str, Callable[[Run], Table]] = {
     "solvers": lambda run: _solvers(run, "seconds"),
     "routed_solvers": lambda run: _solvers(run, "routed_seconds"),
     **{x.__name__: x for x in (setting, programs, peak_memory, model_errors, handed_back, verdicts, attention)},
     **{x.__name__: x for x in (attention_cases, convolutions, slowest_convolutions, refinement, science)},
-    **{x.__name__: x for x in (decompositions, routed_decompositions)},
+    **{x.__name__: x for x in (decompositions, routed_decompositions, jobs)},
 }
