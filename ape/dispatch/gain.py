@@ -53,7 +53,8 @@ def of_planned_product(plan: Plan, card: Card, route: str, copied: list[int], sh
     else:
         assert isinstance(problem, Product)
         theirs = share * (costs.dgemm if problem.dtype in DOUBLES else costs.sgemm)(card.rates, problem)
-        may_gain |= not ours.gemms and dots.beats_tiles(problem, card)
+        # A batch by pointers would be copied too, and those copies give each tiny matrix a whole block.
+        may_gain |= (ours.launches, ours.gemms) == (1, 0) and dots.beats_tiles(problem, card)
     if not may_gain:
         return Gain(0, theirs, theirs)
     if problem.dtype in DOUBLES:

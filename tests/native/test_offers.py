@@ -113,6 +113,12 @@ def test_a_large_batch_of_tiny_float32_matrices_is_taken_for_all_its_few_flops(f
     assert [launch.name for launch in front.queued if launch.args] == ["dots"]
     assert_queued_as_in_python(front, monkeypatch, "f", x, "auto")
     assert front.gemm(name, "f", x | {"batch": 8191}) == front.gemm(name, "d", x) == verdict.TOO_SMALL
+    assert front.gemm(name, "f", x | {"m": 1}) == front.gemm(name, "f", x | {"n": 1}) == verdict.TOO_SMALL
+
+
+@pytest.mark.parametrize(("count", "reason"), [(100_000, verdict.TOO_SMALL), (1_000_000, verdict.NO_GAIN)])
+def test_tiny_matrices_by_pointers_are_left(front, count, reason):
+    assert front.gemm("cublasSgemmBatched", "f", call(4, 4, 4, batch=count)) == reason
 
 
 def test_sizes_of_64_bits_stay_whole(front, monkeypatch):

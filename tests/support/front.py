@@ -55,6 +55,7 @@ _SIZES, _SCALARS = "transa transb m n k alpha", ("alpha", "beta")
 _FORMS = {
     "gemm_v2": f"{_SIZES} a lda b ldb beta c ldc",
     "gemmStridedBatched": f"{_SIZES} a lda stride_a b ldb stride_b beta c ldc stride_c batch",
+    "gemmBatched": f"{_SIZES} a lda b ldb beta c ldc batch",
     "gemmEx": f"{_SIZES} a a_type lda b b_type ldb beta c c_type ldc",
     "GemmEx": f"{_SIZES} a a_type lda b b_type ldb beta c c_type ldc compute algo",
     "GemmStridedBatchedEx": f"{_SIZES} a a_type lda stride_a b b_type ldb stride_b beta c c_type ldc stride_c batch "

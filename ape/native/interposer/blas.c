@@ -76,7 +76,6 @@ static void read_matrices(Arguments x, Product *product) {
   product->a = pointer(x, 'a');
   product->b = pointer(x, 'b');
   product->c = pointer(x, 'c');
-  product->is_by_pointers = x.entry->kind == BY_POINTERS;
   product->is_3m = !strcmp(x.entry->operation, "gemm3m");
   product->form = (Form){routine_of(x.entry), code(x, 's', 0), code(x, 'u', 0), code(x, 'd', 0)};
   *product = completed(*product);
@@ -96,6 +95,7 @@ void judge_blas(Call *call) {
   const Arguments x = {&ENTRY[call->index], call->words};
   const i64 type = call->product.type = code(x, 'A', x.entry->type);
   read_sizes(x, &call->product.shape);
+  call->product.is_by_pointers = x.entry->kind == BY_POINTERS;
   Reason reason = by_size(call, code(x, 'B', type), code(x, 'C', type));
   if (!reason && x.entry->type != ANY_TYPE && x.entry->type != type) reason = ODD_ARGUMENTS;
   if (x.entry->kind == COUNTED || x.entry->kind == GROUPED) {
