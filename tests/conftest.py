@@ -55,6 +55,8 @@ class _A100(Card):
 def pytest_configure(config):
     if build.IS_SUPPORTED and not build.is_current():  # the tests run on the checkout, and not on an installed copy
         build.build()
+    if config.getoption("numprocesses", None):  # the workers inherit these, and so do not fight over the cores
+        os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
     if config.getoption("--as-a100"):
         disguise = mock.patch.object(device, "Card", _A100)
         disguise.start()
