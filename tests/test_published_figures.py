@@ -132,6 +132,6 @@ def test_a_missing_result_is_named(root):
 
 
 def test_a_page_that_lost_a_table_is_refused(root):
-    (root / "README.md").write_text("<!-- summary -->\n<!-- end -->\n")
+    (root / "README.md").write_text("<!-- summary -->\n<!-- end -->\n<!-- accuracy -->\n<!-- end -->\n")
     with pytest.raises(ResultError, match=r"README\.md lacks the place for a table.*: headlines"):
         pages.rewritten(root, Run(root, "h200"))

@@ -14,11 +14,12 @@ def _line(
 
 def summary(run: Run) -> str:
     rows, card = run["switch"], run.documents["switch"]["card"]
-    slowest, fastest = extremes(rows)
+    (slowest, fastest), losses = extremes(rows), sum(row["tf32_seconds"] < row["seconds"] for row in rows)
     return (
         f"On an {card}, one switch makes [{len(rows)} whole PyTorch programs](#figures) **{mean(rows)} times as fast "
         f"as in FP32, at full precision**.\nThat is the geometric mean, and they range from {slowest} to {fastest}. "
-        f"TF32, which gives up precision, makes them {mean(rows, 'tf32_seconds')} times as fast."
+        f"TF32, which gives up precision, makes them {mean(rows, 'tf32_seconds')} times as fast,\n"
+        f"and beats ape in {losses} of them."
     )
 
 
@@ -26,9 +27,9 @@ def accuracy(run: Run) -> str:
     row = one(run["jobs"], name="matrix_exp")
     ours, theirs = errors(row)
     return (
-        "Where rounding errors compound, the accuracy shows. PyTorch's "
-        f"[`matrix_exp` at n = 6144](docs/performance.md#scientific-libraries) is off\nby {theirs} in plain FP32. "
-        f"Under ape it is off by {ours}, and runs {ratio(row)} times as fast."
+        "Where rounding errors compound, the accuracy shows. On [a random skew-symmetric matrix of 6144 rows]"
+        f"(docs/performance.md#scientific-libraries),\nPyTorch's `matrix_exp` has a relative error of {theirs} in "
+        f"plain FP32. Under ape its error is {ours}, and it runs {ratio(row)} times as fast."
     )
 
 
@@ -48,7 +49,7 @@ def headlines(run: Run) -> Table:
         [*map(ratio, scripts)],
         scripts,
     )
-    jobs = [x for x in run["jobs"] if x["name"] != "matrix_exp"]
+    jobs = run["jobs"]
     title = f"{len(jobs)} jobs from scientific libraries: geometric mean; slowest; fastest"
     yield _line(title, "scientific-libraries", [mean(jobs), *extremes(jobs)])
     from_c = [one(run["unchanged"], caller="c", problem=problem) for problem in ("gemm", "lu", "qr")]

@@ -141,7 +141,7 @@ def attention_cases(run: Run) -> Table:
     sweep = where(run["attention"], group="sweep")
     yield "Case", "Batch x heads x length x width", "Forward", "Both passes", "Error", "PyTorch's error"
     yield (
-        "The table above: geometric mean, and largest error",
+        "[All widths and lengths](performance.md#attention): geometric mean, and largest error",
         "",
         mean(sweep),
         mean(sweep, *BOTH_PASSES),
@@ -194,7 +194,16 @@ def refinement(run: Run) -> Table:
 
 
 def decompositions(run: Run) -> Table:
-    yield "Call", "Matrix", "Speed-up", "Under `enable`", "`gesvdp`", "Error", "PyTorch's error", "That of `gesvdp`"
+    yield (
+        "Call",
+        "Matrix",
+        "Speed-up",
+        "Under `enable`",
+        "That of `gesvdp`",
+        "Error",
+        "PyTorch's error",
+        "`gesvdp`'s error",
+    )
     for row in where(run["decompositions"], group="large"):
         title = f"`{row['call']}`, {row['m']} x {row['n']}", "Gaussian" if row["condition"] == 1 else "Ill-conditioned"
         is_svd = row["call"] == "svd"
