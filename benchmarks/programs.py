@@ -54,7 +54,7 @@ class Result(NamedTuple):
 
 class Benchmark:
     def __init__(self, at: Setting) -> None:
-        self._at, self._tiny, self._algo = at, at.is_small, "fp32f" if at.is_small else "auto"
+        self._at, self._tiny, self._algo = at, at.is_small, at.algo()
         torch.manual_seed(0)
 
     def model(self) -> Iterator[Line]:

@@ -19,7 +19,7 @@ from ape.measure.timing import sustained_seconds
 from benchmarks import vendors
 from benchmarks.command import SHRINK, exit_with, parse_with_words, parser_for
 from benchmarks.report import Line, compared, report
-from benchmarks.setting import enabled, place_to_measure
+from benchmarks.setting import Setting, enabled, place_to_measure
 
 _LARGEST, _LEAST = 32768, 0.9
 _TARGETS = {"cholesky": 2.6, "kernel": _LEAST, "triangular": 3.1, "solve": 1.5, "pos64": 2, "solve64": _LEAST}
@@ -92,9 +92,9 @@ def _residual(result: Tensor, a: Tensor, b: Tensor | None = None) -> float:
     return relative_error(a.double() @ (result.double() @ probes), b.double() @ probes)
 
 
-def lines(rows: list[Row], is_tiny: bool) -> Iterator[Line]:
-    algo, wait = ("fp32f", torch.cpu.synchronize) if is_tiny else ("auto", torch.cuda.synchronize)
-    seconds = partial(sustained_seconds, wait=wait, budget=0 if is_tiny else 0.02, fewest=1)
+def lines(rows: list[Row], at: Setting) -> Iterator[Line]:
+    algo, is_tiny = at.algo(), at.is_small
+    seconds = partial(sustained_seconds, wait=at.wait, budget=0 if is_tiny else 0.02, fewest=1)
     for framework, problem, n in rows:
         torch.manual_seed(0)
         tensors = _arguments(problem, n // SHRINK if is_tiny else n, "cpu" if is_tiny else "cuda")
@@ -135,7 +135,7 @@ def main() -> int:
     if not options.tiny:
         torch.backends.cuda.preferred_linalg_library("cusolver")
     rows = [row for row in ROWS if row.words in chosen and not (options.tiny and row.framework == "cupy")]
-    return report(lines(rows, options.tiny), options, place.name)
+    return report(lines(rows, Setting(place)), options, place.name)
 
 
 if __name__ == "__main__":

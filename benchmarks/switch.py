@@ -97,10 +97,10 @@ def _first_turn(step: Step, is_tiny: bool) -> Turns:
     return Turns(result, 0 if is_tiny else torch.cuda.max_memory_allocated() + _released_by_ape())
 
 
-def race(step: Step, is_tiny: bool) -> tuple[dict[str, Turns], Report]:
+def race(step: Step, at: Setting) -> tuple[dict[str, Turns], Report]:
     """Return each contender's turns, and the report of one step under ape."""
-    contenders, turns = _contenders("fp32f" if is_tiny else "auto"), {}
-    wait = torch.cpu.synchronize if is_tiny else torch.cuda.synchronize
+    contenders, turns = _contenders(at.algo()), {}
+    is_tiny, wait = at.is_small, at.wait
     for name, context in contenders.items():
         with context():
             turns[name] = _first_turn(step, is_tiny)
@@ -154,7 +154,7 @@ def lines(names: list[str], at: Setting, is_verbose: bool) -> Iterator[Line]:
         torch.manual_seed(0)
         verdict.PLANNING.credit = PLANNING_ALLOWANCE  # as in a process of its own
         try:
-            turns, seen = race(PROGRAMS[name](at), at.is_small)
+            turns, seen = race(PROGRAMS[name](at), at)
         except ImportError as error:
             yield Line(False, f"{name:<13} needs {error.name}, which the `programs` extra installs")
             continue

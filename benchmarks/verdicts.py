@@ -31,7 +31,7 @@ _SLOWEST_SHOWN = 5
 class Benchmark:
     def __init__(self, at: Setting) -> None:
         self._tiny, self.place, self._normal = at.is_small, at.place, at.normal
-        self._algo, self._random = "fp32f" if at.is_small else "auto", random.Random(_SEED)
+        self._algo, self._random = at.algo(), random.Random(_SEED)
         self._flops = (1e3, 1e6) if at.is_small else (1e8, 1e11)
 
     def handed_back(self) -> Iterator[Line]:

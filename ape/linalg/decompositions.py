@@ -16,8 +16,6 @@ from ape.linalg.checking import checked
 from ape.linalg.method import Method
 from ape.linalg.routines import not_finite
 
-_MODES = "reduced", "complete", "r", "raw"
-
 
 class SVDResult(NamedTuple):
     U: Any
@@ -67,8 +65,7 @@ def qr(a: Any, mode: str = "reduced", *, algo: Algo | str = "auto", engine: str 
     `mode` is "reduced", "complete", "r" for R alone, or "raw" for Householder's reflectors. The other arguments and the
     errors are those of `svd`.
     """
-    if not (isinstance(mode, str) and mode in _MODES):
-        raise ApeValueError(f"Unknown `mode` {mode!r}. Choose from {', '.join(_MODES)}.")
+    checks.one_of(mode, "mode", ("reduced", "complete", "r", "raw"))
     with checked("qr", algo, engine, is_square=False, a=a) as (method, (a,)):
         if mode == "raw":
             _require_finite(method, a)
@@ -85,8 +82,7 @@ def polar(a: Any, side: str = "right", *, algo: Algo | str = "auto", engine: str
     u has orthonormal columns or rows, and p is Hermitian positive semidefinite. The other arguments and the errors are
     those of `svd`.
     """
-    if not (isinstance(side, str) and side in ("right", "left")):
-        raise ApeValueError(f"Unknown `side` {side!r}. Choose from right, left.")
+    checks.one_of(side, "side", ("right", "left"))
 
     def both(method: Method, a: Any) -> tuple[Any, Any]:
         u, adjoint = method.polar(a), method.routines.adjoint

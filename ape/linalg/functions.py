@@ -10,7 +10,7 @@ import numpy as np
 from ape.algos import Algo
 from ape.dispatch import checks
 from ape.dispatch.uncompiled import uncompiled
-from ape.errors import ApeLinAlgError, ApeValueError
+from ape.errors import ApeLinAlgError
 from ape.linalg import values
 from ape.linalg.checking import checked
 from ape.linalg.method import Method
@@ -89,8 +89,7 @@ def solve(a: Any, b: Any, *, assume_a: str = "gen", algo: Algo | str = "auto", e
         numpy.linalg.LinAlgError: If a pivot is exactly zero, or under "pos" if `a` is not finite, symmetric and
             positive definite.
     """
-    if not (isinstance(assume_a, str) and assume_a in ("gen", "pos")):
-        raise ApeValueError(f"Unknown `assume_a` {assume_a!r}. Choose from gen, pos.")
+    checks.one_of(assume_a, "assume_a", ("gen", "pos"))
     with checked("solve", algo, engine, a=a, b=b) as (method, (a, b)):
         if assume_a == "gen":
             return _on_matrices(partial(_where_finite, partial(Method.solve, is_positive=False)), method, a, b)

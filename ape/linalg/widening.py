@@ -44,7 +44,7 @@ class Widening(Routines):
         return tuple(map(narrowed, found)) if isinstance(found, tuple) else narrowed(found)
 
     def cholesky(self, a: Any) -> Any:
-        return self._in_float64(self.own.cholesky, a) if FORCED_TF32 else self.own.cholesky(a)
+        return self._factors(self.own.cholesky, a, bool(FORCED_TF32))
 
     def lu(self, a: Any) -> tuple[Any, list[int]]:
         factors, pivots = self.own.lu(self.widened(a) if FORCED_TF32 else a)
@@ -58,10 +58,7 @@ class Widening(Routines):
 
     def _solution(self, solve: Callable[..., Any], a: Any, b: Any) -> Any:
         is_exposed = FORCED_TF32 or b.ndim > 2 or b.shape[-1] > 1
-        return self._in_float64(solve, a, b) if is_exposed else solve(a, b)
-
-    def _in_float64(self, routine: Callable[..., Any], *arrays: Any) -> Any:
-        return self.cast(routine(*map(self.widened, arrays)), arrays[0].dtype)
+        return self.cast(solve(self.widened(a), self.widened(b)), a.dtype) if is_exposed else solve(a, b)
 
 
 def without_tf32(routines: Routines, device: int) -> Routines:

@@ -35,15 +35,15 @@ class Tally:
         """Count some alike calls, each of these many FLOPs."""
         self.calls += calls
         self.flops += calls * flops
-        gain = gain if flops else _UNWEIGHED  # with no FLOPs, the work and its time are in other rows
-        weighed, seconds = flops if gain.theirs else 0, gain.theirs if self.reason else gain.ours
-        if weighed:
-            self.weighed_flops += calls * weighed
+        is_weighed = flops and gain.theirs  # with no FLOPs, the work and its time are in other rows
+        seconds = gain.theirs if self.reason else gain.ours
+        if is_weighed:
+            self.weighed_flops += calls * flops
             self.seconds += calls * seconds
             self.seconds_without += calls * gain.theirs
         if _FOLDER and self.operation:
             saved = _file_of(self.operation, self.reason)
-            for at, each in enumerate((1, flops, weighed, seconds, gain.theirs)):
+            for at, each in enumerate((1, flops, flops, seconds, gain.theirs) if is_weighed else (1, flops)):
                 saved[at] += calls * each
 
 

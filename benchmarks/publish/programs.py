@@ -35,7 +35,7 @@ _PROGRAMS = {
     "fno": "A Fourier neural operator, training",
     "cdist_knn": "Nearest neighbours by `cdist`",
 }
-JOBS = {
+_JOBS = {
     "sklearn": "scikit-learn's PCA and ridge regression, on a tensor of 50000 x 2048",
     "gpytorch": "GPyTorch's exact Gaussian process on 10000 points, by Cholesky",
     "soap": "Training an MLP of width 2048 with the SOAP optimiser",
@@ -227,7 +227,7 @@ def science(run: Run) -> Table:
 
 def jobs(run: Run) -> Table:
     yield "Job", "What it is", "Precision", "Speed-up", "Error", "Error without ape"
-    for name, title in JOBS.items():
+    for name, title in _JOBS.items():
         row = one(run["jobs"], name=name)
         accuracy = errors(row) if row["dtype"] == "float32" else (error(row), "")
         yield f"`{name}`", title, row["dtype"], ratio(row), *accuracy

@@ -46,6 +46,11 @@ def activation_option(activation: object) -> str | None:
     raise kind(f"Unknown `activation` {activation!r}. Choose from {', '.join(ACTIVATIONS)}.")
 
 
+def one_of(value: object, name: str, choices: tuple[str, ...]) -> None:
+    if not (isinstance(value, str) and value in choices):
+        raise ApeValueError(f"Unknown `{name}` {value!r}. Choose from {', '.join(choices)}.")
+
+
 def integer(value: Any, name: str) -> int:
     if not isinstance(value, bool):
         with contextlib.suppress(TypeError):

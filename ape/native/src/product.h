@@ -73,7 +73,7 @@ static inline double flops_of(const Shape *x, i64 type) {
 
 // A smaller call takes the device less time than it takes the host, unless cuBLAS pads many matrices to whole tiles.
 static inline bool is_worth_planning(const Product *x, double flops) {
-  const bool is_padded = x->type == R_32F && !x->form.routine && x->shape.m > 1 && x->shape.n > 1;
+  const bool is_padded = x->type == R_32F && x->shape.m > 1 && x->shape.n > 1;
   return flops >= 1e8 || (is_padded && !x->is_by_pointers && x->shape.batch >= 8192);
 }
 
