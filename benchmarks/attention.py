@@ -15,10 +15,10 @@ from torch import Tensor
 
 import ape.torch
 from ape.measure.accuracy import relative_error
-from ape.measure.timing import Step, sustained_seconds
+from ape.measure.timing import Step
 from benchmarks.command import exit_with, parse_with_words, parser_for
 from benchmarks.report import Line, compared, report
-from benchmarks.setting import place_to_measure
+from benchmarks.setting import Setting, place_to_measure
 
 _OURS, _THEIRS = ape.torch.scaled_dot_product_attention, torch.nn.functional.scaled_dot_product_attention
 _TOKENS, _HEADS = 16384, 16
@@ -66,21 +66,21 @@ def _with_groups_as_queries(q: Tensor, k: Tensor, v: Tensor, **options: Any) -> 
 _FUSED_PEERS: dict[str, Callable[..., Tensor]] = {"repeated": _with_keys_repeated, "decoding": _with_groups_as_queries}
 
 
-def _inputs(case: Case, device: str) -> tuple[list[Tensor], dict[str, Any]]:
+def _inputs(case: Case, at: Setting) -> tuple[list[Tensor], dict[str, Any]]:
     _, batch, heads, length, width, feature = case
     of_queries = 1 if feature == "decoding" else length, heads
     of_keys = length, heads // 4 if feature in ("grouped", *_FUSED_PEERS) else heads
     sides = of_queries, of_keys, of_keys, of_queries
-    q, k, v, grad = (torch.randn(batch, *x, width, device=device).transpose(1, 2) for x in sides)
+    q, k, v, grad = (at.normal(batch, *x, width).transpose(1, 2) for x in sides)
     is_causal = feature not in ("full", "padded", "bias", "decoding")
     options: dict[str, Any] = {"is_causal": is_causal, "enable_gqa": of_keys[1] < heads}
     if feature == "dropout":
         options["dropout_p"] = 0.1
     elif feature == "padded":
-        lengths = torch.randint(length // 2, length, (batch, 1, 1, 1), device=device)
-        options["attn_mask"] = torch.arange(length, device=device) < lengths
+        lengths = torch.randint(length // 2, length, (batch, 1, 1, 1), device=at.device)
+        options["attn_mask"] = torch.arange(length, device=at.device) < lengths
     elif feature == "bias":
-        options["attn_mask"] = torch.randn(1, heads, length, length, device=device)
+        options["attn_mask"] = at.normal(1, heads, length, length)
     elif feature in ("outliers", "hard"):  # the second sends every head to FP64
         v[..., 0] *= 1e4 if feature == "outliers" else 1e12
     return [q, k, v, grad], options
@@ -101,21 +101,20 @@ def _errors(functions: list[Callable[..., Tensor]], tensors: list[Tensor], optio
     return [max(map(relative_error, _both_passes(function, tensors, options), exact)) for function in functions]
 
 
-def _race(steps: list[Step], is_tiny: bool) -> list[float]:
-    wait, budget = (torch.cpu.synchronize, 0) if is_tiny else (torch.cuda.synchronize, _SECONDS)
-    rounds = [[sustained_seconds(step, wait, budget, 1) for step in steps] for _ in range(_ROUNDS)]
+def _race(steps: list[Step], at: Setting) -> list[float]:
+    rounds = [[at.seconds(step, _SECONDS, fewest=1) for step in steps] for _ in range(_ROUNDS)]
     return [min(each) for each in zip(*rounds, strict=True)]
 
 
-def lines(cases: list[Case], is_tiny: bool) -> Iterator[Line]:
+def lines(cases: list[Case], at: Setting) -> Iterator[Line]:
     swept = []
     for case in cases:
         torch.manual_seed(0)
-        sized = case._replace(batch=1, heads=4, length=case.length // 128 + 2) if is_tiny else case
-        tensors, options = _inputs(sized, "cpu" if is_tiny else "cuda")
+        sized = case._replace(batch=1, heads=4, length=case.length // 128 + 2) if at.is_small else case
+        tensors, options = _inputs(sized, at)
         functions: list[Callable[..., Tensor]] = [_OURS, _FUSED_PEERS.get(case.feature, _THEIRS)]
-        ours, theirs = _race([partial(x, *tensors[:3], **options) for x in functions], is_tiny)
-        our_step, their_step = _race([partial(_both_passes, x, tensors, options) for x in functions], is_tiny)
+        ours, theirs = _race([partial(x, *tensors[:3], **options) for x in functions], at)
+        our_step, their_step = _race([partial(_both_passes, x, tensors, options) for x in functions], at)
         rate = 4 * tensors[0].numel() * sized.length / (1 + options["is_causal"]) / ours / 1e12
         error, their_error = _errors(functions, tensors, options)
         if case.group == "sweep":
@@ -138,7 +137,7 @@ def main() -> int:
     options, rows = parse_with_words(parser_for("benchmarks.attention", __doc__), [case.words for case in CASES])
     place = place_to_measure(options.tiny)
     print(f"{'':<5}{'batch, heads, length, width':<32} forward   both  TFLOP/s  errors")
-    return report(lines([case for case in CASES if case.words in rows], options.tiny), options, place.name)
+    return report(lines([case for case in CASES if case.words in rows], Setting(place)), options, place.name)
 
 
 if __name__ == "__main__":

@@ -18,12 +18,11 @@ from torch import Tensor
 
 import ape.torch
 from ape.measure.accuracy import relative_error
-from ape.measure.timing import sustained_seconds
 from ape.measure.validation import FROBENIUS_LIMITS
 from benchmarks.command import exit_with, parse_with_words, parser_for
 from benchmarks.layers import NETWORKS
 from benchmarks.report import Line, compared, report
-from benchmarks.setting import enabled, place_to_measure
+from benchmarks.setting import Setting, enabled, place_to_measure
 
 _MEAN, _LEAST = 1.8, 0.95
 _ROUNDS, _SECONDS = 2, 0.01
@@ -83,11 +82,11 @@ CASES = [
 ]
 
 
-def _tensors(case: Case, device: str, is_channels_last: bool) -> list[Tensor]:
+def _tensors(case: Case, at: Setting, is_channels_last: bool) -> list[Tensor]:
     """A layer's random input, weight and gradient of the result."""
     channels = (case.channels, case.outputs) if case.transposed else (case.outputs, case.channels)
     shapes = (case.images, case.channels, *case.sides), (*channels, *[case.taps] * len(case.sides))
-    x, weight = (torch.randn(shape, device=device) for shape in shapes)
+    x, weight = (at.normal(*shape) for shape in shapes)
     if is_channels_last:
         x, weight = (y.movedim(1, -1).contiguous().movedim(-1, 1) for y in (x, weight))
     return [x, weight, torch.randn_like(case.bound(torch)(x, weight))]
@@ -109,10 +108,9 @@ def _errors(case: Case, x: Tensor, weight: Tensor, grad: Tensor) -> list[float]:
     return [max(map(relative_error, each, exact)) for each in results]
 
 
-def _race(ours: Step, theirs: Step, is_tiny: bool) -> list[float]:
+def _race(ours: Step, theirs: Step, at: Setting) -> list[float]:
     """The seconds of `theirs`, of `ours`, and of `theirs` under `enable`."""
-    wait, budget = (torch.cpu.synchronize, 0) if is_tiny else (torch.cuda.synchronize, _SECONDS)
-    seconds = partial(sustained_seconds, wait=wait, budget=budget, fewest=2)
+    seconds = partial(at.seconds, budget=_SECONDS)
 
     def routed() -> float:
         with enabled("auto"):
@@ -122,15 +120,15 @@ def _race(ours: Step, theirs: Step, is_tiny: bool) -> list[float]:
     return [*map(min, zip(*rounds, strict=True))]
 
 
-def lines(cases: list[Case], is_tiny: bool, is_channels_last: bool) -> Iterator[Line]:
+def lines(cases: list[Case], at: Setting, is_channels_last: bool) -> Iterator[Line]:
     groups = defaultdict(list)
     for case in cases:
         torch.manual_seed(0)
         small = case._replace(images=1, channels=4, outputs=4, sides=tuple(min(side, 8) for side in case.sides))
-        tensors = _tensors(small, "cpu", is_channels_last) if is_tiny else _tensors(case, "cuda", is_channels_last)
+        tensors = _tensors(small if at.is_small else case, at, is_channels_last)
         ours, theirs = (_passes(case.bound(owner), *tensors) for owner in (ape.torch, torch))
-        times = [*map(partial(_race, is_tiny=is_tiny), ours, theirs)]
-        direct, routed = ([seconds[0] / seconds[at] for seconds in times] for at in (1, 2))
+        times = [*map(partial(_race, at=at), ours, theirs)]
+        direct, routed = ([seconds[0] / seconds[way] for seconds in times] for way in (1, 2))
         groups[case.words[0]].append(direct)
         speedups = " ".join(f"{x:5.2f}" for x in (*direct, *routed))
         error, peer = _errors(case, *tensors)
@@ -154,7 +152,7 @@ def main() -> int:
     torch.autograd.set_multithreading_enabled(False)  # a model wakes autograd's thread once a step, not once a layer
     print(f"{'':<5}{'layer':<40} {'ape.torch':>17} {'under enable':>17}  errors")
     chosen = [case for case in CASES if case.words in rows]
-    return report(lines(chosen, options.tiny, options.channels_last), options, place.name)
+    return report(lines(chosen, Setting(place), options.channels_last), options, place.name)
 
 
 if __name__ == "__main__":

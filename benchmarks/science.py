@@ -19,7 +19,7 @@ from ape.measure.accuracy import relative_error
 from ape.measure.timing import sustained_seconds
 from benchmarks.command import SHRINK, exit_with, parse_with_words, parser_for
 from benchmarks.report import Line, compared, report
-from benchmarks.setting import enabled, place_to_measure
+from benchmarks.setting import Setting, enabled, place_to_measure
 
 # Capital letters are bonds of the state, u to w those of the operator, and the rest are spins.
 _NETWORKS = {
@@ -36,17 +36,17 @@ def _line(title: str, target: float, seconds: tuple[float, float], ours: float, 
     return Line(speedup >= target and is_right, text, compared(seconds, (ours, theirs), is_right, title=title))
 
 
-def cupy_script(is_tiny: bool) -> Iterator[Line]:
+def cupy_script(at: Setting) -> Iterator[Line]:
     def run(*launcher: str) -> list[float]:
         command = [sys.executable, *launcher, os.path.join(os.path.dirname(__file__), "workloads", "cupy_script.py")]
         return [*map(float, subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.split())]
 
-    if not is_tiny:
+    if at.place.is_gpu:
         (routed, ours), (plain, theirs) = run("-m", "ape", "run"), run()
         yield _line("A CuPy script", 3.3, (routed, plain), ours, theirs)
 
 
-def jax_training(is_tiny: bool) -> Iterator[Line]:
+def jax_training(at: Setting) -> Iterator[Line]:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     import jax
 
@@ -59,50 +59,54 @@ def jax_training(is_tiny: bool) -> Iterator[Line]:
         gradients = jax.grad(loss)(layers, x, y)
         return jax.tree.map(lambda value, gradient: value - 0.1 * gradient, layers, gradients), gradients[0][0]
 
-    n = _WIDTH // SHRINK if is_tiny else _WIDTH
+    n = at.size(_WIDTH, _WIDTH // SHRINK)
     x, y, *weights = np.random.default_rng(0).standard_normal((2 + _LAYERS, n, n), np.float32)
     inputs = jax.device_put(([(weight * (2 / n) ** 0.5, np.zeros(n, np.float32)) for weight in weights], x, y))
     step, wait = jax.jit(train), lambda: jax.block_until_ready(inputs[1][0] + 0)
 
     def measured() -> tuple[float, Any]:
-        return sustained_seconds(lambda: step(*inputs), wait, 0 if is_tiny else 0.5, 2), np.asarray(step(*inputs)[1])
+        seconds = sustained_seconds(lambda: step(*inputs), wait, 0 if at.is_small else 0.5, 2)
+        return seconds, np.asarray(step(*inputs)[1])
 
     with jax.enable_x64():
         exact = np.asarray(step(*jax.tree.map(lambda z: z.astype(np.float64), inputs))[1])
     with jax.default_matmul_precision("highest"):
         plain, theirs = measured()
-        with enabled("fp32f" if is_tiny else "auto"):
+        with enabled(at.algo()):
             routed, ours = measured()
     yield _line("A JAX MLP", 2.5, (routed, plain), *(relative_error(z, exact) for z in (ours, theirs)))
 
 
-def networks(is_tiny: bool) -> Iterator[Line]:
+def networks(at: Setting) -> Iterator[Line]:
     """Time `ape.einsum` against the fastest of opt_einsum and the frameworks' own, all with the same order."""
-    bond, wait = (_BOND // SHRINK, torch.cpu.synchronize) if is_tiny else (_BOND, torch.cuda.synchronize)
-    seconds = partial(sustained_seconds, wait=wait, budget=0 if is_tiny else 0.2, fewest=2)
+    bond, seconds = at.size(_BOND, _BOND // SHRINK), partial(at.seconds, budget=0.2)
     for name, subscripts in _NETWORKS.items():
         terms = subscripts.partition("->")[0].split(",")
         shapes = [[bond if x.isupper() else _OPERATOR_BOND if x >= "u" else _SPIN for x in term] for term in terms]
-        tensors = [torch.randn(shape, dtype=torch.complex64, device="cpu" if is_tiny else "cuda") for shape in shapes]
+        tensors = [at.normal(*shape, dtype=torch.complex64) for shape in shapes]
         expression = opt_einsum.contract_expression(subscripts, *map(tuple, shapes))
         peers = [partial(expression, *tensors), partial(torch.einsum, subscripts, *tensors)]
-        if not is_tiny:
+        if at.place.is_gpu:
             import cupy
 
             peers.append(partial(expression, *map(cupy.asarray, tensors)))
-        ours = partial(ape.einsum, subscripts, *tensors, algo="fp32f" if is_tiny else "auto")
+        ours = partial(ape.einsum, subscripts, *tensors, algo=at.algo())
         exact = expression(*(x.cdouble() for x in tensors))
         errors = (relative_error(step(), exact) for step in (ours, peers[0]))
         yield _line(name, 2.5, (seconds(ours), min(map(seconds, peers))), *errors)
 
 
-GROUPS: dict[str, Callable[[bool], Iterator[Line]]] = {"cupy": cupy_script, "networks": networks, "jax": jax_training}
+GROUPS: dict[str, Callable[[Setting], Iterator[Line]]] = {
+    "cupy": cupy_script,
+    "networks": networks,
+    "jax": jax_training,
+}
 
 
 def main() -> int:
     options, rows = parse_with_words(parser_for("benchmarks.science", __doc__), [(name,) for name in GROUPS])
     place = place_to_measure(options.tiny)
-    return report((line for (name,) in rows for line in GROUPS[name](options.tiny)), options, place.name)
+    return report((line for (name,) in rows for line in GROUPS[name](Setting(place))), options, place.name)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor
 
 import ape
 from ape.measure.machine import CPU, Place, best_place
+from ape.measure.timing import sustained_seconds
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,10 @@ class Setting:
 
     def wait(self) -> None:
         (torch.cuda if self.place.is_gpu else torch.cpu).synchronize()
+
+    def seconds(self, step: Callable[[], object], budget: float, fewest: int = 2) -> float:
+        """Time a step that is called back to back, for `budget` seconds unless the run is small."""
+        return sustained_seconds(step, self.wait, 0 if self.is_small else budget, fewest)
 
     def size(self, full: int, small: int) -> int:
         return small if self.is_small else full

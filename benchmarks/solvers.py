@@ -15,7 +15,6 @@ from torch import Tensor
 
 import ape
 from ape.measure.accuracy import relative_error
-from ape.measure.timing import sustained_seconds
 from benchmarks import vendors
 from benchmarks.command import SHRINK, exit_with, parse_with_words, parser_for
 from benchmarks.report import Line, compared, report
@@ -40,9 +39,9 @@ class Row(NamedTuple):
 ROWS = [Row(x, y, n) for x in ("torch", "cupy") for y in _TARGETS for n in (256, 2048, 8192, 15000, _LARGEST)]
 
 
-def _arguments(problem: str, n: int, device: str) -> list[Tensor]:
+def _arguments(problem: str, n: int, at: Setting) -> list[Tensor]:
     """A problem's arrays. "kernel" factorises a Gaussian process's matrix, on random points in three dimensions."""
-    normal, dtype = partial(torch.randn, device=device), torch.float64 if "64" in problem else torch.float32
+    normal, dtype = at.normal, torch.float64 if "64" in problem else torch.float32
     if problem == "kernel":
         points = normal(n, 3)
         a = torch.cdist(points, points).square_().mul_(-0.5).exp_()
@@ -93,18 +92,17 @@ def _residual(result: Tensor, a: Tensor, b: Tensor | None = None) -> float:
 
 
 def lines(rows: list[Row], at: Setting) -> Iterator[Line]:
-    algo, is_tiny = at.algo(), at.is_small
-    seconds = partial(sustained_seconds, wait=at.wait, budget=0 if is_tiny else 0.02, fewest=1)
+    algo, seconds = at.algo(), partial(at.seconds, budget=0.02, fewest=1)
     for framework, problem, n in rows:
         torch.manual_seed(0)
-        tensors = _arguments(problem, n // SHRINK if is_tiny else n, "cpu" if is_tiny else "cuda")
+        tensors = _arguments(problem, at.size(n, n // SHRINK), at)
         arrays = [importlib.import_module(framework).asarray(x) for x in tensors]
         ours, theirs = partial(_ours(problem, algo), *arrays), partial(_theirs, problem, framework, *arrays)
         residual, peer = (
             _residual(torch.as_tensor(step(), device=tensors[0].device), *tensors) for step in (ours, theirs)
         )
         turns = []
-        for _ in range(_SHORT_TURNS if n <= _SHORT and not is_tiny else 1):
+        for _ in range(_SHORT_TURNS if n <= _SHORT and not at.is_small else 1):
             both = seconds(theirs), seconds(ours)
             with enabled(algo):
                 turns.append((*both, seconds(theirs)))
