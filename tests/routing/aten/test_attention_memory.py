@@ -72,22 +72,25 @@ def test_a_product_whose_kernels_cannot_load_does_not_try_again(monkeypatch):
 @pytest.mark.gpu
 @pytest.mark.parametrize("library", ["torch", "cupy"])
 def test_a_frameworks_cache_makes_way_for_the_kernels(library):
-    """A card that is really full would starve other tests, so the driver refuses for as long as the cache is."""
+    """A card that is really full would starve other tests, so loading is refused for as long as the cache is full."""
     code = f"""
         import cupy, torch, ape
-        from cuda.bindings import driver
-        from ape.cuda.runtime import device
+        from ape.errors import ApeMemoryError
+        from ape.native import library
 
-        def cached():
-            return torch.cuda.memory_reserved() + cupy.get_default_memory_pool().total_bytes()
+        def is_full():
+            return torch.cuda.memory_reserved() + cupy.get_default_memory_pool().total_bytes() > 1 << 29
 
-        def load(image):
-            return (driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY,) if cached() > 1 << 29 else real(image)
+        def load(*arguments):
+            if is_full():
+                print("refused")
+                raise ApeMemoryError("The GPU is out of memory.")
+            return real(*arguments)
 
-        x = torch.ones(1024, 1024, device="cuda")
+        x, native = torch.ones(1024, 1024, device="cuda"), library.loaded()
         {library}.empty(1 << 28, **({{"device": "cuda"}} if {library} is torch else {{}}))
-        real, driver.cuModuleLoadData = driver.cuModuleLoadData, load
+        real, native.ape_load_kernels = native.ape_load_kernels, load
         ape.enable("fp32f")
-        print(cached() > 1 << 29, (x @ x).unique().item(), ape.report().share)
+        print((x @ x).unique().item(), ape.report().share, is_full())
     """
-    assert run_python(code).split() == ["True", "1024.0", "1.0"]
+    assert run_python(code).split() == ["refused", "1024.0", "1.0", "False"]
