@@ -1,6 +1,7 @@
 """Memory that queued kernels will use is neither freed nor read too soon, whoever owns it."""
 
 import gc
+import threading
 import time
 import weakref
 
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 
 import ape
+from ape.cuda.runtime import background
 from tests.support import data
 from tests.support.contract import assert_contract, assert_same_bits
 from tests.support.errors import refused
@@ -103,6 +105,31 @@ def test_keeping_an_operand_alive_spoils_no_capture(kit):
         result, replay = kit.capture(captured)
         replay()
         assert_contract(kit.get(result), X, Y)
+
+
+@using(TORCH_CUDA)  # whose captures, unlike CuPy's, forbid every thread to free memory
+def test_freeing_a_foreign_operand_spoils_no_capture(kit):
+    """No pool keeps this operand's memory, so the thread that lets it go gives it back to the driver."""
+    cuda, x = CUBLAS.xp.cuda, kit.put(X)
+    with cuda.using_allocator(lambda n_bytes: cuda.MemoryPointer(cuda.Memory(n_bytes), 0)):
+        export = Foreign(CUPY.put(Y))
+    reference, has_begun = weakref.ref(export), threading.Event()
+    with kit.side_stream():
+        ape.matmul(x, x)
+        background.start(has_begun.wait, 30, threads=1)  # which holds that thread up
+        ape.matmul(x, export)
+        del export
+
+        def captured():
+            was_kept = reference() is not None
+            has_begun.set()
+            background.start(int, threads=1)()
+            assert was_kept and reference() is None
+            return ape.matmul(x, x)
+
+        result, replay = kit.capture(captured)
+        replay()
+        assert_contract(kit.get(result), X, X)
 
 
 @pytest.mark.parametrize("write", WRITERS.values(), ids=WRITERS)

@@ -190,11 +190,12 @@ class Gpu:
 
     def keep(self, owner: object, stream: int) -> None:
         """Keep an object alive until the stream has passed what is queued on it. Another thread does the waiting."""
-        background.start(self._outlast, Event(stream), owner, threads=1)
+        background.start(self._outlast, Event(stream), [owner], threads=1)
 
-    def _outlast(self, event: Event, owner: object) -> None:
+    def _outlast(self, event: Event, owners: list[object]) -> None:
         with self.current():
             event.wait()
+            owners.clear()  # in here, because freeing memory elsewhere would invalidate another thread's capture
 
     def allocate(self, n_bytes: int, stream: int) -> int:
         """Stream-ordered memory. During a capture it belongs to the graph."""
