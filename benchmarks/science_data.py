@@ -14,7 +14,6 @@ from torch import Tensor
 
 import ape
 from ape.arrays import ceil_div
-from ape.measure.timing import sustained_seconds
 from ape.measure.trial import summary
 from benchmarks.command import Words, exit_with, parse_with_words, parser_for
 from benchmarks.report import Line, compared, report
@@ -126,9 +125,9 @@ def _is_right(result: Tensor, a: Tensor, b: Tensor) -> bool:
 
 
 def _line(at: Setting, a: Tensor, b: Tensor, target: float, **labels: object) -> Line:
-    algo, budget = at.algo(a.dtype), _BUDGET if at.place.is_gpu else 0
+    algo = at.algo(a.dtype)
     out, turns = a.new_empty(len(a), b.shape[1]), []
-    seconds = partial(sustained_seconds, partial(torch.mm, a, b, out=out), at.wait, budget, fewest=1)
+    seconds = partial(at.seconds, partial(torch.mm, a, b, out=out), _BUDGET, fewest=1)
     for _ in range(_TURNS):
         plain = seconds()
         with enabled(algo):

@@ -30,7 +30,7 @@ _SLOWEST_SHOWN = 5
 
 class Benchmark:
     def __init__(self, at: Setting) -> None:
-        self._tiny, self.place, self._normal = at.is_small, at.place, at.normal
+        self._tiny, self.place, self._normal, self._seconds = at.is_small, at.place, at.normal, at.seconds
         self._algo, self._random = at.algo(), random.Random(_SEED)
         self._flops = (1e3, 1e6) if at.is_small else (1e8, 1e11)
 
@@ -146,7 +146,7 @@ class Benchmark:
             yield Line(None, f"{speedups[name]:.2f}x {name}")
 
     def _in_turn(self, step: Step) -> tuple[float, float]:
-        seconds = partial(timing.sustained_seconds, step, self.place.wait, 0 if self._tiny else 0.003, 2)
+        seconds = partial(self._seconds, step, budget=0.003)
         with enabled(self._algo):
             ours = seconds()
         return ours, seconds()
