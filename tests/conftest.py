@@ -83,6 +83,9 @@ def pytest_collection_modifyitems(items):
         )
 
     items[:] = [item for item in items if not is_repeat(item)]
+    # Once JAX has started, XLA polls its streams every five seconds. A poll during a capture by PyTorch invalidates
+    # the capture, and JAX fails from then on. So JAX's tests come after all others.
+    items.sort(key=lambda item: item.path.name == "test_jax.py")
 
 
 def pytest_runtest_setup(item):
