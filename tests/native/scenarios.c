@@ -294,7 +294,7 @@ static void *work(void *number) {
   SUCCEEDS(apeCreate(&own));
   own_stream = (i64)new_stream(own);
   for (int i = 0; i < 150; i++) {
-    const i64 m = 100 + rand_r(&seed) % 12;
+    const i64 m = 100 + rand_r(&seed) % 24;
     own_entries = 64 * m;
     SUCCEEDS(apeSetAlgo(own, APE_ALGO_FP32F));
     SUCCEEDS(sgemm(own, m, 64, 64));
@@ -308,14 +308,14 @@ static void *work(void *number) {
   return NULL;
 }
 
-// Their 24 keys do not fit the cache of this build, so programs are dropped while other threads run them.
+// Even one thread's 24 keys do not fit the cache of this build, so programs are dropped however the threads interleave.
 static void threads(void) {
   pthread_t all[8];
   stub[STUB_DEVICES] = 2;
   stub_listener = check_launch;
   for (size_t i = 0; i < LENGTH(all); i++) CHECK(!pthread_create(&all[i], NULL, work, (void *)i));
   for (size_t i = 0; i < LENGTH(all); i++) CHECK(!pthread_join(all[i], NULL));
-  CHECK(answers(NULL) > 2 * 24 && stub[STUB_LAUNCHES] >= 8 * 150);
+  CHECK(answers(NULL) > 2 * 48 && stub[STUB_LAUNCHES] >= 8 * 150);
 }
 
 // Everything is loaded and created for the first time during the capture.
